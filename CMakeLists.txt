@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(outrider VERSION 0.1.0 LANGUAGES CXX)
+
+option(OUTRIDER_TESTS "Build the tests" OFF)
+
+include(cmake/Targets.cmake)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# From the bottom up: a folder links only to those before it.
+foreach(folder base checkpoint text device cache models sampling speculation engine server cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
+endforeach()
+
+if(OUTRIDER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "outrider/json.h"
+
+namespace outrider {
+
+// One conversation to render. The pointers are borrowed, and null where the request has no such part.
+struct ChatInput {
+  const Json* messages = nullptr;  // In the OpenAI API's shape: content is a string, typed parts or null.
+  const Json* tools = nullptr;
+  const Json* documents = nullptr;
+  const Json* kwargs = nullptr;  // Further template variables, such as enable_thinking.
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+  std::optional<std::string> template_source;  // Replaces the model's template for this conversation.
+};
+
+// Turns conversations into prompts, as Transformers' apply_chat_template does. Safe to call from any thread.
+class ChatTemplate {
+ public:
+  // Reads the templates and special tokens of a tokenizer folder. `replacement` is a path or Jinja source that wins
+  // over the folder's. `content_format` is "auto", "string" or "openai". A folder without a template is no error
+  // until something is rendered.
+  ChatTemplate(const std::filesystem::path& folder, const std::optional<std::string>& replacement,
+               const std::string& content_format);
+  ~ChatTemplate();
+
+  // Throws InvalidRequest when the conversation is malformed or the template refuses it.
+  std::string render(const ChatInput& input) const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<const Impl> impl_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "outrider/chat_template.h"
+#include "outrider/options.h"
+#include "outrider/output.h"
+#include "outrider/request.h"
+#include "outrider/tokenizer.h"
+
+namespace outrider {
+
+// What the engine settled on at start.
+struct EngineInfo {
+  std::string architecture;
+  std::string dtype;
+  std::string kernels;
+  std::string speculation;  // The method in force, or "none".
+  int threads = 0;
+  int max_model_len = 0;
+  int vocab_size = 0;  // The ids that a prompt may hold.
+  int block_size = 0;
+  int cache_blocks = 0;
+  std::int64_t cache_bytes = 0;
+  std::int64_t weight_bytes = 0;
+  // Neutral values, overlaid with the model's generation_config.json and the overrides. `max_tokens` is set only if
+  // those name max_new_tokens, and is then a fallback for requests that give none.
+  SamplingParams default_params;
+  std::optional<int> max_tokens_cap;  // From --override-generation-config. The engine applies it.
+};
+
+// Gauges as of the last step, and counters since the start.
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;
+  double cache_usage = 0;  // From 0 to 1. Blocks that only the prefix cache holds count as free.
+  std::int64_t prompt_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t prefix_cache_queries = 0;  // In tokens, like the hits.
+  std::int64_t prefix_cache_hits = 0;
+  std::int64_t drafts = 0;
+  std::int64_t draft_tokens = 0;
+  std::int64_t accepted_tokens = 0;
+  std::vector<std::int64_t> accepted_tokens_by_position;
+};
+
+using RequestId = std::uint64_t;
+
+// Called on the engine's thread, so it must only hand the delta over: no blocking, no throwing.
+using OutputSink = std::function<void(OutputDelta)>;
+
+// A model and the thread that runs it. Every method is safe to call from any thread, and none waits for a step.
+class Engine {
+ public:
+  // Downloads and loads the model. Throws Error, with the cause and the remedy, if it cannot be served.
+  explicit Engine(const EngineOptions& options);
+  // Unfinished requests end with FinishReason::kAbort.
+  ~Engine();
+
+  const EngineInfo& info() const;
+  const Tokenizer& tokenizer() const;
+  const ChatTemplate& chat_template() const;
+
+  // Throws InvalidRequest if `submit` would: for a value out of range, an unknown id or a prompt that does not fit.
+  void validate(const Request& request) const;
+  RequestId submit(Request request, OutputSink sink);
+  // Unfinished samples end with FinishReason::kAbort. Does nothing for a request that has ended.
+  void abort(RequestId id);
+
+  EngineStats stats() const;
+  // False while there is work and the model has made no progress on it for a minute.
+  bool healthy() const;
+  // `observer` gets the number of tokens in each step, on the engine's thread.
+  void on_step(std::function<void(int tokens)> observer);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+// The release, such as "0.1.0".
+const char* version();
+
+}  // namespace outrider

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace outrider {
+
+// The keys of vLLM's --speculative-config.
+struct SpeculationOptions {
+  // none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle or eagle3. Left empty, it is detected from
+  // `model`, and is ngram when there is no model either.
+  std::string method;
+  std::string model;
+  std::string revision;
+  std::optional<int> num_speculative_tokens;
+  bool adaptive = true;
+  std::optional<int> prompt_lookup_min;
+  std::optional<int> prompt_lookup_max;
+  int suffix_decoding_max_tree_depth = 24;
+  int suffix_decoding_max_cached_requests = 10000;
+  double suffix_decoding_max_spec_factor = 1.0;
+  double suffix_decoding_min_token_prob = 0.1;
+  std::optional<int> max_model_len;
+  std::optional<int> disable_by_batch_size;
+  std::string acceptance_method = "rejection_sampler";  // Or typical_acceptance_sampler, which is lossy.
+  double posterior_threshold = 0.09;
+  double posterior_alpha = 0.3;
+};
+
+// Everything that shapes an engine. Names and meanings are those of vLLM's flags; an empty value means "choose".
+struct EngineOptions {
+  static constexpr int kFitToCache = -1;
+
+  std::string model;  // A Hub id or a folder.
+  std::string revision;
+  std::string tokenizer;
+  std::string tokenizer_revision;
+  std::string download_dir;
+  std::string hf_token;
+  std::string load_format = "auto";  // auto, safetensors, pt or dummy.
+  std::string dtype = "auto";        // auto, bfloat16, float16 (half) or float32 (float).
+  std::optional<int> max_model_len;  // Or kFitToCache.
+  std::string hf_overrides;          // A JSON object that patches config.json.
+  std::string rope_scaling;          // A JSON object.
+  std::optional<double> rope_theta;
+
+  std::optional<std::string> chat_template;
+  std::string chat_template_content_format = "auto";
+  std::string generation_config = "auto";  // auto, vllm or a folder.
+  std::string override_generation_config;  // A JSON object.
+  std::optional<std::int64_t> seed;        // For requests without their own. Empty draws one at random.
+  int max_logprobs = 20;                   // -1 lifts the cap.
+  std::string logprobs_mode = "raw_logprobs";  // Or raw_logits, processed_logprobs, processed_logits.
+
+  std::optional<int> threads;
+  std::optional<double> gpu_memory_utilization;
+  std::optional<std::int64_t> kv_cache_memory_bytes;
+  std::optional<int> num_gpu_blocks_override;
+  int block_size = 16;
+  bool enable_prefix_caching = true;
+
+  bool enable_chunked_prefill = true;
+  std::optional<int> max_num_batched_tokens;
+  int max_num_seqs = 256;
+  int long_prefill_token_threshold = 0;
+  std::string scheduling_policy = "fcfs";  // Or priority.
+
+  SpeculationOptions speculation;
+};
+
+}  // namespace outrider

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "outrider/token.h"
+
+namespace outrider {
+
+using Clock = std::chrono::steady_clock;
+
+struct Logprob {
+  TokenId token = kNoToken;
+  float logprob = 0;
+  int rank = 0;  // From 1.
+
+  bool operator==(const Logprob&) const = default;
+};
+
+// One position's token, and the likeliest tokens there from best to worst (which may include it).
+struct TokenLogprobs {
+  Logprob chosen;
+  std::vector<Logprob> top;
+
+  bool operator==(const TokenLogprobs&) const = default;
+};
+
+enum class FinishReason : std::uint8_t { kStop, kLength, kAbort, kError };
+
+// How and when one sample ended.
+struct Finish {
+  FinishReason reason = FinishReason::kStop;
+  std::variant<std::monostate, std::string, TokenId> stop_reason;  // Empty for the main EOS token and for length.
+  std::string error;                                               // With kError.
+  int accepted_draft_tokens = 0;
+  int rejected_draft_tokens = 0;
+  Clock::time_point arrived;
+  std::optional<Clock::time_point> first_scheduled;
+  std::optional<Clock::time_point> first_token;
+  Clock::time_point finished;
+};
+
+// What one step added to one of a request's `n` samples. Joined in order, the deltas are the whole reply.
+struct OutputDelta {
+  int index = 0;
+  std::string text;  // Whole UTF-8 characters. Text that may begin a stop string is held back.
+  std::vector<TokenId> tokens;
+  std::vector<TokenLogprobs> logprobs;         // One for each of `tokens`, if asked for.
+  std::vector<TokenLogprobs> prompt_logprobs;  // In a sample's first delta: one for each prompt token but the first.
+  int cached_prompt_tokens = 0;
+  std::optional<Finish> finish;  // In the last delta, which every sample gets exactly once.
+};
+
+}  // namespace outrider

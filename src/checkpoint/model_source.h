@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+namespace outrider {
+
+enum class WeightFormat : std::uint8_t { kAuto, kSafetensors, kPickle };
+
+struct SourceOptions {
+  std::string revision;      // Empty is the main branch.
+  std::string download_dir;  // Empty is the Hugging Face cache.
+  std::string token;         // Empty is the environment's.
+};
+
+// A model's files, in a folder or on the Hub. They are fetched in two stages, so that a model that cannot be served
+// is refused before its weights are downloaded. A model that is already cached needs no network.
+class ModelSource {
+ public:
+  // Makes the configuration, tokenizer and template files available. Throws Error with the cause and the remedy.
+  ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options);
+  ~ModelSource();
+
+  const std::filesystem::path& folder() const;
+  // Adds the weight files to `folder()`.
+  void fetch_weights(WeightFormat format) const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+
+foreach(folder base checkpoint text device cache models sampling speculation engine server cli)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
