@@ -1,0 +1,93 @@
+"""Runs the real `outrider serve` for the length of a `with` block."""
+
+import functools
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).resolve().parents[2]
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def binary():
+    return ROOT / os.environ.get("OUTRIDER_BUILD_DIR", "build/dev") / "bin/outrider"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.02)
+
+
+class Server:
+    """A server on a free loopback port. `env` adds to this process's environment."""
+
+    def __init__(self, model, *flags, env=None):
+        self.model = str(model)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._command = [binary(), "serve", self.model, "--port", str(self.port), *map(str, flags)]
+        self._env = os.environ | (env or {})
+
+    def __enter__(self):
+        self._log = tempfile.NamedTemporaryFile()
+        self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False)
+        self.process = subprocess.Popen(self._command, env=self._env, stdout=self._log, stderr=self._log)
+        try:
+            wait_until(self._ready, "the server to start", timeout=600)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        finally:
+            self.process.kill()
+            self._log.close()
+
+    @functools.cached_property
+    def client(self):
+        import openai  # Slow to import, and many tests do without it.
+
+        http = openai.DefaultHttpxClient(trust_env=False)
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=http)
+
+    def post(self, path, body):
+        return self.http.post(path, json=body)
+
+    def metrics(self):
+        """Each scraped name's value, summed over its labels."""
+        values = {}
+        for family in text_string_to_metric_families(self.http.get("/metrics").text):
+            for sample in family.samples:
+                values[sample.name] = values.get(sample.name, 0) + sample.value
+        return values
+
+    def log(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def _ready(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the server ended with status {self.process.returncode}:\n{self.log()}")
+        try:
+            return self.http.get("/health", timeout=5).is_success
+        except httpx.TransportError:
+            return False
