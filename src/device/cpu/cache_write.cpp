@@ -1,0 +1,58 @@
+#include <algorithm>
+#include <limits>
+
+#include "device/cpu/operations.h"
+#include "device/cpu/tiled_cache.h"
+
+namespace outrider::cpu {
+namespace {
+
+constexpr int kRowsPerTask = 64;
+
+// Attention multiplies the values of slots that a row does not see by zero, which is harmless only if they are
+// finite. So a value that cannot be stored is replaced, and its key made NaN: rows that do see it still fail.
+void confine_overflow(const Context& context, DType dtype, float* key, float* value, int depth) {
+  if (context.kernels.all_within(value, depth, dtype == DType::kFloat16 ? 65504 : 0x1p127F)) return;
+  std::fill_n(value, depth, 0.0F);
+  key[0] = std::numeric_limits<float>::quiet_NaN();
+}
+
+}  // namespace
+
+void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op) {
+  const auto& cache = static_cast<const TiledCache&>(*op.cache);
+  const CacheShape& shape = cache.shape();
+  const int depth = cache.depth();
+  const int rows = op.keys.count;
+  const int queries_per_key = op.queries.width / op.keys.width;
+  const int bands = divide_up(rows, kRowsPerTask);
+
+  const auto position_head = [&](float* head, const std::optional<NormOp>& norm, int row) {
+    if (norm) normalize_row(context, head, shape.head_dim, *norm, head);
+    const int pairs = op.rotation.width / 2;
+    if (pairs > 0) context.kernels.rotate(head, op.rotation.row(row), op.rotation.row(row) + pairs, pairs);
+  };
+  context.pool.run(shape.kv_heads * bands, [&](int task, int thread) {
+    const std::ptrdiff_t size = shape.head_dim;
+    const int head = task / bands;
+    Context::PerThread& scratch = context.per_thread[thread];
+    auto* key = scratch.floats.reserve<float>(std::size_t{2} * depth);
+    float* value = key + depth;
+    auto* stored = scratch.bytes.reserve<std::byte>(cache.lane_bytes());
+    std::fill_n(key, 2 * depth, 0.0F);
+    for (int row = task % bands * kRowsPerTask; row < std::min(rows, (task % bands + 1) * kRowsPerTask); ++row) {
+      for (int query = head * queries_per_key; query < (head + 1) * queries_per_key; ++query) {
+        position_head(op.queries.row(row) + query * size, op.query_norm, row);
+      }
+      std::copy_n(op.keys.row(row) + head * size, size, key);
+      std::copy_n(op.values.row(row) + head * size, size, value);
+      position_head(key, op.key_norm, row);
+      confine_overflow(context, shape.dtype, key, value, depth);
+      context.format(shape.dtype).to_stored(key, 2 * depth, stored);
+      const int slot = plan.rows[row].slot;
+      cache.write_lane(stored, cache.tile(op.layer, head, slot), slot % kTileSlots);
+    }
+  });
+}
+
+}  // namespace outrider::cpu

@@ -1,0 +1,113 @@
+#include "device/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "device/cpu/kernel_sets.h"
+#include "device/cpu/operations.h"
+#include "device/cpu/packed_weight.h"
+#include "device/cpu/tiled_cache.h"
+
+namespace outrider {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(const cpu::KernelSet& set, int threads) : name_(set.name), context_(*set.kernels, threads) {}
+
+  std::string kernels() const override { return name_; }
+
+  Buffer allocate(std::size_t floats) override {
+    const cpu::Memory memory = cpu::map_memory(floats * sizeof(float));
+    return {memory, reinterpret_cast<float*>(memory.get())};
+  }
+
+  void upload(std::span<const float> values, Rows target) override {
+    for (int row = 0; row < target.count; ++row) {
+      std::copy_n(values.data() + std::ptrdiff_t{row} * target.width, target.width, target.row(row));
+    }
+  }
+
+  std::vector<float> download(Rows source) override {
+    std::vector<float> values(static_cast<std::size_t>(source.count) * source.width);
+    copy_rows(source, {values.data(), source.count, source.width, source.width});
+    return values;
+  }
+
+  std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override { return pack_weight(context_, arena_, spec); }
+
+  std::int64_t bytes_per_slot(const CacheShape& shape) const override {
+    return static_cast<std::int64_t>(cpu::TiledCache::bytes_per_slot(shape));
+  }
+
+  std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) override {
+    return std::make_unique<cpu::TiledCache>(context_, shape, slots);
+  }
+
+  void embed(const EmbedOp& op) override { cpu::embed(context_, op); }
+
+  void normalize(Rows input, const NormOp& norm, Activation activation, Rows output) override {
+    context_.for_each_row(input.count, input.width, [&](int row, int /*thread*/) {
+      normalize_row(context_, input.row(row), input.width, norm, output.row(row));
+      if (activation != Activation::kNone) context_.kernels.activate(output.row(row), output.width, activation);
+    });
+  }
+
+  void linear(const LinearOp& op) override { cpu::linear(context_, op); }
+
+  void write_cache(const StepPlan& plan, const CacheWriteOp& op) override { cpu::write_cache(context_, plan, op); }
+
+  void attend(const StepPlan& plan, const AttentionOp& op) override { cpu::attend(context_, plan, op); }
+
+  void gather_rows(Rows source, std::span<const int> rows, Rows target) override {
+    for (int row = 0; row < std::ssize(rows); ++row) {
+      std::memmove(target.row(row), source.row(rows[row]), source.width * sizeof(float));
+    }
+  }
+
+  void copy_rows(Rows source, Rows target) override {
+    for (int row = 0; row < source.count; ++row) std::copy_n(source.row(row), source.width, target.row(row));
+  }
+
+  void copy_slots(KvCache& opaque, std::span<const SlotCopy> copies) override {
+    const auto& cache = static_cast<const cpu::TiledCache&>(opaque);
+    context_.pool.run(copies.empty() ? 0 : cache.shape().layers, [&](int layer, int thread) {
+      auto* lane = context_.per_thread[thread].bytes.reserve<std::byte>(cache.lane_bytes());
+      for (int head = 0; head < cache.shape().kv_heads; ++head) {
+        for (const auto [from, to] : copies) {
+          cache.read_lane(cache.tile(layer, head, from), from % cpu::kTileSlots, lane);
+          cache.write_lane(lane, cache.tile(layer, head, to), to % cpu::kTileSlots);
+        }
+      }
+    });
+  }
+
+  void select_tokens(Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections) override {
+    cpu::select_tokens(context_, logits, rows, selections);
+  }
+
+ private:
+  std::string name_;
+  cpu::Context context_;
+  cpu::WeightArena arena_;
+};
+
+}  // namespace
+
+std::vector<std::string> supported_cpu_kernels() {
+  std::vector<std::string> names;
+  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) names.emplace_back(set.name);
+  return names;
+}
+
+std::unique_ptr<Device> make_cpu_device(int threads, std::string_view kernels) {
+  std::string choices;
+  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {
+    if (kernels.empty() || set.name == kernels) return std::make_unique<CpuDevice>(set, threads);
+    choices += (choices.empty() ? "" : ", ") + std::string(set.name);
+  }
+  fail("this CPU cannot run the \"{}\" kernels; choose from {}", kernels, choices);
+}
+
+}  // namespace outrider

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "device/cpu/kernels/kernels.h"
+
+namespace outrider::cpu {
+
+struct KernelSet {
+  std::string_view name;
+  const Kernels* kernels;
+};
+
+// Those that this CPU can run, best first. The order follows from the CPU's model and never from timing, because each
+// set rounds differently.
+std::vector<KernelSet> supported_kernel_sets();
+
+}  // namespace outrider::cpu

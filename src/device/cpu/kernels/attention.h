@@ -1,0 +1,151 @@
+#pragma once
+
+#include "device/cpu/kernels/elementwise.h"
+#include "device/cpu/kernels/formats.h"
+#include "device/cpu/kernels/kernels.h"
+
+// Flash attention over one segment. A position's lane, and its partner in a pair, follow from its number alone. The
+// positions that a row does not see get a weight of exactly zero, and the cache holds only finite values, so a row's
+// sums are the same whichever other rows share its tile.
+namespace outrider::cpu::OUTRIDER_ISA {
+
+// Scoring may run a panel past the last tile.
+inline constexpr int kScoreStride = kSegmentPositions + 64 + 16;
+
+struct TileRange {
+  int begin;
+  int end;
+};
+
+template <typename Format>
+OUTRIDER_INLINE const typename Format::Stored* keys_of(const AttentionSegment& segment, int tile) {
+  return reinterpret_cast<const typename Format::Stored*>(segment.tiles[tile]);
+}
+
+template <typename Format, int Height, bool Prefetch>
+__attribute__((noinline)) void score_keys(const AttentionSegment& segment, int first, TileRange range, float* scores) {
+  using Stored = typename Format::Stored;
+  constexpr int kStepValues = kTileSlots * Format::kGroup;
+  const int depth = segment.depth;
+  const float scale = segment.scale;
+  const auto* queries = reinterpret_cast<const typename Format::Input*>(segment.queries) + first * depth;
+  for (int position = range.begin * kTileSlots; position < range.end * kTileSlots; position += kPanelWidth) {
+    const Stored* keys[kTileVectors];
+    const Stored* upcoming[kTileVectors];
+    OUTRIDER_UNROLL
+    for (int vector = 0; vector < kTileVectors; ++vector) {
+      const int tile = smaller((position + vector * kLanes) / kTileSlots, range.end - 1);
+      keys[vector] = keys_of<Format>(segment, tile) + vector * kLanes % kTileSlots * Format::kGroup;
+      upcoming[vector] = reinterpret_cast<const Stored*>(segment.upcoming[tile]);
+    }
+    Tile<Format, Height, kTileVectors> tile;
+    tile.clear();
+    std::ptrdiff_t offset = 0;
+    int feature = 0;
+    do {
+      if constexpr (Prefetch) {
+        // Twice the keys' pace, to cover the values too.
+        OUTRIDER_UNROLL
+        for (int vector = 0; vector < kTileVectors; vector += kTileSlots / kLanes) {
+          __builtin_prefetch(upcoming[vector] + 2 * offset, 0, 2);
+          __builtin_prefetch(upcoming[vector] + 2 * offset + kStepValues, 0, 2);
+        }
+      }
+      tile.step(queries + feature, depth, [&](int vector) { return keys[vector] + offset; });
+      offset += kStepValues;
+      feature += Format::kGroup;
+    } while (feature < depth);
+    tile.for_each([=](Floats& sum, int row, int vector) {
+      store(scores + row * kScoreStride + position + vector * kLanes, sum * scale);
+    });
+  }
+}
+
+// Turns one row's scores into weights, updates its maximum and total, and returns the factor for its old output.
+template <typename Format>
+__attribute__((noinline)) float weigh_scores(const AttentionSegment& segment, int row, TileRange range, float* scores,
+                                             typename Format::Input* weights) {
+  const int first = range.begin * kTileSlots;
+  const int last = range.end * kTileSlots;
+  const int begin = segment.begins[row] - segment.first_position;
+  const int end = segment.ends[row] - segment.first_position;
+  const auto mask = [&](int from, int to) {
+    for (int i = from; i < to; i += kLanes) {
+      const Ints positions = lane_numbers() + i;
+      store(scores + i, (positions >= begin) & (positions < end) ? load(scores + i) : splat(-kInfinity));
+    }
+  };
+  mask(first, smaller(begin, last));
+  mask(larger(end, first) / kLanes * kLanes, last);
+
+  Floats best = splat(segment.maxima[row]);
+  for (int i = first; i < last; i += kLanes) best = larger(load(scores + i), best);
+  const float maximum = largest_lane(best);
+  Floats sums{};
+  for (int i = first; i < last; i += kLanes) {
+    const Floats weight = exponential(load(scores + i) - maximum);
+    Format::store_input(weights + i, weight);
+    sums += weight;
+  }
+  const float decay = exponential(splat(segment.maxima[row] - maximum))[0];
+  segment.maxima[row] = maximum;
+  segment.totals[row] = segment.totals[row] * decay + sum_of_lanes(sums);
+  return decay;
+}
+
+template <typename Format, int Height, int Vectors>
+__attribute__((noinline)) void add_values(const AttentionSegment& segment, int first, TileRange range, int feature,
+                                          const typename Format::Input* weights, const float* decays) {
+  const std::ptrdiff_t depth = segment.depth;
+  Tile<Format, Height, Vectors> tile;
+  tile.clear();
+  int index = range.begin;
+  do {
+    const auto* values = keys_of<Format>(segment, index) + kTileSlots * depth + feature * Format::kGroup;
+    const auto* input = weights + index * kTileSlots;
+    _Pragma("GCC unroll 1") for (int slot = 0; slot < kTileSlots; slot += Format::kGroup) {
+      tile.step(input + slot, kScoreStride, [=](int vector) { return values + vector * kLanes * Format::kGroup; });
+      values += depth * Format::kGroup;
+    }
+  } while (++index < range.end);
+  float* outputs = segment.outputs + first * depth + feature;
+  tile.for_each([=](Floats& sum, int row, int vector) {
+    float* output = outputs + row * depth + vector * kLanes;
+    store(output, multiply_add(load(output), splat(decays[row]), sum));
+  });
+}
+
+template <typename Format>
+void attend(const AttentionSegment& segment) {
+  alignas(kCacheLine) float scores[kTileRows * kScoreStride];
+  alignas(kCacheLine) typename Format::Input weights[kTileRows * kScoreStride];
+  bool prefetched = false;
+  for_each_row_tile(segment.rows, [&]<int Height>(int first, int /*index*/) {
+    // Rows are in order of position.
+    const int begin = larger(segment.begins[first] - segment.first_position, 0);
+    const int end = smaller(segment.ends[first + Height - 1] - segment.first_position, kSegmentPositions);
+    if (begin >= end) return;
+    const TileRange range{begin / kTileSlots, (end + kTileSlots - 1) / kTileSlots};
+
+    if (prefetched) {
+      score_keys<Format, Height, false>(segment, first, range, scores);
+    } else {
+      score_keys<Format, Height, true>(segment, first, range, scores);
+    }
+    prefetched = true;
+    float decays[Height];
+    for (int row = 0; row < Height; ++row) {
+      decays[row] =
+          weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
+    }
+    int feature = 0;
+    for (; feature + kPanelWidth <= segment.depth; feature += kPanelWidth) {
+      add_values<Format, Height, kTileVectors>(segment, first, range, feature, weights, decays);
+    }
+    for (; feature < segment.depth; feature += kLanes) {
+      add_values<Format, Height, 1>(segment, first, range, feature, weights, decays);
+    }
+  });
+}
+
+}  // namespace outrider::cpu::OUTRIDER_ISA

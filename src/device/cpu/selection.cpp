@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <bit>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "device/cpu/operations.h"
+
+namespace outrider::cpu {
+namespace {
+
+constexpr float kForbidden = -std::numeric_limits<float>::infinity();
+constexpr float kLargest = std::numeric_limits<float>::max();
+
+// The `count` best of `scores`, best first and the lowest id among equals, without sorting the rest.
+std::vector<Logprob> best_scores(std::span<const float> scores, std::size_t count) {
+  const auto better = [](const Logprob& a, const Logprob& b) {
+    return a.logprob != b.logprob ? a.logprob > b.logprob : a.token < b.token;
+  };
+  std::vector<Logprob> heap;
+  if (count == 0) return heap;
+  TokenId token = 0;
+  for (; heap.size() < std::min(count, scores.size()); ++token) heap.push_back({token, scores[token]});
+  std::ranges::make_heap(heap, better);
+  for (float worst = heap.front().logprob; token < std::ssize(scores); ++token) {
+    if (scores[token] <= worst) continue;
+    std::ranges::pop_heap(heap, better);
+    heap.back() = {token, scores[token]};
+    std::ranges::push_heap(heap, better);
+    worst = heap.front().logprob;
+  }
+  std::ranges::sort_heap(heap, better);
+  return heap;
+}
+
+// Turns one row of logits into a token.
+class RowSelector {
+ public:
+  RowSelector(const Kernels& kernels, const RowSampling& row, std::span<float> logits, Workspace& workspace)
+      : kernels_(kernels),
+        row_(row),
+        logits_(logits),
+        width_(static_cast<int>(logits.size())),
+        weights_(workspace.reserve<float>(2 * logits.size()), logits.size()),
+        original_(weights_.data() + logits.size(), logits.size()) {}
+
+  Selection select() {
+    if (!kernels_.all_within(logits_.data(), width_, kLargest)) return {.failure = Selection::Failure::kNotFinite};
+    if (row_.given != kNoToken) return {.token = row_.given, .scores = report(logits_, row_.given)};
+    const bool reports_original = row_.report && !row_.report->processed;
+    if (reports_original) std::ranges::copy(logits_, original_.begin());
+
+    apply_edits();
+    best_ = kernels_.maximum(logits_.data(), width_);
+    if (best_ == kForbidden) return {.failure = Selection::Failure::kAllForbidden};
+    Selection selection = row_.temperature > 0 ? sample() : take_best();
+    if (row_.report) selection.scores = report(reports_original ? original_ : processed_logits(), selection.token);
+    return selection;
+  }
+
+ private:
+  TokenId token_of(int column) const { return row_.column_tokens.empty() ? column : row_.column_tokens[column]; }
+
+  void apply_edits() {
+    std::fill(logits_.begin() + std::min(row_.vocab_size, width_), logits_.end(), kForbidden);
+    for (int token = 0; !row_.allowed.empty() && token < std::min(row_.vocab_size, width_); ++token) {
+      if ((row_.allowed[token / 32] >> (token % 32) & 1) == 0) logits_[token] = kForbidden;
+    }
+    for (const LogitEdit& edit : row_.edits) {
+      if (edit.token >= width_) continue;
+      float logit = logits_[edit.token] + edit.bias;
+      if (logit != kForbidden && edit.repeated) {
+        // An extreme penalty must not overflow into an infinity.
+        logit = logit > 0 ? logit / row_.repetition_penalty : logit * row_.repetition_penalty;
+        logit = std::isnan(logit) ? 0 : std::clamp(logit, -kLargest / 4, kLargest / 4);
+      }
+      logits_[edit.token] = logit - edit.penalty;
+    }
+  }
+
+  Selection take_best() {
+    const int column = kernels_.find(logits_.data(), width_, best_);
+    Selection selection{.token = token_of(column)};
+    if (!row_.rank_choices) return selection;
+    const double total = kernels_.exponentiate(logits_.data(), width_, best_, 1, weights_.data());
+    selection.confidence = static_cast<float>(1 / total);
+    weights_[column] = 0;
+    if (const float second = kernels_.maximum(weights_.data(), width_); second > 0) {
+      selection.runner_up = token_of(kernels_.find(weights_.data(), width_, second));
+      selection.runner_up_confidence = static_cast<float>(second / total);
+    }
+    return selection;
+  }
+
+  // Filters set the weights of the tokens that they drop to zero. The best token's weight is exactly 1.
+  Selection sample() {
+    kernels_.exponentiate(logits_.data(), width_, best_, 1 / row_.temperature, weights_.data());
+    if (row_.min_p > 0) drop_where([&](int column) { return weights_[column] < row_.min_p; });
+    if (row_.top_k > 0 && row_.top_k < width_) {
+      const float least = best_scores(logits_, row_.top_k).back().logprob;
+      drop_where([&](int column) { return logits_[column] < least; });
+    }
+    if (row_.top_p < 1) keep_nucleus();
+    if (row_.typical && is_typical(*row_.typical)) return {.token = row_.typical->draft};
+    return draw();
+  }
+
+  template <typename Predicate>
+  void drop_where(const Predicate& dropped) {
+    for (int column = 0; column < width_; ++column) weights_[column] = dropped(column) ? 0 : weights_[column];
+  }
+
+  // Finds the boundary in a histogram of the weights, and sorts only the tokens in its bucket.
+  void keep_nucleus() {
+    constexpr int kShift = 19;  // Sixteen buckets to a power of two.
+    const auto bucket_of = [&](int column) { return std::bit_cast<std::uint32_t>(weights_[column]) >> kShift; };
+    std::array<double, (0x3f800000 >> kShift) + 1> mass{};
+    double total = 0;
+    for (int column = 0; column < width_; ++column) {
+      if (weights_[column] > 0) mass[bucket_of(column)] += weights_[column];
+    }
+    for (const double part : mass) total += part;
+    double droppable = (1 - double{row_.top_p}) * total;
+    std::uint32_t boundary = 0;
+    for (; boundary + 1 < mass.size() && mass[boundary] <= droppable; ++boundary) droppable -= mass[boundary];
+
+    std::vector<int> undecided;
+    for (int column = 0; column < width_; ++column) {
+      if (bucket_of(column) == boundary) undecided.push_back(column);
+    }
+    drop_where([&](int column) { return bucket_of(column) < boundary; });
+    std::ranges::sort(undecided, [&](int a, int b) { return logits_[a] != logits_[b] ? logits_[a] < logits_[b] : a > b; });
+    if (boundary + 1 == mass.size()) undecided.pop_back();  // The best token always stays.
+    for (const int column : undecided) {
+      if ((droppable -= weights_[column]) < 0) break;
+      weights_[column] = 0;
+    }
+  }
+
+  bool is_typical(const TypicalAcceptance& rule) const {
+    double total = 0;
+    double entropy = 0;
+    for (const float weight : weights_) total += weight;
+    for (const float weight : weights_) {
+      if (weight > 0) entropy -= weight / total * std::log(weight / total + 1e-5);
+    }
+    return weights_[rule.draft] / total > std::min<double>(rule.threshold, rule.alpha * std::exp(-entropy));
+  }
+
+  Selection draw() const {
+    const std::uint64_t key = noise::key(row_.seed, row_.position);
+    Selection selection;
+    double first = 0;
+    double second = 0;
+    double total = 0;
+    // As -log(u) >= 1 - u, most tokens can be seen to lose without taking the logarithm.
+    double bar = 0;
+    for (int column = 0; column < width_; ++column) {
+      const double weight = weights_[column];
+      if (weight == 0) continue;
+      const TokenId token = token_of(column);
+      const double uniform = noise::uniform(key, token);
+      if (weight < bar * (1 - uniform)) continue;
+      const double score = weight / -std::log(uniform);
+      total += score;
+      if (score > first) {
+        second = std::exchange(first, score);
+        selection.runner_up = std::exchange(selection.token, token);
+      } else if (score > second) {
+        second = score;
+        selection.runner_up = token;
+      }
+      // Ranking also needs the runner-up, and the scores that add noticeably to the total.
+      bar = row_.rank_choices ? std::min(second, first / 64) : first;
+    }
+    if (!row_.rank_choices) return {.token = selection.token};
+    selection.confidence = static_cast<float>(first / total);
+    selection.runner_up_confidence = static_cast<float>(second / total);
+    return selection;
+  }
+
+  std::span<float> processed_logits() {
+    for (int column = 0; row_.temperature > 0 && column < width_; ++column) {
+      logits_[column] = weights_[column] > 0 ? logits_[column] / row_.temperature : kForbidden;
+    }
+    return logits_;
+  }
+
+  TokenLogprobs report(std::span<const float> scores, TokenId token) {
+    float best = 0;
+    double log_total = 0;
+    if (row_.report->normalized) {
+      best = kernels_.maximum(scores.data(), width_);
+      log_total = std::log(kernels_.exponentiate(scores.data(), width_, best, 1, weights_.data()));
+    }
+    const auto reported = [&](float score) { return static_cast<float>(double{score} - best - log_total); };
+    const auto rank = std::ranges::count_if(scores, [own = scores[token]](float score) { return score >= own; });
+    TokenLogprobs result{{token, reported(scores[token]), static_cast<int>(rank)},
+                         best_scores(scores, row_.report->alternatives)};
+    for (int i = 0; i < std::ssize(result.top); ++i) {
+      result.top[i] = {result.top[i].token, reported(result.top[i].logprob), i + 1};
+    }
+    return result;
+  }
+
+  const Kernels& kernels_;
+  const RowSampling& row_;
+  std::span<float> logits_;
+  int width_;
+  std::span<float> weights_;
+  std::span<float> original_;
+  float best_ = 0;
+};
+
+}  // namespace
+
+void select_tokens(Context& context, Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections) {
+  context.pool.run(logits.count, [&](int row, int thread) {
+    const std::span<float> values(logits.row(row), logits.width);
+    selections[row] = RowSelector(context.kernels, rows[row], values, context.per_thread[thread].floats).select();
+  });
+}
+
+}  // namespace outrider::cpu

@@ -1,0 +1,62 @@
+#include "device/cpu/tiled_cache.h"
+
+#include <cstring>
+#include <type_traits>
+
+namespace outrider::cpu {
+namespace {
+
+std::size_t bytes_per_lane(const CacheShape& shape) {
+  return 2 * size_of(shape.dtype) * round_up(shape.head_dim, kDepthAlignment);
+}
+
+// Keys are [feature / Group][lane][Group] and values [lane / Group][feature][Group], as the kernel sums the former
+// over features and the latter over lanes. Calls move(offset in the tile, offset in the run, size).
+template <std::size_t Size, std::size_t Group, typename Move>
+void walk_lane(std::size_t depth, std::size_t lane, const Move& move) {
+  for (std::size_t feature = 0; feature < depth; feature += Group) {
+    move((feature * kTileSlots + lane * Group) * Size, feature * Size, std::integral_constant<int, Size * Group>());
+  }
+  const std::size_t values = (kTileSlots + lane / Group * Group) * depth + lane % Group;
+  for (std::size_t feature = 0; feature < depth; ++feature) {
+    move((values + feature * Group) * Size, (depth + feature) * Size, std::integral_constant<int, Size>());
+  }
+}
+
+}  // namespace
+
+TiledCache::TiledCache(const Context& context, const CacheShape& shape, int slots)
+    : shape_(shape),
+      depth_(round_up(shape.head_dim, kDepthAlignment)),
+      group_(context.format(shape.dtype).group),
+      tile_bytes_(bytes_per_lane(shape) * kTileSlots),
+      memory_(map_memory(bytes_per_slot(shape) * round_up<std::size_t>(slots, kStripeTiles * kTileSlots))) {}
+
+std::size_t TiledCache::bytes_per_slot(const CacheShape& shape) {
+  return bytes_per_lane(shape) * shape.layers * shape.kv_heads;
+}
+
+template <typename Move>
+void TiledCache::for_each_run(int lane, const Move& move) const {
+  if (shape_.dtype == DType::kFloat32) {
+    walk_lane<4, 1>(depth_, lane, move);
+  } else if (group_ == 2) {
+    walk_lane<2, 2>(depth_, lane, move);
+  } else {
+    walk_lane<2, 1>(depth_, lane, move);
+  }
+}
+
+void TiledCache::read_lane(const std::byte* tile, int lane, std::byte* key_and_value) const {
+  for_each_run(lane, [=](std::size_t in_tile, std::size_t in_run, auto size) {
+    std::memcpy(key_and_value + in_run, tile + in_tile, size);
+  });
+}
+
+void TiledCache::write_lane(const std::byte* key_and_value, std::byte* tile, int lane) const {
+  for_each_run(lane, [=](std::size_t in_tile, std::size_t in_run, auto size) {
+    std::memcpy(tile + in_tile, key_and_value + in_run, size);
+  });
+}
+
+}  // namespace outrider::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+
+#include "device/cpu/context.h"
+#include "device/device.h"
+
+namespace outrider::cpu {
+
+// Keys and values as [stripe][layer][head][tile], in tiles that the attention kernel multiplies as they lie. A stripe
+// of 16 tiles lets a head's consecutive blocks stream from memory, while a cache that fills from its first slot
+// touches memory from its start.
+class TiledCache : public KvCache {
+ public:
+  TiledCache(const Context& context, const CacheShape& shape, int slots);
+
+  static std::size_t bytes_per_slot(const CacheShape& shape);
+
+  const CacheShape& shape() const { return shape_; }
+  int depth() const { return depth_; }  // The head size, padded.
+  std::size_t tile_bytes() const { return tile_bytes_; }
+
+  // The tile that holds `slot`, at lane slot % kTileSlots.
+  std::byte* tile(int layer, int head, int slot) const {
+    const std::size_t stripe = slot / (kStripeTiles * kTileSlots);
+    const std::size_t first = ((stripe * shape_.layers + layer) * shape_.kv_heads + head) * kStripeTiles;
+    return memory_.get() + (first + slot / kTileSlots % kStripeTiles) * tile_bytes_;
+  }
+
+  // A lane's contents as one run: `depth` stored values of the key, then as many of the value.
+  void read_lane(const std::byte* tile, int lane, std::byte* key_and_value) const;
+  void write_lane(const std::byte* key_and_value, std::byte* tile, int lane) const;
+  std::size_t lane_bytes() const { return tile_bytes_ / kTileSlots; }
+
+ private:
+  static constexpr int kStripeTiles = 16;
+
+  template <typename Move>
+  void for_each_run(int lane, const Move& move) const;
+
+  CacheShape shape_;
+  int depth_;
+  int group_;
+  std::size_t tile_bytes_;
+  Memory memory_;
+};
+
+}  // namespace outrider::cpu

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/host_tensor.h"
+#include "device/activation.h"
+#include "device/buffer.h"
+#include "device/selection.h"
+#include "device/step_plan.h"
+
+namespace outrider {
+
+// The checkpoint's matrices, each [outputs, inputs], that one linear operation multiplies by.
+struct WeightSpec {
+  struct Part {
+    HostTensor matrix;
+    std::optional<HostTensor> bias;
+  };
+
+  std::vector<Part> parts;  // Their outputs lie side by side.
+  bool gated = false;       // Instead, two parts of one shape give activation(first) * second.
+  DType dtype = DType::kFloat32;
+};
+
+// A matrix in whatever layout suits the device that loaded it.
+struct Weight {
+  virtual ~Weight() = default;
+
+  int inputs = 0;
+  int outputs = 0;
+  std::int64_t bytes = 0;
+};
+
+struct CacheShape {
+  int layers = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  DType dtype = DType::kFloat32;
+};
+
+// Keys and values for numbered slots, in the device's own layout.
+struct KvCache {
+  virtual ~KvCache() = default;
+};
+
+struct NormOp {
+  const float* weight = nullptr;  // On the device, like the bias. Either may be null.
+  const float* bias = nullptr;
+  float epsilon = 0;
+  bool centered = false;  // Layer norm rather than RMS norm.
+};
+
+// output (+)= activation(norm(input) x weight + bias). The output may be the input.
+struct LinearOp {
+  Rows input;
+  std::optional<NormOp> norm;
+  const Weight* weight = nullptr;
+  Activation activation = Activation::kNone;
+  bool accumulate = false;
+  Rows output;
+};
+
+struct EmbedOp {
+  const Weight* table = nullptr;  // Loaded as a linear weight, so that a tied head shares it.
+  std::span<const TokenId> tokens;
+  float scale = 1;
+  bool accumulate = false;
+  Rows output;
+};
+
+// Normalizes and rotates queries (in place) and keys, head by head, and stores keys and values in the rows' slots.
+struct CacheWriteOp {
+  Rows queries;
+  Rows keys;
+  Rows values;
+  std::optional<NormOp> query_norm;
+  std::optional<NormOp> key_norm;
+  Rows rotation;  // For each row, n cosines and n sines that turn features i and i + n. May be empty.
+  KvCache* cache = nullptr;
+  int layer = 0;
+};
+
+// Each row attends to its sequence's cached tokens, its ancestors and itself.
+struct AttentionOp {
+  Rows queries;
+  const KvCache* cache = nullptr;
+  int layer = 0;
+  float scale = 1;
+  int window = 0;  // How many positions a row sees, itself included. Zero is all.
+  Rows output;
+};
+
+struct SlotCopy {
+  int from = 0;
+  int to = 0;
+};
+
+// The operations that models are made of. In each, the bits of a row's result depend on that row's own inputs alone:
+// never on other rows, on where the cache holds a token, or on how the work was divided.
+// One thread at a time may use a device.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string kernels() const = 0;
+
+  virtual Buffer allocate(std::size_t floats) = 0;
+  // The host's values are row after row, with no padding.
+  virtual void upload(std::span<const float> values, Rows target) = 0;
+  virtual std::vector<float> download(Rows source) = 0;
+
+  virtual std::unique_ptr<Weight> load_weight(const WeightSpec& spec) = 0;
+  virtual std::int64_t bytes_per_slot(const CacheShape& shape) const = 0;
+  virtual std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) = 0;
+
+  virtual void embed(const EmbedOp& op) = 0;
+  virtual void normalize(Rows input, const NormOp& norm, Activation activation, Rows output) = 0;
+  virtual void linear(const LinearOp& op) = 0;
+  virtual void write_cache(const StepPlan& plan, const CacheWriteOp& op) = 0;
+  virtual void attend(const StepPlan& plan, const AttentionOp& op) = 0;
+  // Target row i becomes source row `rows[i]`, in order, so ascending rows may be gathered in place.
+  virtual void gather_rows(Rows source, std::span<const int> rows, Rows target) = 0;
+  virtual void copy_rows(Rows source, Rows target) = 0;
+  // In every layer, one after another.
+  virtual void copy_slots(KvCache& cache, std::span<const SlotCopy> copies) = 0;
+  // Overwrites the logits.
+  virtual void select_tokens(Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections) = 0;
+};
+
+}  // namespace outrider
