@@ -122,6 +122,10 @@ std::string read_file(const std::filesystem::path& path) {
     content.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
   }
   if (!file || std::ferror(file.get()) != 0) fail("cannot read {}: {}", path.string(), std::strerror(errno));
+  if (content.starts_with("version https://git-lfs")) {
+    fail("{} is a Git LFS pointer, not the file itself; install git-lfs and run `git lfs pull` in its folder",
+         path.string());
+  }
   return content;
 }
 

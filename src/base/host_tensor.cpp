@@ -71,7 +71,8 @@ HostTensor HostTensor::transposed() const {
 HostTensor HostTensor::rows(std::int64_t first, std::int64_t count) const {
   HostTensor part = *this;
   part.shape.at(0) = count;
-  part.read = [whole = read, skipped = bytes() / shape[0] * first](std::size_t offset, std::span<std::byte> target) {
+  const std::size_t skipped = first == 0 ? 0 : bytes() / shape[0] * first;
+  part.read = [whole = read, skipped](std::size_t offset, std::span<std::byte> target) {
     whole(skipped + offset, target);
   };
   return part;

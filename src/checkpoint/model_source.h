@@ -9,27 +9,33 @@ namespace outrider {
 
 enum class WeightFormat : std::uint8_t { kAuto, kSafetensors, kPickle };
 
+// A repository may hold both a LoRA adapter and the model that it was merged into. Draft heads count as models.
+enum class WeightRole : std::uint8_t { kModel, kAdapter };
+
 struct SourceOptions {
   std::string revision;      // Empty is the main branch.
   std::string download_dir;  // Empty is the Hugging Face cache.
   std::string token;         // Empty is the environment's.
 };
 
+class HubSnapshot;
+
 // A model's files, in a folder or on the Hub. They are fetched in two stages, so that a model that cannot be served
 // is refused before its weights are downloaded. A model that is already cached needs no network.
 class ModelSource {
  public:
-  // Makes the configuration, tokenizer and template files available. Throws Error with the cause and the remedy.
+  // Makes the configuration, tokenizer and template files available, as far as the model has them.
+  // Throws Error with the cause and the remedy.
   ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options);
   ~ModelSource();
 
-  const std::filesystem::path& folder() const;
+  const std::filesystem::path& folder() const { return folder_; }
   // Adds the weight files to `folder()`.
-  void fetch_weights(WeightFormat format) const;
+  void fetch_weights(WeightFormat format, WeightRole role = WeightRole::kModel) const;
 
  private:
-  struct Impl;
-  std::unique_ptr<Impl> impl_;
+  std::filesystem::path folder_;
+  std::unique_ptr<HubSnapshot> snapshot_;  // Null for a local folder.
 };
 
 }  // namespace outrider

@@ -1,0 +1,11 @@
+find_package(CURL 7.62 REQUIRED)
+find_package(OpenSSL REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+
+outrider_library(checkpoint
+  SOURCES
+    download_progress.cpp file_names.cpp http_client.cpp hub_cache.cpp hub_client.cpp hub_listing.cpp
+    hub_settings.cpp hub_snapshot.cpp input_file.cpp model_source.cpp partial_file.cpp pickle.cpp safetensors.cpp
+    stored_tensor.cpp torch_file.cpp weight_files.cpp zip_directory.cpp
+  PUBLIC outrider_base
+  PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::libzip)

@@ -1,0 +1,265 @@
+#include "checkpoint/hub_client.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace outrider {
+namespace {
+
+using namespace std::chrono_literals;
+using Failure = HttpResponse::Failure;
+
+constexpr std::array<std::chrono::milliseconds, 6> kRetryDelays{500ms, 1s, 2s, 4s, 8s, 8s};
+// A host without a network should say so soon.
+constexpr int kRetriesWithoutConnection = 3;
+constexpr std::chrono::seconds kLongestRequestedDelay = 10min;
+constexpr std::size_t kMaxListingBytes = 64 << 20;
+constexpr int kMaxListingPages = 1000;  // Of 1,000 files each.
+constexpr std::string_view kLinkedEtag = "x-linked-etag";
+
+std::optional<std::int64_t> number_after(std::string_view text, std::string_view prefix = "") {
+  const std::size_t start = text.find(prefix);
+  if (start == std::string_view::npos) return std::nullopt;
+  std::int64_t value = -1;
+  std::from_chars(text.data() + start + prefix.size(), text.data() + text.size(), value);
+  return value < 0 ? std::nullopt : std::optional(value);
+}
+
+bool may_pass(const HttpResponse& response) {
+  constexpr std::array kStatuses{408, 429, 500, 502, 503, 504};
+  if (response.failure == Failure::kNone) return std::count(kStatuses.begin(), kStatuses.end(), response.status) > 0;
+  return response.failure == Failure::kUnreachable || response.failure == Failure::kBroken;
+}
+
+// From `RateLimit: "api";r=0;t=55` (none remain for 55 s) or `Retry-After: 55`.
+std::chrono::seconds requested_delay(const HttpResponse& response) {
+  const std::string_view limit = response.header("ratelimit");
+  const auto seconds =
+      number_after(limit, "r=") == 0 ? number_after(limit, "t=") : number_after(response.header("retry-after"));
+  return std::chrono::seconds(seconds.value_or(0));
+}
+
+std::string describe_failure(const HttpResponse& response) {
+  if (response.failure != Failure::kNone) return response.cause;
+  const std::string_view message = response.header("x-error-message");
+  return fmt::format("HTTP {}{}{}", response.status, message.empty() ? "" : ": ", message);
+}
+
+// From `Link: <URL>; rel="next"`. Empty on the last page.
+std::string next_page(const HttpResponse& response) {
+  const std::string_view links = response.header("link");
+  const std::size_t relation = links.find("rel=\"next\"");
+  if (relation == std::string_view::npos) return "";
+  const std::size_t start = links.rfind('<', relation) + 1;
+  return std::string(links.substr(start, links.find('>', start) - start));
+}
+
+std::string_view bare_etag(std::string_view etag) {
+  if (etag.starts_with("W/")) etag.remove_prefix(2);
+  if (etag.starts_with('"')) etag.remove_prefix(1);
+  if (etag.ends_with('"')) etag.remove_suffix(1);
+  return etag;
+}
+
+[[noreturn]] void explain_transport(const HttpResponse& response, const std::string& what) {
+  const char* remedy = "check HF_ENDPOINT";
+  if (response.failure == Failure::kUntrusted) {
+    remedy = "if your network has its own certificate authority, name its bundle in SSL_CERT_FILE";
+  } else if (response.failure == Failure::kUnreachable) {
+    remedy = "check the network, HTTPS_PROXY and HF_ENDPOINT, or name a folder that holds the model";
+  } else if (response.failure == Failure::kBroken) {
+    remedy = "run again to resume, with a larger HF_HUB_DOWNLOAD_TIMEOUT or HF_HUB_ETAG_TIMEOUT on a slow network";
+  }
+  fail("cannot get {} from {}: {}; {}", what, response.origin, response.cause, remedy);
+}
+
+}  // namespace
+
+// One file on its way to the disk.
+struct HubClient::Transfer {
+  const std::string& commit;
+  const std::string& name;
+  const HubFile& file;
+  PartialFile& target;
+  const Observer& observe;
+
+  void restart() const {
+    const std::int64_t dropped = target.size();
+    target.clear();
+    observe(-dropped);
+  }
+
+  // A server may ignore the range and send the whole file.
+  void begin(const HttpResponse& response) const {
+    const std::int64_t first =
+        response.status == 206 ? number_after(response.header("content-range"), "bytes ").value_or(-1) : 0;
+    const auto length = number_after(response.header("content-length"));
+    if ((first != 0 && first != target.size()) || (length && *length != file.size - first)) mismatch(response);
+    if (first != target.size()) restart();
+  }
+
+  void append(const HttpResponse& response, std::string_view piece) const {
+    if (std::ssize(piece) > file.size - target.size()) {
+      restart();
+      mismatch(response);
+    }
+    target.append(piece);
+    observe(std::ssize(piece));
+  }
+
+  [[noreturn]] void mismatch(const HttpResponse& response) const {
+    fail("{} sent something other than the {} bytes of {}; check for a proxy or a login page in the way",
+         response.origin, file.size, name);
+  }
+};
+
+HubClient::HubClient(HubSettings settings, std::string repository)
+    : settings_(std::move(settings)), repository_(std::move(repository)), http_(settings_.endpoint, settings_.token) {}
+
+HubListing HubClient::list(const std::string& revision) {
+  std::string text;
+  const HttpResponse response = get_text(
+      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, escape_url(revision)), text);
+  if (!response.succeeded()) explain(response, revision, "");
+  std::optional<HubListing> listing = parse_revision(text);
+  if (!listing || (is_hash(revision, kCommitDigits) && listing->commit != revision)) {
+    fail("{} did not answer for {} as the Hub does; check HF_ENDPOINT, and for a proxy or a login page in the way",
+         response.origin, repository_);
+  }
+  add_tree(*listing);
+  return std::move(*listing);
+}
+
+// The tree gives every size and hash at once. Some mirrors lack it, and are then asked file by file.
+void HubClient::add_tree(HubListing& listing) {
+  std::string url =
+      fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repository_, listing.commit);
+  for (int page = 0; page < kMaxListingPages && !url.empty(); ++page) {
+    std::string text;
+    const HttpResponse response = get_text(url, text);
+    if (!response.succeeded() || !parse_tree_page(text, listing)) return;
+    url = next_page(response);
+  }
+}
+
+HubFile HubClient::describe(const std::string& commit, const std::string& name) {
+  const HttpRequest request{
+      .url = file_url(commit, name), .timeout = settings_.listing_timeout, .final_header = kLinkedEtag};
+  HttpResponse response = http_.send(request);
+  for (int failures = 0; should_retry(response, failures);) response = http_.send(request);
+
+  // The redirect to a large file's storage describes the file itself.
+  const bool linked = !response.header(kLinkedEtag).empty();
+  if (!response.succeeded() && !linked) explain(response, commit, name);
+  const std::string etag(bare_etag(response.header(linked ? kLinkedEtag : "etag")));
+  std::optional<std::int64_t> size = number_after(response.header("x-linked-size"));
+  if (!size && linked) size = number_after(http_.send({request.url, request.timeout}).header("content-length"));
+  if (!size && !linked) size = number_after(response.header("content-length"));
+
+  const HubFile file{size.value_or(-1), etag, is_hash(etag, kSha256Digits) ? etag : ""};
+  if (!file.is_described()) {
+    fail("{} gave no usable size and ETag for {} of {}; check HF_ENDPOINT", response.origin, name, repository_);
+  }
+  return file;
+}
+
+void HubClient::download(const std::string& commit, const std::string& name, const HubFile& file, PartialFile& target,
+                         const Observer& observe) {
+  const Transfer transfer{commit, name, file, target, observe};
+  if (target.size() > file.size) target.clear();
+  // A second try does without whatever an earlier process left.
+  for (int tries = 0; tries < 2; ++tries) {
+    receive_rest(transfer);
+    if (!is_hash(file.sha256, kSha256Digits) || target.sha256() == file.sha256) return;
+    transfer.restart();
+  }
+  fail("{} of {} arrived damaged twice (its SHA-256 is not the published one); check the proxy or mirror in use", name,
+       repository_);
+}
+
+void HubClient::receive_rest(const Transfer& transfer) {
+  const PartialFile& target = transfer.target;
+  std::int64_t furthest = target.size();
+  for (int failures = 0; target.size() < transfer.file.size;) {
+    bool begun = false;
+    HttpResponse response = http_.send({file_url(transfer.commit, transfer.name), settings_.download_timeout,
+                                        target.size(), [&](const HttpResponse& reply, std::string_view piece) {
+                                          if (!std::exchange(begun, true)) transfer.begin(reply);
+                                          transfer.append(reply, piece);
+                                        }});
+    if (target.size() == transfer.file.size) return;
+    if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
+    if (target.size() > furthest) {
+      furthest = target.size();
+      failures = 0;
+    }
+    if (!should_retry(response, failures)) explain(response, transfer.commit, transfer.name);
+  }
+}
+
+std::string HubClient::file_url(const std::string& commit, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, escape_url(name, "/"));
+}
+
+HttpResponse HubClient::get_text(const std::string& url, std::string& text) {
+  const auto receive = [&](const HttpResponse& response, std::string_view piece) {
+    if (text.append(piece).size() > kMaxListingBytes)
+      fail("{} sent a listing without end; check HF_ENDPOINT", response.origin);
+  };
+  for (int failures = 0;;) {
+    text.clear();
+    HttpResponse response = http_.send({.url = url, .timeout = settings_.listing_timeout, .receive = receive});
+    if (!should_retry(response, failures)) return response;
+  }
+}
+
+// Waits before it returns true.
+bool HubClient::should_retry(const HttpResponse& response, int& failures) const {
+  const int limit =
+      response.failure == Failure::kUnreachable ? kRetriesWithoutConnection : static_cast<int>(kRetryDelays.size());
+  const std::chrono::seconds requested = requested_delay(response);
+  if (!settings_.retry || !may_pass(response) || failures >= limit || requested > kLongestRequestedDelay) return false;
+  const std::chrono::duration<double> delay = requested + kRetryDelays.at(failures++);
+  log::warning("{} ({}); trying again in {} s", response.origin, describe_failure(response), delay.count());
+  std::this_thread::sleep_for(delay);
+  return true;
+}
+
+void HubClient::explain(const HttpResponse& response, const std::string& revision, const std::string& name) const {
+  const std::string what = name.empty() ? repository_ : fmt::format("{} of {}", name, repository_);
+  if (response.failure != Failure::kNone) explain_transport(response, what);
+
+  const std::string_view code = response.header("x-error-code");
+  const std::string_view authorize = settings_.token.empty() ? "set HF_TOKEN to an access token of yours"
+                                                             : "use a token that is valid and may read it";
+  if (code == "GatedRepo") {
+    fail("{} is gated: request access at {}/{}, and {}", repository_, response.origin, repository_, authorize);
+  }
+  if (code == "RevisionNotFound" && name.empty()) {
+    fail("{} has no revision '{}'; name one of its branches, tags or commits", repository_, revision);
+  }
+  if (response.status == 404 && !name.empty() && code != "RepoNotFound") {
+    fail("{} no longer has {} at commit {}; delete the model from {} to get its present version", response.origin, what,
+         revision, settings_.cache.string());
+  }
+  // The Hub answers alike for a private repository and a missing one, and mirrors for a missing revision too.
+  if (code == "RepoNotFound" || (name.empty() && (response.status == 401 || response.status == 404))) {
+    const std::string at = code.empty() && revision != "main" ? fmt::format(" with a revision '{}'", revision) : "";
+    fail("'{}' is neither a folder nor a model{} that {} shows; check its spelling, or if it is private, {}",
+         repository_, at, response.origin, authorize);
+  }
+  const bool denied = response.status == 401 || response.status == 403;
+  fail("{} refused {} ({}); {}", response.origin, what, describe_failure(response),
+       denied                   ? fmt::format("check the name, and {}", authorize)
+       : response.status == 429 ? "wait and run again; requests with an HF_TOKEN have a higher rate limit"
+                                : "run again later to resume");
+}
+
+}  // namespace outrider

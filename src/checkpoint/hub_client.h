@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "checkpoint/http_client.h"
+#include "checkpoint/hub_listing.h"
+#include "checkpoint/hub_settings.h"
+#include "checkpoint/partial_file.h"
+
+namespace outrider {
+
+// The Hub's protocol for one repository. It retries what may pass, and throws Error with the cause and the remedy for
+// the rest. For one thread at a time.
+class HubClient {
+ public:
+  // Told of each change in a file's size. It may throw to stop the download.
+  using Observer = std::function<void(std::int64_t bytes)>;
+
+  HubClient(HubSettings settings, std::string repository);
+
+  HubListing list(const std::string& revision);
+  // For a file that the listing only names.
+  HubFile describe(const std::string& commit, const std::string& name);
+  // Brings `target` to the file's size and checksum.
+  void download(const std::string& commit, const std::string& name, const HubFile& file, PartialFile& target,
+                const Observer& observe);
+
+ private:
+  struct Transfer;
+
+  std::string file_url(const std::string& commit, const std::string& name) const;
+  HttpResponse get_text(const std::string& url, std::string& text);
+  void add_tree(HubListing& listing);
+  void receive_rest(const Transfer& transfer);
+  bool should_retry(const HttpResponse& response, int& failures) const;
+  // `name` is the file that was asked for, if any.
+  [[noreturn]] void explain(const HttpResponse& response, const std::string& revision, const std::string& name) const;
+
+  HubSettings settings_;
+  std::string repository_;
+  HttpClient http_;
+};
+
+}  // namespace outrider

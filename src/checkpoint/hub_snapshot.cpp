@@ -1,0 +1,189 @@
+#include "checkpoint/hub_snapshot.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <limits>
+#include <thread>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/download_progress.h"
+#include "checkpoint/hub_client.h"
+
+namespace outrider {
+namespace {
+
+// One connection rarely fills a data centre's link.
+constexpr std::size_t kConnections = 4;
+
+// For a question whose answer the start can do without.
+HubSettings impatient(HubSettings settings) {
+  constexpr std::chrono::seconds kTimeout(3);
+  settings.retry = false;
+  settings.listing_timeout = std::min(settings.listing_timeout, kTimeout);
+  settings.download_timeout = std::min(settings.download_timeout, kTimeout);
+  return settings;
+}
+
+FileNames shard_names(const std::filesystem::path& index) {
+  FileNames names;
+  for (const auto& [name, tensors] : read_shard_index(index)) names.insert(name);
+  return names;
+}
+
+std::string describe_files(const FileNames& names) {
+  return names.size() == 1 ? *names.begin() : fmt::format("{} and {} more", *names.begin(), names.size() - 1);
+}
+
+// Runs `work` on that many threads. The first exception raises the flag that tells the others to stop, and is rethrown.
+void run_together(std::size_t count, const std::function<void(const std::atomic<bool>& stop)>& work) {
+  std::atomic<bool> stop = false;
+  std::exception_ptr first;
+  const auto guarded = [&] {
+    try {
+      work(stop);
+    } catch (...) {
+      if (!stop.exchange(true)) first = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    for (std::size_t i = 1; i < count; ++i) others.emplace_back(guarded);
+    guarded();
+  }
+  if (first) std::rethrow_exception(first);
+}
+
+}  // namespace
+
+HubSnapshot::HubSnapshot(std::string repository, const SourceOptions& options)
+    : repository_(std::move(repository)),
+      revision_(options.revision.empty() ? "main" : options.revision),
+      settings_(read_hub_settings(options)),
+      cache_(settings_.cache, repository_) {
+  if (!is_contained_path(revision_)) fail("'{}' is not a revision; name a branch, a tag or a commit", revision_);
+  if (const auto commit = cache_.find_commit(revision_)) {
+    commit_ = *commit;
+    listing_ = cache_.find_listing(commit_);
+    if (has_descriptive_files()) return;
+  }
+  if (may_serve_as_it_is()) {
+    try_to_complete();
+  } else {
+    fetch_descriptive_files(settings_);
+  }
+}
+
+// Until the Hub has answered once, it gets one short try.
+void HubSnapshot::try_to_complete() {
+  const bool was_listed = listing_.has_value();
+  if (settings_.offline && !was_listed) return;
+  try {
+    fetch_listing(impatient(settings_));
+    fetch_descriptive_files(was_listed ? impatient(settings_) : settings_);
+  } catch (const Error& error) {
+    if (!may_serve_as_it_is()) throw;
+    log::warning("Using {} as it is cached, though it may lack files: {}", repository_, error.what());
+  }
+}
+
+void HubSnapshot::fetch_weights(WeightFormat format, WeightRole role) {
+  if (!has_weights(format, role)) {
+    fetch_listing(settings_);
+    const FileNames names = listing_->names();
+    const auto chosen = choose_weight_file(names, format, role);
+    if (!chosen) fail_without_weights(repository_, names, format, role);
+    fetch_files(settings_, {*chosen});
+    if (is_shard_index(*chosen)) fetch_files(settings_, shard_names(folder() / *chosen));
+  }
+  if (role == WeightRole::kAdapter && listing_) {
+    if (const auto embeddings = choose_embedding_file(listing_->names())) fetch_files(settings_, {*embeddings});
+  }
+}
+
+bool HubSnapshot::has_descriptive_files() const {
+  return listing_ ? missing_among(choose_descriptive_files(listing_->names())).empty()
+                  : cache_.has_usual_files(commit_);
+}
+
+// Weights are fetched last, so a snapshot that has them was not interrupted: someone chose its files.
+bool HubSnapshot::may_serve_as_it_is() const {
+  if (commit_.empty() || choose_descriptive_files(list_files(folder())).empty()) return false;
+  return !listing_ || has_weights(WeightFormat::kAuto, WeightRole::kModel) ||
+         has_weights(WeightFormat::kAuto, WeightRole::kAdapter);
+}
+
+bool HubSnapshot::has_weights(WeightFormat format, WeightRole role) const {
+  const auto chosen = choose_weight_file(list_files(folder()), format, role);
+  return chosen && (!is_shard_index(*chosen) || missing_among(shard_names(folder() / *chosen)).empty());
+}
+
+FileNames HubSnapshot::missing_among(const FileNames& names) const {
+  FileNames missing;
+  for (const std::string& name : names) {
+    if (std::error_code ignored; !std::filesystem::is_regular_file(folder() / name, ignored)) missing.insert(name);
+  }
+  return missing;
+}
+
+void HubSnapshot::fetch_descriptive_files(const HubSettings& settings) {
+  fetch_listing(settings);
+  fetch_files(settings, choose_descriptive_files(listing_->names()));
+  cache_.save_revision(revision_, commit_);
+}
+
+void HubSnapshot::fetch_listing(const HubSettings& settings) {
+  if (listing_) return;
+  require_network(commit_.empty() ? fmt::format("'{}' is not a folder, and its revision '{}'", repository_, revision_)
+                                  : fmt::format("part of {}", repository_));
+  listing_ = HubClient(settings, repository_).list(commit_.empty() ? revision_ : commit_);
+  commit_ = listing_->commit;
+  cache_.save_listing(*listing_);
+}
+
+void HubSnapshot::fetch_files(const HubSettings& settings, const FileNames& names) {
+  const FileNames missing = missing_among(names);
+  if (missing.empty()) return;
+  const std::string what = fmt::format("{} of {}", describe_files(missing), repository_);
+  require_network(what);
+
+  std::vector<std::pair<std::string, HubFile>> files;
+  std::int64_t bytes = 0;
+  HubClient describer(settings, repository_);
+  for (const std::string& name : missing) {
+    const auto listed = listing_->files.find(name);
+    if (listed == listing_->files.end()) {
+      fail("{} lacks the shard {} that its index lists; name another revision or model", repository_, name);
+    }
+    files.emplace_back(name, listed->second.is_described() ? listed->second : describer.describe(commit_, name));
+    bytes += std::min(cache_.missing_bytes(files.back().second), std::numeric_limits<std::int64_t>::max() - bytes);
+  }
+  cache_.require_space(bytes);
+
+  DownloadProgress progress(what, bytes, settings.show_progress);
+  std::atomic<std::size_t> next = 0;
+  run_together(std::min(kConnections, files.size()), [&](const std::atomic<bool>& stop) {
+    HubClient client(settings, repository_);
+    const auto observe = [&](std::int64_t change) {
+      if (stop) fail("another file failed");
+      progress.add(change);
+    };
+    for (std::size_t i = next++; i < files.size() && !stop; i = next++) {
+      const std::string& name = files[i].first;
+      const HubFile& file = files[i].second;
+      cache_.add_file(commit_, name, file,
+                      [&](PartialFile& target) { client.download(commit_, name, file, target, observe); });
+    }
+  });
+}
+
+void HubSnapshot::require_network(const std::string& what) const {
+  if (!settings_.offline) return;
+  fail(
+      "{} is not in the cache {}, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids downloading; unset it for one run",
+      what, settings_.cache.string());
+}
+
+}  // namespace outrider

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "checkpoint/hub_cache.h"
+#include "checkpoint/hub_listing.h"
+#include "checkpoint/hub_settings.h"
+
+namespace outrider {
+
+// One commit of a Hub repository in the cache. It decides what is missing, and asks the Hub only for that. A cached
+// revision stays at its commit, so that a restart never changes the model.
+class HubSnapshot {
+ public:
+  // Fetches the configuration, tokenizer and template files.
+  HubSnapshot(std::string repository, const SourceOptions& options);
+
+  std::filesystem::path folder() const { return cache_.snapshot(commit_); }
+  void fetch_weights(WeightFormat format, WeightRole role);
+
+ private:
+  bool has_descriptive_files() const;
+  bool may_serve_as_it_is() const;
+  bool has_weights(WeightFormat format, WeightRole role) const;
+  FileNames missing_among(const FileNames& names) const;
+
+  void try_to_complete();
+  void fetch_descriptive_files(const HubSettings& settings);
+  void fetch_listing(const HubSettings& settings);
+  void fetch_files(const HubSettings& settings, const FileNames& names);
+  void require_network(const std::string& what) const;
+
+  const std::string repository_;
+  const std::string revision_;
+  const HubSettings settings_;
+  const HubCache cache_;
+  std::string commit_;  // Empty until it is known.
+  std::optional<HubListing> listing_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,65 @@
+#include "checkpoint/model_source.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.h"
+#include "checkpoint/hub_snapshot.h"
+
+namespace outrider {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_hub_name(std::string_view name) {
+  constexpr std::size_t kMaxLength = 96;
+  const auto is_word = [](unsigned char byte) { return std::isalnum(byte) != 0 || byte == '_'; };
+  return !name.empty() && name.size() <= kMaxLength && is_word(name.front()) && is_word(name.back()) &&
+         std::all_of(name.begin(), name.end(), [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
+         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+}
+
+// OWNER/NAME, or a bare name for the oldest models.
+bool is_hub_id(std::string_view id) {
+  const std::size_t slash = id.find('/');
+  return is_hub_name(id.substr(0, slash)) && (slash == std::string_view::npos || is_hub_name(id.substr(slash + 1)));
+}
+
+void check_local_folder(const fs::path& folder) {
+  std::error_code error;
+  if (const fs::directory_iterator probe(folder, error); error) {
+    fail("cannot read the folder {}: {}", folder.string(), error.message());
+  }
+  if (fs::is_directory(folder / "snapshots", error) && list_files(folder).empty()) {
+    fail("{} is a model's place in the Hugging Face cache; name its Hub id, or one of the folders in its snapshots/",
+         folder.string());
+  }
+}
+
+}  // namespace
+
+ModelSource::ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options) {
+  const fs::path path = expand_home(folder_or_hub_id);
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (fs::is_directory(status)) {
+    check_local_folder(path);
+    folder_ = path;
+  } else if (fs::exists(status)) {
+    fail("{} is a file; name the folder that holds the model's files, or a Hub id", folder_or_hub_id);
+  } else if (is_hub_id(folder_or_hub_id)) {
+    snapshot_ = std::make_unique<HubSnapshot>(folder_or_hub_id, options);
+    folder_ = snapshot_->folder();
+  } else {
+    fail("'{}' is neither a folder ({}) nor a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct; check its spelling",
+         folder_or_hub_id, error.message());
+  }
+}
+
+ModelSource::~ModelSource() = default;
+
+void ModelSource::fetch_weights(WeightFormat format, WeightRole role) const {
+  if (snapshot_) snapshot_->fetch_weights(format, role);
+}
+
+}  // namespace outrider
