@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "text/tokenizer/pattern.h"
+
+namespace outrider::tokenization {
+
+// Rewrites valid UTF-8 in place.
+using Normalizer = std::function<void(std::string&)>;
+
+enum class UnicodeForm : std::uint8_t { kNfc, kNfd, kNfkc, kNfkd };
+
+Normalizer unicode_normalizer(UnicodeForm form);
+Normalizer lowercase_normalizer();
+Normalizer strip_accents_normalizer();
+Normalizer strip_normalizer(bool left, bool right);
+Normalizer prepend_normalizer(std::string prefix);
+Normalizer replace_normalizer(Pattern pattern, std::string replacement);
+Normalizer byte_level_normalizer();
+
+}  // namespace outrider::tokenization

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+#include "text/tokenizer/pipeline.h"
+
+// One reader for each file format. Those that take a path name it in their errors.
+namespace outrider::tokenization {
+
+Pipeline read_tokenizer_json(const std::filesystem::path& path);
+Pipeline read_vocab_and_merges(const std::filesystem::path& vocab, const std::filesystem::path& merges,
+                               const Settings& settings);
+Pipeline read_sentencepiece(const std::string& content, const Settings& settings);
+Pipeline read_tiktoken(std::string_view content, const Settings& settings);
+bool is_tiktoken(std::string_view content);
+
+// Returns read(), and adds the path to any Error that it throws.
+template <typename Read>
+auto naming_file(const std::filesystem::path& path, Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    fail("cannot load the tokenizer from {}: {}. Fetch the model's files again, or name another with --tokenizer",
+         path.string(), error.what());
+  }
+}
+
+}  // namespace outrider::tokenization
