@@ -246,7 +246,7 @@ void HubClient::explain(const HttpResponse& response, const std::string& revisio
     fail("{} has no revision '{}'; name one of its branches, tags or commits", repository_, revision);
   }
   if (response.status == 404 && !name.empty() && code != "RepoNotFound") {
-    fail("{} no longer has {} at commit {}; delete the model from {} to get its present version", response.origin, what,
+    fail("{} does not have {} at commit {}; delete the model from {} to get its present version", response.origin, what,
          revision, settings_.cache.string());
   }
   // The Hub answers alike for a private repository and a missing one, and mirrors for a missing revision too.

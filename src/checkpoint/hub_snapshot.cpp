@@ -90,17 +90,18 @@ void HubSnapshot::try_to_complete() {
 }
 
 void HubSnapshot::fetch_weights(WeightFormat format, WeightRole role) {
-  if (!has_weights(format, role)) {
-    fetch_listing(settings_);
-    const FileNames names = listing_->names();
-    const auto chosen = choose_weight_file(names, format, role);
-    if (!chosen) fail_without_weights(repository_, names, format, role);
-    fetch_files(settings_, {*chosen});
-    if (is_shard_index(*chosen)) fetch_files(settings_, shard_names(folder() / *chosen));
+  const bool is_cached = has_weights(format, role);
+  if (!is_cached) fetch_listing(settings_);
+  const FileNames names = listing_ ? listing_->names() : FileNames();
+  if (const auto embeddings = choose_embedding_file(names); embeddings && role == WeightRole::kAdapter) {
+    fetch_files(settings_, {*embeddings});
   }
-  if (role == WeightRole::kAdapter && listing_) {
-    if (const auto embeddings = choose_embedding_file(listing_->names())) fetch_files(settings_, {*embeddings});
-  }
+  if (is_cached) return;
+
+  const auto chosen = choose_weight_file(names, format, role);
+  if (!chosen) fail_without_weights(repository_, names, format, role);
+  fetch_files(settings_, {*chosen});
+  if (is_shard_index(*chosen)) fetch_files(settings_, shard_names(folder() / *chosen));
 }
 
 bool HubSnapshot::has_descriptive_files() const {
