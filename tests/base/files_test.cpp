@@ -1,0 +1,76 @@
+#include "base/files.h"
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <nlohmann/json.hpp>
+
+#include "base/temporary_folder.h"
+#include "outrider/error.h"
+
+namespace outrider {
+namespace {
+
+testing::AssertionResult fails_with(std::string_view expected, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    const bool found = std::string_view(error.what()).find(expected) != std::string_view::npos;
+    return testing::AssertionResult(found) << error.what();
+  }
+  return testing::AssertionFailure() << "it succeeded";
+}
+
+std::string nested(int depth) { return std::string(depth, '[') + std::string(depth, ']'); }
+
+TEST(Json, AgreesWithTheLibrarysOwnParser) {
+  for (const char* text : {R"({"z": 1, "a": [true, null, -2, 1.5e3, 18446744073709551615], "m": {"": {}}})",
+                           R"({"b": 1, "a": 2, "b": 3, "c": 4, "b": [5]})", R"("\ud83d\ude00\u0000")", "[]"}) {
+    EXPECT_EQ(parse_json(text, "text").dump(), Json::parse(text).dump());
+  }
+}
+
+TEST(Json, BoundsNesting) {
+  EXPECT_EQ(parse_json(nested(kMaxJsonDepth), "body").dump(), nested(kMaxJsonDepth));
+  EXPECT_TRUE(fails_with("body is nested more than", [] { parse_json(nested(kMaxJsonDepth + 1), "body"); }));
+  EXPECT_TRUE(fails_with("body is nested more than", [] { parse_json(nested(1'000'000), "body"); }));
+}
+
+// Quadratic insertion would take minutes.
+TEST(Json, ReadsAnObjectWithVeryManyKeys) {
+  constexpr int kKeys = 300'000;
+  std::string text = "{";
+  for (int i = 0; i < kKeys; ++i) text += '"' + std::to_string(i) + "\":0,";
+  text.back() = '}';
+  EXPECT_EQ(parse_json(text, "vocabulary").size(), kKeys);
+}
+
+TEST(Json, SaysWhereTextIsMalformed) {
+  EXPECT_TRUE(fails_with("body is not valid JSON at line 2, column 8", [] { parse_json("{\n  \"a\": ?}", "body"); }));
+  EXPECT_TRUE(fails_with("out of range", [] { parse_json("1e999", "body"); }));
+  for (const char* text : {"", "{} {}", "[1,]"}) EXPECT_THROW(parse_json(text, "body"), Error) << text;
+}
+
+TEST(Json, NeverQuotesTheOffendingText) {
+  EXPECT_FALSE(fails_with("\xff", [] { parse_json("\"\xff\"", "body"); }));
+  EXPECT_TRUE(fails_with("UTF-8", [] { parse_json("\"\xff\"", "body"); }));
+}
+
+TEST(Files, SkipsAByteOrderMarkInTextOnly) {
+  const TemporaryFolder folder;
+  const auto path = folder.write("config.json", "\xEF\xBB\xBF[1]");
+  EXPECT_EQ(read_file(path).size(), 6);
+  EXPECT_EQ(read_text_file(path), "[1]");
+  EXPECT_EQ(read_json_file(path).dump(), "[1]");
+}
+
+TEST(Files, NamesTheFileAndTheCause) {
+  const TemporaryFolder folder;
+  const auto pointer = folder.write("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_TRUE(fails_with("tokenizer.json is a Git LFS pointer", [&] { read_json_file(pointer); }));
+  EXPECT_TRUE(fails_with("absent: No such file", [&] { read_file(folder.path() / "absent"); }));
+  EXPECT_TRUE(fails_with("Is a directory", [&] { read_file(folder.path()); }));
+}
+
+}  // namespace
+}  // namespace outrider
