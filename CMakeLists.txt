@@ -11,7 +11,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder links only to those before it.
-foreach(folder base checkpoint text device cache models sampling speculation engine server cli)
+foreach(folder base options checkpoint text device cache models sampling speculation engine server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-foreach(folder base checkpoint text device cache models sampling speculation engine server cli)
+foreach(folder base options checkpoint text device cache models sampling speculation engine server cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "outrider/json.h"
+#include "outrider/options.h"
+
+namespace outrider {
+
+// Everything that shapes the HTTP server. The option table explains each member.
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::vector<std::string> api_keys;
+  std::vector<std::string> served_model_names;
+  int max_num_queued_reqs = 32768;
+  int shutdown_timeout = 25;
+
+  std::string response_role = "assistant";
+  std::string default_chat_template_kwargs;  // A JSON object.
+  bool trust_request_chat_template = false;
+  bool exclude_tools_when_tool_choice_none = false;
+  bool enable_prompt_tokens_details = false;
+  bool enable_force_include_usage = false;
+  bool enable_request_id_headers = false;
+  bool return_tokens_as_token_ids = false;
+
+  bool enable_log_requests = false;
+  bool disable_log_stats = false;
+};
+
+struct Configuration {
+  EngineOptions engine;
+  ServerOptions server;
+  std::string log_level = "info";
+  std::vector<std::string> ignored;  // The vLLM options that were given and mean nothing here.
+};
+
+// One option: a flag, a key of a --config file and a keyword.
+struct Option {
+  // Where the value goes. The member's type is the option's type, and its initial value is the default.
+  using Field = std::variant<std::monostate, bool*, int*, double*, std::string*, std::optional<int>*,
+                             std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*,
+                             std::vector<std::string>*>;
+  enum class Syntax : std::uint8_t { kValue, kSwitch, kList, kSize, kJson };
+  enum class Support : std::uint8_t { kImplemented, kIgnored, kRefused };
+  static constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+  std::string_view name;  // With dashes. "a.b" is the key `b` of the JSON option `a`.
+  Field field;
+  std::string_view help;  // For a refused option, the feature that is lacking.
+  Syntax syntax = Syntax::kValue;
+  std::vector<std::string_view> choices;  // For a refused option, the neutral values that pass.
+  double min = -kUnbounded;
+  double max = kUnbounded;
+  std::vector<std::string_view> aliases;
+  const char* variable = nullptr;  // The environment variable that applies when the option is not given.
+  Support support = Support::kImplemented;
+};
+
+struct OptionGroup {
+  std::string_view title;
+  std::vector<Option> options;
+};
+
+// Every option, with its field pointing into `config`.
+std::vector<OptionGroup> option_table(Configuration& config);
+
+// These throw Error naming the option at fault. Flags beat a --config file, which beats the environment.
+Configuration parse_flags(std::span<const std::string> arguments);
+Configuration parse_keywords(const Json& keywords);
+
+// The options as text for a terminal, and as the page docs/options.md.
+std::string options_help();
+std::string options_page();
+
+}  // namespace outrider

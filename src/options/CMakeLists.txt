@@ -1,0 +1,6 @@
+find_package(yaml-cpp REQUIRED)
+
+outrider_library(options
+  SOURCES config_file.cpp help.cpp option_index.cpp option_table.cpp parse.cpp values.cpp vllm_options.cpp
+  PUBLIC outrider_base
+  PRIVATE yaml-cpp)

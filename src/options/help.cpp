@@ -1,0 +1,152 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "outrider/option_table.h"
+
+namespace outrider {
+namespace {
+
+using enum Option::Syntax;
+using enum Option::Support;
+
+constexpr std::string_view kPageIntroduction = R"(# Options
+
+<!-- Generated: outrider serve --help=markdown > docs/options.md -->
+
+    outrider serve MODEL [OPTIONS]
+
+Names and meanings are those of `vllm serve`. Flags win over a `--config` file, which wins over the environment.
+
+| Spelling | Rule |
+|---|---|
+| Names | `_` equals `-`. Both `--port 80` and `--port=80` work. |
+| Switches | Each has a `--no-` twin, and may be followed by `true` or `false`. |
+| Lists | Values are separated by spaces, so put the model before them. |
+| Sizes | `k`, `m`, `g` and `t` are powers of 1000; `K`, `M`, `G` and `T` are powers of 1024. |
+| JSON | `--hf-overrides.a.b 1` sets one key, as in `--hf-overrides '{"a": {"b": 1}}'`. `--hf-overrides.a+ x,y` appends to a list. |
+| YAML | Keys are the names of flags, `model` included. A nested map is a JSON value. |
+)";
+
+template <typename... Pointers>
+bool holds_one_of(const Option::Field& field) {
+  return (std::holds_alternative<Pointers>(field) || ...);
+}
+
+std::string_view placeholder(const Option& option) {
+  if (option.syntax == kSwitch) return "";
+  if (option.syntax == kList) return " TEXT...";
+  if (option.syntax == kSize) return " SIZE";
+  if (option.syntax == kJson) return " JSON";
+  if (holds_one_of<int*, std::optional<int>*, std::optional<std::int64_t>*>(option.field)) return " N";
+  return holds_one_of<double*, std::optional<double>*>(option.field) ? " NUMBER" : " TEXT";
+}
+
+// Empty where the engine chooses.
+std::string default_value(const Option& option) {
+  if (const auto* field = std::get_if<bool*>(&option.field)) return **field ? "on" : "off";
+  if (const auto* field = std::get_if<int*>(&option.field)) return fmt::to_string(**field);
+  if (const auto* field = std::get_if<double*>(&option.field)) return fmt::to_string(**field);
+  if (const auto* field = std::get_if<std::string*>(&option.field)) return **field;
+  return "";
+}
+
+// `quote` surrounds whatever the user would type.
+std::string description(const Option& option, std::string_view quote) {
+  std::string text(option.help);
+  const auto add = [&](std::string_view lead, std::string_view prefix, const std::vector<std::string_view>& words) {
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      text += fmt::format("{0}{1}{2}{3}{1}", i == 0 ? lead : ", ", quote, prefix, words[i]);
+    }
+    if (!words.empty()) text += '.';
+  };
+  add(" One of ", "", option.choices);
+  add(" Also ", "--", option.aliases);
+  if (option.variable) add(" Variable: ", "", {option.variable});
+  return text;
+}
+
+std::string wrapped(std::string_view text, std::size_t indent, std::size_t width) {
+  std::string lines;
+  while (!text.empty()) {
+    const std::size_t room = width - indent;
+    const std::size_t length = text.size() <= room ? text.size() : std::min(text.rfind(' ', room), text.size());
+    lines += fmt::format("{:{}}{}\n", "", indent, text.substr(0, length));
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return lines;
+}
+
+std::string implemented_table(const std::vector<Option>& options) {
+  std::string table = "| Option | Default | Meaning |\n|---|---|---|\n";
+  for (const Option& option : options) {
+    table += fmt::format("| `--{}{}` | {} | {} |\n", option.name, placeholder(option), default_value(option),
+                         description(option, "`"));
+  }
+  return table;
+}
+
+std::string ignored_list(const std::vector<Option>& options) {
+  std::vector<std::string> names;
+  for (const Option& option : options) {
+    names.push_back(fmt::format("`--{}`", option.name));
+    for (const std::string_view alias : option.aliases) names.push_back(fmt::format("`--{}`", alias));
+  }
+  std::sort(names.begin(), names.end());
+  return "These vLLM options cannot change a result here. One line of the log names those that were given.\n\n" +
+         wrapped(fmt::to_string(fmt::join(names, ", ")), 0, 120);
+}
+
+std::string refused_table(const std::vector<Option>& options) {
+  std::string table =
+      "These vLLM options ask for something that Outrider lacks, and stop it from starting. A neutral value passes:\n"
+      "a switch that is off, `None`, or a value in brackets below.\n\n| Lacking | Options |\n|---|---|\n";
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    const Option& option = options[i];
+    table += i == 0 || options[i - 1].help != option.help ? fmt::format("| {} | ", option.help) : ", ";
+    table += fmt::format("`--{}`", option.name);
+    if (!option.choices.empty()) table += fmt::format(" ({})", fmt::join(option.choices, ", "));
+    if (i + 1 == options.size() || options[i + 1].help != option.help) table += " |\n";
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string options_help() {
+  Configuration defaults;
+  std::string help;
+  for (const OptionGroup& group : option_table(defaults)) {
+    if (group.options.front().support != kImplemented) continue;
+    help += fmt::format("\n{}:\n", group.title);
+    for (const Option& option : group.options) {
+      const std::string initial = default_value(option);
+      help += fmt::format("  --{}{}", option.name, placeholder(option));
+      help += initial.empty() ? "\n" : fmt::format("  (default: {})\n", initial);
+      help += wrapped(description(option, ""), 6, 80);
+    }
+  }
+  return help;
+}
+
+std::string options_page() {
+  Configuration defaults;
+  std::string page(kPageIntroduction);
+  for (const OptionGroup& group : option_table(defaults)) {
+    page += fmt::format("\n## {}\n\n", group.title);
+    switch (group.options.front().support) {
+      case kImplemented:
+        page += implemented_table(group.options);
+        break;
+      case kIgnored:
+        page += ignored_list(group.options);
+        break;
+      case kRefused:
+        page += refused_table(group.options);
+        break;
+    }
+  }
+  return page;
+}
+
+}  // namespace outrider

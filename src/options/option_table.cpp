@@ -1,0 +1,262 @@
+#include "outrider/option_table.h"
+
+#include "options/vllm_options.h"
+
+namespace outrider {
+namespace {
+
+using enum Option::Syntax;
+
+std::vector<Option> model_options(EngineOptions& engine) {
+  return {
+      {"model", &engine.model, "A Hub id or a folder. It may also be given as the first argument."},
+      {"revision", &engine.revision, "The model's branch, tag or commit on the Hub."},
+      {"tokenizer", &engine.tokenizer, "A Hub id or a folder to take the tokenizer from, instead of the model."},
+      {"tokenizer-revision", &engine.tokenizer_revision, "The tokenizer's branch, tag or commit on the Hub."},
+      {"download-dir", &engine.download_dir, "Where downloads go, instead of the Hugging Face cache."},
+      {"hf-token", &engine.hf_token, "A Hub access token, instead of HF_TOKEN or the saved login."},
+      {.name = "load-format",
+       .field = &engine.load_format,
+       .help = "Which weight files to read. With dummy the weights are random, for benchmarks.",
+       .choices = {"auto", "safetensors", "pt", "dummy"}},
+      {.name = "dtype",
+       .field = &engine.dtype,
+       .help = "The type of the weights and the cache. With auto, a 16-bit checkpoint keeps its type and a 32-bit one "
+               "is narrowed.",
+       .choices = {"auto", "bfloat16", "float16", "half", "float32", "float"}},
+      {.name = "max-model-len",
+       .field = &engine.max_model_len,
+       .help = "The most tokens in a prompt and its reply; by default the model's own limit. With auto or -1, as many "
+               "as the cache holds.",
+       .syntax = kSize,
+       .min = EngineOptions::kFitToCache},
+      {"hf-overrides", &engine.hf_overrides, "Values that replace those in config.json.", kJson},
+      {"rope-scaling", &engine.rope_scaling, "Replaces the model's RoPE scaling.", kJson},
+      {.name = "rope-theta", .field = &engine.rope_theta, .help = "Replaces the model's RoPE base.", .min = 1},
+  };
+}
+
+std::vector<Option> generation_options(EngineOptions& engine) {
+  return {
+      {"chat-template", &engine.chat_template, "A file, or Jinja source, that replaces the model's chat template."},
+      {.name = "chat-template-content-format",
+       .field = &engine.chat_template_content_format,
+       .help = "Whether the template gets a message's content as one string or as a list of parts.",
+       .choices = {"auto", "string", "openai"}},
+      {"generation-config", &engine.generation_config,
+       "Where sampling defaults come from: auto (the model's generation_config.json), vllm (neutral values) or a "
+       "folder."},
+      {"override-generation-config", &engine.override_generation_config,
+       "Sampling defaults that win over the model's. Its max_new_tokens caps every request.", kJson},
+      {"seed", &engine.seed, "Seeds the requests that have no seed of their own; by default random."},
+      {.name = "max-logprobs",
+       .field = &engine.max_logprobs,
+       .help = "The most alternatives that a request may ask for at each token; -1 lifts the cap.",
+       .min = -1},
+      {.name = "logprobs-mode",
+       .field = &engine.logprobs_mode,
+       .help = "What is reported for a token: values before or after penalties, temperature and filters.",
+       .choices = {"raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"}},
+  };
+}
+
+std::vector<Option> resource_options(EngineOptions& engine) {
+  return {
+      {.name = "threads",
+       .field = &engine.threads,
+       .help = "Threads that run the model; by default the cores that the affinity mask and the cgroup allow.",
+       .min = 1,
+       .max = 4096},
+      {.name = "gpu-memory-utilization",
+       .field = &engine.gpu_memory_utilization,
+       .help = "The share of the device's memory for the weights and the cache. On a CPU, that is the host's memory.",
+       .min = 0.001,
+       .max = 1,
+       .aliases = {"device-memory-utilization"}},
+      {.name = "kv-cache-memory-bytes",
+       .field = &engine.kv_cache_memory_bytes,
+       .help = "The size of the KV cache. VLLM_CPU_KVCACHE_SPACE gives it in GiB.",
+       .syntax = kSize,
+       .min = 1,
+       .aliases = {"kv-cache-memory"}},
+      {.name = "num-gpu-blocks-override",
+       .field = &engine.num_gpu_blocks_override,
+       .help = "The size of the KV cache in blocks.",
+       .min = 1},
+      {.name = "block-size", .field = &engine.block_size, .help = "Tokens in one block of the cache.", .min = 1},
+      {"enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the cached start of earlier prompts.", kSwitch},
+  };
+}
+
+std::vector<Option> scheduling_options(EngineOptions& engine) {
+  return {
+      {"enable-chunked-prefill", &engine.enable_chunked_prefill, "Spread a long prompt over several steps.", kSwitch},
+      {.name = "max-num-batched-tokens",
+       .field = &engine.max_num_batched_tokens,
+       .help = "The most tokens in one step; by default it follows the machine's speed.",
+       .syntax = kSize,
+       .min = 1},
+      {.name = "max-num-seqs", .field = &engine.max_num_seqs, .help = "The most sequences in one step.", .min = 1},
+      {.name = "long-prefill-token-threshold",
+       .field = &engine.long_prefill_token_threshold,
+       .help = "The most tokens of one prompt in one step; 0 sets no cap.",
+       .min = 0},
+      {.name = "scheduling-policy",
+       .field = &engine.scheduling_policy,
+       .help = "Serve in order of arrival, or by each request's priority (lower first).",
+       .choices = {"fcfs", "priority"}},
+  };
+}
+
+// The aliases are the flags that vLLM had before --speculative-config.
+std::vector<Option> speculation_options(SpeculationOptions& speculation) {
+  return {
+      {"speculative-config", {}, "The keys below, as one object.", kJson},
+      {.name = "speculative-config.method",
+       .field = &speculation.method,
+       .help = "How tokens are drafted. By default it is detected from the draft model, and is ngram without one.",
+       .choices = {"none", "ngram", "suffix", "draft_model", "medusa", "mlp_speculator", "eagle", "eagle3"},
+       .aliases = {"spec-method"}},
+      {.name = "speculative-config.model",
+       .field = &speculation.model,
+       .help = "The draft model or head: a Hub id or a folder. [ngram] selects lookup.",
+       .aliases = {"speculative-model", "spec-model"}},
+      {"speculative-config.revision", &speculation.revision, "The draft's branch, tag or commit on the Hub."},
+      {.name = "speculative-config.num_speculative_tokens",
+       .field = &speculation.num_speculative_tokens,
+       .help = "The longest draft.",
+       .min = 1,
+       .aliases = {"num-speculative-tokens", "spec-tokens"}},
+      {"speculative-config.adaptive", &speculation.adaptive,
+       "Draft only as much as pays. When off, every draft is a chain of full length.", kSwitch},
+      {.name = "speculative-config.prompt_lookup_min",
+       .field = &speculation.prompt_lookup_min,
+       .help = "The shortest match that lookup drafts from.",
+       .min = 1,
+       .aliases = {"ngram-prompt-lookup-min"}},
+      {.name = "speculative-config.prompt_lookup_max",
+       .field = &speculation.prompt_lookup_max,
+       .help = "The longest match that lookup searches for.",
+       .min = 1,
+       .aliases = {"ngram-prompt-lookup-max"}},
+      {.name = "speculative-config.suffix_decoding_max_tree_depth",
+       .field = &speculation.suffix_decoding_max_tree_depth,
+       .help = "The longest match and draft together, in suffix decoding.",
+       .min = 1},
+      {.name = "speculative-config.suffix_decoding_max_cached_requests",
+       .field = &speculation.suffix_decoding_max_cached_requests,
+       .help = "How many earlier replies suffix decoding drafts from.",
+       .min = 0},
+      {.name = "speculative-config.suffix_decoding_max_spec_factor",
+       .field = &speculation.suffix_decoding_max_spec_factor,
+       .help = "Tokens drafted for each token matched, in suffix decoding.",
+       .min = 0},
+      {.name = "speculative-config.suffix_decoding_min_token_prob",
+       .field = &speculation.suffix_decoding_min_token_prob,
+       .help = "The estimated probability below which suffix decoding stops drafting.",
+       .min = 0,
+       .max = 1},
+      {.name = "speculative-config.max_model_len",
+       .field = &speculation.max_model_len,
+       .help = "Longer sequences go on without drafts.",
+       .syntax = kSize,
+       .min = 1,
+       .aliases = {"speculative-max-model-len"}},
+      {.name = "speculative-config.disable_by_batch_size",
+       .field = &speculation.disable_by_batch_size,
+       .help = "Larger batches run without drafts.",
+       .min = 1,
+       .aliases = {"speculative-disable-by-batch-size"}},
+      {.name = "speculative-config.acceptance_method",
+       .field = &speculation.acceptance_method,
+       .help = "Typical acceptance is lossy: it also keeps drafts that the model finds merely plausible.",
+       .choices = {"rejection_sampler", "typical_acceptance_sampler"},
+       .aliases = {"spec-decoding-acceptance-method"}},
+      {.name = "speculative-config.posterior_threshold",
+       .field = &speculation.posterior_threshold,
+       .help = "Typical acceptance keeps any draft that is likelier than this.",
+       .min = 0,
+       .max = 1,
+       .aliases = {"typical-acceptance-sampler-posterior-threshold"}},
+      {.name = "speculative-config.posterior_alpha",
+       .field = &speculation.posterior_alpha,
+       .help = "Typical acceptance also keeps a draft that is likelier than this times exp(-entropy).",
+       .min = 0,
+       .aliases = {"typical-acceptance-sampler-posterior-alpha"}},
+  };
+}
+
+std::vector<Option> server_options(ServerOptions& server) {
+  return {
+      {"config", {}, "A YAML file whose keys are the names of flags. Flags win over it."},
+      {"host", &server.host, "The address to listen on; 0.0.0.0 or :: accepts other machines."},
+      {.name = "port", .field = &server.port, .help = "The port to listen on; 0 picks one.", .min = 0, .max = 65535},
+      {.name = "api-key",
+       .field = &server.api_keys,
+       .help = "Require one of these keys on every route but the probes and /metrics.",
+       .syntax = kList,
+       .variable = "VLLM_API_KEY"},
+      {"served-model-name", &server.served_model_names,
+       "The names that requests may give as model; by default the model argument. The first labels the metrics.",
+       kList},
+      {.name = "max-num-queued-reqs",
+       .field = &server.max_num_queued_reqs,
+       .help = "With this many prompts running or waiting, further requests get status 503.",
+       .min = 1},
+      {.name = "shutdown-timeout",
+       .field = &server.shutdown_timeout,
+       .help = "The seconds that open requests get to finish after SIGTERM.",
+       .min = 0},
+  };
+}
+
+std::vector<Option> api_options(ServerOptions& server) {
+  return {
+      {"response-role", &server.response_role, "The role of a chat reply."},
+      {"default-chat-template-kwargs", &server.default_chat_template_kwargs,
+       "Variables for the chat template. A request's chat_template_kwargs win over them.", kJson},
+      {"trust-request-chat-template", &server.trust_request_chat_template, "Let a request bring its own chat template.",
+       kSwitch},
+      {"exclude-tools-when-tool-choice-none", &server.exclude_tools_when_tool_choice_none,
+       "Leave tools out of the prompt when tool_choice is none.", kSwitch},
+      {"enable-prompt-tokens-details", &server.enable_prompt_tokens_details, "Report cached tokens in usage.", kSwitch},
+      {"enable-force-include-usage", &server.enable_force_include_usage, "Report usage in every chunk of every stream.",
+       kSwitch},
+      {"enable-request-id-headers", &server.enable_request_id_headers, "Send X-Request-Id with every response.",
+       kSwitch},
+      {"return-tokens-as-token-ids", &server.return_tokens_as_token_ids,
+       "Write the tokens in log-probabilities as token_id:N.", kSwitch},
+  };
+}
+
+std::vector<Option> log_options(Configuration& config) {
+  return {
+      {.name = "log-level",
+       .field = &config.log_level,
+       .help = "The least severe lines to log.",
+       .choices = {"debug", "info", "warning", "error", "critical"},
+       .variable = "VLLM_LOGGING_LEVEL"},
+      {"enable-log-requests", &config.server.enable_log_requests, "Log each request's id and size, without its text.",
+       kSwitch},
+      {"disable-log-stats", &config.server.disable_log_stats, "Leave out the periodic line of statistics.", kSwitch},
+  };
+}
+
+}  // namespace
+
+std::vector<OptionGroup> option_table(Configuration& config) {
+  return {
+      {"Model", model_options(config.engine)},
+      {"Generation", generation_options(config.engine)},
+      {"Threads and memory", resource_options(config.engine)},
+      {"Scheduling", scheduling_options(config.engine)},
+      {"Speculation", speculation_options(config.engine.speculation)},
+      {"Server", server_options(config.server)},
+      {"API", api_options(config.server)},
+      {"Logging", log_options(config)},
+      {"Accepted without effect", ignored_vllm_options()},
+      {"Refused", refused_vllm_options()},
+  };
+}
+
+}  // namespace outrider

@@ -1,0 +1,225 @@
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "options/config_file.h"
+#include "options/option_index.h"
+#include "options/values.h"
+#include "outrider/option_table.h"
+
+namespace outrider {
+namespace {
+
+using enum Option::Syntax;
+
+// One option as the user wrote it.
+struct Assignment {
+  std::string name;
+  Json value;
+};
+
+// The assignments from one source. A later layer wins over an earlier one.
+using Layer = std::vector<Assignment>;
+
+Layer layer_of(const Json& object) {
+  Layer layer;
+  for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) layer.push_back({name, value});
+  return layer;
+}
+
+bool looks_like_flag(std::string_view word) {
+  return word.size() > 1 && word[0] == '-' && std::isdigit(static_cast<unsigned char>(word[1])) == 0;
+}
+
+// Splits a command line into assignments.
+class FlagReader {
+ public:
+  FlagReader(const OptionIndex& index, std::span<const std::string> words) : index_(index), words_(words) {}
+
+  Layer read() {
+    Layer layer;
+    bool has_model = false;
+    while (!words_.empty()) {
+      const std::string& word = take();
+      if (looks_like_flag(word)) {
+        layer.push_back(read_flag(word));
+      } else {
+        if (has_model) fail("unexpected argument '{}': only the model may be given without a flag", word);
+        has_model = true;
+        layer.push_back({"model", word});
+      }
+    }
+    return layer;
+  }
+
+ private:
+  Assignment read_flag(std::string word) {
+    // vLLM reads -O3 as an optimization level, and -O or -O.key as its compilation config.
+    if (word.starts_with("-O")) {
+      const bool is_level = word.size() > 2 && std::isdigit(static_cast<unsigned char>(word[2])) != 0;
+      word.replace(0, 2, is_level ? "--optimization-level=" : "--compilation-config");
+    }
+    word.erase(0, word.starts_with("--") ? 2 : 1);
+    const std::size_t equals = word.find('=');
+    const std::string name = word.substr(0, equals);
+    const OptionIndex::Match match = index_.find(name);
+    Json value = equals == std::string::npos ? read_value(name, match.option->syntax) : Json(word.substr(equals + 1));
+    const bool is_json_key = !match.key_path.empty() && !name.ends_with('+') && value.is_string();
+    return {name, is_json_key ? json_or_text(value.get<std::string>()) : value};
+  }
+
+  Json read_value(std::string_view name, Option::Syntax syntax) {
+    if (syntax == kSwitch) return has_value() && parse_boolean(words_.front()).has_value() ? Json(take()) : Json(true);
+    if (!has_value()) fail("--{} needs a value", name);
+    if (syntax != kList) return take();
+    Json list = Json::array();
+    while (has_value()) list.push_back(take());
+    return list;
+  }
+
+  bool has_value() const { return !words_.empty() && !looks_like_flag(words_.front()); }
+
+  const std::string& take() {
+    const std::string& word = words_.front();
+    words_ = words_.subspan(1);
+    return word;
+  }
+
+  const OptionIndex& index_;
+  std::span<const std::string> words_;
+};
+
+// Sets a.b.c within `object`. A path that ends in + appends the comma-separated words of `value` to a list.
+void set_key(Json& object, std::string_view path, const Json& value) {
+  if (!object.is_object()) object = Json::object();
+  if (const std::size_t dot = path.find('.'); dot != std::string_view::npos) {
+    return set_key(object[std::string(path.substr(0, dot))], path.substr(dot + 1), value);
+  }
+  if (!path.ends_with('+') || !value.is_string()) {
+    object[std::string(path)] = value;
+    return;
+  }
+  Json& list = object[std::string(path.substr(0, path.size() - 1))];
+  if (!list.is_array()) list = Json::array();
+  const std::string words = value.get<std::string>();
+  for (std::size_t start = 0; start < words.size();) {
+    const std::size_t end = std::min(words.find(',', start), words.size());
+    list.push_back(words.substr(start, end - start));
+    start = end + 1;
+  }
+}
+
+// Gathers layers of assignments, then checks the values that won and stores them.
+class Resolver {
+ public:
+  const OptionIndex& index() const { return index_; }
+
+  void add(const Layer& layer) {
+    // Single keys refine a whole JSON value wherever they stand in the layer.
+    for (const bool keys : {false, true}) {
+      for (const auto& [name, value] : layer) {
+        const OptionIndex::Match match = index_.find(name);
+        const bool is_key = !match.key_path.empty() || match.option->name.find('.') != std::string_view::npos;
+        if (is_key == keys && !value.is_null()) assign(match, value, "--" + name);
+      }
+    }
+  }
+
+  Configuration resolve() {
+    apply_environment();
+    for (const Choice& choice : choices_) apply(choice);
+    SpeculationOptions& speculation = config_.engine.speculation;
+    if (speculation.model == "[ngram]" || speculation.model == "ngram") {
+      if (speculation.method.empty()) speculation.method = "ngram";
+      speculation.model.clear();
+    }
+    return config_;
+  }
+
+ private:
+  struct Choice {
+    const Option* option;
+    Json value;
+    std::string label;
+  };
+
+  void assign(const OptionIndex::Match& match, const Json& value, const std::string& label) {
+    const Option& option = *match.option;
+    const bool has_declared_keys = option.syntax == kJson && std::holds_alternative<std::monostate>(option.field);
+    if (has_declared_keys) return assign_declared_keys(match, value, label);
+    auto choice = std::find_if(choices_.begin(), choices_.end(), [&](const Choice& c) { return c.option == &option; });
+    if (choice == choices_.end()) choice = choices_.insert(choice, Choice{&option});
+    if (match.key_path.empty()) {
+      choice->value = match.negated ? Json(!to_boolean(value, label)) : value;
+      choice->label = label;
+    } else {
+      if (option.syntax == kJson && !choice->value.is_null()) choice->value = to_object(choice->value, choice->label);
+      set_key(choice->value, match.key_path, value);
+      choice->label = fmt::format("--{}", option.name);
+    }
+  }
+
+  // The object replaces every key that was set before it.
+  void assign_declared_keys(const OptionIndex::Match& match, const Json& value, const std::string& label) {
+    const std::string prefix = fmt::format("{}.", match.option->name);
+    if (!match.key_path.empty()) index_.declared(prefix + match.key_path);
+    std::erase_if(choices_, [&](const Choice& choice) { return choice.option->name.starts_with(prefix); });
+    for (const auto& [key, item] : layer_of(to_object(value, label))) {
+      const Option& option = index_.declared(prefix + key);
+      if (!item.is_null()) assign({&option}, item, fmt::format("{} in {}", key, label));
+    }
+  }
+
+  void apply(const Choice& choice) {
+    const Option& option = *choice.option;
+    if (option.support == Option::Support::kImplemented) {
+      store(option, choice.value, choice.label);
+    } else if (option.support == Option::Support::kIgnored) {
+      config_.ignored.push_back(choice.label);
+    } else if (!is_neutral(option, choice.value, choice.label)) {
+      const std::string remedy = option.choices.empty() ? "" : fmt::format(" or set it to {}", option.choices.front());
+      fail("{} is refused, because Outrider does not support {}; remove it{}", choice.label, option.help, remedy);
+    }
+  }
+
+  void apply_environment() {
+    for (const OptionGroup& group : index_.groups()) {
+      for (const Option& option : group.options) {
+        if (!option.variable) continue;
+        if (const auto value = environment(option.variable)) store(option, *value, option.variable);
+      }
+    }
+    constexpr const char* kCacheSpace = "VLLM_CPU_KVCACHE_SPACE";
+    if (const auto value = environment(kCacheSpace)) {
+      double gibibytes = 0;
+      store({.field = &gibibytes, .min = 0, .max = 1 << 20}, *value, kCacheSpace);
+      if (gibibytes > 0) config_.engine.kv_cache_memory_bytes = static_cast<std::int64_t>(gibibytes * (1 << 30));
+    }
+  }
+
+  Configuration config_;
+  OptionIndex index_{config_};
+  std::vector<Choice> choices_;
+};
+
+}  // namespace
+
+Configuration parse_flags(std::span<const std::string> arguments) {
+  Resolver resolver;
+  const Layer flags = FlagReader(resolver.index(), arguments).read();
+  for (const auto& [name, value] : flags) {
+    if (name == "config") resolver.add(layer_of(read_config_file(value.get<std::string>())));
+  }
+  resolver.add(flags);
+  return resolver.resolve();
+}
+
+Configuration parse_keywords(const Json& keywords) {
+  Resolver resolver;
+  resolver.add(layer_of(to_object(keywords, "the keywords")));
+  return resolver.resolve();
+}
+
+}  // namespace outrider

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "outrider/json.h"
+#include "outrider/option_table.h"
+
+// Values arrive as text from flags and files, and typed from JSON and keywords. Errors call the option `label`.
+namespace outrider {
+
+// Checks `value` and stores it in the option's field.
+void store(const Option& option, const Json& value, std::string_view label);
+
+// Whether a refused option's value asks for nothing.
+bool is_neutral(const Option& option, const Json& value, std::string_view label);
+
+bool to_boolean(const Json& value, std::string_view label);
+Json to_object(const Json& value, std::string_view label);
+
+// For true, false, yes, no, on and off, in any case.
+std::optional<bool> parse_boolean(std::string_view text);
+// The JSON value that `text` spells, or else `text` as a string.
+Json json_or_text(std::string_view text);
+
+}  // namespace outrider
