@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+#include <string_view>
+#include <vector>
+
+#include "cli/commands.h"
+#include "outrider/engine.h"
+
+namespace outrider::cli {
+namespace {
+
+constexpr int kExitUsage = 2;
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  void (*run)(std::span<const std::string> arguments);
+};
+
+constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenAI API", serve}};
+
+void print_help() {
+  fmt::print("Outrider runs and serves large language models.\n\nUsage: outrider COMMAND [ARGUMENTS]\n\nCommands:\n");
+  for (const Command& command : kCommands) fmt::print("  {:<15}{}\n", command.name, command.summary);
+  fmt::print(
+      "\nOptions:\n"
+      "  -h, --help     Show this help, or after a command, that command's\n"
+      "  -v, --version  Show the version\n"
+      "\nExample:\n"
+      "  outrider serve HuggingFaceTB/SmolLM2-1.7B-Instruct\n");
+}
+
+void run(std::span<const std::string> arguments) {
+  if (arguments.empty()) throw UsageError("no command was given; try `outrider serve MODEL` or `outrider --help`");
+  const std::string& name = arguments.front();
+  if (name == "-h" || name == "--help") return print_help();
+  if (name == "-v" || name == "--version") return fmt::print("outrider {}\n", version());
+  for (const Command& command : kCommands) {
+    if (command.name == name) return command.run(arguments.subspan(1));
+  }
+  throw UsageError(fmt::format("unknown command '{}'; try `outrider serve MODEL` or `outrider --help`", name));
+}
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "outrider: error: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace outrider::cli
+
+int main(int argc, char** argv) {
+  namespace cli = outrider::cli;
+  try {
+    cli::run(std::vector<std::string>(argv + 1, argv + argc));
+    return EXIT_SUCCESS;
+  } catch (const cli::UsageError& error) {
+    return cli::report(error.what(), cli::kExitUsage);
+  } catch (const std::bad_alloc&) {
+    return cli::report("out of memory; choose a smaller model, or lower --kv-cache-memory-bytes", EXIT_FAILURE);
+  } catch (const std::exception& error) {
+    return cli::report(error.what(), EXIT_FAILURE);
+  }
+}

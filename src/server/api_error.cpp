@@ -1,0 +1,44 @@
+#include "server/api_error.h"
+
+#include "server/json_writer.h"
+
+namespace outrider::server {
+
+ApiError ApiError::from(const std::exception& error) {
+  if (const auto* known = dynamic_cast<const ApiError*>(&error)) return *known;
+  const auto* invalid = dynamic_cast<const InvalidRequest*>(&error);
+  if (!invalid) return internal(error.what());
+  // Many clients show only the message.
+  std::string message = error.what();
+  if (message.find(invalid->field()) == std::string::npos) message = invalid->field() + ": " + message;
+  return {400, "BadRequestError", invalid->field(), message};
+}
+
+ApiError ApiError::malformed(std::string param, const std::string& message) {
+  return {400, "Bad Request", std::move(param), message};
+}
+
+ApiError ApiError::internal(const std::string& message) { return {500, "InternalServerError", "", message}; }
+
+ApiError ApiError::unavailable(const std::string& message) { return {503, "ServiceUnavailableError", "", message}; }
+
+std::string ApiError::json() const {
+  std::string text;
+  JsonWriter out(text);
+  out.begin_object().key("error").begin_object().field("message", what()).field("type", type_).key("param");
+  param_.empty() ? out.value(nullptr) : out.value(param_);
+  out.field("code", status_).end_object().end_object();
+  return text;
+}
+
+http::Response ApiError::response() const {
+  http::Response response = json_response(json(), status_);
+  if (status_ == 503) response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+http::Response json_response(std::string body, int status) {
+  return {.status = status, .content_type = "application/json", .body = std::move(body)};
+}
+
+}  // namespace outrider::server

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <exception>
+#include <string>
+
+#include "outrider/error.h"
+#include "server/http/message.h"
+
+namespace outrider::server {
+
+// A failure as the API reports it. `type` follows vLLM, and `param` names the field at fault, if any.
+class ApiError : public Error {
+ public:
+  ApiError(int status, std::string type, std::string param, const std::string& message)
+      : Error(message), status_(status), type_(std::move(type)), param_(std::move(param)) {}
+
+  // Status 400 for an InvalidRequest, and 500 for whatever is not the client's fault.
+  static ApiError from(const std::exception& error);
+  // For a body that is not JSON, or a field of the wrong type.
+  static ApiError malformed(std::string param, const std::string& message);
+  static ApiError internal(const std::string& message);
+  static ApiError unavailable(const std::string& message);
+
+  int status() const { return status_; }
+  std::string json() const;
+  http::Response response() const;
+
+ private:
+  int status_;
+  std::string type_;
+  std::string param_;
+};
+
+http::Response json_response(std::string body, int status = 200);
+
+}  // namespace outrider::server

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "outrider/engine.h"
+#include "server/reply_format.h"
+#include "server/service.h"
+
+namespace outrider::server {
+
+class WorkerPool;
+
+// What a route asks of the engine.
+struct Job {
+  std::vector<Request> requests;  // One for each prompt, all with the same n.
+  bool stream = false;
+  std::unique_ptr<ReplyFormat> format;
+};
+
+// The path from every generating API through the engine and back to the client. Safe to use from any thread.
+class Generations {
+ public:
+  Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, const ServerOptions& options);
+
+  // Answers `call`, or throws before anything has been submitted or sent.
+  void start(const Call& call, Job job);
+  // The number of calls that the engine is working for.
+  int load() const;
+  // Ends them all with `error`.
+  void fail_all(const ApiError& error);
+
+ private:
+  class Generation;
+
+  void admit(const std::shared_ptr<Generation>& generation);
+  void release(const Generation& generation);
+
+  Engine& engine_;
+  Metrics& metrics_;
+  WorkerPool& workers_;
+  const ServerOptions& options_;
+
+  mutable std::mutex mutex_;
+  std::unordered_map<const Generation*, std::shared_ptr<Generation>> open_;
+  std::int64_t open_prompts_ = 0;
+};
+
+}  // namespace outrider::server

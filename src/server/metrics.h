@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "outrider/engine.h"
+
+namespace outrider::server {
+
+// One sample that has ended.
+struct SampleRecord {
+  const Finish& finish;
+  Clock::time_point arrived;  // At the server, so before tokenizing.
+  int prompt_tokens;
+  int generated_tokens;
+};
+
+// vLLM's Prometheus metrics, under their current and their retired names. Safe to use from any thread.
+class Metrics {
+ public:
+  Metrics(const std::string& model_name, const EngineInfo& info, const EngineOptions& options);
+  ~Metrics();
+
+  void record_step(int tokens);
+  void record_prompt(int n, int max_tokens);
+  void record_first_token(Clock::duration since_arrival);
+  void record_next_token(Clock::duration since_last);
+  void record_sample(const SampleRecord& sample);
+  // Once all samples of a prompt have ended.
+  void record_longest_sample(int generated_tokens);
+
+  // In Prometheus's text format.
+  std::string scrape(const EngineStats& stats) const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace outrider::server

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/json_writer.h"
+#include "server/reply_format.h"
+
+namespace outrider::server {
+
+// What a request says about the form of its reply.
+struct ReplyOptions {
+  std::string id;
+  std::string model;
+  std::int64_t created = 0;
+  bool stream = false;
+  bool final_usage = false;
+  bool continuous_usage = false;
+  bool cached_tokens = false;
+  bool token_ids = false;
+  bool tokens_as_ids = false;
+  bool prompt_logprobs = false;
+};
+
+// The parts that the replies of completions and chat completions share.
+class OpenAiFormat : public ReplyFormat {
+ public:
+  void write_end(const Usage& usage, std::string& out) override;
+  void write_error(const ApiError& error, std::string& out) override;
+
+ protected:
+  // `chunk_type` is the `object` of a stream's events.
+  OpenAiFormat(ReplyOptions options, std::string_view chunk_type)
+      : options_(std::move(options)), chunk_type_(chunk_type) {}
+
+  const ReplyOptions& options() const { return options_; }
+
+  // These open an object as far as the inside of its `choices`.
+  JsonWriter begin_reply(std::string& out, std::string_view type) const;
+  JsonWriter begin_chunk(std::string& out) const;
+  // Closes the object, whose `choices` must be closed, and the event.
+  void end_chunk(JsonWriter& json, const Usage& usage, std::string& out) const;
+
+  void write_usage(JsonWriter& json, const Usage& usage) const;
+  // Writes `finish_reason` and `stop_reason`.
+  static void write_finish(JsonWriter& json, const std::optional<Finish>& finish);
+
+ private:
+  ReplyOptions options_;
+  std::string_view chunk_type_;
+};
+
+std::string_view name_of(FinishReason reason);
+
+}  // namespace outrider::server

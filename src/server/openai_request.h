@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "outrider/request.h"
+#include "server/field.h"
+#include "server/openai_format.h"
+#include "server/service.h"
+
+// The fields that completions and chat completions share. Their ranges are the engine's to check.
+namespace outrider::server {
+
+// Everything but the prompt, max_tokens and logprobs. Refuses the fields that ask for a lacking feature.
+Request read_request(const Body& body, const ServedModel& model);
+
+// `id_prefix` is such as "cmpl-".
+ReplyOptions read_reply_options(const Body& body, const Call& call, const ServerOptions& server,
+                                const ServedModel& model, std::string_view id_prefix);
+
+// Truncates `request.prompt` if the body asks for that, and returns whether it was cut. Without a max_tokens of its
+// own the request gets `fallback`, as far as the context has room.
+bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback);
+
+}  // namespace outrider::server

@@ -1,0 +1,147 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "server/generations.h"
+#include "server/logprobs_writer.h"
+#include "server/openai_request.h"
+#include "server/routes/routes.h"
+
+namespace outrider::server::routes {
+namespace {
+
+constexpr int kDefaultMaxTokens = 16;
+constexpr std::int64_t kMaxChoices = 65536;
+
+// A prompt, as far as the reply repeats it.
+struct Prompt {
+  std::string text;
+  std::vector<TokenId> tokens;
+};
+
+class CompletionFormat final : public OpenAiFormat {
+ public:
+  CompletionFormat(const ReplyOptions& options, const Tokenizer& tokenizer, std::vector<Prompt> prompts,
+                   const SamplingParams& params, bool echo)
+      : OpenAiFormat(options, "text_completion"),
+        logprobs_(tokenizer, options.tokens_as_ids),
+        prompts_(std::move(prompts)),
+        n_(params.n),
+        alternatives_(params.logprobs),
+        echo_(echo),
+        text_offsets_(prompts_.size() * std::max(n_, 0)) {}
+
+  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) override {
+    std::string out;
+    JsonWriter json = begin_reply(out, "text_completion");
+    for (const ChoiceDelta& choice : choices) write_choice(json, choice);
+    json.end_array().field("service_tier", nullptr).field("system_fingerprint", nullptr);
+    write_usage(json, usage);
+    json.end_object();
+    return out;
+  }
+
+  void write_delta(const ChoiceDelta& delta, std::string& out) override {
+    JsonWriter json = begin_chunk(out);
+    write_choice(json, delta);
+    json.end_array();
+    if (!options().continuous_usage) json.field("usage", nullptr);
+    end_chunk(json, delta.usage, out);
+  }
+
+ private:
+  void write_choice(JsonWriter& json, const ChoiceDelta& delta) {
+    const OutputDelta& output = delta.output;
+    const Prompt& prompt = prompts_[output.index / n_];
+    const bool echoes = echo_ && delta.first;
+    json.begin_object().field("index", output.index).field("text", echoes ? prompt.text + output.text : output.text);
+
+    json.key("logprobs");
+    if (alternatives_) {
+      LogprobsWriter::Passage passage{.reply = output.logprobs};
+      if (echoes) passage = {prompt.tokens.front(), output.prompt_logprobs, output.logprobs};
+      logprobs_.write_completion(json, passage, *alternatives_, text_offsets_[output.index]);
+    } else {
+      json.value(nullptr);
+    }
+    write_finish(json, output.finish);
+
+    json.key("token_ids");
+    options().token_ids ? json.value(output.tokens) : json.value(nullptr);
+    json.key("prompt_token_ids");
+    options().token_ids&& delta.first ? json.value(prompt.tokens) : json.value(nullptr);
+    if (options().prompt_logprobs && delta.first) {
+      logprobs_.write_prompt(json.key("prompt_logprobs"), output.prompt_logprobs);
+    } else if (!options().stream) {
+      json.field("prompt_logprobs", nullptr);
+    }
+    json.end_object();
+  }
+
+  LogprobsWriter logprobs_;
+  std::vector<Prompt> prompts_;
+  int n_;
+  std::optional<int> alternatives_;
+  bool echo_;
+  std::vector<std::int64_t> text_offsets_;
+};
+
+// Each is a string or a list of token ids.
+std::vector<Field> read_prompts(const Field& prompt, int n) {
+  const bool single = prompt.is_string() || prompt.is_token_list();
+  if (!single && (!prompt.is_array() || prompt.is_blank())) {
+    prompt.expected("a string, a list of token ids, or a list of either");
+  }
+  const std::vector<Field> prompts = single ? std::vector{prompt} : prompt.items();
+  if (std::ssize(prompts) * std::max(n, 1) > kMaxChoices) {
+    reject(n > 1 ? "n" : "prompt", "{} prompt(s) times n = {} is more than {} choices; split the request",
+           prompts.size(), n, kMaxChoices);
+  }
+  return prompts;
+}
+
+// Clients that also speak the chat API send a boolean.
+std::optional<int> read_logprobs(const Field& field) {
+  if (!field.is_boolean()) return field.optional<int>();
+  return field.get<bool>() ? std::optional(1) : std::nullopt;
+}
+
+}  // namespace
+
+void completions(const Service& service, const Call& call) {
+  const Body body(call.request);
+  const ServedModel model = service.find_model(body["model"]);
+  const ReplyOptions reply = read_reply_options(body, call, service.options, model, "cmpl-");
+  const bool echo = body["echo"].value_or(false);
+  const bool add_special_tokens = body["add_special_tokens"].value_or(true);
+
+  Request shared = read_request(body, model);
+  SamplingParams& params = shared.params;
+  params.max_tokens = body["max_tokens"].optional<int>();
+  if (params.max_tokens == 0 && !echo) reject("max_tokens", "max_tokens must be at least 1, or 0 together with echo");
+  params.logprobs = read_logprobs(body["logprobs"]);
+  if (echo && !params.prompt_logprobs) {
+    params.prompt_logprobs = params.logprobs;
+  }
+  // An explicit null lifts the API's default.
+  const std::optional<int> fallback =
+      body["max_tokens"].is_given() ? model.info.default_params.max_tokens : kDefaultMaxTokens;
+
+  Job job{.stream = reply.stream};
+  std::vector<Prompt> prompts;
+  for (const Field& field : read_prompts(body["prompt"], params.n)) {
+    Request& request = job.requests.emplace_back(shared);
+    request.prompt = field.is_string() ? model.tokenizer.encode(field.get<std::string>(), add_special_tokens)
+                                       : field.get<std::vector<TokenId>>();
+    const bool as_written = !fit_to_context(request, body, model, fallback) && field.is_string();
+    Prompt& prompt = prompts.emplace_back();
+    if (echo || reply.token_ids) prompt.tokens = request.prompt;
+    if (echo) {
+      prompt.text =
+          as_written ? field.get<std::string>() : model.tokenizer.decode(prompt.tokens, {.skip_special_tokens = false});
+    }
+  }
+  job.format = std::make_unique<CompletionFormat>(reply, model.tokenizer, std::move(prompts), params, echo);
+  service.generations.start(call, std::move(job));
+}
+
+}  // namespace outrider::server::routes

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "server/service.h"
+
+// A route either arranges for its call to be answered, or throws.
+namespace outrider::server::routes {
+
+void chat_completions(const Service& service, const Call& call);
+void completions(const Service& service, const Call& call);
+void detokenize(const Service& service, const Call& call);
+void models(const Service& service, const Call& call);
+void tokenize(const Service& service, const Call& call);
+
+void health(const Service& service, const Call& call);
+void load(const Service& service, const Call& call);
+void metrics(const Service& service, const Call& call);
+void version(const Service& service, const Call& call);
+
+}  // namespace outrider::server::routes

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "outrider/engine.h"
+#include "outrider/option_table.h"
+#include "server/field.h"
+#include "server/http/message.h"
+
+namespace outrider::server {
+
+class Generations;
+class Metrics;
+
+// What a request's `model` selects.
+struct ServedModel {
+  std::string name;
+  const Tokenizer& tokenizer;
+  const ChatTemplate& chat_template;
+  const EngineInfo& info;
+};
+
+// What the routes work with.
+struct Service {
+  const ServerOptions& options;
+  const std::string& model_source;  // The Hub id or folder.
+  std::int64_t started;             // In Unix time.
+  Engine& engine;
+  Metrics& metrics;
+  Generations& generations;
+
+  // The first served name if the field is absent. Throws ApiError for a name that is not served.
+  ServedModel find_model(const Field& model) const;
+};
+
+// One request, and the way to answer it.
+struct Call {
+  http::Request request;
+  std::shared_ptr<http::Responder> responder;
+  std::string id;  // From X-Request-Id, or random.
+  bool send_id = false;
+
+  // From any thread, exactly once.
+  void respond(http::Response response) const;
+};
+
+std::int64_t unix_time();
+
+}  // namespace outrider::server
