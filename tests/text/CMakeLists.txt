@@ -1,7 +1,6 @@
 # Driven by the Python tests in this folder, which compare it with tokenizers, Transformers and SentencePiece.
 add_executable(tokenizer_probe tokenizer_probe.cpp)
 target_link_libraries(tokenizer_probe PRIVATE outrider_text)
-target_compile_options(tokenizer_probe PRIVATE -O0)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/chat/CMakeLists.txt)
   add_subdirectory(chat)

@@ -13,6 +13,8 @@ namespace {
 // PCRE2's own \s includes U+180E, and its \w lacks marks and connectors.
 constexpr std::string_view kSpace = R"(\t\n\x0B\f\r\x{85}\p{Z})";
 constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+// Outside brackets, Oniguruma also counts Latin-1's superscripts and fractions.
+constexpr std::string_view kLatin1Numbers = "²³¹¼½¾";
 constexpr std::string_view kHexDigit = "0-9a-fA-F";
 constexpr int kMaxClassDepth = 32;
 
@@ -134,8 +136,11 @@ class Translator {
 
   std::string atom() {
     if (take("[")) return character_class(1).simplified();
-    if (take("\\b")) return fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", kWord);
-    if (take("\\B")) return fmt::format("(?:(?<=[{0}])(?=[{0}])|(?<![{0}])(?![{0}]))", kWord);
+    const std::string word = fmt::format("{}{}", kWord, kLatin1Numbers);
+    if (take("\\w")) return fmt::format("[{}]", word);
+    if (take("\\W")) return fmt::format("[^{}]", word);
+    if (take("\\b")) return fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", word);
+    if (take("\\B")) return fmt::format("(?:(?<=[{0}])(?=[{0}])|(?<![{0}])(?![{0}]))", word);
     if (!take("\\")) return std::string(take_one());
     return at_shorthand() ? shorthand().simplified() : escape();
   }

@@ -160,8 +160,12 @@ class PipelineTokenizer final : public Tokenizer {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken token : added) {
+      if (token.normalized) {
+        std::string spelling = normalize(token.content);
+        if (spelling != token.content) normalized_spellings_[token.id] = spelling;
+        token.content = std::move(spelling);
+      }
       if (token.special && split_special_tokens) continue;
-      if (token.normalized) token.content = normalize(token.content);
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
     raw_matcher_ = AddedTokenMatcher(std::move(raw));
@@ -202,13 +206,17 @@ class PipelineTokenizer final : public Tokenizer {
   }
 
   std::string decode_token(TokenId token, bool first) const {
-    return piece(token).empty() ? std::string() : pipeline_.decoder.decode(piece(token), first);
+    const auto respelled = normalized_spellings_.find(token);
+    const std::string_view spelling = respelled == normalized_spellings_.end() ? piece(token) : respelled->second;
+    return spelling.empty() ? std::string() : pipeline_.decoder.decode(spelling, first);
   }
 
   Pipeline pipeline_;
   Vocabulary added_;
   AddedTokenMatcher raw_matcher_;
   AddedTokenMatcher normalized_matcher_;
+  // An added token decodes as what it matches, so Llama 2's "</s>" gives back the space that it took.
+  std::unordered_map<TokenId, std::string> normalized_spellings_;
   std::vector<bool> special_;
   StringList bytes_;
   std::optional<TokenId> bos_;
