@@ -1,5 +1,6 @@
 outrider_library(device
   SOURCES
+    open_device.cpp
     step_plan.cpp
     cpu/attention.cpp
     cpu/cache_write.cpp

@@ -114,6 +114,8 @@ class Device {
   virtual void upload(std::span<const float> values, Rows target) = 0;
   virtual std::vector<float> download(Rows source) = 0;
 
+  // What `load_weight` would take, without reading anything.
+  virtual std::int64_t weight_bytes(const WeightSpec& spec) const = 0;
   virtual std::unique_ptr<Weight> load_weight(const WeightSpec& spec) = 0;
   virtual std::int64_t bytes_per_slot(const CacheShape& shape) const = 0;
   virtual std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) = 0;

@@ -9,6 +9,9 @@
 
 namespace outrider {
 
+// Logits are as wide as the vocabulary, so no more rows of them than this are held at once.
+inline constexpr int kMostLogitRows = 128;
+
 // Changes one logit: adds `bias`, applies the repetition penalty if `repeated`, then subtracts `penalty`.
 struct LogitEdit {
   TokenId token = 0;

@@ -35,6 +35,8 @@ class CpuDevice final : public Device {
     return values;
   }
 
+  std::int64_t weight_bytes(const WeightSpec& spec) const override { return lay_out_weight(context_, spec)->bytes; }
+
   std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override { return pack_weight(context_, arena_, spec); }
 
   std::int64_t bytes_per_slot(const CacheShape& shape) const override {

@@ -47,7 +47,8 @@ void linear(Context& context, const LinearOp& op) {
   const FormatKernels& format = context.format(weight.dtype);
   const int rows = op.input.count;
   if (rows == 0) return;
-  const std::ptrdiff_t stride = std::ptrdiff_t{divide_up(weight.depth * format.input_size, kCacheLine) | 1} * kCacheLine;
+  const std::ptrdiff_t stride =
+      std::ptrdiff_t{divide_up(weight.depth * format.input_size, kCacheLine) | 1} * kCacheLine;
   auto* input = context.shared.reserve<std::byte>(rows * stride);
   prepare_input(context, op, weight, input, stride);
 

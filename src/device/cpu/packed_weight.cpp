@@ -94,7 +94,7 @@ std::vector<float> pack_bias(const WeightSpec& spec, const PackedWeight& weight,
 
 }  // namespace
 
-std::unique_ptr<PackedWeight> pack_weight(Context& context, WeightArena& arena, const WeightSpec& spec) {
+std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const WeightSpec& spec) {
   const FormatKernels& format = context.format(spec.dtype);
   const int width = context.kernels.panel_width;
   auto weight = std::make_unique<PackedWeight>();
@@ -115,6 +115,14 @@ std::unique_ptr<PackedWeight> pack_weight(Context& context, WeightArena& arena, 
   const std::size_t row_bytes = static_cast<std::size_t>(weight->depth) * format.stored_size;
   weight->panel_bytes = row_bytes * width;
   weight->bytes = static_cast<std::int64_t>(weight->panel_bytes * weight->panels);
+  return weight;
+}
+
+std::unique_ptr<PackedWeight> pack_weight(Context& context, WeightArena& arena, const WeightSpec& spec) {
+  const FormatKernels& format = context.format(spec.dtype);
+  const int width = context.kernels.panel_width;
+  std::unique_ptr<PackedWeight> weight = lay_out_weight(context, spec);
+  const std::size_t row_bytes = weight->panel_bytes / width;
   weight->data = arena.allocate(weight->bytes);
   weight->bias = pack_bias(spec, *weight, width);
 
@@ -131,16 +139,19 @@ std::unique_ptr<PackedWeight> pack_weight(Context& context, WeightArena& arena, 
   return weight;
 }
 
-void unpack_output(const Context& context, const PackedWeight& weight, int output, Workspace& workspace, float* values) {
+void unpack_output(const Context& context, const PackedWeight& weight, int output, Workspace& workspace,
+                   float* values) {
   const FormatKernels& format = context.format(weight.dtype);
   const std::size_t unit = static_cast<std::size_t>(format.group) * format.stored_size;
   const int steps = weight.depth / format.group;
   const std::byte* lane = weight.panel(output / weight.outputs_per_panel) + output % weight.outputs_per_panel * unit;
   auto* row = workspace.reserve<std::byte>(steps * unit);
   if (unit == 4) {
-    for (std::size_t step = 0; step < steps * 4U; step += 4) std::memcpy(row + step, lane + step * weight.outputs_per_panel, 4);
+    for (std::size_t step = 0; step < steps * 4U; step += 4)
+      std::memcpy(row + step, lane + step * weight.outputs_per_panel, 4);
   } else {
-    for (std::size_t step = 0; step < steps * 2U; step += 2) std::memcpy(row + step, lane + step * weight.outputs_per_panel, 2);
+    for (std::size_t step = 0; step < steps * 2U; step += 2)
+      std::memcpy(row + step, lane + step * weight.outputs_per_panel, 2);
   }
   convert(row, weight.dtype, reinterpret_cast<std::byte*>(values), DType::kFloat32, weight.inputs);
 }

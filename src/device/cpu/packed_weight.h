@@ -23,6 +23,8 @@ struct PackedWeight : Weight {
   const std::byte* panel(int index) const { return data.get() + index * panel_bytes; }
 };
 
+// Everything but the contents.
+std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const WeightSpec& spec);
 std::unique_ptr<PackedWeight> pack_weight(Context& context, WeightArena& arena, const WeightSpec& spec);
 
 // Copies one output's `inputs` weights.

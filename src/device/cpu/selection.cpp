@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -65,8 +65,10 @@ class RowSelector {
 
   void apply_edits() {
     std::fill(logits_.begin() + std::min(row_.vocab_size, width_), logits_.end(), kForbidden);
-    for (int token = 0; !row_.allowed.empty() && token < std::min(row_.vocab_size, width_); ++token) {
-      if ((row_.allowed[token / 32] >> (token % 32) & 1) == 0) logits_[token] = kForbidden;
+    for (int word = 0; word < std::ssize(row_.allowed); ++word) {
+      for (std::uint32_t forbidden = ~row_.allowed[word]; forbidden != 0; forbidden &= forbidden - 1) {
+        if (const int token = word * 32 + std::countr_zero(forbidden); token < width_) logits_[token] = kForbidden;
+      }
     }
     for (const LogitEdit& edit : row_.edits) {
       if (edit.token >= width_) continue;
@@ -131,7 +133,8 @@ class RowSelector {
       if (bucket_of(column) == boundary) undecided.push_back(column);
     }
     drop_where([&](int column) { return bucket_of(column) < boundary; });
-    std::ranges::sort(undecided, [&](int a, int b) { return logits_[a] != logits_[b] ? logits_[a] < logits_[b] : a > b; });
+    std::ranges::sort(undecided,
+                      [&](int a, int b) { return logits_[a] != logits_[b] ? logits_[a] < logits_[b] : a > b; });
     if (boundary + 1 == mass.size()) undecided.pop_back();  // The best token always stays.
     for (const int column : undecided) {
       if ((droppable -= weights_[column]) < 0) break;

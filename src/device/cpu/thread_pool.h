@@ -25,7 +25,8 @@ class ThreadPool {
   // the caller's too, tasks round to nearest and flush subnormal numbers to zero.
   template <typename Task>
   void run(int count, const Task& task) {
-    run(count, &task, [](const void* self, int index, int thread) { (*static_cast<const Task*>(self))(index, thread); });
+    run(count, &task,
+        [](const void* self, int index, int thread) { (*static_cast<const Task*>(self))(index, thread); });
   }
 
  private:

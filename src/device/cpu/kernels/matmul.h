@@ -99,14 +99,15 @@ void multiply(const PanelProduct& product) {
     // Panels lie end to end, so past this one's end is where the thread most likely goes next.
     const std::byte* ahead = block + std::ptrdiff_t{smaller(block_steps, panel_steps)} * kStepBytes;
     for_each_row_tile(product.rows, [&]<int Height>(int first, int index) {
-      BlockPass<Format> pass{reinterpret_cast<const Input*>(product.input) + first * input_stride + step * Format::kGroup,
-                             input_stride,
-                             reinterpret_cast<const Stored*>(block),
-                             steps,
-                             product.sums + std::ptrdiff_t{first} * kPanelWidth,
-                             step > 0,
-                             ahead + std::ptrdiff_t{index} * tile_share * steps,
-                             tile_share};
+      BlockPass<Format> pass{
+          reinterpret_cast<const Input*>(product.input) + first * input_stride + step * Format::kGroup,
+          input_stride,
+          reinterpret_cast<const Stored*>(block),
+          steps,
+          product.sums + std::ptrdiff_t{first} * kPanelWidth,
+          step > 0,
+          ahead + std::ptrdiff_t{index} * tile_share * steps,
+          tile_share};
       if (last) prefetch_output(product, first, Height);
       if (streaming) {
         pass.prefetch_stride = (tile_share + kLinesPerStep - 1) / kLinesPerStep;

@@ -66,13 +66,17 @@ OUTRIDER_INLINE Floats splat(float value) { return value - Floats{}; }
 OUTRIDER_INLINE Floats load_up_to(const float* source, int count, float filler = 0) {
   if (count >= kLanes) return load(source);
   Floats value = splat(filler);
-  for (int lane = 0; lane < count; ++lane) value[lane] = source[lane];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lane < count) value[lane] = source[lane];
+  }
   return value;
 }
 
 OUTRIDER_INLINE void store_up_to(float* target, int count, Floats value) {
   if (count >= kLanes) return store(target, value);
-  for (int lane = 0; lane < count; ++lane) target[lane] = value[lane];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lane < count) target[lane] = value[lane];
+  }
 }
 
 template <typename Value>

@@ -1,0 +1,13 @@
+outrider_library(models
+  SOURCES
+    config.cpp
+    dummy_tensor.cpp
+    families.cpp
+    gpt2.cpp
+    layer_stack.cpp
+    layers.cpp
+    llama.cpp
+    model.cpp
+    rope.cpp
+    weight_loader.cpp
+  PUBLIC outrider_checkpoint outrider_device)

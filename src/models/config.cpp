@@ -1,0 +1,66 @@
+#include "models/config.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "models/rope.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kAssumedContext = 2048;
+constexpr double kLongestContext = 1 << 26;
+
+std::optional<int> trained_length(const Settings& config) {
+  std::optional<int> length;
+  for (const char* key : {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"}) {
+    if (config.has(key)) length = std::min(config.size(key), length.value_or(config.size(key)));
+  }
+  return length;
+}
+
+}  // namespace
+
+Settings read_model_config(const std::filesystem::path& folder) {
+  if (!std::filesystem::exists(folder / "config.json")) {
+    if (std::filesystem::exists(folder / "adapter_config.json")) {
+      fail("{} holds a LoRA adapter, not a model; serve the adapter's base model", folder.string());
+    }
+    fail("{} has no config.json; give the folder or Hub id of a model in the Transformers format", folder.string());
+  }
+  return Settings::read(folder / "config.json");
+}
+
+int context_limit(const Settings& config) {
+  double length = trained_length(config).value_or(kAssumedContext);
+  const RopeSettings rope = read_rope_settings(config);
+  if (rope.type == "yarn") {
+    length = rope.parameters.size("original_max_position_embeddings", static_cast<int>(length)) *
+             rope.parameters.positive("factor");
+  } else if (rope.type == "linear" || rope.type == "dynamic") {
+    length *= rope.parameters.positive("factor");
+  }
+  return static_cast<int>(std::clamp(length, 1.0, kLongestContext));
+}
+
+DType choose_dtype(const Settings& config, std::string_view requested) {
+  if (requested == "bfloat16") return DType::kBFloat16;
+  if (requested == "float16" || requested == "half") return DType::kFloat16;
+  if (requested == "float32" || requested == "float") return DType::kFloat32;
+  if (requested != "auto") fail("unknown dtype \"{}\"; choose auto, bfloat16, float16 or float32", requested);
+  const std::string stored = config.text("dtype").value_or(config.text("torch_dtype").value_or(""));
+  return stored == "float16" ? DType::kFloat16 : DType::kBFloat16;
+}
+
+Activation read_activation(const Settings& config, std::string_view key, std::string_view fallback) {
+  const std::string name = config.text(key).value_or(std::string(fallback));
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "relu") return Activation::kRelu;
+  if (name == "gelu") return Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  fail("{} asks for the activation \"{}\"; only silu, relu and the forms of gelu are supported", config.origin(), name);
+}
+
+}  // namespace outrider

@@ -1,0 +1,65 @@
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "models/config.h"
+#include "models/families.h"
+
+namespace outrider {
+namespace {
+
+float epsilon_of(const Settings& config) {
+  return static_cast<float>(config.number("layer_norm_epsilon").value_or(1e-5));
+}
+
+DecoderLayer gpt2_layer(const Settings& config, WeightLoader& loader, int index, const HeadShape& heads) {
+  const std::string prefix = fmt::format("transformer.h.{}.", index);
+  const int hidden = heads.query_width();
+  const int inner = config.size("n_inner", 4 * hidden);
+  const auto projection = [&](const char* name, int inputs, int outputs) {
+    return loader.linear({{prefix + name, outputs, true}}, inputs, WeightLoader::Layout::kTransposed);
+  };
+  float scale = 1;
+  if (config.flag("scale_attn_weights").value_or(true)) scale /= std::sqrt(static_cast<float>(heads.head_dim));
+  if (config.flag("scale_attn_by_inverse_layer_idx").value_or(false)) scale /= static_cast<float>(index + 1);
+  return {.attention_norm = loader.layer_norm(prefix + "ln_1", hidden, epsilon_of(config)),
+          .query_key_value = projection("attn.c_attn", hidden, 3 * hidden),
+          .attention_scale = scale,
+          .attention_output = projection("attn.c_proj", hidden, hidden),
+          .mlp_norm = loader.layer_norm(prefix + "ln_2", hidden, epsilon_of(config)),
+          .up = projection("mlp.c_fc", hidden, inner),
+          .activation = read_activation(config, "activation_function", "gelu_new"),
+          .down = projection("mlp.c_proj", inner, hidden)};
+}
+
+}  // namespace
+
+ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const int hidden = config.size("n_embd", 768);
+  const int count = config.size("n_head", 12);
+  if (hidden % count != 0) fail("n_embd in {} is not a multiple of n_head; restore the file", config.origin());
+  const int positions = config.size("n_positions", 1024);
+  if (max_model_len > positions) {
+    fail("this model has embeddings for only {} positions; lower --max-model-len from {}", positions, max_model_len);
+  }
+  const HeadShape heads{count, count, hidden / count};
+  const int vocab = config.size("vocab_size", 50257);
+  const Linear embedding = loader.linear({{"transformer.wte", vocab}}, hidden);
+  std::vector<DecoderLayer> layers;
+  for (int index = 0; index < config.size("n_layer", 12); ++index) {
+    layers.push_back(gpt2_layer(config, loader, index, heads));
+  }
+  // The causal mask, which old checkpoints saved.
+  loader.ignore(".attn.bias");
+  loader.ignore(".attn.masked_bias");
+  const bool tied = config.flag("tie_word_embeddings").value_or(true);
+  if (tied) loader.ignore("lm_head.weight");
+  return {.embedding = embedding,
+          .positions = loader.linear({{"transformer.wpe", positions}}, hidden),
+          .stack = {loader.device(), std::move(layers), heads, std::nullopt, loader.dtype()},
+          .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
+          .head = tied ? embedding : loader.linear({{"lm_head", vocab}}, hidden)};
+}
+
+}  // namespace outrider

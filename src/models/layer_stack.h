@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "device/scratch.h"
+#include "models/layers.h"
+#include "models/pass_size.h"
+#include "models/rope.h"
+
+namespace outrider {
+
+struct HeadShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+
+  int query_width() const { return heads * head_dim; }
+  int key_width() const { return kv_heads * head_dim; }
+};
+
+// residual += attention(norm(residual)), then residual += mlp(norm(residual)).
+struct DecoderLayer {
+  std::optional<Norm> attention_norm;
+  Linear query_key_value;
+  std::optional<Norm> query_norm;
+  std::optional<Norm> key_norm;
+  float attention_scale = 1;
+  int window = 0;  // Zero is unlimited.
+  Linear attention_output;
+
+  Norm mlp_norm;
+  Linear up;
+  Activation activation = Activation::kNone;
+  Linear down;
+};
+
+// Decoder layers and their cache: the body of a model, or of a draft head.
+class LayerStack {
+ public:
+  struct Options {
+    std::optional<Rows> first_input;  // What the first layer attends from, in place of the residual.
+    std::span<const int> taps;        // Layers whose input is copied, side by side, into `tapped`.
+    Rows tapped;
+    std::function<void()> between_layers;  // May throw, to abandon the pass.
+  };
+
+  LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::optional<Rope> rope, DType dtype);
+
+  int layers() const { return static_cast<int>(layers_.size()); }
+  PassSize pass_size() const;
+  std::int64_t cache_bytes_per_slot() const { return device_->bytes_per_slot(cache_shape_); }
+  void allocate_cache(int slots) { cache_ = device_->make_cache(cache_shape_, slots); }
+  void copy_slots(std::span<const SlotCopy> copies) { device_->copy_slots(*cache_, copies); }
+
+  // Caches every row, and returns the final residual of the plan's output rows, which overwrites `residual`.
+  Rows run(const StepPlan& plan, Rows residual, const Options& options);
+
+ private:
+  Rows cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation);
+  Rows keep_rows(Rows source, std::span<const int> rows);
+  void finish_layer(const DecoderLayer& layer, Rows attended, Rows residual);
+
+  Device* device_;
+  std::vector<DecoderLayer> layers_;
+  HeadShape heads_;
+  std::optional<Rope> rope_;
+  CacheShape cache_shape_;
+  std::unique_ptr<KvCache> cache_;
+  Scratch rotation_;
+  Scratch wide_;  // Queries, keys and values, and later the MLP's inner state.
+  Scratch attended_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/device.h"
+
+// The parts that hold weights. WeightLoader makes them, and copies share the weights.
+namespace outrider {
+
+struct Norm {
+  Buffer weight;  // Either may be null.
+  Buffer bias;
+  float epsilon = 0;
+  bool centered = false;
+
+  NormOp op() const { return {weight.get(), bias.get(), epsilon, centered}; }
+};
+
+// One of the checkpoint's modules, such as model.layers.0.self_attn.q_proj.
+struct Module {
+  std::string name;
+  int outputs = 0;
+  bool bias = false;
+};
+
+// A matrix: one module, or several that read the same input. Embedding tables are matrices too, with a row for each
+// token, so that a tied head is simply a copy of the table.
+class Linear {
+ public:
+  struct Call {
+    Rows input;
+    const Norm* norm = nullptr;  // Applied to the input.
+    Activation activation = Activation::kNone;
+    bool accumulate = false;
+    Rows output;
+  };
+
+  struct Lookup {
+    std::span<const TokenId> tokens;
+    float scale = 1;
+    bool accumulate = false;
+    Rows output;
+  };
+
+  int inputs() const { return shared_->inputs; }
+  int outputs() const { return shared_->outputs; }
+  std::int64_t bytes() const { return shared_->bytes; }
+  std::int64_t parameters() const { return shared_->parameters; }
+
+  void apply(const Call& call) const;
+  void look_up(const Lookup& lookup) const;
+
+ private:
+  friend class WeightLoader;
+
+  struct Shared {
+    Device* device = nullptr;
+    int inputs = 0;
+    int outputs = 0;
+    std::int64_t bytes = 0;
+    std::int64_t parameters = 0;
+    WeightSpec stored;
+    bool transposed = false;
+    std::unique_ptr<Weight> weight;  // Null until the loader has run.
+  };
+
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,121 @@
+#include "models/llama.h"
+
+#include <cmath>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "models/config.h"
+#include "models/families.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kDefaultWindow = 4096;
+constexpr int kLargestHead = 4096;
+
+// A window that is not mentioned has Transformers' default, and one that is null is unlimited.
+int sliding_window(const Settings& config) {
+  if (!config.mentions("sliding_window")) return kDefaultWindow;
+  return config.has("sliding_window") ? config.size("sliding_window") : 0;
+}
+
+int qwen_window(const Settings& config, int layer) {
+  if (!config.flag("use_sliding_window").value_or(false)) return 0;
+  const std::vector<std::string> types = config.texts("layer_types");
+  const bool slides = layer < std::ssize(types) ? types[layer] == "sliding_attention"
+                                                : layer >= config.integer("max_window_layers").value_or(28);
+  return slides ? sliding_window(config) : 0;
+}
+
+ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
+                 const std::function<LlamaVariant(int layer)>& variant) {
+  const int vocab = config.size("vocab_size");
+  const Linear embedding = loader.linear({{"model.embed_tokens", vocab}}, shape.hidden);
+  std::vector<DecoderLayer> layers;
+  for (int layer = 0; layer < config.size("num_hidden_layers"); ++layer) {
+    layers.push_back(llama_layer(loader, fmt::format("model.layers.{}.", layer), shape, variant(layer)));
+  }
+  const bool tied = config.flag("tie_word_embeddings").value_or(false);
+  if (tied) loader.ignore("lm_head.weight");
+  return {.embedding = embedding,
+          .stack = {loader.device(), std::move(layers), shape.heads, Rope(config, shape.heads.head_dim, max_model_len),
+                    loader.dtype()},
+          .final_norm = loader.rms_norm("model.norm", shape.hidden, shape.epsilon),
+          .head = tied ? embedding : loader.linear({{"lm_head", vocab}}, shape.hidden)};
+}
+
+}  // namespace
+
+LlamaLayerShape::LlamaLayerShape(const Settings& config, int default_head_dim)
+    : hidden(config.size("hidden_size")),
+      inner(config.size("intermediate_size")),
+      epsilon(static_cast<float>(config.number("rms_norm_eps").value_or(1e-6))),
+      activation(read_activation(config, "hidden_act", "silu")) {
+  heads.heads = config.size("num_attention_heads");
+  heads.kv_heads = config.size("num_key_value_heads", heads.heads);
+  heads.head_dim = config.size("head_dim", default_head_dim > 0 ? default_head_dim : hidden / heads.heads);
+  if (heads.heads % heads.kv_heads != 0 || heads.heads > kLargestHead || heads.head_dim > kLargestHead) {
+    fail("{} gives {} attention heads of {} features for {} key heads, which no model can have; restore the file",
+         config.origin(), heads.heads, heads.head_dim, heads.kv_heads);
+  }
+}
+
+DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                         const LlamaVariant& variant) {
+  const std::string attention = prefix + "self_attn.";
+  const HeadShape& heads = shape.heads;
+  DecoderLayer layer{
+      .query_key_value = loader.linear({{attention + "q_proj", heads.query_width(), variant.query_key_value_bias},
+                                        {attention + "k_proj", heads.key_width(), variant.query_key_value_bias},
+                                        {attention + "v_proj", heads.key_width(), variant.query_key_value_bias}},
+                                       variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden),
+      .attention_scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
+      .window = variant.window,
+      .attention_output =
+          loader.linear({{attention + "o_proj", shape.hidden, variant.output_bias}}, heads.query_width()),
+      .mlp_norm = loader.rms_norm(prefix + "post_attention_layernorm", shape.hidden, shape.epsilon),
+      .up = loader.linear({{prefix + "mlp.gate_proj", shape.inner, variant.mlp_bias},
+                           {prefix + "mlp.up_proj", shape.inner, variant.mlp_bias}},
+                          shape.hidden, WeightLoader::Layout::kGated),
+      .activation = shape.activation,
+      .down = loader.linear({{prefix + "mlp.down_proj", shape.hidden, variant.mlp_bias}}, shape.inner)};
+  if (variant.attention_norm)
+    layer.attention_norm = loader.rms_norm(prefix + "input_layernorm", shape.hidden, shape.epsilon);
+  if (variant.head_norms) {
+    layer.query_norm = loader.rms_norm(attention + "q_norm", heads.head_dim, shape.epsilon);
+    layer.key_norm = loader.rms_norm(attention + "k_norm", heads.head_dim, shape.epsilon);
+  }
+  // Old versions of Transformers saved the frequencies, which follow from the config.
+  loader.ignore(attention + "rotary_emb.");
+  return layer;
+}
+
+ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const bool bias = config.flag("attention_bias").value_or(false);
+  const LlamaVariant variant{
+      .query_key_value_bias = bias, .output_bias = bias, .mlp_bias = config.flag("mlp_bias").value_or(false)};
+  return build(config, loader, max_model_len, LlamaLayerShape(config), [&](int /*layer*/) { return variant; });
+}
+
+ModelParts build_mistral(const Settings& config, WeightLoader& loader, int max_model_len) {
+  return build(config, loader, max_model_len, LlamaLayerShape(config),
+               [&](int /*layer*/) { return LlamaVariant{.window = sliding_window(config)}; });
+}
+
+ModelParts build_qwen2(const Settings& config, WeightLoader& loader, int max_model_len) {
+  return build(config, loader, max_model_len, LlamaLayerShape(config), [&](int layer) {
+    return LlamaVariant{.query_key_value_bias = true, .window = qwen_window(config, layer)};
+  });
+}
+
+ModelParts build_qwen3(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const bool bias = config.flag("attention_bias").value_or(false);
+  return build(config, loader, max_model_len, LlamaLayerShape(config, 128), [&](int layer) {
+    return LlamaVariant{
+        .query_key_value_bias = bias, .output_bias = bias, .head_norms = true, .window = qwen_window(config, layer)};
+  });
+}
+
+}  // namespace outrider

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "models/layer_stack.h"
+
+namespace outrider {
+
+// What a family builds.
+struct ModelParts {
+  Linear embedding;
+  std::optional<Linear> positions;  // Learned position embeddings.
+  LayerStack stack;
+  Norm final_norm;
+  Linear head;
+};
+
+// A causal language model on a device.
+class Model {
+ public:
+  Model(Device& device, ModelParts parts);
+
+  Device& device() const { return *device_; }
+  int vocab_size() const { return parts_.head.outputs(); }
+  int hidden_size() const { return parts_.head.inputs(); }
+  const Linear& embedding() const { return parts_.embedding; }
+  const Linear& head() const { return parts_.head; }
+  LayerStack& stack() { return parts_.stack; }
+  const LayerStack& stack() const { return parts_.stack; }
+  PassSize pass_size() const;
+
+  // The normalized final states of the plan's output rows, ready for the head. They last until the next call.
+  Rows forward(const StepPlan& plan, const LayerStack::Options& options = {});
+
+ private:
+  Device* device_;
+  ModelParts parts_;
+  Scratch residual_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,150 @@
+#include "models/weight_loader.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "models/dummy_tensor.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kNamesShown = 6;
+constexpr std::int64_t kRowsCompared = 256;
+
+// Up to the rounding between 16-bit types, since a head's copy of its target's embedding is often in the other one.
+bool hold_same_values(const HostTensor& a, const HostTensor& b) {
+  if (a.shape != b.shape) return false;
+  const std::int64_t samples = a.shape.size() == 1 ? 1 : std::min(kRowsCompared, a.shape[0]);
+  const std::int64_t length = a.shape.size() == 1 ? a.shape[0] : 1;
+  const auto close = [](float x, float y) { return std::abs(x - y) <= std::abs(x) / 128 + 1e-7F; };
+  for (std::int64_t sample = 0; sample < samples; ++sample) {
+    const std::int64_t row = sample * (a.shape[0] - 1) / std::max<std::int64_t>(samples - 1, 1);
+    if (!std::ranges::equal(a.rows(row, length).to_floats(), b.rows(row, length).to_floats(), close)) return false;
+  }
+  return true;
+}
+
+bool are_interchangeable(const WeightSpec& a, const WeightSpec& b) {
+  const auto same = [](const WeightSpec::Part& x, const WeightSpec::Part& y) {
+    return x.bias.has_value() == y.bias.has_value() && hold_same_values(x.matrix, y.matrix) &&
+           (!x.bias || hold_same_values(*x.bias, *y.bias));
+  };
+  return a.gated == b.gated && a.dtype == b.dtype && std::ranges::equal(a.parts, b.parts, same);
+}
+
+}  // namespace
+
+WeightLoader::WeightLoader(Device& device, std::optional<TensorMap> tensors, DType dtype, std::string origin)
+    : device_(device), tensors_(std::move(tensors)), dtype_(dtype), origin_(std::move(origin)) {}
+
+const HostTensor* WeightLoader::find(std::string_view name) const {
+  if (!tensors_) return nullptr;
+  auto found = tensors_->find(name);
+  for (const std::string_view root : {"model.", "transformer."}) {
+    if (found == tensors_->end() && name.starts_with(root)) found = tensors_->find(name.substr(root.size()));
+  }
+  return found == tensors_->end() ? nullptr : &found->second;
+}
+
+HostTensor WeightLoader::take(const std::string& name, const std::vector<std::int64_t>& shape) {
+  if (!tensors_) return dummy_tensor(name, shape);
+  const HostTensor* tensor = find(name);
+  if (tensor == nullptr) {
+    fail("{} has no tensor {}; the weights are incomplete or belong to another config.json, so fetch them again",
+         origin_, name);
+  }
+  if (tensor->shape != shape) {
+    fail("tensor {} of {} has shape {} where {} is needed; check that the weights and config.json are of one model",
+         tensor->name, origin_, describe_shape(tensor->shape), describe_shape(shape));
+  }
+  taken_.insert(tensor);
+  return *tensor;
+}
+
+void WeightLoader::ignore(std::string_view part) {
+  if (!tensors_) return;
+  for (const auto& [name, tensor] : *tensors_) {
+    if (name.find(part) != std::string::npos) taken_.insert(&tensor);
+  }
+}
+
+Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layout layout) {
+  WeightSpec spec{.gated = layout == Layout::kGated};
+  for (const Module& module : modules) {
+    WeightSpec::Part& part = spec.parts.emplace_back();
+    part.matrix = layout == Layout::kTransposed ? take(module.name + ".weight", {inputs, module.outputs})
+                                                : take(module.name + ".weight", {module.outputs, inputs});
+    if (module.bias) part.bias = take(module.name + ".bias", {module.outputs});
+  }
+  return linear(std::move(spec), layout == Layout::kTransposed);
+}
+
+Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
+  stored.dtype = dtype_;
+  if (lender_ != nullptr) {
+    for (const Linear& held : lender_->declared_) {
+      if (held.shared_->transposed == transposed && are_interchangeable(held.shared_->stored, stored)) return held;
+    }
+  }
+  WeightSpec shapes = stored;
+  std::int64_t parameters = 0;
+  for (WeightSpec::Part& part : shapes.parts) {
+    if (transposed) std::ranges::reverse(part.matrix.shape);
+    parameters += part.matrix.elements();
+  }
+  const auto inputs = static_cast<int>(shapes.parts.front().matrix.shape[1]);
+  Linear& linear = declared_.emplace_back();
+  linear.shared_ = std::make_shared<Linear::Shared>(
+      Linear::Shared{.device = &device_,
+                     .inputs = inputs,
+                     .outputs = static_cast<int>(parameters / inputs / (stored.gated ? 2 : 1)),
+                     .bytes = device_.weight_bytes(shapes),
+                     .parameters = parameters,
+                     .stored = std::move(stored),
+                     .transposed = transposed});
+  bytes_ += linear.bytes();
+  return linear;
+}
+
+Buffer WeightLoader::vector(const std::string& name, int width) { return upload(take(name, {width}).to_floats()); }
+
+Buffer WeightLoader::upload(std::span<const float> values) {
+  const auto width = static_cast<int>(values.size());
+  Buffer buffer = device_.allocate(width);
+  device_.upload(values, {buffer.get(), 1, width, width});
+  return buffer;
+}
+
+Norm WeightLoader::rms_norm(const std::string& module, int width, float epsilon) {
+  return {.weight = vector(module + ".weight", width), .epsilon = epsilon};
+}
+
+Norm WeightLoader::layer_norm(const std::string& module, int width, float epsilon) {
+  return {vector(module + ".weight", width), vector(module + ".bias", width), epsilon, true};
+}
+
+void WeightLoader::check_all_taken() const {
+  if (!tensors_ || taken_.size() == tensors_->size()) return;
+  std::string names;
+  int count = 0;
+  for (const auto& [name, tensor] : *tensors_) {
+    if (!taken_.contains(&tensor) && ++count <= kNamesShown) names += (count > 1 ? ", " : "") + name;
+  }
+  if (count > kNamesShown) names += fmt::format(" and {} more", count - kNamesShown);
+  fail("{} holds tensors that its config.json does not explain: {}; check that the two are of one model", origin_,
+       names);
+}
+
+void WeightLoader::load() {
+  for (const Linear& linear : declared_) {
+    WeightSpec spec = linear.shared_->stored;
+    for (WeightSpec::Part& part : spec.parts) {
+      if (linear.shared_->transposed) part.matrix = part.matrix.transposed();
+    }
+    linear.shared_->weight = device_.load_weight(spec);
+  }
+}
+
+}  // namespace outrider
