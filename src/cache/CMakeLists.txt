@@ -1,0 +1,1 @@
+outrider_library(cache SOURCES block_pool.cpp PUBLIC outrider_base)

@@ -1,0 +1,85 @@
+#include "sampling/validation.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace outrider {
+namespace {
+
+template <typename Value>
+void require(bool holds, const char* field, std::string_view range, Value value) {
+  if (!holds) reject(field, "{} must be {}, got {}.", field, range, value);
+}
+
+void validate_ranges(const SamplingParams& params) {
+  require(params.n >= 1 && params.n <= kMaxSamples, "n", fmt::format("from 1 to {}", kMaxSamples), params.n);
+  require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "a finite number, at least 0",
+          params.temperature);
+  require(params.n == 1 || params.temperature > 0, "n", "1 when using greedy sampling", params.n);
+  require(params.top_p > 0 && params.top_p <= 1, "top_p", "in (0, 1]", params.top_p);
+  require(params.top_k >= -1, "top_k", "0 or -1 to disable it, or at least 1", params.top_k);
+  require(params.min_p >= 0 && params.min_p <= 1, "min_p", "in [0, 1]", params.min_p);
+  require(params.repetition_penalty > 0 && std::isfinite(params.repetition_penalty), "repetition_penalty",
+          "a finite number above 0", params.repetition_penalty);
+  require(std::abs(params.presence_penalty) <= 2, "presence_penalty", "in [-2, 2]", params.presence_penalty);
+  require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", "in [-2, 2]", params.frequency_penalty);
+  require(params.min_tokens >= 0, "min_tokens", "at least 0", params.min_tokens);
+  if (params.max_tokens) {
+    require(*params.max_tokens >= 0, "max_tokens", "at least 1", *params.max_tokens);
+    require(params.min_tokens <= *params.max_tokens, "min_tokens",
+            fmt::format("at most max_tokens ({})", *params.max_tokens), params.min_tokens);
+  }
+}
+
+void validate_alternatives(const char* field, std::optional<int> count, int vocab_size, int limit) {
+  if (!count) return;
+  require(*count >= -1, field, "at least 0, or -1 for every token", *count);
+  const int wanted = *count == -1 ? vocab_size : *count;
+  if (limit != -1 && wanted > limit) {
+    reject(field,
+           "Requested {} of {}, which is greater than max allowed: {}. Start the server with a higher --max-logprobs.",
+           field, wanted, limit);
+  }
+}
+
+void validate_phrases(const char* field, const std::vector<std::string>& phrases, int most) {
+  if (std::ssize(phrases) > most) reject(field, "{} may have at most {} entries, got {}.", field, most, phrases.size());
+  for (const std::string& phrase : phrases) {
+    if (phrase.empty()) reject(field, "{} cannot contain an empty string.", field);
+    if (phrase.size() > kMaxPhraseBytes)
+      reject(field, "An entry of {} may have at most {} bytes.", field, kMaxPhraseBytes);
+  }
+}
+
+}  // namespace
+
+void validate_token_ids(const char* field, std::span<const TokenId> tokens, const Vocabulary& vocabulary) {
+  for (const TokenId token : tokens) {
+    if (token >= 0 && token < vocabulary.size) continue;
+    reject(field, "Token id {} in {} is out of vocabulary: ids run from 0 to {}.", token, field, vocabulary.size - 1);
+  }
+}
+
+void validate_sampling(const SamplingParams& params, const Vocabulary& vocabulary, int max_logprobs) {
+  validate_ranges(params);
+  validate_alternatives("logprobs", params.logprobs, vocabulary.size, max_logprobs);
+  validate_alternatives("prompt_logprobs", params.prompt_logprobs, vocabulary.size, max_logprobs);
+  validate_phrases("stop", params.stop, kMaxStopStrings);
+  validate_phrases("bad_words", params.bad_words, kMaxBadWords);
+  if (!params.stop.empty() && !params.detokenize) reject("stop", "stop strings need detokenize to be true.");
+  validate_token_ids("stop_token_ids", params.stop_token_ids, vocabulary);
+  for (const auto& [token, bias] : params.logit_bias) {
+    validate_token_ids("logit_bias", {&token, 1}, vocabulary);
+    require(!std::isnan(bias), "logit_bias", "a number for each token", bias);
+  }
+  if (params.allowed_token_ids) {
+    validate_token_ids("allowed_token_ids", *params.allowed_token_ids, vocabulary);
+    if (std::ranges::none_of(*params.allowed_token_ids, [&](TokenId token) { return vocabulary.can_sample(token); })) {
+      reject("allowed_token_ids", "allowed_token_ids must hold at least one token that the tokenizer has.");
+    }
+  }
+}
+
+}  // namespace outrider
