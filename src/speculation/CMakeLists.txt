@@ -1,0 +1,21 @@
+outrider_library(speculation
+  SOURCES
+    acceptance.cpp
+    cost_model.cpp
+    draft_checkpoint.cpp
+    draft_planner.cpp
+    drafting.cpp
+    load_proposer.cpp
+    speculator.cpp
+    proposers/block_tags.cpp
+    proposers/draft_model.cpp
+    proposers/eagle.cpp
+    proposers/eagle_head.cpp
+    proposers/guess_picker.cpp
+    proposers/medusa.cpp
+    proposers/mlp_speculator.cpp
+    proposers/ngram.cpp
+    proposers/suffix.cpp
+    proposers/votes.cpp
+  PUBLIC outrider_cache outrider_models outrider_sampling
+  PRIVATE outrider_text)

@@ -1,0 +1,67 @@
+#include "speculation/acceptance.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace outrider {
+namespace {
+
+constexpr double kModelPrior = 0.7;
+constexpr double kLuckPriorHits = 8;
+constexpr double kLuckMemory = 0.95;
+
+double prior_of(const Candidate& candidate) {
+  switch (candidate.kind) {
+    case Candidate::kModel:
+      return std::pow(candidate.confidence, 0.7);
+    case Candidate::kModelAndLookup:
+      return std::pow(candidate.confidence, 0.4);
+    case Candidate::kLookupOverruled:
+      return candidate.confidence / 4;
+    default:
+      return candidate.confidence;
+  }
+}
+
+}  // namespace
+
+int Acceptance::bin_of(const Candidate& candidate) {
+  // A second choice has at most half of the weight.
+  const bool second = candidate.kind == Candidate::kLookupSecond || candidate.kind == Candidate::kModelSecond;
+  return std::clamp(static_cast<int>(candidate.confidence * (second ? 2 * kBins : kBins)), 0, kBins - 1);
+}
+
+double Acceptance::chance(const Candidate& candidate) const {
+  if (candidate.token == kNoToken) return 0;
+  return by_confidence_[candidate.kind][bin_of(candidate)].estimate(prior_of(candidate));
+}
+
+double Acceptance::model_chance(int depth) const {
+  double chance = kModelPrior;
+  for (int level = 0; level <= std::min(depth, kDepths - 1); ++level) chance = model_by_depth_[level].estimate(chance);
+  return chance;
+}
+
+void Acceptance::record(const Candidate& candidate, int depth, bool hit) {
+  by_confidence_[candidate.kind][bin_of(candidate)].record(hit);
+  if (candidate.kind == Candidate::kModel || candidate.kind == Candidate::kModelAndLookup) {
+    model_by_depth_[std::min(depth, kDepths - 1)].record(hit);
+  }
+}
+
+// Scales a small chance, and keeps a large one below 1.
+double Luck::adjust(double chance) const {
+  return 1 - std::pow(1 - chance, (hits_ + kLuckPriorHits) / (expected_ + kLuckPriorHits));
+}
+
+void Luck::record(double expected, bool hit) {
+  hits_ += hit ? 1 : 0;
+  expected_ += expected;
+}
+
+void Luck::fade() {
+  hits_ *= kLuckMemory;
+  expected_ *= kLuckMemory;
+}
+
+}  // namespace outrider

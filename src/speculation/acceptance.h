@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "outrider/token.h"
+
+// Learns how likely a guess is to be the target's token, given that the guesses before it were.
+namespace outrider {
+
+// A guessed token, with what bears on its chance.
+struct Candidate {
+  enum Kind : std::uint8_t {
+    kLookup,
+    kLookupSecond,
+    kLookupOverruled,  // The model guessed another token.
+    kModel,
+    kModelAndLookup,
+    kModelSecond,
+    kKinds
+  };
+
+  TokenId token = kNoToken;
+  Kind kind = kLookup;
+  float confidence = 0;
+
+  bool is_from_model() const { return kind >= kModel; }
+};
+
+// A share of recent trials, which starts from a prior.
+class HitRate {
+ public:
+  double estimate(double prior) const { return (hits_ + kPriorTrials * prior) / (trials_ + kPriorTrials); }
+  void record(bool hit) {
+    hits_ = hits_ * kMemory + (hit ? 1 : 0);
+    trials_ = trials_ * kMemory + 1;
+  }
+
+ private:
+  static constexpr double kPriorTrials = 5;
+  static constexpr double kMemory = 0.99;
+
+  double hits_ = 0;
+  double trials_ = 0;
+};
+
+// Over all requests to one model or adapter.
+class Acceptance {
+ public:
+  double chance(const Candidate& candidate) const;
+  // Of the model's guess at this depth, before it is made.
+  double model_chance(int depth) const;
+  void record(const Candidate& candidate, int depth, bool hit);
+
+ private:
+  static constexpr int kBins = 10;
+  static constexpr int kDepths = 8;
+
+  static int bin_of(const Candidate& candidate);
+
+  std::array<std::array<HitRate, kBins>, Candidate::kKinds> by_confidence_;
+  std::array<HitRate, kDepths> model_by_depth_;
+};
+
+// How much better or worse than expected one request's guesses have lately been.
+class Luck {
+ public:
+  double adjust(double chance) const;
+  void record(double expected, bool hit);
+  // Once a step, so that a request which stopped drafting after a bad run tries again.
+  void fade();
+
+ private:
+  double hits_ = 0;
+  double expected_ = 0;
+};
+
+}  // namespace outrider

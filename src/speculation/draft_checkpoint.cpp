@@ -1,0 +1,105 @@
+#include "speculation/draft_checkpoint.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "text/load_tokenizer.h"
+
+namespace outrider {
+namespace {
+
+struct Renaming {
+  std::string_view prefix;
+  std::string_view replacement;
+};
+
+// Each applies in turn.
+constexpr Renaming kMlpNames[] = {{"speculator.", ""}};
+constexpr Renaming kMedusaNames[] = {{"medusa_heads.", ""}, {"medusa_head.", ""}};
+constexpr Renaming kEagleNames[] = {{"model.", ""},
+                                    {"model.", ""},
+                                    {"midlayer.", "layers.0."},
+                                    {"transformer.", "layers.0."},
+                                    {"fusion_fc.", "fc."},
+                                    {"pre_lm_head_layernorm.", "norm."}};
+
+bool has_tensor_ending(const DraftCheckpoint& checkpoint, std::string_view ending) {
+  return checkpoint.tensors && std::ranges::any_of(*checkpoint.tensors, [&](const auto& entry) {
+           const std::string& name = entry.first;
+           return name == ending || (name.ends_with(ending) && name[name.size() - ending.size() - 1] == '.');
+         });
+}
+
+void rename(DraftCheckpoint& checkpoint, std::span<const Renaming> renamings) {
+  TensorMap renamed;
+  for (auto& [stored_name, tensor] : *checkpoint.tensors) {
+    std::string name = stored_name;
+    for (const auto& [prefix, replacement] : renamings) {
+      if (name.starts_with(prefix)) name.replace(0, prefix.size(), replacement);
+    }
+    if (!renamed.try_emplace(name, std::move(tensor)).second) {
+      fail("{} holds {} twice, under different names; keep one weight file in the folder", checkpoint.name, name);
+    }
+  }
+  checkpoint.tensors = std::move(renamed);
+}
+
+}  // namespace
+
+std::string detect_method(const DraftCheckpoint& checkpoint) {
+  const Settings& config = checkpoint.config;
+  const std::string type = config.text("speculators_model_type").value_or(config.text("model_type").value_or(""));
+  if (config.has("speculators_model_type") && type != "eagle" && type != "eagle3" && type != "mlp") {
+    fail("{} is a \"{}\" speculator, which is not supported; use an EAGLE, EAGLE-3, Medusa or MLP head",
+         checkpoint.name, type);
+  }
+  if (config.has("dflash_config"))
+    fail("{} is a DFlash head, which is not supported; use an EAGLE-3 head", checkpoint.name);
+  if (type == "mlp_speculator" || type == "mlp" || has_tensor_ending(checkpoint, "proj.0.weight"))
+    return "mlp_speculator";
+  if (type == "medusa" || config.has("medusa_num_heads") || has_tensor_ending(checkpoint, "0.0.linear.weight") ||
+      has_tensor_ending(checkpoint, "blocks.0.layers.0.weight")) {
+    return "medusa";
+  }
+  if (type == "eagle3" || config.has("draft_vocab_size") || has_tensor_ending(checkpoint, "hidden_norm.weight"))
+    return "eagle3";
+  if (type == "eagle" || has_tensor_ending(checkpoint, "fc.weight") ||
+      has_tensor_ending(checkpoint, "fusion_fc.weight")) {
+    return "eagle";
+  }
+  return "draft_model";
+}
+
+void normalize_names(std::string_view method, DraftCheckpoint& checkpoint) {
+  if (!checkpoint.tensors) return;
+  if (method == "mlp_speculator") rename(checkpoint, kMlpNames);
+  if (method == "eagle" || method == "eagle3") rename(checkpoint, kEagleNames);
+  if (method == "medusa") {
+    // A whole-model checkpoint holds the target too.
+    if (checkpoint.tensors->contains("model.embed_tokens.weight")) {
+      std::erase_if(*checkpoint.tensors, [](const auto& entry) {
+        return entry.first.starts_with("model.") || entry.first == "lm_head.weight";
+      });
+    }
+    rename(checkpoint, kMedusaNames);
+  }
+}
+
+void check_same_tokenizer(const DraftCheckpoint& checkpoint, const Tokenizer& target) {
+  if (!has_tokenizer(checkpoint.folder)) return;
+  const auto own = load_tokenizer(checkpoint.folder);
+  // Models of one family rename and add special tokens freely, which costs a draft nothing.
+  for (TokenId token = 0; token < std::min(own->vocab_size(), target.vocab_size()); ++token) {
+    const std::string_view piece = own->piece(token);
+    if (piece == target.piece(token) || piece.empty() || target.piece(token).empty()) continue;
+    if (own->is_special(token) || target.is_special(token)) continue;
+    fail(
+        "the draft {} has another tokenizer: its token {} is \"{}\", and the model's is \"{}\"; choose a draft of the "
+        "model's own family",
+        checkpoint.name, token, piece, target.piece(token));
+  }
+}
+
+}  // namespace outrider

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/settings.h"
+#include "checkpoint/weight_files.h"
+#include "models/model.h"
+#include "models/weight_loader.h"
+#include "outrider/tokenizer.h"
+
+namespace outrider {
+
+// The model that a proposer drafts for.
+struct DraftTarget {
+  const Model& model;
+  const Tokenizer& tokenizer;
+  int max_model_len;
+};
+
+// The files of a draft model or head.
+struct DraftCheckpoint {
+  std::string name;
+  std::filesystem::path folder;
+  Settings config;
+  std::optional<TensorMap> tensors;  // Empty when weights are made up.
+};
+
+// From the config and the tensors' names: draft_model, medusa, mlp_speculator, eagle or eagle3.
+std::string detect_method(const DraftCheckpoint& checkpoint);
+
+// Renames the tensors of each published layout to those that the method's proposer asks for.
+void normalize_names(std::string_view method, DraftCheckpoint& checkpoint);
+
+// Throws Error if the checkpoint has a tokenizer that numbers tokens differently.
+void check_same_tokenizer(const DraftCheckpoint& checkpoint, const Tokenizer& target);
+
+}  // namespace outrider

@@ -1,0 +1,260 @@
+#include "speculation/draft_planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/stopwatch.h"
+
+namespace outrider {
+namespace {
+
+constexpr double kRateMemory = 0.93;
+// The share of time spent on checking whether a model that does not pay has begun to.
+constexpr double kProbingShare = 0.004;
+// How often a model is right, relative to its usual rate, where a lookup is wrong.
+constexpr double kRescueRate = 0.6;
+// How long a reply is assumed to go on, if its limit allows.
+constexpr int kHorizon = 256;
+// A backlog this short rides along with the next guess.
+constexpr int kShortBacklog = 16;
+// Catching up in one step, beyond the pace of the target's own rows.
+constexpr int kCatchUpRows = 128;
+
+// A sequence whose chain may still grow.
+struct Tip {
+  Drafting* sequence;
+  double reach = 1;  // The chance that its chain so far is accepted.
+  Guess lookup;
+  Guess model;
+};
+
+Candidate first_of(const Guess& guess, Candidate::Kind kind) { return {guess.token, kind, guess.confidence}; }
+Candidate second_of(const Guess& guess, Candidate::Kind kind) {
+  return {guess.runner_up, kind, guess.runner_up_confidence};
+}
+
+Drafting::Level combine(const Tip& tip) {
+  if (tip.model.token == kNoToken) {
+    return {first_of(tip.lookup, Candidate::kLookup), second_of(tip.lookup, Candidate::kLookupSecond)};
+  }
+  const Candidate runner_up = second_of(tip.model, Candidate::kModelSecond);
+  if (tip.model.token == tip.lookup.token) return {first_of(tip.model, Candidate::kModelAndLookup), runner_up};
+  const Candidate overruled = first_of(tip.lookup, Candidate::kLookupOverruled);
+  return {first_of(tip.model, Candidate::kModel),
+          tip.sequence->chance(overruled) > tip.sequence->chance(runner_up) ? overruled : runner_up};
+}
+
+Work guessing_work(const Drafting& sequence, int rows) {
+  Work work;
+  work.add_sequence(rows, sequence.stream.length(), 1);
+  return work;
+}
+
+}  // namespace
+
+class DraftPlanner::Step {
+ public:
+  Step(DraftPlanner& planner, std::span<Drafting* const> sequences, const StepOutlook& outlook, Proposer* lookup)
+      : planner_(planner),
+        sequences_(sequences),
+        outlook_(outlook),
+        lookup_(lookup),
+        plain_seconds_(outlook.cost.seconds(outlook.decoding)),
+        rate_(std::max(1.0, planner.tokens_ / planner.time_) * outlook.decoding.rows / plain_seconds_),
+        likely_work_(outlook.work) {}
+
+  void run() {
+    planner_.probing_credit_ += kProbingShare * outlook_.cost.seconds(outlook_.work);
+    keep_models_up();
+    const Stopwatch guessing;
+    std::vector<Tip> tips;
+    for (Drafting* sequence : sequences_) tips.push_back({sequence});
+    for (int depth = 0; !tips.empty(); ++depth) extend(tips, depth);
+    const double guessing_seconds = guessing.seconds();
+
+    Work work = outlook_.work;
+    const double tokens = outlook_.decoding.rows + choose_rows(work);
+    if (outlook_.work.rows > outlook_.decoding.rows) return;
+    planner_.tokens_ = std::lerp(tokens / outlook_.decoding.rows, planner_.tokens_, kRateMemory);
+    planner_.time_ =
+        std::lerp((outlook_.cost.seconds(work) + guessing_seconds) / plain_seconds_, planner_.time_, kRateMemory);
+  }
+
+ private:
+  // In tokens, like every price.
+  double row_price(const Work& before, const Drafting& sequence) const {
+    Work after = before;
+    after.add_draft_row(sequence.stream.length());
+    return rate_ * (outlook_.cost.seconds(after) - outlook_.cost.seconds(before));
+  }
+
+  // One sequence's share of a round in which all guess.
+  double guess_price(const Drafting& sequence) const {
+    return rate_ * sequence.model->cost.seconds(outlook_.decoding) / outlook_.decoding.rows;
+  }
+
+  // Feeds each model the tokens that it has missed, where the rest of the reply will repay that.
+  void keep_models_up() {
+    int allowance = kCatchUpRows + static_cast<int>(outlook_.work.rows);
+    for (Drafting* sequence : sequences_) {
+      if (!sequence->model_track) continue;
+      const int backlog = sequence->model_track->backlog();
+      const double seconds = sequence->model->cost.seconds(guessing_work(*sequence, backlog));
+      const double chance = sequence->model_chance(0);
+      const double margin = chance - row_price(outlook_.decoding, *sequence) - guess_price(*sequence);
+      // A likely chain gains the margin again and again, but also leaves fewer steps to gain it in.
+      const double gain = margin * std::min(sequence->tokens_left - 1, kHorizon) / (1 + chance * chance);
+      sequence->keeps_up = gain > (backlog > kShortBacklog ? rate_ * seconds : 0);
+      if (backlog <= kShortBacklog || allowance <= 0) continue;
+      if (sequence->keeps_up || (sequence->tokens_left > kShortBacklog && spend_on_probing(*sequence, seconds))) {
+        sequence->model->catch_up(*sequence->model_track, allowance);
+        allowance -= backlog;
+      }
+    }
+  }
+
+  // Probing is for a model that has been wrong. One that is merely crowded out by a large batch needs none.
+  bool spend_on_probing(const Drafting& sequence, double seconds) {
+    const bool crowded_out = row_price(outlook_.decoding, sequence) > 0.7;
+    if (crowded_out || planner_.probing_credit_ < seconds) return false;
+    planner_.probing_credit_ -= seconds;
+    return true;
+  }
+
+  // Adds a token to each chain, and drops the tips that are not worth another.
+  void extend(std::vector<Tip>& tips, int depth) {
+    std::erase_if(tips, [&](const Tip& tip) {
+      return depth >= std::min({outlook_.longest_chain, tip.sequence->spare_slots, tip.sequence->tokens_left - 1});
+    });
+    std::vector<Tip*> askers;
+    for (Tip& tip : tips) {
+      tip.lookup = tip.model = {};
+      Proposer::Track* track = tip.sequence->lookup.get();
+      if (track != nullptr && track->can_guess()) lookup_->guess({&track, 1}, {&tip.lookup, 1});
+      const Proposer::Track* model_track = tip.sequence->model_track.get();
+      if (model_track != nullptr && model_track->can_guess() && model_track->backlog() <= kShortBacklog + depth) {
+        askers.push_back(&tip);
+      }
+    }
+    while (!askers.empty()) {
+      const DraftModel* model = askers.back()->sequence->model.get();
+      const auto group =
+          std::ranges::stable_partition(askers, [&](Tip* tip) { return tip->sequence->model.get() != model; });
+      ask_model(group, depth);
+      askers.erase(group.begin(), group.end());
+    }
+    std::erase_if(tips, [&](Tip& tip) { return !append(tip); });
+  }
+
+  // What the model's guess would add to the lookup's, before the guess's own price.
+  double model_gain(const Tip& tip, int depth) const {
+    const Drafting& sequence = *tip.sequence;
+    const double row = row_price(likely_work_, sequence);
+    const double next_chance = sequence.model_chance(depth + 1);
+    const double next_price = row + guess_price(sequence);
+    const auto worth = [&](double chance) {
+      const double reach = tip.reach * chance;
+      return std::max(0.0, reach - row + std::max(0.0, reach * next_chance - next_price));
+    };
+    const double by_lookup = sequence.chance(first_of(tip.lookup, Candidate::kLookup));
+    const double alone = sequence.model_chance(depth);
+    return worth(std::max(alone, by_lookup + (1 - by_lookup) * alone * kRescueRate)) - worth(by_lookup);
+  }
+
+  // The tips share a model. Asks it for those that gain the most, as many as make the round most profitable.
+  void ask_model(std::span<Tip* const> tips, int depth) {
+    DraftModel& model = *tips.front()->sequence->model;
+    std::vector<std::pair<double, Tip*>> ranked;
+    for (Tip* tip : tips) ranked.emplace_back(model_gain(*tip, depth), tip);
+    std::ranges::stable_sort(ranked, std::greater(), &std::pair<double, Tip*>::first);
+    Work work;
+    double gain = 0;
+    double best_profit = 0;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < ranked.size() && ranked[i].first > 0; ++i) {
+      const Drafting& sequence = *ranked[i].second->sequence;
+      // A model that is kept up pays for its backlog sooner or later anyway.
+      work.add_sequence(sequence.keeps_up ? 1 : sequence.model_track->backlog(), sequence.stream.length(), 1);
+      gain += ranked[i].first;
+      if (const double profit = gain - rate_ * model.cost.seconds(work); profit > best_profit) {
+        best_profit = profit;
+        count = i + 1;
+      }
+    }
+    // A probe needs no row of the target's: the next token shows whether the guess was right.
+    if (const Drafting& first = *ranked.front().second->sequence; count == 0 && depth == 0 && !first.keeps_up) {
+      if (spend_on_probing(first, model.cost.seconds(guessing_work(first, first.model_track->backlog())))) count = 1;
+    }
+    if (count == 0) return;
+    std::vector<Proposer::Track*> tracks;
+    for (std::size_t i = 0; i < count; ++i) tracks.push_back(ranked[i].second->sequence->model_track.get());
+    const std::vector<Guess> guesses = model.guess(tracks);
+    for (std::size_t i = 0; i < count; ++i) ranked[i].second->model = guesses[i];
+  }
+
+  // Returns whether the chain is still worth extending.
+  bool append(Tip& tip) {
+    Drafting& sequence = *tip.sequence;
+    const Drafting::Level level = combine(tip);
+    if (level.first.token == kNoToken) return false;
+    sequence.levels.push_back(level);
+    sequence.stream.chain.push_back(level.first.token);
+    tip.reach *= sequence.chance(level.first);
+    if (tip.reach <= row_price(likely_work_, sequence)) return false;
+    likely_work_.add_draft_row(sequence.stream.length());
+    return true;
+  }
+
+  // Takes guesses from the likeliest down while each pays for its row. Returns the tokens that they should yield.
+  double choose_rows(Work& work) {
+    struct Row {
+      double chance;
+      Drafting* sequence;
+      int depth;
+      bool is_branch;
+    };
+    std::vector<Row> rows;
+    for (Drafting* sequence : sequences_) {
+      double reach = 1;
+      for (int depth = 0; depth < std::ssize(sequence->levels); ++depth) {
+        const double first = sequence->chance(sequence->levels[depth].first);
+        const double second = std::min({sequence->chance(sequence->levels[depth].second), first, 1 - first});
+        rows.push_back({reach * first, sequence, depth, false});
+        if (second > 0) rows.push_back({reach * second, sequence, depth, true});
+        reach *= first;
+      }
+    }
+    // Stable, so that a row follows those that it depends on.
+    std::ranges::stable_sort(rows, std::greater(), &Row::chance);
+    double tokens = 0;
+    for (const Row& row : rows) {
+      if (work.rows - outlook_.work.rows >= outlook_.spare_rows || row.chance <= row_price(work, *row.sequence)) break;
+      Draft& draft = row.sequence->draft;
+      if (draft.size() >= row.sequence->spare_slots) continue;
+      const Drafting::Level& level = row.sequence->levels[row.depth];
+      if (row.is_branch) {
+        draft.branches.push_back({row.depth, level.second.token});
+      } else {
+        draft.chain.push_back(level.first.token);
+      }
+      work.add_draft_row(row.sequence->stream.length());
+      tokens += row.chance;
+    }
+    return tokens;
+  }
+
+  DraftPlanner& planner_;
+  std::span<Drafting* const> sequences_;
+  const StepOutlook& outlook_;
+  Proposer* lookup_;
+  double plain_seconds_;
+  double rate_;       // Tokens a second.
+  Work likely_work_;  // With the guesses so far that look worth verifying.
+};
+
+void DraftPlanner::plan(std::span<Drafting* const> sequences, const StepOutlook& outlook, Proposer* lookup) {
+  Step(*this, sequences, outlook, lookup).run();
+}
+
+}  // namespace outrider

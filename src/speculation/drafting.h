@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "speculation/acceptance.h"
+#include "speculation/cost_model.h"
+#include "speculation/proposer.h"
+
+namespace outrider {
+
+// Tokens for the target to verify: a chain, and second choices beside some of its tokens.
+struct Draft {
+  struct Branch {
+    int depth;  // An alternative to chain[depth].
+    TokenId token;
+  };
+
+  std::vector<TokenId> chain;
+  std::vector<Branch> branches;
+
+  int size() const { return static_cast<int>(chain.size() + branches.size()); }
+};
+
+// A proposer whose guesses take time.
+struct DraftModel {
+  explicit DraftModel(std::unique_ptr<Proposer> loaded);
+
+  // These run the proposer, and learn from how long it took.
+  std::vector<Guess> guess(std::span<Proposer::Track* const> tracks);
+  void catch_up(Proposer::Track& track, int rows);
+
+  std::unique_ptr<Proposer> proposer;
+  Proposer::Needs needs;
+  CostModel cost;
+};
+
+// Speculation's state for one running sequence.
+struct Drafting {
+  // What was guessed at one depth, whether or not it is verified.
+  struct Level {
+    Candidate first;
+    Candidate second;
+  };
+
+  Stream stream;
+  std::shared_ptr<Acceptance> acceptance;
+  std::unique_ptr<Proposer::Track> lookup;  // Either track may be null.
+  std::shared_ptr<DraftModel> model;
+  std::unique_ptr<Proposer::Track> model_track;
+  Luck lookup_luck;
+  Luck model_luck;
+  bool keeps_up = true;  // Whether the model is worth feeding with the target's states.
+
+  // The engine sets these before each step.
+  int tokens_left = 0;
+  int spare_slots = 0;  // For draft rows. Zero unless the sequence is decoding.
+
+  std::vector<Level> levels;
+  Draft draft;
+
+  double chance(const Candidate& candidate) const {
+    return (candidate.is_from_model() ? model_luck : lookup_luck).adjust(acceptance->chance(candidate));
+  }
+  double model_chance(int depth) const { return model_luck.adjust(acceptance->model_chance(depth)); }
+};
+
+}  // namespace outrider

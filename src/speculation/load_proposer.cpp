@@ -1,0 +1,91 @@
+#include "speculation/load_proposer.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/model_source.h"
+#include "speculation/proposers/draft_model.h"
+#include "speculation/proposers/eagle.h"
+#include "speculation/proposers/medusa.h"
+#include "speculation/proposers/mlp_speculator.h"
+#include "speculation/proposers/ngram.h"
+#include "speculation/proposers/suffix.h"
+
+namespace outrider {
+namespace {
+
+struct NeuralMethod {
+  std::string_view name;
+  std::unique_ptr<Proposer> (*make)(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+};
+
+constexpr NeuralMethod kNeuralMethods[] = {{"draft_model", make_draft_model_proposer},
+                                           {"medusa", make_medusa_proposer},
+                                           {"mlp_speculator", make_mlp_proposer},
+                                           {"eagle", make_eagle_proposer},
+                                           {"eagle3", make_eagle3_proposer}};
+
+const NeuralMethod& find_method(std::string_view name) {
+  for (const NeuralMethod& method : kNeuralMethods) {
+    if (method.name == name) return method;
+  }
+  fail(
+      "unknown speculation method \"{}\"; choose none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle or "
+      "eagle3",
+      name);
+}
+
+DraftCheckpoint open_checkpoint(const EngineOptions& options) {
+  const SpeculationOptions& speculation = options.speculation;
+  const ModelSource source(speculation.model, {speculation.revision, options.download_dir, options.hf_token});
+  DraftCheckpoint checkpoint{.name = speculation.model, .folder = source.folder()};
+  const auto config = source.folder() / "config.json";
+  checkpoint.config = std::filesystem::exists(config)
+                          ? Settings::read(config)
+                          : Settings::parse("{}", fmt::format("the missing config.json of {}", checkpoint.name));
+  if (options.load_format != "dummy") {
+    source.fetch_weights(WeightFormat::kAuto);
+    checkpoint.tensors = open_weights(source.folder(), WeightFormat::kAuto);
+  }
+  return checkpoint;
+}
+
+std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint) {
+  std::string detected = detect_method(checkpoint);
+  if (requested.empty() || requested == detected) return detected;
+  // These two are named loosely in vLLM's examples. Any other method is taken at its word, and names what it misses.
+  const bool loose = requested == "draft_model" || (requested.starts_with("eagle") && detected.starts_with("eagle"));
+  if (!loose) return requested;
+  log::warning("{} is a head of the method {}, so that is used instead of {}", checkpoint.name, detected, requested);
+  return detected;
+}
+
+}  // namespace
+
+DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarget& target,
+                                  const WeightLoader& target_weights) {
+  const SpeculationOptions& speculation = options.speculation;
+  if (speculation.method == "none") return {"none"};
+  if (speculation.method == "suffix") return {"suffix", make_suffix_proposer(speculation)};
+  const bool has_model = !speculation.model.empty() && speculation.model != "ngram" && speculation.model != "[ngram]";
+  if (speculation.method == "ngram" || (speculation.method.empty() && !has_model)) {
+    return {"ngram", make_ngram_proposer(speculation)};
+  }
+  if (!speculation.method.empty()) find_method(speculation.method);
+  if (!has_model) fail("the speculation method {} needs a \"model\": a folder or a Hub id", speculation.method);
+
+  DraftCheckpoint checkpoint = open_checkpoint(options);
+  const std::string method = settle_method(speculation.method, checkpoint);
+  check_same_tokenizer(checkpoint, target.tokenizer);
+  normalize_names(method, checkpoint);
+  auto weights =
+      std::make_unique<WeightLoader>(target_weights.device(), std::move(checkpoint.tensors), target_weights.dtype(),
+                                     fmt::format("the draft {} ({})", checkpoint.name, method));
+  weights->borrow_from(target_weights);
+  std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
+  weights->check_all_taken();
+  return {method, std::move(proposer), std::move(weights)};
+}
+
+}  // namespace outrider

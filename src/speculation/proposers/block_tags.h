@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "speculation/proposer.h"
+
+namespace outrider {
+
+// Records which text a proposer's cache holds in each block. The target's prefix cache hands a stream blocks that the
+// proposer may or may not have filled, and this tells which. A tag is a hash: a collision would cost only acceptance.
+class BlockTags {
+ public:
+  // How far one stream's blocks have been hashed.
+  struct Cursor {
+    int blocks = 0;
+    std::uint64_t hash = 0;
+  };
+
+  int block_size() const { return block_size_; }
+  void set_block_size(int block_size) { block_size_ = block_size; }
+
+  // For each full block below position `end`, whether it holds this stream's text.
+  std::vector<bool> matches(const Stream& stream, int end) const;
+  // Before writing the positions from `begin` to `end`.
+  void clear(const Stream& stream, int begin, int end);
+  // Tags the blocks that lie wholly within those positions, and have not been passed by the cursor.
+  void set(const Stream& stream, Cursor& cursor, int begin, int end);
+
+ private:
+  void step(const Stream& stream, Cursor& cursor) const;
+
+  int block_size_ = 1;
+  std::vector<std::uint64_t> tags_;
+};
+
+}  // namespace outrider

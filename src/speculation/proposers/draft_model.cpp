@@ -1,0 +1,117 @@
+#include "speculation/proposers/draft_model.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "models/config.h"
+#include "models/families.h"
+#include "speculation/proposers/block_tags.h"
+#include "speculation/proposers/guess_picker.h"
+
+namespace outrider {
+namespace {
+
+// Bounds the memory of one pass.
+constexpr int kMostRows = 512;
+// Models that share a tokenizer differ by less than this in padding and added tokens.
+constexpr int kLargestPadding = 2048;
+
+class DraftModelProposer final : public Proposer {
+ public:
+  DraftModelProposer(Model model, int context)
+      : model_(std::move(model)), context_(context), picker_(model_.device()) {}
+
+  Needs needs() const override { return {.cache_bytes_per_slot = model_.stack().cache_bytes_per_slot()}; }
+  std::optional<PassSize> pass_size() const override { return model_.pass_size(); }
+
+  void allocate_cache(int blocks, int block_size) override {
+    model_.stack().allocate_cache(blocks * block_size);
+    tags_.set_block_size(block_size);
+  }
+
+  std::unique_ptr<Track> follow(const Stream& stream, int computed) override {
+    auto track = std::make_unique<ModelTrack>(stream, *this);
+    const std::vector<bool> held = tags_.matches(stream, computed);
+    track->cached = static_cast<int>(std::ranges::find(held, false) - held.begin()) * tags_.block_size();
+    return track;
+  }
+
+  void guess(std::span<Track* const> tracks, std::span<Guess> guesses) override {
+    StepPlan plan{.block_size = tags_.block_size()};
+    for (Track* track : tracks) {
+      if (std::ssize(plan.rows) + track->backlog() > kMostRows) catch_up(*track, track->backlog());
+      plan.output_rows.push_back(add_rows(plan, static_cast<ModelTrack&>(*track), track->backlog()));
+    }
+    picker_.pick(model_.head(), model_.forward(plan), nullptr, tracks, guesses);
+  }
+
+  void catch_up(Track& track, int rows) override {
+    if (!track.can_guess()) return;
+    for (rows = std::min(rows, track.backlog() - 1); rows > 0; rows -= kMostRows) {
+      StepPlan plan{.block_size = tags_.block_size()};
+      add_rows(plan, static_cast<ModelTrack&>(track), std::min(rows, kMostRows));
+      model_.forward(plan);
+    }
+  }
+
+ private:
+  struct ModelTrack : Track {
+    ModelTrack(const Stream& followed, DraftModelProposer& owner) : Track(followed), proposer(owner) {}
+
+    bool can_guess() const override { return stream.length() <= proposer.context_; }
+    int backlog() const override { return stream.length() - cached; }
+
+    // The drafts that were emitted stay in the cache. The last token must be run again to give logits.
+    void advance(const Progress& /*progress*/) override {
+      const auto emitted = std::span(stream.tokens).subspan(cached - drafts.size());
+      cached -= static_cast<int>(drafts.end() - std::ranges::mismatch(drafts, emitted).in1);
+      cached = std::min(cached, stream.committed() - 1);
+      drafts.clear();
+      proposer.tags_.set(stream, tagged, 0, cached);
+    }
+
+    DraftModelProposer& proposer;
+    int cached = 0;
+    std::vector<TokenId> drafts;  // The uncommitted tokens at the end of the cache.
+    BlockTags::Cursor tagged;
+  };
+
+  // Returns the last row.
+  int add_rows(StepPlan& plan, ModelTrack& track, int count) {
+    std::vector<TokenId> tokens;
+    for (int position = track.cached; position < track.cached + count; ++position) {
+      const TokenId token = track.stream.at(position);
+      if (position >= track.stream.committed()) track.drafts.push_back(token);
+      // The target may have ids that this model lacks.
+      tokens.push_back(token < model_.vocab_size() ? token : 0);
+    }
+    tags_.clear(track.stream, track.cached, track.cached + count);
+    plan.add_sequence(track.stream.table.blocks());
+    return plan.add_chain(tokens, std::exchange(track.cached, track.cached + count));
+  }
+
+  Model model_;
+  int context_;
+  GuessPicker picker_;
+  BlockTags tags_;
+};
+
+}  // namespace
+
+std::unique_ptr<Proposer> make_draft_model_proposer(const Settings& config, WeightLoader& loader,
+                                                    const DraftTarget& target) {
+  const int context = std::min(context_limit(config), target.max_model_len);
+  Model model = declare_model(config, loader, context);
+  if (std::abs(model.vocab_size() - target.model.vocab_size()) > kLargestPadding) {
+    fail(
+        "{} has {} tokens and the model has {}, so they have different tokenizers; choose a draft of the model's own "
+        "family",
+        loader.origin(), model.vocab_size(), target.model.vocab_size());
+  }
+  return std::make_unique<DraftModelProposer>(std::move(model), context);
+}
+
+}  // namespace outrider

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "speculation/draft_checkpoint.h"
+#include "speculation/proposer.h"
+
+namespace outrider {
+
+// Any language model with the target's token ids.
+std::unique_ptr<Proposer> make_draft_model_proposer(const Settings& config, WeightLoader& loader,
+                                                    const DraftTarget& target);
+
+}  // namespace outrider

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "speculation/draft_checkpoint.h"
+#include "speculation/proposer.h"
+
+namespace outrider {
+
+// A decoder layer that reads each token together with the target's state before it.
+std::unique_ptr<Proposer> make_eagle_proposer(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+std::unique_ptr<Proposer> make_eagle3_proposer(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+
+}  // namespace outrider

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "speculation/draft_checkpoint.h"
+
+namespace outrider {
+
+// The weights of an EAGLE head of any version. A row pairs a token with the feature of the position before it:
+//
+//   feature = reduce(the target's states), or the previous row's output where the target has not been
+//   pair    = [embedding_norm(embedding[token]) ; feature_norm(feature)]
+//   EAGLE-1 and 2: output = stack(fuse(pair))
+//   EAGLE-3:       output = stack(feature), whose first attention reads the pair
+//   logits  = head(final_norm(output))
+struct EagleHead {
+  std::vector<int> taps;
+  std::vector<Norm> state_norms;  // Over equal parts of the states, before `reduce`.
+  std::optional<Linear> reduce;
+  Linear embedding;
+  std::optional<Norm> embedding_norm;
+  std::optional<Norm> feature_norm;
+  std::optional<Linear> fuse;
+  bool residual_is_normalized = false;
+  LayerStack stack;
+  std::optional<Norm> final_norm;
+  bool output_is_normalized = false;  // Whether the next row's feature is taken after the final norm.
+  Linear head;
+  std::vector<TokenId> column_tokens;
+};
+
+EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+
+}  // namespace outrider

@@ -1,0 +1,102 @@
+#include "speculation/proposers/guess_picker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace outrider {
+namespace {
+
+HostTensor select_rows(const HostTensor& matrix, std::vector<TokenId> rows) {
+  const std::size_t row_bytes = matrix.shape[1] * size_of(matrix.dtype);
+  const std::vector<std::int64_t> shape = {std::ssize(rows), matrix.shape[1]};
+  const auto read = [matrix, row_bytes, rows = std::move(rows)](std::size_t offset, std::span<std::byte> target) {
+    for (std::size_t done = 0; done < target.size();) {
+      const std::size_t within = (offset + done) % row_bytes;
+      const std::size_t count = std::min(row_bytes - within, target.size() - done);
+      matrix.read(rows[(offset + done) / row_bytes] * row_bytes + within, target.subspan(done, count));
+      done += count;
+    }
+  };
+  return {matrix.name, matrix.dtype, shape, read};
+}
+
+std::int64_t rows_of(const HostTensor* tensor) {
+  return tensor == nullptr || tensor->shape.empty() ? 0 : tensor->shape[0];
+}
+
+}  // namespace
+
+GuessPicker::GuessPicker(Device& device, std::vector<TokenId> column_tokens)
+    : device_(&device), column_tokens_(std::move(column_tokens)), logits_(device) {
+  if (column_tokens_.empty()) return;
+  token_columns_.resize(std::ranges::max(column_tokens_) + 1, -1);
+  for (int column = 0; column < std::ssize(column_tokens_); ++column) token_columns_[column_tokens_[column]] = column;
+}
+
+RowSampling GuessPicker::describe(const Stream& stream, int columns) const {
+  RowSampling row = stream.sampler.describe(stream.chain);
+  row.report.reset();
+  row.rank_choices = true;
+  if (column_tokens_.empty()) return row;
+  row.column_tokens = column_tokens_;
+  row.vocab_size = columns;
+  row.allowed = {};
+  for (LogitEdit& edit : row.edits)
+    edit.token = edit.token < std::ssize(token_columns_) ? token_columns_[edit.token] : -1;
+  std::erase_if(row.edits, [](const LogitEdit& edit) { return edit.token < 0; });
+  return row;
+}
+
+void GuessPicker::pick(const Linear& head, Rows states, const Norm* norm, std::span<Proposer::Track* const> tracks,
+                       std::span<Guess> guesses) {
+  for (int first = 0; first < states.count; first += kMostLogitRows) {
+    const Rows logits = logits_.rows(std::min(kMostLogitRows, states.count - first), head.outputs());
+    head.apply({.input = states.slice(first, logits.count), .norm = norm, .output = logits});
+    std::vector<RowSampling> rows;
+    for (const Proposer::Track* track : tracks.subspan(first, logits.count))
+      rows.push_back(describe(track->stream, logits.width));
+    std::vector<Selection> selections(logits.count);
+    device_->select_tokens(logits, rows, selections);
+    std::ranges::transform(selections, guesses.begin() + first, [](const Selection& selection) {
+      return Guess{selection.token, selection.confidence, selection.runner_up, selection.runner_up_confidence};
+    });
+  }
+}
+
+std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string& name, bool as_offsets,
+                                        int vocab_size) {
+  std::vector<TokenId> tokens;
+  for (const std::int64_t value : loader.take(name, {rows_of(loader.find(name))}).to_integers()) {
+    const std::int64_t base = as_offsets ? std::ssize(tokens) : 0;
+    if (value < -base || value >= vocab_size - base) {
+      fail("entry {} of {} in {} names a token outside the model's {}; this head was made for another model",
+           tokens.size(), name, loader.origin(), vocab_size);
+    }
+    tokens.push_back(static_cast<TokenId>(base + value));
+  }
+  if (tokens.empty()) fail("tensor {} of {} is empty; fetch the head again", name, loader.origin());
+  return tokens;
+}
+
+std::vector<TokenId> read_token_map(WeightLoader& loader, int truncated_size, const std::string& module,
+                                    int vocab_size) {
+  const bool truncated = truncated_size < vocab_size;
+  if (!truncated && !loader.has("token_map")) return {};
+  std::vector<TokenId> tokens = read_column_tokens(loader, "token_map", false, vocab_size);
+  if (!truncated && rows_of(loader.find(module + ".weight")) == vocab_size) return {};
+  return tokens;
+}
+
+Linear load_head(WeightLoader& loader, const std::string& module, std::span<const TokenId> column_tokens,
+                 int vocab_size, int inputs) {
+  if (column_tokens.empty()) return loader.linear({{module, vocab_size}}, inputs);
+  if (std::ssize(column_tokens) == vocab_size || rows_of(loader.find(module + ".weight")) != vocab_size) {
+    return loader.linear({{module, static_cast<int>(column_tokens.size())}}, inputs);
+  }
+  const HostTensor whole = loader.take(module + ".weight", {vocab_size, inputs});
+  return loader.linear(WeightSpec{.parts = {{select_rows(whole, {column_tokens.begin(), column_tokens.end()})}}});
+}
+
+}  // namespace outrider

@@ -1,0 +1,132 @@
+#include "speculation/proposers/medusa.h"
+
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "speculation/proposers/guess_picker.h"
+#include "speculation/proposers/last_state_track.h"
+
+namespace outrider {
+namespace {
+
+// state += silu(block(state)) for each block, and then the logits.
+struct MedusaHead {
+  std::vector<Linear> blocks;
+  Linear output;
+};
+
+class MedusaProposer final : public Proposer {
+ public:
+  MedusaProposer(Device& device, std::vector<MedusaHead> heads, std::vector<TokenId> column_tokens)
+      : device_(device), heads_(std::move(heads)), picker_(device, std::move(column_tokens)), states_(device) {}
+
+  Needs needs() const override { return {.longest_chain = static_cast<int>(heads_.size())}; }
+
+  std::optional<PassSize> pass_size() const override {
+    PassSize size;
+    for (const Linear& block : heads_.front().blocks) size.body.add(block);
+    size.head.add(heads_.front().output);
+    return size;
+  }
+
+  std::unique_ptr<Track> follow(const Stream& stream, int /*computed*/) override {
+    return std::make_unique<MedusaTrack>(stream, device_, heads_.size());
+  }
+
+  void guess(std::span<Track* const> tracks, std::span<Guess> guesses) override {
+    const MedusaHead& head = heads_[tracks.front()->stream.chain.size()];
+    const Rows states = states_.rows(static_cast<int>(tracks.size()), head.output.inputs());
+    for (int i = 0; i < states.count; ++i)
+      device_.copy_rows(static_cast<MedusaTrack&>(*tracks[i]).state(), states.slice(i, 1));
+    for (const Linear& block : head.blocks) {
+      block.apply({.input = states, .activation = Activation::kSilu, .accumulate = true, .output = states});
+    }
+    picker_.pick(head.output, states, nullptr, tracks, guesses);
+  }
+
+ private:
+  struct MedusaTrack : LastStateTrack {
+    MedusaTrack(const Stream& followed, Device& device, std::size_t count)
+        : LastStateTrack(followed, device), heads(count) {}
+
+    bool can_guess() const override { return LastStateTrack::can_guess() && stream.chain.size() < heads; }
+
+    std::size_t heads;
+  };
+
+  Device& device_;
+  std::vector<MedusaHead> heads_;
+  GuessPicker picker_;
+  Scratch states_;
+};
+
+// The modules' names in the authors' layout and in vLLM's, and how many there are.
+class MedusaLayout {
+ public:
+  MedusaLayout(const Settings& config, const WeightLoader& loader)
+      : loader_(loader), converted_(loader.has("blocks.0.layers.0.weight") || config.text("model_type") == "medusa") {
+    if (loader.has("0.0.linear.weight")) converted_ = false;
+    // The authors' configs understate the number of heads, so the tensors count where there are more.
+    heads = config.size(converted_ ? "num_heads" : "medusa_num_heads", 1);
+    blocks = config.size(converted_ ? "num_hidden_layers" : "medusa_num_layers", 1);
+    while (loader.has(block(heads, 0) + ".weight")) ++heads;
+    while (loader.has(block(0, blocks) + ".weight")) ++blocks;
+    has_bias = !converted_ || config.flag("medusa_fc_bias").value_or(false) || loader.has(block(0, 0) + ".bias");
+    shares_output =
+        config.flag("original_lm_head").value_or(false) || config.has("version") || loader.has("lm_head.weight");
+  }
+
+  std::string block(int head, int index) const {
+    return converted_ ? fmt::format("blocks.{}.layers.{}", head, index) : fmt::format("{}.{}.linear", head, index);
+  }
+
+  // Empty if the head uses the target's.
+  std::string output(int head) const {
+    const auto own = [&](int index) {
+      return converted_ ? fmt::format("lm_heads.{}", index) : fmt::format("{}.{}", index, blocks);
+    };
+    bool any_own = false;
+    for (int index = 1; index < heads; ++index) any_own |= loader_.has(own(index) + ".weight");
+    if (any_own || (converted_ && !shares_output)) return own(head);
+    if (loader_.has(own(0) + ".weight")) return shares_output ? own(0) : own(head);
+    return loader_.has("lm_head.weight") ? "lm_head" : "";
+  }
+
+  int heads;
+  int blocks;
+  bool has_bias;
+  bool shares_output;
+
+ private:
+  const WeightLoader& loader_;
+  bool converted_;
+};
+
+}  // namespace
+
+std::unique_ptr<Proposer> make_medusa_proposer(const Settings& config, WeightLoader& loader,
+                                               const DraftTarget& target) {
+  const int hidden = target.model.hidden_size();
+  const int vocab = target.model.vocab_size();
+  const MedusaLayout layout(config, loader);
+  std::vector<TokenId> tokens;
+  if (!layout.output(0).empty()) {
+    tokens = read_token_map(loader, config.size("truncated_vocab_size", vocab), layout.output(0), vocab);
+  }
+  std::vector<MedusaHead> heads(layout.heads);
+  for (int index = 0; index < layout.heads; ++index) {
+    for (int block = 0; block < layout.blocks; ++block) {
+      heads[index].blocks.push_back(loader.linear({{layout.block(index, block), hidden, layout.has_bias}}, hidden));
+    }
+    const std::string output = layout.output(index);
+    if (index > 0 && output == layout.output(0)) {
+      heads[index].output = heads[0].output;
+    } else {
+      heads[index].output = output.empty() ? target.model.head() : load_head(loader, output, tokens, vocab, hidden);
+    }
+  }
+  return std::make_unique<MedusaProposer>(loader.device(), std::move(heads), std::move(tokens));
+}
+
+}  // namespace outrider

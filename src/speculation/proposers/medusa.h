@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "speculation/draft_checkpoint.h"
+#include "speculation/proposer.h"
+
+namespace outrider {
+
+// Independent heads on the target's final state, one for each token ahead.
+std::unique_ptr<Proposer> make_medusa_proposer(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+
+}  // namespace outrider
