@@ -1,0 +1,15 @@
+outrider_library(engine
+  SOURCES
+    admission.cpp
+    cache_size.cpp
+    engine.cpp
+    generation_config.cpp
+    id_tokenizer.cpp
+    loaded_model.cpp
+    reply.cpp
+    scheduler.cpp
+    step.cpp
+    step_loop.cpp
+    stop_strings.cpp
+  PUBLIC outrider_chat outrider_speculation outrider_text)
+set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

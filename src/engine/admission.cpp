@@ -1,0 +1,90 @@
+#include "engine/admission.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "base/error.h"
+#include "sampling/validation.h"
+
+namespace outrider {
+namespace {
+
+// Each sample has its own copy of the prompt.
+constexpr std::int64_t kMostSampledPromptTokens = std::int64_t{1} << 25;
+
+std::uint64_t random_seed() {
+  std::random_device source;
+  return std::uint64_t{source()} << 32 | source();
+}
+
+void validate_length(const Request& request, int limit) {
+  const std::int64_t prompt = std::ssize(request.prompt);
+  const std::optional<int> wanted = request.params.max_tokens;
+  if (prompt == 0) reject("prompt", "The prompt cannot be empty.");
+  if (prompt + (wanted == 0 ? 0 : 1) > limit) {
+    reject("prompt",
+           "This model's maximum context length is {} tokens. However, your request has {} input tokens, which leaves "
+           "no room for a reply. Please shorten the prompt, or set truncate_prompt_tokens.",
+           limit, prompt);
+  }
+  for (const auto& [field, count] :
+       {std::pair("max_tokens", wanted.value_or(0)), std::pair("min_tokens", request.params.min_tokens)}) {
+    if (prompt + count <= limit) continue;
+    reject(
+        field,
+        "This model's maximum context length is {} tokens. However, you requested {} tokens ({} in the prompt, {} in "
+        "the completion). Please shorten the prompt or lower {}.",
+        limit, prompt + count, prompt, count, field);
+  }
+  if (prompt * request.params.n > kMostSampledPromptTokens) {
+    reject("n", "n times the prompt's length may be at most {} tokens. Please split the request.",
+           kMostSampledPromptTokens);
+  }
+}
+
+}  // namespace
+
+Admission::Admission(const LoadedModel& loaded, const EngineOptions& options)
+    : loaded_(loaded),
+      max_logprobs_(options.max_logprobs),
+      score_mode_(read_logprobs_mode(options.logprobs_mode)),
+      by_priority_(options.scheduling_policy == "priority"),
+      seed_(options.seed ? *options.seed : random_seed()) {}
+
+void Admission::validate(const Request& request) const {
+  validate_sampling(request.params, *loaded_.vocabulary, max_logprobs_);
+  validate_length(request, loaded_.info.max_model_len);
+  validate_token_ids("prompt", request.prompt, *loaded_.vocabulary);
+  if (request.priority != 0 && !by_priority_) {
+    reject("priority",
+           "priority is {}, but priority scheduling is off. Start the server with --scheduling-policy priority.",
+           request.priority);
+  }
+}
+
+std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputSink sink) {
+  validate(request);
+  SamplingParams& params = request.params;
+  const auto prompt_size = static_cast<int>(request.prompt.size());
+  const int room = loaded_.info.max_model_len - prompt_size;
+  params.max_tokens = std::min(params.max_tokens.value_or(room), loaded_.info.max_tokens_cap.value_or(room));
+  const RequestId id = ++last_id_;
+  const std::uint64_t seed = params.seed.value_or(-1) != -1 ? *params.seed : noise::advance(seed_, id);
+  const int samples = params.n;
+
+  const std::shared_ptr<Submission> submission(
+      new Submission{.id = id,
+                     .rules = {std::move(params), *loaded_.vocabulary, score_mode_},
+                     .prompt_size = prompt_size,
+                     .priority = request.priority,
+                     .scope = std::move(request.cache_salt),
+                     .sink = std::move(sink)});
+  std::vector<std::unique_ptr<Sequence>> sequences;
+  for (int sample = 0; sample < samples; ++sample) {
+    sequences.push_back(std::make_unique<Sequence>(submission, request.prompt, sample, seed + sample));
+  }
+  return sequences;
+}
+
+}  // namespace outrider

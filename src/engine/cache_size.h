@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/host.h"
+#include "outrider/options.h"
+
+namespace outrider {
+
+struct MemoryNeeds {
+  std::int64_t weight_bytes = 0;
+  std::int64_t cache_bytes_per_token = 0;
+  int max_model_len = 0;  // As asked for, or else the model's own.
+};
+
+struct CacheSize {
+  int blocks = 0;
+  int max_model_len = 0;  // Shorter than asked for only where the options allow that.
+};
+
+// `memory` is as it stands before the weights are loaded. Throws Error if the weights or one request would not fit.
+CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const HostMemory& memory);
+
+}  // namespace outrider

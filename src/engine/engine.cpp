@@ -1,0 +1,53 @@
+#include "outrider/engine.h"
+
+#include <utility>
+
+#include "device/open_device.h"
+#include "engine/admission.h"
+#include "engine/loaded_model.h"
+#include "engine/step_loop.h"
+
+namespace outrider {
+
+struct Engine::Impl {
+  explicit Impl(const EngineOptions& options)
+      : loaded(options, open_device(choose_threads(options))), admission(loaded, options), loop(loaded, options) {}
+
+  LoadedModel loaded;
+  Admission admission;
+  StepLoop loop;
+};
+
+Engine::Engine(const EngineOptions& options) {
+  validate_options(options);
+  impl_ = std::make_unique<Impl>(options);
+}
+
+Engine::~Engine() = default;
+
+const EngineInfo& Engine::info() const { return impl_->loaded.info; }
+
+const Tokenizer& Engine::tokenizer() const { return *impl_->loaded.tokenizer; }
+
+const ChatTemplate& Engine::chat_template() const { return *impl_->loaded.chat_template; }
+
+void Engine::validate(const Request& request) const { impl_->admission.validate(request); }
+
+RequestId Engine::submit(Request request, OutputSink sink) {
+  auto sequences = impl_->admission.admit(std::move(request), std::move(sink));
+  const RequestId id = sequences.front()->request->id;
+  impl_->loop.add(std::move(sequences));
+  return id;
+}
+
+void Engine::abort(RequestId id) { impl_->loop.abort(id); }
+
+EngineStats Engine::stats() const { return impl_->loop.stats(); }
+
+bool Engine::healthy() const { return impl_->loop.healthy(); }
+
+void Engine::on_step(std::function<void(int tokens)> observer) { impl_->loop.on_step(std::move(observer)); }
+
+const char* version() { return OUTRIDER_VERSION; }
+
+}  // namespace outrider

@@ -1,0 +1,196 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+#include <utility>
+
+namespace outrider {
+namespace {
+
+// Without a budget from the user: a step that no stream is waiting for has this many rows, and any other is kept to
+// this long. It always has room for some prompt rows, since with fewer the weights would be read for too little.
+constexpr int kIdleRows = 512;
+constexpr double kStepSeconds = 0.25;
+constexpr int kFewestPromptRows = 32;
+
+void add_share(Batch& batch, Sequence& sequence, int rows) {
+  const int end = sequence.computed + rows;
+  const int logits =
+      std::max(0, std::min(end, sequence.request->prompt_size - 1) - std::max(sequence.computed, sequence.scored));
+  batch.work.add_sequence(rows, end, logits + (end == sequence.size() ? 1 : 0));
+  batch.shares.push_back({&sequence, rows});
+}
+
+}  // namespace
+
+bool Scheduler::MoreUrgent::operator()(const std::unique_ptr<Sequence>& a, const std::unique_ptr<Sequence>& b) const {
+  return std::tie(a->request->priority, a->request->id, a->index) <
+         std::tie(b->request->priority, b->request->id, b->index);
+}
+
+Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost)
+    : options_(options), pool_(pool), cost_(cost) {
+  options_.max_sequences = std::min(options.max_sequences, options.max_rows.value_or(options.max_sequences));
+}
+
+void Scheduler::add(std::unique_ptr<Sequence> sequence) { waiting_.insert(std::move(sequence)); }
+
+Batch Scheduler::schedule() {
+  make_room_for_running();
+  make_room_for_urgent();
+  Batch batch;
+  std::vector<Sequence*> prompting;
+  for (const auto& sequence : running_) {
+    if (sequence->is_decoding()) {
+      add_share(batch, *sequence, 1);
+    } else {
+      prompting.push_back(sequence.get());
+    }
+  }
+  const auto decoding = static_cast<int>(batch.shares.size());
+  auto next = prompting.begin();
+  for (bool admitting = true;;) {
+    admitting &= !waiting_.empty();
+    if (!admitting && next == prompting.end()) break;
+    const bool admits =
+        admitting && (next == prompting.end() || (*waiting_.begin())->request->priority < (*next)->request->priority);
+    Sequence& sequence = admits ? **waiting_.begin() : **next++;
+    if (prompt_rows(batch, sequence, decoding) == 0) break;
+    if (admits && !admit_first_waiting()) {
+      admitting = false;
+      continue;
+    }
+    add_share(batch, sequence, std::max(1, prompt_rows(batch, sequence, decoding)));
+  }
+  batch.spare_rows =
+      std::max(0, options_.max_rows.value_or(std::numeric_limits<int>::max()) - static_cast<int>(batch.work.rows));
+  return batch;
+}
+
+// How many rows the batch can still give to a sequence that is not decoding.
+int Scheduler::prompt_rows(const Batch& batch, const Sequence& sequence, int decoding) const {
+  const auto used = static_cast<int>(batch.work.rows);
+  int rows = std::clamp(options_.max_rows.value_or(decoding + kIdleRows) - used, 0, sequence.pending());
+  if (!options_.chunk_prompts) return used == decoding || rows == sequence.pending() ? sequence.pending() : 0;
+  if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
+  if (options_.max_rows || decoding == 0) return rows;
+
+  const auto is_quick = [&](int count) {
+    Work work = batch.work;
+    work.add_sequence(count, sequence.computed + count, 0);
+    return cost_.seconds(work) <= kStepSeconds;
+  };
+  int quick = std::clamp(decoding + kFewestPromptRows - used, 0, rows);
+  while (quick < rows) {
+    const int middle = (quick + rows + 1) / 2;
+    if (is_quick(middle)) {
+      quick = middle;
+    } else {
+      rows = middle - 1;
+    }
+  }
+  return quick;
+}
+
+// The most urgent sequence always fits, since the cache holds one of the longest length.
+void Scheduler::make_room_for_running() {
+  for (auto next = running_.begin(); next != running_.end();) {
+    if (pool_.grow((*next)->table, (*next)->size())) {
+      ++next;
+      continue;
+    }
+    if (next == std::prev(running_.end())) next = running_.end();
+    preempt_least_urgent();
+  }
+}
+
+void Scheduler::make_room_for_urgent() {
+  while (!waiting_.empty() && !running_.empty()) {
+    Sequence& first = **waiting_.begin();
+    if (first.request->priority >= (*running_.rbegin())->request->priority) return;
+    const bool fits = take_blocks(first);
+    pool_.shrink(first.table, 0);
+    first.computed = 0;
+    if (fits) return;
+    preempt_least_urgent();
+  }
+}
+
+void Scheduler::preempt_least_urgent() {
+  auto node = running_.extract(std::prev(running_.end()));
+  Sequence& sequence = *node.value();
+  sequence.drafting.reset();
+  sequence.computed = 0;
+  pool_.shrink(sequence.table, 0);
+  waiting_.insert(std::move(node));
+  ++counters_.preemptions;
+}
+
+// Takes the blocks for all of a waiting sequence's tokens, so that no prompt is preempted by its own growth.
+bool Scheduler::take_blocks(Sequence& sequence) {
+  if (running() >= options_.max_sequences) return false;
+  if (options_.cache_prefixes) {
+    // The last token is computed for its logits, and so is any whose score is still wanted.
+    const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
+    const int reusable = all_scored ? sequence.size() - 1 : sequence.scored;
+    sequence.computed =
+        pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
+  }
+  // Leaving others a little to grow into spares a preemption in the very next step.
+  const int headroom = (running() + pool_.block_size() - 1) / pool_.block_size();
+  return pool_.shortfall(sequence.table, sequence.size()) + headroom <= pool_.free_blocks() &&
+         pool_.grow(sequence.table, sequence.size());
+}
+
+// Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is.
+bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
+  const int end = sequence.computed + pool_.block_size();
+  if (!options_.cache_prefixes || end >= sequence.size() || end > sequence.scored) return false;
+  return std::ranges::any_of(running_, [&](const auto& other) {
+    return other->computed < end && other->size() >= end && other->request->scope == sequence.request->scope &&
+           std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin());
+  });
+}
+
+bool Scheduler::admit_first_waiting() {
+  Sequence& sequence = **waiting_.begin();
+  if (!take_blocks(sequence) || prefix_is_coming(sequence)) {
+    pool_.shrink(sequence.table, 0);
+    sequence.computed = 0;
+    return false;
+  }
+  if (!sequence.reply.has_started()) {
+    sequence.reply.start(sequence.computed);
+    counters_.prefix_queries += options_.cache_prefixes ? sequence.size() : 0;
+    counters_.prefix_hits += sequence.computed;
+  }
+  if (options_.recompute_last_cached && sequence.computed > 0) --sequence.computed;
+  running_.insert(waiting_.extract(waiting_.begin()));
+  return true;
+}
+
+void Scheduler::settle(Sequence& sequence) {
+  if (options_.cache_prefixes) {
+    pool_.publish(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(sequence.computed));
+  }
+  pool_.shrink(sequence.table, sequence.size());
+}
+
+std::vector<std::unique_ptr<Sequence>> Scheduler::remove(const std::function<bool(const Sequence&)>& matches,
+                                                         bool waiting_too) {
+  std::vector<std::unique_ptr<Sequence>> removed;
+  const auto sweep = [&](Queue& queue) {
+    for (auto next = queue.begin(); next != queue.end();) {
+      const auto current = next++;
+      if (!matches(**current)) continue;
+      pool_.shrink((*current)->table, 0);
+      removed.push_back(std::move(queue.extract(current).value()));
+    }
+  };
+  sweep(running_);
+  if (waiting_too) sweep(waiting_);
+  return removed;
+}
+
+}  // namespace outrider

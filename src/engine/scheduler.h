@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "cache/block_pool.h"
+#include "engine/sequence.h"
+#include "speculation/cost_model.h"
+
+namespace outrider {
+
+struct SchedulerOptions {
+  int max_sequences = 256;
+  std::optional<int> max_rows;  // Empty paces steps by their time.
+  bool chunk_prompts = true;
+  int longest_chunk = 0;  // Zero is no limit.
+  bool cache_prefixes = true;
+  // Recomputes the last token of a cached prefix, for a proposer that needs its state.
+  bool recompute_last_cached = false;
+};
+
+struct Batch {
+  struct Share {
+    Sequence* sequence;
+    int rows;
+  };
+
+  std::vector<Share> shares;
+  Work work;
+  int spare_rows = 0;  // What the budget leaves for drafts.
+};
+
+// Decides which sequences hold cache blocks, and how many rows each gets in a step. The order of urgency is by
+// priority and then by arrival.
+class Scheduler {
+ public:
+  struct Counters {
+    std::int64_t preemptions = 0;
+    std::int64_t prefix_queries = 0;
+    std::int64_t prefix_hits = 0;
+  };
+
+  Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost);
+
+  int running() const { return static_cast<int>(running_.size()); }
+  int waiting() const { return static_cast<int>(waiting_.size()); }
+  const Counters& counters() const { return counters_; }
+
+  void add(std::unique_ptr<Sequence> sequence);
+  // Not empty unless there are no sequences.
+  Batch schedule();
+  // After a step: offers what the sequence computed to the prefix cache, and frees the blocks that drafts borrowed.
+  void settle(Sequence& sequence);
+  // Frees the blocks of the matching sequences, and hands them over. The waiting ones can be skipped, as they are many.
+  std::vector<std::unique_ptr<Sequence>> remove(const std::function<bool(const Sequence&)>& matches, bool waiting_too);
+
+ private:
+  struct MoreUrgent {
+    bool operator()(const std::unique_ptr<Sequence>& a, const std::unique_ptr<Sequence>& b) const;
+  };
+  using Queue = std::set<std::unique_ptr<Sequence>, MoreUrgent>;
+
+  void make_room_for_running();
+  void make_room_for_urgent();
+  void preempt_least_urgent();
+  bool take_blocks(Sequence& sequence);
+  bool prefix_is_coming(const Sequence& sequence) const;
+  bool admit_first_waiting();
+  int prompt_rows(const Batch& batch, const Sequence& sequence, int decoding) const;
+
+  SchedulerOptions options_;
+  BlockPool& pool_;
+  const CostModel& cost_;
+  Queue waiting_;
+  Queue running_;
+  Counters counters_;
+};
+
+}  // namespace outrider

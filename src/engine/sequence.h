@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cache/block_pool.h"
+#include "engine/reply.h"
+#include "outrider/engine.h"
+#include "sampling/sampler.h"
+#include "speculation/drafting.h"
+
+namespace outrider {
+
+// What the samples of one request share.
+struct Submission {
+  RequestId id;
+  SamplingRules rules;
+  int prompt_size;
+  std::int64_t priority;
+  std::string scope;  // Of the prefix cache, and of drafting from other requests' text.
+  OutputSink sink;
+  std::atomic<bool> aborted = false;  // The one field that other threads write.
+};
+
+// One sample on its way through the engine. It has no phases: only tokens, and how many of them are computed.
+struct Sequence {
+  Sequence(std::shared_ptr<Submission> submission, std::span<const TokenId> prompt, int sample, std::uint64_t seed)
+      : request(std::move(submission)),
+        index(sample),
+        tokens(prompt.begin(), prompt.end()),
+        sampler(request->rules, seed, prompt),
+        reply(request->rules, prompt, sample, Clock::now()),
+        scored(request->rules.prompt_report ? 0 : request->prompt_size - 1) {}
+
+  int size() const { return static_cast<int>(tokens.size()); }
+  int pending() const { return size() - computed; }
+  bool is_decoding() const { return pending() == 1 && size() > request->prompt_size; }
+
+  std::shared_ptr<Submission> request;
+  int index;
+  std::vector<TokenId> tokens;  // The prompt and the output.
+  Sampler sampler;
+  Reply reply;
+  int scored;        // The positions below this need no logits for the prompt's scores.
+  int computed = 0;  // The positions that the cache holds.
+  BlockTable table;
+  std::unique_ptr<Drafting> drafting;  // While it runs with speculation.
+};
+
+}  // namespace outrider

@@ -1,0 +1,270 @@
+#include "engine/step.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/stopwatch.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kNone = -1;
+
+const char* explain(Selection::Failure failure) {
+  return failure == Selection::Failure::kNotFinite
+             ? "the model computed a value that is not finite; if it runs in float16, use --dtype bfloat16, and "
+               "otherwise check its weights"
+             : "allowed_token_ids, bad_words and min_tokens together forbid every token";
+}
+
+class Step {
+ public:
+  Step(StepContext& context, const Batch& batch)
+      : context_(context), device_(context.model.device()), batch_(batch), work_(batch.work) {
+    plan_.block_size = context.pool.block_size();
+  }
+
+  int run() {
+    if (context_.speculator != nullptr) propose();
+    const Stopwatch stopwatch;
+    for (const Batch::Share& share : batch_.shares) add_rows(share);
+    forward();
+    select_tokens();
+    context_.cost.observe(work_, stopwatch.seconds());
+    for (std::size_t i = 0; i < batch_.shares.size(); ++i) commit(batch_.shares[i], plan_.sequences[i]);
+    return static_cast<int>(plan_.rows.size());
+  }
+
+ private:
+  // Where a row's results lie.
+  struct Outputs {
+    int state = kNone;
+    int selection = kNone;
+  };
+
+  // A row that needs logits.
+  struct Choice {
+    int row;
+    const Sequence* sequence;
+    TokenId given = kNoToken;  // A token of the prompt to score.
+    std::vector<TokenId> ahead;
+    TokenId next_draft = kNoToken;
+  };
+
+  void propose() {
+    Speculator& speculator = *context_.speculator;
+    StepOutlook outlook{.cost = context_.cost, .work = batch_.work, .spare_rows = batch_.spare_rows};
+    std::vector<Drafting*> drafting;
+    for (const Batch::Share& share : batch_.shares) {
+      Sequence& sequence = *share.sequence;
+      outlook.decoding.add_sequence(1, sequence.size(), 1);
+      const Submission& request = *sequence.request;
+      if (!request.rules.params.speculation) continue;
+      if (!sequence.drafting) {
+        sequence.drafting = speculator.follow(
+            {sequence.tokens, request.prompt_size, request.scope, sequence.sampler, sequence.table}, sequence.computed);
+      }
+      sequence.drafting->tokens_left = sequence.reply.tokens_left();
+      sequence.drafting->spare_slots = sequence.is_decoding() ? borrow_slots(sequence, speculator.largest_draft()) : 0;
+      drafting.push_back(sequence.drafting.get());
+    }
+    speculator.propose(drafting, outlook);
+  }
+
+  // Drafts make do with free blocks: they are never worth a preemption.
+  int borrow_slots(Sequence& sequence, int wanted) {
+    BlockPool& pool = context_.pool;
+    const int reachable = static_cast<int>(sequence.table.blocks().size()) + pool.free_blocks();
+    const int slots = std::min(wanted, reachable * pool.block_size() - sequence.size());
+    pool.grow(sequence.table, sequence.size() + slots);
+    return slots;
+  }
+
+  void add_rows(const Batch::Share& share) {
+    const Sequence& sequence = *share.sequence;
+    const auto first_row = static_cast<int>(plan_.rows.size());
+    const int end = sequence.computed + share.rows;
+    plan_.add_sequence(sequence.table.blocks());
+    const int last_row =
+        plan_.add_chain(std::span(sequence.tokens).subspan(sequence.computed, share.rows), sequence.computed);
+    const std::size_t first_choice = choices_.size();
+    for (int position = std::max(sequence.computed, sequence.scored);
+         position < std::min(end, sequence.request->prompt_size - 1); ++position) {
+      choices_.push_back({first_row + position - sequence.computed, &sequence, sequence.tokens[position + 1]});
+    }
+    if (end == sequence.size() && sequence.reply.tokens_left() > 0) {
+      choices_.push_back({last_row, &sequence});
+      if (sequence.drafting) add_draft_rows(sequence, last_row);
+    }
+
+    outputs_.resize(plan_.rows.size());
+    for (std::size_t i = first_choice; i < choices_.size(); ++i)
+      outputs_[choices_[i].row].selection = static_cast<int>(i);
+    const bool all_states = wants_every_state(sequence) && context_.speculator->needs().taps.empty();
+    for (int row = first_row; row < std::ssize(plan_.rows); ++row) {
+      if (!all_states && outputs_[row].selection == kNone) continue;
+      outputs_[row].state = static_cast<int>(plan_.output_rows.size());
+      plan_.output_rows.push_back(row);
+    }
+  }
+
+  void add_draft_rows(const Sequence& sequence, int root) {
+    const Draft& draft = sequence.drafting->draft;
+    const auto add_choice = [&](int row, int depth, TokenId token) {
+      choices_.push_back(
+          {.row = row, .sequence = &sequence, .ahead = {draft.chain.begin(), draft.chain.begin() + depth}});
+      choices_.back().ahead.push_back(token);
+      work_.add_draft_row(sequence.size() + depth);
+    };
+    plan_.add_chain(draft.chain, sequence.size());
+    for (int depth = 0; depth < std::ssize(draft.chain); ++depth) {
+      choices_.back().next_draft = draft.chain[depth];
+      add_choice(root + 1 + depth, depth, draft.chain[depth]);
+    }
+    for (const auto& [depth, token] : draft.branches) add_choice(plan_.add_branch(token, root + depth), depth, token);
+  }
+
+  bool wants_every_state(const Sequence& sequence) const {
+    return sequence.drafting && sequence.drafting->keeps_up && context_.speculator->needs().every_position;
+  }
+
+  void forward() {
+    LayerStack::Options options{.between_layers = context_.between_layers};
+    if (context_.speculator != nullptr && !context_.speculator->needs().taps.empty()) {
+      options.taps = context_.speculator->needs().taps;
+      options.tapped = tapped_ = context_.tapped.rows(
+          static_cast<int>(plan_.rows.size()), static_cast<int>(options.taps.size()) * context_.model.hidden_size());
+    }
+    states_ = context_.model.forward(plan_, options);
+  }
+
+  RowSampling describe(const Choice& choice) const {
+    const Sampler& sampler = choice.sequence->sampler;
+    if (choice.given != kNoToken) return sampler.describe_given(choice.given);
+    RowSampling row = sampler.describe(choice.ahead);
+    if (choice.next_draft != kNoToken) row.typical = context_.speculator->typical_acceptance();
+    if (row.typical) row.typical->draft = choice.next_draft;
+    return row;
+  }
+
+  void select_tokens() {
+    selections_.resize(choices_.size());
+    for (int first = 0; first < std::ssize(choices_); first += kMostLogitRows) {
+      const int count = std::min(kMostLogitRows, static_cast<int>(choices_.size()) - first);
+      std::vector<int> state_rows;
+      std::vector<RowSampling> rows;
+      for (const Choice& choice : std::span(choices_).subspan(first, count)) {
+        state_rows.push_back(outputs_[choice.row].state);
+        rows.push_back(describe(choice));
+      }
+      const Rows states = context_.chosen_states.rows(count, states_.width);
+      const Rows logits = context_.logits.rows(count, context_.model.vocab_size());
+      device_.gather_rows(states_, state_rows, states);
+      context_.model.head().apply({.input = states, .output = logits});
+      device_.select_tokens(logits, rows, std::span(selections_).subspan(first, count));
+    }
+  }
+
+  // Null, with the reply ended, if the row gave no token.
+  Selection* selection_of(int row, Sequence& sequence) {
+    Selection& selection = selections_[outputs_[row].selection];
+    if (selection.failure == Selection::Failure::kNone) return &selection;
+    sequence.reply.end(FinishReason::kError, explain(selection.failure));
+    return nullptr;
+  }
+
+  void commit(const Batch::Share& share, const StepPlan::Sequence& planned) {
+    Sequence& sequence = *share.sequence;
+    const int size_before = sequence.size();
+    std::vector<int> path(share.rows);  // The rows that the cache keeps.
+    std::iota(path.begin(), path.end(), planned.first_row);
+    for (const int row : path) {
+      if (outputs_[row].selection == kNone || choices_[outputs_[row].selection].given == kNoToken) continue;
+      if (Selection* selection = selection_of(row, sequence))
+        sequence.reply.add_prompt_score(std::move(selection->scores));
+      ++sequence.scored;
+    }
+    if (sequence.computed + share.rows == size_before && !sequence.reply.has_ended()) {
+      if (size_before == sequence.request->prompt_size && sequence.index == 0)
+        context_.totals.prompt_tokens += size_before;
+      if (sequence.reply.tokens_left() == 0) {
+        sequence.reply.end(FinishReason::kLength);
+      } else {
+        emit(sequence, planned, path);
+      }
+    }
+    sequence.computed += static_cast<int>(path.size());
+    context_.totals.generated_tokens += sequence.size() - size_before;
+    if (!sequence.drafting) return;
+    count_drafts(sequence, static_cast<int>(path.size()) - share.rows);
+    report_progress(sequence, sequence.size() - size_before, std::move(path));
+  }
+
+  // Verification is this walk: emit a row's token, and go on to the child that drafted the same one.
+  void emit(Sequence& sequence, const StepPlan::Sequence& planned, std::vector<int>& path) {
+    const int end_row = planned.first_row + planned.rows;
+    while (Selection* selection = selection_of(path.back(), sequence)) {
+      sequence.tokens.push_back(selection->token);
+      sequence.sampler.append(selection->token);
+      sequence.reply.add(selection->token, std::move(selection->scores));
+      if (sequence.reply.has_ended()) return;
+      int child = path.back() + 1;
+      while (child < end_row &&
+             (plan_.rows[child].parent != path.back() || plan_.rows[child].token != selection->token))
+        ++child;
+      if (child == end_row) return;
+      path.push_back(child);
+      const SlotCopy move{plan_.rows[child].slot, plan_.slot_of(planned, plan_.rows[child].position)};
+      if (move.from != move.to) context_.model.stack().copy_slots({&move, 1});
+    }
+  }
+
+  void count_drafts(Sequence& sequence, int accepted) {
+    const int drafted = sequence.drafting->draft.size();
+    if (drafted == 0) return;
+    sequence.reply.count_drafts(accepted, drafted - accepted);
+    EngineStats& totals = context_.totals;
+    ++totals.drafts;
+    totals.draft_tokens += drafted;
+    totals.accepted_tokens += accepted;
+    for (int position = 0; position < accepted; ++position) ++totals.accepted_tokens_by_position[position];
+  }
+
+  void report_progress(Sequence& sequence, int emitted, std::vector<int> rows) {
+    const bool uses_taps = tapped_.count > 0;
+    if (!uses_taps) {
+      for (int& row : rows) row = outputs_[row].state;
+      rows.erase(rows.begin(), std::find(rows.rbegin(), rows.rend(), kNone).base());
+    }
+    context_.speculator->advance(*sequence.drafting, emitted, {sequence.computed, uses_taps ? tapped_ : states_, rows});
+  }
+
+  StepContext& context_;
+  Device& device_;
+  const Batch& batch_;
+  Work work_;
+  StepPlan plan_;
+  std::vector<Outputs> outputs_;  // For each row of the plan.
+  std::vector<Choice> choices_;
+  std::vector<Selection> selections_;  // For each choice.
+  Rows states_;
+  Rows tapped_;
+};
+
+}  // namespace
+
+StepContext::StepContext(Model& target, Speculator* drafts, BlockPool& blocks)
+    : model(target),
+      speculator(drafts),
+      pool(blocks),
+      cost(target.pass_size()),
+      tapped(target.device()),
+      chosen_states(target.device()),
+      logits(target.device()) {
+  if (speculator != nullptr) totals.accepted_tokens_by_position.resize(speculator->longest_chain());
+}
+
+int run_step(StepContext& context, const Batch& batch) { return Step(context, batch).run(); }
+
+}  // namespace outrider

@@ -1,0 +1,158 @@
+#include "engine/step_loop.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+
+namespace outrider {
+namespace {
+
+constexpr std::chrono::seconds kLongestStall{60};
+
+struct StepAbandoned {};
+
+SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOptions& options) {
+  return {.max_sequences = options.max_num_seqs,
+          .max_rows = options.max_num_batched_tokens,
+          .chunk_prompts = options.enable_chunked_prefill,
+          .longest_chunk = options.long_prefill_token_threshold,
+          .cache_prefixes = options.enable_prefix_caching,
+          .recompute_last_cached = loaded.speculator && loaded.speculator->needs().every_position};
+}
+
+}  // namespace
+
+StepLoop::StepLoop(LoadedModel& loaded, const EngineOptions& options)
+    : pool_(loaded.info.cache_blocks, loaded.info.block_size),
+      context_(*loaded.model, loaded.speculator.get(), pool_),
+      scheduler_(scheduler_options(loaded, options), pool_, context_.cost),
+      stats_(context_.totals),
+      thread_([this] { serve(); }) {}
+
+StepLoop::~StepLoop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+void StepLoop::add(std::vector<std::unique_ptr<Sequence>> sequences) {
+  const std::shared_ptr<Submission> request = sequences.front()->request;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (open_.empty()) heartbeat_ = Clock::now();
+    open_.emplace(request->id, Open{request, static_cast<int>(sequences.size())});
+    std::ranges::move(sequences, std::back_inserter(arrivals_));
+  }
+  wake_.notify_one();
+}
+
+void StepLoop::abort(RequestId id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = open_.find(id);
+  if (found == open_.end()) return;
+  found->second.request->aborted = true;
+  has_aborts_ = true;
+}
+
+EngineStats StepLoop::stats() const {
+  const std::scoped_lock lock(mutex_);
+  EngineStats stats = stats_;
+  stats.waiting += static_cast<int>(arrivals_.size());
+  return stats;
+}
+
+bool StepLoop::healthy() const {
+  const std::scoped_lock lock(mutex_);
+  return open_.empty() || Clock::now() - heartbeat_.load() < kLongestStall;
+}
+
+void StepLoop::on_step(std::function<void(int rows)> observer) {
+  const std::scoped_lock lock(mutex_);
+  observer_ = std::move(observer);
+}
+
+void StepLoop::serve() {
+  pthread_setname_np(pthread_self(), "outrider-engine");
+  while (wait_for_work()) step();
+}
+
+// Takes in arrivals and aborts. Returns false once the engine is stopping.
+bool StepLoop::wait_for_work() {
+  std::unique_lock lock(mutex_);
+  wake_.wait(lock, [&] { return stopping_ || !open_.empty(); });
+  for (auto& sequence : std::exchange(arrivals_, {})) scheduler_.add(std::move(sequence));
+  stats_.waiting = scheduler_.waiting();
+  const bool stopping = stopping_;
+  const bool has_aborts = std::exchange(has_aborts_, false);
+  lock.unlock();
+
+  if (stopping || has_aborts) {
+    auto aborted =
+        scheduler_.remove([&](const Sequence& sequence) { return stopping || sequence.request->aborted; }, true);
+    for (const auto& sequence : aborted) sequence->reply.end(FinishReason::kAbort);
+    deliver({}, std::move(aborted));
+  }
+  return !stopping;
+}
+
+void StepLoop::step() {
+  const Batch batch = scheduler_.schedule();
+  if (batch.shares.empty()) return;
+  deliver({}, {});
+  context_.between_layers = [&] { check_in(batch); };
+  try {
+    const int rows = run_step(context_, batch);
+    for (const auto& [sequence, count] : batch.shares) {
+      if (sequence->drafting && sequence->reply.has_ended()) context_.speculator->finish(*sequence->drafting);
+      scheduler_.settle(*sequence);
+    }
+    std::unique_lock lock(mutex_);
+    const auto observer = observer_;
+    lock.unlock();
+    if (observer) observer(rows);
+  } catch (const StepAbandoned&) {
+    for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kAbort);
+  } catch (const std::exception& error) {
+    log::error("a step of {} sequences failed: {}", batch.shares.size(), error.what());
+    for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kError, error.what());
+  }
+  deliver(batch.shares, scheduler_.remove([](const Sequence& sequence) { return sequence.reply.has_ended(); }, false));
+}
+
+void StepLoop::check_in(const Batch& batch) {
+  heartbeat_ = Clock::now();
+  const auto is_aborted = [](const Batch::Share& share) { return share.sequence->request->aborted.load(); };
+  if (stopping_ || std::ranges::all_of(batch.shares, is_aborted)) throw StepAbandoned();
+}
+
+// The statistics go first, so that a client which has its reply also finds it counted.
+void StepLoop::deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended) {
+  {
+    const std::scoped_lock lock(mutex_);
+    stats_ = context_.totals;
+    stats_.running = scheduler_.running();
+    stats_.waiting = scheduler_.waiting();
+    stats_.cache_usage = 1 - static_cast<double>(pool_.free_blocks()) / pool_.total_blocks();
+    stats_.preemptions = scheduler_.counters().preemptions;
+    stats_.prefix_cache_queries = scheduler_.counters().prefix_queries;
+    stats_.prefix_cache_hits = scheduler_.counters().prefix_hits;
+    for (const auto& sequence : ended) {
+      if (--open_.at(sequence->request->id).samples == 0) open_.erase(sequence->request->id);
+    }
+  }
+  const auto send = [](Sequence& sequence) {
+    if (auto delta = sequence.reply.take()) sequence.request->sink(std::move(*delta));
+  };
+  for (const Batch::Share& share : shares) {
+    if (!share.sequence->reply.has_ended()) send(*share.sequence);
+  }
+  for (const auto& sequence : ended) send(*sequence);
+}
+
+}  // namespace outrider

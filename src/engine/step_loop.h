@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/loaded_model.h"
+#include "engine/scheduler.h"
+#include "engine/step.h"
+
+namespace outrider {
+
+// The engine's thread, which alone touches the scheduler, the cache and the device. The public methods may be called
+// from any thread, and never wait for a step.
+class StepLoop {
+ public:
+  StepLoop(LoadedModel& loaded, const EngineOptions& options);
+  ~StepLoop();
+
+  // The samples of one request.
+  void add(std::vector<std::unique_ptr<Sequence>> sequences);
+  void abort(RequestId id);
+  EngineStats stats() const;
+  bool healthy() const;
+  void on_step(std::function<void(int rows)> observer);
+
+ private:
+  struct Open {
+    std::shared_ptr<Submission> request;
+    int samples;
+  };
+
+  void serve();
+  bool wait_for_work();
+  void step();
+  void check_in(const Batch& batch);
+  void deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended);
+
+  BlockPool pool_;
+  StepContext context_;
+  Scheduler scheduler_;
+
+  mutable std::mutex mutex_;  // Guards the fields from here to the heartbeat.
+  std::condition_variable wake_;
+  std::vector<std::unique_ptr<Sequence>> arrivals_;
+  std::unordered_map<RequestId, Open> open_;
+  bool has_aborts_ = false;
+  EngineStats stats_;
+  std::function<void(int rows)> observer_;
+
+  std::atomic<Clock::time_point> heartbeat_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace outrider
