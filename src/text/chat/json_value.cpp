@@ -1,0 +1,36 @@
+#include "text/chat/json_value.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+
+namespace outrider::chat {
+
+jinja::Value to_value(const Json& json) {
+  if (json.is_string()) return json.get_ref<const std::string&>();
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_unsigned()) return jinja::Int{json.get<std::uint64_t>()};
+  if (json.is_number_integer()) return json.get<std::int64_t>();
+  if (json.is_number_float()) return json.get<double>();
+  if (json.is_array()) {
+    jinja::Items items;
+    items.reserve(json.size());
+    for (const Json& item : json) items.push_back(to_value(item));
+    return jinja::Value::list(std::move(items));
+  }
+  if (!json.is_object()) return {};
+  jinja::Dict dict;
+  for (const auto& [key, member] : json.get_ref<const Json::object_t&>()) dict.set(key, to_value(member));
+  return dict;
+}
+
+jinja::Value member(const jinja::Value& object, std::string_view key) {
+  const jinja::Value* value = object.is_dict() ? object.dict().find_name(key) : nullptr;
+  return value != nullptr ? *value : jinja::Value();
+}
+
+jinja::Value parse_value(std::string_view text, std::string_view what) { return to_value(parse_json(text, what)); }
+
+jinja::Value read_value(const std::filesystem::path& path) { return to_value(read_json_file(path)); }
+
+}  // namespace outrider::chat

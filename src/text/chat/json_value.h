@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "outrider/json.h"
+#include "text/jinja/value.h"
+
+// JSON as a template sees it.
+namespace outrider::chat {
+
+jinja::Value to_value(const Json& json);
+
+// None if `object` is no object or lacks the key.
+jinja::Value member(const jinja::Value& object, std::string_view key);
+
+// These throw Error for malformed JSON.
+jinja::Value parse_value(std::string_view text, std::string_view what);
+jinja::Value read_value(const std::filesystem::path& path);
+
+}  // namespace outrider::chat
