@@ -1,0 +1,83 @@
+"""Small random models, saved by Transformers itself, and Transformers' answers for any model."""
+
+import json
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+transformers.logging.disable_progress_bar()
+
+END = 256
+TOKENS = 260
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+# No size is a whole number of vectors, panels or blocks.
+DECODER = {
+    "hidden_size": 72,
+    "intermediate_size": 100,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 1024,
+}
+DEFAULTS = {
+    "llama": DECODER,
+    "mistral": DECODER | {"sliding_window": 21},
+    "qwen2": DECODER,
+    "qwen3": DECODER | {"head_dim": 20},
+    "gpt2": {"n_embd": 72, "n_layer": 2, "n_head": 3, "n_positions": 1024},
+}
+
+
+def save_byte_tokenizer(folder):
+    """A token for each byte, and then four special tokens, the first of which ends a reply."""
+    vocab = {piece: index for index, piece in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocab, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|end|>", "<|start|>", "<|pad|>", "<|tool|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|end|>", "chat_template": CHAT_TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def tiny_model(folder, family="llama", seed=0, **config):
+    """Every weight, bias and norm is random, and large enough that leaving one out shows."""
+    folder = Path(folder)
+    settings = {"vocab_size": TOKENS, "bos_token_id": None, "eos_token_id": END} | DEFAULTS[family] | config
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.dim() == 2:
+                weight.normal_(0, 1.5 / min(weight.shape) ** 0.5)
+            else:
+                weight.normal_(0 if name.endswith("bias") else 1, 0.2)
+    model.save_pretrained(folder)
+    save_byte_tokenizer(folder)
+    return folder
+
+
+def edit_config(folder, remove=(), **changes):
+    path = Path(folder) / "config.json"
+    config = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in config.items() if key not in remove}))
+
+
+def load_reference(model):
+    return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+
+
+@torch.no_grad()
+def reference_logits(model, tokens):
+    return model(torch.tensor([tokens])).logits[0]
+
+
+def reference_scores(model, tokens):
+    """The log-probability of each token but the first."""
+    logprobs = reference_logits(model, tokens)[:-1].log_softmax(-1)
+    return logprobs.gather(1, torch.tensor(tokens[1:])[:, None])[:, 0]
