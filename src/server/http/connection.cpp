@@ -10,6 +10,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <cctype>
 #include <optional>
+#include <stdexcept>
 
 #include "base/log.h"
 
@@ -59,7 +60,7 @@ class Http1Connection final : public Connection,
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
     parser_->body_limit(kMaxBodyBytes);
-    chunked_ = true;
+    header_bytes_ = 0;
     head_only_ = false;
     parse();
     read();
@@ -130,10 +131,8 @@ class Http1Connection final : public Connection,
   void parse() {
     while (input_.size() > 0 && !parser_->is_done()) {
       const bool had_header = parser_->is_header_done();
-      ErrorCode error;
-      input_.consume(parser_->put(input_.cdata(), error));
-      // The parser limits the header, but would wait without end for the rest of a chunk's first line.
-      if (error == beast::http::error::need_more && input_.size() <= kMaxHeaderBytes) return;
+      const ErrorCode error = feed_parser();
+      if (error == beast::http::error::need_more) return;
       if (error) return refuse(error);
       if (!had_header && !parser_->is_done() && beast::iequals(parser_->get()["Expect"], "100-continue")) {
         output_ += "HTTP/1.1 100 Continue\r\n\r\n";
@@ -141,6 +140,21 @@ class Http1Connection final : public Connection,
       }
     }
     if (parser_->is_done()) dispatch();
+  }
+
+  // The parser's own header limit holds for each call, not for their sum, and not for the framing of chunks.
+  ErrorCode feed_parser() {
+    const bool in_header = !parser_->is_header_done();
+    ErrorCode error;
+    try {
+      const std::size_t used = parser_->put(input_.cdata(), error);
+      input_.consume(used);
+      if (in_header) header_bytes_ += used;
+    } catch (const std::length_error&) {
+      return beast::http::error::header_limit;
+    }
+    const std::size_t unfinished = error == beast::http::error::need_more ? input_.size() : 0;
+    return header_bytes_ + unfinished > kMaxHeaderBytes ? beast::http::error::header_limit : error;
   }
 
   void dispatch() {
@@ -241,6 +255,7 @@ class Http1Connection final : public Connection,
   std::array<char, kReadBytes> received_;
   beast::flat_buffer input_;
   std::optional<Parser> parser_;
+  std::size_t header_bytes_ = 0;
   bool reading_ = false;
 
   bool keep_alive_ = false;
