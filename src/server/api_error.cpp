@@ -4,6 +4,10 @@
 
 namespace outrider::server {
 
+// For messages[0].role, `param` is messages.
+ApiError::ApiError(int status, std::string type, const std::string& field, const std::string& message)
+    : Error(message), status_(status), type_(std::move(type)), param_(field.substr(0, field.find_first_of(".["))) {}
+
 ApiError ApiError::from(const std::exception& error) {
   if (const auto* known = dynamic_cast<const ApiError*>(&error)) return *known;
   const auto* invalid = dynamic_cast<const InvalidRequest*>(&error);
@@ -14,8 +18,8 @@ ApiError ApiError::from(const std::exception& error) {
   return {400, "BadRequestError", invalid->field(), message};
 }
 
-ApiError ApiError::malformed(std::string param, const std::string& message) {
-  return {400, "Bad Request", std::move(param), message};
+ApiError ApiError::malformed(const std::string& field, const std::string& message) {
+  return {400, "Bad Request", field, message};
 }
 
 ApiError ApiError::internal(const std::string& message) { return {500, "InternalServerError", "", message}; }

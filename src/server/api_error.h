@@ -8,16 +8,15 @@
 
 namespace outrider::server {
 
-// A failure as the API reports it. `type` follows vLLM, and `param` names the field at fault, if any.
+// A failure as the API reports it. `type` follows vLLM, and `field` is the one at fault, if any.
 class ApiError : public Error {
  public:
-  ApiError(int status, std::string type, std::string param, const std::string& message)
-      : Error(message), status_(status), type_(std::move(type)), param_(std::move(param)) {}
+  ApiError(int status, std::string type, const std::string& field, const std::string& message);
 
   // Status 400 for an InvalidRequest, and 500 for whatever is not the client's fault.
   static ApiError from(const std::exception& error);
   // For a body that is not JSON, or a field of the wrong type.
-  static ApiError malformed(std::string param, const std::string& message);
+  static ApiError malformed(const std::string& field, const std::string& message);
   static ApiError internal(const std::string& message);
   static ApiError unavailable(const std::string& message);
 

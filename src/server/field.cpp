@@ -138,7 +138,7 @@ std::vector<std::string> Field::get() const {
 void Field::expected(std::string_view what) const {
   const std::string message = value_ ? fmt::format("{} must be {}, not {}", name_, what, describe(*value_))
                                      : fmt::format("{} is required, and must be {}", name_, what);
-  throw ApiError::malformed(name_.substr(0, name_.find_first_of(".[")), message);
+  throw ApiError::malformed(name_, message);
 }
 
 Body::Body(const http::Request& request) {
