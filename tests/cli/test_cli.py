@@ -1,0 +1,48 @@
+import re
+import socket
+import subprocess
+
+import pytest
+from support.server import binary
+
+
+def run(*arguments):
+    return subprocess.run([binary(), *map(str, arguments)], capture_output=True, text=True, timeout=60)
+
+
+def test_version_and_help():
+    assert re.fullmatch(r"outrider \d+\.\d+\.\d+\n", run("--version").stdout)
+    assert "serve" in run("--help").stdout
+    result = run("serve", "no/such-model", "--help")
+    assert result.returncode == 0 and "--max-model-len SIZE" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no command"),
+        (["sevre"], "unknown command 'sevre'"),
+        (["serve"], "no model"),
+        (["serve", "m", "--prot", 1], "did you mean --port?"),
+        (["serve", "m", "--enable-sleep-mode"], "--enable-sleep-mode is refused"),
+    ],
+)
+def test_a_usage_error_is_one_line(arguments, message):
+    result = run(*arguments)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (2, "") and message in line
+
+
+def test_a_taken_port_fails_before_the_model_is_read(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = run("serve", tmp_path, "--port", port)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and f"127.0.0.1:{port}" in line and "--port" in line
+
+
+def test_a_folder_without_a_model_ends_with_one_error(tmp_path):
+    result = run("serve", tmp_path, "--port", 0)
+    last = result.stderr.splitlines()[-1]
+    assert result.returncode == 1 and result.stderr.count("outrider: error:") == 1
+    assert last.startswith("outrider: error:") and "config.json" in last

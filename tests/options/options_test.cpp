@@ -1,0 +1,211 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/files.h"
+#include "outrider/error.h"
+#include "outrider/option_table.h"
+
+namespace outrider {
+namespace {
+
+using Words = std::vector<std::string>;
+
+Configuration parse(const Words& words) { return parse_flags(words); }
+
+testing::AssertionResult fails_with(const Words& words, std::string_view part) {
+  try {
+    parse(words);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find(part) != std::string_view::npos) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "the message is: " << error.what();
+  }
+  return testing::AssertionFailure() << "it was accepted";
+}
+
+class Options : public testing::Test {
+ protected:
+  void SetUp() override { clear_environment(); }
+
+  void TearDown() override {
+    clear_environment();
+    std::filesystem::remove(path_);
+  }
+
+  std::string config_file(std::string_view yaml) const {
+    std::ofstream(path_) << yaml;
+    return path_;
+  }
+
+ private:
+  static void clear_environment() {
+    for (const char* name : {"VLLM_API_KEY", "VLLM_LOGGING_LEVEL", "VLLM_CPU_KVCACHE_SPACE"}) unsetenv(name);
+  }
+
+  std::string path_ = testing::TempDir() + "outrider-" + std::to_string(getpid()) + ".yaml";
+};
+
+TEST_F(Options, TheModelIsPositionalOrAFlag) {
+  EXPECT_EQ(parse({"a/b", "--port", "1"}).engine.model, "a/b");
+  EXPECT_EQ(parse({"--enforce-eager", "a/b"}).engine.model, "a/b");
+  EXPECT_EQ(parse({"--model", "a/b"}).engine.model, "a/b");
+  EXPECT_TRUE(fails_with({"a/b", "c/d"}, "'c/d'"));
+}
+
+TEST_F(Options, UnderscoresAndEqualsSigns) {
+  const Configuration config = parse({"--max_num_seqs=7", "--chat_template={{ a_b }}=c", "--max-logprobs", "-1"});
+  EXPECT_EQ(config.engine.max_num_seqs, 7);
+  EXPECT_EQ(config.engine.chat_template, "{{ a_b }}=c");
+  EXPECT_EQ(config.engine.max_logprobs, -1);
+}
+
+TEST_F(Options, Switches) {
+  EXPECT_FALSE(parse({"--no-enable-prefix-caching"}).engine.enable_prefix_caching);
+  EXPECT_FALSE(parse({"--enable-chunked-prefill", "False"}).engine.enable_chunked_prefill);
+  EXPECT_FALSE(parse({"--enable-chunked-prefill=false"}).engine.enable_chunked_prefill);
+  EXPECT_TRUE(parse({"--no_enable_prefix_caching", "--enable-prefix-caching"}).engine.enable_prefix_caching);
+  EXPECT_TRUE(fails_with({"--no-port"}, "unknown option --no-port"));
+}
+
+TEST_F(Options, Lists) {
+  const ServerOptions server = parse({"m", "--served-model-name", "a", "b", "--api-key=k"}).server;
+  EXPECT_EQ(server.served_model_names, (Words{"a", "b"}));
+  EXPECT_EQ(server.api_keys, Words{"k"});
+  EXPECT_TRUE(fails_with({"--api-key", ""}, "--api-key must not be empty"));
+}
+
+TEST_F(Options, Sizes) {
+  EXPECT_EQ(parse({"--max-model-len", "2k"}).engine.max_model_len, 2000);
+  EXPECT_EQ(parse({"--max-model-len", "2K"}).engine.max_model_len, 2048);
+  EXPECT_EQ(parse({"--max-model-len", "25.6k"}).engine.max_model_len, 25600);
+  EXPECT_EQ(parse({"--max-model-len", "auto"}).engine.max_model_len, EngineOptions::kFitToCache);
+  EXPECT_EQ(parse({"--kv-cache-memory-bytes", "8G"}).engine.kv_cache_memory_bytes, 8LL << 30);
+  for (const char* bad : {"0", "-2", "8G", "k", "1x", "nank", "1e99k"}) {
+    EXPECT_TRUE(fails_with({"--max-model-len", bad}, "--max-model-len must be")) << bad;
+  }
+}
+
+TEST_F(Options, BadValuesNameTheFlag) {
+  EXPECT_TRUE(fails_with({"--port", "65536"}, "--port must be at most 65535"));
+  EXPECT_TRUE(fails_with({"--port", "--host", "h"}, "--port needs a value"));
+  EXPECT_TRUE(fails_with({"--threads", "1.5"}, "--threads must be an integer"));
+  EXPECT_TRUE(fails_with({"--gpu-memory-utilization", "nan"}, "--gpu-memory-utilization must be a number"));
+  EXPECT_TRUE(fails_with({"--dtype", "int3"}, "one of auto, bfloat16"));
+  EXPECT_TRUE(fails_with({"--hf-overrides", "{a"}, "--hf-overrides is not valid JSON"));
+  EXPECT_TRUE(fails_with({"--hf-overrides", "[]"}, "--hf-overrides must be a JSON object"));
+}
+
+TEST_F(Options, MistypedNamesGetASuggestion) {
+  EXPECT_TRUE(fails_with({"--max-modle-len", "1"}, "did you mean --max-model-len?"));
+  EXPECT_TRUE(fails_with({"--served-model", "a"}, "did you mean --served-model-name?"));
+  EXPECT_TRUE(fails_with({"--speculative-config", R"({"metod": 1})"}, "did you mean --speculative-config.method?"));
+  EXPECT_TRUE(fails_with({"--speculative-config.metod", "1"}, "did you mean --speculative-config.method?"));
+  EXPECT_TRUE(fails_with({"--zzzzzzzz"}, "--help"));
+}
+
+TEST_F(Options, DottedKeysMergeIntoJson) {
+  const Words words{"--hf_overrides.a_b.c", "1",  "--hf-overrides", R"({"x": true})", "--hf-overrides.a_b.d=text",
+                    "--hf-overrides.list+", "p,q"};
+  EXPECT_EQ(parse(words).engine.hf_overrides, R"({"x":true,"a_b":{"c":1,"d":"text"},"list":["p","q"]})");
+}
+
+TEST_F(Options, EverySpellingOfSpeculationAgrees) {
+  const std::vector<Words> spellings{
+      {"--speculative-config", R"({"method": "ngram", "num_speculative_tokens": 5, "prompt_lookup_max": 8})"},
+      {"--speculative-config.method=ngram", "--speculative_config.num_speculative_tokens=5",
+       "--speculative-config.prompt_lookup_max=8"},
+      {"--speculative-model", "[ngram]", "--num-speculative-tokens", "5", "--ngram-prompt-lookup-max", "8",
+       "--use-v2-block-manager"},
+      {"--config", config_file("speculative-config: {model: ngram, num_speculative_tokens: 5, prompt_lookup_max: 8}")}};
+  for (const Words& words : spellings) {
+    const SpeculationOptions speculation = parse(words).engine.speculation;
+    EXPECT_EQ(speculation.method, "ngram") << words.front();
+    EXPECT_EQ(speculation.model, "");
+    EXPECT_EQ(speculation.num_speculative_tokens, 5);
+    EXPECT_EQ(speculation.prompt_lookup_max, 8);
+  }
+  EXPECT_FALSE(parse({"--speculative-config", R"({"adaptive": false})"}).engine.speculation.adaptive);
+  EXPECT_TRUE(fails_with({"--num-speculative-tokens", "0"}, "--num-speculative-tokens must be at least 1"));
+}
+
+TEST_F(Options, FlagsBeatTheFileWhichBeatsTheEnvironment) {
+  setenv("VLLM_API_KEY", "from-variable", 1);
+  setenv("VLLM_LOGGING_LEVEL", "WARNING", 1);
+  setenv("VLLM_CPU_KVCACHE_SPACE", "3", 1);
+  const std::string path = config_file(
+      "model: from-file\nport: 1\nrevision: 1e5\napi_key: [a, b]\nenable-prefix-caching: false\nseed:\n"
+      "speculative-model: draft\nhf-overrides: {a: {b: 1, c: '2', d: True}}\n");
+  const Configuration config =
+      parse({"--port", "2", "--speculative-config", R"({"method": "none"})", "--config", path});
+  EXPECT_EQ(config.engine.model, "from-file");
+  EXPECT_EQ(config.server.port, 2);
+  EXPECT_EQ(config.engine.revision, "1e5");
+  EXPECT_EQ(config.server.api_keys, (Words{"a", "b"}));
+  EXPECT_FALSE(config.engine.enable_prefix_caching);
+  EXPECT_FALSE(config.engine.seed.has_value());
+  EXPECT_EQ(config.engine.speculation.model, "");
+  EXPECT_EQ(config.engine.hf_overrides, R"({"a":{"b":1,"c":"2","d":true}})");
+  EXPECT_EQ(config.log_level, "warning");
+  EXPECT_EQ(config.engine.kv_cache_memory_bytes, 3LL << 30);
+  EXPECT_EQ(parse({}).server.api_keys, Words{"from-variable"});
+}
+
+TEST_F(Options, BadFilesAndVariablesAreNamed) {
+  EXPECT_TRUE(fails_with({"--config", "/no/such.yaml"}, "/no/such.yaml"));
+  EXPECT_TRUE(fails_with({"--config", config_file("a: [")}, "is not valid YAML"));
+  EXPECT_TRUE(fails_with({"--config", config_file("- port")}, "must map the names of flags"));
+  EXPECT_TRUE(fails_with({"--config", config_file("port: &a [*a]")}, "nested too deeply"));
+  EXPECT_TRUE(fails_with({"--config", config_file("prot: 1")}, "did you mean --port?"));
+  setenv("VLLM_CPU_KVCACHE_SPACE", "lots", 1);
+  EXPECT_TRUE(fails_with({}, "VLLM_CPU_KVCACHE_SPACE must be a number"));
+}
+
+TEST_F(Options, HarmlessVllmFlagsAreListed) {
+  const Configuration config = parse({"--swap-space", "4", "-O3", "-cc.level=3", "--trust-remote-code", "m"});
+  EXPECT_EQ(config.engine.model, "m");
+  EXPECT_EQ(config.ignored,
+            (Words{"--swap-space", "--optimization-level", "--trust-remote-code", "--compilation-config"}));
+}
+
+TEST_F(Options, LackingFeaturesAreRefusedUnlessNeutral) {
+  EXPECT_TRUE(parse({"-pp", "1", "--cpu-offload-gb=0.0", "--no-enable-sleep-mode", "-q", "None"}).ignored.empty());
+  EXPECT_TRUE(fails_with({"--pipeline-parallel-size", "2"}, "--pipeline-parallel-size is refused"));
+  EXPECT_TRUE(fails_with({"--enable-sleep-mode"}, "sleep mode"));
+  EXPECT_TRUE(fails_with({"--kv-transfer-config.kv_role", "both"}, "--kv-transfer-config is refused"));
+}
+
+TEST_F(Options, KeywordsAreTypedValuesUnderTheSameNames) {
+  const Configuration config = parse_keywords(parse_json(
+      R"({"model": "m", "speculative_model": "[ngram]", "num_speculative_tokens": 5, "max_model_len": null,
+          "gpu_memory_utilization": 0.5, "enable_prefix_caching": false, "rope_scaling": {"factor": 2}})",
+      "keywords"));
+  EXPECT_EQ(config.engine.speculation.method, "ngram");
+  EXPECT_EQ(config.engine.speculation.num_speculative_tokens, 5);
+  EXPECT_FALSE(config.engine.max_model_len.has_value());
+  EXPECT_EQ(config.engine.gpu_memory_utilization, 0.5);
+  EXPECT_FALSE(config.engine.enable_prefix_caching);
+  EXPECT_EQ(config.engine.rope_scaling, R"({"factor":2})");
+}
+
+TEST_F(Options, NoSpellingIsDeclaredTwice) {
+  Configuration config;
+  std::set<std::string_view> names;
+  for (const OptionGroup& group : option_table(config)) {
+    for (const Option& option : group.options) {
+      EXPECT_TRUE(names.insert(option.name).second) << option.name;
+      for (const std::string_view alias : option.aliases) EXPECT_TRUE(names.insert(alias).second) << alias;
+    }
+  }
+}
+
+TEST_F(Options, ThePageIsCurrent) {
+  EXPECT_TRUE(read_file(OPTIONS_PAGE) == options_page()) << "run: outrider serve --help=markdown > docs/options.md";
+}
+
+}  // namespace
+}  // namespace outrider

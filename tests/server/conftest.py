@@ -1,0 +1,16 @@
+import pytest
+from support.server import SMALL_MODEL, Server
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server(SMALL_MODEL, "--max-model-len", 4096, "--enable-prompt-tokens-details") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(hf_hub_download(SMALL_MODEL, "tokenizer.json"))
