@@ -110,7 +110,7 @@ struct ChatTemplate::Impl {
              *compiled.syntax_error);
     }
     jinja::Items messages = chat::prepare_messages(optional_value(input.messages), compiled.style);
-    if (input.continue_final_message) chat::mark_end_of_final_message(messages);
+    const std::string final_text = input.continue_final_message ? chat::mark_end_of_final_message(messages) : "";
 
     jinja::Dict variables;
     variables.update(special_tokens);
@@ -121,7 +121,7 @@ struct ChatTemplate::Impl {
     add_kwargs(optional_value(input.kwargs), variables);
     try {
       std::string prompt = jinja::render(compiled.body, variables);
-      return input.continue_final_message ? chat::cut_at_mark(prompt) : std::move(prompt);
+      return input.continue_final_message ? chat::cut_at_mark(prompt, final_text) : std::move(prompt);
     } catch (const jinja::TemplateError& error) {
       reject(input.template_source ? "chat_template" : "messages", "the chat template stopped at {}", error.what());
     }

@@ -74,11 +74,18 @@ class ContentFinder {
   }
 
  private:
+  // message.content, message['content'] or message.get('content').
   bool is_content_member(const Expression& expression) const {
     const Expression& access = source_of(expression);
-    if (access.kind != Kind::kAttribute && access.kind != Kind::kItem) return false;
-    const Expression& key = access.kind == Kind::kItem ? access.operands[1] : access;
-    return key.value.is_string() && key.name() == "content" && messages_.contains(path_of(access.operands[0]));
+    const auto& operands = access.operands;
+    if (access.kind == Kind::kAttribute) return selects_content(operands[0], access.value);
+    if (access.kind == Kind::kItem) return selects_content(operands[0], operands[1].value);
+    const bool is_get = access.kind == Kind::kCall && operands.size() > 1 && path_of(operands[0]) == ".get";
+    return is_get && selects_content(operands[0].operands[0], operands[1].value);
+  }
+
+  bool selects_content(const Expression& owner, const jinja::Value& key) const {
+    return key.is_string() && key.string() == "content" && messages_.contains(path_of(owner));
   }
 
   void note_parameters(const Expression& call) {

@@ -176,25 +176,26 @@ Items prepare_messages(const Value& messages, const MessageStyle& style) {
   return merge_instructions(prepared, style.content_format);
 }
 
-void mark_end_of_final_message(Items& messages) {
+std::string mark_end_of_final_message(Items& messages) {
   Value& message = messages.back();
   const Value content = member(message, "content");
   if (content.is_string()) {
     message = with_end_mark(message, "content");
-    return;
+    return content.string();
   }
   Items parts = content.items();
   if (parts.empty())
     reject("continue_final_message", "continue_final_message is set, but the final message has no text");
   parts.back() = with_end_mark(parts.back(), "text");
   message = with_member(message, "content", Value::list(std::move(parts)));
+  return member(content.items().back(), "text").string();
 }
 
-std::string cut_at_mark(std::string_view prompt) {
+std::string cut_at_mark(std::string_view prompt, std::string_view final_text) {
   const std::size_t mark = prompt.rfind(jinja::strip(kEndMark));
-  if (mark == std::string_view::npos) {
+  if (mark == jinja::kNotFound || jinja::find_first(prompt, jinja::strip(final_text)) == jinja::kNotFound) {
     reject("continue_final_message",
-           "continue_final_message is set, but the chat template leaves out the final message");
+           "continue_final_message is set, but the chat template drops or alters the final message");
   }
   const std::string_view before = prompt.substr(0, mark);
   return std::string(prompt.substr(mark).starts_with(kEndMark) ? before : jinja::strip(before, jinja::Side::kRight));
