@@ -32,6 +32,13 @@ bool has_tensor_ending(const DraftCheckpoint& checkpoint, std::string_view endin
          });
 }
 
+// An EAGLE head's config is that of a one-layer model, but it has no norm before that layer or after it.
+bool has_bare_layer(const DraftCheckpoint& checkpoint) {
+  return has_tensor_ending(checkpoint, "layers.0.post_attention_layernorm.weight") &&
+         !has_tensor_ending(checkpoint, "layers.0.input_layernorm.weight") &&
+         !has_tensor_ending(checkpoint, "norm.weight");
+}
+
 void rename(DraftCheckpoint& checkpoint, std::span<const Renaming> renamings) {
   TensorMap renamed;
   for (auto& [stored_name, tensor] : *checkpoint.tensors) {
@@ -66,7 +73,7 @@ std::string detect_method(const DraftCheckpoint& checkpoint) {
   if (type == "eagle3" || config.has("draft_vocab_size") || has_tensor_ending(checkpoint, "hidden_norm.weight"))
     return "eagle3";
   if (type == "eagle" || has_tensor_ending(checkpoint, "fc.weight") ||
-      has_tensor_ending(checkpoint, "fusion_fc.weight")) {
+      has_tensor_ending(checkpoint, "fusion_fc.weight") || has_bare_layer(checkpoint)) {
     return "eagle";
   }
   return "draft_model";
@@ -85,6 +92,12 @@ void normalize_names(std::string_view method, DraftCheckpoint& checkpoint) {
     }
     rename(checkpoint, kMedusaNames);
   }
+}
+
+void check_fits(const WeightLoader& loader, std::string_view what, std::int64_t own, int wanted) {
+  if (own == wanted) return;
+  fail("{} was made for a model with a {} of {}, and this one's is {}; choose a head trained for this model",
+       loader.origin(), what, own, wanted);
 }
 
 void check_same_tokenizer(const DraftCheckpoint& checkpoint, const Tokenizer& target) {

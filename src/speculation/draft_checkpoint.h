@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -33,6 +34,9 @@ std::string detect_method(const DraftCheckpoint& checkpoint);
 
 // Renames the tensors of each published layout to those that the method's proposer asks for.
 void normalize_names(std::string_view method, DraftCheckpoint& checkpoint);
+
+// Throws Error unless the size that a head was made for, such as its "vocabulary", is the target's.
+void check_fits(const WeightLoader& loader, std::string_view what, std::int64_t own, int wanted);
 
 // Throws Error if the checkpoint has a tokenizer that numbers tokens differently.
 void check_same_tokenizer(const DraftCheckpoint& checkpoint, const Tokenizer& target);

@@ -54,9 +54,14 @@ DraftCheckpoint open_checkpoint(const EngineOptions& options) {
 std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint) {
   std::string detected = detect_method(checkpoint);
   if (requested.empty() || requested == detected) return detected;
-  // These two are named loosely in vLLM's examples. Any other method is taken at its word, and names what it misses.
+  // Nothing marks the files as a head's, so the method is taken at its word, and names what it misses.
+  if (detected == "draft_model") return requested;
+  // These two are named loosely in vLLM's examples.
   const bool loose = requested == "draft_model" || (requested.starts_with("eagle") && detected.starts_with("eagle"));
-  if (!loose) return requested;
+  if (!loose) {
+    fail("{} is a head of the method {}, not {}; leave \"method\" out, or name another head", checkpoint.name, detected,
+         requested);
+  }
   log::warning("{} is a head of the method {}, so that is used instead of {}", checkpoint.name, detected, requested);
   return detected;
 }

@@ -7,22 +7,28 @@
 
 namespace outrider {
 
-void BlockTags::step(const Stream& stream, Cursor& cursor) const {
+bool BlockTags::step(const Stream& stream, Cursor& cursor) const {
   if (cursor.blocks == 0) cursor.hash = std::hash<std::string_view>()(stream.scope);
   for (int i = 0; i < block_size_; ++i) {
     cursor.hash = noise::advance(cursor.hash, stream.tokens[cursor.blocks * block_size_ + i]);
   }
-  ++cursor.blocks;
+  const int block = stream.table.blocks()[cursor.blocks++];
+  return block < std::ssize(tags_) && tags_[block] == cursor.hash;
 }
 
-std::vector<bool> BlockTags::matches(const Stream& stream, int end) const {
-  std::vector<bool> matched;
+int BlockTags::held_since(const Stream& stream, int end) const {
+  if (end % block_size_ != 0) return end;
+  int first = 0;
   for (Cursor cursor; cursor.blocks < end / block_size_;) {
-    const int block = stream.table.blocks()[cursor.blocks];
-    step(stream, cursor);
-    matched.push_back(block < std::ssize(tags_) && tags_[block] == cursor.hash);
+    if (!step(stream, cursor)) first = cursor.blocks;
   }
-  return matched;
+  return first * block_size_;
+}
+
+int BlockTags::held_until(const Stream& stream, Cursor cursor, int end) const {
+  int held = cursor.blocks;
+  while (held < end / block_size_ && step(stream, cursor)) ++held;
+  return held * block_size_;
 }
 
 void BlockTags::clear(const Stream& stream, int begin, int end) {

@@ -20,15 +20,18 @@ class BlockTags {
   int block_size() const { return block_size_; }
   void set_block_size(int block_size) { block_size_ = block_size; }
 
-  // For each full block below position `end`, whether it holds this stream's text.
-  std::vector<bool> matches(const Stream& stream, int end) const;
+  // The start of the run of blocks that hold this stream's text and stop at position `end`; or else `end`.
+  int held_since(const Stream& stream, int end) const;
+  // The end of the run of such blocks that starts at the cursor and stops by position `end`.
+  int held_until(const Stream& stream, Cursor cursor, int end) const;
   // Before writing the positions from `begin` to `end`.
   void clear(const Stream& stream, int begin, int end);
   // Tags the blocks that lie wholly within those positions, and have not been passed by the cursor.
   void set(const Stream& stream, Cursor& cursor, int begin, int end);
 
  private:
-  void step(const Stream& stream, Cursor& cursor) const;
+  // Passes one block, and returns whether it holds this stream's text.
+  bool step(const Stream& stream, Cursor& cursor) const;
 
   int block_size_ = 1;
   std::vector<std::uint64_t> tags_;

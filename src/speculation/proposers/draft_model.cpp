@@ -32,11 +32,8 @@ class DraftModelProposer final : public Proposer {
     tags_.set_block_size(block_size);
   }
 
-  std::unique_ptr<Track> follow(const Stream& stream, int computed) override {
-    auto track = std::make_unique<ModelTrack>(stream, *this);
-    const std::vector<bool> held = tags_.matches(stream, computed);
-    track->cached = static_cast<int>(std::ranges::find(held, false) - held.begin()) * tags_.block_size();
-    return track;
+  std::unique_ptr<Track> follow(const Stream& stream, int /*computed*/) override {
+    return std::make_unique<ModelTrack>(stream, *this);
   }
 
   void guess(std::span<Track* const> tracks, std::span<Guess> guesses) override {
@@ -50,10 +47,11 @@ class DraftModelProposer final : public Proposer {
 
   void catch_up(Track& track, int rows) override {
     if (!track.can_guess()) return;
-    for (rows = std::min(rows, track.backlog() - 1); rows > 0; rows -= kMostRows) {
+    for (; rows > 0 && track.backlog() > 1; rows -= kMostRows) {
       StepPlan plan{.block_size = tags_.block_size()};
-      add_rows(plan, static_cast<ModelTrack&>(track), std::min(rows, kMostRows));
+      add_rows(plan, static_cast<ModelTrack&>(track), std::min({rows, track.backlog() - 1, kMostRows}));
       model_.forward(plan);
+      static_cast<ModelTrack&>(track).tag_blocks();
     }
   }
 
@@ -62,7 +60,14 @@ class DraftModelProposer final : public Proposer {
     ModelTrack(const Stream& followed, DraftModelProposer& owner) : Track(followed), proposer(owner) {}
 
     bool can_guess() const override { return stream.length() <= proposer.context_; }
-    int backlog() const override { return stream.length() - cached; }
+    int backlog() const override { return stream.length() - next_position(); }
+
+    // Streams share their prefix's blocks, so another may fill them at any time.
+    int next_position() const {
+      return std::max(cached, proposer.tags_.held_until(stream, tagged, stream.committed() - 1));
+    }
+
+    void tag_blocks() { proposer.tags_.set(stream, tagged, 0, cached); }
 
     // The drafts that were emitted stay in the cache. The last token must be run again to give logits.
     void advance(const Progress& /*progress*/) override {
@@ -70,7 +75,7 @@ class DraftModelProposer final : public Proposer {
       cached -= static_cast<int>(drafts.end() - std::ranges::mismatch(drafts, emitted).in1);
       cached = std::min(cached, stream.committed() - 1);
       drafts.clear();
-      proposer.tags_.set(stream, tagged, 0, cached);
+      tag_blocks();
     }
 
     DraftModelProposer& proposer;
@@ -81,6 +86,7 @@ class DraftModelProposer final : public Proposer {
 
   // Returns the last row.
   int add_rows(StepPlan& plan, ModelTrack& track, int count) {
+    track.cached = track.next_position();
     std::vector<TokenId> tokens;
     for (int position = track.cached; position < track.cached + count; ++position) {
       const TokenId token = track.stream.at(position);

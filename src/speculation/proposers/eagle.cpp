@@ -13,8 +13,11 @@
 namespace outrider {
 namespace {
 
-// A track that is left this far behind is not being used, and forgets its states rather than hoard them.
-constexpr int kMostWaitingStates = 32;
+// A track that stays behind is not being used, and forgets its states rather than hoard them. It waits a few steps
+// first, since a busy step may have no time for a prompt that the head does need.
+constexpr int kShortBacklog = 32;
+constexpr int kMostStepsBehind = 8;
+constexpr int kMostWaitingStates = 1024;
 
 class EagleProposer final : public Proposer {
  public:
@@ -47,10 +50,6 @@ class EagleProposer final : public Proposer {
   std::unique_ptr<Track> follow(const Stream& stream, int computed) override {
     auto track = std::make_unique<EagleTrack>(stream, *this);
     track->cached = track->first_position = computed + 1;
-    if (track->cached % tags_.block_size() != 0) return track;
-    const std::vector<bool> held = tags_.matches(stream, track->cached);
-    const auto first_held = static_cast<int>(held.rend() - std::find(held.rbegin(), held.rend(), false));
-    track->first_position = std::max(first_held * tags_.block_size(), 1);
     return track;
   }
 
@@ -90,9 +89,10 @@ class EagleProposer final : public Proposer {
       guesses = 0;
       const auto count = static_cast<int>(progress.rows.size());
       const int first = progress.computed - count + 1;
-      if (first != cached + waiting.count || waiting.count > kMostWaitingStates) {
+      steps_behind = waiting.count > kShortBacklog ? steps_behind + 1 : 0;
+      if (first != cached + waiting.count || steps_behind > kMostStepsBehind || waiting.count > kMostWaitingStates) {
         cached = first_position = first;
-        waiting.count = 0;
+        waiting.count = steps_behind = 0;
       }
       if (count == 0) return;
       const int width = progress.states.width;
@@ -112,6 +112,7 @@ class EagleProposer final : public Proposer {
     int cached = 1;  // The end of the positions that were made from the target's states.
     Rows waiting;    // The target's states for the positions after those.
     Buffer memory;
+    int steps_behind = 0;
     std::size_t guesses = 0;  // In this step.
     Scratch output;           // Of the latest guess.
     BlockTags::Cursor tagged;
@@ -135,6 +136,8 @@ class EagleProposer final : public Proposer {
   void add_rows(StepPlan& plan, EagleTrack& track, Rows states) {
     const Stream& stream = track.stream;
     const int first = track.guesses == 0 ? track.cached : stream.length() - 1;
+    // Only now, and not on admission: a stream that shares these blocks may have filled them since.
+    if (first == track.first_position) track.first_position = std::max(tags_.held_since(stream, first), 1);
     tags_.clear(stream, first, first + states.count);
     if (track.guesses == 0) {
       device_.copy_rows(track.waiting.slice(0, states.count), states);

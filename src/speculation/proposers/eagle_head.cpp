@@ -15,12 +15,6 @@ Settings decoder_config(const Settings& config) {
   return config.child("transformer_layer_config").value_or(config.child("model").value_or(config));
 }
 
-void check_fits(const WeightLoader& loader, const char* what, int own, int wanted) {
-  if (own == wanted) return;
-  fail("{} was made for a model with a {} of {}, and this one's is {}; choose a head trained for this model",
-       loader.origin(), what, own, wanted);
-}
-
 bool is_set(const Settings& config, std::string_view key) { return config.flag(key).value_or(false); }
 
 // Tensors count when they are present, whatever the config says. One that the config promises must be.
@@ -90,8 +84,11 @@ EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const Dr
   check_fits(loader, "vocabulary", decoder.size("vocab_size", vocab), vocab);
 
   const bool converted = config.text("model_type") == "eagle";
+  const auto has_norm = [&](const std::string& module) {
+    return is_set(config, "layernorms") || has_trained_norm(loader, module, shape.hidden, converted);
+  };
   const auto optional_norm = [&](const std::string& module) {
-    if (!has_trained_norm(loader, module, shape.hidden, converted)) return std::optional<Norm>();
+    if (!has_norm(module)) return std::optional<Norm>();
     return std::optional(loader.rms_norm(module, shape.hidden, shape.epsilon));
   };
   const bool bias = loader.has("fc.bias") || is_set(config, "bias") || is_set(config, "eagle_fc_bias") ||
@@ -101,8 +98,7 @@ EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const Dr
   return {.embedding = load_embedding(loader, target, shape.hidden),
           .embedding_norm = optional_norm("embedding_layernorm"),
           .fuse = loader.linear({{"fc", shape.hidden, bias}}, 2 * shape.hidden),
-          .stack = load_stack(decoder, loader, target,
-                              has_trained_norm(loader, "layers.0.input_layernorm", shape.hidden, converted), 0),
+          .stack = load_stack(decoder, loader, target, has_norm("layers.0.input_layernorm"), 0),
           .final_norm = optional_norm("norm"),
           .output_is_normalized = true,
           .head = own_head ? load_head(loader, "lm_head", tokens, vocab, shape.hidden) : target.model.head(),
@@ -132,8 +128,9 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
 
   const int columns = config.size("draft_vocab_size", vocab);
   std::vector<TokenId> tokens;
-  if (loader.has("d2t") || (columns != vocab && !loader.is_dummy()))
-    tokens = read_column_tokens(loader, "d2t", true, vocab);
+  if (loader.has("d2t") || (columns != vocab && !loader.is_dummy())) {
+    tokens = read_column_tokens(loader, "d2t", config.integer("draft_vocab_size"), true, vocab);
+  }
   if (loader.has("t2d")) loader.take("t2d", {vocab});  // Only training reads it.
   const int outputs = tokens.empty() ? columns : static_cast<int>(tokens.size());
   const bool own_head = loader.has("lm_head.weight") || !tokens.empty() || columns != vocab || shape.hidden != source;

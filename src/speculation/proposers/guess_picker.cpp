@@ -26,6 +26,11 @@ std::int64_t rows_of(const HostTensor* tensor) {
   return tensor == nullptr || tensor->shape.empty() ? 0 : tensor->shape[0];
 }
 
+bool allows(const RowSampling& row, TokenId token) {
+  if (token >= row.vocab_size) return false;
+  return token / 32 >= std::ssize(row.allowed) || (row.allowed[token / 32] >> token % 32 & 1) != 0;
+}
+
 }  // namespace
 
 GuessPicker::GuessPicker(Device& device, std::vector<TokenId> column_tokens)
@@ -35,14 +40,19 @@ GuessPicker::GuessPicker(Device& device, std::vector<TokenId> column_tokens)
   for (int column = 0; column < std::ssize(column_tokens_); ++column) token_columns_[column_tokens_[column]] = column;
 }
 
-RowSampling GuessPicker::describe(const Stream& stream, int columns) const {
+RowSampling GuessPicker::describe(const Stream& stream, std::vector<std::uint32_t>& mask) const {
   RowSampling row = stream.sampler.describe(stream.chain);
   row.report.reset();
   row.rank_choices = true;
   if (column_tokens_.empty()) return row;
+  const auto columns = static_cast<int>(column_tokens_.size());
+  mask.assign((columns + 31) / 32, ~0U);
+  for (int column = 0; column < columns; ++column) {
+    if (!allows(row, column_tokens_[column])) mask[column / 32] &= ~(1U << column % 32);
+  }
   row.column_tokens = column_tokens_;
   row.vocab_size = columns;
-  row.allowed = {};
+  row.allowed = mask;
   for (LogitEdit& edit : row.edits)
     edit.token = edit.token < std::ssize(token_columns_) ? token_columns_[edit.token] : -1;
   std::erase_if(row.edits, [](const LogitEdit& edit) { return edit.token < 0; });
@@ -55,8 +65,8 @@ void GuessPicker::pick(const Linear& head, Rows states, const Norm* norm, std::s
     const Rows logits = logits_.rows(std::min(kMostLogitRows, states.count - first), head.outputs());
     head.apply({.input = states.slice(first, logits.count), .norm = norm, .output = logits});
     std::vector<RowSampling> rows;
-    for (const Proposer::Track* track : tracks.subspan(first, logits.count))
-      rows.push_back(describe(track->stream, logits.width));
+    std::vector<std::vector<std::uint32_t>> masks(logits.count);
+    for (int i = 0; i < logits.count; ++i) rows.push_back(describe(tracks[first + i]->stream, masks[i]));
     std::vector<Selection> selections(logits.count);
     device_->select_tokens(logits, rows, selections);
     std::ranges::transform(selections, guesses.begin() + first, [](const Selection& selection) {
@@ -65,10 +75,11 @@ void GuessPicker::pick(const Linear& head, Rows states, const Norm* norm, std::s
   }
 }
 
-std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string& name, bool as_offsets,
-                                        int vocab_size) {
+std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string& name, std::optional<int> columns,
+                                        bool as_offsets, int vocab_size) {
   std::vector<TokenId> tokens;
-  for (const std::int64_t value : loader.take(name, {rows_of(loader.find(name))}).to_integers()) {
+  const std::int64_t length = columns ? *columns : rows_of(loader.find(name));
+  for (const std::int64_t value : loader.take(name, {length}).to_integers()) {
     const std::int64_t base = as_offsets ? std::ssize(tokens) : 0;
     if (value < -base || value >= vocab_size - base) {
       fail("entry {} of {} in {} names a token outside the model's {}; this head was made for another model",
@@ -83,8 +94,9 @@ std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string&
 std::vector<TokenId> read_token_map(WeightLoader& loader, int truncated_size, const std::string& module,
                                     int vocab_size) {
   const bool truncated = truncated_size < vocab_size;
-  if (!truncated && !loader.has("token_map")) return {};
-  std::vector<TokenId> tokens = read_column_tokens(loader, "token_map", false, vocab_size);
+  if (!loader.has("token_map") && (!truncated || loader.is_dummy())) return {};
+  const std::optional<int> columns = truncated ? std::optional(truncated_size) : std::nullopt;
+  std::vector<TokenId> tokens = read_column_tokens(loader, "token_map", columns, false, vocab_size);
   if (!truncated && rows_of(loader.find(module + ".weight")) == vocab_size) return {};
   return tokens;
 }

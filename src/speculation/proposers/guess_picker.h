@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,7 +23,8 @@ class GuessPicker {
             std::span<Guess> guesses);
 
  private:
-  RowSampling describe(const Stream& stream, int columns) const;
+  // The result may point into `mask`.
+  RowSampling describe(const Stream& stream, std::vector<std::uint32_t>& mask) const;
 
   Device* device_;
   std::vector<TokenId> column_tokens_;
@@ -29,8 +32,10 @@ class GuessPicker {
   Scratch logits_;
 };
 
-// Reads a vector of token ids, or of offsets from each column's number. Throws Error for an id that the target lacks.
-std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string& name, bool as_offsets, int vocab_size);
+// Reads a vector of token ids, or of offsets from each column's number. Its length must be `columns`, if the config
+// gave that. Throws Error for an id that the target lacks.
+std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string& name, std::optional<int> columns,
+                                        bool as_offsets, int vocab_size);
 
 // The tokens of vLLM's `token_map`, if the config or the size of the head `module` says that it is in use.
 std::vector<TokenId> read_token_map(WeightLoader& loader, int truncated_size, const std::string& module,

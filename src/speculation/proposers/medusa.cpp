@@ -70,8 +70,8 @@ class MedusaLayout {
     // The authors' configs understate the number of heads, so the tensors count where there are more.
     heads = config.size(converted_ ? "num_heads" : "medusa_num_heads", 1);
     blocks = config.size(converted_ ? "num_hidden_layers" : "medusa_num_layers", 1);
-    while (loader.has(block(heads, 0) + ".weight")) ++heads;
-    while (loader.has(block(0, blocks) + ".weight")) ++blocks;
+    while (has_block(heads, 0)) ++heads;
+    while (has_block(0, blocks)) ++blocks;
     has_bias = !converted_ || config.flag("medusa_fc_bias").value_or(false) || loader.has(block(0, 0) + ".bias");
     shares_output =
         config.flag("original_lm_head").value_or(false) || config.has("version") || loader.has("lm_head.weight");
@@ -99,9 +99,29 @@ class MedusaLayout {
   bool shares_output;
 
  private:
+  bool has_block(int head, int index) const {
+    return loader_.has(block(head, index) + ".weight") || loader_.has(block(head, index) + ".bias");
+  }
+
   const WeightLoader& loader_;
   bool converted_;
 };
+
+// The authors' config does not say what model the heads are for, but their shapes do.
+void check_target(const Settings& config, const WeightLoader& loader, const MedusaLayout& layout, const Model& target) {
+  std::int64_t hidden = config.size("hidden_size", target.hidden_size());
+  std::int64_t vocab = config.size("vocab_size", target.vocab_size());
+  const HostTensor* block = loader.find(layout.block(0, 0) + ".weight");
+  if (block != nullptr && block->shape.size() == 2 && block->shape[0] == block->shape[1]) hidden = block->shape[0];
+  const HostTensor* first = loader.find(layout.output(0) + ".weight");
+  const HostTensor* last = loader.find(layout.output(layout.heads - 1) + ".weight");
+  if (!config.has("vocab_size") && !loader.has("token_map") && first != nullptr && last != nullptr &&
+      first->shape.size() == 2 && first->shape == last->shape) {
+    vocab = first->shape[0];
+  }
+  check_fits(loader, "hidden size", hidden, target.hidden_size());
+  check_fits(loader, "vocabulary", vocab, target.vocab_size());
+}
 
 }  // namespace
 
@@ -110,6 +130,7 @@ std::unique_ptr<Proposer> make_medusa_proposer(const Settings& config, WeightLoa
   const int hidden = target.model.hidden_size();
   const int vocab = target.model.vocab_size();
   const MedusaLayout layout(config, loader);
+  check_target(config, loader, layout, target.model);
   std::vector<TokenId> tokens;
   if (!layout.output(0).empty()) {
     tokens = read_token_map(loader, config.size("truncated_vocab_size", vocab), layout.output(0), vocab);

@@ -103,16 +103,30 @@ class MlpProposer final : public Proposer {
   Scratch states_;
 };
 
+// Accounts for a tensor that should repeat another. Their last rows tell a copy from one that was trained apart.
+void take_duplicate(WeightLoader& loader, const std::string& name, const HostTensor& original) {
+  if (!loader.has(name)) return;
+  const HostTensor duplicate = loader.take(name, original.shape);
+  const std::int64_t last = original.shape[0] - 1;
+  if (duplicate.rows(last, 1).to_floats() == original.rows(last, 1).to_floats()) return;
+  fail("tensors {} and {} of {} differ, though its config.json sets tie_weights; check that the two are of one head",
+       original.name, duplicate.name, loader.origin());
+}
+
 // Stages from `first` on share a module, which a file may hold under any or all of their numbers.
-std::string tied_module(WeightLoader& loader, std::string_view kind, int first, int stages) {
-  std::string module = fmt::format("{}.{}", kind, first);
-  for (int index = stages - 1; index >= first; --index) {
-    const std::string name = fmt::format("{}.{}", kind, index);
-    if (loader.has(name + ".weight")) module = name;
-    loader.ignore(name + ".weight");
-    if (kind == "ln") loader.ignore(name + ".bias");
-  }
-  return module;
+std::string tied_module(WeightLoader& loader, std::string_view kind, int first, int stages,
+                        const std::vector<std::int64_t>& shape) {
+  const auto name = [&](int index) { return fmt::format("{}.{}", kind, index); };
+  int held = first;
+  while (held < stages && !loader.has(name(held) + ".weight")) ++held;
+  if (held == stages) return name(first);
+  const auto take_all = [&](const char* part) {
+    const HostTensor original = loader.take(name(held) + part, shape);
+    for (int index = held + 1; index < stages; ++index) take_duplicate(loader, name(index) + part, original);
+  };
+  take_all(".weight");
+  if (kind == "ln") take_all(".bias");
+  return name(held);
 }
 
 }  // namespace
@@ -120,22 +134,25 @@ std::string tied_module(WeightLoader& loader, std::string_view kind, int first, 
 std::unique_ptr<Proposer> make_mlp_proposer(const Settings& config, WeightLoader& loader, const DraftTarget& target) {
   const int hidden = target.model.hidden_size();
   const int vocab = target.model.vocab_size();
+  check_fits(loader, "hidden size", config.size("emb_dim", hidden), hidden);
+  check_fits(loader, "vocabulary", config.size("vocab_size", vocab), vocab);
   const int inner = config.integer("inner_dim").value_or(0) == 0 ? hidden : config.size("inner_dim");
   const int count = config.size("n_predict", 3);
   const bool tied = config.flag("tie_weights").value_or(false);
   std::vector<Stage> stages;
   for (int index = 0; index < count; ++index) {
-    const auto module = [&](std::string_view kind) {
+    const auto module = [&](std::string_view kind, const std::vector<std::int64_t>& shape) {
       const bool alone = !tied || (kind == "proj" && index == 0);
-      return alone ? fmt::format("{}.{}", kind, index) : tied_module(loader, kind, index, count);
+      return alone ? fmt::format("{}.{}", kind, index) : tied_module(loader, kind, index, count, shape);
     };
     Stage stage = tied && index > 0 ? stages.back() : Stage{};
-    if (!tied || index < 2) stage.projection = loader.linear({{module("proj"), inner}}, index == 0 ? hidden : inner);
+    const int inputs = index == 0 ? hidden : inner;
+    if (!tied || index < 2) stage.projection = loader.linear({{module("proj", {inner, inputs}), inner}}, inputs);
     if (!tied || index == 0) {
-      stage.embedding = loader.linear({{module("emb"), vocab}}, inner);
-      stage.norm = loader.layer_norm(module("ln"), inner, kEpsilon);
+      stage.embedding = loader.linear({{module("emb", {vocab, inner}), vocab}}, inner);
+      stage.norm = loader.layer_norm(module("ln", {inner}), inner, kEpsilon);
       stage.norm.centered = false;
-      stage.head = loader.linear({{module("head"), vocab}}, inner);
+      stage.head = loader.linear({{module("head", {vocab, inner}), vocab}}, inner);
     }
     stages.push_back(std::move(stage));
   }
