@@ -12,7 +12,6 @@ from pathlib import Path
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-
 from support.models import load_reference
 
 

@@ -1,0 +1,60 @@
+"""Runs draft_probe, which shows the logits behind each of an engine's draft guesses."""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import torch
+
+PROGRAM = Path(__file__).resolve().parents[2] / os.environ.get("OUTRIDER_BUILD_DIR", "build/dev") / "bin/draft_probe"
+BLOCK = 16
+
+
+def prompt(length, seed=0):
+    return random.Random(seed).choices(range(256), k=length)
+
+
+def start(target, draft, waves=(), chain=3, method=None, **options):
+    """Each request is seeded by its number."""
+    speculation = {"model": str(draft), "adaptive": False, "num_speculative_tokens": chain} if draft else {}
+    if method:
+        speculation["method"] = method
+    defaults = {"dtype": "float32", "max_model_len": 256, "block_size": BLOCK, "num_gpu_blocks_override": 64}
+    seeds = itertools.count()
+    job = {
+        "options": {"model": str(target), "speculative_config": speculation} | defaults | options,
+        "waves": [[{"max_tokens": 16, "seed": next(seeds)} | request for request in wave] for wave in waves],
+    }
+    return subprocess.run([PROGRAM], input=json.dumps(job), env={}, capture_output=True, text=True, timeout=60)
+
+
+def run(*arguments, **options):
+    done = start(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert not any(reply["error"] for reply in report["replies"])
+    return report
+
+
+def replies(*arguments, **options):
+    return run(*arguments, **options)["replies"]
+
+
+def refusal(*arguments, **options):
+    """The one message that the program ended with."""
+    done = start(*arguments, **options)
+    assert done.returncode == 1, done.stderr
+    (message,) = [line for line in done.stderr.splitlines() if line.startswith("error: ")]
+    return message
+
+
+def rounds(reply):
+    """For each step that drafted: the committed tokens, the chain of guesses and their logits."""
+    for committed, group in itertools.groupby(reply["guesses"], lambda guess: guess["committed"]):
+        guesses = list(group)
+        assert [guess["position"] for guess in guesses] == list(range(committed, committed + len(guesses)))
+        chain = [guess["token"] for guess in guesses]
+        yield reply["tokens"][:committed], chain, torch.tensor([guess["logits"] for guess in guesses])
