@@ -44,6 +44,10 @@ struct EngineStats {
   std::int64_t preemptions = 0;
   std::int64_t prefix_cache_queries = 0;  // In tokens, like the hits.
   std::int64_t prefix_cache_hits = 0;
+  std::int64_t steps = 0;
+  std::int64_t barriers = 0;  // Points at which the threads waited for one another.
+  double step_seconds = 0;
+  double parallel_seconds = 0;  // The part of that in which all threads had work.
   std::int64_t drafts = 0;
   std::int64_t draft_tokens = 0;
   std::int64_t accepted_tokens = 0;
@@ -76,6 +80,8 @@ class Engine {
   EngineStats stats() const;
   // False while there is work and the model has made no progress on it for a minute.
   bool healthy() const;
+  // The bytes a second that the engine's threads can read, measured now. It takes a moment, and an idle machine.
+  double measure_bandwidth() const;
   // `observer` gets the number of tokens in each step, on the engine's thread.
   void on_step(std::function<void(int tokens)> observer);
 

@@ -13,6 +13,7 @@ struct SpeculationOptions {
   std::string method;
   std::string model;
   std::string revision;
+  std::string quantization;  // none, int8 or int4. Left empty, it is int8 if `adaptive`, and otherwise none.
   std::optional<int> num_speculative_tokens;
   bool adaptive = true;
   std::optional<int> prompt_lookup_min;
@@ -40,6 +41,10 @@ struct EngineOptions {
   std::string hf_token;
   std::string load_format = "auto";  // auto, safetensors, pt or dummy.
   std::string dtype = "auto";        // auto, bfloat16, float16 (half) or float32 (float).
+  std::string quantization;          // none, int8 or int4.
+  std::string kv_cache_dtype = "auto";
+  std::string packed_cache_dir;
+  std::optional<std::int64_t> packed_cache_size;
   std::optional<int> max_model_len;  // Or kFitToCache.
   std::string hf_overrides;          // A JSON object that patches config.json.
   std::string rope_scaling;          // A JSON object.

@@ -3,12 +3,18 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 // What this process may use of the machine, and what its environment asks for.
 namespace outrider {
 
 // The smallest of the physical cores in the affinity mask and the cgroup's CPU quota, rounded down. At least 1.
 int usable_cores();
+
+// The CPUs of the affinity mask, grouped by the memory that is local to them.
+std::vector<std::vector<int>> memory_nodes();
+// Lets the calling thread run only on these CPUs, if the system allows that.
+void confine_thread(const std::vector<int>& cpus);
 
 struct HostMemory {
   std::int64_t limit = 0;      // The smallest of physical memory, the cgroup's limit and the address-space limit.

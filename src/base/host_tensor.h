@@ -19,6 +19,9 @@ struct HostTensor {
   // Fills `target` from byte `offset` of the tensor. Safe to call from several threads at once; throws Error.
   std::function<void(std::size_t offset, std::span<std::byte> target)> read;
 
+  // Equal only for tensors with equal contents, also between runs. Empty if that cannot be promised.
+  std::string identity;
+
   std::int64_t elements() const;
   std::size_t bytes() const { return static_cast<std::size_t>(elements()) * size_of(dtype); }
 

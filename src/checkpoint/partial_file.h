@@ -7,7 +7,7 @@
 #include <string_view>
 #include <system_error>
 
-#include "checkpoint/descriptor.h"
+#include "base/descriptor.h"
 
 struct evp_md_ctx_st;
 

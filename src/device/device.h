@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,11 +10,18 @@
 
 #include "base/host_tensor.h"
 #include "device/activation.h"
+#include "device/block_format.h"
 #include "device/buffer.h"
 #include "device/selection.h"
 #include "device/step_plan.h"
 
 namespace outrider {
+
+struct DeviceOptions {
+  int threads = 1;
+  std::filesystem::path packed_cache_folder;  // Where quantized weights are kept between starts.
+  std::int64_t packed_cache_bytes = 0;
+};
 
 // The checkpoint's matrices, each [outputs, inputs], that one linear operation multiplies by.
 struct WeightSpec {
@@ -22,9 +30,11 @@ struct WeightSpec {
     std::optional<HostTensor> bias;
   };
 
-  std::vector<Part> parts;  // Their outputs lie side by side.
-  bool gated = false;       // Instead, two parts of one shape give activation(first) * second.
-  DType dtype = DType::kFloat32;
+  std::vector<Part> parts;            // Their outputs lie side by side.
+  bool gated = false;                 // Instead, two parts of one shape give activation(first) * second.
+  DType dtype = DType::kFloat32;      // Of the matrix unless it is quantized, and of its updates.
+  std::optional<BlockFormat> blocks;  // Quantizes it.
+  std::vector<float> importance;      // If known, how much an error in each input's weights matters.
 };
 
 // A matrix in whatever layout suits the device that loaded it.
@@ -36,11 +46,36 @@ struct Weight {
   std::int64_t bytes = 0;
 };
 
+// An adapter's change to a weight: each part gives output_scale * (matrix + up x down) x input + bias.
+struct UpdateSpec {
+  struct Part {
+    int rank = 0;
+    std::vector<float> down;          // [rank, inputs]
+    std::vector<float> up;            // [outputs, rank]
+    std::vector<float> output_scale;  // Empty is ones.
+    std::vector<float> bias;          // Empty is the weight's own.
+  };
+
+  std::vector<Part> parts;  // One for each of the weight's.
+};
+
+struct WeightUpdate {
+  virtual ~WeightUpdate() = default;
+
+  std::int64_t bytes = 0;
+};
+
+struct UpdatedRows {
+  int first = 0;
+  int count = 0;
+  const WeightUpdate* update = nullptr;
+};
+
 struct CacheShape {
   int layers = 0;
   int kv_heads = 0;
   int head_dim = 0;
-  DType dtype = DType::kFloat32;
+  DType dtype = DType::kFloat32;  // The 8-bit types get a scale for each key and each value.
 };
 
 // Keys and values for numbered slots, in the device's own layout.
@@ -63,6 +98,7 @@ struct LinearOp {
   Activation activation = Activation::kNone;
   bool accumulate = false;
   Rows output;
+  std::span<const UpdatedRows> updates;  // In order of their rows.
 };
 
 struct EmbedOp {
@@ -100,6 +136,12 @@ struct SlotCopy {
   int to = 0;
 };
 
+// How the device's threads have been used.
+struct DeviceUsage {
+  std::int64_t barriers = 0;
+  double parallel_seconds = 0;
+};
+
 // The operations that models are made of. In each, the bits of a row's result depend on that row's own inputs alone:
 // never on other rows, on where the cache holds a token, or on how the work was divided.
 // One thread at a time may use a device.
@@ -108,6 +150,13 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::string kernels() const = 0;
+  // A device for another thread to load with while this one works. Each can use what the other has loaded.
+  virtual std::unique_ptr<Device> make_loader() const = 0;
+
+  // For benchmarks. The limits are measured on the spot, in bytes and in operations a second.
+  virtual DeviceUsage usage() const = 0;
+  virtual double measure_bandwidth() = 0;
+  virtual double measure_arithmetic(DType dtype, const std::optional<BlockFormat>& blocks) = 0;
 
   virtual Buffer allocate(std::size_t floats) = 0;
   // The host's values are row after row, with no padding.
@@ -117,6 +166,7 @@ class Device {
   // What `load_weight` would take, without reading anything.
   virtual std::int64_t weight_bytes(const WeightSpec& spec) const = 0;
   virtual std::unique_ptr<Weight> load_weight(const WeightSpec& spec) = 0;
+  virtual std::unique_ptr<WeightUpdate> load_update(const Weight& weight, const UpdateSpec& spec) = 0;
   virtual std::int64_t bytes_per_slot(const CacheShape& shape) const = 0;
   virtual std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) = 0;
 

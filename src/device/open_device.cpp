@@ -1,12 +1,30 @@
 #include "device/open_device.h"
 
+#include "base/error.h"
 #include "base/host.h"
 #include "device/cpu/cpu_device.h"
 
 namespace outrider {
+namespace {
 
-std::unique_ptr<Device> open_device(int threads) {
-  return make_cpu_device(threads, environment("OUTRIDER_KERNELS").value_or(""));
+// Neighbouring threads take neighbouring panels, when weights are loaded and when they are used. Keeping each run of
+// threads on one memory node therefore keeps its reads local.
+cpu::ThreadPool::Placement by_memory_node(int threads) {
+  return [nodes = memory_nodes(), threads](int thread) {
+    if (nodes.size() > 1) confine_thread(nodes[thread * nodes.size() / threads]);
+  };
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const DeviceOptions& options) {
+  const std::optional<std::string> wanted = environment("OUTRIDER_KERNELS");
+  std::string choices;
+  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {
+    if (!wanted || set.name == *wanted) return make_cpu_device(set, options, by_memory_node(options.threads));
+    choices += (choices.empty() ? "" : ", ") + std::string(set.name);
+  }
+  fail("OUTRIDER_KERNELS names \"{}\", which this CPU cannot run; choose from {}", *wanted, choices);
 }
 
 }  // namespace outrider

@@ -5,6 +5,7 @@ outrider_library(engine
     engine.cpp
     generation_config.cpp
     id_tokenizer.cpp
+    kernel_benchmark.cpp
     loaded_model.cpp
     reply.cpp
     scheduler.cpp

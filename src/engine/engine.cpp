@@ -11,7 +11,7 @@ namespace outrider {
 
 struct Engine::Impl {
   explicit Impl(const EngineOptions& options)
-      : loaded(options, open_device(choose_threads(options))), admission(loaded, options), loop(loaded, options) {}
+      : loaded(options, open_device(device_options(options))), admission(loaded, options), loop(loaded, options) {}
 
   LoadedModel loaded;
   Admission admission;
@@ -47,6 +47,10 @@ EngineStats Engine::stats() const { return impl_->loop.stats(); }
 bool Engine::healthy() const { return impl_->loop.healthy(); }
 
 void Engine::on_step(std::function<void(int tokens)> observer) { impl_->loop.on_step(std::move(observer)); }
+
+double Engine::measure_bandwidth() const {
+ return open_device({.threads = info().threads})->measure_bandwidth();
+}
 
 const char* version() { return OUTRIDER_VERSION; }
 

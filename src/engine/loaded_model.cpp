@@ -21,6 +21,7 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 constexpr int kLargestBlock = 4096;
+constexpr std::int64_t kDefaultPackedCacheBytes = std::int64_t{32} << 30;
 
 WeightFormat weight_format(const EngineOptions& options) {
   if (options.load_format == "safetensors") return WeightFormat::kSafetensors;
@@ -105,19 +106,27 @@ void validate_options(const EngineOptions& options) {
 
 int choose_threads(const EngineOptions& options) { return options.threads ? *options.threads : usable_cores(); }
 
+DeviceOptions device_options(const EngineOptions& options) {
+  std::filesystem::path folder = options.packed_cache_dir;
+  if (const auto cache = environment("XDG_CACHE_HOME"); folder.empty() && cache) folder = *cache + "/outrider/packed";
+  if (const auto home = environment("HOME"); folder.empty() && home) folder = *home + "/.cache/outrider/packed";
+  return {choose_threads(options), folder, options.packed_cache_size.value_or(kDefaultPackedCacheBytes)};
+}
+
 LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device)
     : device(std::move(chosen_device)) {
   const ModelSource source(options.model, {options.revision, options.download_dir, options.hf_token});
   const Settings config = read_config(source, options);
   const Family& family = find_family(config);
   const DType dtype = choose_dtype(config, options.dtype);
+  const Precision precision{dtype, read_cache_dtype(options.kv_cache_dtype, dtype), read_quantization(options.quantization)};
   const int length = requested_length(config, options);
   GenerationConfig generation = read_generation_config(source.folder(), config, options);
   const std::filesystem::path text_folder = tokenizer_folder(source, options);
   if (options.load_format != "dummy" || has_tokenizer(text_folder)) tokenizer = load_tokenizer(text_folder);
   chat_template.emplace(text_folder, options.chat_template, options.chat_template_content_format);
 
-  WeightLoader weights(*device, open_tensors(source, options), dtype, options.model);
+  WeightLoader weights(*device, open_tensors(source, options), precision, options.model);
   model = declare_model(config, weights, length);
   if (!tokenizer) tokenizer = make_id_tokenizer(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
@@ -130,7 +139,7 @@ LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> c
                           .max_model_len = length};
   const CacheSize cache = choose_cache_size(options, needs, host_memory());
   info = {.architecture = std::string(family.architecture),
-          .dtype = std::string(name_of(dtype)),
+          .dtype = precision.quantization == Quantization::kNone ? std::string(name_of(dtype)) : options.quantization,
           .kernels = device->kernels(),
           .speculation = draft.method,
           .threads = choose_threads(options),

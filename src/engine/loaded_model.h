@@ -28,5 +28,6 @@ struct LoadedModel {
 void validate_options(const EngineOptions& options);
 
 int choose_threads(const EngineOptions& options);
+DeviceOptions device_options(const EngineOptions& options);
 
 }  // namespace outrider

@@ -55,11 +55,12 @@ void Reply::count_drafts(int accepted, int rejected) {
   finish_.rejected_draft_tokens += rejected;
 }
 
-void Reply::end(FinishReason reason, std::string error) {
+void Reply::end(FinishReason reason, std::string error, std::string error_field) {
   if (std::exchange(ended_, true)) return;
   if (!std::holds_alternative<std::string>(finish_.stop_reason)) text_.append(detokenizer_.finish(), false);
   finish_.reason = reason;
   finish_.error = std::move(error);
+ finish_.error_field = std::move(error_field);
   finish_.finished = Clock::now();
 }
 

@@ -26,7 +26,7 @@ class Reply {
   void add_prompt_score(TokenLogprobs scores) { delta_.prompt_logprobs.push_back(std::move(scores)); }
   void add(TokenId token, TokenLogprobs scores);
   void count_drafts(int accepted, int rejected);
-  void end(FinishReason reason, std::string error = {});
+  void end(FinishReason reason, std::string error = {}, std::string error_field = {});
 
   // What was added since the last call, if the client should hear of it yet.
   std::optional<OutputDelta> take();

@@ -11,11 +11,14 @@ namespace {
 
 constexpr int kNone = -1;
 
-const char* explain(Selection::Failure failure) {
-  return failure == Selection::Failure::kNotFinite
-             ? "the model computed a value that is not finite; if it runs in float16, use --dtype bfloat16, and "
-               "otherwise check its weights"
-             : "allowed_token_ids, bad_words and min_tokens together forbid every token";
+void end_in_failure(Reply& reply, Selection::Failure failure) {
+  if (failure == Selection::Failure::kAllForbidden) {
+    reply.end(FinishReason::kError, "allowed_token_ids, bad_words and min_tokens together forbid every token.", "allowed_token_ids");
+  } else {
+    reply.end(FinishReason::kError,
+              "The model computed a value that is not finite. If it runs in float16, start the server with --dtype bfloat16; "
+              "otherwise check its weights.");
+  }
 }
 
 class Step {
@@ -170,7 +173,7 @@ class Step {
   Selection* selection_of(int row, Sequence& sequence) {
     Selection& selection = selections_[outputs_[row].selection];
     if (selection.failure == Selection::Failure::kNone) return &selection;
-    sequence.reply.end(FinishReason::kError, explain(selection.failure));
+    end_in_failure(sequence.reply, selection.failure);
     return nullptr;
   }
 
@@ -265,6 +268,17 @@ StepContext::StepContext(Model& target, Speculator* drafts, BlockPool& blocks)
   if (speculator != nullptr) totals.accepted_tokens_by_position.resize(speculator->longest_chain());
 }
 
-int run_step(StepContext& context, const Batch& batch) { return Step(context, batch).run(); }
+int run_step(StepContext& context, const Batch& batch) {
+  const DeviceUsage before = context.model.device().usage();
+  const Stopwatch stopwatch;
+  const int rows = Step(context, batch).run();
+  const DeviceUsage after = context.model.device().usage();
+  EngineStats& totals = context.totals;
+  ++totals.steps;
+  totals.step_seconds += stopwatch.seconds();
+  totals.barriers += after.barriers - before.barriers;
+  totals.parallel_seconds += after.parallel_seconds - before.parallel_seconds;
+  return rows;
+}
 
 }  // namespace outrider

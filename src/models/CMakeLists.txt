@@ -8,6 +8,7 @@ outrider_library(models
     layers.cpp
     llama.cpp
     model.cpp
+    precision.cpp
     rope.cpp
     weight_loader.cpp
   PUBLIC outrider_checkpoint outrider_device)

@@ -57,7 +57,7 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
   if (tied) loader.ignore("lm_head.weight");
   return {.embedding = embedding,
           .positions = loader.linear({{"transformer.wpe", positions}}, hidden),
-          .stack = {loader.device(), std::move(layers), heads, std::nullopt, loader.dtype()},
+          .stack = {loader.device(), std::move(layers), heads, std::nullopt, loader.precision().cache_dtype},
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
           .head = tied ? embedding : loader.linear({{"lm_head", vocab}}, hidden)};
 }

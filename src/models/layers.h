@@ -51,6 +51,9 @@ class Linear {
   std::int64_t bytes() const { return shared_->bytes; }
   std::int64_t parameters() const { return shared_->parameters; }
 
+  // Before loading: tells quantization that inputs will have passed through `norm`, whose gains hint at their sizes.
+  void expect_inputs_from(const Norm& norm) const;
+
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;
 

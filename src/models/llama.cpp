@@ -41,7 +41,7 @@ ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len
   if (tied) loader.ignore("lm_head.weight");
   return {.embedding = embedding,
           .stack = {loader.device(), std::move(layers), shape.heads, Rope(config, shape.heads.head_dim, max_model_len),
-                    loader.dtype()},
+                    loader.precision().cache_dtype},
           .final_norm = loader.rms_norm("model.norm", shape.hidden, shape.epsilon),
           .head = tied ? embedding : loader.linear({{"lm_head", vocab}}, shape.hidden)};
 }

@@ -36,8 +36,8 @@ bool are_interchangeable(const WeightSpec& a, const WeightSpec& b) {
 
 }  // namespace
 
-WeightLoader::WeightLoader(Device& device, std::optional<TensorMap> tensors, DType dtype, std::string origin)
-    : device_(device), tensors_(std::move(tensors)), dtype_(dtype), origin_(std::move(origin)) {}
+WeightLoader::WeightLoader(Device& device, std::optional<TensorMap> tensors, Precision precision, std::string origin)
+    : device_(device), tensors_(std::move(tensors)), precision_(precision), origin_(std::move(origin)) {}
 
 const HostTensor* WeightLoader::find(std::string_view name) const {
   if (!tensors_) return nullptr;
@@ -82,10 +82,14 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
 }
 
 Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
-  stored.dtype = dtype_;
+  const HostTensor& first = stored.parts.front().matrix;
+  const auto inputs = static_cast<int>(first.shape[transposed ? 0 : 1]);
+  stored.dtype = precision_.dtype;
+  stored.blocks = choose_blocks(precision_.quantization, first.name, inputs);
   if (lender_ != nullptr) {
     for (const Linear& held : lender_->declared_) {
-      if (held.shared_->transposed == transposed && are_interchangeable(held.shared_->stored, stored)) return held;
+      if (!borrows_any_format_ && held.shared_->stored.blocks != stored.blocks) continue;
+ if (held.shared_->transposed == transposed && are_interchangeable(held.shared_->stored, stored)) return held;
     }
   }
   WeightSpec shapes = stored;
@@ -94,7 +98,7 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
     if (transposed) std::ranges::reverse(part.matrix.shape);
     parameters += part.matrix.elements();
   }
-  const auto inputs = static_cast<int>(shapes.parts.front().matrix.shape[1]);
+  
   Linear& linear = declared_.emplace_back();
   linear.shared_ = std::make_shared<Linear::Shared>(
       Linear::Shared{.device = &device_,
@@ -143,7 +147,8 @@ void WeightLoader::load() {
     for (WeightSpec::Part& part : spec.parts) {
       if (linear.shared_->transposed) part.matrix = part.matrix.transposed();
     }
-    linear.shared_->weight = device_.load_weight(spec);
+    if (std::getenv("NOIMP")) spec.importance.clear();
+linear.shared_->weight = device_.load_weight(spec);
   }
 }
 

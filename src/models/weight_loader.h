@@ -9,6 +9,7 @@
 
 #include "checkpoint/weight_files.h"
 #include "models/layers.h"
+#include "models/precision.h"
 
 namespace outrider {
 
@@ -23,15 +24,18 @@ class WeightLoader {
   };
 
   // Without `tensors` the weights are made up. `origin` names the checkpoint in messages.
-  WeightLoader(Device& device, std::optional<TensorMap> tensors, DType dtype, std::string origin);
+  WeightLoader(Device& device, std::optional<TensorMap> tensors, Precision precision, std::string origin);
 
   Device& device() const { return device_; }
-  DType dtype() const { return dtype_; }
+  const Precision& precision() const { return precision_; }
   bool is_dummy() const { return !tensors_; }
   const std::string& origin() const { return origin_; }
 
   // From now on, a matrix that `lender` has declared too is shared with it rather than loaded again.
-  void borrow_from(const WeightLoader& lender) { lender_ = &lender; }
+  void borrow_from(const WeightLoader& lender, bool in_any_format) {
+ lender_ = &lender;
+ borrows_any_format_ = in_any_format;
+}
 
   // A checkpoint of a model without its head lacks the names' first part, such as "model.", and is read all the same.
   const HostTensor* find(std::string_view name) const;
@@ -56,11 +60,12 @@ class WeightLoader {
  private:
   Device& device_;
   std::optional<TensorMap> tensors_;
-  DType dtype_;
+  Precision precision_;
   std::string origin_;
   std::set<const HostTensor*> taken_;
   std::vector<Linear> declared_;
   const WeightLoader* lender_ = nullptr;
+ bool borrows_any_format_ = false;
   std::int64_t bytes_ = 0;
 };
 

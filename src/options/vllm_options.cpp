@@ -29,7 +29,7 @@ constexpr std::string_view kIgnored =
     // Drafts change only the speed.
     "speculative-disable-mqa-scorer disable-logprobs-during-spec-decoding "
     "speculative-config.draft_tensor_parallel_size/speculative-draft-tensor-parallel-size/spec-draft-tp= "
-    "speculative-config.quantization/speculative-model-quantization= speculative-config.code_revision= "
+    "speculative-config.code_revision= "
     "speculative-config.kv_cache_dtype= speculative-config.attention_backend= speculative-config.moe_backend= "
     "speculative-config.enforce_eager speculative-config.draft_sample_method= speculative-config.disable_logprobs "
     "speculative-config.disable_mqa_scorer speculative-config.disable_padded_drafter_batch "
@@ -52,7 +52,7 @@ struct LackingFeature {
 };
 
 constexpr std::array<LackingFeature, 21> kRefused{{
-    {"quantization", "quantization/q=none quantization-config= quantization-param-path= kv-cache-dtype=auto"},
+    {"quantized checkpoints", "quantization-config= quantization-param-path="},
     {"other devices than the CPU", "device=auto,cpu device-ids... override-neuron-config="},
     {"LoRA adapters",
      "enable-lora lora-modules... lora-target-modules... long-lora-scaling-factors= qlora-adapter-name-or-path="},

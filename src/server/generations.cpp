@@ -119,8 +119,9 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     if (ended_) return;
     if (delta.finish && delta.finish->reason == FinishReason::kError) {
       // Leaves the call unfinished, so that only `fail` ends it.
-      return owner_.workers_.post(
-          [self = shared_from_this(), message = delta.finish->error] { self->fail(ApiError::internal(message)); });
+      return owner_.workers_.post([self = shared_from_this(), finish = *delta.finish] {
+        self->fail(finish.error_field.empty() ? ApiError::internal(finish.error) : ApiError::from(InvalidRequest(finish.error_field, finish.error)));
+      });
     }
     const bool caught_up = unsent_.empty();
     const bool last = delta.finish && --unfinished_ == 0;

@@ -84,10 +84,14 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
   const std::string method = settle_method(speculation.method, checkpoint);
   check_same_tokenizer(checkpoint, target.tokenizer);
   normalize_names(method, checkpoint);
+  // A draft is bound by memory, and eight bits cost it next to no acceptance.
+  Precision precision = target_weights.precision();
+  const bool unstated = speculation.quantization.empty();
+  precision.quantization = unstated && speculation.adaptive ? Quantization::kInt8 : read_quantization(speculation.quantization);
   auto weights =
-      std::make_unique<WeightLoader>(target_weights.device(), std::move(checkpoint.tensors), target_weights.dtype(),
+      std::make_unique<WeightLoader>(target_weights.device(), std::move(checkpoint.tensors), precision,
                                      fmt::format("the draft {} ({})", checkpoint.name, method));
-  weights->borrow_from(target_weights);
+  weights->borrow_from(target_weights, unstated);
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
   weights->check_all_taken();
   return {method, std::move(proposer), std::move(weights)};

@@ -104,7 +104,7 @@ void Speculator::propose(std::span<Drafting* const> sequences, StepOutlook outlo
 void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int spare_rows) {
   for (Drafting* sequence : sequences) {
     // A decoding sequence's backlog rides along with its guess.
-    if (model_ && sequence->spare_slots == 0) model_->catch_up(*sequence->model_track, kCatchUpRows);
+    if (model_ && (sequence->spare_slots == 0 || spare_rows == 0)) model_->catch_up(*sequence->model_track, kCatchUpRows);
   }
   for (int depth = 0; depth < longest_chain_; ++depth) {
     std::vector<Drafting*> growing;

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
-#include <limits>
+#include <utility>
 #include <vector>
 
 #include "device/cpu/operations.h"
@@ -12,6 +13,7 @@ namespace {
 
 // Query rows that share one pass over a head's keys and values. More would leave too few tasks to balance.
 constexpr int kQueriesPerBand = 96;
+constexpr int kTasksPerThread = 6;
 // How many tiles ahead to prefetch. The widest kernel reads four at a time.
 constexpr int kLookahead = 4;
 
@@ -22,11 +24,16 @@ struct Band {
   int rows;
 };
 
+std::size_t partial_floats(int queries, const TiledCache& cache) {
+  return round_up(static_cast<std::size_t>(queries) * (cache.depth() + 2), std::size_t{kDepthAlignment});
+}
+
 // The attention of one band, for the query heads that share one key head.
 class BandAttention {
  public:
   BandAttention(Context& context, int thread, const StepPlan& plan, const AttentionOp& op, const Band& band, int head)
-      : format_(context.format(static_cast<const TiledCache&>(*op.cache).shape().dtype)),
+      : kernels_(context.kernels),
+        format_(context.format(static_cast<const TiledCache&>(*op.cache).shape().dtype)),
         scratch_(context.per_thread[thread]),
         plan_(plan),
         op_(op),
@@ -35,45 +42,90 @@ class BandAttention {
         band_(band),
         head_(head),
         head_dim_(cache_.shape().head_dim),
-        group_(op.queries.width / (cache_.shape().kv_heads * head_dim_)) {}
+        group_(op.queries.width / (cache_.shape().kv_heads * head_dim_)),
+        queries_(band.rows * group_),
+        end_(end_of(queries_ - 1)) {}
 
-  void run() {
-    const int queries = band_.rows * group_;
-    const std::size_t depth = cache_.depth();
-    auto* outputs = scratch_.floats.reserve<float>((queries + 1) * depth + std::size_t{2} * queries);
-    float* padded = outputs + queries * depth;
-    float* totals = padded + depth;
-    float* maxima = totals + queries;
-    std::fill(outputs, maxima, 0.0F);
-    // Finite, so that a row which sees nothing in a segment subtracts no infinity from another.
-    std::fill_n(maxima, queries, std::numeric_limits<float>::lowest());
+  // The segments that any row sees.
+  int first_segment() const { return begin_of(0) / kSegmentPositions; }
+  int end_segment() const { return divide_up(end_, kSegmentPositions); }
 
-    const std::size_t query_bytes = depth * format_.input_size;
-    auto* packed = scratch_.bytes.reserve<std::byte>(queries * (query_bytes + 2 * sizeof(int)));
-    auto* begins = reinterpret_cast<int*>(packed + queries * query_bytes);
-    int* ends = begins + queries;
-    for (int query = 0; query < queries; ++query) {
-      std::copy_n(head_of(op_.queries, query), head_dim_, padded);
-      format_.to_input(padded, cache_.depth(), packed + query * query_bytes);
-      ends[query] = plan_.rows[band_.first_row + query / group_].position + 1;
-      begins[query] = std::max(sequence_.first_position, op_.window > 0 ? ends[query] - op_.window : 0);
+  void run_whole() {
+    const std::size_t size = partial_floats(queries_, cache_);
+    auto* memory = scratch_.floats.reserve<float>(2 * size);
+    pack_queries();
+    std::fill_n(memory, size, 0.0F);
+    for (int segment = first_segment(); segment < end_segment(); ++segment) {
+      run_segment(segment, memory + size);
+      kernels_.merge(partial_at(memory + size), queries_, cache_.depth(), partial_at(memory));
     }
+    write_outputs(partial_at(memory));
+  }
 
-    const int begin = begins[0];
-    end_ = ends[queries - 1];
-    for (int first = begin / kSegmentPositions * kSegmentPositions; first < end_; first += kSegmentPositions) {
-      locate_tiles(first, std::max(begin, first));
-      format_.attend({packed, queries, cache_.depth(), op_.scale, begins, ends, first, tiles_.data(), upcoming_.data(),
-                      maxima, totals, outputs});
-    }
-    for (int query = 0; query < queries; ++query) {
-      const float inverse = 1 / totals[query];
-      std::transform(outputs + query * depth, outputs + query * depth + head_dim_, head_of(op_.output, query),
-                     [inverse](float sum) { return sum * inverse; });
+  // The same sums, shared among tasks: each runs some segments into `partials`, and the last merges all in order.
+  void run_segments(int first, int end, float* partials) {
+    pack_queries();
+    for (int segment = first; segment < end; ++segment) {
+      run_segment(segment, partials + (segment - first_segment()) * partial_floats(queries_, cache_));
     }
   }
 
+  void merge_segments(float* partials) {
+    const std::size_t size = partial_floats(queries_, cache_);
+    auto* sum = scratch_.floats.reserve<float>(size);
+    std::fill_n(sum, size, 0.0F);
+    for (int segment = first_segment(); segment < end_segment(); ++segment, partials += size) {
+      kernels_.merge(partial_at(partials), queries_, cache_.depth(), partial_at(sum));
+    }
+    write_outputs(partial_at(sum));
+  }
+
+  std::size_t all_partial_floats() const {
+    return (end_segment() - first_segment()) * partial_floats(queries_, cache_);
+  }
+
  private:
+  int end_of(int query) const { return plan_.rows[band_.first_row + query / group_].position + 1; }
+  int begin_of(int query) const {
+    return std::max(sequence_.first_position, op_.window > 0 ? end_of(query) - op_.window : 0);
+  }
+
+  PartialAttention partial_at(float* memory) const {
+    float* totals = memory + std::ptrdiff_t{queries_} * cache_.depth();
+    return {totals + queries_, totals, memory};
+  }
+
+  void pack_queries() {
+    const std::size_t query_bytes = static_cast<std::size_t>(cache_.depth()) * format_.input_size;
+    const std::size_t padded_bytes = cache_.depth() * sizeof(float);
+    packed_ = scratch_.bytes.reserve<std::byte>(padded_bytes + queries_ * (query_bytes + 2 * sizeof(int)));
+    auto* padded = reinterpret_cast<float*>(packed_ + queries_ * query_bytes);
+    begins_ = reinterpret_cast<int*>(padded + cache_.depth());
+    std::fill(padded + head_dim_, padded + cache_.depth(), 0.0F);
+    for (int query = 0; query < queries_; ++query) {
+      std::copy_n(head_of(op_.queries, query), head_dim_, padded);
+      format_.to_input(padded, cache_.depth(), packed_ + query * query_bytes);
+      begins_[query] = begin_of(query);
+      begins_[queries_ + query] = end_of(query);
+    }
+  }
+
+  void run_segment(int segment, float* partial) {
+    const int first = segment * kSegmentPositions;
+    locate_tiles(first, std::max(begins_[0], first));
+    format_.attend({packed_, queries_, cache_.depth(), op_.scale, begins_, begins_ + queries_, first, tiles_.data(),
+                    upcoming_.data(), partial_at(partial)});
+  }
+
+  void write_outputs(const PartialAttention& sum) const {
+    for (int query = 0; query < queries_; ++query) {
+      const float* output = sum.outputs + std::ptrdiff_t{query} * cache_.depth();
+      const float inverse = 1 / sum.totals[query];
+      std::transform(output, output + head_dim_, head_of(op_.output, query),
+                     [inverse](float value) { return value * inverse; });
+    }
+  }
+
   float* head_of(Rows rows, int query) const {
     return rows.row(band_.first_row + query / group_) + std::ptrdiff_t{head_ * group_ + query % group_} * head_dim_;
   }
@@ -118,6 +170,7 @@ class BandAttention {
     cache_.write_lane(lane, copy, offset % kTileSlots);
   }
 
+  const FloatKernels& kernels_;
   const FormatKernels& format_;
   Context::PerThread& scratch_;
   const StepPlan& plan_;
@@ -128,10 +181,51 @@ class BandAttention {
   int head_;
   int head_dim_;
   int group_;
-  int end_ = 0;
+  int queries_;
+  int end_;
+  std::byte* packed_ = nullptr;
+  int* begins_ = nullptr;  // For each query, and then the ends.
   std::array<const std::byte*, kSegmentTiles> tiles_{};
   std::array<const std::byte*, kSegmentTiles> upcoming_{};
 };
+
+// For few bands with long contexts, which could not occupy the threads whole.
+void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp& op, std::span<const Band> bands,
+                      int heads) {
+  struct Unit {
+    std::size_t offset = 0;  // Of its partial sums.
+    std::atomic<int> unfinished = 0;
+  };
+  struct Piece {
+    int unit;
+    int first_segment;
+    int end_segment;
+  };
+  const auto count = static_cast<int>(bands.size());
+  const auto attention_of = [&](int unit, int thread) {
+    return BandAttention(context, thread, plan, op, bands[unit % count], unit / count);
+  };
+  const int cuts = divide_up(context.pool.threads() * kTasksPerThread, count * heads);
+  std::vector<Unit> units(bands.size() * heads);
+  std::vector<Piece> pieces;
+  std::size_t floats = 0;
+  for (int unit = 0; unit < std::ssize(units); ++unit) {
+    const BandAttention attention = attention_of(unit, 0);
+    units[unit].offset = std::exchange(floats, floats + attention.all_partial_floats());
+    const int length = divide_up(attention.end_segment() - attention.first_segment(), cuts);
+    for (int first = attention.first_segment(); first < attention.end_segment(); first += length) {
+      pieces.push_back({unit, first, std::min(first + length, attention.end_segment())});
+      ++units[unit].unfinished;
+    }
+  }
+  auto* partials = context.shared.reserve<float>(floats);
+  context.pool.run(static_cast<int>(pieces.size()), [&](int task, int thread) {
+    const auto [unit, first, end] = pieces[task];
+    BandAttention attention = attention_of(unit, thread);
+    attention.run_segments(first, end, partials + units[unit].offset);
+    if (--units[unit].unfinished == 0) attention.merge_segments(partials + units[unit].offset);
+  });
+}
 
 }  // namespace
 
@@ -143,18 +237,15 @@ void attend(Context& context, const StepPlan& plan, const AttentionOp& op) {
     for (int row = 0; row < sequence.chain_rows; row += rows_per_band) {
       bands.push_back({&sequence, sequence.first_row + row, std::min(rows_per_band, sequence.chain_rows - row)});
     }
+    for (int row = sequence.chain_rows; row < sequence.rows; ++row)
+      bands.push_back({&sequence, sequence.first_row + row, 1});
   }
-  // Head by head, so that a long prompt's bands find the head's keys and values still in cache.
   const auto count = static_cast<int>(bands.size());
+  if (count * shape.kv_heads < context.pool.threads() * kTasksPerThread)
+    return attend_in_pieces(context, plan, op, bands, shape.kv_heads);
+  // Head by head, so that a sequence's later bands find the head's keys and values still in cache.
   context.pool.run(count * shape.kv_heads, [&](int task, int thread) {
-    const Band& band = bands[task % count];
-    const int head = task / count;
-    BandAttention(context, thread, plan, op, band, head).run();
-    const StepPlan::Sequence& sequence = *band.sequence;
-    if (band.first_row + band.rows < sequence.first_row + sequence.chain_rows) return;
-    for (int row = band.first_row + band.rows; row < sequence.first_row + sequence.rows; ++row) {
-      BandAttention(context, thread, plan, op, {&sequence, row, 1}, head).run();
-    }
+    BandAttention(context, thread, plan, op, bands[task % count], task / count).run_whole();
   });
 }
 

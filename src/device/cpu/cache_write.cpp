@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "device/cpu/operations.h"
@@ -9,12 +11,30 @@ namespace {
 
 constexpr int kRowsPerTask = 64;
 
-// Attention multiplies the values of slots that a row does not see by zero, which is harmless only if they are
-// finite. So a value that cannot be stored is replaced, and its key made NaN: rows that do see it still fail.
-void confine_overflow(const Context& context, DType dtype, float* key, float* value, int depth) {
-  if (context.kernels.all_within(value, depth, dtype == DType::kFloat16 ? 65504 : 0x1p127F)) return;
-  std::fill_n(value, depth, 0.0F);
-  key[0] = std::numeric_limits<float>::quiet_NaN();
+// Scales a head for an 8-bit type, and returns the factor that undoes it. What is not finite shows in that alone.
+float scale_head(const Context& context, float* head, int depth, float wanted) {
+  const float largest = context.kernels.largest_magnitude(head, depth);
+  const float factor = largest > 1e-30F && std::isfinite(largest) ? wanted / largest : 0;
+  std::transform(head, head + depth, head, [factor](float value) { return factor > 0 ? value * factor : 0; });
+  return largest / wanted;
+}
+
+// Turns a key and the value after it into a lane's contents.
+void encode_lane(const Context& context, DType dtype, float* key, int depth, std::byte* lane) {
+  // Attention multiplies the values of slots that a row does not see by zero, which is harmless only if they are
+  // finite. So a value that cannot be stored is replaced, and its key made NaN: rows that do see it still fail.
+  float* value = key + depth;
+  if (!(context.kernels.largest_magnitude(value, depth) <= (dtype == DType::kFloat16 ? 65504 : 0x1p127F))) {
+    std::fill_n(value, depth, 0.0F);
+    key[0] = std::numeric_limits<float>::quiet_NaN();
+  }
+  const FormatKernels& format = context.format(dtype);
+  if (format.scaled_to != 0) {
+    const float scales[] = {scale_head(context, key, depth, format.scaled_to),
+                            scale_head(context, value, depth, format.scaled_to)};
+    std::memcpy(lane + std::ptrdiff_t{2} * depth, scales, sizeof scales);
+  }
+  format.to_stored(key, 2 * depth, lane);
 }
 
 }  // namespace
@@ -47,8 +67,7 @@ void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op)
       std::copy_n(op.keys.row(row) + head * size, size, key);
       std::copy_n(op.values.row(row) + head * size, size, value);
       position_head(key, op.key_norm, row);
-      confine_overflow(context, shape.dtype, key, value, depth);
-      context.format(shape.dtype).to_stored(key, 2 * depth, stored);
+      encode_lane(context, shape.dtype, key, depth, stored);
       const int slot = plan.rows[row].slot;
       cache.write_lane(stored, cache.tile(op.layer, head, slot), slot % kTileSlots);
     }

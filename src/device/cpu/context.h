@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernel_sets.h"
 #include "device/cpu/memory.h"
 #include "device/cpu/thread_pool.h"
 
@@ -17,9 +17,31 @@ struct Context {
     Workspace gathered;
   };
 
-  Context(const Kernels& chosen, int threads) : kernels(chosen), pool(threads), per_thread(threads) {}
+  Context(const KernelSet& chosen, int threads, const ThreadPool::Placement& place)
+      : kernels(*chosen.floats), integers(*chosen.integers), pool(threads, place), per_thread(threads) {}
 
-  const FormatKernels& format(DType type) const { return kernels.formats[static_cast<int>(type)]; }
+  const FormatKernels& format(DType type) const {
+    switch (type) {
+      case DType::kBFloat16:
+        return kernels.bfloat16;
+      case DType::kFloat16:
+        return kernels.float16;
+      case DType::kFloat8E4M3:
+        return kernels.float8_e4m3;
+      case DType::kFloat8E5M2:
+        return kernels.float8_e5m2;
+      case DType::kInt8:
+        return kernels.int8;
+      default:
+        return kernels.float32;
+    }
+  }
+
+  const CodeKernels& codes(BlockFormat blocks) const {
+    if (blocks.bits == 4) return integers.bits4;
+    if (blocks.bits == 5) return integers.bits5;
+    return blocks.bits == 6 ? integers.bits6 : integers.bits8;
+  }
 
   // Calls visit(row, thread) for each row, in tasks large enough to be worth handing to another thread.
   template <typename Visit>
@@ -31,7 +53,8 @@ struct Context {
     });
   }
 
-  const Kernels& kernels;
+  const FloatKernels& kernels;
+  const IntegerKernels& integers;
   ThreadPool pool;
   std::vector<PerThread> per_thread;
   Workspace shared;

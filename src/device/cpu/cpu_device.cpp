@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/error.h"
-#include "device/cpu/kernel_sets.h"
 #include "device/cpu/operations.h"
+#include "device/cpu/packed_cache.h"
+#include "device/cpu/packed_update.h"
 #include "device/cpu/packed_weight.h"
 #include "device/cpu/tiled_cache.h"
 
@@ -14,9 +14,19 @@ namespace {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const cpu::KernelSet& set, int threads) : name_(set.name), context_(*set.kernels, threads) {}
+  CpuDevice(const cpu::KernelSet& set, const DeviceOptions& options, const cpu::ThreadPool::Placement& place)
+      : set_(set),
+        context_(set, options.threads, place),
+        packed_cache_(options.packed_cache_folder, options.packed_cache_bytes) {}
 
-  std::string kernels() const override { return name_; }
+  std::string kernels() const override { return std::string(set_.name); }
+  std::unique_ptr<Device> make_loader() const override { return make_cpu_device(set_, {}); }
+
+  DeviceUsage usage() const override { return {context_.pool.shared_jobs(), context_.pool.shared_seconds()}; }
+  double measure_bandwidth() override { return cpu::measure_bandwidth(context_); }
+  double measure_arithmetic(DType dtype, const std::optional<BlockFormat>& blocks) override {
+    return cpu::measure_arithmetic(context_, dtype, blocks);
+  }
 
   Buffer allocate(std::size_t floats) override {
     const cpu::Memory memory = cpu::map_memory(floats * sizeof(float));
@@ -37,7 +47,22 @@ class CpuDevice final : public Device {
 
   std::int64_t weight_bytes(const WeightSpec& spec) const override { return lay_out_weight(context_, spec)->bytes; }
 
-  std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override { return pack_weight(context_, arena_, spec); }
+  std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override {
+    std::unique_ptr<cpu::PackedWeight> weight = lay_out_weight(context_, spec);
+    weight->data = arena_.allocate(weight->bytes);
+    if (!packed_cache_.load(context_, spec, *weight)) {
+      pack_weight(context_, spec, *weight);
+      packed_cache_.store(spec, *weight);
+    }
+    for (int part = 0; part < std::ssize(spec.parts); ++part) {
+      if (const auto& bias = spec.parts[part].bias) weight->scatter(part, bias->to_floats(), 0, weight->bias);
+    }
+    return weight;
+  }
+
+  std::unique_ptr<WeightUpdate> load_update(const Weight& weight, const UpdateSpec& spec) override {
+    return pack_update(context_, arena_, static_cast<const cpu::PackedWeight&>(weight), spec);
+  }
 
   std::int64_t bytes_per_slot(const CacheShape& shape) const override {
     return static_cast<std::int64_t>(cpu::TiledCache::bytes_per_slot(shape));
@@ -90,26 +115,17 @@ class CpuDevice final : public Device {
   }
 
  private:
-  std::string name_;
+  cpu::KernelSet set_;
   cpu::Context context_;
   cpu::WeightArena arena_;
+  cpu::PackedCache packed_cache_;
 };
 
 }  // namespace
 
-std::vector<std::string> supported_cpu_kernels() {
-  std::vector<std::string> names;
-  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) names.emplace_back(set.name);
-  return names;
-}
-
-std::unique_ptr<Device> make_cpu_device(int threads, std::string_view kernels) {
-  std::string choices;
-  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {
-    if (kernels.empty() || set.name == kernels) return std::make_unique<CpuDevice>(set, threads);
-    choices += (choices.empty() ? "" : ", ") + std::string(set.name);
-  }
-  fail("this CPU cannot run the \"{}\" kernels; choose from {}", kernels, choices);
+std::unique_ptr<Device> make_cpu_device(const cpu::KernelSet& kernels, const DeviceOptions& options,
+                                        const cpu::ThreadPool::Placement& place) {
+  return std::make_unique<CpuDevice>(kernels, options, place);
 }
 
 }  // namespace outrider

@@ -9,7 +9,8 @@ namespace outrider::cpu {
 
 struct KernelSet {
   std::string_view name;
-  const Kernels* kernels;
+  const FloatKernels* floats;
+  const IntegerKernels* integers;
 };
 
 // Those that this CPU can run, best first. The order follows from the CPU's model and never from timing, because each
@@ -17,3 +18,10 @@ struct KernelSet {
 std::vector<KernelSet> supported_kernel_sets();
 
 }  // namespace outrider::cpu
+
+// Declares the tables that the kernels compiled for an instruction set export.
+#define OUTRIDER_DECLARE_KERNELS(isa)          \
+  namespace outrider::cpu::isa {               \
+  extern const FloatKernels kFloatKernels;     \
+  extern const IntegerKernels kIntegerKernels; \
+  }

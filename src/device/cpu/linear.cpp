@@ -1,84 +1,231 @@
 #include <algorithm>
+#include <vector>
 
 #include "device/cpu/operations.h"
+#include "device/cpu/packed_update.h"
 #include "device/cpu/packed_weight.h"
 
 namespace outrider::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
+constexpr std::ptrdiff_t kCacheLine = 64;
 // Enough tasks that the last one leaves the other threads idle only briefly.
 constexpr int kTasksPerThread = 8;
 // Fewer row tiles than this would not hide the fetching of a panel.
 constexpr int kFewestTilesPerTask = 6;
+// Narrow panels are taken several at a time.
+constexpr int kOutputsPerTask = 64;
+constexpr int kRowsPerShrink = 48;
 
-// Normalizes the rows and puts them in the type that the kernel multiplies, padded with zeros.
-void prepare_input(Context& context, const LinearOp& op, const PackedWeight& weight, std::byte* input,
-                   std::ptrdiff_t stride) {
-  const FormatKernels& format = context.format(weight.dtype);
-  context.for_each_row(op.input.count, weight.depth, [&](int row, int thread) {
-    const float* values = op.input.row(row);
-    if (op.norm || weight.depth != weight.inputs) {
-      auto* staged = context.per_thread[thread].floats.reserve<float>(weight.depth);
-      if (op.norm) {
-        normalize_row(context, values, weight.inputs, *op.norm, staged);
+// Rows in the form that a kernel multiplies, an odd number of cache lines apart so that they spread over the sets.
+struct Inputs {
+  std::byte* data = nullptr;
+  std::ptrdiff_t stride = 0;
+
+  Inputs() = default;
+  explicit Inputs(std::ptrdiff_t row_bytes) : stride((divide_up(row_bytes, kCacheLine) | 1) * kCacheLine) {}
+  std::byte* row(int index) const { return data + index * stride; }
+};
+
+class LinearPass {
+ public:
+  LinearPass(Context& context, const LinearOp& op)
+      : context_(context),
+        op_(op),
+        weight_(static_cast<const PackedWeight&>(*op.weight)),
+        format_(context.format(weight_.dtype)),
+        codes_(weight_.blocks ? &context.codes(*weight_.blocks) : nullptr),
+        rows_(op.input.count) {}
+
+  void run() {
+    reserve_inputs();
+    context_.for_each_row(rows_, weight_.depth, [&](int row, int thread) { prepare_row(row, thread); });
+    shrink();
+
+    const int threads = context_.pool.threads();
+    const int span = std::clamp(weight_.panels / (threads * kTasksPerThread), 1, kOutputsPerTask / weight_.panel_width);
+    const int spans = divide_up(weight_.panels, span);
+    // A task has all rows, unless there are too few panels to occupy the threads.
+    const int tile_rows = codes_ != nullptr ? context_.integers.tile_rows : context_.kernels.tile_rows;
+    const int tiles = divide_up(rows_, tile_rows);
+    const int bands = std::clamp(tiles / kFewestTilesPerTask, 1, divide_up(threads * kTasksPerThread, spans));
+    const int band = divide_up(tiles, bands) * tile_rows;
+    context_.pool.run(divide_up(rows_, band) * spans, [&](int task, int thread) {
+      const int panel = task % spans * span;
+      const int row = task / spans * band;
+      multiply(panel, std::min(span, weight_.panels - panel), row, std::min(band, rows_ - row), thread);
+    });
+  }
+
+ private:
+  static const PackedUpdate& update_of(const UpdatedRows& run) { return static_cast<const PackedUpdate&>(*run.update); }
+
+  void reserve_inputs() {
+    const std::ptrdiff_t depth = weight_.depth;
+    if (codes_ == nullptr || !op_.updates.empty()) floats_ = Inputs(depth * format_.input_size);
+    if (codes_ != nullptr) {
+      quantized_ =
+          Inputs(depth * codes_->input_size + depth / weight_.blocks->group * std::ptrdiff_t{sizeof(InputGroup)});
+    }
+    std::ptrdiff_t strips = 0;
+    for (const UpdatedRows& run : op_.updates) strips = std::max<std::ptrdiff_t>(strips, update_of(run).down_strips);
+    if (strips > 0) shrunk_ = Inputs(strips * weight_.panel_width / 2 * format_.input_size);
+    floats_.data = context_.shared.reserve<std::byte>(rows_ * (floats_.stride + quantized_.stride + shrunk_.stride));
+    quantized_.data = floats_.row(rows_);
+    shrunk_.data = quantized_.row(rows_);
+  }
+
+  // Normalizes a row, pads it with zeros and converts it.
+  void prepare_row(int row, int thread) const {
+    const float* values = op_.input.row(row);
+    if (op_.norm || weight_.depth != weight_.inputs) {
+      auto* staged = context_.per_thread[thread].floats.reserve<float>(weight_.depth);
+      if (op_.norm) {
+        normalize_row(context_, values, weight_.inputs, *op_.norm, staged);
       } else {
-        std::copy_n(values, weight.inputs, staged);
+        std::copy_n(values, weight_.inputs, staged);
       }
-      std::fill(staged + weight.inputs, staged + weight.depth, 0.0F);
+      std::fill(staged + weight_.inputs, staged + weight_.depth, 0.0F);
       values = staged;
     }
-    format.to_input(values, weight.depth, input + row * stride);
-  });
-}
+    if (floats_.stride > 0) format_.to_input(values, weight_.depth, floats_.row(row));
+    if (codes_ != nullptr) codes_->to_input(values, weight_.depth, weight_.blocks->group, quantized_.row(row));
+  }
 
-// All rows, unless there are too few panels to occupy the threads.
-int rows_per_task(const Context& context, int rows, int panels) {
-  const int tiles = divide_up(rows, context.kernels.tile_rows);
-  const int wanted = divide_up(context.pool.threads() * kTasksPerThread, panels);
-  const int bands = std::clamp(tiles / kFewestTilesPerTask, 1, wanted);
-  return divide_up(tiles, bands) * context.kernels.tile_rows;
-}
+  // Multiplies each adapter's rows by its `down` matrices.
+  void shrink() const {
+    struct Task {
+      const PackedUpdate* update;
+      int strip;
+      int row;
+      int rows;
+    };
+    std::vector<Task> tasks;
+    for (const UpdatedRows& run : op_.updates) {
+      for (int row = run.first; row < run.first + run.count; row += kRowsPerShrink) {
+        for (int strip = 0; strip < update_of(run).down_strips; ++strip) {
+          tasks.push_back({&update_of(run), strip, row, std::min(kRowsPerShrink, run.first + run.count - row)});
+        }
+      }
+    }
+    const std::ptrdiff_t width = weight_.panel_width;
+    context_.pool.run(static_cast<int>(tasks.size()), [&](int index, int thread) {
+      const auto [update, strip, row, rows] = tasks[index];
+      auto* sums = context_.per_thread[thread].floats.reserve<float>(rows * width);
+      format_.multiply_half({.input = floats_.row(row),
+                             .input_stride = floats_.stride,
+                             .rows = rows,
+                             .weights = update->down.get() + strip * update->down_strip_bytes,
+                             .panels = 1,
+                             .depth = weight_.depth,
+                             .sums = sums});
+      for (int i = 0; i < rows; ++i) {
+        format_.to_input(sums + i * width, weight_.panel_width / 2,
+                         shrunk_.row(row + i) + strip * width / 2 * format_.input_size);
+      }
+    });
+  }
+
+  void multiply(int first_panel, int panels, int first_row, int rows, int thread) const {
+    const std::ptrdiff_t width = weight_.panel_width;
+    auto* sums = context_.per_thread[thread].floats.reserve<float>(panels * width * rows);
+    prefetch_updates(first_panel, panels);
+    const Inputs& inputs = codes_ != nullptr ? quantized_ : floats_;
+    (codes_ != nullptr ? codes_->multiply : format_.multiply)({.input = inputs.row(first_row),
+                                                               .input_stride = inputs.stride,
+                                                               .rows = rows,
+                                                               .weights = weight_.panel(first_panel),
+                                                               .panels = panels,
+                                                               .depth = weight_.depth,
+                                                               .blocks = weight_.blocks.value_or(BlockFormat{}),
+                                                               .sums = sums});
+    for (int panel = first_panel; panel < first_panel + panels; ++panel, sums += width * rows) {
+      int finished = first_row;
+      const auto finish_up_to = [&](int end, const std::vector<float>* scale, const std::vector<float>& bias) {
+        finish(panel, finished, end - finished, sums + (finished - first_row) * width, scale, bias);
+        finished = end;
+      };
+      for (const UpdatedRows& run : op_.updates) {
+        const int begin = std::max(run.first, first_row);
+        const int end = std::min(run.first + run.count, first_row + rows);
+        if (begin >= end) continue;
+        const PackedUpdate& update = update_of(run);
+        expand(update, panel, begin, end - begin, sums + (begin - first_row) * width);
+        if (update.scale.empty() && update.bias.empty()) continue;
+        finish_up_to(begin, nullptr, weight_.bias);
+        finish_up_to(end, &update.scale, update.bias.empty() ? weight_.bias : update.bias);
+      }
+      finish_up_to(first_row + rows, nullptr, weight_.bias);
+    }
+  }
+
+  // They arrive while the base weights are multiplied.
+  void prefetch_updates(int first_panel, int panels) const {
+    for (const UpdatedRows& run : op_.updates) {
+      const PackedUpdate& update = update_of(run);
+      const PackedUpdate::Strip& last = update.up_strips[2 * (first_panel + panels) - 1];
+      const std::size_t end =
+          last.offset + static_cast<std::size_t>(last.ranks) * weight_.panel_width / 2 * format_.stored_size;
+      for (std::size_t offset = update.up_strips[std::size_t{2} * first_panel].offset; offset < end;
+           offset += kCacheLine) {
+        __builtin_prefetch(update.up.get() + offset, 0, 2);
+      }
+    }
+  }
+
+  void expand(const PackedUpdate& update, int panel, int row, int rows, float* sums) const {
+    for (int half = 0; half < 2; ++half) {
+      const PackedUpdate::Strip& strip = update.up_strips[2 * panel + half];
+      if (strip.ranks == 0) continue;
+      format_.multiply_half({.input = shrunk_.row(row) + std::ptrdiff_t{strip.first_rank} * format_.input_size,
+                             .input_stride = shrunk_.stride,
+                             .rows = rows,
+                             .weights = update.up.get() + strip.offset,
+                             .panels = 1,
+                             .depth = strip.ranks,
+                             .sums = sums + half * weight_.panel_width / 2,
+                             .add_to_sums = true});
+    }
+  }
+
+  void finish(int panel, int row, int rows, const float* sums, const std::vector<float>* scale,
+              const std::vector<float>& bias) const {
+    const std::size_t lane = static_cast<std::size_t>(panel) * weight_.panel_width;
+    const int column = panel * weight_.outputs_per_panel;
+    context_.kernels.finish({.sums = sums,
+                             .rows = rows,
+                             .scale = scale == nullptr || scale->empty() ? nullptr : &(*scale)[lane],
+                             .bias = bias.empty() ? nullptr : &bias[lane],
+                             .activation = op_.activation,
+                             .gated = weight_.gated,
+                             .accumulate = op_.accumulate,
+                             .output = op_.output.row(row) + column,
+                             .output_stride = op_.output.stride,
+                             .output_width = std::min(weight_.outputs_per_panel, weight_.outputs - column)});
+  }
+
+  Context& context_;
+  const LinearOp& op_;
+  const PackedWeight& weight_;
+  const FormatKernels& format_;
+  const CodeKernels* codes_;  // Null unless the weight is quantized.
+  int rows_;
+  Inputs floats_;
+  Inputs quantized_;
+  Inputs shrunk_;
+};
 
 }  // namespace
 
 void linear(Context& context, const LinearOp& op) {
-  const auto& weight = static_cast<const PackedWeight&>(*op.weight);
-  const FormatKernels& format = context.format(weight.dtype);
-  const int rows = op.input.count;
-  if (rows == 0) return;
-  const std::ptrdiff_t stride =
-      std::ptrdiff_t{divide_up(weight.depth * format.input_size, kCacheLine) | 1} * kCacheLine;
-  auto* input = context.shared.reserve<std::byte>(rows * stride);
-  prepare_input(context, op, weight, input, stride);
-
-  const std::size_t width = context.kernels.panel_width;
-  const int band = rows_per_task(context, rows, weight.panels);
-  context.pool.run(divide_up(rows, band) * weight.panels, [&](int task, int thread) {
-    const int panel = task % weight.panels;
-    const int row = task / weight.panels * band;
-    const int column = panel * weight.outputs_per_panel;
-    format.multiply({.input = input + row * stride,
-                     .input_stride = stride,
-                     .rows = std::min(band, rows - row),
-                     .panel = weight.panel(panel),
-                     .depth = weight.depth,
-                     .sums = context.per_thread[thread].floats.reserve<float>(band * width),
-                     .bias = weight.bias.empty() ? nullptr : &weight.bias[panel * width],
-                     .activation = op.activation,
-                     .gated = weight.gated,
-                     .accumulate = op.accumulate,
-                     .output = op.output.row(row) + column,
-                     .output_stride = op.output.stride,
-                     .output_width = std::min(weight.outputs_per_panel, weight.outputs - column)});
-  });
+  if (op.input.count > 0) LinearPass(context, op).run();
 }
 
 void embed(Context& context, const EmbedOp& op) {
   const auto& table = static_cast<const PackedWeight&>(*op.table);
   context.pool.run(static_cast<int>(op.tokens.size()), [&](int row, int thread) {
     Context::PerThread& scratch = context.per_thread[thread];
-    auto* values = scratch.floats.reserve<float>(table.inputs);
+    auto* values = scratch.floats.reserve<float>(table.depth);
     unpack_output(context, table, op.tokens[row], scratch.bytes, values);
     float* output = op.output.row(row);
     for (int i = 0; i < table.inputs; ++i) output[i] = (op.accumulate ? output[i] : 0) + values[i] * op.scale;

@@ -42,8 +42,10 @@ Memory map_memory(std::size_t bytes) {
 
 Memory WeightArena::allocate(std::size_t bytes) {
   if (bytes > kChunk / 4) return map_memory(bytes);
-  if (!chunk_ || used_ + bytes > kChunk) {
-    chunk_ = map_memory(kChunk);
+  if (!chunk_ || used_ + bytes > capacity_) {
+    // Chunks grow, so that a small adapter stays small.
+    capacity_ = std::clamp(4 * std::max(capacity_, bytes), kAlignment, kChunk);
+    chunk_ = map_memory(capacity_);
     used_ = 0;
   }
   Memory part(chunk_, chunk_.get() + used_);

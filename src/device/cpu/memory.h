@@ -17,6 +17,7 @@ class WeightArena {
 
  private:
   Memory chunk_;
+  std::size_t capacity_ = 0;
   std::size_t used_ = 0;
 };
 

@@ -18,4 +18,7 @@ void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op)
 void attend(Context& context, const StepPlan& plan, const AttentionOp& op);
 void select_tokens(Context& context, Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections);
 
+double measure_bandwidth(Context& context);
+double measure_arithmetic(Context& context, DType dtype, const std::optional<BlockFormat>& blocks);
+
 }  // namespace outrider::cpu

@@ -8,33 +8,9 @@
 namespace outrider::cpu {
 namespace {
 
-// Consecutive rows of one part, and the lane of a panel where they start.
-struct Piece {
-  int part;
-  int first_row;
-  int rows;
-  int lane;
-};
-
-std::vector<Piece> pieces_of_panel(const WeightSpec& spec, const PackedWeight& weight, int panel) {
-  const int begin = panel * weight.outputs_per_panel;
-  const int end = std::min(begin + weight.outputs_per_panel, weight.outputs);
-  if (spec.gated) return {{0, begin, end - begin, 0}, {1, begin, end - begin, weight.outputs_per_panel}};
-  std::vector<Piece> pieces;
-  int offset = 0;
-  for (int part = 0; part < std::ssize(spec.parts); ++part) {
-    const auto rows = static_cast<int>(spec.parts[part].matrix.shape[0]);
-    const int from = std::max(begin, offset);
-    const int to = std::min(end, offset + rows);
-    if (from < to) pieces.push_back({part, from - offset, to - from, from - begin});
-    offset += rows;
-  }
-  return pieces;
-}
-
 // [lanes][steps] to [steps][lanes], in 4 x 4 blocks. A unit is one lane's group of values.
 template <typename Unit>
-void interleave(const std::byte* source, int lanes, int steps, std::byte* target) {
+void transpose(const std::byte* source, int lanes, int steps, std::byte* target) {
   typedef Unit Quad __attribute__((vector_size(4 * sizeof(Unit))));
   for (std::ptrdiff_t band = 0; band < steps; band += 16) {
     for (std::ptrdiff_t lane = 0; lane < lanes; lane += 4) {
@@ -60,100 +36,125 @@ void interleave(const std::byte* source, int lanes, int steps, std::byte* target
   }
 }
 
-// Reads a piece as rows of `weight.depth` values of the weight's type.
-void read_piece(const HostTensor& matrix, const Piece& piece, const PackedWeight& weight, Workspace& workspace,
-                std::byte* target) {
-  const std::size_t source_row = weight.inputs * size_of(matrix.dtype);
-  const std::size_t target_row = weight.depth * size_of(weight.dtype);
-  const std::size_t bytes = piece.rows * source_row;
-  if (matrix.dtype == weight.dtype && source_row == target_row) {
-    matrix.read(piece.first_row * source_row, {target, bytes});
-    return;
-  }
-  auto* source = workspace.reserve<std::byte>(bytes);
-  matrix.read(piece.first_row * source_row, {source, bytes});
-  for (int row = 0; row < piece.rows; ++row) {
-    convert(source + row * source_row, matrix.dtype, target + row * target_row, weight.dtype, weight.inputs);
-  }
-}
-
-std::vector<float> pack_bias(const WeightSpec& spec, const PackedWeight& weight, int panel_width) {
-  if (std::ranges::none_of(spec.parts, [](const auto& part) { return part.bias.has_value(); })) return {};
-  std::vector<std::vector<float>> biases;
-  for (const WeightSpec::Part& part : spec.parts) {
-    biases.push_back(part.bias ? part.bias->to_floats() : std::vector<float>(part.matrix.shape[0]));
-  }
-  std::vector<float> packed(static_cast<std::size_t>(weight.panels) * panel_width);
-  for (int panel = 0; panel < weight.panels; ++panel) {
-    for (const Piece& piece : pieces_of_panel(spec, weight, panel)) {
-      std::copy_n(&biases[piece.part][piece.first_row], piece.rows, &packed[panel * panel_width + piece.lane]);
+// Reads a panel's rows, padded to the weight's depth, in the given type.
+const std::byte* read_rows(const WeightSpec& spec, const PackedWeight& weight, int panel, DType dtype,
+                           Context::PerThread& scratch) {
+  const std::size_t target_row = weight.depth * size_of(dtype);
+  auto* rows = scratch.bytes.reserve<std::byte>(target_row * weight.panel_width);
+  if (weight.depth != weight.inputs || panel == weight.panels - 1)
+    std::memset(rows, 0, target_row * weight.panel_width);
+  for (const PackedWeight::Piece& piece : weight.pieces(panel)) {
+    const HostTensor& matrix = spec.parts[piece.part].matrix;
+    const std::size_t source_row = weight.inputs * size_of(matrix.dtype);
+    std::byte* target = rows + piece.lane * target_row;
+    const bool as_stored = matrix.dtype == dtype && source_row == target_row;
+    std::byte* source = as_stored ? target : scratch.gathered.reserve<std::byte>(piece.rows * source_row);
+    matrix.read(piece.first_row * source_row, {source, piece.rows * source_row});
+    for (int row = 0; !as_stored && row < piece.rows; ++row) {
+      convert(source + row * source_row, matrix.dtype, target + row * target_row, dtype, weight.inputs);
     }
   }
-  return packed;
+  return rows;
+}
+
+// Padding is not allowed to pull a group's grid towards zero, and no input counts for nothing.
+std::vector<float> padded_importance(const WeightSpec& spec, const PackedWeight& weight) {
+  constexpr float kLeast = 1e-12F;
+  std::vector<float> importance(weight.depth, kLeast);
+  for (int i = 0; i < weight.inputs; ++i)
+    importance[i] = spec.importance.empty() ? 1 : std::max(spec.importance[i], kLeast);
+  return importance;
+}
+
+template <std::size_t Unit>
+void gather_lane(const std::byte* lane, std::size_t steps, std::size_t lanes, std::byte* row) {
+  for (std::size_t step = 0; step < steps; ++step) std::memcpy(row + step * Unit, lane + step * lanes * Unit, Unit);
 }
 
 }  // namespace
 
+std::vector<PackedWeight::Piece> PackedWeight::pieces(int panel) const {
+  const int begin = panel * outputs_per_panel;
+  const int end = std::min(begin + outputs_per_panel, outputs);
+  if (gated) return {{0, begin, end - begin, 0}, {1, begin, end - begin, outputs_per_panel}};
+  std::vector<Piece> found;
+  int offset = 0;
+  for (int part = 0; part < std::ssize(part_rows); offset += part_rows[part++]) {
+    const int from = std::max(begin, offset);
+    const int to = std::min(end, offset + part_rows[part]);
+    if (from < to) found.push_back({part, from - offset, to - from, from - begin});
+  }
+  return found;
+}
+
+void PackedWeight::scatter(int part, std::span<const float> values, float filler, std::vector<float>& packed) const {
+  packed.resize(static_cast<std::size_t>(panels) * panel_width, filler);
+  for (int index = 0; index < panels; ++index) {
+    for (const Piece& piece : pieces(index)) {
+      if (piece.part == part)
+        std::copy_n(&values[piece.first_row], piece.rows, &packed[index * panel_width + piece.lane]);
+    }
+  }
+}
+
 std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const WeightSpec& spec) {
-  const FormatKernels& format = context.format(spec.dtype);
-  const int width = context.kernels.panel_width;
   auto weight = std::make_unique<PackedWeight>();
   for (const auto& [matrix, bias] : spec.parts) {
     if (!is_plain_float(matrix.dtype)) {
       fail("tensor {} holds {} values; use a checkpoint in bfloat16, float16 or float32", matrix.name,
            name_of(matrix.dtype));
     }
-    weight->outputs += static_cast<int>(matrix.shape[0]);
+    weight->part_rows.push_back(static_cast<int>(matrix.shape[0]));
+    weight->outputs += weight->part_rows.back();
   }
   if (spec.gated) weight->outputs /= 2;
   weight->inputs = static_cast<int>(spec.parts.front().matrix.shape[1]);
   weight->dtype = spec.dtype;
+  weight->blocks = spec.blocks;
   weight->gated = spec.gated;
-  weight->depth = round_up(weight->inputs, kDepthAlignment);
-  weight->outputs_per_panel = spec.gated ? width / 2 : width;
+  weight->depth = round_up(weight->inputs, spec.blocks ? spec.blocks->group : kDepthAlignment);
+  weight->panel_width = context.kernels.panel_width;
+  weight->outputs_per_panel = spec.gated ? weight->panel_width / 2 : weight->panel_width;
   weight->panels = divide_up(weight->outputs, weight->outputs_per_panel);
-  const std::size_t row_bytes = static_cast<std::size_t>(weight->depth) * format.stored_size;
-  weight->panel_bytes = row_bytes * width;
+  const std::size_t depth = weight->depth;
+  const std::size_t row_bytes =
+      spec.blocks ? depth * spec.blocks->bits / 8 + depth / spec.blocks->group * (spec.blocks->has_offsets ? 4 : 2)
+                  : depth * size_of(spec.dtype);
+  weight->panel_bytes = row_bytes * weight->panel_width;
   weight->bytes = static_cast<std::int64_t>(weight->panel_bytes * weight->panels);
   return weight;
 }
 
-std::unique_ptr<PackedWeight> pack_weight(Context& context, WeightArena& arena, const WeightSpec& spec) {
-  const FormatKernels& format = context.format(spec.dtype);
-  const int width = context.kernels.panel_width;
-  std::unique_ptr<PackedWeight> weight = lay_out_weight(context, spec);
-  const std::size_t row_bytes = weight->panel_bytes / width;
-  weight->data = arena.allocate(weight->bytes);
-  weight->bias = pack_bias(spec, *weight, width);
+void interleave(const FormatKernels& format, const std::byte* rows, int lanes, int depth, std::byte* panel) {
+  (format.group * format.stored_size == 4 ? transpose<std::uint32_t>
+                                          : transpose<std::uint16_t>)(rows, lanes, depth / format.group, panel);
+}
 
-  const auto transpose = format.group * format.stored_size == 4 ? interleave<std::uint32_t> : interleave<std::uint16_t>;
-  context.pool.run(weight->panels, [&](int panel, int thread) {
+void pack_weight(Context& context, const WeightSpec& spec, PackedWeight& weight) {
+  const DType dtype = weight.blocks ? DType::kFloat32 : weight.dtype;
+  const std::vector<float> importance = padded_importance(spec, weight);
+  context.pool.run(weight.panels, [&](int panel, int thread) {
     Context::PerThread& scratch = context.per_thread[thread];
-    auto* rows = scratch.bytes.reserve<std::byte>(weight->panel_bytes);
-    if (weight->depth != weight->inputs || panel == weight->panels - 1) std::memset(rows, 0, weight->panel_bytes);
-    for (const Piece& piece : pieces_of_panel(spec, *weight, panel)) {
-      read_piece(spec.parts[piece.part].matrix, piece, *weight, scratch.gathered, rows + piece.lane * row_bytes);
-    }
-    transpose(rows, width, weight->depth / format.group, weight->data.get() + panel * weight->panel_bytes);
+    const std::byte* rows = read_rows(spec, weight, panel, dtype, scratch);
+    std::byte* target = weight.data.get() + panel * weight.panel_bytes;
+    if (!weight.blocks) return interleave(context.format(dtype), rows, weight.panel_width, weight.depth, target);
+    auto* values = scratch.floats.reserve<float>(static_cast<std::size_t>(weight.depth) * weight.panel_width);
+    interleave(context.format(dtype), rows, weight.panel_width, weight.depth, reinterpret_cast<std::byte*>(values));
+    context.codes(*weight.blocks).quantize(values, importance.data(), weight.depth, *weight.blocks, target);
   });
-  return weight;
 }
 
 void unpack_output(const Context& context, const PackedWeight& weight, int output, Workspace& workspace,
                    float* values) {
+  const std::byte* panel = weight.panel(output / weight.panel_width);
+  const int lane = output % weight.panel_width;
+  if (weight.blocks) return context.codes(*weight.blocks).dequantize(panel, lane, weight.depth, *weight.blocks, values);
   const FormatKernels& format = context.format(weight.dtype);
   const std::size_t unit = static_cast<std::size_t>(format.group) * format.stored_size;
-  const int steps = weight.depth / format.group;
-  const std::byte* lane = weight.panel(output / weight.outputs_per_panel) + output % weight.outputs_per_panel * unit;
+  const std::size_t steps = weight.depth / format.group;
   auto* row = workspace.reserve<std::byte>(steps * unit);
-  if (unit == 4) {
-    for (std::size_t step = 0; step < steps * 4U; step += 4)
-      std::memcpy(row + step, lane + step * weight.outputs_per_panel, 4);
-  } else {
-    for (std::size_t step = 0; step < steps * 2U; step += 2)
-      std::memcpy(row + step, lane + step * weight.outputs_per_panel, 2);
-  }
-  convert(row, weight.dtype, reinterpret_cast<std::byte*>(values), DType::kFloat32, weight.inputs);
+  (unit == 4 ? gather_lane<4> : gather_lane<2>)(panel + lane * unit, steps, weight.panel_width, row);
+  convert(row, weight.dtype, reinterpret_cast<std::byte*>(values), DType::kFloat32, weight.depth);
 }
 
 }  // namespace outrider::cpu

@@ -38,7 +38,7 @@ std::vector<Logprob> best_scores(std::span<const float> scores, std::size_t coun
 // Turns one row of logits into a token.
 class RowSelector {
  public:
-  RowSelector(const Kernels& kernels, const RowSampling& row, std::span<float> logits, Workspace& workspace)
+  RowSelector(const FloatKernels& kernels, const RowSampling& row, std::span<float> logits, Workspace& workspace)
       : kernels_(kernels),
         row_(row),
         logits_(logits),
@@ -47,7 +47,8 @@ class RowSelector {
         original_(weights_.data() + logits.size(), logits.size()) {}
 
   Selection select() {
-    if (!kernels_.all_within(logits_.data(), width_, kLargest)) return {.failure = Selection::Failure::kNotFinite};
+    if (!std::isfinite(kernels_.largest_magnitude(logits_.data(), width_)))
+      return {.failure = Selection::Failure::kNotFinite};
     if (row_.given != kNoToken) return {.token = row_.given, .scores = report(logits_, row_.given)};
     const bool reports_original = row_.report && !row_.report->processed;
     if (reports_original) std::ranges::copy(logits_, original_.begin());
@@ -208,7 +209,7 @@ class RowSelector {
     return result;
   }
 
-  const Kernels& kernels_;
+  const FloatKernels& kernels_;
   const RowSampling& row_;
   std::span<float> logits_;
   int width_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace outrider::cpu {
 namespace {
@@ -73,9 +74,14 @@ int claim(std::atomic<std::uint64_t>& bounds, bool from_front) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : runs_(threads) {
+ThreadPool::ThreadPool(int threads, const Placement& place) : runs_(threads) {
   try {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread, place] {
+        if (place) place(thread);
+        serve(thread);
+      });
+    }
   } catch (const std::system_error& error) {
     stop();
     fail("cannot start {} threads ({}); lower --threads or raise the limits on processes and memory", threads,
@@ -98,6 +104,7 @@ void ThreadPool::run(int count, const void* task, Invoke invoke) {
     for (int index = 0; index < count; ++index) invoke(task, index, 0);
     return;
   }
+  const Stopwatch stopwatch;
   task_ = task;
   invoke_ = invoke;
   unfinished_.store(count, std::memory_order_relaxed);
@@ -115,6 +122,8 @@ void ThreadPool::run(int count, const void* task, Invoke invoke) {
     if (const int left = unfinished_; left != 0) unfinished_.wait(left);
     --sleepers_;
   }
+  ++shared_jobs_;
+  shared_seconds_ += stopwatch.seconds();
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -16,10 +17,17 @@ namespace outrider::cpu {
 // shown up, so a worker that has lost its core delays nobody. Workers spin between jobs, and soon sleep.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  // Called on each worker as it starts, with its number from 1.
+  using Placement = std::function<void(int thread)>;
+
+  explicit ThreadPool(int threads, const Placement& place = {});
   ~ThreadPool();
 
   int threads() const { return static_cast<int>(runs_.size()); }
+
+  // The jobs that were offered to the workers, each of which ends in a barrier, and their time.
+  std::int64_t shared_jobs() const { return shared_jobs_; }
+  double shared_seconds() const { return shared_seconds_; }
 
   // Calls task(index, thread) for each index below `count`, and rethrows the first exception. On every thread,
   // the caller's too, tasks round to nearest and flush subnormal numbers to zero.
@@ -50,6 +58,8 @@ class ThreadPool {
   alignas(128) std::atomic<std::uint32_t> epoch_{0};
   std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
+  alignas(128) std::int64_t shared_jobs_ = 0;
+  double shared_seconds_ = 0;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   std::vector<std::thread> workers_;

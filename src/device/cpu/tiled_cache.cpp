@@ -7,7 +7,8 @@ namespace outrider::cpu {
 namespace {
 
 std::size_t bytes_per_lane(const CacheShape& shape) {
-  return 2 * size_of(shape.dtype) * round_up(shape.head_dim, kDepthAlignment);
+  const std::size_t size = size_of(shape.dtype);
+  return 2 * (size * round_up(shape.head_dim, kDepthAlignment) + (size == 1 ? sizeof(float) : 0));
 }
 
 // Keys are [feature / Group][lane][Group] and values [lane / Group][feature][Group], as the kernel sums the former
@@ -20,6 +21,10 @@ void walk_lane(std::size_t depth, std::size_t lane, const Move& move) {
   const std::size_t values = (kTileSlots + lane / Group * Group) * depth + lane % Group;
   for (std::size_t feature = 0; feature < depth; ++feature) {
     move((values + feature * Group) * Size, (depth + feature) * Size, std::integral_constant<int, Size>());
+  }
+  for (std::size_t scale = 0; Size == 1 && scale < 2; ++scale) {
+    move(2 * depth * kTileSlots + (scale * kTileSlots + lane) * sizeof(float), 2 * depth + scale * sizeof(float),
+         std::integral_constant<int, sizeof(float)>());
   }
 }
 
@@ -40,6 +45,8 @@ template <typename Move>
 void TiledCache::for_each_run(int lane, const Move& move) const {
   if (shape_.dtype == DType::kFloat32) {
     walk_lane<4, 1>(depth_, lane, move);
+  } else if (size_of(shape_.dtype) == 1) {
+    walk_lane<1, 1>(depth_, lane, move);
   } else if (group_ == 2) {
     walk_lane<2, 2>(depth_, lane, move);
   } else {

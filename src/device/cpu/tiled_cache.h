@@ -27,7 +27,7 @@ class TiledCache : public KvCache {
     return memory_.get() + (first + slot / kTileSlots % kStripeTiles) * tile_bytes_;
   }
 
-  // A lane's contents as one run: `depth` stored values of the key, then as many of the value.
+  // A lane's contents as one run: `depth` stored values of the key, as many of the value, and any two scales.
   void read_lane(const std::byte* tile, int lane, std::byte* key_and_value) const;
   void write_lane(const std::byte* key_and_value, std::byte* tile, int lane) const;
   std::size_t lane_bytes() const { return tile_bytes_ / kTileSlots; }

@@ -43,7 +43,7 @@ LayerStack load_stack(const Settings& decoder, WeightLoader& loader, const Draft
   }
   loader.ignore("rotary_emb.inv_freq");
   return {loader.device(), std::move(layers), shape.heads, Rope(decoder, shape.heads.head_dim, target.max_model_len),
-          loader.dtype()};
+          loader.precision().cache_dtype};
 }
 
 Linear load_embedding(WeightLoader& loader, const DraftTarget& target, int hidden) {

@@ -22,6 +22,14 @@ OUTRIDER_INLINE const typename Format::Stored* keys_of(const AttentionSegment& s
   return reinterpret_cast<const typename Format::Stored*>(segment.tiles[tile]);
 }
 
+// Of the keys, or of the values, at a vector's worth of positions.
+template <typename Format>
+OUTRIDER_INLINE Floats scales_at(const AttentionSegment& segment, int position, bool of_values) {
+  const auto* scales =
+      reinterpret_cast<const float*>(keys_of<Format>(segment, position / kTileSlots) + 2 * kTileSlots * segment.depth);
+  return load(scales + (of_values ? kTileSlots : 0) + position % kTileSlots);
+}
+
 template <typename Format, int Height, bool Prefetch>
 __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int first, TileRange range, float* scores) {
   using Stored = typename Format::Stored;
@@ -38,7 +46,7 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
       keys[vector] = keys_of<Format>(segment, tile) + vector * kLanes % kTileSlots * Format::kGroup;
       upcoming[vector] = reinterpret_cast<const Stored*>(segment.upcoming[tile]);
     }
-    Tile<Format, Height, kTileVectors> tile;
+    Tile<Floats, Height, kTileVectors> tile;
     tile.clear();
     std::ptrdiff_t offset = 0;
     int feature = 0;
@@ -51,7 +59,7 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
           __builtin_prefetch(upcoming[vector] + 2 * offset + kStepValues, 0, 2);
         }
       }
-      tile.step(queries + feature, depth, [&](int vector) { return keys[vector] + offset; });
+      add_step<Format>(tile, queries + feature, depth, [&](int vector) { return keys[vector] + offset; });
       offset += kStepValues;
       feature += Format::kGroup;
     } while (feature < depth);
@@ -61,10 +69,10 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
   }
 }
 
-// Turns one row's scores into weights, updates its maximum and total, and returns the factor for its old output.
+// Turns one row's scores into weights, and notes their maximum and total.
 template <typename Format>
-__attribute__((noinline)) float weigh_scores(const AttentionSegment& segment, int row, TileRange range, float* scores,
-                                             typename Format::Input* weights) {
+__attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int row, TileRange range, float* scores,
+                                            typename Format::Input* weights) {
   const int first = range.begin * kTileSlots;
   const int last = range.end * kTileSlots;
   const int begin = segment.begins[row] - segment.first_position;
@@ -75,52 +83,54 @@ __attribute__((noinline)) float weigh_scores(const AttentionSegment& segment, in
       store(scores + i, (positions >= begin) & (positions < end) ? load(scores + i) : splat(-kInfinity));
     }
   };
+  if constexpr (Format::kScaledTo != 0) {
+    for (int i = first; i < last; i += kLanes)
+      store(scores + i, load(scores + i) * scales_at<Format>(segment, i, false));
+  }
   mask(first, smaller(begin, last));
   mask(larger(end, first) / kLanes * kLanes, last);
 
-  Floats best = splat(segment.maxima[row]);
+  // Finite, so that a row which sees nothing here subtracts no infinity from another.
+  Floats best = splat(-__FLT_MAX__);
   for (int i = first; i < last; i += kLanes) best = larger(load(scores + i), best);
   const float maximum = largest_lane(best);
   Floats sums{};
   for (int i = first; i < last; i += kLanes) {
     const Floats weight = exponential(load(scores + i) - maximum);
-    Format::store_input(weights + i, weight);
+    Format::store_input(weights + i, Format::kScaledTo != 0 ? weight * scales_at<Format>(segment, i, true) : weight);
     sums += weight;
   }
-  const float decay = exponential(splat(segment.maxima[row] - maximum))[0];
-  segment.maxima[row] = maximum;
-  segment.totals[row] = segment.totals[row] * decay + sum_of_lanes(sums);
-  return decay;
+  segment.result.maxima[row] = maximum;
+  segment.result.totals[row] = sum_of_lanes(sums);
 }
 
 template <typename Format, int Height, int Vectors>
 __attribute__((noinline)) void add_values(const AttentionSegment& segment, int first, TileRange range, int feature,
-                                          const typename Format::Input* weights, const float* decays) {
+                                          const typename Format::Input* weights) {
   const std::ptrdiff_t depth = segment.depth;
-  Tile<Format, Height, Vectors> tile;
+  Tile<Floats, Height, Vectors> tile;
   tile.clear();
   int index = range.begin;
   do {
     const auto* values = keys_of<Format>(segment, index) + kTileSlots * depth + feature * Format::kGroup;
     const auto* input = weights + index * kTileSlots;
     _Pragma("GCC unroll 1") for (int slot = 0; slot < kTileSlots; slot += Format::kGroup) {
-      tile.step(input + slot, kScoreStride, [=](int vector) { return values + vector * kLanes * Format::kGroup; });
+      add_step<Format>(tile, input + slot, kScoreStride,
+                       [=](int vector) { return values + vector * kLanes * Format::kGroup; });
       values += depth * Format::kGroup;
     }
   } while (++index < range.end);
-  float* outputs = segment.outputs + first * depth + feature;
-  tile.for_each([=](Floats& sum, int row, int vector) {
-    float* output = outputs + row * depth + vector * kLanes;
-    store(output, multiply_add(load(output), splat(decays[row]), sum));
-  });
+  float* outputs = segment.result.outputs + first * depth + feature;
+  tile.for_each([=](Floats& sum, int row, int vector) { store(outputs + row * depth + vector * kLanes, sum); });
 }
 
 template <typename Format>
 void attend(const AttentionSegment& segment) {
   alignas(kCacheLine) float scores[kTileRows * kScoreStride];
   alignas(kCacheLine) typename Format::Input weights[kTileRows * kScoreStride];
+  for (int row = 0; row < segment.rows; ++row) segment.result.totals[row] = 0;
   bool prefetched = false;
-  for_each_row_tile(segment.rows, [&]<int Height>(int first, int /*index*/) {
+  for_each_row_tile<kTileRows>(segment.rows, [&]<int Height>(int first, int /*index*/) {
     // Rows are in order of position.
     const int begin = larger(segment.begins[first] - segment.first_position, 0);
     const int end = smaller(segment.ends[first + Height - 1] - segment.first_position, kSegmentPositions);
@@ -133,19 +143,33 @@ void attend(const AttentionSegment& segment) {
       score_keys<Format, Height, true>(segment, first, range, scores);
     }
     prefetched = true;
-    float decays[Height];
     for (int row = 0; row < Height; ++row) {
-      decays[row] =
-          weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
+      weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
     }
     int feature = 0;
     for (; feature + kPanelWidth <= segment.depth; feature += kPanelWidth) {
-      add_values<Format, Height, kTileVectors>(segment, first, range, feature, weights, decays);
+      add_values<Format, Height, kTileVectors>(segment, first, range, feature, weights);
     }
     for (; feature < segment.depth; feature += kLanes) {
-      add_values<Format, Height, 1>(segment, first, range, feature, weights, decays);
+      add_values<Format, Height, 1>(segment, first, range, feature, weights);
     }
   });
+}
+
+// `sum` starts as zeros.
+inline void merge(const PartialAttention& later, int rows, int depth, const PartialAttention& sum) {
+  for (std::ptrdiff_t row = 0; row < rows; ++row) {
+    if (later.totals[row] == 0) continue;
+    const float earlier_maximum = sum.totals[row] == 0 ? later.maxima[row] : sum.maxima[row];
+    const float maximum = larger(earlier_maximum, later.maxima[row]);
+    const Floats factors = exponential(Floats{earlier_maximum - maximum, later.maxima[row] - maximum});
+    sum.maxima[row] = maximum;
+    sum.totals[row] = sum.totals[row] * factors[0] + later.totals[row] * factors[1];
+    for (std::ptrdiff_t i = row * depth; i < (row + 1) * depth; i += kLanes) {
+      store(sum.outputs + i,
+            multiply_add(load(sum.outputs + i), splat(factors[0]), load(later.outputs + i) * factors[1]));
+    }
+  }
 }
 
 }  // namespace outrider::cpu::OUTRIDER_ISA

@@ -8,8 +8,7 @@ namespace outrider::cpu::OUTRIDER_ISA {
 
 // e^x for x up to 88, to about an ulp. Exactly 0 below -87, which is what lets masked scores add nothing.
 OUTRIDER_INLINE Floats exponential(Floats x) {
-  // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
-  const Floats rounder = splat(0x1.8p23F);
+  const Floats rounder = splat(kRounder);
   const Floats shifted = multiply_add(x, splat(1.44269504F), rounder);
   const Floats power = shifted - rounder;
   const Floats rest = multiply_add(power, splat(2.12194440e-4F), multiply_add(power, splat(-0.693359375F), x));
@@ -94,13 +93,13 @@ inline void rotate(float* head, const float* cosines, const float* sines, int pa
   }
 }
 
-inline bool all_within(const float* values, int count, float limit) {
+inline float largest_magnitude(const float* values, int count) {
   // As integers, magnitudes keep their order and NaN is the largest.
   Ints magnitudes{};
   for (int i = 0; i < count; i += kLanes) {
     magnitudes = larger(magnitudes, bits_as<Ints>(load_up_to(values + i, count - i)) & 0x7fffffff);
   }
-  return !any_lane(magnitudes > bits_as<std::int32_t>(limit));
+  return bits_as<float>(reduce(magnitudes, [](auto a, auto b) { return larger(a, b); }));
 }
 
 inline float maximum(const float* values, int count) {

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "device/cpu/kernels/simd.h"
+#include "device/cpu/kernels/tile.h"
 
-// How each stored type is multiplied, and the register tile that matmul and attention share. A lane is always one
-// output with one running sum, which takes the summed dimension in ascending order whatever the tile's shape.
+// How each type of floating-point weights, and of cache, is stored and multiplied.
 namespace outrider::cpu::OUTRIDER_ISA {
 
 // Stored values are widened as they are loaded, and inputs stay float32.
 struct Widening {
   using Input = float;
   using Operand = Floats;
+  static constexpr float kScaledTo = 0;
 
   static OUTRIDER_INLINE void store_input(Input* target, Floats values) { store(target, values); }
   static OUTRIDER_INLINE Operand broadcast(const Input* input) { return splat(*input); }
@@ -37,11 +37,45 @@ struct Float16 : Widening {
   }
 };
 
-#if defined(__AVX512BF16__)
+struct Int8 : Widening {
+  using Stored = std::int8_t;
+  static constexpr int kGroup = 1;
+  static constexpr int kParts = 1;
+  static constexpr float kScaledTo = 127;
+
+  static OUTRIDER_INLINE Bytes narrow(Floats values) { return narrow_to_bytes(round_to_integers(values)); }
+  static OUTRIDER_INLINE Operand unpack(const Stored* stored, int /*part*/) {
+    return __builtin_convertvector(widen_to_ints(stored), Floats);
+  }
+};
+
+// A float16 cut down to its sign and seven more bits. With three of them for the mantissa, the exponent loses its top
+// bit, so values are 2^-8 of what E4M3 calls them, which the scale absorbs.
+template <int MantissaBits>
+struct Float8 : Widening {
+  using Stored = std::int8_t;
+  static constexpr int kGroup = 1;
+  static constexpr int kParts = 1;
+  static constexpr float kScaledTo = MantissaBits == 3 ? 448.0F / 256 : 57344.0F;
+  static constexpr int kDropped = 10 - MantissaBits;
+
+  static OUTRIDER_INLINE Bytes narrow(Floats values) {
+    const Ints bits = __builtin_convertvector(narrow_to_float16(values), Ints);
+    const Ints magnitude = ((bits & 0x7fff) + (1 << (kDropped - 1)) - 1 + (bits >> kDropped & 1)) >> kDropped;
+    return narrow_to_bytes(magnitude - (bits >> 15 << 7));
+  }
+  static OUTRIDER_INLINE Operand unpack(const Stored* stored, int /*part*/) {
+    const Halves bits = widen_to_halves(stored) << kDropped;
+    return widen_float16(MantissaBits == 3 ? bits & 0xbfff : bits);
+  }
+};
+
+#if defined(OUTRIDER_BF16)
 struct BFloat16 {
   using Stored = std::uint16_t;
   using Input = std::uint16_t;
   using Operand = Words;
+  static constexpr float kScaledTo = 0;
   static constexpr int kGroup = 2;
   static constexpr int kParts = 1;
 
@@ -62,8 +96,7 @@ struct BFloat16 : Widening {
 
   static OUTRIDER_INLINE Halves narrow(Floats values) { return narrow_to_bfloat16(values); }
   static OUTRIDER_INLINE Operand unpack(const Stored* stored, int part) {
-    // Hiding the address makes each part load again. Keeping the pairs in registers would spill the sums.
-    asm("" : "+r"(stored) : "i"(part));
+    stored = reloaded(stored);
     return bits_as<Floats>(part == 0 ? load<Words>(stored) << 16 : load<Words>(stored) & 0xffff0000);
   }
 };
@@ -81,55 +114,15 @@ void to_stored(const float* values, int count, std::byte* stored) {
   for (int i = 0; i < count; i += kLanes) store(target + i, Format::narrow(load(values + i)));
 }
 
-template <typename Format, int Height, int Vectors>
-struct Tile {
-  Floats sums[Height][Vectors];
-
-  // Calls visit(sum, row, vector) for every sum.
-  template <typename Visit>
-  OUTRIDER_INLINE void for_each(const Visit& visit) {
-    OUTRIDER_UNROLL
-    for (int row = 0; row < Height; ++row) {
-      OUTRIDER_UNROLL
-      for (int vector = 0; vector < Vectors; ++vector) visit(sums[row][vector], row, vector);
-    }
-  }
-
-  OUTRIDER_INLINE void clear() {
-    for_each([](Floats& sum, int, int) { sum = Floats{}; });
-  }
-
-  // One step along the summed dimension. `address(vector)` locates the stored values for each vector of outputs.
-  template <typename Address>
-  OUTRIDER_INLINE void step(const typename Format::Input* input, std::ptrdiff_t stride, const Address& address) {
-    OUTRIDER_UNROLL
-    for (int part = 0; part < Format::kParts; ++part) {
-      typename Format::Operand weights[Vectors];
-      OUTRIDER_UNROLL
-      for (int vector = 0; vector < Vectors; ++vector) weights[vector] = Format::unpack(address(vector), part);
-      OUTRIDER_UNROLL
-      for (int row = 0; row < Height; ++row) {
-        const auto value = Format::broadcast(input + row * stride + part);
-        OUTRIDER_UNROLL
-        for (int vector = 0; vector < Vectors; ++vector) {
-          sums[row][vector] = Format::add_product(sums[row][vector], weights[vector], value);
-        }
-      }
-    }
-  }
-};
-
-// Splits rows into tiles of nearly equal height, since 7 rows run faster as 4 + 3 than as 6 + 1. Calls
-// visit.operator()<Height>(first row, index of the tile).
-template <typename Visit>
-OUTRIDER_INLINE void for_each_row_tile(int rows, const Visit& visit) {
-  const int tiles = (rows + kTileRows - 1) / kTileRows;
-  const int height = rows / tiles;
-  const int taller = rows % tiles;
-  for (int index = 0; index < tiles; ++index) {
-    const int first = index * height + smaller(index, taller);
-    with_constant<kTileRows>(height + (index < taller ? 1 : 0),
-                             [&]<int Height>() { visit.template operator()<Height>(first, index); });
+// One step along the summed dimension. `address(vector)` locates the stored values for each vector of outputs.
+template <typename Format, typename Sums, typename Address>
+OUTRIDER_INLINE void add_step(Sums& tile, const typename Format::Input* input, std::ptrdiff_t stride,
+                              const Address& address) {
+  OUTRIDER_UNROLL
+  for (int part = 0; part < Format::kParts; ++part) {
+    tile.template add_products<Format>(
+        [&](int vector) OUTRIDER_INLINE_LAMBDA { return Format::unpack(address(vector), part); },
+        [&](int row) OUTRIDER_INLINE_LAMBDA { return Format::broadcast(input + row * stride + part); });
   }
 }
 

@@ -3,13 +3,15 @@
 #include <cstddef>
 
 #include "device/activation.h"
+#include "device/block_format.h"
 
-// The single-threaded inner loops. kernels.cpp is compiled once for each instruction set, and these tables are all
-// that it shares with the rest of the program: an inline function shared with it might be linked in the form that
-// needs AVX-512.
+// The single-threaded inner loops. They are compiled once for each instruction set, and these tables are all that they
+// share with the rest of the program: an inline function shared with them might be linked in the form that needs
+// AVX-512.
 namespace outrider::cpu {
 
-// The cache is laid out in tiles of this many slots: keys as [feature][slot], then values as [slot][feature].
+// The cache is laid out in tiles of this many slots: keys as [feature][slot], then values as [slot][feature], and for
+// 8-bit types each slot's key scale and then each slot's value scale.
 inline constexpr int kTileSlots = 16;
 // Attention is summed in segments of this many positions, counted from position 0 and merged in order.
 inline constexpr int kSegmentTiles = 16;
@@ -17,16 +19,26 @@ inline constexpr int kSegmentPositions = kSegmentTiles * kTileSlots;
 // Summed dimensions are padded with zeros to a multiple of this, which is whole vectors on every instruction set.
 inline constexpr int kDepthAlignment = 16;
 
-// Rows of input times one panel of weights, which is laid out as [depth / group][panel_width][group].
+// Rows of input times consecutive panels of weights. A panel holds `panel_width` outputs side by side, and runs along
+// the summed dimension.
 struct PanelProduct {
   const std::byte* input;
   std::ptrdiff_t input_stride;  // In bytes.
   int rows;
-  const std::byte* panel;
+  const std::byte* weights;
+  int panels;
   int depth;
-  float* sums;  // Scratch for rows * panel_width values.
+  BlockFormat blocks;  // For integer kernels.
+  float* sums;         // As [panel][row][panel_width].
+  bool add_to_sums;
+};
 
-  const float* bias;  // For the whole panel, or null.
+// output (+)= activation(sums * scale + bias), for one panel.
+struct Epilogue {
+  const float* sums;
+  int rows;
+  const float* scale;  // For the whole panel, or null. So is the bias.
+  const float* bias;
   Activation activation;
   bool gated;  // The panel's first half gates its second.
   bool accumulate;
@@ -35,7 +47,13 @@ struct PanelProduct {
   int output_width;
 };
 
-// Adds one segment of keys and values to the running softmax of some query rows.
+// A softmax-weighted sum over some positions, for each of several query rows.
+struct PartialAttention {
+  float* maxima;
+  float* totals;   // Of the weights, relative to the maxima. Zero for a row that sees none of the positions.
+  float* outputs;  // Rows of `depth` values, not yet divided by the totals.
+};
+
 struct AttentionSegment {
   const std::byte* queries;  // Rows of `depth` inputs.
   int rows;
@@ -46,55 +64,71 @@ struct AttentionSegment {
   int first_position;
   const std::byte* const* tiles;     // kSegmentTiles of them; only the visible ones are read.
   const std::byte* const* upcoming;  // What to prefetch while reading each tile.
-  float* maxima;
-  float* totals;
-  float* outputs;  // Rows of `depth` values, not yet divided by the totals.
+  PartialAttention result;
 };
 
-// For one type of stored weights and cache.
+// For one floating-point type of weights, or one type of cache.
 struct FormatKernels {
   int group;  // How many consecutive values of the summed dimension share a SIMD lane.
   int stored_size;
   int input_size;
-  // Counts are multiples of kDepthAlignment.
+  float scaled_to;  // If not zero, each key and each value is scaled to this largest magnitude before it is stored.
+  // Counts are whole vectors.
   void (*to_input)(const float* values, int count, std::byte* input);
   void (*to_stored)(const float* values, int count, std::byte* stored);
-  void (*multiply)(const PanelProduct& product);
   void (*attend)(const AttentionSegment& segment);
+  // Null for the types that only a cache has.
+  void (*multiply)(const PanelProduct& product);
+  // For low-rank terms: one panel of half the width, into half of the sums.
+  void (*multiply_half)(const PanelProduct& product);
+  // Multiplies in registers alone, and returns the number of operations.
+  double (*run_at_peak)(int rounds);
 };
 
-struct Kernels {
+struct FloatKernels {
   int panel_width;
   int tile_rows;
-  FormatKernels formats[3];  // By DType: float32, bfloat16, float16.
+  FormatKernels float32, bfloat16, float16, float8_e4m3, float8_e5m2, int8;
 
+  void (*finish)(const Epilogue& epilogue);
+  void (*merge)(const PartialAttention& later, int rows, int depth, const PartialAttention& sum);
   void (*normalize)(const float* input, int count, const float* weight, const float* bias, float epsilon, bool centered,
                     float* output);
   void (*activate)(float* values, int count, Activation activation);
   void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
-  // Whether no value is NaN or larger in magnitude than `limit`.
-  bool (*all_within)(const float* values, int count, float limit);
+  // NaN if any value is.
+  float (*largest_magnitude)(const float* values, int count);
   float (*maximum)(const float* values, int count);
   // The first index that holds `value`, or `count`.
   int (*find)(const float* values, int count, float value);
   // Writes exp((value - shift) * scale) and returns the sum.
   double (*exponentiate)(const float* values, int count, float shift, float scale, float* output);
+  // Reads memory as fast as this core can.
+  int (*read_at_peak)(const std::byte* memory, std::size_t bytes);
 };
 
-namespace portable {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
-namespace avx512_bf16 {
-extern const Kernels kKernels;
-}
-namespace neon {
-extern const Kernels kKernels;
-}
+// A group of quantized inputs is this, and then its codes.
+struct InputGroup {
+  float scale;
+  float code_sum;
+  int start;  // Where the integer sums begin, which takes away the bias of the weights' codes.
+  int unused;
+};
+
+// For weights of one number of bits. A panel is a run of groups: float16 scales, any offsets, and then the codes.
+struct CodeKernels {
+  int input_size;  // Of one code.
+  void (*to_input)(const float* values, int count, int group, std::byte* input);
+  void (*multiply)(const PanelProduct& product);
+  // From [depth][panel_width] values. Errors are weighed by each input's `importance`.
+  void (*quantize)(const float* values, const float* importance, int depth, BlockFormat format, std::byte* panel);
+  void (*dequantize)(const std::byte* panel, int output, int depth, BlockFormat format, float* values);
+  double (*run_at_peak)(int rounds);
+};
+
+struct IntegerKernels {
+  int tile_rows;
+  CodeKernels bits4, bits5, bits6, bits8;
+};
 
 }  // namespace outrider::cpu

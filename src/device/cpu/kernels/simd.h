@@ -12,6 +12,7 @@
 #include "base/dtype.h"
 
 #define OUTRIDER_INLINE inline __attribute__((always_inline))
+#define OUTRIDER_INLINE_LAMBDA __attribute__((always_inline))
 #define OUTRIDER_UNROLL _Pragma("GCC unroll 16")
 
 // Vectors of the instruction set being compiled, and the few operations that the compiler's operators lack.
@@ -20,10 +21,10 @@ namespace outrider::cpu::OUTRIDER_ISA {
 // A register tile is kTileRows x kTileVectors sums. With 32 registers, 24 sums leave room for 4 weights and a
 // broadcast input, and 10 loads feed 24 multiplies. With 16 registers, 12 sums still cover the multiply's latency.
 inline constexpr int kTileRows = 6;
-#if defined(__AVX512F__)
+#if defined(OUTRIDER_AVX512)
 inline constexpr int kLanes = 16;
 inline constexpr int kTileVectors = 4;
-#elif defined(__AVX2__)
+#elif defined(OUTRIDER_AVX2)
 inline constexpr int kLanes = 8;
 inline constexpr int kTileVectors = 2;
 #elif defined(OUTRIDER_NEON)
@@ -41,6 +42,7 @@ using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Ints = std::int32_t __attribute__((vector_size(kLanes * 4)));
 using Words = std::uint32_t __attribute__((vector_size(kLanes * 4)));
 using Halves = std::uint16_t __attribute__((vector_size(kLanes * 2)));
+using Bytes = std::int8_t __attribute__((vector_size(kLanes)));
 
 template <typename To, typename From>
 OUTRIDER_INLINE To bits_as(From value) {
@@ -57,6 +59,26 @@ OUTRIDER_INLINE Value load(const void* source) {
 template <typename Value>
 OUTRIDER_INLINE void store(void* target, Value value) {
   __builtin_memcpy(target, &value, sizeof value);
+}
+
+// Hides where a vector came from, so that the compiler computes it here, as written, in a register.
+template <typename Vector>
+OUTRIDER_INLINE Vector opaque(Vector value) {
+#if defined(__AVX2__)
+  asm volatile("" : "+v"(value));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(value));
+#else
+  asm volatile("" : "+m"(value));
+#endif
+  return value;
+}
+
+// Hides an address, so that what lies there is loaded again. Keeping it in registers would spill a tile's sums.
+template <typename Element>
+OUTRIDER_INLINE const Element* reloaded(const Element* address) {
+  asm volatile("" : "+r"(address));
+  return address;
 }
 
 // Subtracting zero keeps the sign of a zero, so it compiles to a bare broadcast.
@@ -80,12 +102,12 @@ OUTRIDER_INLINE void store_up_to(float* target, int count, Floats value) {
 }
 
 template <typename Value>
-OUTRIDER_INLINE Value smaller(Value a, Value b) {
+OUTRIDER_INLINE constexpr Value smaller(Value a, Value b) {
   return a < b ? a : b;
 }
 
 template <typename Value>
-OUTRIDER_INLINE Value larger(Value a, Value b) {
+OUTRIDER_INLINE constexpr Value larger(Value a, Value b) {
   return a > b ? a : b;
 }
 
@@ -97,9 +119,9 @@ OUTRIDER_INLINE Ints lane_numbers() {
 }
 
 OUTRIDER_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
-#if defined(__AVX512F__)
+#if defined(OUTRIDER_AVX512)
   return _mm512_fmadd_ps(a, b, c);
-#elif defined(__AVX2__)
+#elif defined(OUTRIDER_AVX2)
   return _mm256_fmadd_ps(a, b, c);
 #elif defined(OUTRIDER_NEON)
   return vfmaq_f32(c, a, b);
@@ -140,9 +162,9 @@ OUTRIDER_INLINE bool any_lane(Ints mask) {
 
 // The masked forms avoid GCC 12's false warnings about the undefined source operand of the plain ones.
 OUTRIDER_INLINE Floats widen_float16(Halves bits) {
-#if defined(__AVX512F__)
+#if defined(OUTRIDER_AVX512)
   return _mm512_maskz_cvtph_ps(0xffff, bits_as<__m256i>(bits));
-#elif defined(__AVX2__)
+#elif defined(OUTRIDER_AVX2)
   return _mm256_cvtph_ps(bits_as<__m128i>(bits));
 #elif defined(OUTRIDER_NEON)
   return vcvt_f32_f16(bits_as<float16x4_t>(bits));
@@ -152,9 +174,9 @@ OUTRIDER_INLINE Floats widen_float16(Halves bits) {
 }
 
 OUTRIDER_INLINE Halves narrow_to_float16(Floats value) {
-#if defined(__AVX512F__)
+#if defined(OUTRIDER_AVX512)
   return bits_as<Halves>(_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
-#elif defined(__AVX2__)
+#elif defined(OUTRIDER_AVX2)
   return bits_as<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 #elif defined(OUTRIDER_NEON)
   return bits_as<Halves>(vcvt_f16_f32(value));
@@ -163,14 +185,74 @@ OUTRIDER_INLINE Halves narrow_to_float16(Floats value) {
 #endif
 }
 
+// Adding this to a number below 2^22 rounds it to an integer, which is left in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+OUTRIDER_INLINE Ints round_to_integers(Floats value) {
+  return bits_as<Ints>(value + kRounder) - bits_as<std::int32_t>(kRounder);
+}
+
+// GCC 12 turns these conversions into long detours on AVX2, so they are spelled out. The values must fit.
+OUTRIDER_INLINE Halves narrow_to_halves(Ints value) {
+#if defined(OUTRIDER_AVX2)
+  const auto both = bits_as<__m256i>(value);
+  return bits_as<Halves>(_mm_packs_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+#else
+  return __builtin_convertvector(value, Halves);
+#endif
+}
+
+OUTRIDER_INLINE Bytes narrow_to_bytes(Ints value) {
+#if defined(OUTRIDER_AVX2)
+  const auto halves = bits_as<__m128i>(narrow_to_halves(value));
+  return bits_as<Bytes>(_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
+#elif defined(__AVX512F__)
+  return bits_as<Bytes>(_mm512_maskz_cvtepi32_epi8(0xffff, bits_as<__m512i>(value)));
+#else
+  return __builtin_convertvector(value, Bytes);
+#endif
+}
+
+OUTRIDER_INLINE Halves widen_to_halves(const std::int8_t* bytes) {
+#if defined(OUTRIDER_AVX2)
+  return bits_as<Halves>(_mm_cvtepi8_epi16(_mm_loadu_si64(bytes)));
+#elif defined(__AVX512F__)
+  return bits_as<Halves>(_mm256_cvtepi8_epi16(load<__m128i>(bytes)));
+#else
+  return __builtin_convertvector(load<Bytes>(bytes), Halves);
+#endif
+}
+
+OUTRIDER_INLINE Ints widen_to_ints(const std::int8_t* bytes) {
+#if defined(OUTRIDER_AVX2)
+  return bits_as<Ints>(_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes)));
+#elif defined(__AVX512F__)
+  return bits_as<Ints>(_mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(bytes)));
+#else
+  return __builtin_convertvector(load<Bytes>(bytes), Ints);
+#endif
+}
+
+// Each four lanes a, b, c, d become a, c, b, d.
+template <typename Vector>
+OUTRIDER_INLINE Vector swap_middle_pairs(Vector value) {
+  if constexpr (sizeof value == 64) {
+    return __builtin_shufflevector(value, value, 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+  } else if constexpr (sizeof value == 32) {
+    return __builtin_shufflevector(value, value, 0, 2, 1, 3, 4, 6, 5, 7);
+  } else {
+    return __builtin_shufflevector(value, value, 0, 2, 1, 3);
+  }
+}
+
 OUTRIDER_INLINE Halves narrow_to_bfloat16(Floats value) {
-#if defined(__AVX512BF16__)
+#if defined(OUTRIDER_BF16)
   return bits_as<Halves>(_mm512_cvtneps_pbh(value));
 #else
   const auto bits = bits_as<Words>(value);
   const Words rounded = bits + 0x7fff + ((bits >> 16) & 1);
   const Ints is_nan = bits_as<Ints>(bits & 0x7fffffff) > 0x7f800000;
-  return __builtin_convertvector((is_nan ? bits | 0x400000 : rounded) >> 16, Halves);
+  return narrow_to_halves(bits_as<Ints>(is_nan ? bits | 0x400000 : rounded) >> 16);
 #endif
 }
 

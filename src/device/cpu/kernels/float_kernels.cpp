@@ -1,0 +1,45 @@
+#include "device/cpu/kernels/attention.h"
+#include "device/cpu/kernels/elementwise.h"
+#include "device/cpu/kernels/epilogue.h"
+#include "device/cpu/kernels/float_matmul.h"
+#include "device/cpu/kernels/kernels.h"
+
+namespace outrider::cpu::OUTRIDER_ISA {
+
+template <typename Format>
+constexpr FormatKernels format_kernels() {
+  FormatKernels kernels{.group = Format::kGroup,
+                        .stored_size = sizeof(typename Format::Stored),
+                        .input_size = sizeof(typename Format::Input),
+                        .scaled_to = Format::kScaledTo,
+                        .to_input = to_input<Format>,
+                        .to_stored = to_stored<Format>,
+                        .attend = attend<Format>};
+  if constexpr (Format::kScaledTo == 0) {
+    kernels.multiply = multiply<Format, kTileVectors>;
+    kernels.multiply_half = multiply<Format, kTileVectors / 2>;
+    kernels.run_at_peak = run_at_peak<Format>;
+  }
+  return kernels;
+}
+
+extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
+                                        .tile_rows = kTileRows,
+                                        .float32 = format_kernels<Float32>(),
+                                        .bfloat16 = format_kernels<BFloat16>(),
+                                        .float16 = format_kernels<Float16>(),
+                                        .float8_e4m3 = format_kernels<Float8<3>>(),
+                                        .float8_e5m2 = format_kernels<Float8<2>>(),
+                                        .int8 = format_kernels<Int8>(),
+                                        .finish = finish,
+                                        .merge = merge,
+                                        .normalize = normalize,
+                                        .activate = activate,
+                                        .rotate = rotate,
+                                        .largest_magnitude = largest_magnitude,
+                                        .maximum = maximum,
+                                        .find = find,
+                                        .exponentiate = exponentiate,
+                                        .read_at_peak = read_at_peak};
+
+}  // namespace outrider::cpu::OUTRIDER_ISA

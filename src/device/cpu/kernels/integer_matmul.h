@@ -1,0 +1,152 @@
+#pragma once
+
+#include "device/cpu/kernels/integer_dot.h"
+#include "device/cpu/kernels/panel_walk.h"
+
+// A group is summed exactly in integers, and then scaled and added to the float sums, group after group.
+namespace outrider::cpu::OUTRIDER_ISA {
+
+template <int Bits>
+struct IntegerKernel {
+  using Unit = Codes<Bits>;
+  using Arithmetic = Dot<Bits>;
+  static constexpr int kRows = kIntegerTileRows;
+  static constexpr int kUnitInputBytes = Unit::kDepth * sizeof(typename Arithmetic::Input);
+
+  template <int Height, bool Streaming>
+  __attribute__((noinline)) static void pass(const BlockPass& pass) {
+    const std::byte* input = pass.input;
+    const std::byte* weights = pass.weights;
+    const std::ptrdiff_t stride = pass.input_stride;
+    const bool has_offsets = pass.blocks.has_offsets;
+    const int units = pass.blocks.group / Unit::kDepth;
+    float* const sums = pass.sums;
+    if (!pass.resume) {
+      for (int i = 0; i < Height * kPanelWidth; i += kLanes) store(sums + i, opaque(Floats{}));
+    }
+    Prefetcher<Streaming> prefetcher(pass);
+    for (int groups = pass.steps; groups > 0; --groups) {
+      const std::byte* const group_input = input;
+      const std::byte* const group_weights = weights;
+      prefetcher.template advance<kScaleBytes>();
+      if (has_offsets) prefetcher.template advance<kScaleBytes>();
+      input += sizeof(InputGroup);
+      weights += has_offsets ? 2 * kScaleBytes : kScaleBytes;
+
+      Tile<Ints, Height, kTileVectors> tile;
+      tile.for_each([&](Ints& sum, int row, int)
+                        OUTRIDER_INLINE_LAMBDA { sum = Ints{} + header(group_input, stride, row).start; });
+      sum_group(tile, units, input, stride, weights, prefetcher);
+      if (has_offsets) {
+        scale_group<true>(tile, group_input, stride, group_weights, sums);
+      } else {
+        scale_group<false>(tile, group_input, stride, group_weights, sums);
+      }
+    }
+  }
+
+ private:
+  static OUTRIDER_INLINE const InputGroup& header(const std::byte* input, std::ptrdiff_t stride, int row) {
+    return *reinterpret_cast<const InputGroup*>(input + row * stride);
+  }
+
+  // Moves `input` and `weights` past the group's codes.
+  template <int Height, typename Prefetch>
+  static OUTRIDER_INLINE void sum_group(Tile<Ints, Height, kTileVectors>& tile, int units, const std::byte*& input,
+                                        std::ptrdiff_t stride, const std::byte*& weights, Prefetch& prefetcher) {
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+    if constexpr (Height > 1) return sum_group_in_pairs(tile, units, input, stride, weights, prefetcher);
+#endif
+    do {
+      prefetcher.template advance<Unit::kBytes>();
+      OUTRIDER_UNROLL
+      for (int index = 0; index < Unit::kSteps * Arithmetic::kParts; ++index) {
+        const std::byte* unit = reloaded(weights);
+        tile.template add_products<Arithmetic>(
+            [=](int vector) OUTRIDER_INLINE_LAMBDA {
+              return Arithmetic::operand(Unit::unpack(unit, index / Arithmetic::kParts, vector),
+                                         index % Arithmetic::kParts);
+            },
+            [=](int row)
+                OUTRIDER_INLINE_LAMBDA { return Words{} + load<std::uint32_t>(input + row * stride + index * 4); });
+      }
+      input += kUnitInputBytes;
+      weights += Unit::kBytes;
+    } while (--units > 0);
+  }
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+  // The matrix instruction takes two rows by two outputs over two steps. An odd last row is paired with itself.
+  template <int Height, typename Prefetch>
+  static OUTRIDER_INLINE void sum_group_in_pairs(Tile<Ints, Height, kTileVectors>& tile, int units,
+                                                 const std::byte*& input, std::ptrdiff_t stride,
+                                                 const std::byte*& weights, Prefetch& prefetcher) {
+    constexpr int kPairs = (Height + 1) / 2;
+    Tile<Ints, kPairs, 2 * kTileVectors> squares;
+    squares.clear();
+    do {
+      prefetcher.template advance<Unit::kBytes>();
+      OUTRIDER_UNROLL
+      for (int step = 0; step < Unit::kSteps; step += 2) {
+        int8x16_t rows[kPairs];
+        OUTRIDER_UNROLL
+        for (int pair = 0; pair < kPairs; ++pair) {
+          const std::byte* first = input + 2 * pair * stride + step * kStepDepth;
+          rows[pair] =
+              vcombine_s8(load<int8x8_t>(first), load<int8x8_t>(2 * pair + 1 < Height ? first + stride : first));
+        }
+        OUTRIDER_UNROLL
+        for (int vector = 0; vector < kTileVectors; ++vector) {
+          const Words now = Arithmetic::operand(Unit::unpack(weights, step, vector), 0);
+          const Words next = Arithmetic::operand(Unit::unpack(weights, step + 1, vector), 0);
+          OUTRIDER_UNROLL
+          for (int pair = 0; pair < kPairs; ++pair) {
+            Ints* sums = &squares.sums[pair][2 * vector];
+            sums[0] = vmmlaq_s32(sums[0], rows[pair], bits_as<int8x16_t>(vzip1q_u32(now, next)));
+            sums[1] = vmmlaq_s32(sums[1], rows[pair], bits_as<int8x16_t>(vzip2q_u32(now, next)));
+          }
+        }
+      }
+      input += kUnitInputBytes;
+      weights += Unit::kBytes;
+    } while (--units > 0);
+    tile.for_each([&](Ints& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
+      const Ints* sums = &squares.sums[row / 2][2 * vector];
+      sum += row % 2 == 0 ? __builtin_shufflevector(sums[0], sums[1], 0, 1, 4, 5)
+                          : __builtin_shufflevector(sums[0], sums[1], 2, 3, 6, 7);
+    });
+  }
+#endif
+
+  template <bool HasOffsets, int Height>
+  static OUTRIDER_INLINE void scale_group(Tile<Ints, Height, kTileVectors>& tile, const std::byte* input,
+                                          std::ptrdiff_t stride, const std::byte* group, float* sums) {
+    OUTRIDER_UNROLL
+    for (int vector = 0; vector < kTileVectors; ++vector) {
+      const Floats scales = load_scales(group, vector);
+      const Floats offsets = HasOffsets ? load_offsets(group, vector) : Floats{};
+      const std::byte* headers = reloaded(input);
+      OUTRIDER_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        Floats value = __builtin_convertvector(Arithmetic::total(tile.sums[row][vector]), Floats) * scales;
+        if constexpr (HasOffsets) value = multiply_add(offsets, splat(header(headers, stride, row).code_sum), value);
+        float* sum = sums + row * kPanelWidth + vector * kLanes;
+        store(sum, multiply_add(value, splat(header(headers, stride, row).scale), load(sum)));
+      }
+    }
+  }
+};
+
+template <int Bits>
+void multiply_codes(const PanelProduct& product) {
+  const int group = product.blocks.group;
+  const auto input_bytes = static_cast<int>(sizeof(InputGroup) + group * sizeof(typename Dot<Bits>::Input));
+  walk_panels<IntegerKernel<Bits>>(product, {group, group_bytes(product.blocks), input_bytes});
+}
+
+template <int Bits>
+double run_codes_at_peak(int rounds) {
+  return spin_tile<Dot<Bits>, Ints, Words, kTileRows>(rounds) * 2 * kLanes * kStepDepth / Dot<Bits>::kParts;
+}
+
+}  // namespace outrider::cpu::OUTRIDER_ISA

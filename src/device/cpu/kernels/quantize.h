@@ -1,0 +1,168 @@
+#pragma once
+
+#include "device/cpu/kernels/elementwise.h"
+#include "device/cpu/kernels/integer_dot.h"
+#include "device/cpu/kernels/kernels.h"
+
+// Rounds inputs and weights to codes.
+namespace outrider::cpu::OUTRIDER_ISA {
+
+template <int Bits>
+void quantize_inputs(const float* values, int count, int group, std::byte* input) {
+  using Input = typename Dot<Bits>::Input;
+  for (const float* end = values + count; values < end; values += group) {
+    // A value that is not finite makes the scale so too, and with it every output of the row.
+    const float largest = largest_magnitude(values, group);
+    const float inverse = largest > 1e-30F && largest < kInfinity ? 127 / largest : 0;
+    auto* codes = reinterpret_cast<Input*>(input + sizeof(InputGroup));
+    Ints sums{};
+    for (int i = 0; i < group; i += kLanes) {
+      Ints rounded = inverse > 0 ? round_to_integers(load(values + i) * inverse) : Ints{};
+      sums += rounded;
+      if constexpr (Dot<Bits>::kParts == 2) {
+        store(codes + i, narrow_to_halves(swap_middle_pairs(rounded)));
+      } else {
+        store(codes + i, narrow_to_bytes(rounded));
+      }
+    }
+    const auto add = [](auto a, auto b) { return a + b; };
+    const int total = reduce(sums, add);
+    const int first_pairs = reduce((lane_numbers() & 2) == 0 ? sums : Ints{}, add);
+    store(input,
+          InputGroup{largest / 127, static_cast<float>(total), Dot<Bits>::start(first_pairs, total - first_pairs), 0});
+    input = reinterpret_cast<std::byte*>(codes + group);
+  }
+}
+
+// Chooses the scale and offset of one group, for a vector of outputs at once.
+template <int Bits>
+class GroupFit {
+ public:
+  struct Grid {
+    Floats scale;
+    Floats offset;
+  };
+
+  GroupFit(const float* values, const float* importance, int group)
+      : values_(values), importance_(importance), group_(group) {
+    lowest_ = highest_ = value(0);
+    for (int i = 0; i < group; ++i) {
+      lowest_ = smaller(lowest_, value(i));
+      highest_ = larger(highest_, value(i));
+      weight_ += importance[i];
+      mean_ += value(i) * importance[i];
+    }
+    mean_ /= weight_;
+  }
+
+  Grid symmetric() const { return {larger(highest_, -lowest_) / static_cast<float>(kHighest), Floats{}}; }
+
+  // Tries grids that end a little outside or inside each extreme, and refits each to the codes that it gives.
+  Grid search() {
+    best_ = {(highest_ - lowest_) / static_cast<float>(kHighest - kLowest), mean_};
+    constexpr float kInsets[] = {-0.15F, 0.2F, 0.55F, 1.0F};
+    for (const float below : kInsets) {
+      for (const float above : kInsets) {
+        const Floats scale = (highest_ - lowest_) / (kHighest - kLowest + below + above);
+        refit({scale, lowest_ + (below - kLowest) * scale});
+      }
+    }
+    for (int round = 0; round < 2; ++round) refit(best_);
+    return best_;
+  }
+
+  // From kLowest to kHighest. NaN gives the lowest.
+  OUTRIDER_INLINE Floats code(int index, Floats inverse, Floats shift) const {
+    const Floats clamped = smaller(larger(multiply_add(value(index), inverse, shift), splat(kLowest)), splat(kHighest));
+    return clamped + kRounder - kRounder;
+  }
+
+  static OUTRIDER_INLINE Floats inverse_of(Floats scale) { return scale > 1e-30F ? 1.0F / scale : Floats{}; }
+
+ private:
+  static constexpr int kLowest = -Codes<Bits>::kBias;
+  static constexpr int kHighest = Codes<Bits>::kBias - 1;
+
+  OUTRIDER_INLINE Floats value(int index) const { return load(values_ + std::ptrdiff_t{index} * kPanelWidth); }
+
+  // Least squares: the more of the values' variance that a line through the codes explains, the smaller its error.
+  void refit(Grid grid) {
+    const Floats inverse = inverse_of(grid.scale);
+    const Floats shift = -grid.offset * inverse;
+    Floats codes{};
+    Floats squares{};
+    Floats products{};
+    for (int i = 0; i < group_; ++i) {
+      const Floats plain = code(i, inverse, shift);
+      const Floats weighted = plain * importance_[i];
+      codes += weighted;
+      squares = multiply_add(weighted, plain, squares);
+      products = multiply_add(weighted, value(i), products);
+    }
+    const Floats covariance = products - codes * mean_;
+    const Floats variance = squares - codes * codes / weight_;
+    const Floats scale = covariance / variance;
+    const Ints better = (variance > 1e-3F * weight_) & (covariance * scale > explained_);
+    explained_ = better ? covariance * scale : explained_;
+    best_ = {better ? scale : best_.scale, better ? mean_ - scale * codes / weight_ : best_.offset};
+  }
+
+  const float* values_;
+  const float* importance_;
+  int group_;
+  float weight_ = 0;
+  Floats lowest_;
+  Floats highest_;
+  Floats mean_{};
+  Floats explained_{};
+  Grid best_{};
+};
+
+template <int Bits>
+void quantize_panel(const float* values, const float* importance, int depth, BlockFormat format, std::byte* panel) {
+  using Unit = Codes<Bits>;
+  for (int first = 0; first < depth; first += format.group, panel += group_bytes(format)) {
+    __builtin_memset(panel, 0, group_bytes(format));
+    for (int vector = 0; vector < kTileVectors; ++vector) {
+      GroupFit<Bits> fit(values + std::ptrdiff_t{first} * kPanelWidth + vector * kLanes, importance + first,
+                         format.group);
+      const auto grid = format.has_offsets ? fit.search() : fit.symmetric();
+      store(panel + vector * sizeof(Halves), narrow_to_float16(grid.scale));
+      if (format.has_offsets) store(panel + kScaleBytes + vector * sizeof(Halves), narrow_to_float16(grid.offset));
+
+      // The codes are for the grid as it was stored.
+      const Floats inverse = fit.inverse_of(load_scales(panel, vector));
+      const Floats shift = format.has_offsets ? -load_offsets(panel, vector) * inverse : Floats{};
+      for (int step = 0; step < format.group / kStepDepth; ++step) {
+        Words codes{};
+        OUTRIDER_UNROLL
+        for (int byte = 0; byte < kStepDepth; ++byte) {
+          const Ints code = round_to_integers(fit.code(step * kStepDepth + byte, inverse, shift)) + Unit::kBias;
+          codes |= bits_as<Words>(code) << (8 * byte);
+        }
+        Unit::pack(codes, step % Unit::kSteps, vector,
+                   panel + header_bytes(format) + step / Unit::kSteps * Unit::kBytes);
+      }
+    }
+  }
+}
+
+template <int Bits>
+void dequantize_output(const std::byte* panel, int output, int depth, BlockFormat format, float* values) {
+  using Unit = Codes<Bits>;
+  const int vector = output / kLanes;
+  const int lane = output % kLanes;
+  for (int first = 0; first < depth; first += format.group, panel += group_bytes(format)) {
+    const float scale = load_scales(panel, vector)[lane];
+    const float offset = format.has_offsets ? load_offsets(panel, vector)[lane] : 0;
+    for (int step = 0; step < format.group / kStepDepth; ++step) {
+      const std::byte* unit = panel + header_bytes(format) + step / Unit::kSteps * Unit::kBytes;
+      const std::uint32_t codes = Unit::unpack(unit, step % Unit::kSteps, vector)[lane];
+      for (int byte = 0; byte < kStepDepth; ++byte) {
+        *values++ = static_cast<float>(static_cast<int>(codes >> (8 * byte) & 0xff) - Unit::kBias) * scale + offset;
+      }
+    }
+  }
+}
+
+}  // namespace outrider::cpu::OUTRIDER_ISA

@@ -1,0 +1,142 @@
+#include "device/cpu/packed_cache.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace outrider::cpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Raise it with any change to the layout of panels or to the choice of codes.
+constexpr int kVersion = 1;
+constexpr std::string_view kExtension = ".packed";
+// Each chunk has its own hash, so that all threads can read and check at once.
+constexpr std::size_t kChunk = 1 << 18;
+
+std::size_t chunks_of(const PackedWeight& weight) { return divide_up<std::size_t>(weight.bytes, kChunk); }
+
+std::span<std::byte> chunk_of(const PackedWeight& weight, std::size_t index) {
+  return {weight.data.get() + index * kChunk, std::min<std::size_t>(kChunk, weight.bytes - index * kChunk)};
+}
+
+// Seeded by the file's name, so that a file under another's name is refused too.
+std::uint64_t hash_of(const PackedWeight& weight, std::size_t index, const std::string& name) {
+  const std::span<const std::byte> chunk = chunk_of(weight, index);
+  return XXH3_64bits_withSeed(chunk.data(), chunk.size(), XXH3_64bits(name.data(), name.size()) + index);
+}
+
+bool read_exactly(const Descriptor& file, std::size_t offset, std::span<std::byte> target) {
+  return pread(file.get(), target.data(), target.size(), static_cast<off_t>(offset)) == std::ssize(target);
+}
+
+bool write_all(const Descriptor& file, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+    if (count <= 0 && errno != EINTR) return false;
+    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
+
+}  // namespace
+
+PackedCache::PackedCache(fs::path folder, std::int64_t most_bytes)
+    : folder_(std::move(folder)),
+      most_bytes_(most_bytes),
+      opened_(fs::file_time_type::clock::now() - std::chrono::milliseconds(20)) {}
+
+fs::path PackedCache::path_of(const WeightSpec& spec, const PackedWeight& weight) const {
+  if (most_bytes_ == 0 || folder_.empty() || !weight.blocks) return {};
+  std::string key =
+      fmt::format("{} {} {} {} {} {} {} {}", kVersion, weight.panel_width, weight.blocks->bits, weight.blocks->group,
+                  weight.blocks->has_offsets, weight.gated, weight.inputs, weight.outputs);
+  for (const WeightSpec::Part& part : spec.parts) {
+    if (part.matrix.identity.empty()) return {};
+    key += "\n" + part.matrix.identity;
+  }
+  key.append(reinterpret_cast<const char*>(spec.importance.data()), spec.importance.size() * sizeof(float));
+  const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
+  return folder_ / fmt::format("v{}-{:016x}{:016x}{}", kVersion, hash.high64, hash.low64, kExtension);
+}
+
+bool PackedCache::load(Context& context, const WeightSpec& spec, PackedWeight& weight) const {
+  const fs::path path = path_of(spec, weight);
+  if (path.empty()) return false;
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.is_open()) return false;
+  // Read rather than mapped: a mapped file has small pages, which slow every pass, and it could change under us.
+  std::vector<std::uint64_t> hashes(chunks_of(weight));
+  std::atomic<bool> sound = read_exactly(file, weight.bytes, std::as_writable_bytes(std::span(hashes)));
+  const std::string name = path.filename();
+  context.pool.run(sound ? static_cast<int>(hashes.size()) : 0, [&](int index, int /*thread*/) {
+    if (!read_exactly(file, index * kChunk, chunk_of(weight, index)) || hash_of(weight, index, name) != hashes[index])
+      sound = false;
+  });
+  if (!sound) log::warning("{} is damaged, and will be made again", path.string());
+  std::error_code ignored;
+  if (sound) fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  return sound;
+}
+
+void PackedCache::store(const WeightSpec& spec, const PackedWeight& weight) {
+  const fs::path path = path_of(spec, weight);
+  if (path.empty() || !writable_) return;
+  std::vector<std::uint64_t> hashes;
+  for (std::size_t index = 0; index < chunks_of(weight); ++index)
+    hashes.push_back(hash_of(weight, index, path.filename()));
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (!make_room(weight.bytes + std::ssize(std::as_bytes(std::span(hashes))))) return;
+
+  // What a killed process leaves behind has the extension too, and is evicted in its turn.
+  std::string temporary = folder_ / fmt::format("partial-XXXXXX{}", kExtension);
+  const Descriptor file(mkostemps(temporary.data(), kExtension.size(), O_CLOEXEC));
+  writable_ = file.is_open() && write_all(file, {weight.data.get(), static_cast<std::size_t>(weight.bytes)}) &&
+              write_all(file, std::as_bytes(std::span(hashes))) && rename(temporary.c_str(), path.c_str()) == 0;
+  if (writable_) return;
+  log::warning("cannot keep quantized weights in {} ({}), so each start will make them again; see --packed-cache-dir",
+               folder_.string(), std::strerror(errno));
+  if (file.is_open()) fs::remove(temporary, error);
+}
+
+// Evicts the least recently used files, but none that this start has used: a model larger than the cap keeps a part.
+bool PackedCache::make_room(std::int64_t bytes) {
+  struct File {
+    fs::file_time_type used;
+    std::int64_t bytes;
+    fs::path path;
+  };
+  std::vector<File> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::error_code vanished;
+    const auto size = static_cast<std::int64_t>(entry->file_size(vanished));
+    if (vanished || entry->path().extension() != kExtension) continue;
+    files.push_back({entry->last_write_time(vanished), size, entry->path()});
+    bytes += size;
+  }
+  std::ranges::sort(files, {}, &File::used);
+  for (const File& file : files) {
+    if (bytes <= most_bytes_ || file.used >= opened_) break;
+    if (fs::remove(file.path, error)) bytes -= file.bytes;
+  }
+  return bytes <= most_bytes_;
+}
+
+}  // namespace outrider::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "device/cpu/packed_weight.h"
+
+namespace outrider::cpu {
+
+// Keeps quantized weights on disk, a file for each, so that a later start only reads them.
+//
+// A file's name is a hash of its source tensors' identities, the format and the layout, so a stale one is never found.
+// It ends with a hash of its contents, so a damaged or half-written one is never used. No failure here is an error.
+class PackedCache {
+ public:
+  // A `most_bytes` of zero turns it off.
+  PackedCache(std::filesystem::path folder, std::int64_t most_bytes);
+
+  // Returns whether it filled `weight.data`.
+  bool load(Context& context, const WeightSpec& spec, PackedWeight& weight) const;
+  void store(const WeightSpec& spec, const PackedWeight& weight);
+
+ private:
+  // Empty for a weight that is not kept.
+  std::filesystem::path path_of(const WeightSpec& spec, const PackedWeight& weight) const;
+  bool make_room(std::int64_t bytes);
+
+  std::filesystem::path folder_;
+  std::int64_t most_bytes_;
+  std::filesystem::file_time_type opened_;
+  bool writable_ = true;
+};
+
+}  // namespace outrider::cpu

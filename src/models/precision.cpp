@@ -1,0 +1,50 @@
+#include "models/precision.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/error.h"
+
+namespace outrider {
+namespace {
+
+bool mentions(std::string_view name, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string_view::npos; });
+}
+
+// The first size that needs no padding, or else the last.
+int fitting_group(int inputs, std::initializer_list<int> sizes) {
+  const auto* size = std::ranges::find_if(sizes, [&](int group) { return inputs % group == 0; });
+  return size != sizes.end() ? *size : *std::prev(size);
+}
+
+}  // namespace
+
+Quantization read_quantization(std::string_view name) {
+  if (name.empty() || name == "none") return Quantization::kNone;
+  if (name == "int8") return Quantization::kInt8;
+  if (name == "int4") return Quantization::kInt4;
+  fail("the quantization \"{}\" is not supported; choose int8 or int4, which work with any unquantized checkpoint", name);
+}
+
+DType read_cache_dtype(std::string_view name, DType model_dtype) {
+  if (name == "auto") return model_dtype;
+  if (name == "bfloat16") return DType::kBFloat16;
+  if (name == "float16") return DType::kFloat16;
+  if (name == "fp8" || name == "fp8_e4m3") return DType::kFloat8E4M3;
+  if (name == "fp8_e5m2") return DType::kFloat8E5M2;
+  if (name == "int8") return DType::kInt8;
+  fail("unknown cache type \"{}\"; choose auto, bfloat16, float16, fp8, fp8_e4m3, fp8_e5m2 or int8", name);
+}
+
+std::optional<BlockFormat> choose_blocks(Quantization quantization, std::string_view name, int inputs) {
+  if (quantization == Quantization::kNone) return {};
+  const BlockFormat bytes{.bits = 8, .group = fitting_group(inputs, {128, 96, 64, 32})};
+  if (quantization == Quantization::kInt8 || mentions(name, {"wpe"})) return bytes;
+  const char* bits = std::getenv("BITS") ? std::getenv("BITS") : "65444";
+  const int kind = mentions(name, {"embed_tokens", "lm_head", "wte"}) ? 0 : mentions(name, {"q_proj", "c_attn"}) ? 1 : mentions(name, {"o_proj"}) ? 2 : mentions(name, {"gate_proj"}) ? 3 : 4;
+  return BlockFormat{bits[kind] - '0', fitting_group(inputs, {64, 32}), true};
+}
+
+}  // namespace outrider
