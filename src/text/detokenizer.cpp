@@ -13,6 +13,7 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> pr
   for (int shown = 0; tail > 0 && shown < 3;) shown += is_shown(prompt[--tail]) ? 1 : 0;
   for (const TokenId token : prompt.subspan(tail)) push(token);
   after_special_ = false;
+  unfinished_in_prompt_ = Detokenizer(*this).finish();
 }
 
 std::string Detokenizer::push(TokenId token) {
@@ -29,12 +30,20 @@ std::string Detokenizer::push(TokenId token) {
   std::string text;
   assembler_.append(between_specials && !options_.spaces_between_special_tokens ? piece : bytes,
                     tokenization::replacement_rule(piece), text);
-  return text;
+  return without_prompt(std::move(text));
 }
 
 std::string Detokenizer::finish() {
   std::string text;
   assembler_.flush(text);
+  return without_prompt(std::move(text));
+}
+
+// A character that the prompt began belongs to the reply only if the reply completes it.
+std::string Detokenizer::without_prompt(std::string text) {
+  if (text.empty()) return text;
+  if (text.starts_with(unfinished_in_prompt_)) text.erase(0, unfinished_in_prompt_.size());
+  unfinished_in_prompt_.clear();
   return text;
 }
 

@@ -21,10 +21,12 @@ class Detokenizer {
 
  private:
   bool is_shown(TokenId token) const;
+  std::string without_prompt(std::string text);
 
   const Tokenizer* tokenizer_;
   DecodeOptions options_;
   tokenization::Utf8Assembler assembler_;
+  std::string unfinished_in_prompt_;  // As replacement characters.
   bool at_start_ = true;
   bool after_special_ = false;
 };

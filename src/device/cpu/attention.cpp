@@ -14,14 +14,13 @@ namespace {
 // Query rows that share one pass over a head's keys and values. More would leave too few tasks to balance.
 constexpr int kQueriesPerBand = 96;
 constexpr int kTasksPerThread = 6;
-// How many tiles ahead to prefetch. The widest kernel reads four at a time.
-constexpr int kLookahead = 4;
 
-// Rows of one sequence that see the same tokens at the same positions: part of its chain, or one branch row.
+// For one key head, rows that see the same tokens at the same positions: part of a chain, or one branch row.
 struct Band {
   const StepPlan::Sequence* sequence;
   int first_row;
   int rows;
+  int head;
 };
 
 std::size_t partial_floats(int queries, const TiledCache& cache) {
@@ -31,7 +30,7 @@ std::size_t partial_floats(int queries, const TiledCache& cache) {
 // The attention of one band, for the query heads that share one key head.
 class BandAttention {
  public:
-  BandAttention(Context& context, int thread, const StepPlan& plan, const AttentionOp& op, const Band& band, int head)
+  BandAttention(Context& context, int thread, const StepPlan& plan, const AttentionOp& op, const Band& band)
       : kernels_(context.kernels),
         format_(context.format(static_cast<const TiledCache&>(*op.cache).shape().dtype)),
         scratch_(context.per_thread[thread]),
@@ -40,7 +39,7 @@ class BandAttention {
         cache_(static_cast<const TiledCache&>(*op.cache)),
         sequence_(*band.sequence),
         band_(band),
-        head_(head),
+        head_(band.head),
         head_dim_(cache_.shape().head_dim),
         group_(op.queries.width / (cache_.shape().kv_heads * head_dim_)),
         queries_(band.rows * group_),
@@ -138,14 +137,13 @@ class BandAttention {
   void locate_tiles(int first, int begin) {
     const int end = std::min(end_, first + kSegmentPositions);
     const bool whole_tiles = plan_.block_size % kTileSlots == 0;
-    const int tiles_end = round_up(end_, kTileSlots);
+    const int next_head = std::min(head_ + 1, cache_.shape().kv_heads - 1);
     for (int position = begin / kTileSlots * kTileSlots; position < end; position += kTileSlots) {
       const int index = (position - first) / kTileSlots;
       tiles_[index] = tile_at(position, head_);
-      // After this head's last tiles come the next head's first.
-      const int ahead = position + kLookahead * kTileSlots;
-      upcoming_[index] = ahead < end_ ? tile_at(ahead, head_)
-                                      : tile_at((ahead - tiles_end) % tiles_end, (head_ + 1) % cache_.shape().kv_heads);
+      // After this head's last segment comes the next head's first.
+      const int ahead = position + kSegmentPositions;
+      upcoming_[index] = ahead < end_ ? tile_at(ahead, head_) : tile_at(first_segment() * kSegmentPositions + position - first, next_head);
       for (int at = position; !whole_tiles && at < std::min(position + kTileSlots, end); ++at) {
         place(plan_.slot_of(sequence_, at), at - first);
       }
@@ -190,8 +188,7 @@ class BandAttention {
 };
 
 // For few bands with long contexts, which could not occupy the threads whole.
-void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp& op, std::span<const Band> bands,
-                      int heads) {
+void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp& op, std::span<const Band> bands) {
   struct Unit {
     std::size_t offset = 0;  // Of its partial sums.
     std::atomic<int> unfinished = 0;
@@ -203,10 +200,10 @@ void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp&
   };
   const auto count = static_cast<int>(bands.size());
   const auto attention_of = [&](int unit, int thread) {
-    return BandAttention(context, thread, plan, op, bands[unit % count], unit / count);
+    return BandAttention(context, thread, plan, op, bands[unit]);
   };
-  const int cuts = divide_up(context.pool.threads() * kTasksPerThread, count * heads);
-  std::vector<Unit> units(bands.size() * heads);
+  const int cuts = divide_up(context.pool.threads() * kTasksPerThread, count);
+  std::vector<Unit> units(bands.size());
   std::vector<Piece> pieces;
   std::size_t floats = 0;
   for (int unit = 0; unit < std::ssize(units); ++unit) {
@@ -232,21 +229,17 @@ void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp&
 void attend(Context& context, const StepPlan& plan, const AttentionOp& op) {
   const CacheShape& shape = static_cast<const TiledCache&>(*op.cache).shape();
   const int rows_per_band = divide_up(kQueriesPerBand, op.queries.width / (shape.kv_heads * shape.head_dim));
+  // In this order, a sequence's later bands find the head's keys and values still in cache.
   std::vector<Band> bands;
   for (const StepPlan::Sequence& sequence : plan.sequences) {
-    for (int row = 0; row < sequence.chain_rows; row += rows_per_band) {
-      bands.push_back({&sequence, sequence.first_row + row, std::min(rows_per_band, sequence.chain_rows - row)});
+    for (int head = 0; head < shape.kv_heads; ++head) {
+      for (int row = 0; row < sequence.rows; row += bands.back().rows) {
+        bands.push_back({&sequence, sequence.first_row + row, std::clamp(sequence.chain_rows - row, 1, rows_per_band), head});
+      }
     }
-    for (int row = sequence.chain_rows; row < sequence.rows; ++row)
-      bands.push_back({&sequence, sequence.first_row + row, 1});
   }
-  const auto count = static_cast<int>(bands.size());
-  if (count * shape.kv_heads < context.pool.threads() * kTasksPerThread)
-    return attend_in_pieces(context, plan, op, bands, shape.kv_heads);
-  // Head by head, so that a sequence's later bands find the head's keys and values still in cache.
-  context.pool.run(count * shape.kv_heads, [&](int task, int thread) {
-    BandAttention(context, thread, plan, op, bands[task % count], task / count).run_whole();
-  });
+  if (std::ssize(bands) < context.pool.threads() * kTasksPerThread) return attend_in_pieces(context, plan, op, bands);
+  context.pool.run(static_cast<int>(bands.size()), [&](int task, int thread) { BandAttention(context, thread, plan, op, bands[task]).run_whole(); });
 }
 
 }  // namespace outrider::cpu

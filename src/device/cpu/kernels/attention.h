@@ -22,6 +22,10 @@ OUTRIDER_INLINE const typename Format::Stored* keys_of(const AttentionSegment& s
   return reinterpret_cast<const typename Format::Stored*>(segment.tiles[tile]);
 }
 
+OUTRIDER_INLINE std::ptrdiff_t distance_ahead(const AttentionSegment& segment, int tile) {
+  return reinterpret_cast<std::intptr_t>(segment.upcoming[tile]) - reinterpret_cast<std::intptr_t>(segment.tiles[tile]);
+}
+
 // Of the keys, or of the values, at a vector's worth of positions.
 template <typename Format>
 OUTRIDER_INLINE Floats scales_at(const AttentionSegment& segment, int position, bool of_values) {
@@ -30,40 +34,52 @@ OUTRIDER_INLINE Floats scales_at(const AttentionSegment& segment, int position, 
   return load(scales + (of_values ? kTileSlots : 0) + position % kTileSlots);
 }
 
+// One or two rows need more vectors to keep enough sums in flight.
+template <int Height>
+inline constexpr int kVectorsFor = Height <= 2 ? 4 : kTileVectors;
+
+// Asks for what a step will read in the next segment. `vector` counts the step's loads, of which only some start a line.
+template <typename Format>
+OUTRIDER_INLINE void prefetch_ahead(const void* address, std::ptrdiff_t distance, int vector) {
+  if (vector * kLanes * Format::kGroup * sizeof(typename Format::Stored) % kCacheLine != 0) return;
+  __builtin_prefetch(static_cast<const std::byte*>(address) + distance, 0, 2);
+}
+
 template <typename Format, int Height, bool Prefetch>
 __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int first, TileRange range, float* scores) {
   using Stored = typename Format::Stored;
-  constexpr int kStepValues = kTileSlots * Format::kGroup;
+  constexpr int kVectors = kVectorsFor<Height>;
+  constexpr int kPerTile = kTileSlots / kLanes;
+  constexpr int kTiles = (kVectors + kPerTile - 1) / kPerTile;
   const int depth = segment.depth;
   const float scale = segment.scale;
   const auto* queries = reinterpret_cast<const typename Format::Input*>(segment.queries) + first * depth;
-  for (int position = range.begin * kTileSlots; position < range.end * kTileSlots; position += kPanelWidth) {
-    const Stored* keys[kTileVectors];
-    const Stored* upcoming[kTileVectors];
+  for (int position = range.begin * kTileSlots; position < range.end * kTileSlots; position += kVectors * kLanes) {
+    const Stored* keys[kTiles];
+    std::ptrdiff_t distances[kTiles];
     OUTRIDER_UNROLL
-    for (int vector = 0; vector < kTileVectors; ++vector) {
-      const int tile = smaller((position + vector * kLanes) / kTileSlots, range.end - 1);
-      keys[vector] = keys_of<Format>(segment, tile) + vector * kLanes % kTileSlots * Format::kGroup;
-      upcoming[vector] = reinterpret_cast<const Stored*>(segment.upcoming[tile]);
+    for (int i = 0; i < kTiles; ++i) {
+      const int index = smaller(position / kTileSlots + i, range.end - 1);
+      keys[i] = keys_of<Format>(segment, index) + position % kTileSlots * Format::kGroup;
+      distances[i] = distance_ahead(segment, index);
     }
-    Tile<Floats, Height, kTileVectors> tile;
+    Tile<Floats, Height, kVectors> tile;
     tile.clear();
     std::ptrdiff_t offset = 0;
+    const auto address = [&](int vector) OUTRIDER_INLINE_LAMBDA {
+      return keys[vector / kPerTile] + offset + vector % kPerTile * kLanes * Format::kGroup;
+    };
     int feature = 0;
     do {
-      if constexpr (Prefetch) {
-        // Twice the keys' pace, to cover the values too.
-        OUTRIDER_UNROLL
-        for (int vector = 0; vector < kTileVectors; vector += kTileSlots / kLanes) {
-          __builtin_prefetch(upcoming[vector] + 2 * offset, 0, 2);
-          __builtin_prefetch(upcoming[vector] + 2 * offset + kStepValues, 0, 2);
-        }
+      OUTRIDER_UNROLL
+      for (int vector = 0; Prefetch && vector < kVectors; ++vector) {
+        prefetch_ahead<Format>(address(vector), distances[vector / kPerTile], vector % kPerTile);
       }
-      add_step<Format>(tile, queries + feature, depth, [&](int vector) { return keys[vector] + offset; });
-      offset += kStepValues;
+      add_step<Format>(tile, queries + feature, depth, address);
+      offset += kTileSlots * Format::kGroup;
       feature += Format::kGroup;
     } while (feature < depth);
-    tile.for_each([=](Floats& sum, int row, int vector) {
+    tile.for_each([=](Floats& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
       store(scores + row * kScoreStride + position + vector * kLanes, sum * scale);
     });
   }
@@ -104,7 +120,7 @@ __attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int
   segment.result.totals[row] = sum_of_lanes(sums);
 }
 
-template <typename Format, int Height, int Vectors>
+template <typename Format, int Height, int Vectors, bool Prefetch>
 __attribute__((noinline)) void add_values(const AttentionSegment& segment, int first, TileRange range, int feature,
                                           const typename Format::Input* weights) {
   const std::ptrdiff_t depth = segment.depth;
@@ -114,44 +130,49 @@ __attribute__((noinline)) void add_values(const AttentionSegment& segment, int f
   do {
     const auto* values = keys_of<Format>(segment, index) + kTileSlots * depth + feature * Format::kGroup;
     const auto* input = weights + index * kTileSlots;
+    const std::ptrdiff_t distance = distance_ahead(segment, index);
+    const auto address = [&](int vector) OUTRIDER_INLINE_LAMBDA { return values + vector * kLanes * Format::kGroup; };
     _Pragma("GCC unroll 1") for (int slot = 0; slot < kTileSlots; slot += Format::kGroup) {
-      add_step<Format>(tile, input + slot, kScoreStride,
-                       [=](int vector) { return values + vector * kLanes * Format::kGroup; });
+      OUTRIDER_UNROLL
+      for (int vector = 0; Prefetch && vector < Vectors; ++vector) prefetch_ahead<Format>(address(vector), distance, vector);
+      add_step<Format>(tile, input + slot, kScoreStride, address);
       values += depth * Format::kGroup;
     }
   } while (++index < range.end);
   float* outputs = segment.result.outputs + first * depth + feature;
-  tile.for_each([=](Floats& sum, int row, int vector) { store(outputs + row * depth + vector * kLanes, sum); });
+  tile.for_each([=](Floats& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA { store(outputs + row * depth + vector * kLanes, sum); });
+}
+
+template <typename Format, int Height, bool Prefetch>
+OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, TileRange range) {
+  alignas(kCacheLine) float scores[Height * kScoreStride];
+  alignas(kCacheLine) typename Format::Input weights[Height * kScoreStride];
+  score_keys<Format, Height, Prefetch>(segment, first, range, scores);
+  for (int row = 0; row < Height; ++row) {
+    weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
+  }
+  constexpr int kVectors = kVectorsFor<Height>;
+  int feature = 0;
+  for (; feature + kVectors * kLanes <= segment.depth; feature += kVectors * kLanes) {
+    add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights);
+  }
+  for (; feature < segment.depth; feature += kLanes) add_values<Format, Height, 1, true>(segment, first, range, feature, weights);
 }
 
 template <typename Format>
 void attend(const AttentionSegment& segment) {
-  alignas(kCacheLine) float scores[kTileRows * kScoreStride];
-  alignas(kCacheLine) typename Format::Input weights[kTileRows * kScoreStride];
   for (int row = 0; row < segment.rows; ++row) segment.result.totals[row] = 0;
-  bool prefetched = false;
-  for_each_row_tile<kTileRows>(segment.rows, [&]<int Height>(int first, int /*index*/) {
+  for_each_row_tile<kTileRows>(segment.rows, [&]<int Height>(int first, int index) {
     // Rows are in order of position.
     const int begin = larger(segment.begins[first] - segment.first_position, 0);
     const int end = smaller(segment.ends[first + Height - 1] - segment.first_position, kSegmentPositions);
     if (begin >= end) return;
     const TileRange range{begin / kTileSlots, (end + kTileSlots - 1) / kTileSlots};
-
-    if (prefetched) {
-      score_keys<Format, Height, false>(segment, first, range, scores);
+    // Only full tiles are many enough for repeated prefetches to matter.
+    if (Height == kTileRows && index > 0) {
+      attend_rows<Format, kTileRows, false>(segment, first, range);
     } else {
-      score_keys<Format, Height, true>(segment, first, range, scores);
-    }
-    prefetched = true;
-    for (int row = 0; row < Height; ++row) {
-      weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
-    }
-    int feature = 0;
-    for (; feature + kPanelWidth <= segment.depth; feature += kPanelWidth) {
-      add_values<Format, Height, kTileVectors>(segment, first, range, feature, weights);
-    }
-    for (; feature < segment.depth; feature += kLanes) {
-      add_values<Format, Height, 1>(segment, first, range, feature, weights);
+      attend_rows<Format, Height, true>(segment, first, range);
     }
   });
 }

@@ -13,7 +13,10 @@ struct Widening {
 
   static OUTRIDER_INLINE void store_input(Input* target, Floats values) { store(target, values); }
   static OUTRIDER_INLINE Operand broadcast(const Input* input) { return splat(*input); }
-  static OUTRIDER_INLINE Floats add_product(Floats sum, Operand a, Operand b) { return multiply_add(a, b, sum); }
+  static OUTRIDER_INLINE Floats add_product(Floats sum, Operand a, Operand b) {
+ OUTRIDER_ADD_IN_PLACE("vfmadd231ps %2, %1, %0", sum, a, b, multiply_add(a, b, sum));
+ return sum;
+}
 };
 
 // A step of a tile covers kGroup values of the summed dimension, in kParts multiplications.
@@ -82,9 +85,10 @@ struct BFloat16 {
   static OUTRIDER_INLINE Halves narrow(Floats values) { return narrow_to_bfloat16(values); }
   static OUTRIDER_INLINE void store_input(Input* target, Floats values) { store(target, narrow(values)); }
   static OUTRIDER_INLINE Operand unpack(const Stored* stored, int /*part*/) { return load<Words>(stored); }
-  static OUTRIDER_INLINE Operand broadcast(const Input* input) { return Words{} + load<std::uint32_t>(input); }
+  static OUTRIDER_INLINE Operand broadcast(const Input* input) { return splat_word(input); }
   static OUTRIDER_INLINE Floats add_product(Floats sum, Operand a, Operand b) {
-    return _mm512_dpbf16_ps(sum, bits_as<__m512bh>(a), bits_as<__m512bh>(b));
+    OUTRIDER_ADD_IN_PLACE("vdpbf16ps %2, %1, %0", sum, a, b, emulated_vdpbf16ps(sum, a, b));
+ return sum;
   }
 };
 #else
@@ -96,7 +100,6 @@ struct BFloat16 : Widening {
 
   static OUTRIDER_INLINE Halves narrow(Floats values) { return narrow_to_bfloat16(values); }
   static OUTRIDER_INLINE Operand unpack(const Stored* stored, int part) {
-    stored = reloaded(stored);
     return bits_as<Floats>(part == 0 ? load<Words>(stored) << 16 : load<Words>(stored) & 0xffff0000);
   }
 };
@@ -114,15 +117,17 @@ void to_stored(const float* values, int count, std::byte* stored) {
   for (int i = 0; i < count; i += kLanes) store(target + i, Format::narrow(load(values + i)));
 }
 
-// One step along the summed dimension. `address(vector)` locates the stored values for each vector of outputs.
+// One step along the summed dimension. `address(vector)` locates the stored values for a vector of outputs.
 template <typename Format, typename Sums, typename Address>
-OUTRIDER_INLINE void add_step(Sums& tile, const typename Format::Input* input, std::ptrdiff_t stride,
-                              const Address& address) {
+OUTRIDER_INLINE void add_step(Sums& tile, const typename Format::Input* input, std::ptrdiff_t stride, const Address& address) {
+  // Two bases and a stride address six rows.
+  const auto* upper = hidden(input);
+  const auto* lower = hidden(input + 3 * stride);
   OUTRIDER_UNROLL
   for (int part = 0; part < Format::kParts; ++part) {
-    tile.template add_products<Format>(
-        [&](int vector) OUTRIDER_INLINE_LAMBDA { return Format::unpack(address(vector), part); },
-        [&](int row) OUTRIDER_INLINE_LAMBDA { return Format::broadcast(input + row * stride + part); });
+    tile.template add_products<Format>([&](int vector) OUTRIDER_INLINE_LAMBDA { return Format::unpack(address(vector), part); },
+                                       [&](int row) OUTRIDER_INLINE_LAMBDA { return Format::broadcast((row < 3 ? upper : lower) + row % 3 * stride + part); });
+    if constexpr (Format::kParts > 1) forget_memory();
   }
 }
 

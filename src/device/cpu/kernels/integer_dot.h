@@ -27,16 +27,12 @@ inline constexpr int kIntegerTileRows = kLanes == 16 ? 6 : 5;
 template <int Bits>
 struct Dot : ByteDot<Bits> {
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words codes, Words inputs) {
-#if defined(OUTRIDER_EMULATED)
-    return emulated_vpdpbusd(sum, codes, inputs);
-#elif defined(OUTRIDER_AVX512)
-    // GCC 12 copies the sum before and after the intrinsic.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(inputs));
-    return sum;
+#if defined(OUTRIDER_AVX512)
+    OUTRIDER_ADD_IN_PLACE("vpdpbusd %2, %1, %0", sum, codes, inputs, emulated_vpdpbusd(sum, codes, inputs));
 #else
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(inputs));
-    return sum;
+    OUTRIDER_ADD_IN_PLACE("%{vex%} vpdpbusd %2, %1, %0", sum, codes, inputs, emulated_vpdpbusd(sum, codes, inputs));
 #endif
+    return sum;
   }
 };
 
@@ -59,11 +55,15 @@ OUTRIDER_INLINE Ints add_short_pairs(Shorts a, Shorts b) {
 }
 #endif
 
-// Sums are opaque, or the compiler would regroup the additions of several steps and run out of registers.
+OUTRIDER_INLINE Ints add_ints(Ints sum, Ints term) {
+  OUTRIDER_ADD_IN_PLACE("vpaddd %1, %0, %0", sum, term, term, sum + term);
+  return sum;
+}
+
 template <int Bits>
 struct Dot : ByteDot<Bits> {
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words codes, Words inputs) {
-    return opaque(sum + add_short_pairs(add_byte_pairs(codes, inputs), Shorts{} + 1));
+    return add_ints(sum, add_short_pairs(add_byte_pairs(codes, inputs), Shorts{} + 1));
   }
 };
 
@@ -77,7 +77,9 @@ struct Dot<4> : ByteDot<4> {
     return static_cast<int>((-8U * first_pairs & 0xffff) | -8U * second_pairs << 16);
   }
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words codes, Words inputs) {
-    return opaque(bits_as<Ints>(bits_as<Wrapping>(sum) + bits_as<Wrapping>(add_byte_pairs(codes, inputs))));
+    const auto term = bits_as<Wrapping>(add_byte_pairs(codes, inputs));
+    OUTRIDER_ADD_IN_PLACE("vpaddw %1, %0, %0", sum, term, term, bits_as<Ints>(bits_as<Wrapping>(sum) + term));
+    return sum;
   }
   static OUTRIDER_INLINE Ints total(Ints sum) { return add_short_pairs(bits_as<Shorts>(sum), Shorts{} + 1); }
 };
@@ -93,7 +95,7 @@ struct Dot<8> : ByteDot<8> {
     return part == 0 ? codes & 0x00ff00ff : bits_as<Words>(bits_as<Widened>(codes) >> 8);
   }
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words codes, Words inputs) {
-    return opaque(sum + add_short_pairs(bits_as<Shorts>(codes), bits_as<Shorts>(inputs)));
+    return add_ints(sum, add_short_pairs(bits_as<Shorts>(codes), bits_as<Shorts>(inputs)));
   }
 };
 

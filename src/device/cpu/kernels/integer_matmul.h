@@ -59,16 +59,18 @@ struct IntegerKernel {
 #endif
     do {
       prefetcher.template advance<Unit::kBytes>();
+      const std::byte* rows[Height];
+      OUTRIDER_UNROLL
+      for (int row = 0; row < Height; ++row) rows[row] = row % 3 == 0 ? hidden(input + row * stride) : rows[row / 3 * 3] + row % 3 * stride;
       OUTRIDER_UNROLL
       for (int index = 0; index < Unit::kSteps * Arithmetic::kParts; ++index) {
-        const std::byte* unit = reloaded(weights);
+        forget_memory();
         tile.template add_products<Arithmetic>(
             [=](int vector) OUTRIDER_INLINE_LAMBDA {
-              return Arithmetic::operand(Unit::unpack(unit, index / Arithmetic::kParts, vector),
+              return Arithmetic::operand(Unit::unpack(weights, index / Arithmetic::kParts, vector),
                                          index % Arithmetic::kParts);
             },
-            [=](int row)
-                OUTRIDER_INLINE_LAMBDA { return Words{} + load<std::uint32_t>(input + row * stride + index * 4); });
+            [&](int row) OUTRIDER_INLINE_LAMBDA { return splat_word(rows[row] + index * 4); });
       }
       input += kUnitInputBytes;
       weights += Unit::kBytes;
@@ -125,13 +127,13 @@ struct IntegerKernel {
     for (int vector = 0; vector < kTileVectors; ++vector) {
       const Floats scales = load_scales(group, vector);
       const Floats offsets = HasOffsets ? load_offsets(group, vector) : Floats{};
-      const std::byte* headers = reloaded(input);
+      forget_memory();
       OUTRIDER_UNROLL
       for (int row = 0; row < Height; ++row) {
         Floats value = __builtin_convertvector(Arithmetic::total(tile.sums[row][vector]), Floats) * scales;
-        if constexpr (HasOffsets) value = multiply_add(offsets, splat(header(headers, stride, row).code_sum), value);
+        if constexpr (HasOffsets) value = multiply_add(offsets, splat(header(input, stride, row).code_sum), value);
         float* sum = sums + row * kPanelWidth + vector * kLanes;
-        store(sum, multiply_add(value, splat(header(headers, stride, row).scale), load(sum)));
+        store(sum, multiply_add(value, splat(header(input, stride, row).scale), load(sum)));
       }
     }
   }

@@ -101,11 +101,16 @@ OUTRIDER_INLINE void walk_panels(const PanelProduct& product, StepSize step_size
   }
 }
 
+// Two streams at once keep more reads in flight than one.
 inline int read_at_peak(const std::byte* memory, std::size_t bytes) {
   Ints seen{};
-  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) {
-    __builtin_prefetch(memory + offset + kStreamingBlockBytes, 0, 2);
-    seen |= load<Ints>(memory + offset);
+  for (std::size_t offset = 0; offset < bytes / 2; offset += kCacheLine) {
+    OUTRIDER_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const std::byte* line = memory + half * (bytes / 2) + offset;
+      __builtin_prefetch(line + kStreamingBlockBytes / 2, 0, 2);
+      seen |= load<Ints>(line);
+    }
   }
   return seen[0];
 }

@@ -74,15 +74,29 @@ OUTRIDER_INLINE Vector opaque(Vector value) {
   return value;
 }
 
-// Hides an address, so that what lies there is loaded again. Keeping it in registers would spill a tile's sums.
+// Makes the compiler load again what it has loaded before. Keeping that in registers would spill a tile's sums.
+OUTRIDER_INLINE void forget_memory() { asm volatile("" ::: "memory"); }
+
+// Hides how an address was made, so that the compiler keeps no register for each offset from it.
 template <typename Element>
-OUTRIDER_INLINE const Element* reloaded(const Element* address) {
-  asm volatile("" : "+r"(address));
+OUTRIDER_INLINE Element* hidden(Element* address) {
+  asm("" : "+r"(address));
   return address;
 }
 
 // Subtracting zero keeps the sign of a zero, so it compiles to a bare broadcast.
 OUTRIDER_INLINE Floats splat(float value) { return value - Floats{}; }
+
+// Through the float instruction, which on AMD's cores takes no arithmetic pipe as the integer one does.
+OUTRIDER_INLINE Words splat_word(const void* source) {
+#if defined(__AVX2__)
+  Words words;
+  asm("vbroadcastss %1, %0" : "=v"(words) : "m"(*static_cast<const std::byte(*)[4]>(source)));
+  return words;
+#else
+  return Words{} + load<std::uint32_t>(source);
+#endif
+}
 
 // The end of an array goes through the same vector code as the rest, so that it rounds the same way.
 OUTRIDER_INLINE Floats load_up_to(const float* source, int count, float filler = 0) {
@@ -129,6 +143,14 @@ OUTRIDER_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return a * b + c;
 #endif
 }
+
+// A tile has no register to spare, and left to choose, GCC moves its sums from one to another until some spill. So
+// where it can, an instruction that adds to a sum is written out, with the sum updated in place.
+#if defined(__AVX2__)
+#define OUTRIDER_ADD_IN_PLACE(instruction, sum, a, b, otherwise) asm volatile(instruction : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define OUTRIDER_ADD_IN_PLACE(instruction, sum, a, b, otherwise) (sum) = (otherwise)
+#endif
 
 // Combines the lanes pairwise, in a fixed tree.
 template <typename Vector, typename Combine>

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+import torch
+from support.models import edit_config, load_reference, reference_logits, reference_scores, tiny_model
+from support.replies import complete, prompt_scores, random_tokens
+from support.server import ROOT, SMALL_MODEL, Server
+from transformers import AutoTokenizer
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+VARIANTS = {
+    "llama": ("llama", {}),
+    "llama-tied-biased": ("llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
+    "llama-wide-heads": ("llama", {"head_dim": 128, "num_key_value_heads": 6, "hidden_act": "gelu"}),
+    "rope-linear": ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 5e3}}),
+    "rope-llama3": ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 5e5}}),
+    "rope-yarn": ("llama", {"rope_parameters": YARN | {"rope_theta": 1e4}}),
+    "rope-yarn-tuned": (
+        "llama",
+        {"rope_parameters": YARN | {"rope_theta": 1e4, "beta_fast": 8, "truncate": False, "attention_factor": 1.3}},
+    ),
+    "mistral": ("mistral", {}),
+    "mistral-no-window": ("mistral", {"sliding_window": None}),
+    "qwen2": ("qwen2", {}),
+    "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1}),
+    "qwen3": ("qwen3", {}),
+    "gpt2": ("gpt2", {}),
+    "gpt2-scaled": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu", "n_inner": 50}),
+}
+
+
+def largest_error(server, reference, tokens):
+    return (torch.tensor(prompt_scores(server, tokens)) - reference_scores(reference, tokens)).abs().max()
+
+
+def assert_same_greedy_tokens(server, reference, prompt, count):
+    tokens = complete(server, prompt, max_tokens=count, ignore_eos=True)["token_ids"]
+    assert tokens == reference_logits(reference, prompt + tokens)[len(prompt) - 1 : -1].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_random_model_in_float32(variant, tmp_path):
+    family, config = VARIANTS[variant]
+    reference = load_reference(tiny_model(tmp_path, family, **config))
+    with Server(tmp_path, "--dtype", "float32") as server:
+        assert largest_error(server, reference, random_tokens(600)) < 0.002
+        assert_same_greedy_tokens(server, reference, random_tokens(250, seed=1), 30)
+
+
+def test_dynamic_rope_is_fixed_from_the_longest_length(tmp_path):
+    rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4}
+    reference = load_reference(tiny_model(tmp_path, max_position_embeddings=64, rope_parameters=rope))
+    tokens = random_tokens(200)
+    with Server(tmp_path, "--dtype", "float32", "--max-model-len", 200) as server:
+        scores = torch.tensor(prompt_scores(server, tokens[:-1]))
+    assert (scores - reference_scores(reference, tokens)[:-1]).abs().max() < 0.002
+
+
+def test_older_config_spelling_and_overrides(tmp_path):
+    reference = load_reference(tiny_model(tmp_path, rope_parameters=YARN | {"rope_theta": 777.0}))
+    older = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+    plain = {"rope_type": "default", "rope_theta": 1e4}
+    ways = [
+        ({"rope_theta": 777.0, "rope_scaling": older}, []),
+        ({"rope_parameters": plain}, ["--rope-theta", 777, "--rope-scaling", json.dumps(older)]),
+        ({"rope_parameters": plain}, ["--hf-overrides", json.dumps({"rope_theta": 777, "rope_scaling": YARN})]),
+    ]
+    for config, flags in ways:
+        edit_config(tmp_path, remove=["rope_parameters", "rope_theta", "rope_scaling"])
+        edit_config(tmp_path, **config)
+        with Server(tmp_path, "--dtype", "float32", *flags) as server:
+            assert largest_error(server, reference, random_tokens(300)) < 0.002
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.01), ("bfloat16", 0.06)])
+def test_sharded_checkpoint_in_16_bits(dtype, tolerance, tmp_path):
+    reference = load_reference(tiny_model(tmp_path))
+    (tmp_path / "model.safetensors").unlink()
+    reference.to(getattr(torch, dtype)).save_pretrained(tmp_path, max_shard_size="50KB")
+    tokens = random_tokens(300)
+    with Server(tmp_path) as server:
+        assert f"in {dtype}" in server.log()
+        errors = torch.tensor(prompt_scores(server, tokens)) - reference_scores(load_reference(tmp_path), tokens)
+    assert errors.abs().mean() < tolerance
+
+
+def test_pickled_checkpoint(tmp_path):
+    reference = load_reference(tiny_model(tmp_path, tie_word_embeddings=True))
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(reference.state_dict(), tmp_path / "pytorch_model.bin")
+    with Server(tmp_path, "--dtype", "float32") as server:
+        assert largest_error(server, reference, random_tokens(50)) < 0.002
+
+
+def english_tokens(model, count):
+    text = "".join(path.read_text() for path in [ROOT / "LICENSE", *sorted(ROOT.glob("docs/*.md"))])
+    return AutoTokenizer.from_pretrained(model).encode(" ".join(text.split()))[:count]
+
+
+@pytest.mark.parametrize("model", [SMALL_MODEL, "openai-community/gpt2"])
+def test_real_model_in_float32(model, record_property):
+    reference = load_reference(model)
+    tokens = english_tokens(model, 600)
+    with Server(model, "--dtype", "float32") as server:
+        error = largest_error(server, reference, tokens)
+        record_property("largest_error", float(error))
+        assert error < 0.02
+        assert_same_greedy_tokens(server, reference, tokens[:40], 40)
+
+
+def test_real_model_in_bfloat16_over_4000_tokens(record_property):
+    tokens = english_tokens(SMALL_MODEL, 4001)
+    assert len(tokens) == 4001
+    with Server(SMALL_MODEL) as server:
+        scores = torch.tensor(prompt_scores(server, tokens))
+    error = (scores - reference_scores(load_reference(SMALL_MODEL), tokens)).abs().mean()
+    record_property("mean_error", float(error))
+    assert error < 0.06
