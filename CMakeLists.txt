@@ -11,10 +11,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder links only to those before it.
-foreach(folder base options checkpoint text device cache models sampling speculation engine server cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+foreach(folder base options checkpoint text device cache models lora sampling speculation engine server bench cli)
+  add_subdirectory(src/${folder})
 endforeach()
 
 if(OUTRIDER_TESTS)

@@ -1,7 +1,5 @@
 find_package(GTest REQUIRED)
 
-foreach(folder base options checkpoint text device cache models sampling speculation engine server cli)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder base options checkpoint text device cache speculation engine)
+  add_subdirectory(${folder})
 endforeach()

@@ -7,3 +7,10 @@ def tiny(tmp_path_factory):
     from support.models import tiny_model  # PyTorch is slow to import, and many tests do without it.
 
     return tiny_model(tmp_path_factory.mktemp("tiny"), vocab_size=272, num_hidden_layers=4)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_packed_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OUTRIDER_PACKED_CACHE_DIR", str(tmp_path_factory.mktemp("packed")))
+        yield

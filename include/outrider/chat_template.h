@@ -25,9 +25,9 @@ class ChatTemplate {
  public:
   // Reads the templates and special tokens of a tokenizer folder. `replacement` is a path or Jinja source that wins
   // over the folder's. `content_format` is "auto", "string" or "openai". A folder without a template is no error
-  // until something is rendered.
+  // until something is rendered, and takes that of the `fallback` folder if one is given.
   ChatTemplate(const std::filesystem::path& folder, const std::optional<std::string>& replacement,
-               const std::string& content_format);
+               const std::string& content_format, const std::filesystem::path& fallback = {});
   ~ChatTemplate();
 
   // Throws InvalidRequest when the conversation is malformed or the template refuses it.
@@ -37,5 +37,7 @@ class ChatTemplate {
   struct Impl;
   std::unique_ptr<const Impl> impl_;
 };
+
+bool has_chat_template(const std::filesystem::path& folder);
 
 }  // namespace outrider

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "outrider/adapter.h"
 #include "outrider/chat_template.h"
 #include "outrider/options.h"
 #include "outrider/output.h"
@@ -24,10 +25,12 @@ struct EngineInfo {
   int threads = 0;
   int max_model_len = 0;
   int vocab_size = 0;  // The ids that a prompt may hold.
+  int max_loras = 0;   // Zero if LoRA is off.
   int block_size = 0;
   int cache_blocks = 0;
   std::int64_t cache_bytes = 0;
   std::int64_t weight_bytes = 0;
+  std::int64_t step_weight_bytes = 0;  // Those that every step reads.
   // Neutral values, overlaid with the model's generation_config.json and the overrides. `max_tokens` is set only if
   // those name max_new_tokens, and is then a fallback for requests that give none.
   SamplingParams default_params;
@@ -38,6 +41,8 @@ struct EngineInfo {
 struct EngineStats {
   int running = 0;
   int waiting = 0;
+  std::vector<std::string> running_adapters;
+  std::vector<std::string> waiting_adapters;
   double cache_usage = 0;  // From 0 to 1. Blocks that only the prefix cache holds count as free.
   std::int64_t prompt_tokens = 0;
   std::int64_t generated_tokens = 0;
@@ -70,6 +75,10 @@ class Engine {
   const EngineInfo& info() const;
   const Tokenizer& tokenizer() const;
   const ChatTemplate& chat_template() const;
+
+  // Fetches an adapter and checks it against the model, without delaying any request. Its weights are read now, or else
+  // when a request first needs them. Throws Error with the cause.
+  std::shared_ptr<Adapter> open_adapter(const AdapterSource& source, bool load_now);
 
   // Throws InvalidRequest if `submit` would: for a value out of range, an unknown id or a prompt that does not fit.
   void validate(const Request& request) const;

@@ -23,6 +23,10 @@ struct ServerOptions {
   int max_num_queued_reqs = 32768;
   int shutdown_timeout = 25;
 
+  std::vector<std::string> lora_modules;
+  bool allow_runtime_lora_updating = false;
+  std::string lora_resolver_cache_dir;
+
   std::string response_role = "assistant";
   std::string default_chat_template_kwargs;  // A JSON object.
   bool trust_request_chat_template = false;

@@ -29,6 +29,15 @@ struct SpeculationOptions {
   double posterior_alpha = 0.3;
 };
 
+// Limits that are left empty follow the memory available.
+struct LoraOptions {
+  bool enabled = false;
+  std::optional<int> max_loras;      // Among running requests.
+  std::optional<int> max_cpu_loras;  // In memory.
+  std::optional<int> max_rank;
+  std::optional<int> extra_vocab_size;
+};
+
 // Everything that shapes an engine. Names and meanings are those of vLLM's flags; an empty value means "choose".
 struct EngineOptions {
   static constexpr int kFitToCache = -1;
@@ -52,10 +61,10 @@ struct EngineOptions {
 
   std::optional<std::string> chat_template;
   std::string chat_template_content_format = "auto";
-  std::string generation_config = "auto";  // auto, vllm or a folder.
-  std::string override_generation_config;  // A JSON object.
-  std::optional<std::int64_t> seed;        // For requests without their own. Empty draws one at random.
-  int max_logprobs = 20;                   // -1 lifts the cap.
+  std::string generation_config = "auto";      // auto, vllm or a folder.
+  std::string override_generation_config;      // A JSON object.
+  std::optional<std::int64_t> seed;            // For requests without their own. Empty draws one at random.
+  int max_logprobs = 20;                       // -1 lifts the cap.
   std::string logprobs_mode = "raw_logprobs";  // Or raw_logits, processed_logprobs, processed_logits.
 
   std::optional<int> threads;
@@ -72,6 +81,7 @@ struct EngineOptions {
   std::string scheduling_policy = "fcfs";  // Or priority.
 
   SpeculationOptions speculation;
+  LoraOptions lora;
 };
 
 }  // namespace outrider

@@ -36,7 +36,7 @@ struct Finish {
   FinishReason reason = FinishReason::kStop;
   std::variant<std::monostate, std::string, TokenId> stop_reason;  // Empty for the main EOS token and for length.
   std::string error;                                               // With kError.
-  std::string error_field;  // If the request itself is at fault.
+  std::string error_field;                                         // If the request itself is at fault.
   int accepted_draft_tokens = 0;
   int rejected_draft_tokens = 0;
   Clock::time_point arrived;

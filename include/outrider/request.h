@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,11 +44,14 @@ struct SamplingParams {
   bool speculation = true;  // Changes only the speed.
 };
 
+class Adapter;
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
-  std::int64_t priority = 0;  // Lower runs first, under the priority scheduling policy.
-  std::string cache_salt;     // Requests share cached prompts only if their salts are equal.
+  std::int64_t priority = 0;         // Lower runs first, under the priority scheduling policy.
+  std::string cache_salt;            // Requests share cached prompts only if their salts are equal.
+  std::shared_ptr<Adapter> adapter;  // Null is the model itself.
 };
 
 }  // namespace outrider

@@ -32,6 +32,18 @@ Settings Settings::parse(std::string_view text, std::string origin) {
 
 bool Settings::mentions(std::string_view key) const { return object_->contains(std::string(key)); }
 
+bool Settings::is_set(std::string_view key) const { return has(key) && *find(key) != false && !find(key)->empty(); }
+
+bool Settings::is_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
+
+bool Settings::is_object(std::string_view key) const { return has(key) && find(key)->is_object(); }
+
+std::vector<std::string> Settings::keys() const {
+  std::vector<std::string> names;
+  for (const auto& entry : object_->items()) names.push_back(entry.key());
+  return names;
+}
+
 const Json* Settings::find(std::string_view key) const {
   const auto found = object_->find(std::string(key));
   return found == object_->end() || found->is_null() ? nullptr : &*found;

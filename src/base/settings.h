@@ -27,6 +27,12 @@ class Settings {
   bool has(std::string_view key) const { return find(key) != nullptr; }
   // Unlike `has`, true for a null value too.
   bool mentions(std::string_view key) const;
+  // Present, and neither false nor empty.
+  bool is_set(std::string_view key) const;
+  bool is_text(std::string_view key) const;
+  bool is_object(std::string_view key) const;
+  std::vector<std::string> keys() const;
+
   std::optional<int> integer(std::string_view key) const;
   std::optional<double> number(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;

@@ -1,2 +1,2 @@
-add_executable(outrider main.cpp serve_command.cpp)
-target_link_libraries(outrider PRIVATE outrider_engine outrider_options outrider_server)
+add_executable(outrider bench_command.cpp main.cpp serve_command.cpp)
+target_link_libraries(outrider PRIVATE outrider_bench outrider_engine outrider_options outrider_server)

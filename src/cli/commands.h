@@ -14,6 +14,7 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+void bench(std::span<const std::string> arguments);
 void serve(std::span<const std::string> arguments);
 
 }  // namespace outrider::cli

@@ -21,7 +21,8 @@ struct Command {
   void (*run)(std::span<const std::string> arguments);
 };
 
-constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenAI API", serve}};
+constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenAI API", serve},
+                               Command{"bench", "Measure the engine, its kernels or a server", bench}};
 
 void print_help() {
   fmt::print("Outrider runs and serves large language models.\n\nUsage: outrider COMMAND [ARGUMENTS]\n\nCommands:\n");

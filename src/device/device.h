@@ -119,6 +119,7 @@ struct CacheWriteOp {
   Rows rotation;  // For each row, n cosines and n sines that turn features i and i + n. May be empty.
   KvCache* cache = nullptr;
   int layer = 0;
+  int first_row = 0;  // Of the plan.
 };
 
 // Each row attends to its sequence's cached tokens, its ancestors and itself.
@@ -144,7 +145,7 @@ struct DeviceUsage {
 
 // The operations that models are made of. In each, the bits of a row's result depend on that row's own inputs alone:
 // never on other rows, on where the cache holds a token, or on how the work was divided.
-// One thread at a time may use a device.
+// One thread at a time may use a device, but any may allocate, upload, download, make a cache or call a const method.
 class Device {
  public:
   virtual ~Device() = default;
@@ -183,5 +184,12 @@ class Device {
   // Overwrites the logits.
   virtual void select_tokens(Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections) = 0;
 };
+
+inline Buffer upload_vector(Device& device, std::span<const float> values) {
+  const auto width = static_cast<int>(values.size());
+  Buffer buffer = device.allocate(width);
+  device.upload(values, {buffer.get(), 1, width, width});
+  return buffer;
+}
 
 }  // namespace outrider

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -36,9 +37,10 @@ struct TypicalAcceptance {
 
 // How one row of logits becomes a token. The stages apply in the order of the fields.
 struct RowSampling {
-  int vocab_size = 0;                      // Later columns are padding: scored, but never chosen.
-  std::span<const std::uint32_t> allowed;  // A bit for each token. Empty allows all.
-  std::vector<LogitEdit> edits;            // At most one for a token.
+  int columns = std::numeric_limits<int>::max();  // Any beyond these belong to other rows' vocabularies.
+  int vocab_size = 0;                             // Later columns are padding: scored, but never chosen.
+  std::span<const std::uint32_t> allowed;         // A bit for each token. Empty allows all.
+  std::vector<LogitEdit> edits;                   // At most one for a token.
   float repetition_penalty = 1;
   float temperature = 0;  // Zero takes the best token, the lowest id among equals.
   float min_p = 0;

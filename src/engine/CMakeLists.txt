@@ -1,16 +1,16 @@
 outrider_library(engine
   SOURCES
+    adapter_opener.cpp
     admission.cpp
     cache_size.cpp
     engine.cpp
     generation_config.cpp
     id_tokenizer.cpp
-    kernel_benchmark.cpp
     loaded_model.cpp
     reply.cpp
     scheduler.cpp
     step.cpp
     step_loop.cpp
     stop_strings.cpp
-  PUBLIC outrider_chat outrider_speculation outrider_text)
+  PUBLIC outrider_chat outrider_lora outrider_speculation outrider_text)
 set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

@@ -52,10 +52,17 @@ Admission::Admission(const LoadedModel& loaded, const EngineOptions& options)
       by_priority_(options.scheduling_policy == "priority"),
       seed_(options.seed ? *options.seed : random_seed()) {}
 
+const Vocabulary& Admission::vocabulary_of(const Request& request) const {
+  if (!request.adapter) return *loaded_.vocabulary;
+  const auto* adapter = dynamic_cast<const ServedAdapter*>(request.adapter.get());
+  if (adapter == nullptr || adapter->engine != &loaded_) reject("model", "The adapter was not opened by this engine.");
+  return *adapter->vocabulary;
+}
+
 void Admission::validate(const Request& request) const {
-  validate_sampling(request.params, *loaded_.vocabulary, max_logprobs_);
+  validate_sampling(request.params, vocabulary_of(request), max_logprobs_);
   validate_length(request, loaded_.info.max_model_len);
-  validate_token_ids("prompt", request.prompt, *loaded_.vocabulary);
+  validate_token_ids("prompt", request.prompt, vocabulary_of(request));
   if (request.priority != 0 && !by_priority_) {
     reject("priority",
            "priority is {}, but priority scheduling is off. Start the server with --scheduling-policy priority.",
@@ -72,13 +79,15 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
   const RequestId id = ++last_id_;
   const std::uint64_t seed = params.seed.value_or(-1) != -1 ? *params.seed : noise::advance(seed_, id);
   const int samples = params.n;
+  const auto adapter = std::static_pointer_cast<ServedAdapter>(request.adapter);
 
   const std::shared_ptr<Submission> submission(
       new Submission{.id = id,
-                     .rules = {std::move(params), *loaded_.vocabulary, score_mode_},
+                     .adapter = adapter,
+                     .rules = {std::move(params), vocabulary_of(request), score_mode_},
                      .prompt_size = prompt_size,
                      .priority = request.priority,
-                     .scope = std::move(request.cache_salt),
+                     .scope = fmt::format("{} {}", adapter ? adapter->id : 0, request.cache_salt),
                      .sink = std::move(sink)});
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (int sample = 0; sample < samples; ++sample) {

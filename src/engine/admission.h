@@ -19,6 +19,8 @@ class Admission {
   std::vector<std::unique_ptr<Sequence>> admit(Request request, OutputSink sink);
 
  private:
+  const Vocabulary& vocabulary_of(const Request& request) const;
+
   const LoadedModel& loaded_;
   int max_logprobs_;
   ScoreReport score_mode_;

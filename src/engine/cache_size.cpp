@@ -1,6 +1,7 @@
 #include "engine/cache_size.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -70,6 +71,20 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
   log::warning("the KV cache holds only {} tokens, so that is the longest request rather than {}", capacity,
                needs.max_model_len);
   return {static_cast<int>(blocks), capacity};
+}
+
+Residency::Limits choose_adapter_limits(const EngineOptions& options, const MemoryNeeds& needs,
+                                        std::int64_t spare_bytes) {
+  // Of a model's 16-bit size, an adapter on all its linear layers takes about this share for each rank.
+  constexpr double kSharePerRank = 1e-3;
+  constexpr int kUsualRank = 32;
+  const LoraOptions& lora = options.lora;
+  const std::int64_t budget = std::max<std::int64_t>(spare_bytes / 2, 0);
+  const std::int64_t each = share_of(needs.weight_bytes, kSharePerRank * lora.max_rank.value_or(kUsualRank)) + 1;
+  const int resident = lora.max_cpu_loras.value_or(std::numeric_limits<int>::max());
+  const auto fitting =
+      static_cast<int>(std::clamp<std::int64_t>(budget / each, 1, std::min(options.max_num_seqs, resident)));
+  return {lora.max_loras.value_or(fitting), resident, budget};
 }
 
 }  // namespace outrider

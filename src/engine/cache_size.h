@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/host.h"
+#include "lora/residency.h"
 #include "outrider/options.h"
 
 namespace outrider {
@@ -20,5 +21,9 @@ struct CacheSize {
 
 // `memory` is as it stands before the weights are loaded. Throws Error if the weights or one request would not fit.
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const HostMemory& memory);
+
+// `spare_bytes` is what the weights and the cache leave.
+Residency::Limits choose_adapter_limits(const EngineOptions& options, const MemoryNeeds& needs,
+                                        std::int64_t spare_bytes);
 
 }  // namespace outrider

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "device/open_device.h"
+#include "engine/adapter_opener.h"
 #include "engine/admission.h"
 #include "engine/loaded_model.h"
 #include "engine/step_loop.h"
@@ -11,9 +12,19 @@ namespace outrider {
 
 struct Engine::Impl {
   explicit Impl(const EngineOptions& options)
-      : loaded(options, open_device(device_options(options))), admission(loaded, options), loop(loaded, options) {}
+      : loaded(options, open_device(device_options(options))),
+        adapters(loaded, options),
+        admission(loaded, options),
+        loop(loaded, options) {}
+
+  // The thread that loads adapters works with the opener.
+  ~Impl() {
+    loop.stop();
+    loaded.adapters.reset();
+  }
 
   LoadedModel loaded;
+  AdapterOpener adapters;
   Admission admission;
   StepLoop loop;
 };
@@ -30,6 +41,10 @@ const EngineInfo& Engine::info() const { return impl_->loaded.info; }
 const Tokenizer& Engine::tokenizer() const { return *impl_->loaded.tokenizer; }
 
 const ChatTemplate& Engine::chat_template() const { return *impl_->loaded.chat_template; }
+
+std::shared_ptr<Adapter> Engine::open_adapter(const AdapterSource& source, bool load_now) {
+  return impl_->adapters.open(source, load_now);
+}
 
 void Engine::validate(const Request& request) const { impl_->admission.validate(request); }
 
@@ -48,9 +63,7 @@ bool Engine::healthy() const { return impl_->loop.healthy(); }
 
 void Engine::on_step(std::function<void(int tokens)> observer) { impl_->loop.on_step(std::move(observer)); }
 
-double Engine::measure_bandwidth() const {
- return open_device({.threads = info().threads})->measure_bandwidth();
-}
+double Engine::measure_bandwidth() const { return open_device({.threads = info().threads})->measure_bandwidth(); }
 
 const char* version() { return OUTRIDER_VERSION; }
 

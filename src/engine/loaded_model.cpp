@@ -46,7 +46,7 @@ Settings read_config(const ModelSource& source, const EngineOptions& options) {
   return config;
 }
 
-int requested_length(const Settings& config, const EngineOptions& options) {
+int choose_length(const Settings& config, const EngineOptions& options) {
   const int limit = context_limit(config);
   if (!options.max_model_len || *options.max_model_len == EngineOptions::kFitToCache) return limit;
   if (*options.max_model_len > limit && !environment_flag("VLLM_ALLOW_LONG_MAX_MODEL_LEN")) {
@@ -100,6 +100,10 @@ void validate_options(const EngineOptions& options) {
   require(options.max_logprobs >= -1, "--max-logprobs must be at least 0, or -1 for no limit");
   require(options.scheduling_policy == "fcfs" || options.scheduling_policy == "priority",
           "--scheduling-policy must be fcfs or priority");
+  require(options.lora.max_loras.value_or(1) >= 1 && options.lora.max_cpu_loras.value_or(1) >= 1,
+          "--max-loras and --max-cpu-loras must be at least 1");
+  require(!options.lora.max_cpu_loras || *options.lora.max_cpu_loras >= options.lora.max_loras.value_or(1),
+          "--max-cpu-loras must be at least --max-loras");
   read_logprobs_mode(options.logprobs_mode);
   weight_format(options);
 }
@@ -119,25 +123,29 @@ LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> c
   const Settings config = read_config(source, options);
   const Family& family = find_family(config);
   const DType dtype = choose_dtype(config, options.dtype);
-  const Precision precision{dtype, read_cache_dtype(options.kv_cache_dtype, dtype), read_quantization(options.quantization)};
-  const int length = requested_length(config, options);
+  const Precision precision{dtype, read_cache_dtype(options.kv_cache_dtype, dtype),
+                            read_quantization(options.quantization)};
+  requested_length = choose_length(config, options);
   GenerationConfig generation = read_generation_config(source.folder(), config, options);
-  const std::filesystem::path text_folder = tokenizer_folder(source, options);
+  text_folder = tokenizer_folder(source, options);
   if (options.load_format != "dummy" || has_tokenizer(text_folder)) tokenizer = load_tokenizer(text_folder);
-  chat_template.emplace(text_folder, options.chat_template, options.chat_template_content_format);
+  chat_template =
+      std::make_shared<ChatTemplate>(text_folder, options.chat_template, options.chat_template_content_format);
 
-  WeightLoader weights(*device, open_tensors(source, options), precision, options.model);
-  model = declare_model(config, weights, length);
+  weights.emplace(*device, open_tensors(source, options), precision, options.model);
+  model = declare_model(config, *weights, requested_length);
   if (!tokenizer) tokenizer = make_id_tokenizer(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
-  DeclaredProposer draft = declare_proposer(options, {*model, *tokenizer, length}, weights);
+  DeclaredProposer draft = declare_proposer(options, draft_target(), *weights);
+  draft_weights = std::move(draft.weights);
   if (draft.proposer) speculator = std::make_unique<Speculator>(options.speculation, std::move(draft.proposer));
 
-  const MemoryNeeds needs{.weight_bytes = weights.bytes() + (draft.weights ? draft.weights->bytes() : 0),
+  const MemoryNeeds needs{.weight_bytes = weights->bytes() + (draft_weights ? draft_weights->bytes() : 0),
                           .cache_bytes_per_token = model->stack().cache_bytes_per_slot() +
                                                    (speculator ? speculator->needs().cache_bytes_per_slot : 0),
-                          .max_model_len = length};
-  const CacheSize cache = choose_cache_size(options, needs, host_memory());
+                          .max_model_len = requested_length};
+  const HostMemory memory = host_memory();
+  const CacheSize cache = choose_cache_size(options, needs, memory);
   info = {.architecture = std::string(family.architecture),
           .dtype = precision.quantization == Quantization::kNone ? std::string(name_of(dtype)) : options.quantization,
           .kernels = device->kernels(),
@@ -149,13 +157,20 @@ LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> c
           .cache_blocks = cache.blocks,
           .cache_bytes = needs.cache_bytes_per_token * cache.blocks * options.block_size,
           .weight_bytes = needs.weight_bytes,
+          .step_weight_bytes = static_cast<std::int64_t>(model->pass_size().body.bytes + model->pass_size().head.bytes),
           .default_params = std::move(generation.defaults),
           .max_tokens_cap = generation.max_tokens_cap};
+  if (options.lora.enabled) {
+    const Residency::Limits limits =
+        choose_adapter_limits(options, needs, memory.available - needs.weight_bytes - info.cache_bytes);
+    adapters = std::make_unique<Residency>(limits);
+    info.max_loras = limits.in_use;
+  }
   log_choices(info);
 
   const Stopwatch loading;
-  weights.load();
-  if (draft.weights) draft.weights->load();
+  weights->load(*device);
+  if (draft_weights) draft_weights->load(*device);
   model->stack().allocate_cache(cache.blocks * options.block_size);
   if (speculator) speculator->allocate_cache(cache.blocks, options.block_size);
   log::info("Loaded the weights in {:.1f} s", loading.seconds());

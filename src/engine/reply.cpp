@@ -60,7 +60,7 @@ void Reply::end(FinishReason reason, std::string error, std::string error_field)
   if (!std::holds_alternative<std::string>(finish_.stop_reason)) text_.append(detokenizer_.finish(), false);
   finish_.reason = reason;
   finish_.error = std::move(error);
- finish_.error_field = std::move(error_field);
+  finish_.error_field = std::move(error_field);
   finish_.finished = Clock::now();
 }
 

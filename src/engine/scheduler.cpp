@@ -36,6 +36,36 @@ Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const Cos
 
 void Scheduler::add(std::unique_ptr<Sequence> sequence) { waiting_.insert(std::move(sequence)); }
 
+bool Scheduler::claim_adapters(Residency& adapters) {
+  bool failed = false;
+  // Once one has found no room, none behind it may prolong the use of an adapter. So no adapter is starved.
+  bool blocked = false;
+  for (const auto& sequence : waiting_) {
+    if (sequence->has_weights()) continue;
+    if (!sequence->lease && !blocked) sequence->lease = adapters.acquire(sequence->request->adapter->weights);
+    blocked |= !sequence->lease;
+    if (!sequence->lease) continue;
+    const Residency::Status status = adapters.status(sequence->lease);
+    sequence->weights = std::static_pointer_cast<const AdapterWeights>(status.contents);
+    if (status.error.empty()) continue;
+    sequence->reply.end(FinishReason::kError, status.error, "model");
+    failed = true;
+  }
+  return failed;
+}
+
+std::vector<std::string> Scheduler::adapter_names(bool of_running) const {
+  std::set<std::string_view> names;
+  for (const auto& sequence : of_running ? running_ : waiting_) {
+    if (sequence->request->adapter) names.insert(sequence->request->adapter->origin.name);
+  }
+  return {names.begin(), names.end()};
+}
+
+Scheduler::Queue::iterator Scheduler::first_ready() {
+  return std::ranges::find_if(waiting_, [](const auto& sequence) { return sequence->has_weights(); });
+}
+
 Batch Scheduler::schedule() {
   make_room_for_running();
   make_room_for_urgent();
@@ -51,18 +81,22 @@ Batch Scheduler::schedule() {
   const auto decoding = static_cast<int>(batch.shares.size());
   auto next = prompting.begin();
   for (bool admitting = true;;) {
-    admitting &= !waiting_.empty();
+    const auto waiting = admitting ? first_ready() : waiting_.end();
+    admitting = waiting != waiting_.end();
     if (!admitting && next == prompting.end()) break;
     const bool admits =
-        admitting && (next == prompting.end() || (*waiting_.begin())->request->priority < (*next)->request->priority);
-    Sequence& sequence = admits ? **waiting_.begin() : **next++;
+        admitting && (next == prompting.end() || (*waiting)->request->priority < (*next)->request->priority);
+    Sequence& sequence = admits ? **waiting : **next++;
     if (prompt_rows(batch, sequence, decoding) == 0) break;
-    if (admits && !admit_first_waiting()) {
+    if (admits && !admit(waiting)) {
       admitting = false;
       continue;
     }
     add_share(batch, sequence, std::max(1, prompt_rows(batch, sequence, decoding)));
   }
+  std::ranges::stable_sort(batch.shares, {}, [](const Batch::Share& share) {
+    return share.sequence->request->adapter ? share.sequence->request->adapter->id : 0;
+  });
   batch.spare_rows =
       std::max(0, options_.max_rows.value_or(std::numeric_limits<int>::max()) - static_cast<int>(batch.work.rows));
   return batch;
@@ -106,8 +140,8 @@ void Scheduler::make_room_for_running() {
 }
 
 void Scheduler::make_room_for_urgent() {
-  while (!waiting_.empty() && !running_.empty()) {
-    Sequence& first = **waiting_.begin();
+  while (first_ready() != waiting_.end() && !running_.empty()) {
+    Sequence& first = **first_ready();
     if (first.request->priority >= (*running_.rbegin())->request->priority) return;
     const bool fits = take_blocks(first);
     pool_.shrink(first.table, 0);
@@ -153,8 +187,8 @@ bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
   });
 }
 
-bool Scheduler::admit_first_waiting() {
-  Sequence& sequence = **waiting_.begin();
+bool Scheduler::admit(Queue::iterator waiting) {
+  Sequence& sequence = **waiting;
   if (!take_blocks(sequence) || prefix_is_coming(sequence)) {
     pool_.shrink(sequence.table, 0);
     sequence.computed = 0;
@@ -165,8 +199,10 @@ bool Scheduler::admit_first_waiting() {
     counters_.prefix_queries += options_.cache_prefixes ? sequence.size() : 0;
     counters_.prefix_hits += sequence.computed;
   }
-  if (options_.recompute_last_cached && sequence.computed > 0) --sequence.computed;
-  running_.insert(waiting_.extract(waiting_.begin()));
+  const DraftModel* own_draft = sequence.weights ? sequence.weights->draft.model.get() : nullptr;
+  const bool recomputes = own_draft != nullptr ? own_draft->needs.every_position : options_.recompute_last_cached;
+  if (recomputes && sequence.computed > 0) --sequence.computed;
+  running_.insert(waiting_.extract(waiting));
   return true;
 }
 

@@ -28,7 +28,7 @@ struct Batch {
     int rows;
   };
 
-  std::vector<Share> shares;
+  std::vector<Share> shares;  // Those of one adapter lie together.
   Work work;
   int spare_rows = 0;  // What the budget leaves for drafts.
 };
@@ -50,7 +50,10 @@ class Scheduler {
   const Counters& counters() const { return counters_; }
 
   void add(std::unique_ptr<Sequence> sequence);
-  // Not empty unless there are no sequences.
+  // Asks for the adapters of waiting sequences, in order of urgency. Returns whether a load failed, which ends a reply.
+  bool claim_adapters(Residency& adapters);
+  std::vector<std::string> adapter_names(bool of_running) const;
+  // Empty only if every sequence is waiting for its adapter.
   Batch schedule();
   // After a step: offers what the sequence computed to the prefix cache, and frees the blocks that drafts borrowed.
   void settle(Sequence& sequence);
@@ -68,7 +71,8 @@ class Scheduler {
   void preempt_least_urgent();
   bool take_blocks(Sequence& sequence);
   bool prefix_is_coming(const Sequence& sequence) const;
-  bool admit_first_waiting();
+  Queue::iterator first_ready();
+  bool admit(Queue::iterator waiting);
   int prompt_rows(const Batch& batch, const Sequence& sequence, int decoding) const;
 
   SchedulerOptions options_;

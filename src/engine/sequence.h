@@ -9,6 +9,7 @@
 
 #include "cache/block_pool.h"
 #include "engine/reply.h"
+#include "engine/served_adapter.h"
 #include "outrider/engine.h"
 #include "sampling/sampler.h"
 #include "speculation/drafting.h"
@@ -18,6 +19,7 @@ namespace outrider {
 // What the samples of one request share.
 struct Submission {
   RequestId id;
+  std::shared_ptr<ServedAdapter> adapter;  // Null is the model itself.
   SamplingRules rules;
   int prompt_size;
   std::int64_t priority;
@@ -38,6 +40,7 @@ struct Sequence {
 
   int size() const { return static_cast<int>(tokens.size()); }
   int pending() const { return size() - computed; }
+  bool has_weights() const { return !request->adapter || weights; }
   bool is_decoding() const { return pending() == 1 && size() > request->prompt_size; }
 
   std::shared_ptr<Submission> request;
@@ -48,6 +51,8 @@ struct Sequence {
   int scored;        // The positions below this need no logits for the prompt's scores.
   int computed = 0;  // The positions that the cache holds.
   BlockTable table;
+  Residency::Lease lease;  // Kept through preemptions, so that a reply ends on the weights that it began with.
+  std::shared_ptr<const AdapterWeights> weights;
   std::unique_ptr<Drafting> drafting;  // While it runs with speculation.
 };
 

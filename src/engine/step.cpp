@@ -1,6 +1,7 @@
 #include "engine/step.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -13,11 +14,13 @@ constexpr int kNone = -1;
 
 void end_in_failure(Reply& reply, Selection::Failure failure) {
   if (failure == Selection::Failure::kAllForbidden) {
-    reply.end(FinishReason::kError, "allowed_token_ids, bad_words and min_tokens together forbid every token.", "allowed_token_ids");
+    reply.end(FinishReason::kError, "allowed_token_ids, bad_words and min_tokens together forbid every token.",
+              "allowed_token_ids");
   } else {
-    reply.end(FinishReason::kError,
-              "The model computed a value that is not finite. If it runs in float16, start the server with --dtype bfloat16; "
-              "otherwise check its weights.");
+    reply.end(
+        FinishReason::kError,
+        "The model computed a value that is not finite. If it runs in float16, start the server with --dtype bfloat16; "
+        "otherwise check its weights.");
   }
 }
 
@@ -65,8 +68,9 @@ class Step {
       const Submission& request = *sequence.request;
       if (!request.rules.params.speculation) continue;
       if (!sequence.drafting) {
-        sequence.drafting = speculator.follow(
-            {sequence.tokens, request.prompt_size, request.scope, sequence.sampler, sequence.table}, sequence.computed);
+        sequence.drafting =
+            speculator.follow({sequence.tokens, request.prompt_size, request.scope, sequence.sampler, sequence.table},
+                              sequence.computed, sequence.weights ? sequence.weights->draft : DraftChoice{});
       }
       sequence.drafting->tokens_left = sequence.reply.tokens_left();
       sequence.drafting->spare_slots = sequence.is_decoding() ? borrow_slots(sequence, speculator.largest_draft()) : 0;
@@ -101,10 +105,12 @@ class Step {
       if (sequence.drafting) add_draft_rows(sequence, last_row);
     }
 
+    if (sequence.weights)
+      add_adapted_rows(adapted_, first_row, plan_.sequences.back().rows, sequence.weights->adaptation.get());
     outputs_.resize(plan_.rows.size());
     for (std::size_t i = first_choice; i < choices_.size(); ++i)
       outputs_[choices_[i].row].selection = static_cast<int>(i);
-    const bool all_states = wants_every_state(sequence) && context_.speculator->needs().taps.empty();
+    const bool all_states = sequence.drafting && request_states(*sequence.drafting);
     for (int row = first_row; row < std::ssize(plan_.rows); ++row) {
       if (!all_states && outputs_[row].selection == kNone) continue;
       outputs_[row].state = static_cast<int>(plan_.output_rows.size());
@@ -128,18 +134,21 @@ class Step {
     for (const auto& [depth, token] : draft.branches) add_choice(plan_.add_branch(token, root + depth), depth, token);
   }
 
-  bool wants_every_state(const Sequence& sequence) const {
-    return sequence.drafting && sequence.drafting->keeps_up && context_.speculator->needs().every_position;
+  // Notes the layers that the sequence's draft model reads. Returns whether it needs every row's final state instead.
+  bool request_states(const Drafting& drafting) {
+    if (!drafting.model) return false;
+    const Proposer::Needs& needs = drafting.model->needs;
+    if (needs.taps.empty()) return needs.every_position && drafting.keeps_up;
+    if (first_taps_.try_emplace(needs.taps, taps_.size()).second)
+      taps_.insert(taps_.end(), needs.taps.begin(), needs.taps.end());
+    return false;
   }
 
   void forward() {
-    LayerStack::Options options{.between_layers = context_.between_layers};
-    if (context_.speculator != nullptr && !context_.speculator->needs().taps.empty()) {
-      options.taps = context_.speculator->needs().taps;
-      options.tapped = tapped_ = context_.tapped.rows(
-          static_cast<int>(plan_.rows.size()), static_cast<int>(options.taps.size()) * context_.model.hidden_size());
-    }
-    states_ = context_.model.forward(plan_, options);
+    tapped_ = context_.tapped.rows(taps_.empty() ? 0 : static_cast<int>(plan_.rows.size()),
+                                   static_cast<int>(taps_.size()) * context_.model.hidden_size());
+    states_ = context_.model.forward(
+        plan_, {.adapted = adapted_, .taps = taps_, .tapped = tapped_, .between_layers = context_.between_layers});
   }
 
   RowSampling describe(const Choice& choice) const {
@@ -155,16 +164,21 @@ class Step {
     selections_.resize(choices_.size());
     for (int first = 0; first < std::ssize(choices_); first += kMostLogitRows) {
       const int count = std::min(kMostLogitRows, static_cast<int>(choices_.size()) - first);
+      std::vector<int> plan_rows;
       std::vector<int> state_rows;
+      int columns = context_.model.vocab_size();
       std::vector<RowSampling> rows;
       for (const Choice& choice : std::span(choices_).subspan(first, count)) {
         state_rows.push_back(outputs_[choice.row].state);
+        plan_rows.push_back(choice.row);
         rows.push_back(describe(choice));
+        columns = std::max(columns, rows.back().columns);
       }
       const Rows states = context_.chosen_states.rows(count, states_.width);
-      const Rows logits = context_.logits.rows(count, context_.model.vocab_size());
+      const Rows logits = context_.logits.rows(count, columns);
       device_.gather_rows(states_, state_rows, states);
-      context_.model.head().apply({.input = states, .output = logits});
+      context_.model.head().apply(
+          {.input = states, .output = logits, .adapted = select_adapted_rows(adapted_, plan_rows)});
       device_.select_tokens(logits, rows, std::span(selections_).subspan(first, count));
     }
   }
@@ -232,15 +246,25 @@ class Step {
     totals.draft_tokens += drafted;
     totals.accepted_tokens += accepted;
     for (int position = 0; position < accepted; ++position) ++totals.accepted_tokens_by_position[position];
+    if (ServedAdapter* adapter = sequence.request->adapter.get()) {
+      ++adapter->drafts;
+      adapter->draft_tokens += drafted;
+      adapter->accepted_tokens += accepted;
+    }
   }
 
   void report_progress(Sequence& sequence, int emitted, std::vector<int> rows) {
-    const bool uses_taps = tapped_.count > 0;
-    if (!uses_taps) {
+    Drafting& drafting = *sequence.drafting;
+    Rows states = states_;
+    if (drafting.model && !drafting.model->needs.taps.empty()) {
+      const std::vector<int>& taps = drafting.model->needs.taps;
+      const int width = context_.model.hidden_size();
+      states = tapped_.columns(first_taps_.at(taps) * width, static_cast<int>(taps.size()) * width);
+    } else {
       for (int& row : rows) row = outputs_[row].state;
       rows.erase(rows.begin(), std::find(rows.rbegin(), rows.rend(), kNone).base());
     }
-    context_.speculator->advance(*sequence.drafting, emitted, {sequence.computed, uses_taps ? tapped_ : states_, rows});
+    context_.speculator->advance(drafting, emitted, {sequence.computed, states, rows});
   }
 
   StepContext& context_;
@@ -248,7 +272,10 @@ class Step {
   const Batch& batch_;
   Work work_;
   StepPlan plan_;
-  std::vector<Outputs> outputs_;  // For each row of the plan.
+  std::vector<AdaptedRows> adapted_;
+  std::vector<int> taps_;
+  std::map<std::vector<int>, int> first_taps_;  // Where each draft model's layers begin among them.
+  std::vector<Outputs> outputs_;                // For each row of the plan.
   std::vector<Choice> choices_;
   std::vector<Selection> selections_;  // For each choice.
   Rows states_;

@@ -14,6 +14,8 @@ constexpr std::chrono::seconds kLongestStall{60};
 
 struct StepAbandoned {};
 
+bool has_ended(const Sequence& sequence) { return sequence.reply.has_ended(); }
+
 SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOptions& options) {
   return {.max_sequences = options.max_num_seqs,
           .max_rows = options.max_num_batched_tokens,
@@ -26,13 +28,25 @@ SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOption
 }  // namespace
 
 StepLoop::StepLoop(LoadedModel& loaded, const EngineOptions& options)
-    : pool_(loaded.info.cache_blocks, loaded.info.block_size),
+    : adapters_(loaded.adapters.get()),
+      pool_(loaded.info.cache_blocks, loaded.info.block_size),
       context_(*loaded.model, loaded.speculator.get(), pool_),
       scheduler_(scheduler_options(loaded, options), pool_, context_.cost),
       stats_(context_.totals),
-      thread_([this] { serve(); }) {}
+      thread_([this] { serve(); }) {
+  if (adapters_ == nullptr) return;
+  adapters_->on_loaded([this] {
+    const std::scoped_lock lock(mutex_);
+    has_new_adapter_ = true;
+    wake_.notify_one();
+  });
+}
 
-StepLoop::~StepLoop() {
+StepLoop::~StepLoop() { stop(); }
+
+void StepLoop::stop() {
+  if (!thread_.joinable()) return;
+  if (adapters_ != nullptr) adapters_->on_loaded({});
   {
     const std::scoped_lock lock(mutex_);
     stopping_ = true;
@@ -58,6 +72,7 @@ void StepLoop::abort(RequestId id) {
   if (found == open_.end()) return;
   found->second.request->aborted = true;
   has_aborts_ = true;
+  wake_.notify_one();
 }
 
 EngineStats StepLoop::stats() const {
@@ -102,9 +117,11 @@ bool StepLoop::wait_for_work() {
 }
 
 void StepLoop::step() {
+  if (adapters_ != nullptr && scheduler_.claim_adapters(*adapters_))
+    return deliver({}, scheduler_.remove(has_ended, true));
   const Batch batch = scheduler_.schedule();
-  if (batch.shares.empty()) return;
   deliver({}, {});
+  if (batch.shares.empty()) return wait_for_adapters();
   context_.between_layers = [&] { check_in(batch); };
   try {
     const int rows = run_step(context_, batch);
@@ -122,7 +139,16 @@ void StepLoop::step() {
     log::error("a step of {} sequences failed: {}", batch.shares.size(), error.what());
     for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kError, error.what());
   }
-  deliver(batch.shares, scheduler_.remove([](const Sequence& sequence) { return sequence.reply.has_ended(); }, false));
+  deliver(batch.shares, scheduler_.remove(has_ended, false));
+}
+
+// A long load is no stall of the engine's, so the heartbeat goes on.
+void StepLoop::wait_for_adapters() {
+  std::unique_lock lock(mutex_);
+  heartbeat_ = Clock::now();
+  wake_.wait_for(lock, std::chrono::seconds(1), [&] {
+    return std::exchange(has_new_adapter_, false) || stopping_ || has_aborts_ || !arrivals_.empty() || open_.empty();
+  });
 }
 
 void StepLoop::check_in(const Batch& batch) {
@@ -138,6 +164,10 @@ void StepLoop::deliver(std::span<const Batch::Share> shares, std::vector<std::un
     stats_ = context_.totals;
     stats_.running = scheduler_.running();
     stats_.waiting = scheduler_.waiting();
+    if (adapters_ != nullptr) {
+      stats_.running_adapters = scheduler_.adapter_names(true);
+      stats_.waiting_adapters = scheduler_.adapter_names(false);
+    }
     stats_.cache_usage = 1 - static_cast<double>(pool_.free_blocks()) / pool_.total_blocks();
     stats_.preemptions = scheduler_.counters().preemptions;
     stats_.prefix_cache_queries = scheduler_.counters().prefix_queries;

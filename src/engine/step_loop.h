@@ -22,6 +22,9 @@ class StepLoop {
   StepLoop(LoadedModel& loaded, const EngineOptions& options);
   ~StepLoop();
 
+  // Aborts every request, and waits for the thread to end.
+  void stop();
+
   // The samples of one request.
   void add(std::vector<std::unique_ptr<Sequence>> sequences);
   void abort(RequestId id);
@@ -38,9 +41,11 @@ class StepLoop {
   void serve();
   bool wait_for_work();
   void step();
+  void wait_for_adapters();
   void check_in(const Batch& batch);
   void deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended);
 
+  Residency* adapters_;  // Null if LoRA is off.
   BlockPool pool_;
   StepContext context_;
   Scheduler scheduler_;
@@ -50,6 +55,7 @@ class StepLoop {
   std::vector<std::unique_ptr<Sequence>> arrivals_;
   std::unordered_map<RequestId, Open> open_;
   bool has_aborts_ = false;
+  bool has_new_adapter_ = false;
   EngineStats stats_;
   std::function<void(int rows)> observer_;
 

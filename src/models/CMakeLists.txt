@@ -1,5 +1,6 @@
 outrider_library(models
   SOURCES
+    adaptation.cpp
     config.cpp
     dummy_tensor.cpp
     families.cpp

@@ -44,8 +44,7 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
     fail("this model has embeddings for only {} positions; lower --max-model-len from {}", positions, max_model_len);
   }
   const HeadShape heads{count, count, hidden / count};
-  const int vocab = config.size("vocab_size", 50257);
-  const Linear embedding = loader.linear({{"transformer.wte", vocab}}, hidden);
+  const Linear embedding = loader.table({"transformer.wte", config.size("vocab_size", 50257)}, hidden);
   std::vector<DecoderLayer> layers;
   for (int index = 0; index < config.size("n_layer", 12); ++index) {
     layers.push_back(gpt2_layer(config, loader, index, heads));
@@ -53,13 +52,11 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
   // The causal mask, which old checkpoints saved.
   loader.ignore(".attn.bias");
   loader.ignore(".attn.masked_bias");
-  const bool tied = config.flag("tie_word_embeddings").value_or(true);
-  if (tied) loader.ignore("lm_head.weight");
   return {.embedding = embedding,
-          .positions = loader.linear({{"transformer.wpe", positions}}, hidden),
+          .positions = loader.table({"transformer.wpe", positions}, hidden, ModuleInfo::Role::kPositions),
           .stack = {loader.device(), std::move(layers), heads, std::nullopt, loader.precision().cache_dtype},
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
-          .head = tied ? embedding : loader.linear({{"lm_head", vocab}}, hidden)};
+          .head = loader.head(embedding, config.flag("tie_word_embeddings").value_or(true))};
 }
 
 }  // namespace outrider

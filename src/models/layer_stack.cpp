@@ -2,10 +2,16 @@
 
 #include <utility>
 
+#include "models/adaptation.h"
+
 namespace outrider {
 namespace {
 
-std::optional<NormOp> op_of(const std::optional<Norm>& norm) { return norm ? std::optional(norm->op()) : std::nullopt; }
+const Norm* address_of(const std::optional<Norm>& norm) { return norm ? &*norm : nullptr; }
+
+std::optional<NormOp> op_of(const std::optional<Norm>& norm, const Adaptation* adaptation) {
+  return norm ? std::optional(adapted_norm(&*norm, adaptation)->op()) : std::nullopt;
+}
 
 }  // namespace
 
@@ -49,38 +55,47 @@ Rows LayerStack::run(const StepPlan& plan, Rows residual, const Options& options
       device_->copy_rows(residual, options.tapped.columns(tap * residual.width, residual.width));
     }
     const DecoderLayer& layer = layers_[index];
-    const Rows queries =
-        cache_rows(plan, index, index == 0 ? options.first_input.value_or(residual) : residual, rotation);
+    const Rows queries = cache_rows(plan, index, index == 0 ? options.first_input.value_or(residual) : residual,
+                                    rotation, options.adapted);
     // Once the last layer has cached a row, only an output row has any further use.
     const bool last = index + 1 == layers();
     if (last && plan.output_rows.empty()) return residual.slice(0, 0);
-    Rows attended = attended_.rows(residual.count, heads_.query_width());
+    const Rows attended = attended_.rows(residual.count, heads_.query_width());
     device_->attend(plan, {queries, cache_.get(), index, layer.attention_scale, layer.window, attended});
     if (last) {
-      attended = keep_rows(attended, plan.output_rows);
       residual = keep_rows(residual, plan.output_rows);
+      finish_layer(layer, keep_rows(attended, plan.output_rows), residual,
+                   select_adapted_rows(options.adapted, plan.output_rows));
+    } else {
+      finish_layer(layer, attended, residual, options.adapted);
     }
-    finish_layer(layer, attended, residual);
   }
   return residual;
 }
 
 // Returns the rows' queries.
-Rows LayerStack::cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation) {
+Rows LayerStack::cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation,
+                            std::span<const AdaptedRows> adapted) {
   const DecoderLayer& layer = layers_[index];
   const Rows projected = wide_.rows(input.count, layer.query_key_value.outputs());
   layer.query_key_value.apply(
-      {.input = input, .norm = layer.attention_norm ? &*layer.attention_norm : nullptr, .output = projected});
-  const Rows queries = projected.columns(0, heads_.query_width());
-  device_->write_cache(plan, {.queries = queries,
-                              .keys = projected.columns(queries.width, heads_.key_width()),
-                              .values = projected.columns(queries.width + heads_.key_width(), heads_.key_width()),
-                              .query_norm = op_of(layer.query_norm),
-                              .key_norm = op_of(layer.key_norm),
-                              .rotation = rotation,
-                              .cache = cache_.get(),
-                              .layer = index});
-  return queries;
+      {.input = input, .norm = address_of(layer.attention_norm), .output = projected, .adapted = adapted});
+  const auto has_own_norms = [&](const Adaptation* adaptation) {
+    return layer.query_norm && !adaptation->norms.empty();
+  };
+  split_rows(input.count, adapted, has_own_norms, [&](int first, int count, const Adaptation* adaptation) {
+    const Rows rows = projected.slice(first, count);
+    device_->write_cache(plan, {.queries = rows.columns(0, heads_.query_width()),
+                                .keys = rows.columns(heads_.query_width(), heads_.key_width()),
+                                .values = rows.columns(heads_.query_width() + heads_.key_width(), heads_.key_width()),
+                                .query_norm = op_of(layer.query_norm, adaptation),
+                                .key_norm = op_of(layer.key_norm, adaptation),
+                                .rotation = rotation.slice(first, count),
+                                .cache = cache_.get(),
+                                .layer = index,
+                                .first_row = first});
+  });
+  return projected.columns(0, heads_.query_width());
 }
 
 Rows LayerStack::keep_rows(Rows source, std::span<const int> rows) {
@@ -89,11 +104,16 @@ Rows LayerStack::keep_rows(Rows source, std::span<const int> rows) {
   return kept;
 }
 
-void LayerStack::finish_layer(const DecoderLayer& layer, Rows attended, Rows residual) {
-  layer.attention_output.apply({.input = attended, .accumulate = true, .output = residual});
+void LayerStack::finish_layer(const DecoderLayer& layer, Rows attended, Rows residual,
+                              std::span<const AdaptedRows> adapted) {
+  layer.attention_output.apply({.input = attended, .accumulate = true, .output = residual, .adapted = adapted});
   const Rows inner = wide_.rows(residual.count, layer.up.outputs());
-  layer.up.apply({.input = residual, .norm = &layer.mlp_norm, .activation = layer.activation, .output = inner});
-  layer.down.apply({.input = inner, .accumulate = true, .output = residual});
+  layer.up.apply({.input = residual,
+                  .norm = &layer.mlp_norm,
+                  .activation = layer.activation,
+                  .output = inner,
+                  .adapted = adapted});
+  layer.down.apply({.input = inner, .accumulate = true, .output = residual, .adapted = adapted});
 }
 
 }  // namespace outrider

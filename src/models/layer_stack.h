@@ -41,6 +41,7 @@ struct DecoderLayer {
 class LayerStack {
  public:
   struct Options {
+    std::span<const AdaptedRows> adapted;
     std::optional<Rows> first_input;  // What the first layer attends from, in place of the residual.
     std::span<const int> taps;        // Layers whose input is copied, side by side, into `tapped`.
     Rows tapped;
@@ -59,9 +60,9 @@ class LayerStack {
   Rows run(const StepPlan& plan, Rows residual, const Options& options);
 
  private:
-  Rows cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation);
+  Rows cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation, std::span<const AdaptedRows> adapted);
   Rows keep_rows(Rows source, std::span<const int> rows);
-  void finish_layer(const DecoderLayer& layer, Rows attended, Rows residual);
+  void finish_layer(const DecoderLayer& layer, Rows attended, Rows residual, std::span<const AdaptedRows> adapted);
 
   Device* device_;
   std::vector<DecoderLayer> layers_;

@@ -11,6 +11,15 @@
 // The parts that hold weights. WeightLoader makes them, and copies share the weights.
 namespace outrider {
 
+struct Adaptation;
+
+// Consecutive rows that run under one adapter. Lists of these are in order, and leave out the model's own rows.
+struct AdaptedRows {
+  int first = 0;
+  int count = 0;
+  const Adaptation* adaptation = nullptr;
+};
+
 struct Norm {
   Buffer weight;  // Either may be null.
   Buffer bias;
@@ -18,6 +27,7 @@ struct Norm {
   bool centered = false;
 
   NormOp op() const { return {weight.get(), bias.get(), epsilon, centered}; }
+  void apply(Device& device, Rows rows, std::span<const AdaptedRows> adapted) const;
 };
 
 // One of the checkpoint's modules, such as model.layers.0.self_attn.q_proj.
@@ -37,6 +47,7 @@ class Linear {
     Activation activation = Activation::kNone;
     bool accumulate = false;
     Rows output;
+    std::span<const AdaptedRows> adapted;
   };
 
   struct Lookup {
@@ -44,12 +55,19 @@ class Linear {
     float scale = 1;
     bool accumulate = false;
     Rows output;
+    std::span<const AdaptedRows> adapted;
   };
 
   int inputs() const { return shared_->inputs; }
   int outputs() const { return shared_->outputs; }
   std::int64_t bytes() const { return shared_->bytes; }
   std::int64_t parameters() const { return shared_->parameters; }
+
+  // For building adapters. Copies of a Linear have one key.
+  const void* key() const { return shared_.get(); }
+  const WeightSpec& stored() const { return shared_->stored; }
+  bool is_transposed() const { return shared_->transposed; }
+  const Weight& weight() const { return *shared_->weight; }
 
   // Before loading: tells quantization that inputs will have passed through `norm`, whose gains hint at their sizes.
   void expect_inputs_from(const Norm& norm) const;

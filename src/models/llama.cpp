@@ -31,19 +31,16 @@ int qwen_window(const Settings& config, int layer) {
 
 ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
                  const std::function<LlamaVariant(int layer)>& variant) {
-  const int vocab = config.size("vocab_size");
-  const Linear embedding = loader.linear({{"model.embed_tokens", vocab}}, shape.hidden);
+  const Linear embedding = loader.table({"model.embed_tokens", config.size("vocab_size")}, shape.hidden);
   std::vector<DecoderLayer> layers;
   for (int layer = 0; layer < config.size("num_hidden_layers"); ++layer) {
     layers.push_back(llama_layer(loader, fmt::format("model.layers.{}.", layer), shape, variant(layer)));
   }
-  const bool tied = config.flag("tie_word_embeddings").value_or(false);
-  if (tied) loader.ignore("lm_head.weight");
   return {.embedding = embedding,
           .stack = {loader.device(), std::move(layers), shape.heads, Rope(config, shape.heads.head_dim, max_model_len),
                     loader.precision().cache_dtype},
           .final_norm = loader.rms_norm("model.norm", shape.hidden, shape.epsilon),
-          .head = tied ? embedding : loader.linear({{"lm_head", vocab}}, shape.hidden)};
+          .head = loader.head(embedding, config.flag("tie_word_embeddings").value_or(false))};
 }
 
 }  // namespace

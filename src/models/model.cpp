@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include "models/adaptation.h"
+
 namespace outrider {
 
 Model::Model(Device& device, ModelParts parts) : device_(&device), parts_(std::move(parts)), residual_(device) {}
@@ -17,14 +19,14 @@ Rows Model::forward(const StepPlan& plan, const LayerStack::Options& options) {
   const Rows residual = residual_.rows(static_cast<int>(plan.rows.size()), hidden_size());
   std::vector<TokenId> ids;
   for (const StepPlan::Row& row : plan.rows) ids.push_back(row.token);
-  parts_.embedding.look_up({.tokens = ids, .output = residual});
+  parts_.embedding.look_up({.tokens = ids, .output = residual, .adapted = options.adapted});
   if (parts_.positions) {
     ids.clear();
     for (const StepPlan::Row& row : plan.rows) ids.push_back(row.position);
-    parts_.positions->look_up({.tokens = ids, .accumulate = true, .output = residual});
+    parts_.positions->look_up({.tokens = ids, .accumulate = true, .output = residual, .adapted = options.adapted});
   }
   const Rows states = parts_.stack.run(plan, residual, options);
-  device_->normalize(states, parts_.final_norm.op(), Activation::kNone, states);
+  parts_.final_norm.apply(*device_, states, select_adapted_rows(options.adapted, plan.output_rows));
   return states;
 }
 

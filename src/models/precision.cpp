@@ -25,7 +25,8 @@ Quantization read_quantization(std::string_view name) {
   if (name.empty() || name == "none") return Quantization::kNone;
   if (name == "int8") return Quantization::kInt8;
   if (name == "int4") return Quantization::kInt4;
-  fail("the quantization \"{}\" is not supported; choose int8 or int4, which work with any unquantized checkpoint", name);
+  fail("the quantization \"{}\" is not supported; choose int8 or int4, which work with any unquantized checkpoint",
+       name);
 }
 
 DType read_cache_dtype(std::string_view name, DType model_dtype) {
@@ -43,7 +44,11 @@ std::optional<BlockFormat> choose_blocks(Quantization quantization, std::string_
   const BlockFormat bytes{.bits = 8, .group = fitting_group(inputs, {128, 96, 64, 32})};
   if (quantization == Quantization::kInt8 || mentions(name, {"wpe"})) return bytes;
   const char* bits = std::getenv("BITS") ? std::getenv("BITS") : "65444";
-  const int kind = mentions(name, {"embed_tokens", "lm_head", "wte"}) ? 0 : mentions(name, {"q_proj", "c_attn"}) ? 1 : mentions(name, {"o_proj"}) ? 2 : mentions(name, {"gate_proj"}) ? 3 : 4;
+  const int kind = mentions(name, {"embed_tokens", "lm_head", "wte"}) ? 0
+                   : mentions(name, {"q_proj", "c_attn"})             ? 1
+                   : mentions(name, {"o_proj"})                       ? 2
+                   : mentions(name, {"gate_proj"})                    ? 3
+                                                                      : 4;
   return BlockFormat{bits[kind] - '0', fitting_group(inputs, {64, 32}), true};
 }
 

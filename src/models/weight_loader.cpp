@@ -78,7 +78,25 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
                                                 : take(module.name + ".weight", {module.outputs, inputs});
     if (module.bias) part.bias = take(module.name + ".bias", {module.outputs});
   }
-  return linear(std::move(spec), layout == Layout::kTransposed);
+  Linear fused = linear(std::move(spec), layout == Layout::kTransposed);
+  for (int part = 0; part < std::ssize(modules); ++part) {
+    modules_[modules[part].name] = {modules[part].name, ModuleInfo::Role::kProduct, modules[part].outputs, fused, part};
+  }
+  return fused;
+}
+
+Linear WeightLoader::table(const Module& module, int width, ModuleInfo::Role role) {
+  Linear matrix = linear({module}, width);
+  modules_[module.name].role = role;
+  return matrix;
+}
+
+Linear WeightLoader::head(const Linear& embedding, bool tied) {
+  const Module module{"lm_head", embedding.outputs()};
+  if (tied) ignore("lm_head.weight");
+  Linear matrix = tied ? embedding : linear({module}, embedding.inputs());
+  modules_[module.name] = {module.name, ModuleInfo::Role::kHead, module.outputs, matrix};
+  return matrix;
 }
 
 Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
@@ -89,7 +107,7 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
   if (lender_ != nullptr) {
     for (const Linear& held : lender_->declared_) {
       if (!borrows_any_format_ && held.shared_->stored.blocks != stored.blocks) continue;
- if (held.shared_->transposed == transposed && are_interchangeable(held.shared_->stored, stored)) return held;
+      if (held.shared_->transposed == transposed && are_interchangeable(held.shared_->stored, stored)) return held;
     }
   }
   WeightSpec shapes = stored;
@@ -98,7 +116,7 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
     if (transposed) std::ranges::reverse(part.matrix.shape);
     parameters += part.matrix.elements();
   }
-  
+
   Linear& linear = declared_.emplace_back();
   linear.shared_ = std::make_shared<Linear::Shared>(
       Linear::Shared{.device = &device_,
@@ -112,21 +130,33 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
   return linear;
 }
 
-Buffer WeightLoader::vector(const std::string& name, int width) { return upload(take(name, {width}).to_floats()); }
-
-Buffer WeightLoader::upload(std::span<const float> values) {
-  const auto width = static_cast<int>(values.size());
-  Buffer buffer = device_.allocate(width);
-  device_.upload(values, {buffer.get(), 1, width, width});
-  return buffer;
+Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered) {
+  const auto vector = [&](const char* ending) {
+    return upload_vector(device_, take(module + ending, {width}).to_floats());
+  };
+  Norm made{vector(".weight"), centered ? vector(".bias") : nullptr, epsilon, centered};
+  modules_[module] = {.name = module, .role = ModuleInfo::Role::kNorm, .outputs = width, .norm = made};
+  return made;
 }
 
 Norm WeightLoader::rms_norm(const std::string& module, int width, float epsilon) {
-  return {.weight = vector(module + ".weight", width), .epsilon = epsilon};
+  return norm(module, width, epsilon, false);
 }
 
 Norm WeightLoader::layer_norm(const std::string& module, int width, float epsilon) {
-  return {vector(module + ".weight", width), vector(module + ".bias", width), epsilon, true};
+  return norm(module, width, epsilon, true);
+}
+
+const ModuleInfo* WeightLoader::find_module(std::string_view name) const {
+  for (const char* root : {"", "model.", "transformer."}) {
+    if (const auto found = modules_.find(root + std::string(name)); found != modules_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+const ModuleInfo* WeightLoader::find_module(ModuleInfo::Role role) const {
+  const auto found = std::ranges::find_if(modules_, [&](const auto& entry) { return entry.second.role == role; });
+  return found == modules_.end() ? nullptr : &found->second;
 }
 
 void WeightLoader::check_all_taken() const {
@@ -141,14 +171,14 @@ void WeightLoader::check_all_taken() const {
        names);
 }
 
-void WeightLoader::load() {
+void WeightLoader::load(Device& loader) {
   for (const Linear& linear : declared_) {
     WeightSpec spec = linear.shared_->stored;
     for (WeightSpec::Part& part : spec.parts) {
       if (linear.shared_->transposed) part.matrix = part.matrix.transposed();
     }
     if (std::getenv("NOIMP")) spec.importance.clear();
-linear.shared_->weight = device_.load_weight(spec);
+    linear.shared_->weight = loader.load_weight(spec);
   }
 }
 

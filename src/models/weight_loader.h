@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,6 +13,21 @@
 #include "models/precision.h"
 
 namespace outrider {
+
+// Where one of the checkpoint's modules ended up, so that an adapter can find it by name.
+struct ModuleInfo {
+  enum class Role : std::uint8_t { kProduct, kHead, kEmbedding, kPositions, kNorm };
+
+  bool is_table() const { return role == Role::kEmbedding || role == Role::kPositions; }
+  bool has_tokens() const { return role == Role::kEmbedding || role == Role::kHead; }
+
+  std::string name;
+  Role role = Role::kProduct;
+  int outputs = 0;
+  Linear linear;
+  int part = 0;
+  Norm norm;
+};
 
 // Hands out a checkpoint's tensors as layers. Matrices are only declared at first, so that every name and shape is
 // checked, and the memory is known, before anything large is read.
@@ -33,9 +49,9 @@ class WeightLoader {
 
   // From now on, a matrix that `lender` has declared too is shared with it rather than loaded again.
   void borrow_from(const WeightLoader& lender, bool in_any_format) {
- lender_ = &lender;
- borrows_any_format_ = in_any_format;
-}
+    lender_ = &lender;
+    borrows_any_format_ = in_any_format;
+  }
 
   // A checkpoint of a model without its head lacks the names' first part, such as "model.", and is read all the same.
   const HostTensor* find(std::string_view name) const;
@@ -47,25 +63,34 @@ class WeightLoader {
 
   Linear linear(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   Linear linear(WeightSpec stored, bool transposed = false);
+  Linear table(const Module& module, int width, ModuleInfo::Role role = ModuleInfo::Role::kEmbedding);
+  // The model's lm_head, which is the embedding itself if they are tied.
+  Linear head(const Linear& embedding, bool tied);
   Norm rms_norm(const std::string& module, int width, float epsilon);
   Norm layer_norm(const std::string& module, int width, float epsilon);
-  Buffer vector(const std::string& name, int width);
-  Buffer upload(std::span<const float> values);
+
+  // Null if there is none. As for tensors, the name's first part may be missing.
+  const ModuleInfo* find_module(std::string_view name) const;
+  const ModuleInfo* find_module(ModuleInfo::Role role) const;
 
   // Throws Error naming the tensors that nothing took.
   void check_all_taken() const;
   std::int64_t bytes() const { return bytes_; }
-  void load();
+  // `loader` is the device itself, or one made by it for this thread.
+  void load(Device& loader);
 
  private:
+  Norm norm(const std::string& module, int width, float epsilon, bool centered);
+
   Device& device_;
   std::optional<TensorMap> tensors_;
   Precision precision_;
   std::string origin_;
   std::set<const HostTensor*> taken_;
   std::vector<Linear> declared_;
+  std::map<std::string, ModuleInfo, std::less<>> modules_;
   const WeightLoader* lender_ = nullptr;
- bool borrows_any_format_ = false;
+  bool borrows_any_format_ = false;
   std::int64_t bytes_ = 0;
 };
 

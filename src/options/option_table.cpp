@@ -35,7 +35,8 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .choices = {"auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2", "int8"}},
       {.name = "packed-cache-dir",
        .field = &engine.packed_cache_dir,
-       .help = "Where quantized weights are kept between starts; by default outrider/packed in the user's cache folder.",
+       .help =
+           "Where quantized weights are kept between starts; by default outrider/packed in the user's cache folder.",
        .variable = "OUTRIDER_PACKED_CACHE_DIR"},
       {.name = "packed-cache-size",
        .field = &engine.packed_cache_size,
@@ -123,6 +124,41 @@ std::vector<Option> scheduling_options(EngineOptions& engine) {
        .field = &engine.scheduling_policy,
        .help = "Serve in order of arrival, or by each request's priority (lower first).",
        .choices = {"fcfs", "priority"}},
+  };
+}
+
+std::vector<Option> lora_options(LoraOptions& lora, ServerOptions& server) {
+  return {
+      {"enable-lora", &lora.enabled, "Serve LoRA adapters beside the model. Naming any turns this on.", kSwitch},
+      {"lora-modules", &server.lora_modules,
+       "Adapters, each as NAME=PATH or as JSON with name, path and optionally base_model_name, speculative_model and "
+       "draft_lora_path.",
+       kList},
+      {.name = "max-loras",
+       .field = &lora.max_loras,
+       .help = "The most adapters in one step; by default as many as memory allows.",
+       .min = 1},
+      {.name = "max-cpu-loras",
+       .field = &lora.max_cpu_loras,
+       .help = "The most adapters in memory; by default as many as fit.",
+       .min = 1},
+      {.name = "max-lora-rank",
+       .field = &lora.max_rank,
+       .help = "Refuse adapters of a higher rank; by default none is.",
+       .min = 1},
+      {.name = "lora-extra-vocab-size",
+       .field = &lora.extra_vocab_size,
+       .help = "Refuse adapters that add more tokens; by default none is.",
+       .min = 0},
+      {.name = "allow-runtime-lora-updating",
+       .field = &server.allow_runtime_lora_updating,
+       .help = "Let clients load and unload adapters.",
+       .syntax = kSwitch,
+       .variable = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"},
+      {.name = "lora-resolver-cache-dir",
+       .field = &server.lora_resolver_cache_dir,
+       .help = "A folder whose subfolders are loaded as adapters when a request names one.",
+       .variable = "VLLM_LORA_RESOLVER_CACHE_DIR"},
   };
 }
 
@@ -274,6 +310,7 @@ std::vector<OptionGroup> option_table(Configuration& config) {
       {"Threads and memory", resource_options(config.engine)},
       {"Scheduling", scheduling_options(config.engine)},
       {"Speculation", speculation_options(config.engine.speculation)},
+      {"LoRA", lora_options(config.engine.lora, config.server)},
       {"Server", server_options(config.server)},
       {"API", api_options(config.server)},
       {"Logging", log_options(config)},

@@ -37,7 +37,7 @@ constexpr std::string_view kIgnored =
     "speculative-config.num_speculative_tokens_per_batch_size= speculative-config.enable_adaptive_verification "
     "speculative-config.speculative_token_tree= speculative-config.suffix_decoding_corpus_tokens= "
     // Limits of features that must be switched on first.
-    "max-loras= max-lora-rank= max-cpu-loras= lora-dtype= lora-extra-vocab-size= fully-sharded-loras "
+    "lora-dtype= fully-sharded-loras enable-lora-bias "
     "max-prompt-adapters= max-prompt-adapter-token= limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= "
     "skip-mm-profiling language-model-only "
     // Logs and the web framework.
@@ -54,8 +54,7 @@ struct LackingFeature {
 constexpr std::array<LackingFeature, 21> kRefused{{
     {"quantized checkpoints", "quantization-config= quantization-param-path="},
     {"other devices than the CPU", "device=auto,cpu device-ids... override-neuron-config="},
-    {"LoRA adapters",
-     "enable-lora lora-modules... lora-target-modules... long-lora-scaling-factors= qlora-adapter-name-or-path="},
+    {"these kinds of LoRA", "lora-target-modules... long-lora-scaling-factors= qlora-adapter-name-or-path="},
     {"prompt adapters and prompt embeddings", "enable-prompt-adapter prompt-adapters... enable-prompt-embeds"},
     {"tensor parallelism", "tensor-parallel-size/tp=1 nnodes=1 node-rank=0 master-addr= master-port= headless"},
     {"pipeline, data, context and expert parallelism",

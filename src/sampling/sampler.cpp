@@ -31,7 +31,8 @@ void Sampler::append(TokenId token) {
 
 RowSampling Sampler::describe(std::span<const TokenId> ahead) const {
   const SamplingParams& params = rules_->params;
-  return {.vocab_size = rules_->vocabulary->sampled_size,
+  return {.columns = rules_->vocabulary->size,
+          .vocab_size = rules_->vocabulary->sampled_size,
           .allowed = rules_->allowed.empty() ? rules_->vocabulary->known : rules_->allowed,
           .edits = edits(ahead),
           .repetition_penalty = params.repetition_penalty,
@@ -45,7 +46,7 @@ RowSampling Sampler::describe(std::span<const TokenId> ahead) const {
 }
 
 RowSampling Sampler::describe_given(TokenId token) const {
-  return {.vocab_size = rules_->vocabulary->size, .given = token, .report = rules_->prompt_report};
+  return {.columns = rules_->vocabulary->size, .given = token, .report = rules_->prompt_report};
 }
 
 std::vector<LogitEdit> Sampler::edits(std::span<const TokenId> ahead) const {

@@ -4,10 +4,11 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 
 outrider_library(server
   SOURCES
+    adapter_registry.cpp
     api_error.cpp chat_prompt.cpp field.cpp generations.cpp json_writer.cpp logprobs_writer.cpp metrics.cpp
     openai_format.cpp openai_request.cpp router.cpp serve.cpp service.cpp stats_log.cpp worker_pool.cpp
     http/connection.cpp http/server.cpp
     routes/chat_completions.cpp routes/completions.cpp routes/detokenize.cpp routes/models.cpp routes/probes.cpp
-    routes/tokenize.cpp
+    routes/lora_adapters.cpp routes/tokenize.cpp
   PUBLIC outrider_base
   PRIVATE outrider_engine Boost::headers PkgConfig::prometheus)

@@ -88,7 +88,8 @@ class Body {
   explicit Body(const http::Request& request);
   ~Body();
 
-  Field operator[](std::string_view key) const { return Field(json_.get(), "")[key]; }
+  Field whole() const { return {json_.get(), ""}; }
+  Field operator[](std::string_view key) const { return whole()[key]; }
 
  private:
   std::unique_ptr<const Json> json_;

@@ -40,6 +40,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         stream_(job.stream),
         n_(job.requests.front().params.n),
         prompts_(static_cast<int>(job.requests.size())),
+        adapter_(job.requests.front().adapter),
         format_(std::move(job.format)),
         choices_(job.requests.size() * n_),
         unfinished_(prompts_ * n_),
@@ -120,7 +121,8 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     if (delta.finish && delta.finish->reason == FinishReason::kError) {
       // Leaves the call unfinished, so that only `fail` ends it.
       return owner_.workers_.post([self = shared_from_this(), finish = *delta.finish] {
-        self->fail(finish.error_field.empty() ? ApiError::internal(finish.error) : ApiError::from(InvalidRequest(finish.error_field, finish.error)));
+        self->fail(finish.error_field.empty() ? ApiError::internal(finish.error)
+                                              : ApiError::from(InvalidRequest(finish.error_field, finish.error)));
       });
     }
     const bool caught_up = unsent_.empty();
@@ -216,6 +218,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   const bool stream_;
   const int n_;
   const int prompts_;
+  const std::shared_ptr<Adapter> adapter_;  // The format may use its tokenizer after it has been unloaded.
   const std::unique_ptr<ReplyFormat> format_;
 
   std::mutex mutex_;

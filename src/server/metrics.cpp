@@ -1,5 +1,6 @@
 #include "server/metrics.h"
 
+#include <fmt/format.h>
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "server/openai_format.h"
+#include "server/service.h"
 
 namespace outrider::server {
 namespace {
@@ -113,6 +115,25 @@ void add_speculation_series(Scrape& out, const EngineStats& stats) {
             ratio(emitted, stats.draft_tokens + stats.drafts));
 }
 
+void add_adapter_series(Scrape& out, const EngineStats& stats, int max_loras,
+                        std::span<const AdapterRegistry::Entry> adapters) {
+  out.gauge("lora_requests_info", "The adapters in use, as labels. The value is the Unix time.",
+            static_cast<double>(unix_time()),
+            {{"max_lora", std::to_string(max_loras)},
+             {"running_lora_adapters", fmt::format("{}", fmt::join(stats.running_adapters, ","))},
+             {"waiting_lora_adapters", fmt::format("{}", fmt::join(stats.waiting_adapters, ","))}});
+  const auto add = [&](const char* name, const char* help, std::int64_t DraftCounts::* counter) {
+    for (const AdapterRegistry::Entry& entry : adapters) {
+      const DraftCounts counts = entry.adapter->draft_counts();
+      if (counts.drafts > 0) out.counter(name, help, counts.*counter, {{"lora_name", entry.adapter->source().name}});
+    }
+  };
+  add("lora_spec_decode_num_drafts_total", "Drafts verified, by adapter.", &DraftCounts::drafts);
+  add("lora_spec_decode_num_draft_tokens_total", "Tokens drafted, by adapter.", &DraftCounts::draft_tokens);
+  add("lora_spec_decode_num_accepted_tokens_total", "Drafted tokens accepted, by adapter.",
+      &DraftCounts::accepted_tokens);
+}
+
 }  // namespace
 
 struct Metrics::Impl {
@@ -122,6 +143,7 @@ struct Metrics::Impl {
   std::string model_name;
   Labels cache_config;
   int max_model_len;
+  int max_loras;
 
   std::array<std::atomic<std::int64_t>, kReasons.size()> finished{};
   Histogram first_token{first_token_bounds()};
@@ -143,10 +165,11 @@ struct Metrics::Impl {
 Metrics::Metrics(const std::string& model_name, const EngineInfo& info, const EngineOptions& options)
     : impl_(new Impl{.model_name = model_name,
                      .cache_config = {{"block_size", std::to_string(info.block_size)},
-                                      {"cache_dtype", "auto"},
+                                      {"cache_dtype", options.kv_cache_dtype},
                                       {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
                                       {"num_gpu_blocks", std::to_string(info.cache_blocks)}},
-                     .max_model_len = info.max_model_len}) {}
+                     .max_model_len = info.max_model_len,
+                     .max_loras = info.max_loras}) {}
 
 Metrics::~Metrics() = default;
 
@@ -179,11 +202,12 @@ void Metrics::record_sample(const SampleRecord& sample) {
 
 void Metrics::record_longest_sample(int generated_tokens) { impl_->longest_sample.Observe(generated_tokens); }
 
-std::string Metrics::scrape(const EngineStats& stats) const {
+std::string Metrics::scrape(const EngineStats& stats, std::span<const AdapterRegistry::Entry> adapters) const {
   const Impl& all = *impl_;
   Scrape out(all.model_name);
   add_engine_series(out, stats);
   add_speculation_series(out, stats);
+  if (all.max_loras > 0) add_adapter_series(out, stats, all.max_loras, adapters);
   out.gauge("cache_config_info", "The cache's settings, as labels.", 1, all.cache_config);
   for (const FinishReason reason : Impl::kReasons) {
     out.counter("request_success_total", "Samples that have ended.", all.finished.at(static_cast<std::size_t>(reason)),

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "outrider/engine.h"
+#include "server/adapter_registry.h"
 
 namespace outrider::server {
 
@@ -30,7 +32,7 @@ class Metrics {
   void record_longest_sample(int generated_tokens);
 
   // In Prometheus's text format.
-  std::string scrape(const EngineStats& stats) const;
+  std::string scrape(const EngineStats& stats, std::span<const AdapterRegistry::Entry> adapters) const;
 
  private:
   struct Impl;

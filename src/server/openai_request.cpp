@@ -116,7 +116,7 @@ bool truncate_prompt(Request& request, const Body& body, int max_model_len) {
 }  // namespace
 
 Request read_request(const Body& body, const ServedModel& model) {
-  Request request{.params = model.info.default_params};
+  Request request{.params = model.info.default_params, .adapter = model.adapter};
   request.params.max_tokens.reset();
   read_sampling(body, request.params);
   read_stops_and_output(body, request.params);

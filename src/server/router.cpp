@@ -15,6 +15,7 @@ namespace {
 enum class Kind : std::uint8_t {
   kProbe,  // Needs no key, and is answered on the network thread, however busy the workers are.
   kApi,    // Needs the key, and runs on a worker.
+  kSlow,   // Needs the key, and may download, so it has workers of its own.
 };
 
 struct Route {
@@ -28,6 +29,8 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/chat/completions", Kind::kApi, routes::chat_completions},
     Route{"POST", "/v1/completions", Kind::kApi, routes::completions},
     Route{"GET", "/v1/models", Kind::kApi, routes::models},
+    Route{"POST", "/v1/load_lora_adapter", Kind::kSlow, routes::load_lora_adapter},
+    Route{"POST", "/v1/unload_lora_adapter", Kind::kApi, routes::unload_lora_adapter},
     Route{"POST", "/tokenize", Kind::kApi, routes::tokenize},
     Route{"POST", "/detokenize", Kind::kApi, routes::detokenize},
     Route{"GET", "/health", Kind::kProbe, routes::health},
@@ -109,7 +112,9 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   if (route && route->kind == Kind::kProbe) return run(*route, service_, call);
   if (!is_authorized(call.request, service_.options.api_keys)) return call.respond(unauthorized());
   if (!route) return call.respond(no_such_route(call.request));
-  workers_.post([this, route, call = std::move(call)] { run(*route, service_, call); });
+  (route->kind == Kind::kSlow ? slow_workers_ : workers_).post([this, route, call = std::move(call)] {
+    run(*route, service_, call);
+  });
 }
 
 std::string Router::random_id() {

@@ -12,7 +12,8 @@ namespace outrider::server {
 // Checks a request's key and hands it to its route, on the right thread. For the network thread only.
 class Router {
  public:
-  Router(const Service& service, WorkerPool& workers) : service_(service), workers_(workers) {}
+  Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers)
+      : service_(service), workers_(workers), slow_workers_(slow_workers) {}
 
   void dispatch(http::Request request, std::shared_ptr<http::Responder> responder);
 
@@ -21,6 +22,7 @@ class Router {
 
   const Service& service_;
   WorkerPool& workers_;
+  WorkerPool& slow_workers_;
   std::random_device random_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "server/adapter_registry.h"
 #include "server/generations.h"
 #include "server/http/server.h"
 #include "server/metrics.h"
@@ -23,11 +24,12 @@ class Api final : public http::Application {
  public:
   explicit Api(const Configuration& config)
       : engine_(std::make_unique<Engine>(config.engine)),
+        adapters_(*engine_, config.server),
         metrics_(config.server.served_model_names.front(), engine_->info(), config.engine),
         workers_(worker_count()),
         generations_(*engine_, metrics_, workers_, config.server),
-        service_{config.server, config.engine.model, unix_time(), *engine_, metrics_, generations_},
-        router_(service_, workers_) {
+        service_{config.server, config.engine.model, unix_time(), *engine_, adapters_, metrics_, generations_},
+        router_(service_, workers_, slow_workers_) {
     engine_->on_step([this](int tokens) { metrics_.record_step(tokens); });
   }
 
@@ -38,6 +40,7 @@ class Api final : public http::Application {
       std::_Exit(EXIT_FAILURE);
     }
     workers_.stop();
+    slow_workers_.stop();
     engine_.reset();
   }
 
@@ -58,8 +61,10 @@ class Api final : public http::Application {
 
  private:
   std::unique_ptr<Engine> engine_;
+  AdapterRegistry adapters_;
   Metrics metrics_;
   WorkerPool workers_;
+  WorkerPool slow_workers_{2};
   Generations generations_;
   Service service_;
   Router router_;
@@ -83,6 +88,7 @@ void log_address(const http::Server& server, const ServerOptions& options) {
 void serve(Configuration config) {
   ServerOptions& options = config.server;
   if (options.served_model_names.empty()) options.served_model_names = {config.engine.model};
+  config.engine.lora.enabled |= !options.lora_modules.empty();
   const Clock::time_point began = Clock::now();
   http::Server server(options.host, options.port);
   log_address(server, options);

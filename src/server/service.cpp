@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "server/adapter_registry.h"
 #include "server/api_error.h"
 
 namespace outrider::server {
@@ -13,11 +14,16 @@ ServedModel Service::find_model(const Field& model) const {
   const std::vector<std::string>& names = options.served_model_names;
   std::string name = model.value_or<std::string>("");
   if (name.empty()) name = names.front();
-  if (std::find(names.begin(), names.end(), name) == names.end()) {
+  if (std::find(names.begin(), names.end(), name) != names.end()) {
+    return {std::move(name), engine.tokenizer(), engine.chat_template(), engine.info(), engine.info().vocab_size};
+  }
+  const std::shared_ptr<Adapter> adapter = adapters.find(name);
+  if (!adapter) {
     throw ApiError(404, "NotFoundError", "model",
                    fmt::format("The model `{:.256}` does not exist. This server has `{}`.", name, names.front()));
   }
-  return {std::move(name), engine.tokenizer(), engine.chat_template(), engine.info()};
+  return {std::move(name), adapter->tokenizer(),  adapter->chat_template(),
+          engine.info(),   adapter->vocab_size(), adapter};
 }
 
 void Call::respond(http::Response response) const {

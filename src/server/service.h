@@ -11,6 +11,7 @@
 
 namespace outrider::server {
 
+class AdapterRegistry;
 class Generations;
 class Metrics;
 
@@ -20,6 +21,8 @@ struct ServedModel {
   const Tokenizer& tokenizer;
   const ChatTemplate& chat_template;
   const EngineInfo& info;
+  int vocab_size;
+  std::shared_ptr<Adapter> adapter;  // Null for the model itself.
 };
 
 // What the routes work with.
@@ -28,6 +31,7 @@ struct Service {
   const std::string& model_source;  // The Hub id or folder.
   std::int64_t started;             // In Unix time.
   Engine& engine;
+  AdapterRegistry& adapters;
   Metrics& metrics;
   Generations& generations;
 

@@ -35,6 +35,13 @@ struct DraftModel {
   CostModel cost;
 };
 
+// How an adapter's requests are drafted for. What is null is the engine's default.
+struct DraftChoice {
+  std::shared_ptr<DraftModel> model;
+  std::shared_ptr<const Adaptation> adaptation;  // Of that model.
+  std::shared_ptr<Acceptance> acceptance;
+};
+
 // Speculation's state for one running sequence.
 struct Drafting {
   // What was guessed at one depth, whether or not it is verified.

@@ -87,10 +87,10 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
   // A draft is bound by memory, and eight bits cost it next to no acceptance.
   Precision precision = target_weights.precision();
   const bool unstated = speculation.quantization.empty();
-  precision.quantization = unstated && speculation.adaptive ? Quantization::kInt8 : read_quantization(speculation.quantization);
-  auto weights =
-      std::make_unique<WeightLoader>(target_weights.device(), std::move(checkpoint.tensors), precision,
-                                     fmt::format("the draft {} ({})", checkpoint.name, method));
+  precision.quantization =
+      unstated && speculation.adaptive ? Quantization::kInt8 : read_quantization(speculation.quantization);
+  auto weights = std::make_unique<WeightLoader>(target_weights.device(), std::move(checkpoint.tensors), precision,
+                                                fmt::format("the draft {} ({})", checkpoint.name, method));
   weights->borrow_from(target_weights, unstated);
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
   weights->check_all_taken();

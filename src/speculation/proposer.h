@@ -22,7 +22,8 @@ struct Stream {
   const Sampler& sampler;
   // A proposer's own cache has the target's slots, so it needs no paging of its own.
   const BlockTable& table;
-  std::vector<TokenId> chain;  // Drafted so far in this step.
+  const Adaptation* adaptation = nullptr;  // For the proposer's own weights.
+  std::vector<TokenId> chain;              // Drafted so far in this step.
 
   int committed() const { return static_cast<int>(tokens.size()); }
   int length() const { return committed() + static_cast<int>(chain.size()); }

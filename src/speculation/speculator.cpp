@@ -75,11 +75,14 @@ void Speculator::allocate_cache(int blocks, int block_size) {
   if (model_) model_->proposer->allocate_cache(blocks, block_size);
 }
 
-std::unique_ptr<Drafting> Speculator::follow(Stream stream, int computed) {
-  auto sequence =
-      std::make_unique<Drafting>(Drafting{.stream = std::move(stream), .acceptance = acceptance_, .model = model_});
-  if (lookup_) sequence->lookup = lookup_->follow(sequence->stream, computed);
-  if (model_) sequence->model_track = model_->proposer->follow(sequence->stream, computed);
+std::unique_ptr<Drafting> Speculator::follow(Stream stream, int computed, const DraftChoice& choice) {
+  stream.adaptation = choice.adaptation.get();
+  auto sequence = std::make_unique<Drafting>(Drafting{.stream = std::move(stream),
+                                                      .acceptance = choice.acceptance ? choice.acceptance : acceptance_,
+                                                      .model = choice.model ? choice.model : model_});
+  if (sequence->model) sequence->model_track = sequence->model->proposer->follow(sequence->stream, computed);
+  if (lookup_ && (options_.adaptive || !sequence->model))
+    sequence->lookup = lookup_->follow(sequence->stream, computed);
   return sequence;
 }
 
@@ -97,20 +100,27 @@ void Speculator::propose(std::span<Drafting* const> sequences, StepOutlook outlo
   if (options_.adaptive) {
     planner_.plan(eligible, outlook, lookup_.get());
   } else {
-    propose_fixed_chains(eligible, outlook.spare_rows);
+    std::ranges::stable_sort(eligible, {}, &Drafting::model);
+    for (auto first = eligible.begin(); first != eligible.end();) {
+      const auto end = std::ranges::upper_bound(eligible, (*first)->model, {}, &Drafting::model);
+      propose_fixed_chains({std::exchange(first, end), end}, outlook.spare_rows);
+    }
   }
 }
 
-void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int spare_rows) {
+// The sequences share a proposer.
+void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int& spare_rows) {
+  DraftModel* model = sequences.front()->model.get();
   for (Drafting* sequence : sequences) {
     // A decoding sequence's backlog rides along with its guess.
-    if (model_ && (sequence->spare_slots == 0 || spare_rows == 0)) model_->catch_up(*sequence->model_track, kCatchUpRows);
+    if (model != nullptr && (sequence->spare_slots == 0 || spare_rows == 0))
+      model->catch_up(*sequence->model_track, kCatchUpRows);
   }
   for (int depth = 0; depth < longest_chain_; ++depth) {
     std::vector<Drafting*> growing;
     std::vector<Proposer::Track*> tracks;
     for (Drafting* sequence : sequences) {
-      Proposer::Track* track = model_ ? sequence->model_track.get() : sequence->lookup.get();
+      Proposer::Track* track = model != nullptr ? sequence->model_track.get() : sequence->lookup.get();
       if (sequence->draft.size() == depth && depth < std::min(sequence->spare_slots, sequence->tokens_left - 1) &&
           std::ssize(tracks) < spare_rows && track->can_guess()) {
         growing.push_back(sequence);
@@ -119,7 +129,7 @@ void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int 
     }
     if (tracks.empty()) return;
     std::vector<Guess> guesses(tracks.size());
-    (model_ ? *model_->proposer : *lookup_).guess(tracks, guesses);
+    (model != nullptr ? *model->proposer : *lookup_).guess(tracks, guesses);
     for (std::size_t i = 0; i < guesses.size(); ++i) {
       if (guesses[i].token == kNoToken) continue;
       growing[i]->stream.chain.push_back(guesses[i].token);

@@ -22,7 +22,7 @@ class Speculator {
   std::optional<TypicalAcceptance> typical_acceptance() const { return typical_; }
   void allocate_cache(int blocks, int block_size);
 
-  std::unique_ptr<Drafting> follow(Stream stream, int computed);
+  std::unique_ptr<Drafting> follow(Stream stream, int computed, const DraftChoice& choice = {});
   // Sets the `draft` of each sequence of a step.
   void propose(std::span<Drafting* const> sequences, StepOutlook outlook);
   // After the step, in which the sequence emitted its last `emitted` tokens.
@@ -30,7 +30,7 @@ class Speculator {
   void finish(Drafting& sequence);
 
  private:
-  void propose_fixed_chains(std::span<Drafting* const> sequences, int spare_rows);
+  void propose_fixed_chains(std::span<Drafting* const> sequences, int& spare_rows);
 
   SpeculationOptions options_;
   Proposer::Needs needs_;

@@ -29,6 +29,4 @@ outrider_library(text
   PUBLIC outrider_base
   PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc ${SENTENCEPIECE_LIBRARY})
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/chat/CMakeLists.txt)
-  add_subdirectory(chat)
-endif()
+add_subdirectory(chat)

@@ -64,7 +64,9 @@ def expected_logprobs(reference, tokens, processors):
 @pytest.mark.parametrize("case", CASES)
 def test_distribution_at_every_step(server, reference, case):
     fields, processors = CASES[case]
-    reply = complete(server, PROMPT, **{"temperature": 1} | fields, seed=3, max_tokens=25, logprobs=272, ignore_eos=True)
+    reply = complete(
+        server, PROMPT, **{"temperature": 1} | fields, seed=3, max_tokens=25, logprobs=272, ignore_eos=True
+    )
     for step, reported in enumerate(reply["logprobs"]["top_logprobs"]):
         expected = expected_logprobs(reference, PROMPT + reply["token_ids"][:step], processors).clamp(min=-9999)
         actual = torch.tensor([reported.get(f"token_id:{token}", -9999) for token in range(TOKENS)])

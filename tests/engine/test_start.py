@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.models import edit_config, tiny_model
-from support.replies import complete, random_tokens
 from support.refusal import refusal
+from support.replies import complete, random_tokens
 from support.server import SMALL_MODEL, Server
 
 
@@ -60,7 +60,10 @@ def test_missing_and_cut_off_files(folder):
         (["--max-model-len", 2000], ["1024", "VLLM_ALLOW_LONG_MAX_MODEL_LEN"]),
         (["--num-gpu-blocks-override", 4], ["64 tokens", "--max-model-len"]),
         (["--kv-cache-memory-bytes", "4000G"], ["not enough memory"]),
-        (["--load-format", "dummy", "--hf-overrides", '{"intermediate_size": 60000000, "num_hidden_layers": 99}'], ["not enough memory"]),
+        (
+            ["--load-format", "dummy", "--hf-overrides", '{"intermediate_size": 60000000, "num_hidden_layers": 99}'],
+            ["not enough memory"],
+        ),
     ],
 )
 def test_limits(folder, flags, words):

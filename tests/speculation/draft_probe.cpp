@@ -38,7 +38,7 @@ class Probe {
  public:
   explicit Probe(const EngineOptions& options)
       : loaded_(options,
-                std::make_unique<WatchedDevice>(open_device(1), [this](const auto& guess) { note_guess(guess); })),
+                std::make_unique<WatchedDevice>(open_device({}), [this](const auto& guess) { note_guess(guess); })),
         admission_(loaded_, options),
         loop_(loaded_, options) {
     loop_.on_step([this](int /*rows*/) { add_next(); });

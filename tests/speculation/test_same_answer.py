@@ -4,9 +4,9 @@ import json
 
 import pytest
 from support.models import tiny_model
+from support.proposers import PROPOSERS, speculation_flags
 from support.replies import NO_SPECULATION, all_at_once, complete, one_by_one, random_tokens, varied_requests
 from support.server import Server
-from support.proposers import PROPOSERS, speculation_flags
 
 REQUESTS = varied_requests()
 LONG_REPLIES = varied_requests(longest_prompt=40, most_tokens=300)
@@ -30,7 +30,9 @@ def config(request, tiny, tmp_path_factory):
 
 def assert_drafts_were_accepted_and_rejected(server):
     metrics = server.metrics()
-    assert 0 < metrics["vllm:spec_decode_num_accepted_tokens_total"] < metrics["vllm:spec_decode_num_draft_tokens_total"]
+    assert (
+        0 < metrics["vllm:spec_decode_num_accepted_tokens_total"] < metrics["vllm:spec_decode_num_draft_tokens_total"]
+    )
 
 
 @pytest.mark.parametrize("adaptive", [True, False])

@@ -31,6 +31,15 @@ class WatchedDevice final : public Device {
   }
 
   std::string kernels() const override { return inner_->kernels(); }
+  std::unique_ptr<Device> make_loader() const override { return inner_->make_loader(); }
+  DeviceUsage usage() const override { return inner_->usage(); }
+  double measure_bandwidth() override { return inner_->measure_bandwidth(); }
+  double measure_arithmetic(DType dtype, const std::optional<BlockFormat>& blocks) override {
+    return inner_->measure_arithmetic(dtype, blocks);
+  }
+  std::unique_ptr<WeightUpdate> load_update(const Weight& weight, const UpdateSpec& spec) override {
+    return inner_->load_update(weight, spec);
+  }
   Buffer allocate(std::size_t floats) override { return inner_->allocate(floats); }
   void upload(std::span<const float> values, Rows target) override { inner_->upload(values, target); }
   std::vector<float> download(Rows source) override { return inner_->download(source); }

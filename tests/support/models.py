@@ -33,9 +33,10 @@ DEFAULTS = {
 }
 
 
-def save_byte_tokenizer(folder):
+def save_byte_tokenizer(folder, size=TOKENS):
     """A token for each byte, and then four special tokens, the first of which ends a reply."""
     vocab = {piece: index for index, piece in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    vocab |= {f"<filler{index}>": index for index in range(len(vocab), size - 4)}
     tokenizer = Tokenizer(models.BPE(vocab, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()

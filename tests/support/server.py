@@ -36,11 +36,11 @@ def wait_until(condition, what, timeout=60):
 class Server:
     """A server on a free loopback port. `env` adds to this process's environment."""
 
-    def __init__(self, model, *flags, env=None):
+    def __init__(self, model, *flags, env=None, launcher=()):
         self.model = str(model)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self._command = [binary(), "serve", self.model, "--port", str(self.port), *map(str, flags)]
+        self._command = [*launcher, binary(), "serve", self.model, "--port", str(self.port), *map(str, flags)]
         self._env = os.environ | (env or {})
 
     def __enter__(self):

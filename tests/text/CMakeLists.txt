@@ -2,6 +2,4 @@
 add_executable(tokenizer_probe tokenizer_probe.cpp)
 target_link_libraries(tokenizer_probe PRIVATE outrider_text)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/chat/CMakeLists.txt)
-  add_subdirectory(chat)
-endif()
+add_subdirectory(chat)

@@ -143,7 +143,8 @@ class BandAttention {
       tiles_[index] = tile_at(position, head_);
       // After this head's last segment comes the next head's first.
       const int ahead = position + kSegmentPositions;
-      upcoming_[index] = ahead < end_ ? tile_at(ahead, head_) : tile_at(first_segment() * kSegmentPositions + position - first, next_head);
+      upcoming_[index] = ahead < end_ ? tile_at(ahead, head_)
+                                      : tile_at(first_segment() * kSegmentPositions + position - first, next_head);
       for (int at = position; !whole_tiles && at < std::min(position + kTileSlots, end); ++at) {
         place(plan_.slot_of(sequence_, at), at - first);
       }
@@ -199,9 +200,7 @@ void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp&
     int end_segment;
   };
   const auto count = static_cast<int>(bands.size());
-  const auto attention_of = [&](int unit, int thread) {
-    return BandAttention(context, thread, plan, op, bands[unit]);
-  };
+  const auto attention_of = [&](int unit, int thread) { return BandAttention(context, thread, plan, op, bands[unit]); };
   const int cuts = divide_up(context.pool.threads() * kTasksPerThread, count);
   std::vector<Unit> units(bands.size());
   std::vector<Piece> pieces;
@@ -234,12 +233,14 @@ void attend(Context& context, const StepPlan& plan, const AttentionOp& op) {
   for (const StepPlan::Sequence& sequence : plan.sequences) {
     for (int head = 0; head < shape.kv_heads; ++head) {
       for (int row = 0; row < sequence.rows; row += bands.back().rows) {
-        bands.push_back({&sequence, sequence.first_row + row, std::clamp(sequence.chain_rows - row, 1, rows_per_band), head});
+        bands.push_back(
+            {&sequence, sequence.first_row + row, std::clamp(sequence.chain_rows - row, 1, rows_per_band), head});
       }
     }
   }
   if (std::ssize(bands) < context.pool.threads() * kTasksPerThread) return attend_in_pieces(context, plan, op, bands);
-  context.pool.run(static_cast<int>(bands.size()), [&](int task, int thread) { BandAttention(context, thread, plan, op, bands[task]).run_whole(); });
+  context.pool.run(static_cast<int>(bands.size()),
+                   [&](int task, int thread) { BandAttention(context, thread, plan, op, bands[task]).run_whole(); });
 }
 
 }  // namespace outrider::cpu

@@ -68,7 +68,7 @@ void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op)
       std::copy_n(op.values.row(row) + head * size, size, value);
       position_head(key, op.key_norm, row);
       encode_lane(context, shape.dtype, key, depth, stored);
-      const int slot = plan.rows[row].slot;
+      const int slot = plan.rows[op.first_row + row].slot;
       cache.write_lane(stored, cache.tile(op.layer, head, slot), slot % kTileSlots);
     }
   });

@@ -222,7 +222,7 @@ class RowSelector {
 
 void select_tokens(Context& context, Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections) {
   context.pool.run(logits.count, [&](int row, int thread) {
-    const std::span<float> values(logits.row(row), logits.width);
+    const std::span<float> values(logits.row(row), std::min(logits.width, rows[row].columns));
     selections[row] = RowSelector(context.kernels, rows[row], values, context.per_thread[thread].floats).select();
   });
 }

@@ -11,7 +11,7 @@ void detokenize(const Service& service, const Call& call) {
   const Body body(call.request);
   const ServedModel model = service.find_model(body["model"]);
   const auto tokens = body["tokens"].get<std::vector<TokenId>>();
-  const int vocab_size = std::max(model.info.vocab_size, model.tokenizer.vocab_size());
+  const int vocab_size = std::max(model.vocab_size, model.tokenizer.vocab_size());
   for (const TokenId token : tokens) {
     if (token < 0 || token >= vocab_size)
       reject("tokens", "tokens must be from 0 to {}, not {}", vocab_size - 1, token);

@@ -1,3 +1,4 @@
+#include "server/adapter_registry.h"
 #include "server/api_error.h"
 #include "server/json_writer.h"
 #include "server/routes/routes.h"
@@ -19,13 +20,17 @@ void models(const Service& service, const Call& call) {
   std::string out;
   JsonWriter json(out);
   json.begin_object().field("object", "list").key("data").begin_array();
-  for (const std::string& name : service.options.served_model_names) {
+  const auto write_model = [&](const std::string& name, const std::string& root, const std::string* parent) {
     json.begin_object().field("id", name).field("object", "model").field("created", service.started);
-    json.field("owned_by", "outrider").field("root", service.model_source).field("parent", nullptr);
+    json.field("owned_by", "outrider").field("root", root).key("parent");
+    parent != nullptr ? json.value(*parent) : json.value(nullptr);
     json.field("max_model_len", service.engine.info().max_model_len).key("permission").begin_array();
     write_permission(json, call.id, service.started);
     json.end_array().end_object();
-  }
+  };
+  for (const std::string& name : service.options.served_model_names) write_model(name, service.model_source, nullptr);
+  for (const auto& [adapter, parent] : service.adapters.entries())
+    write_model(adapter->source().name, adapter->source().path, &parent);
   json.end_array().end_object();
   call.respond(json_response(std::move(out)));
 }

@@ -18,7 +18,7 @@ void load(const Service& service, const Call& call) {
 
 void metrics(const Service& service, const Call& call) {
   call.respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                .body = service.metrics.scrape(service.engine.stats())});
+                .body = service.metrics.scrape(service.engine.stats(), service.adapters.entries())});
 }
 
 void version(const Service& /*service*/, const Call& call) {

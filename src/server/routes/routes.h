@@ -8,6 +8,8 @@ namespace outrider::server::routes {
 void chat_completions(const Service& service, const Call& call);
 void completions(const Service& service, const Call& call);
 void detokenize(const Service& service, const Call& call);
+void load_lora_adapter(const Service& service, const Call& call);
+void unload_lora_adapter(const Service& service, const Call& call);
 void models(const Service& service, const Call& call);
 void tokenize(const Service& service, const Call& call);
 

@@ -42,15 +42,16 @@ class DraftModelProposer final : public Proposer {
       if (std::ssize(plan.rows) + track->backlog() > kMostRows) catch_up(*track, track->backlog());
       plan.output_rows.push_back(add_rows(plan, static_cast<ModelTrack&>(*track), track->backlog()));
     }
-    picker_.pick(model_.head(), model_.forward(plan), nullptr, tracks, guesses);
+    picker_.pick(model_.head(), model_.forward(plan, {adapted_rows(tracks, plan)}), nullptr, tracks, guesses);
   }
 
   void catch_up(Track& track, int rows) override {
     if (!track.can_guess()) return;
+    Track* const tracks[] = {&track};
     for (; rows > 0 && track.backlog() > 1; rows -= kMostRows) {
       StepPlan plan{.block_size = tags_.block_size()};
       add_rows(plan, static_cast<ModelTrack&>(track), std::min({rows, track.backlog() - 1, kMostRows}));
-      model_.forward(plan);
+      model_.forward(plan, {adapted_rows(tracks, plan)});
       static_cast<ModelTrack&>(track).tag_blocks();
     }
   }

@@ -57,7 +57,7 @@ class EagleProposer final : public Proposer {
     const Rows outputs = run(tracks, true);
     const Norm* norm = head_.final_norm ? &*head_.final_norm : nullptr;
     if (norm != nullptr && head_.output_is_normalized)
-      device_.normalize(outputs, std::exchange(norm, nullptr)->op(), Activation::kNone, outputs);
+      std::exchange(norm, nullptr)->apply(device_, outputs, adapted_rows(tracks));
     for (int i = 0; i < outputs.count; ++i) {
       auto& track = static_cast<EagleTrack&>(*tracks[i]);
       device_.copy_rows(outputs.slice(i, 1), track.output.rows(1, hidden_));
@@ -130,7 +130,7 @@ class EagleProposer final : public Proposer {
       add_rows(plan, static_cast<EagleTrack&>(*track), own);
       if (guessing) plan.output_rows.push_back(static_cast<int>(plan.rows.size()) - 1);
     }
-    return forward(plan, states, from_target);
+    return forward(plan, states, from_target, adapted_rows(tracks, plan));
   }
 
   void add_rows(StepPlan& plan, EagleTrack& track, Rows states) {
@@ -155,7 +155,10 @@ class EagleProposer final : public Proposer {
     plan.add_chain(tokens, first);
   }
 
-  Rows forward(const StepPlan& plan, Rows states, bool from_target) {
+  Rows forward(const StepPlan& plan, Rows states, bool from_target, std::span<const AdaptedRows> adapted) {
+    const auto normalize = [&](Rows rows, const std::optional<Norm>& norm) {
+      if (norm) norm->apply(device_, rows, adapted);
+    };
     const Rows residual = residual_.rows(states.count, hidden_);
     const Rows pairs = pairs_.rows(states.count, 2 * hidden_);
     const Rows embedded = pairs.columns(0, hidden_);
@@ -170,22 +173,18 @@ class EagleProposer final : public Proposer {
       normalize(states.columns(part * width, width), head_.state_norms[part]);
     }
     if (from_target && head_.reduce) {
-      head_.reduce->apply({.input = states, .output = features});
+      head_.reduce->apply({.input = states, .output = features, .adapted = adapted});
     } else {
       device_.copy_rows(states, features);
     }
     if (head_.fuse) {
-      head_.fuse->apply({.input = pairs, .output = residual});
-      return head_.stack.run(plan, residual, {});
+      head_.fuse->apply({.input = pairs, .output = residual, .adapted = adapted});
+      return head_.stack.run(plan, residual, {adapted});
     }
     if (!head_.residual_is_normalized) device_.copy_rows(features, residual);
     normalize(features, head_.feature_norm);
     if (head_.residual_is_normalized) device_.copy_rows(features, residual);
-    return head_.stack.run(plan, residual, {.first_input = pairs});
-  }
-
-  void normalize(Rows rows, const std::optional<Norm>& norm) {
-    if (norm) device_.normalize(rows, norm->op(), Activation::kNone, rows);
+    return head_.stack.run(plan, residual, {adapted, pairs});
   }
 
   Device& device_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/adaptation.h"
 
 namespace outrider {
 namespace {
@@ -33,6 +34,20 @@ bool allows(const RowSampling& row, TokenId token) {
 
 }  // namespace
 
+std::vector<AdaptedRows> adapted_rows(std::span<Proposer::Track* const> tracks) {
+  std::vector<AdaptedRows> runs;
+  for (int i = 0; i < std::ssize(tracks); ++i) add_adapted_rows(runs, i, 1, tracks[i]->stream.adaptation);
+  return runs;
+}
+
+std::vector<AdaptedRows> adapted_rows(std::span<Proposer::Track* const> tracks, const StepPlan& plan) {
+  std::vector<AdaptedRows> runs;
+  for (std::size_t i = 0; i < tracks.size(); ++i) {
+    add_adapted_rows(runs, plan.sequences[i].first_row, plan.sequences[i].rows, tracks[i]->stream.adaptation);
+  }
+  return runs;
+}
+
 GuessPicker::GuessPicker(Device& device, std::vector<TokenId> column_tokens)
     : device_(&device), column_tokens_(std::move(column_tokens)), logits_(device) {
   if (column_tokens_.empty()) return;
@@ -51,7 +66,7 @@ RowSampling GuessPicker::describe(const Stream& stream, std::vector<std::uint32_
     if (!allows(row, column_tokens_[column])) mask[column / 32] &= ~(1U << column % 32);
   }
   row.column_tokens = column_tokens_;
-  row.vocab_size = columns;
+  row.columns = row.vocab_size = columns;
   row.allowed = mask;
   for (LogitEdit& edit : row.edits)
     edit.token = edit.token < std::ssize(token_columns_) ? token_columns_[edit.token] : -1;
@@ -63,7 +78,10 @@ void GuessPicker::pick(const Linear& head, Rows states, const Norm* norm, std::s
                        std::span<Guess> guesses) {
   for (int first = 0; first < states.count; first += kMostLogitRows) {
     const Rows logits = logits_.rows(std::min(kMostLogitRows, states.count - first), head.outputs());
-    head.apply({.input = states.slice(first, logits.count), .norm = norm, .output = logits});
+    head.apply({.input = states.slice(first, logits.count),
+                .norm = norm,
+                .output = logits,
+                .adapted = adapted_rows(tracks.subspan(first, logits.count))});
     std::vector<RowSampling> rows;
     std::vector<std::vector<std::uint32_t>> masks(logits.count);
     for (int i = 0; i < logits.count; ++i) rows.push_back(describe(tracks[first + i]->stream, masks[i]));

@@ -12,6 +12,10 @@
 
 namespace outrider {
 
+// For a matrix with a row for each track, and for a plan with a sequence for each.
+std::vector<AdaptedRows> adapted_rows(std::span<Proposer::Track* const> tracks);
+std::vector<AdaptedRows> adapted_rows(std::span<Proposer::Track* const> tracks, const StepPlan& plan);
+
 // Turns a proposer's states into guesses, by each request's own sampling rules and noise. Sharing the noise is what
 // makes a sampled draft likely to equal the target's sample.
 class GuessPicker {

@@ -40,7 +40,11 @@ class MedusaProposer final : public Proposer {
     for (int i = 0; i < states.count; ++i)
       device_.copy_rows(static_cast<MedusaTrack&>(*tracks[i]).state(), states.slice(i, 1));
     for (const Linear& block : head.blocks) {
-      block.apply({.input = states, .activation = Activation::kSilu, .accumulate = true, .output = states});
+      block.apply({.input = states,
+                   .activation = Activation::kSilu,
+                   .accumulate = true,
+                   .output = states,
+                   .adapted = adapted_rows(tracks)});
     }
     picker_.pick(head.output, states, nullptr, tracks, guesses);
   }

@@ -66,7 +66,8 @@ class MlpProposer final : public Proposer {
     stage.projection.apply({.input = inputs,
                             .norm = depth == 0 && input_norm_ ? &*input_norm_ : nullptr,
                             .accumulate = true,
-                            .output = states});
+                            .output = states,
+                            .adapted = adapted_rows(tracks)});
     device_.normalize(states, stage.norm.op(), Activation::kGelu, states);
     for (int i = 0; i < states.count; ++i) {
       auto& track = static_cast<MlpTrack&>(*tracks[i]);
@@ -158,8 +159,8 @@ std::unique_ptr<Proposer> make_mlp_proposer(const Settings& config, WeightLoader
   }
   std::optional<Norm> input_norm;
   if (config.flag("scale_input").value_or(false)) {
-    input_norm =
-        Norm{.weight = loader.upload(std::vector(hidden, 1 / std::numbers::sqrt2_v<float>)), .epsilon = kEpsilon};
+    input_norm = Norm{.weight = upload_vector(loader.device(), std::vector(hidden, 1 / std::numbers::sqrt2_v<float>)),
+                      .epsilon = kEpsilon};
   }
   return std::make_unique<MlpProposer>(loader.device(), std::move(stages), std::move(input_norm));
 }

@@ -54,6 +54,15 @@ std::string read_replacement(const std::string& replacement, const chat::Templat
   return replacement;
 }
 
+chat::TemplateFiles read_files(const std::filesystem::path& folder, const std::filesystem::path& fallback) {
+  chat::TemplateFiles own = chat::read_template_files(folder);
+  if (fallback.empty()) return own;
+  chat::TemplateFiles files = chat::read_template_files(fallback);
+  if (!own.sources.empty()) files.sources = std::move(own.sources);
+  files.special_tokens.update(own.special_tokens);
+  return files;
+}
+
 Value optional_value(const Json* json) { return json != nullptr ? chat::to_value(*json) : Value(); }
 
 // An empty array counts as None, because templates ask `tools is not none` before they announce tools.
@@ -134,11 +143,14 @@ struct ChatTemplate::Impl {
 };
 
 ChatTemplate::ChatTemplate(const std::filesystem::path& folder, const std::optional<std::string>& replacement,
-                           const std::string& content_format)
-    : impl_(std::make_unique<Impl>(chat::read_template_files(folder), replacement,
-                                   parse_content_format(content_format))) {}
+                           const std::string& content_format, const std::filesystem::path& fallback)
+    : impl_(std::make_unique<Impl>(read_files(folder, fallback), replacement, parse_content_format(content_format))) {}
 
 ChatTemplate::~ChatTemplate() = default;
+
+bool has_chat_template(const std::filesystem::path& folder) {
+  return !chat::read_template_files(folder).sources.empty();
+}
 
 std::string ChatTemplate::render(const ChatInput& input) const {
   if (input.continue_final_message && input.add_generation_prompt) {

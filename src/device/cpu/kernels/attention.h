@@ -38,7 +38,8 @@ OUTRIDER_INLINE Floats scales_at(const AttentionSegment& segment, int position, 
 template <int Height>
 inline constexpr int kVectorsFor = Height <= 2 ? 4 : kTileVectors;
 
-// Asks for what a step will read in the next segment. `vector` counts the step's loads, of which only some start a line.
+// Asks for what a step will read in the next segment. `vector` counts the step's loads, of which only some start a
+// line.
 template <typename Format>
 OUTRIDER_INLINE void prefetch_ahead(const void* address, std::ptrdiff_t distance, int vector) {
   if (vector * kLanes * Format::kGroup * sizeof(typename Format::Stored) % kCacheLine != 0) return;
@@ -134,13 +135,15 @@ __attribute__((noinline)) void add_values(const AttentionSegment& segment, int f
     const auto address = [&](int vector) OUTRIDER_INLINE_LAMBDA { return values + vector * kLanes * Format::kGroup; };
     _Pragma("GCC unroll 1") for (int slot = 0; slot < kTileSlots; slot += Format::kGroup) {
       OUTRIDER_UNROLL
-      for (int vector = 0; Prefetch && vector < Vectors; ++vector) prefetch_ahead<Format>(address(vector), distance, vector);
+      for (int vector = 0; Prefetch && vector < Vectors; ++vector)
+        prefetch_ahead<Format>(address(vector), distance, vector);
       add_step<Format>(tile, input + slot, kScoreStride, address);
       values += depth * Format::kGroup;
     }
   } while (++index < range.end);
   float* outputs = segment.result.outputs + first * depth + feature;
-  tile.for_each([=](Floats& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA { store(outputs + row * depth + vector * kLanes, sum); });
+  tile.for_each([=](Floats& sum, int row, int vector)
+                    OUTRIDER_INLINE_LAMBDA { store(outputs + row * depth + vector * kLanes, sum); });
 }
 
 template <typename Format, int Height, bool Prefetch>
@@ -156,7 +159,8 @@ OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, Til
   for (; feature + kVectors * kLanes <= segment.depth; feature += kVectors * kLanes) {
     add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights);
   }
-  for (; feature < segment.depth; feature += kLanes) add_values<Format, Height, 1, true>(segment, first, range, feature, weights);
+  for (; feature < segment.depth; feature += kLanes)
+    add_values<Format, Height, 1, true>(segment, first, range, feature, weights);
 }
 
 template <typename Format>

@@ -14,9 +14,9 @@ struct Widening {
   static OUTRIDER_INLINE void store_input(Input* target, Floats values) { store(target, values); }
   static OUTRIDER_INLINE Operand broadcast(const Input* input) { return splat(*input); }
   static OUTRIDER_INLINE Floats add_product(Floats sum, Operand a, Operand b) {
- OUTRIDER_ADD_IN_PLACE("vfmadd231ps %2, %1, %0", sum, a, b, multiply_add(a, b, sum));
- return sum;
-}
+    OUTRIDER_ADD_IN_PLACE("vfmadd231ps %2, %1, %0", sum, a, b, multiply_add(a, b, sum));
+    return sum;
+  }
 };
 
 // A step of a tile covers kGroup values of the summed dimension, in kParts multiplications.
@@ -88,7 +88,7 @@ struct BFloat16 {
   static OUTRIDER_INLINE Operand broadcast(const Input* input) { return splat_word(input); }
   static OUTRIDER_INLINE Floats add_product(Floats sum, Operand a, Operand b) {
     OUTRIDER_ADD_IN_PLACE("vdpbf16ps %2, %1, %0", sum, a, b, emulated_vdpbf16ps(sum, a, b));
- return sum;
+    return sum;
   }
 };
 #else
@@ -119,14 +119,17 @@ void to_stored(const float* values, int count, std::byte* stored) {
 
 // One step along the summed dimension. `address(vector)` locates the stored values for a vector of outputs.
 template <typename Format, typename Sums, typename Address>
-OUTRIDER_INLINE void add_step(Sums& tile, const typename Format::Input* input, std::ptrdiff_t stride, const Address& address) {
+OUTRIDER_INLINE void add_step(Sums& tile, const typename Format::Input* input, std::ptrdiff_t stride,
+                              const Address& address) {
   // Two bases and a stride address six rows.
   const auto* upper = hidden(input);
   const auto* lower = hidden(input + 3 * stride);
   OUTRIDER_UNROLL
   for (int part = 0; part < Format::kParts; ++part) {
-    tile.template add_products<Format>([&](int vector) OUTRIDER_INLINE_LAMBDA { return Format::unpack(address(vector), part); },
-                                       [&](int row) OUTRIDER_INLINE_LAMBDA { return Format::broadcast((row < 3 ? upper : lower) + row % 3 * stride + part); });
+    tile.template add_products<Format>(
+        [&](int vector) OUTRIDER_INLINE_LAMBDA { return Format::unpack(address(vector), part); },
+        [&](int row)
+            OUTRIDER_INLINE_LAMBDA { return Format::broadcast((row < 3 ? upper : lower) + row % 3 * stride + part); });
     if constexpr (Format::kParts > 1) forget_memory();
   }
 }

@@ -61,7 +61,8 @@ struct IntegerKernel {
       prefetcher.template advance<Unit::kBytes>();
       const std::byte* rows[Height];
       OUTRIDER_UNROLL
-      for (int row = 0; row < Height; ++row) rows[row] = row % 3 == 0 ? hidden(input + row * stride) : rows[row / 3 * 3] + row % 3 * stride;
+      for (int row = 0; row < Height; ++row)
+        rows[row] = row % 3 == 0 ? hidden(input + row * stride) : rows[row / 3 * 3] + row % 3 * stride;
       OUTRIDER_UNROLL
       for (int index = 0; index < Unit::kSteps * Arithmetic::kParts; ++index) {
         forget_memory();

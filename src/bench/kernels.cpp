@@ -1,17 +1,21 @@
-#include "outrider/kernel_benchmark.h"
+#include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <vector>
 
+#include "base/host.h"
 #include "base/stopwatch.h"
+#include "bench/benchmarks.h"
+#include "bench/flags.h"
 #include "device/open_device.h"
 #include "device/scratch.h"
-#include "engine/loaded_model.h"
 #include "models/dummy_tensor.h"
 
-namespace outrider {
+namespace outrider::bench {
 namespace {
 
 constexpr int kHidden = 2048;
@@ -33,16 +37,19 @@ const NamedFormat kWeightFormats[] = {{"bfloat16", DType::kBFloat16},
                                       {"int8", DType::kBFloat16, BlockFormat{8, 128, false}},
                                       {"int5", DType::kBFloat16, BlockFormat{5, 64, true}},
                                       {"int4", DType::kBFloat16, BlockFormat{4, 64, true}}};
-const NamedFormat kCacheFormats[] = {{"bfloat16", DType::kBFloat16}, {"int8", DType::kInt8}, {"fp8", DType::kFloat8E4M3}};
+const NamedFormat kCacheFormats[] = {
+    {"bfloat16", DType::kBFloat16}, {"int8", DType::kInt8}, {"fp8", DType::kFloat8E4M3}};
 
 class KernelBenchmark {
  public:
-  KernelBenchmark(Device& device, const std::function<void(const KernelTiming&)>& report)
-      : device_(device), report_(report), narrow_(device), wide_(device) {}
+  explicit KernelBenchmark(Device& device) : device_(device), narrow_(device), wide_(device) {}
 
   // Gated MLPs, which hold most of a model's weights.
   void matmul(const NamedFormat& format) {
-    const WeightSpec up{{{dummy_tensor("gate", {kInner, kHidden})}, {dummy_tensor("up", {kInner, kHidden})}}, true, format.dtype, format.blocks};
+    const WeightSpec up{{{dummy_tensor("gate", {kInner, kHidden})}, {dummy_tensor("up", {kInner, kHidden})}},
+                        true,
+                        format.dtype,
+                        format.blocks};
     const WeightSpec down{{{dummy_tensor("down", {kHidden, kInner})}}, false, format.dtype, format.blocks};
     const std::int64_t layer_bytes = device_.weight_bytes(up) + device_.weight_bytes(down);
     std::vector<std::unique_ptr<Weight>> weights;
@@ -55,12 +62,14 @@ class KernelBenchmark {
       const int layers = rows > 32 ? 1 : static_cast<int>(weights.size()) / 2;
       const Rows hidden = filled(narrow_, rows, kHidden);
       const Rows inner = wide_.rows(rows, kInner);
-      time({"matmul", format.name, rows}, static_cast<double>(layers * layer_bytes), 6.0 * layers * rows * kHidden * kInner, [&] {
-        for (std::size_t layer = 0; layer < static_cast<std::size_t>(layers); ++layer) {
-          device_.linear({hidden, NormOp{.epsilon = 1}, weights[2 * layer].get(), Activation::kSilu, false, inner});
-          device_.linear({inner, {}, weights[2 * layer + 1].get(), Activation::kNone, true, hidden});
-        }
-      });
+      time(
+          "matmul", format, rows, static_cast<double>(layers * layer_bytes), 6.0 * layers * rows * kHidden * kInner,
+          [&] {
+            for (std::size_t layer = 0; layer < static_cast<std::size_t>(layers); ++layer) {
+              device_.linear({hidden, NormOp{.epsilon = 1}, weights[2 * layer].get(), Activation::kSilu, false, inner});
+              device_.linear({inner, {}, weights[2 * layer + 1].get(), Activation::kNone, true, hidden});
+            }
+          });
     }
   }
 
@@ -73,7 +82,8 @@ class KernelBenchmark {
     const auto cache = device_.make_cache(shape, kLength);
     const Rows all = filled(wide_, kLength, kHeads * kHeadDim);
     for (int layer = 0; layer < shape.layers; ++layer) {
-      device_.write_cache(last_rows(kLength, kLength), {.queries = all, .keys = all, .values = all, .cache = cache.get(), .layer = layer});
+      device_.write_cache(last_rows(kLength, kLength),
+                          {.queries = all, .keys = all, .values = all, .cache = cache.get(), .layer = layer});
     }
     measure_limits(format.dtype == DType::kBFloat16 ? format : NamedFormat{"", DType::kFloat32});
     for (const int rows : {1, 8, 512}) {
@@ -81,8 +91,9 @@ class KernelBenchmark {
       const StepPlan plan = last_rows(rows, kLength);
       const Rows output = narrow_.rows(rows, all.width);
       const double pairs = rows * (kLength - (rows - 1) / 2.0);
-      time({"attention", format.name, rows}, static_cast<double>(layers * layer_bytes), 4 * pairs * all.width * layers, [&] {
-        for (int layer = 0; layer < layers; ++layer) device_.attend(plan, {all.slice(0, rows), cache.get(), layer, 0.125F, 0, output});
+      time("attention", format, rows, static_cast<double>(layers * layer_bytes), 4 * pairs * all.width * layers, [&] {
+        for (int layer = 0; layer < layers; ++layer)
+          device_.attend(plan, {all.slice(0, rows), cache.get(), layer, 0.125F, 0, output});
       });
     }
   }
@@ -109,22 +120,22 @@ class KernelBenchmark {
   }
 
   // Like the limits, it is the best of several trials.
-  void time(KernelTiming timing, double bytes, double operations, const std::function<void()>& pass) {
-    timing.seconds = std::numeric_limits<double>::infinity();
+  void time(const char* kernel, const NamedFormat& format, int rows, double bytes, double operations,
+            const std::function<void()>& pass) const {
+    double seconds = std::numeric_limits<double>::infinity();
     for (int trial = 0; trial < kTrials; ++trial) {
       const Stopwatch stopwatch;
       pass();
-      timing.seconds = std::min(timing.seconds, stopwatch.seconds());
+      seconds = std::min(seconds, stopwatch.seconds());
     }
-    timing.bytes_per_second = bytes / timing.seconds;
-    timing.operations_per_second = operations / timing.seconds;
-    timing.bandwidth_limit = bandwidth_;
-    timing.arithmetic_limit = arithmetic_;
-    report_(timing);
+    fmt::print("{:<10}{:<9}{:>5}{:>9.1f}{:>8.1f}{:>5.0f}% of {:<5.0f}{:>8.0f}{:>5.0f}% of {:.0f}\n", kernel,
+               format.name, rows, 1e3 * seconds, bytes / seconds / 1e9, 100 * bytes / seconds / bandwidth_,
+               bandwidth_ / 1e9, operations / seconds / 1e9, 100 * operations / seconds / arithmetic_,
+               arithmetic_ / 1e9);
+    std::fflush(stdout);
   }
 
   Device& device_;
-  const std::function<void(const KernelTiming&)>& report_;
   Scratch narrow_;
   Scratch wide_;
   double bandwidth_ = 0;
@@ -133,12 +144,21 @@ class KernelBenchmark {
 
 }  // namespace
 
-std::string benchmark_kernels(const EngineOptions& options, const std::string& filter,
-                              const std::function<void(const KernelTiming&)>& report) {
-  const std::unique_ptr<Device> device = open_device({.threads = choose_threads(options)});
-  KernelBenchmark benchmark(*device, report);
+void kernels(std::span<const std::string> arguments) {
+  Flags flags(arguments);
+  const int threads = flags.count({"threads"}, usable_cores(), 1, "Threads");
+  const std::string filter = flags.text({"filter"}, "", "Only the lines that begin so, such as 'matmul int4'");
+  if (flags.show_help("kernels [OPTIONS]\n\nTimes the hot kernels at the shapes of a 2B model, beside limits measured "
+                      "on the spot."))
+    return;
+  flags.refuse_the_rest();
+
+  const std::unique_ptr<Device> device = open_device({.threads = threads});
+  fmt::print("{} kernels on {} threads\n{:<10}{:<9}{:>5}{:>9}{:>8}{:>23}\n", device->kernels(), threads, "kernel",
+             "format", "rows", "ms", "GB/s", "Gop/s");
+  KernelBenchmark benchmark(*device);
   const auto is_wanted = [&](const std::string& kernel, const NamedFormat& format) {
-    return (kernel + " " + format.name).find(filter) != std::string::npos;
+    return (kernel + " " + format.name).starts_with(filter);
   };
   for (const NamedFormat& format : kWeightFormats) {
     if (is_wanted("matmul", format)) benchmark.matmul(format);
@@ -146,7 +166,6 @@ std::string benchmark_kernels(const EngineOptions& options, const std::string& f
   for (const NamedFormat& format : kCacheFormats) {
     if (is_wanted("attention", format)) benchmark.attention(format);
   }
-  return device->kernels();
 }
 
-}  // namespace outrider
+}  // namespace outrider::bench

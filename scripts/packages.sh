@@ -1,0 +1,38 @@
+# The Debian packages that the scripts need, and the way to install them. Sourced, not run.
+
+build_packages=(
+  ca-certificates ccache cmake g++ ninja-build pkg-config
+  libboost1.81-dev libcurl4-openssl-dev libfmt-dev libhwloc-dev libpcre2-dev libsentencepiece-dev libspdlog-dev
+  libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzip-dev nlohmann-json3-dev prometheus-cpp-dev
+)
+test_packages=(googletest libgmock-dev libgtest-dev openssl python3-venv qemu-user)
+[[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu)
+lint_packages=(clang-format-19 clang-tidy-19)
+
+install_missing() {
+  # On another system the libraries are the user's to install, and CMake names any that is missing.
+  command -v apt-get >/dev/null || return 0
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || { echo "Run this as root first: apt-get install ${missing[*]}" >&2 && return 1; }
+    sudo=(sudo)
+  fi
+  echo "Installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Makes .venv, with the oracles and linters, and puts it on the PATH.
+enter_test_environment() {
+  if ! cmp -s requirements-test.txt .venv/requirements-test.txt; then
+    [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+    .venv/bin/pip install -q uv
+    UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=300 .venv/bin/uv pip install -q --python .venv/bin/python -r requirements-test.txt
+    cp requirements-test.txt .venv/
+  fi
+  PATH=$PWD/.venv/bin:$PATH
+}

@@ -1,0 +1,156 @@
+#include "engine/adapter_opener.h"
+
+#include <functional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/host.h"
+#include "base/log.h"
+#include "checkpoint/model_source.h"
+#include "lora/build_adaptation.h"
+#include "speculation/load_proposer.h"
+#include "text/load_tokenizer.h"
+
+namespace outrider {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::size_t hash_tokenizer_files(const fs::path& folder) {
+  std::string contents;
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json",
+                           "special_tokens_map.json", "tokenizer_config.json"}) {
+    if (fs::exists(folder / name)) contents += name + read_file(folder / name);
+  }
+  return std::hash<std::string>()(contents);
+}
+
+// An adapter may bring a proposer of its own, and an adapter for the proposer that its requests use.
+struct DeclaredDraft {
+  DeclaredProposer own;
+  std::optional<AdapterFiles> adapter;
+};
+
+DeclaredDraft declare_draft(const LoadedModel& loaded, EngineOptions options, const AdapterSource& source,
+                            const fs::path& adapter_folder) {
+  DeclaredDraft draft;
+  if (!loaded.speculator) return draft;
+  if (!source.speculative_model.empty()) {
+    options.speculation.method = options.speculation.revision = "";
+    options.speculation.model = source.speculative_model;
+    draft.own = declare_proposer(options, loaded.draft_target(), *loaded.weights);
+    if (!draft.own.weights) fail("speculative_model of the adapter {} must be a draft model or head", source.name);
+  }
+  if (source.draft_lora_path.empty()) return draft;
+  const WeightLoader* weights = draft.own.weights ? draft.own.weights.get() : loaded.draft_weights.get();
+  if (weights == nullptr) {
+    fail(
+        "the adapter {} has a draft_lora_path, but there is no draft model for that; start the server with "
+        "--speculative-model",
+        source.name);
+  }
+  draft.adapter = open_adapter_files(adapter_folder, source.draft_lora_path, *weights, {});
+  return draft;
+}
+
+}  // namespace
+
+// How to load an adapter again after it has been evicted.
+struct AdapterOpener::Recipe {
+  AdapterSource source;
+  fs::path folder;
+  fs::path draft_folder;
+  AdapterLimits limits;
+  std::size_t version = 0;
+  std::shared_ptr<Acceptance> acceptance = std::make_shared<Acceptance>();
+};
+
+AdapterOpener::AdapterOpener(const LoadedModel& loaded, EngineOptions options)
+    : loaded_(loaded), options_(std::move(options)) {
+  if (loaded.adapters) tokenizers_[hash_tokenizer_files(loaded.text_folder)] = loaded.tokenizer;
+}
+
+fs::path AdapterOpener::fetch(const std::string& path) const {
+  const ModelSource source(path, {.download_dir = options_.download_dir, .token = options_.hf_token});
+  if (fs::exists(source.folder() / "adapter_config.json"))
+    source.fetch_weights(WeightFormat::kAuto, WeightRole::kAdapter);
+  return source.folder();
+}
+
+std::shared_ptr<const Tokenizer> AdapterOpener::tokenizer_of(const fs::path& folder) {
+  if (!has_tokenizer(folder)) return loaded_.tokenizer;
+  const std::size_t hash = hash_tokenizer_files(folder);
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(tokenizers_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<const Tokenizer> tokenizer = tokenizers_[hash].lock();
+  if (!tokenizer) tokenizers_[hash] = tokenizer = load_tokenizer(folder);
+  return tokenizer;
+}
+
+std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, bool load_now) {
+  if (!loaded_.adapters) fail("LoRA is off; start the server with --enable-lora");
+  Recipe recipe{.source = source,
+                .folder = fetch(source.path),
+                .limits = {options_.lora.max_rank, options_.lora.extra_vocab_size}};
+  const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
+  recipe.version = files.version;
+  if (!source.draft_lora_path.empty()) recipe.draft_folder = fetch(source.draft_lora_path);
+  declare_draft(loaded_, options_, source, recipe.draft_folder);
+  if (!loaded_.speculator && !(source.speculative_model.empty() && source.draft_lora_path.empty())) {
+    log::warning("Speculation is off, so the draft of the adapter {} is not used", source.name);
+  }
+
+  auto adapter = std::make_shared<ServedAdapter>();
+  adapter->engine = &loaded_;
+  adapter->id = ++last_id_;
+  adapter->origin = source;
+  adapter->text = tokenizer_of(recipe.folder);
+  adapter->templates = loaded_.chat_template;
+  if (has_tokenizer(recipe.folder) || has_chat_template(recipe.folder)) {
+    adapter->templates = std::make_shared<ChatTemplate>(recipe.folder, options_.chat_template,
+                                                        options_.chat_template_content_format, loaded_.text_folder);
+  }
+  adapter->vocabulary.emplace(*adapter->text, files.vocab_size.value_or(loaded_.vocabulary->size),
+                              loaded_.vocabulary->all_eos);
+  adapter->weights = std::make_shared<Residency::Entry>([this, recipe] { return load(recipe); });
+  if (load_now) loaded_.adapters->preload(adapter->weights);
+  return adapter;
+}
+
+std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) const {
+  const AdapterSource& source = recipe.source;
+  const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
+  if (files.version != recipe.version) {
+    fail("the files of the adapter {} have changed since it was registered; load it again with load_inplace",
+         source.name);
+  }
+  DeclaredDraft draft = declare_draft(loaded_, options_, source, recipe.draft_folder);
+  const std::int64_t draft_bytes = draft.own.weights ? draft.own.weights->bytes() : 0;
+  if (const std::int64_t available = host_memory().available; files.bytes + draft_bytes > available) {
+    fail(
+        "not enough memory: the adapter {} needs {} and only {} is available; lower --max-cpu-loras or the cache's "
+        "size",
+        source.name, describe_bytes(files.bytes + draft_bytes), describe_bytes(available));
+  }
+
+  const std::unique_ptr<Device> loader = loaded_.device->make_loader();
+  auto weights = std::make_shared<AdapterWeights>();
+  weights->adaptation = build_adaptation(files, *loader);
+  weights->bytes = weights->adaptation->bytes + draft_bytes;
+  weights->draft.acceptance = recipe.acceptance;
+  if (draft.own.proposer) {
+    const EngineInfo& info = loaded_.info;
+    draft.own.weights->load(*loader);
+    draft.own.proposer->allocate_cache(info.cache_blocks, info.block_size);
+    weights->draft.model = std::make_shared<DraftModel>(std::move(draft.own.proposer));
+    weights->bytes += weights->draft.model->needs.cache_bytes_per_slot * info.cache_blocks * info.block_size;
+  }
+  if (draft.adapter) {
+    weights->draft.adaptation = build_adaptation(*draft.adapter, *loader);
+    weights->bytes += weights->draft.adaptation->bytes;
+  }
+  return weights;
+}
+
+}  // namespace outrider

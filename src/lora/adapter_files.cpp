@@ -1,0 +1,241 @@
+#include "lora/adapter_files.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "lora/adapter_config.h"
+
+namespace outrider {
+namespace {
+
+using Role = ModuleInfo::Role;
+using Slot = std::optional<HostTensor> ModuleTensors::*;
+
+constexpr std::size_t kNamesShown = 6;
+constexpr std::int64_t kMostTokens = 1 << 22;
+
+struct Ending {
+  std::string_view text;
+  Slot slot;
+};
+
+// The first that fits counts.
+constexpr Ending kEndings[] = {{".lora_A.weight", &ModuleTensors::down},
+                               {".lora_B.weight", &ModuleTensors::up},
+                               {".lora_B.bias", &ModuleTensors::up_bias},
+                               {".lora_embedding_A", &ModuleTensors::down},
+                               {".lora_embedding_B", &ModuleTensors::up},
+                               {".lora_magnitude_vector.weight", &ModuleTensors::magnitude},
+                               {".lora_magnitude_vector", &ModuleTensors::magnitude},
+                               {".token_adapter.trainable_tokens_delta", &ModuleTensors::trained_rows},
+                               {".token_adapter.base_layer.weight", &ModuleTensors::weight},
+                               {".base_layer.weight", &ModuleTensors::weight},
+                               {".base_layer.bias", &ModuleTensors::bias},
+                               {".modules_to_save.weight", &ModuleTensors::weight},
+                               {".weight", &ModuleTensors::weight},
+                               {".bias", &ModuleTensors::bias}};
+
+std::int64_t extent(const std::optional<HostTensor>& tensor, std::size_t axis) {
+  return tensor && axis < tensor->shape.size() ? tensor->shape[axis] : 0;
+}
+
+class AdapterReader {
+ public:
+  AdapterReader(const std::filesystem::path& folder, const std::string& name, const WeightLoader& model,
+                const AdapterLimits& limits)
+      : folder_(folder), name_(name), model_(model), limits_(limits), config_(read_config()) {}
+
+  AdapterFiles read() {
+    match_tensors();
+    read_added_embeddings();
+    if (files_.modules.empty()) fail("the adapter {} holds no tensors; save it again", name_);
+    settle_vocabulary();
+    for (auto& [name, tensors] : files_.modules) {
+      tensors.rows = tensors.module->has_tokens() ? files_.vocab_size.value() : tensors.module->outputs;
+      check_replacements(tensors);
+      check_low_rank(tensors, paths_.contains(name) ? paths_.at(name) : name);
+    }
+    files_.version = std::hash<std::string>()(identities_);
+    return std::move(files_);
+  }
+
+ private:
+  Settings read_config() {
+    const std::filesystem::path path = folder_ / "adapter_config.json";
+    if (!std::filesystem::exists(path))
+      fail("{} has no adapter_config.json; give the folder or Hub id of a PEFT adapter", name_);
+    identities_ = read_text_file(path);
+    return Settings::parse(identities_, path.string());
+  }
+
+  ModuleTensors& tensors_of(const ModuleInfo& module) {
+    ModuleTensors& tensors = files_.modules[module.name];
+    tensors.module = &module;
+    return tensors;
+  }
+
+  void keep(const ModuleInfo& module, Slot slot, const HostTensor& tensor) {
+    std::optional<HostTensor>& place = tensors_of(module).*slot;
+    if (place) fail("the adapter {} holds both {} and {}, which are the same thing", name_, place->name, tensor.name);
+    if (!is_plain_float(tensor.dtype))
+      fail("tensor {} of the adapter {} holds {} values, not floats", tensor.name, name_, name_of(tensor.dtype));
+    place = tensor;
+    files_.bytes += static_cast<std::int64_t>(tensor.bytes());
+    identities_ += tensor.identity;
+  }
+
+  void match_tensors() {
+    std::vector<std::string> unmatched;
+    for (const auto& [name, tensor] : open_weights(folder_, WeightFormat::kAuto, WeightRole::kAdapter)) {
+      std::string_view path = name;
+      if (path.starts_with("base_model.model.")) path.remove_prefix(std::string_view("base_model.model.").size());
+      const auto* ending =
+          std::ranges::find_if(kEndings, [&](const Ending& known) { return path.ends_with(known.text); });
+      if (ending != std::end(kEndings)) path.remove_suffix(ending->text.size());
+      const ModuleInfo* module = ending != std::end(kEndings) ? model_.find_module(path) : nullptr;
+      if (module == nullptr) {
+        unmatched.push_back(name);
+        continue;
+      }
+      keep(*module, ending->slot, tensor);
+      paths_[module->name] = path;
+      if (ending->slot == &ModuleTensors::trained_rows)
+        tensors_of(*module).trained_tokens = config_.trainable_tokens(std::string(path));
+    }
+    if (unmatched.empty()) return;
+    std::string names;
+    for (std::size_t i = 0; i < std::min(unmatched.size(), kNamesShown); ++i)
+      names += (i > 0 ? ", " : "") + unmatched[i];
+    if (unmatched.size() > kNamesShown) names += fmt::format(" and {} more", unmatched.size() - kNamesShown);
+    fail("the adapter {} has tensors that match nothing in {}: {}; it was made for another model", name_,
+         model_.origin(), names);
+  }
+
+  const ModuleInfo& module_with(Role role) const {
+    const ModuleInfo* module = model_.find_module(role);
+    if (module == nullptr)
+      fail("the adapter {} changes the vocabulary, which {} does not allow", name_, model_.origin());
+    return *module;
+  }
+
+  // vLLM's own way to add tokens.
+  void read_added_embeddings() {
+    for (const char* file : {"new_embeddings.safetensors", "new_embeddings.bin"}) {
+      if (!std::filesystem::exists(folder_ / file)) continue;
+      const TensorMap tensors = open_weight_file(folder_ / file);
+      if (tensors.size() != 2 || !tensors.contains("input_embeddings") || !tensors.contains("output_embeddings")) {
+        fail("{} of the adapter {} must hold input_embeddings and output_embeddings, and nothing else", file, name_);
+      }
+      keep(module_with(Role::kEmbedding), &ModuleTensors::added_rows, tensors.at("input_embeddings"));
+      keep(module_with(Role::kHead), &ModuleTensors::added_rows, tensors.at("output_embeddings"));
+      return;
+    }
+  }
+
+  void settle_vocabulary() {
+    if (std::ranges::none_of(files_.modules, [](const auto& entry) { return entry.second.module->has_tokens(); }))
+      return;
+    ModuleTensors& table = tensors_of(module_with(Role::kEmbedding));
+    ModuleTensors& head = tensors_of(module_with(Role::kHead));
+    const int own = head.module->outputs;
+    const std::int64_t resized = std::max(extent(table.weight, 0), extent(head.weight, 0));
+    const std::int64_t size = (resized > 0 ? resized : own) + extent(table.added_rows, 0);
+    if (size > kMostTokens || size - own > limits_.added_tokens.value_or(kMostTokens)) {
+      fail("the adapter {} adds {} tokens; raise --lora-extra-vocab-size", name_, size - own);
+    }
+    files_.vocab_size = static_cast<int>(size);
+    if (table.module->linear.key() == head.module->linear.key()) {
+      if (!head.weight && (!config_.unties(table.module->name) || resized > own)) head.weight = table.weight;
+      if (!table.weight && (!config_.unties(head.module->name) || resized > own)) table.weight = head.weight;
+      if (!head.trained_rows)
+        std::tie(head.trained_rows, head.trained_tokens) = std::tie(table.trained_rows, table.trained_tokens);
+    }
+    if (resized > own && (!table.weight || !head.weight)) {
+      fail("the adapter {} has {} tokens, but lacks the resized {}; save it with save_embedding_layers=True", name_,
+           resized, (table.weight ? head : table).module->name);
+    }
+  }
+
+  void require_shape(const std::optional<HostTensor>& tensor, const std::vector<std::int64_t>& shape) const {
+    if (!tensor || tensor->shape == shape) return;
+    fail(
+        "tensor {} of the adapter {} has shape {} where {} is needed; it was made for another model, or its "
+        "adapter_config.json for another adapter",
+        tensor->name, name_, describe_shape(tensor->shape), describe_shape(shape));
+  }
+
+  void refuse_if_present(std::initializer_list<const std::optional<HostTensor>*> tensors) const {
+    for (const auto* tensor : tensors) {
+      if (*tensor) fail("tensor {} of the adapter {} has no meaning for its module", (*tensor)->name, name_);
+    }
+  }
+
+  void check_replacements(const ModuleTensors& tensors) const {
+    const ModuleInfo& module = *tensors.module;
+    require_shape(tensors.bias, {tensors.rows});
+    if (module.role == Role::kNorm) {
+      require_shape(tensors.weight, {tensors.rows});
+      return refuse_if_present({&tensors.down, &tensors.up, &tensors.trained_rows});
+    }
+    const std::int64_t inputs = module.linear.inputs();
+    const std::int64_t stored_rows = tensors.rows - extent(tensors.added_rows, 0);
+    require_shape(tensors.weight,
+                  module.linear.is_transposed() ? std::vector{inputs, stored_rows} : std::vector{stored_rows, inputs});
+    if (module.is_table()) refuse_if_present({&tensors.bias, &tensors.up_bias});
+    if (!module.has_tokens()) return refuse_if_present({&tensors.trained_rows});
+    require_shape(tensors.added_rows,
+                  {extent(files_.modules.at(module_with(Role::kEmbedding).name).added_rows, 0), inputs});
+    require_shape(tensors.trained_rows, {std::ssize(tensors.trained_tokens), inputs});
+    for (const int token : tensors.trained_tokens) {
+      if (token < 0 || token >= tensors.rows)
+        fail("the adapter {} trains token {}, and has only {}", name_, token, tensors.rows);
+    }
+  }
+
+  void check_low_rank(ModuleTensors& tensors, const std::string& path) const {
+    if (!tensors.down && !tensors.up) return refuse_if_present({&tensors.up_bias, &tensors.magnitude});
+    const bool is_table = tensors.module->is_table();
+    const auto require = [&](const std::optional<HostTensor>& tensor, const char* what) {
+      if (!tensor) fail("the adapter {} lacks {} of {}; save it again", name_, what, path);
+    };
+    require(tensors.down, "lora_A");
+    require(tensors.up, "lora_B");
+    if (config_.uses_dora()) require(tensors.magnitude, "lora_magnitude_vector");
+    if (config_.has_low_rank_bias() && !is_table) require(tensors.up_bias, "the bias of lora_B");
+    tensors.rank = config_.rank(path);
+    tensors.scale = config_.scale(path);
+    if (tensors.rank > limits_.rank.value_or(tensors.rank)) {
+      fail("the adapter {} has rank {}, which is greater than --max-lora-rank {}; raise that", name_, tensors.rank,
+           *limits_.rank);
+    }
+    // A term may leave out the tokens that vLLM's files add.
+    const std::int64_t covered = is_table ? extent(tensors.down, 1) : extent(tensors.up, 0);
+    const std::int64_t rows = covered == tensors.rows - extent(tensors.added_rows, 0) ? covered : tensors.rows;
+    const std::int64_t inputs = tensors.module->linear.inputs();
+    require_shape(tensors.down, {tensors.rank, is_table ? rows : inputs});
+    require_shape(tensors.up, {is_table ? inputs : rows, tensors.rank});
+    require_shape(tensors.up_bias, {rows});
+    require_shape(tensors.magnitude, {is_table ? inputs : tensors.rows});
+  }
+
+  const std::filesystem::path& folder_;
+  const std::string& name_;
+  const WeightLoader& model_;
+  const AdapterLimits& limits_;
+  std::string identities_;
+  AdapterConfig config_;
+  std::map<std::string, std::string> paths_;  // The adapter's own name for each module.
+  AdapterFiles files_;
+};
+
+}  // namespace
+
+AdapterFiles open_adapter_files(const std::filesystem::path& folder, const std::string& name, const WeightLoader& model,
+                                const AdapterLimits& limits) {
+  return AdapterReader(folder, name, model, limits).read();
+}
+
+}  // namespace outrider

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/weight_loader.h"
+
+namespace outrider {
+
+// An adapter's tensors for one of the model's modules. With `rows` for its outputs, or for a table its tokens:
+struct ModuleTensors {
+  const ModuleInfo* module = nullptr;
+  int rows = 0;
+  int rank = 0;
+  float scale = 0;
+  std::optional<HostTensor> down;       // [rank, inputs], or for a table [rank, tokens].
+  std::optional<HostTensor> up;         // [rows, rank], or for a table [inputs, rank].
+  std::optional<HostTensor> up_bias;    // [rows]
+  std::optional<HostTensor> magnitude;  // DoRA's: [rows], or for a table [inputs].
+  std::optional<HostTensor> weight;     // These two replace the module's own.
+  std::optional<HostTensor> bias;
+  std::optional<HostTensor> added_rows;  // After the model's vocabulary.
+  std::optional<HostTensor> trained_rows;
+  std::vector<int> trained_tokens;
+};
+
+struct AdapterLimits {
+  std::optional<int> rank;
+  std::optional<int> added_tokens;
+};
+
+// An adapter folder, matched against a model. Only headers have been read.
+struct AdapterFiles {
+  std::map<std::string, ModuleTensors> modules;  // By the model's names for them.
+  std::optional<int> vocab_size;                 // If it touches the embedding or the head.
+  std::int64_t bytes = 0;
+  std::size_t version = 0;  // Changes whenever the files do.
+};
+
+// Throws Error unless every tensor has a module, and the shape that the module needs. `name` is for messages.
+AdapterFiles open_adapter_files(const std::filesystem::path& folder, const std::string& name, const WeightLoader& model,
+                                const AdapterLimits& limits);
+
+}  // namespace outrider

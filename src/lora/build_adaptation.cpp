@@ -1,0 +1,260 @@
+#include "lora/build_adaptation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "device/scratch.h"
+#include "lora/host_matrix.h"
+
+namespace outrider {
+namespace {
+
+// Each patch costs an operation in every step. Beyond these, the whole matrix is replaced instead.
+constexpr std::size_t kMostPatches = 32;
+constexpr int kLargestPatchedShare = 4;
+
+HostTensor own_matrix(const ModuleInfo& module) {
+  const HostTensor& stored = module.linear.stored().parts[module.part].matrix;
+  return module.linear.is_transposed() ? stored.transposed() : stored;
+}
+
+// The module's matrix under the adapter, before any low-rank term.
+HostTensor adapted_matrix(const ModuleTensors& tensors) {
+  std::vector<HostTensor> parts;
+  if (!tensors.weight) {
+    parts.push_back(own_matrix(*tensors.module));
+  } else {
+    parts.push_back(tensors.module->linear.is_transposed() ? tensors.weight->transposed() : *tensors.weight);
+  }
+  if (tensors.added_rows) parts.push_back(*tensors.added_rows);
+  HostTensor matrix = stacked(std::move(parts), tensors.rows);
+  return tensors.trained_rows ? with_rows(std::move(matrix), tensors.trained_tokens, *tensors.trained_rows) : matrix;
+}
+
+// Padded with zeros, or cut, to `size` values.
+std::vector<float> scaled(const HostTensor& tensor, float factor, std::size_t size) {
+  std::vector<float> values = finite_floats(tensor);
+  for (float& value : values) value *= factor;
+  values.resize(size);
+  return values;
+}
+
+// The part of an update that concerns some rows. Those beyond its end are left as they are.
+UpdateSpec::Part rows_of(const UpdateSpec::Part& whole, RowRange rows) {
+  const auto cut = [&](const std::vector<float>& values, std::ptrdiff_t width, float filler) {
+    if (values.empty()) return values;
+    std::vector<float> part(values.begin() + rows.first * width,
+                            values.begin() + std::min(std::ssize(values), (rows.first + rows.count) * width));
+    part.resize(rows.count * width, filler);
+    return part;
+  };
+  return {whole.rank, whole.down, cut(whole.up, whole.rank, 0), cut(whole.output_scale, 1, 1), cut(whole.bias, 1, 0)};
+}
+
+bool is_empty(const UpdateSpec::Part& part) { return part.rank == 0 && part.bias.empty(); }
+
+// Adds a low-rank product to bands of a matrix, on the device.
+class LowRankAdder {
+ public:
+  // `left` is [rows, rank], and `right` [rank, width].
+  LowRankAdder(Device& device, std::vector<float> left, const HostTensor& right)
+      : device_(device),
+        left_(std::move(left)),
+        right_(device.load_weight({{{right.transposed()}}})),
+        inputs_(device),
+        sums_(device) {}
+
+  void add(std::int64_t first, std::span<float> values) {
+    const Rows sums = sums_.rows(static_cast<int>(values.size()) / right_->outputs, right_->outputs);
+    const Rows inputs = inputs_.rows(sums.count, right_->inputs);
+    device_.upload(values, sums);
+    device_.upload(std::span(left_).subspan(first * inputs.width), inputs);
+    device_.linear({.input = inputs, .weight = right_.get(), .accumulate = true, .output = sums});
+    std::ranges::copy(device_.download(sums), values.begin());
+  }
+
+ private:
+  Device& device_;
+  std::vector<float> left_;
+  std::unique_ptr<Weight> right_;
+  Scratch inputs_;
+  Scratch sums_;
+};
+
+std::vector<float> magnitudes_over(const HostTensor& magnitude, const std::vector<double>& squares) {
+  std::vector<float> factors = finite_floats(magnitude);
+  for (std::size_t i = 0; i < factors.size(); ++i)
+    factors[i] = squares[i] > 0 ? static_cast<float>(factors[i] / std::sqrt(squares[i])) : 0;
+  return factors;
+}
+
+class AdaptationBuilder {
+ public:
+  explicit AdaptationBuilder(Device& device) : device_(device) {}
+
+  std::unique_ptr<Adaptation> build(const AdapterFiles& files) {
+    std::map<const void*, std::vector<const ModuleTensors*>> fused;
+    for (const auto& [name, tensors] : files.modules) {
+      if (tensors.module->role == ModuleInfo::Role::kNorm) {
+        add_norm(tensors);
+      } else if (tensors.module->is_table()) {
+        add_table(tensors);
+      } else if (tensors.module->has_tokens()) {
+        add_head(tensors);
+      } else {
+        fused[tensors.module->linear.key()].push_back(&tensors);
+      }
+    }
+    for (const auto& [key, parts] : fused) add_product(parts);
+    return std::move(result_);
+  }
+
+ private:
+  // In the format of `like`.
+  std::unique_ptr<Weight> load(const Linear& like, std::vector<WeightSpec::Part> parts) {
+    WeightSpec spec = like.stored();
+    spec.parts = std::move(parts);
+    return load(spec);
+  }
+
+  std::unique_ptr<Weight> load(const WeightSpec& spec) {
+    std::unique_ptr<Weight> weight = device_.load_weight(spec);
+    result_->bytes += weight->bytes;
+    return weight;
+  }
+
+  void set_update(Adaptation::Matrix& matrix, const Linear& linear, const UpdateSpec& spec) {
+    if (std::ranges::all_of(spec.parts, is_empty)) return;
+    matrix.update = device_.load_update(matrix.replacement ? *matrix.replacement : linear.weight(), spec);
+    result_->bytes += matrix.update->bytes;
+  }
+
+  void add_norm(const ModuleTensors& tensors) {
+    Norm norm = tensors.module->norm;
+    const float* key = norm.weight.get();
+    if (tensors.weight) norm.weight = upload_vector(device_, finite_floats(*tensors.weight));
+    if (tensors.bias) norm.bias = upload_vector(device_, finite_floats(*tensors.bias));
+    result_->norms.emplace(key, std::move(norm));
+  }
+
+  UpdateSpec::Part update_of(const ModuleTensors& tensors) {
+    const std::size_t rows = tensors.rows;
+    UpdateSpec::Part part{.rank = tensors.rank};
+    if (tensors.rank > 0) {
+      part.down = finite_floats(*tensors.down);
+      part.up = scaled(*tensors.up, tensors.scale, rows * tensors.rank);
+    }
+    if (tensors.bias || tensors.up_bias) {
+      const auto& bias = tensors.bias ? tensors.bias : tensors.module->linear.stored().parts[tensors.module->part].bias;
+      part.bias = bias ? scaled(*bias, 1, rows) : std::vector<float>(rows);
+      if (tensors.up_bias)
+        std::ranges::transform(part.bias, scaled(*tensors.up_bias, tensors.scale, rows), part.bias.begin(),
+                               std::plus());
+    }
+    if (!tensors.magnitude) return part;
+    // DoRA gives each row of the sum a length of its own.
+    const std::int64_t width = tensors.module->linear.inputs();
+    LowRankAdder adder(device_, part.up, *tensors.down);
+    std::vector<double> squares;
+    for_each_band(adapted_matrix(tensors), [&](std::int64_t first, std::span<float> values) {
+      adder.add(first, values);
+      for (auto row = values.begin(); row != values.end(); row += width)
+        squares.push_back(std::inner_product(row, row + width, row, 0.0));
+    });
+    part.output_scale = magnitudes_over(*tensors.magnitude, squares);
+    return part;
+  }
+
+  void add_product(std::span<const ModuleTensors* const> modules) {
+    const Linear& linear = modules.front()->module->linear;
+    Adaptation::Matrix& matrix = result_->products[linear.key()].whole;
+    if (std::ranges::any_of(modules, [](const ModuleTensors* tensors) { return tensors->weight.has_value(); })) {
+      std::vector<WeightSpec::Part> parts = linear.stored().parts;
+      for (const ModuleTensors* tensors : modules) {
+        if (tensors->weight) parts[tensors->module->part].matrix = *tensors->weight;
+      }
+      for (WeightSpec::Part& part : parts) {
+        if (linear.is_transposed()) part.matrix = part.matrix.transposed();
+      }
+      matrix.replacement = load(linear, std::move(parts));
+    }
+    UpdateSpec spec{std::vector<UpdateSpec::Part>(linear.stored().parts.size())};
+    for (const ModuleTensors* tensors : modules) spec.parts[tensors->module->part] = update_of(*tensors);
+    set_update(matrix, linear, spec);
+  }
+
+  // PEFT saves a whole table where a few rows, or none, were trained. Only those that differ are kept.
+  void replace_rows(const ModuleTensors& tensors, const HostTensor& matrix, bool may_differ,
+                    Adaptation::Change& change) {
+    const Linear& linear = tensors.module->linear;
+    const int own = linear.outputs();
+    std::vector<RowRange> ranges;
+    if (may_differ) ranges = differing_rows(matrix.rows(0, std::min(own, tensors.rows)), own_matrix(*tensors.module));
+    const int changed =
+        std::transform_reduce(ranges.begin(), ranges.end(), 0, std::plus(), [](RowRange range) { return range.count; });
+    if (ranges.size() > kMostPatches || changed > own / kLargestPatchedShare) {
+      change.whole.replacement = load(linear, {{stacked({matrix}, own)}});
+      ranges.clear();
+    }
+    if (tensors.rows > own) ranges.push_back({own, tensors.rows - own});
+    for (const auto [first, count] : ranges)
+      change.patches.push_back({first, {load(linear, {{matrix.rows(first, count)}})}});
+  }
+
+  void add_head(const ModuleTensors& tensors) {
+    const Linear& linear = tensors.module->linear;
+    Adaptation::Change& change = result_->products[linear.key()];
+    replace_rows(tensors, adapted_matrix(tensors), tensors.weight || tensors.trained_rows, change);
+    const UpdateSpec::Part update = update_of(tensors);
+    set_update(change.whole, linear, {{rows_of(update, {0, linear.outputs()})}});
+    for (auto& [first, rows] : change.patches)
+      set_update(rows, linear, {{rows_of(update, {first, rows.replacement->outputs})}});
+  }
+
+  void add_table(const ModuleTensors& tensors) {
+    const Linear& linear = tensors.module->linear;
+    Adaptation::Change& change = result_->tables[linear.key()];
+    if (tensors.magnitude) return replace_rows(tensors, merged_dora_table(tensors), true, change);
+    replace_rows(tensors, adapted_matrix(tensors), tensors.weight || tensors.trained_rows, change);
+    if (tensors.rank == 0) return;
+    const DType dtype = linear.stored().dtype;
+    const std::vector<float> up = scaled(*tensors.up, tensors.scale, tensors.up->elements());
+    change.down = load(
+        {.parts = {{stacked({tensors.down->transposed()}, std::max(tensors.rows, linear.outputs()))}}, .dtype = dtype});
+    change.up = load({.parts = {{HostTensor::from_floats(tensors.up->name, tensors.up->shape, up)}}, .dtype = dtype});
+  }
+
+  // For a table DoRA rescales columns, which a lookup cannot do, so the adapter gets a table of its own.
+  HostTensor merged_dora_table(const ModuleTensors& tensors) {
+    const HostTensor matrix = adapted_matrix(tensors);
+    const std::size_t width = matrix.shape[1];
+    LowRankAdder adder(
+        device_,
+        scaled(tensors.down->transposed(), tensors.scale, static_cast<std::size_t>(tensors.rows) * tensors.rank),
+        tensors.up->transposed());
+    std::vector<float> merged;
+    std::vector<double> squares(width);
+    for_each_band(matrix, [&](std::int64_t first, std::span<float> values) {
+      adder.add(first, values);
+      for (std::size_t i = 0; i < values.size(); ++i) squares[i % width] += double{values[i]} * values[i];
+      merged.insert(merged.end(), values.begin(), values.end());
+    });
+    const std::vector<float> factors = magnitudes_over(*tensors.magnitude, squares);
+    for (std::size_t i = 0; i < merged.size(); ++i) merged[i] *= factors[i % width];
+    return HostTensor::from_floats(matrix.name, matrix.shape, merged);
+  }
+
+  Device& device_;
+  std::unique_ptr<Adaptation> result_ = std::make_unique<Adaptation>();
+};
+
+}  // namespace
+
+std::unique_ptr<Adaptation> build_adaptation(const AdapterFiles& files, Device& device) {
+  return AdaptationBuilder(device).build(files);
+}
+
+}  // namespace outrider

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "models/layers.h"
+
+namespace outrider {
+
+// What an adapter changes in one model. The layers look their changes up here, so no family mentions adapters.
+struct Adaptation {
+  struct Matrix {
+    std::unique_ptr<Weight> replacement;  // Either may be null.
+    std::unique_ptr<WeightUpdate> update;
+  };
+
+  // Consecutive tokens whose rows are the adapter's own. They may lie beyond the model's vocabulary.
+  struct Patch {
+    TokenId first = 0;
+    Matrix rows;
+  };
+
+  // A tied matrix is changed separately as a table and as a head.
+  struct Change {
+    Matrix whole;
+    std::vector<Patch> patches;
+    // For a table: adds `up` times the token's row of `down`.
+    std::unique_ptr<Weight> down;
+    std::unique_ptr<Weight> up;
+  };
+
+  std::unordered_map<const void*, Change> products;  // Both by Linear::key().
+  std::unordered_map<const void*, Change> tables;
+  std::unordered_map<const float*, Norm> norms;  // By the weight that they replace.
+  std::int64_t bytes = 0;
+};
+
+// Adds rows to the end of a list of runs. Null is the model itself.
+void add_adapted_rows(std::vector<AdaptedRows>& runs, int first, int count, const Adaptation* adaptation);
+
+// The runs of a matrix made of these rows of another.
+std::vector<AdaptedRows> select_adapted_rows(std::span<const AdaptedRows> runs, std::span<const int> rows);
+
+// The norm that rows under `adaptation` use in place of `norm`. Either may be null.
+const Norm* adapted_norm(const Norm* norm, const Adaptation* adaptation);
+
+// Cuts `count` rows into spans, and calls visit(first, count, adaptation) for each in order. A run for which `is_apart`
+// holds is a span of its own. The other rows, adapted or not, stay together and get null.
+template <typename IsApart, typename Visit>
+void split_rows(int count, std::span<const AdaptedRows> runs, const IsApart& is_apart, const Visit& visit) {
+  int done = 0;
+  for (const AdaptedRows& run : runs) {
+    if (!is_apart(run.adaptation)) continue;
+    if (done < run.first) visit(done, run.first - done, nullptr);
+    visit(run.first, run.count, run.adaptation);
+    done = run.first + run.count;
+  }
+  if (done < count) visit(done, count - done, nullptr);
+}
+
+}  // namespace outrider

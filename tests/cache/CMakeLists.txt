@@ -1,0 +1,1 @@
+outrider_test(cache SOURCES block_pool_test.cpp LIBRARIES outrider_cache)

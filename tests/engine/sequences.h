@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <numeric>
+
+#include "engine/id_tokenizer.h"
+#include "engine/sequence.h"
+
+namespace outrider {
+
+// A model of 1e9 weights in 16 bits.
+inline constexpr PassSize kLargeModel{.body = {2e9, 2e9}, .cache_bytes_per_token = 1e5, .operations_per_pair = 1e5};
+
+// Makes sequences without a model.
+class Sequences {
+ public:
+  // The prompt counts up from `first`.
+  std::unique_ptr<Sequence> make(int length, TokenId first, std::int64_t priority = 0) {
+    std::vector<TokenId> prompt(length);
+    std::iota(prompt.begin(), prompt.end(), first);
+    const std::shared_ptr<Submission> request(new Submission{.id = ++last_id_,
+                                                             .rules = {{.max_tokens = 100000}, vocabulary_, {}},
+                                                             .prompt_size = length,
+                                                             .priority = priority});
+    return std::make_unique<Sequence>(request, prompt, 0, 0);
+  }
+
+ private:
+  std::unique_ptr<const Tokenizer> tokenizer_ = make_id_tokenizer(10);
+  Vocabulary vocabulary_{*tokenizer_, 10, {}};
+  RequestId last_id_ = 0;
+};
+
+}  // namespace outrider
