@@ -23,6 +23,8 @@ install_missing() {
   fi
   echo "Installing ${missing[*]}" >&2
   "${sudo[@]}" apt-get update -qq >&2
+  # Later releases than Debian 12 have a recent enough Boost under its plain name.
+  apt-cache show libboost1.81-dev &>/dev/null || missing=("${missing[@]/libboost1.81-dev/libboost-dev}")
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 

@@ -33,6 +33,8 @@ class Adapter {
   virtual const Tokenizer& tokenizer() const = 0;
   virtual const ChatTemplate& chat_template() const = 0;
   virtual int vocab_size() const = 0;
+  // If so, its requests fail once its weights have been evicted.
+  virtual bool has_changed_on_disk() const = 0;
   virtual DraftCounts draft_counts() const = 0;
 };
 

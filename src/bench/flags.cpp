@@ -54,6 +54,19 @@ bool Flags::is_set(std::string_view name, std::string_view help) {
   return true;
 }
 
+std::vector<std::string> Flags::list(std::string_view name, std::string_view help) {
+  help_ += fmt::format("  --{:<22}{}\n", name, help);
+  const auto flag = find({name});
+  if (flag == arguments_.end()) return {};
+  const auto end =
+      std::find_if(flag + 1, arguments_.end(), [](const std::string& word) { return word.starts_with('-'); });
+  std::vector<std::string> values(flag + 1, end);
+  if (const std::size_t equals = flag->find('='); equals != std::string::npos)
+    values.push_back(flag->substr(equals + 1));
+  arguments_.erase(flag, end);
+  return values;
+}
+
 bool Flags::show_help(std::string_view usage) const {
   if (std::ranges::none_of(arguments_, [](const std::string& flag) { return flag == "-h" || flag == "--help"; }))
     return false;
@@ -69,7 +82,11 @@ EngineOptions Flags::engine_options(std::vector<std::string> defaults) const {
 }
 
 void Flags::refuse_the_rest() const {
-  if (!arguments_.empty()) fail("unknown option {}; --help lists them", arguments_.front());
+  for (const std::string& argument : arguments_) {
+    // These two of vLLM's mean nothing here.
+    if (argument != "--trust-remote-code" && argument != "--disable-tqdm")
+      fail("unknown option {}; --help lists them", argument);
+  }
 }
 
 }  // namespace outrider::bench

@@ -20,6 +20,7 @@ class Flags {
   std::string text(Names names, std::string fallback, std::string_view help);
   double number(Names names, double fallback, double least, std::string_view help);
   int count(Names names, int fallback, int least, std::string_view help);
+  std::vector<std::string> list(std::string_view name, std::string_view help);
   bool is_set(std::string_view name, std::string_view help);
 
   // Once every flag has been read. Prints the help if it was asked for, and returns whether it was.

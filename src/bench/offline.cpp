@@ -19,10 +19,11 @@ SamplingParams read_sampling(Flags& flags) {
 }
 
 // Returns how each sample ended.
-std::vector<Finish> generate(Engine& engine, const std::vector<Prompt>& prompts, const SamplingParams& params) {
+std::vector<Finish> generate(Engine& engine, const std::vector<Prompt>& prompts, const SamplingParams& params,
+                             const std::shared_ptr<Adapter>& adapter = {}) {
   std::vector<Request> requests;
   for (const Prompt& prompt : prompts) {
-    requests.push_back({prompt.tokens, params});
+    requests.push_back({.prompt = prompt.tokens, .params = params, .adapter = adapter});
     requests.back().params.max_tokens = prompt.output_length;
     engine.validate(requests.back());
   }
@@ -105,6 +106,7 @@ void throughput(std::span<const std::string> arguments) {
   Flags flags(arguments);
   const Workload workload(flags);
   const SamplingParams params = read_sampling(flags);
+  const std::string lora = flags.text({"lora-path"}, "", "An adapter for every request");
   const std::string backend = flags.text({"backend"}, "vllm", "Only for vLLM's command lines");
   const std::string output = flags.text({"output-json"}, "", "A file for the result");
   if (flags.show_help("throughput --model MODEL [OPTIONS]\n\nSubmits all prompts at once. It also takes the options of "
@@ -112,12 +114,14 @@ void throughput(std::span<const std::string> arguments) {
     return;
   if (!backend.starts_with("vllm")) fail("--backend {} is not supported; leave it out", backend);
 
-  const EngineOptions options = flags.engine_options({});
+  EngineOptions options = flags.engine_options({});
+  options.lora.enabled |= !lora.empty();
   Engine engine(options);
+  const std::shared_ptr<Adapter> adapter = lora.empty() ? nullptr : engine.open_adapter({lora, lora}, true);
   std::mt19937 random(options.seed.value_or(0));
   const std::vector<Prompt> prompts = workload.prompts(engine.tokenizer(), random);
   const Stopwatch stopwatch;
-  generate(engine, prompts, params);
+  generate(engine, prompts, params, adapter);
   const double seconds = stopwatch.seconds();
 
   const EngineStats stats = engine.stats();

@@ -4,6 +4,7 @@
 #include <ctime>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <thread>
 
 #include "base/error.h"
@@ -104,8 +105,20 @@ std::vector<Exchange> send_all(const std::string& url, const std::vector<std::st
   return exchanges;
 }
 
+std::vector<double> read_ranks(const std::string& text) {
+  std::vector<double> ranks;
+  std::istringstream items(text);
+  for (std::string item; std::getline(items, item, ',');) {
+    char* end = nullptr;
+    ranks.push_back(std::strtod(item.c_str(), &end));
+    if (*end != '\0' || !(ranks.back() >= 0 && ranks.back() <= 100))
+      fail("--metric-percentiles takes numbers from 0 to 100, not '{}'", item);
+  }
+  return ranks;
+}
+
 // Under the names that vLLM's result files have.
-Json summarize(const std::vector<Exchange>& exchanges, double seconds) {
+Json summarize(const std::vector<Exchange>& exchanges, double seconds, const std::vector<double>& ranks) {
   std::map<std::string, std::vector<double>> times;
   double completed = 0;
   double inputs = 0;
@@ -134,7 +147,7 @@ Json summarize(const std::vector<Exchange>& exchanges, double seconds) {
   for (const std::string name : {"ttft", "tpot", "itl", "e2el"}) {
     result["mean_" + name + "_ms"] = 1e3 * mean(times[name]);
     result["median_" + name + "_ms"] = 1e3 * percentile(times[name], 50);
-    result["p99_" + name + "_ms"] = 1e3 * percentile(times[name], 99);
+    for (const double rank : ranks) result[fmt::format("p{}_{}_ms", rank, name)] = 1e3 * percentile(times[name], rank);
   }
   return result;
 }
@@ -158,10 +171,14 @@ void serve(std::span<const std::string> arguments) {
                   flags.count({"max-concurrency"}, kMostConnections, 1, "Open requests")};
   Json shared{{"model", name.empty() ? model : name},
               {"temperature", flags.number({"temperature"}, 0, 0, "Of sampling")},
+              {"top_p", flags.number({"top-p"}, 1, 0, "Of sampling")},
               {"ignore_eos", flags.is_set("ignore-eos", "Every reply runs to its full length")},
               {"stream", true},
               {"stream_options", {{"include_usage", true}}}};
   std::mt19937 random(flags.count({"seed"}, 0, 0, "Of the prompts and the gaps"));
+  const std::vector<std::string> adapters = flags.list("lora-modules", "Adapters that the requests take turns to use");
+  const std::vector<double> ranks = read_ranks(flags.text({"metric-percentiles"}, "99", "Separated by commas"));
+  flags.text({"percentile-metrics"}, "", "All of ttft, tpot, itl and e2el are always given");
   const bool save = flags.is_set("save-result", "Write the result as JSON");
   const std::filesystem::path folder = flags.text({"result-dir"}, ".", "Into this folder");
   const std::string file = flags.text({"result-filename"}, "", "Under this name");
@@ -175,6 +192,7 @@ void serve(std::span<const std::string> arguments) {
   std::vector<std::string> bodies;
   for (const Prompt& prompt : workload.prompts(*tokenizer, random)) {
     shared["max_tokens"] = prompt.output_length;
+    if (!adapters.empty()) shared["model"] = adapters[bodies.size() % adapters.size()];
     if (endpoint.ends_with("chat/completions")) {
       shared["messages"] = Json::array({{{"role", "user"}, {"content", tokenizer->decode(prompt.tokens, {})}}});
     } else {
@@ -186,7 +204,7 @@ void serve(std::span<const std::string> arguments) {
   const Stopwatch stopwatch;
   const auto exchanges = send_all((base_url.empty() ? fmt::format("http://{}:{}", host, port) : base_url) + endpoint,
                                   bodies, load, random);
-  const Json result = summarize(exchanges, stopwatch.seconds());
+  const Json result = summarize(exchanges, stopwatch.seconds(), ranks);
   for (const auto& entry : result.items()) fmt::print("{:<28}{:>12.2f}\n", entry.key(), entry.value().get<double>());
   if (save)
     write_result(folder / (file.empty() ? fmt::format("bench-serve-{}.json", std::time(nullptr)) : file), result);

@@ -34,7 +34,6 @@ struct WeightSpec {
   bool gated = false;                 // Instead, two parts of one shape give activation(first) * second.
   DType dtype = DType::kFloat32;      // Of the matrix unless it is quantized, and of its updates.
   std::optional<BlockFormat> blocks;  // Quantizes it.
-  std::vector<float> importance;      // If known, how much an error in each input's weights matters.
 };
 
 // A matrix in whatever layout suits the device that loaded it.

@@ -79,12 +79,14 @@ fs::path AdapterOpener::fetch(const std::string& path) const {
 }
 
 std::shared_ptr<const Tokenizer> AdapterOpener::tokenizer_of(const fs::path& folder) {
-  if (!has_tokenizer(folder)) return loaded_.tokenizer;
+  const bool is_whole = has_tokenizer(folder);
+  if (!is_whole && !fs::exists(folder / "added_tokens.json")) return loaded_.tokenizer;
   const std::size_t hash = hash_tokenizer_files(folder);
   const std::scoped_lock lock(mutex_);
   std::erase_if(tokenizers_, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<const Tokenizer> tokenizer = tokenizers_[hash].lock();
-  if (!tokenizer) tokenizers_[hash] = tokenizer = load_tokenizer(folder);
+  if (!tokenizer)
+    tokenizers_[hash] = tokenizer = is_whole ? load_tokenizer(folder) : load_tokenizer(loaded_.text_folder, folder);
   return tokenizer;
 }
 
@@ -93,8 +95,8 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
   Recipe recipe{.source = source,
                 .folder = fetch(source.path),
                 .limits = {options_.lora.max_rank, options_.lora.extra_vocab_size}};
+  recipe.version = adapter_version(recipe.folder);
   const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
-  recipe.version = files.version;
   if (!source.draft_lora_path.empty()) recipe.draft_folder = fetch(source.draft_lora_path);
   declare_draft(loaded_, options_, source, recipe.draft_folder);
   if (!loaded_.speculator && !(source.speculative_model.empty() && source.draft_lora_path.empty())) {
@@ -105,6 +107,8 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
   adapter->engine = &loaded_;
   adapter->id = ++last_id_;
   adapter->origin = source;
+  adapter->folder = recipe.folder;
+  adapter->version = recipe.version;
   adapter->text = tokenizer_of(recipe.folder);
   adapter->templates = loaded_.chat_template;
   if (has_tokenizer(recipe.folder) || has_chat_template(recipe.folder)) {
@@ -121,9 +125,10 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
 std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) const {
   const AdapterSource& source = recipe.source;
   const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
-  if (files.version != recipe.version) {
-    fail("the files of the adapter {} have changed since it was registered; load it again with load_inplace",
-         source.name);
+  if (adapter_version(recipe.folder) != recipe.version) {
+    fail(
+        "the files of the adapter {} have changed since it was registered; load it again with load_inplace, or restart",
+        source.name);
   }
   DeclaredDraft draft = declare_draft(loaded_, options_, source, recipe.draft_folder);
   const std::int64_t draft_bytes = draft.own.weights ? draft.own.weights->bytes() : 0;

@@ -1,9 +1,14 @@
 #include "engine/generation_config.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/log.h"
 
 namespace outrider {
 namespace {
+
+constexpr std::string_view kKeys[] = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_new_tokens"};
 
 Settings read_if_present(const std::filesystem::path& folder) {
   const auto path = folder / "generation_config.json";
@@ -38,6 +43,10 @@ GenerationConfig read_generation_config(const std::filesystem::path& folder, con
   if (!options.override_generation_config.empty()) {
     const Settings overrides = Settings::parse(options.override_generation_config, "--override-generation-config");
     overlay(overrides, config.defaults);
+    for (const std::string& key : overrides.keys()) {
+      if (std::ranges::find(kKeys, key) == std::end(kKeys))
+        log::warning("--override-generation-config has no key \"{}\"", key);
+    }
     if (overrides.has("max_new_tokens")) config.max_tokens_cap = config.defaults.max_tokens;
   }
   return config;

@@ -13,6 +13,7 @@
 #include "models/config.h"
 #include "models/families.h"
 #include "sampling/sampling_rules.h"
+#include "sampling/validation.h"
 #include "speculation/load_proposer.h"
 #include "text/load_tokenizer.h"
 
@@ -34,7 +35,15 @@ WeightFormat weight_format(const EngineOptions& options) {
 
 Settings read_config(const ModelSource& source, const EngineOptions& options) {
   Settings config = read_model_config(source.folder());
-  if (!options.hf_overrides.empty()) config = config.patched(Settings::parse(options.hf_overrides, "--hf-overrides"));
+  if (!options.hf_overrides.empty()) {
+    const Settings overrides = Settings::parse(options.hf_overrides, "--hf-overrides");
+    // The older spelling wins where there are both, so an override in the newer one takes it away.
+    if (const auto rope = overrides.child("rope_parameters")) {
+      config = config.patched(Settings::parse(
+          rope->has("rope_theta") ? R"({"rope_scaling": null, "rope_theta": null})" : R"({"rope_scaling": null})", ""));
+    }
+    config = config.patched(overrides);
+  }
   if (!options.rope_scaling.empty()) {
     Settings::parse(options.rope_scaling, "--rope-scaling");
     config = config.patched(Settings::parse("{\"rope_scaling\": " + options.rope_scaling + "}", "--rope-scaling"));
@@ -136,6 +145,12 @@ LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> c
   model = declare_model(config, *weights, requested_length);
   if (!tokenizer) tokenizer = make_id_tokenizer(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
+  try {
+    validate_sampling(generation.defaults, *vocabulary, -1);
+  } catch (const InvalidRequest& error) {
+    fail("the sampling defaults are unusable: {} Correct generation_config.json or --override-generation-config",
+         error.what());
+  }
   DeclaredProposer draft = declare_proposer(options, draft_target(), *weights);
   draft_weights = std::move(draft.weights);
   if (draft.proposer) speculator = std::make_unique<Speculator>(options.speculation, std::move(draft.proposer));

@@ -69,23 +69,19 @@ class Step {
       if (!request.rules.params.speculation) continue;
       if (!sequence.drafting) {
         sequence.drafting =
-            speculator.follow({sequence.tokens, request.prompt_size, request.scope, sequence.sampler, sequence.table},
+            speculator.follow({sequence.tokens, request.prompt_size, request.scope, sequence.sampler, sequence.table,
+                               &context_.between_layers},
                               sequence.computed, sequence.weights ? sequence.weights->draft : DraftChoice{});
+        // Drafts make do with free blocks: they are never worth a preemption.
+        sequence.drafting->borrow_slots = [&pool = context_.pool, &sequence](int slots) {
+          return pool.grow(sequence.table, sequence.size() + slots);
+        };
       }
       sequence.drafting->tokens_left = sequence.reply.tokens_left();
-      sequence.drafting->spare_slots = sequence.is_decoding() ? borrow_slots(sequence, speculator.largest_draft()) : 0;
+      sequence.drafting->most_rows = sequence.is_decoding() ? speculator.largest_draft() : 0;
       drafting.push_back(sequence.drafting.get());
     }
     speculator.propose(drafting, outlook);
-  }
-
-  // Drafts make do with free blocks: they are never worth a preemption.
-  int borrow_slots(Sequence& sequence, int wanted) {
-    BlockPool& pool = context_.pool;
-    const int reachable = static_cast<int>(sequence.table.blocks().size()) + pool.free_blocks();
-    const int slots = std::min(wanted, reachable * pool.block_size() - sequence.size());
-    pool.grow(sequence.table, sequence.size() + slots);
-    return slots;
   }
 
   void add_rows(const Batch::Share& share) {

@@ -4,6 +4,7 @@
 #include <pcre2.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <memory>
 #include <utility>
@@ -40,14 +41,25 @@ AdapterConfig::AdapterConfig(Settings settings) : settings_(std::move(settings))
     if (settings_.is_set(variant))
       fail("{} sets {}, a variant of LoRA that is not supported", settings_.origin(), variant);
   }
-  const std::string init = settings_.is_text("init_lora_weights") ? *settings_.text("init_lora_weights") : "";
-  for (const char* altering : {"pissa", "olora", "corda", "loftq", "lora_ga"}) {
-    if (!init.starts_with(altering)) continue;
+  std::string init = settings_.is_text("init_lora_weights") ? *settings_.text("init_lora_weights") : "true";
+  std::ranges::transform(init, init.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  constexpr std::string_view kHarmless[] = {"true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"};
+  if (std::ranges::find(kHarmless, init) == std::end(kHarmless)) {
     fail(
         "{} was trained from \"{}\", which alters the base weights; convert it to a plain LoRA with PEFT's "
         "path_initial_model_for_weight_conversion",
         settings_.origin(), init);
   }
+}
+
+bool AdapterConfig::surely_targets(const std::string& module) const {
+  if (settings_.is_text("target_modules") || settings_.has("layers_to_transform") ||
+      settings_.is_set("exclude_modules"))
+    return false;
+  const auto is_saved_whole = [&](const std::string& parent) { return module.find(parent) != std::string::npos; };
+  return std::ranges::none_of(settings_.texts("modules_to_save"), is_saved_whole) &&
+         std::ranges::any_of(settings_.texts("target_modules"),
+                             [&](const std::string& end) { return ("." + module).ends_with("." + end); });
 }
 
 double AdapterConfig::patterned(const char* patterns, const std::string& module, double fallback) const {

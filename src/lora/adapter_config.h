@@ -17,6 +17,8 @@ class AdapterConfig {
   float scale(const std::string& module) const;
   bool uses_dora() const { return settings_.flag("use_dora").value_or(false); }
   bool has_low_rank_bias() const { return settings_.flag("lora_bias").value_or(false); }
+  // False also where patterns or exclusions leave it open.
+  bool surely_targets(const std::string& module) const;
   // Whether training had a copy of the module, which a tied head does not follow.
   bool unties(const std::string& module) const;
   // The tokens whose rows a module's `trainable_tokens_delta` holds.

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "lora/adapter_config.h"
 
 namespace outrider {
@@ -34,12 +33,19 @@ constexpr Ending kEndings[] = {{".lora_A.weight", &ModuleTensors::down},
                                {".token_adapter.base_layer.weight", &ModuleTensors::weight},
                                {".base_layer.weight", &ModuleTensors::weight},
                                {".base_layer.bias", &ModuleTensors::bias},
-                               {".modules_to_save.weight", &ModuleTensors::weight},
                                {".weight", &ModuleTensors::weight},
                                {".bias", &ModuleTensors::bias}};
 
 std::int64_t extent(const std::optional<HostTensor>& tensor, std::size_t axis) {
   return tensor && axis < tensor->shape.size() ? tensor->shape[axis] : 0;
+}
+
+// Takes away what PEFT and torch.compile add to a name, and the adapter's own name that a raw state dict keeps.
+std::string without_wrappers(std::string name) {
+  for (const std::string_view part : {"_orig_mod.", "base_model.model.", ".default"}) {
+    if (const std::size_t at = name.find(part); at != std::string::npos) name.erase(at, part.size());
+  }
+  return name;
 }
 
 class AdapterReader {
@@ -58,17 +64,16 @@ class AdapterReader {
       check_replacements(tensors);
       check_low_rank(tensors, paths_.contains(name) ? paths_.at(name) : name);
     }
-    files_.version = std::hash<std::string>()(identities_);
+    check_complete();
     return std::move(files_);
   }
 
  private:
-  Settings read_config() {
+  Settings read_config() const {
     const std::filesystem::path path = folder_ / "adapter_config.json";
     if (!std::filesystem::exists(path))
       fail("{} has no adapter_config.json; give the folder or Hub id of a PEFT adapter", name_);
-    identities_ = read_text_file(path);
-    return Settings::parse(identities_, path.string());
+    return Settings::read(path);
   }
 
   ModuleTensors& tensors_of(const ModuleInfo& module) {
@@ -84,14 +89,21 @@ class AdapterReader {
       fail("tensor {} of the adapter {} holds {} values, not floats", tensor.name, name_, name_of(tensor.dtype));
     place = tensor;
     files_.bytes += static_cast<std::int64_t>(tensor.bytes());
-    identities_ += tensor.identity;
   }
 
   void match_tensors() {
     std::vector<std::string> unmatched;
-    for (const auto& [name, tensor] : open_weights(folder_, WeightFormat::kAuto, WeightRole::kAdapter)) {
-      std::string_view path = name;
-      if (path.starts_with("base_model.model.")) path.remove_prefix(std::string_view("base_model.model.").size());
+    const TensorMap tensors = open_weights(folder_, WeightFormat::kAuto, WeightRole::kAdapter);
+    for (const auto& [name, tensor] : tensors) {
+      // Beside a resized module of modules_to_save, PEFT also writes its wrapper's two copies.
+      if (name.find(".modules_to_save.") != std::string::npos || name.find(".original_module.") != std::string::npos) {
+        const std::size_t wrapper = name.rfind('.', name.rfind('.') - 1);
+        if (tensors.contains(name.substr(0, wrapper) + name.substr(name.rfind('.')))) continue;
+      }
+      // VeLoRA's projection serves only training.
+      if (name.ends_with(".lora_velora_embed")) continue;
+      const std::string bare = without_wrappers(name);
+      std::string_view path = bare;
       const auto* ending =
           std::ranges::find_if(kEndings, [&](const Ending& known) { return path.ends_with(known.text); });
       if (ending != std::end(kEndings)) path.remove_suffix(ending->text.size());
@@ -142,20 +154,35 @@ class AdapterReader {
     ModuleTensors& head = tensors_of(module_with(Role::kHead));
     const int own = head.module->outputs;
     const std::int64_t resized = std::max(extent(table.weight, 0), extent(head.weight, 0));
-    const std::int64_t size = (resized > 0 ? resized : own) + extent(table.added_rows, 0);
+    if (table.module->linear.key() == head.module->linear.key()) {
+      if (!head.weight && !config_.unties(table.module->name)) head.weight = table.weight;
+      if (!table.weight && !config_.unties(head.module->name)) table.weight = head.weight;
+      if (!head.trained_rows)
+        std::tie(head.trained_rows, head.trained_tokens) = std::tie(table.trained_rows, table.trained_tokens);
+    }
+
+    // Trainable tokens can add rows too, if both sides have every one.
+    const auto trains = [](const ModuleTensors& side, std::int64_t token) {
+      return std::ranges::find(side.trained_tokens, token) != side.trained_tokens.end();
+    };
+    std::int64_t size = (resized > 0 ? resized : own) + extent(table.added_rows, 0);
+    while (resized == 0 && !table.added_rows && trains(table, size) && trains(head, size)) ++size;
     if (size > kMostTokens || size - own > limits_.added_tokens.value_or(kMostTokens)) {
       fail("the adapter {} adds {} tokens; raise --lora-extra-vocab-size", name_, size - own);
     }
     files_.vocab_size = static_cast<int>(size);
-    if (table.module->linear.key() == head.module->linear.key()) {
-      if (!head.weight && (!config_.unties(table.module->name) || resized > own)) head.weight = table.weight;
-      if (!table.weight && (!config_.unties(head.module->name) || resized > own)) table.weight = head.weight;
-      if (!head.trained_rows)
-        std::tie(head.trained_rows, head.trained_tokens) = std::tie(table.trained_rows, table.trained_tokens);
-    }
     if (resized > own && (!table.weight || !head.weight)) {
       fail("the adapter {} has {} tokens, but lacks the resized {}; save it with save_embedding_layers=True", name_,
            resized, (table.weight ? head : table).module->name);
+    }
+  }
+
+  // An adapter for a shallower model of the same width shows only in this.
+  void check_complete() const {
+    for (const auto& [name, module] : model_.modules()) {
+      if (module.role != Role::kProduct || files_.modules.contains(name) || !config_.surely_targets(name)) continue;
+      fail("the adapter {} targets {}, but has no tensors for it; it is incomplete, or was made for another model",
+           name_, name);
     }
   }
 
@@ -225,13 +252,26 @@ class AdapterReader {
   const std::string& name_;
   const WeightLoader& model_;
   const AdapterLimits& limits_;
-  std::string identities_;
+
   AdapterConfig config_;
   std::map<std::string, std::string> paths_;  // The adapter's own name for each module.
   AdapterFiles files_;
 };
 
 }  // namespace
+
+std::size_t adapter_version(const std::filesystem::path& folder) {
+  std::size_t version = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(folder, error); !error && file != end(file); file.increment(error)) {
+    const std::string name = file->path().filename();
+    if (!name.starts_with("adapter_") && !name.starts_with("new_embeddings")) continue;
+    std::error_code vanished;
+    version += std::hash<std::string>()(fmt::format("{} {} {}", name, file->file_size(vanished),
+                                                    file->last_write_time(vanished).time_since_epoch().count()));
+  }
+  return version;
+}
 
 AdapterFiles open_adapter_files(const std::filesystem::path& folder, const std::string& name, const WeightLoader& model,
                                 const AdapterLimits& limits) {

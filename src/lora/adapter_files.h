@@ -38,8 +38,10 @@ struct AdapterFiles {
   std::map<std::string, ModuleTensors> modules;  // By the model's names for them.
   std::optional<int> vocab_size;                 // If it touches the embedding or the head.
   std::int64_t bytes = 0;
-  std::size_t version = 0;  // Changes whenever the files do.
 };
+
+// Changes with the sizes and modification times of the adapter's files.
+std::size_t adapter_version(const std::filesystem::path& folder);
 
 // Throws Error unless every tensor has a module, and the shape that the module needs. `name` is for messages.
 AdapterFiles open_adapter_files(const std::filesystem::path& folder, const std::string& name, const WeightLoader& model,

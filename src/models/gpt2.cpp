@@ -44,7 +44,8 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
     fail("this model has embeddings for only {} positions; lower --max-model-len from {}", positions, max_model_len);
   }
   const HeadShape heads{count, count, hidden / count};
-  const Linear embedding = loader.table({"transformer.wte", config.size("vocab_size", 50257)}, hidden);
+  const bool tied = config.flag("tie_word_embeddings").value_or(true);
+  const Linear embedding = loader.embedding({"transformer.wte", config.size("vocab_size", 50257)}, hidden, tied);
   std::vector<DecoderLayer> layers;
   for (int index = 0; index < config.size("n_layer", 12); ++index) {
     layers.push_back(gpt2_layer(config, loader, index, heads));
@@ -53,10 +54,10 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
   loader.ignore(".attn.bias");
   loader.ignore(".attn.masked_bias");
   return {.embedding = embedding,
-          .positions = loader.table({"transformer.wpe", positions}, hidden, ModuleInfo::Role::kPositions),
+          .positions = loader.positions({"transformer.wpe", positions}, hidden),
           .stack = {loader.device(), std::move(layers), heads, std::nullopt, loader.precision().cache_dtype},
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
-          .head = loader.head(embedding, config.flag("tie_word_embeddings").value_or(true))};
+          .head = loader.head(embedding, tied)};
 }
 
 }  // namespace outrider

@@ -24,12 +24,7 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
       cache_shape_{static_cast<int>(layers_.size()), heads.kv_heads, heads.head_dim, dtype},
       rotation_(device),
       wide_(device),
-      attended_(device) {
-  for (const DecoderLayer& layer : layers_) {
-    if (layer.attention_norm) layer.query_key_value.expect_inputs_from(*layer.attention_norm);
-    layer.up.expect_inputs_from(layer.mlp_norm);
-  }
-}
+      attended_(device) {}
 
 PassSize LayerStack::pass_size() const {
   PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()),

@@ -59,12 +59,6 @@ void Norm::apply(Device& device, Rows rows, std::span<const AdaptedRows> adapted
       });
 }
 
-void Linear::expect_inputs_from(const Norm& norm) const {
-  if (!shared_->stored.blocks || shared_->weight) return;
-  shared_->stored.importance = shared_->device->download({norm.weight.get(), 1, inputs(), inputs()});
-  for (float& gain : shared_->stored.importance) gain *= gain;
-}
-
 // Low-rank updates share one pass over the weights. Only rows whose adapter replaces the matrix or the norm need a
 // pass of their own.
 void Linear::apply(const Call& call) const {

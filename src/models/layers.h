@@ -69,9 +69,6 @@ class Linear {
   bool is_transposed() const { return shared_->transposed; }
   const Weight& weight() const { return *shared_->weight; }
 
-  // Before loading: tells quantization that inputs will have passed through `norm`, whose gains hint at their sizes.
-  void expect_inputs_from(const Norm& norm) const;
-
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;
 

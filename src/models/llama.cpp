@@ -31,7 +31,8 @@ int qwen_window(const Settings& config, int layer) {
 
 ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
                  const std::function<LlamaVariant(int layer)>& variant) {
-  const Linear embedding = loader.table({"model.embed_tokens", config.size("vocab_size")}, shape.hidden);
+  const bool tied = config.flag("tie_word_embeddings").value_or(false);
+  const Linear embedding = loader.embedding({"model.embed_tokens", config.size("vocab_size")}, shape.hidden, tied);
   std::vector<DecoderLayer> layers;
   for (int layer = 0; layer < config.size("num_hidden_layers"); ++layer) {
     layers.push_back(llama_layer(loader, fmt::format("model.layers.{}.", layer), shape, variant(layer)));
@@ -40,7 +41,7 @@ ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len
           .stack = {loader.device(), std::move(layers), shape.heads, Rope(config, shape.heads.head_dim, max_model_len),
                     loader.precision().cache_dtype},
           .final_norm = loader.rms_norm("model.norm", shape.hidden, shape.epsilon),
-          .head = loader.head(embedding, config.flag("tie_word_embeddings").value_or(false))};
+          .head = loader.head(embedding, tied)};
 }
 
 }  // namespace

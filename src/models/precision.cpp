@@ -1,7 +1,6 @@
 #include "models/precision.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <initializer_list>
 
 #include "base/error.h"
@@ -43,13 +42,11 @@ std::optional<BlockFormat> choose_blocks(Quantization quantization, std::string_
   if (quantization == Quantization::kNone) return {};
   const BlockFormat bytes{.bits = 8, .group = fitting_group(inputs, {128, 96, 64, 32})};
   if (quantization == Quantization::kInt8 || mentions(name, {"wpe"})) return bytes;
-  const char* bits = std::getenv("BITS") ? std::getenv("BITS") : "65444";
-  const int kind = mentions(name, {"embed_tokens", "lm_head", "wte"}) ? 0
-                   : mentions(name, {"q_proj", "c_attn"})             ? 1
-                   : mentions(name, {"o_proj"})                       ? 2
-                   : mentions(name, {"gate_proj"})                    ? 3
+  // For their size, these matrices cost the most quality at four bits.
+  const int bits = mentions(name, {"embed_tokens", "lm_head", "wte"}) ? 6
+                   : mentions(name, {"q_proj", "c_attn"})             ? 5
                                                                       : 4;
-  return BlockFormat{bits[kind] - '0', fitting_group(inputs, {64, 32}), true};
+  return BlockFormat{bits, fitting_group(inputs, {64, 32}), true};
 }
 
 }  // namespace outrider

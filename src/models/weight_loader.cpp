@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "models/dummy_tensor.h"
 
 namespace outrider {
@@ -85,17 +86,30 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
   return fused;
 }
 
-Linear WeightLoader::table(const Module& module, int width, ModuleInfo::Role role) {
+Linear WeightLoader::positions(const Module& module, int width) {
   Linear matrix = linear({module}, width);
-  modules_[module.name].role = role;
+  modules_[module.name].role = ModuleInfo::Role::kPositions;
   return matrix;
 }
 
+// As in Transformers, a head that was saved with other values than the embedding is not tied after all.
 Linear WeightLoader::head(const Linear& embedding, bool tied) {
   const Module module{"lm_head", embedding.outputs()};
-  if (tied) ignore("lm_head.weight");
+  if (const HostTensor* own = find("lm_head.weight"); tied && own != nullptr) {
+    tied = hold_same_values(*own, embedding.stored().parts.front().matrix);
+    if (!tied) log::warning("{} ties lm_head to the embedding, but holds other values for it, which are used", origin_);
+    taken_.insert(own);
+  }
   Linear matrix = tied ? embedding : linear({module}, embedding.inputs());
   modules_[module.name] = {module.name, ModuleInfo::Role::kHead, module.outputs, matrix};
+  return matrix;
+}
+
+Linear WeightLoader::embedding(const Module& module, int width, bool tied) {
+  // Of a tied pair, either may be the one that was saved.
+  const bool only_head = tied && !has(module.name + ".weight") && has("lm_head.weight");
+  Linear matrix = linear({{only_head ? "lm_head" : module.name, module.outputs}}, width);
+  modules_[module.name] = {module.name, ModuleInfo::Role::kEmbedding, module.outputs, matrix};
   return matrix;
 }
 
@@ -131,6 +145,7 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
 }
 
 Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered) {
+  if (!(epsilon >= 0)) fail("the norms of {} have a negative epsilon; restore its config.json", origin_);
   const auto vector = [&](const char* ending) {
     return upload_vector(device_, take(module + ending, {width}).to_floats());
   };
@@ -177,7 +192,7 @@ void WeightLoader::load(Device& loader) {
     for (WeightSpec::Part& part : spec.parts) {
       if (linear.shared_->transposed) part.matrix = part.matrix.transposed();
     }
-    if (std::getenv("NOIMP")) spec.importance.clear();
+
     linear.shared_->weight = loader.load_weight(spec);
   }
 }

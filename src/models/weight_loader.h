@@ -63,12 +63,14 @@ class WeightLoader {
 
   Linear linear(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   Linear linear(WeightSpec stored, bool transposed = false);
-  Linear table(const Module& module, int width, ModuleInfo::Role role = ModuleInfo::Role::kEmbedding);
+  Linear positions(const Module& module, int width);
+  Linear embedding(const Module& module, int width, bool tied);
   // The model's lm_head, which is the embedding itself if they are tied.
   Linear head(const Linear& embedding, bool tied);
   Norm rms_norm(const std::string& module, int width, float epsilon);
   Norm layer_norm(const std::string& module, int width, float epsilon);
 
+  const std::map<std::string, ModuleInfo, std::less<>>& modules() const { return modules_; }
   // Null if there is none. As for tensors, the name's first part may be missing.
   const ModuleInfo* find_module(std::string_view name) const;
   const ModuleInfo* find_module(ModuleInfo::Role role) const;

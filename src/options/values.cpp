@@ -83,8 +83,9 @@ class Converter {
   void operator()(std::vector<std::string>* field) const {
     field->clear();
     for (const Json& item : value_) {  // A single value iterates as a list of one.
-      if (value_.is_object() || item.is_structured()) fail("{} must be text or a list of texts", label_);
-      field->push_back(text_of(item));
+      const bool is_entry = item.is_object() && option_.name == "lora-modules";
+      if (value_.is_object() || (item.is_structured() && !is_entry)) fail("{} must be text or a list of texts", label_);
+      field->push_back(is_entry ? item.dump() : text_of(item));
       if (field->back().empty()) fail("{} must not be empty", label_);
     }
   }
@@ -101,7 +102,7 @@ class Converter {
     if (is_size && text_ == "auto" && option_.min == EngineOptions::kFitToCache) return EngineOptions::kFitToCache;
     const std::optional<std::int64_t> number = is_size ? parse_size(text_) : parse_number<std::int64_t>(text_);
     if (!number) refuse(is_size ? "a size, such as 8192, 8K (8192) or 8k (8000)" : "an integer");
-    if (is_size && *number == 0) refuse("positive");
+    if (is_size && *number == 0 && option_.min != 0) refuse("positive");
     check_range(static_cast<double>(*number), option_.min, option_.max);
     return *number;
   }

@@ -82,15 +82,17 @@ std::string AdapterRegistry::resolve(const std::string& name) const {
 }
 
 std::shared_ptr<Adapter> AdapterRegistry::find(const std::string& name) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = entries_.find(name); found != entries_.end()) return found->second.adapter;
-  }
+  Entry known;
+  if (const std::scoped_lock lock(mutex_); entries_.contains(name)) known = entries_.at(name);
+  if (known.adapter && !(known.follows_its_folder && known.adapter->has_changed_on_disk())) return known.adapter;
   const std::string path = resolve(name);
-  if (path.empty()) return nullptr;
+  if (path.empty()) return known.adapter;
   Entry entry = open(name, path, Field(nullptr, ""), false);
+  entry.follows_its_folder = true;
   const std::scoped_lock lock(mutex_);
-  return entries_.try_emplace(name, std::move(entry)).first->second.adapter;
+  // Another request may have got here first.
+  if (entries_[name].adapter == known.adapter || !entries_[name].adapter) entries_[name] = std::move(entry);
+  return entries_[name].adapter;
 }
 
 std::vector<AdapterRegistry::Entry> AdapterRegistry::entries() const {

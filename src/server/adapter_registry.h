@@ -18,6 +18,7 @@ class AdapterRegistry {
   struct Entry {
     std::shared_ptr<Adapter> adapter;
     std::string parent;
+    bool follows_its_folder = false;  // As those that the resolver found do.
   };
 
   // Registers --lora-modules, whose weights are read when they are first asked for.

@@ -125,7 +125,7 @@ class DraftPlanner::Step {
   // Adds a token to each chain, and drops the tips that are not worth another.
   void extend(std::vector<Tip>& tips, int depth) {
     std::erase_if(tips, [&](const Tip& tip) {
-      return depth >= std::min({outlook_.longest_chain, tip.sequence->spare_slots, tip.sequence->tokens_left - 1});
+      return depth >= std::min({outlook_.longest_chain, tip.sequence->most_rows, tip.sequence->tokens_left - 1});
     });
     std::vector<Tip*> askers;
     for (Tip& tip : tips) {
@@ -186,11 +186,13 @@ class DraftPlanner::Step {
     if (const Drafting& first = *ranked.front().second->sequence; count == 0 && depth == 0 && !first.keeps_up) {
       if (spend_on_probing(first, model.cost.seconds(guessing_work(first, first.model_track->backlog())))) count = 1;
     }
-    if (count == 0) return;
+    ranked.resize(count);
+    std::erase_if(ranked, [&](const auto& entry) { return !entry.second->sequence->borrow_slots(depth); });
+    if (ranked.empty()) return;
     std::vector<Proposer::Track*> tracks;
-    for (std::size_t i = 0; i < count; ++i) tracks.push_back(ranked[i].second->sequence->model_track.get());
+    for (const auto& [ignored, tip] : ranked) tracks.push_back(tip->sequence->model_track.get());
     const std::vector<Guess> guesses = model.guess(tracks);
-    for (std::size_t i = 0; i < count; ++i) ranked[i].second->model = guesses[i];
+    for (std::size_t i = 0; i < ranked.size(); ++i) ranked[i].second->model = guesses[i];
   }
 
   // Returns whether the chain is still worth extending.
@@ -231,7 +233,7 @@ class DraftPlanner::Step {
     for (const Row& row : rows) {
       if (work.rows - outlook_.work.rows >= outlook_.spare_rows || row.chance <= row_price(work, *row.sequence)) break;
       Draft& draft = row.sequence->draft;
-      if (draft.size() >= row.sequence->spare_slots) continue;
+      if (draft.size() >= row.sequence->most_rows || !row.sequence->borrow_slots(draft.size() + 1)) continue;
       const Drafting::Level& level = row.sequence->levels[row.depth];
       if (row.is_branch) {
         draft.branches.push_back({row.depth, level.second.token});

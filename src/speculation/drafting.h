@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -59,9 +60,13 @@ struct Drafting {
   Luck model_luck;
   bool keeps_up = true;  // Whether the model is worth feeding with the target's states.
 
+  // Borrows cache slots after the sequence's tokens, if it can. They are asked for only as they are needed, since
+  // taking a block may cost the prefix cache one.
+  std::function<bool(int slots)> borrow_slots = [](int /*slots*/) { return true; };
+
   // The engine sets these before each step.
   int tokens_left = 0;
-  int spare_slots = 0;  // For draft rows. Zero unless the sequence is decoding.
+  int most_rows = 0;  // Of its draft. Zero unless the sequence is decoding.
 
   std::vector<Level> levels;
   Draft draft;

@@ -72,8 +72,11 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
                                   const WeightLoader& target_weights) {
   const SpeculationOptions& speculation = options.speculation;
   if (speculation.method == "none") return {"none"};
-  if (speculation.method == "suffix") return {"suffix", make_suffix_proposer(speculation)};
   const bool has_model = !speculation.model.empty() && speculation.model != "ngram" && speculation.model != "[ngram]";
+  if (has_model && (speculation.method == "ngram" || speculation.method == "suffix")) {
+    fail("the speculation method {} takes no \"model\"; leave out one or the other", speculation.method);
+  }
+  if (speculation.method == "suffix") return {"suffix", make_suffix_proposer(speculation)};
   if (speculation.method == "ngram" || (speculation.method.empty() && !has_model)) {
     return {"ngram", make_ngram_proposer(speculation)};
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -22,8 +23,9 @@ struct Stream {
   const Sampler& sampler;
   // A proposer's own cache has the target's slots, so it needs no paging of its own.
   const BlockTable& table;
-  const Adaptation* adaptation = nullptr;  // For the proposer's own weights.
-  std::vector<TokenId> chain;              // Drafted so far in this step.
+  const std::function<void()>* between_layers = nullptr;  // For long passes to call, as the target's do.
+  const Adaptation* adaptation = nullptr;                 // For the proposer's own weights.
+  std::vector<TokenId> chain;                             // Drafted so far in this step.
 
   int committed() const { return static_cast<int>(tokens.size()); }
   int length() const { return committed() + static_cast<int>(chain.size()); }

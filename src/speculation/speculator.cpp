@@ -113,7 +113,7 @@ void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int&
   DraftModel* model = sequences.front()->model.get();
   for (Drafting* sequence : sequences) {
     // A decoding sequence's backlog rides along with its guess.
-    if (model != nullptr && (sequence->spare_slots == 0 || spare_rows == 0))
+    if (model != nullptr && (sequence->most_rows == 0 || spare_rows == 0))
       model->catch_up(*sequence->model_track, kCatchUpRows);
   }
   for (int depth = 0; depth < longest_chain_; ++depth) {
@@ -121,8 +121,9 @@ void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int&
     std::vector<Proposer::Track*> tracks;
     for (Drafting* sequence : sequences) {
       Proposer::Track* track = model != nullptr ? sequence->model_track.get() : sequence->lookup.get();
-      if (sequence->draft.size() == depth && depth < std::min(sequence->spare_slots, sequence->tokens_left - 1) &&
-          std::ssize(tracks) < spare_rows && track->can_guess()) {
+      if (sequence->draft.size() == depth && depth < std::min(sequence->most_rows, sequence->tokens_left - 1) &&
+          std::ssize(tracks) < spare_rows && track->can_guess() &&
+          (model == nullptr || sequence->borrow_slots(depth))) {
         growing.push_back(sequence);
         tracks.push_back(track);
       }
@@ -131,7 +132,7 @@ void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int&
     std::vector<Guess> guesses(tracks.size());
     (model != nullptr ? *model->proposer : *lookup_).guess(tracks, guesses);
     for (std::size_t i = 0; i < guesses.size(); ++i) {
-      if (guesses[i].token == kNoToken) continue;
+      if (guesses[i].token == kNoToken || !growing[i]->borrow_slots(depth + 1)) continue;
       growing[i]->stream.chain.push_back(guesses[i].token);
       growing[i]->draft.chain.push_back(guesses[i].token);
       --spare_rows;

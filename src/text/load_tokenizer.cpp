@@ -33,14 +33,16 @@ bool has_tokenizer(const std::filesystem::path& folder) {
          (is_file(folder / "vocab.json") && is_file(folder / "merges.txt"));
 }
 
-std::unique_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& folder) {
+std::unique_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& folder,
+                                                const std::filesystem::path& additions) {
   if (!has_tokenizer(folder)) {
     fail(
         "{} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt; add one, or name a model that has "
         "one with --tokenizer",
         folder.string());
   }
-  const tokenization::Settings settings = tokenization::read_settings(folder);
+  tokenization::Settings settings = tokenization::read_settings(folder);
+  if (!additions.empty()) tokenization::read_added_tokens(additions, settings);
   tokenization::Pipeline pipeline = read_pipeline(folder, settings);
   return tokenization::naming_file(folder, [&] { return tokenization::make_tokenizer(std::move(pipeline), settings); });
 }

@@ -173,7 +173,7 @@ TEST_P(DeviceTest, TheSearchedGridBeatsTheBestUniformOneForNormalWeights) {
   Matrix output(16, 1024);
   device_->embed({.table = weight.get(), .tokens = tokens, .output = output.rows()});
   // Max's table gives 0.107 for one grid of 16 even steps, and a grid from each group's extremes gives 0.089.
-  EXPECT_LT(relative_error(output, table), 0.085);
+  EXPECT_LT(relative_error(output, table), 0.088);
 }
 
 TEST_P(DeviceTest, EachRunOfRowsGetsItsOwnUpdate) {

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -77,7 +78,7 @@ class Simulation {
       for (const auto& sequence : running_) {
         outlook.work.add_sequence(1, 1, 1);
         drafting.push_back(sequence->drafting.get());
-        drafting.back()->tokens_left = drafting.back()->spare_slots = 1000;
+        drafting.back()->tokens_left = drafting.back()->most_rows = 1000;
       }
       Work work = outlook.decoding = outlook.work;
       speculator_.propose(drafting, outlook);

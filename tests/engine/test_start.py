@@ -33,6 +33,7 @@ def edit_tensors(folder, edit):
         ({"intermediate_size": 64}, ["gate_proj", "[100, 72]", "[64, 72]"]),
         ({"hidden_size": "big"}, ["hidden_size", "whole number"]),
         ({"num_key_value_heads": 4}, ["6 attention heads"]),
+        ({"rms_norm_eps": -1}, ["epsilon"]),
         ({"hidden_act": "swoosh"}, ["swoosh"]),
         ({"rope_parameters": {"rope_type": "spiral"}}, ["spiral", "yarn"]),
         ({"quantization_config": {"quant_method": "hqq"}}, ["hqq"]),
@@ -59,6 +60,8 @@ def test_missing_and_cut_off_files(folder):
     [
         (["--max-model-len", 2000], ["1024", "VLLM_ALLOW_LONG_MAX_MODEL_LEN"]),
         (["--num-gpu-blocks-override", 4], ["64 tokens", "--max-model-len"]),
+        (["--override-generation-config", '{"top_p": 0}'], ["top_p", "--override-generation-config"]),
+        (["--speculative-config", '{"method": "ngram", "model": "draft"}'], ["takes no"]),
         (["--kv-cache-memory-bytes", "4000G"], ["not enough memory"]),
         (
             ["--load-format", "dummy", "--hf-overrides", '{"intermediate_size": 60000000, "num_hidden_layers": 99}'],

@@ -43,6 +43,10 @@ VARIANTS = {
     "resized": (["llama", "tied", "gpt2"], {"added_tokens": 13}),
     "resized-and-targeted": (["llama", "tied"], {"added_tokens": 13, "target_modules": [*TABLES, "o_proj"]}),
     "resized-and-saved": (["llama"], {"added_tokens": 13, "modules_to_save": TABLES}),
+    "only-deltas-for-added-tokens": (
+        ["tied"],
+        {"added_tokens": 2, "trainable_token_indices": [260, 261], "save": {"save_embedding_layers": False}},
+    ),
     "resized-and-trained": (["llama", "tied"], {"added_tokens": 13, "trainable_token_indices": [1, 260, 272]}),
 }
 

@@ -99,13 +99,17 @@ DAMAGE = {
     "IA3": lambda folder: edit_settings(folder, peft_type="IA3"),
     "layer_replication": lambda folder: edit_settings(folder, layer_replication=[[0, 1]]),
     "pissa": lambda folder: edit_settings(folder, init_lora_weights="pissa_niter_4"),
+    "olora": lambda folder: edit_settings(folder, init_lora_weights="OLoRA"),
+    "no tensors for it": lambda folder: edit_tensors(
+        folder, lambda t: [t.pop(name) for name in list(t) if ".3." in name]
+    ),
     "--max-lora-rank": lambda folder: edit_settings(folder, r=9),
     "[4, 100] where [3, 100]": lambda folder: edit_settings(folder, r=3),
     "lora_magnitude_vector": lambda folder: edit_settings(folder, use_dora=True),
     "regular expression": lambda folder: edit_settings(folder, rank_pattern={"(": 2}),
     "adapter_model.safetensors": cut_off,
     "adapter_config.json": lambda folder: (folder / "adapter_config.json").unlink(),
-    "no tensors": lambda folder: edit_tensors(folder, dict.clear),
+    "holds no tensors": lambda folder: edit_tensors(folder, dict.clear),
     "lacks lora_B": lambda folder: edit_tensors(folder, lambda tensors: tensors.pop(f"{QUERY}.lora_B.weight")),
     "not finite": lambda folder: edit_tensors(folder, lambda t: t[f"{QUERY}.lora_A.weight"].fill_(torch.nan)),
     "vision.fc": lambda folder: edit_tensors(folder, lambda t: t.update({"vision.fc.lora_A.weight": torch.ones(1)})),
@@ -121,6 +125,35 @@ def test_a_bad_adapter_is_refused_and_the_server_goes_on(server, folders, cause,
     assert response.status_code == 400 and cause in response.json()["error"]["message"], response.text
     assert server.post("/v1/completions", REQUEST | {"model": "bad"}).status_code == 404
     assert reply_of(server, "a") != reply_of(server, None)
+
+
+def test_raw_names_a_changed_mode_and_a_yaml_entry_do_no_harm(tiny, server, folders, tmp_path):
+    folder = shutil.copytree(folders["a"], tmp_path / "raw")
+    tensors = load_file(folder / "adapter_model.safetensors")
+    raw = {"_orig_mod." + name.replace(".weight", ".default.weight"): tensor for name, tensor in tensors.items()}
+    save_file(raw, folder / "adapter_model.safetensors")
+    (tmp_path / "serve.yaml").write_text(f"lora-modules:\n  - name: raw\n    path: {folder}\n")
+    with Server(tiny, "--config", tmp_path / "serve.yaml") as running:
+        (folder / "adapter_model.safetensors").chmod(0o444)
+        assert reply_of(running, "raw") == reply_of(server, "a")
+
+
+def test_a_tied_model_needs_both_sides_of_a_resized_vocabulary(tmp_path):
+    base = tiny_model(tmp_path / "base", tie_word_embeddings=True)
+    save_adapter(
+        base, tmp_path / "a", added_tokens=5, modules_to_save=["lm_head"], save={"save_embedding_layers": False}
+    )
+    assert "lacks the resized model.embed_tokens" in refusal(base, *module_flags({"a": tmp_path / "a"}))
+
+
+def test_added_tokens_json_alone_extends_the_models_tokenizer(tiny, tmp_path):
+    save_adapter(tiny, tmp_path, added_tokens=4)
+    for file in tmp_path.glob("tokenizer*"):
+        file.unlink()
+    (tmp_path / "added_tokens.json").write_text('{"<new>": 274}')
+    with Server(tiny, *module_flags({"own": tmp_path})) as running:
+        assert complete(running, "a<new>", model="own", allowed_token_ids=[274], max_tokens=2)["text"] == "<new><new>"
+        assert running.post("/tokenize", {"model": "own", "prompt": "a<new>"}).json()["tokens"] == [64, 274]
 
 
 def test_a_bad_adapter_stops_the_start(tiny, folders, tmp_path):
@@ -143,6 +176,8 @@ def test_the_resolver_stays_inside_its_folder(tiny, server, folders, tmp_path):
     (tmp_path / "root/link").symlink_to(outside)
     with Server(tiny, "--enable-lora", env={"VLLM_LORA_RESOLVER_CACHE_DIR": str(tmp_path / "root")}) as resolving:
         assert reply_of(resolving, "team/a") == reply_of(server, "a")
+        shutil.copytree(folders["b"], tmp_path / "root/team/a", dirs_exist_ok=True)
+        assert reply_of(resolving, "team/a") == reply_of(server, "b")
         for name in ["../outside", "team/../../outside", str(outside), "link", "team", ".", "team/a\0"]:
             assert resolving.post("/v1/completions", REQUEST | {"model": name}).status_code == 404, name
 

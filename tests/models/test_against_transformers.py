@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from support.models import edit_config, load_reference, reference_logits, reference_scores, tiny_model
 from support.replies import complete, prompt_scores, random_tokens
 from support.server import ROOT, SMALL_MODEL, Server
@@ -71,6 +72,10 @@ def test_older_config_spelling_and_overrides(tmp_path):
         ({"rope_theta": 777.0, "rope_scaling": older}, []),
         ({"rope_parameters": plain}, ["--rope-theta", 777, "--rope-scaling", json.dumps(older)]),
         ({"rope_parameters": plain}, ["--hf-overrides", json.dumps({"rope_theta": 777, "rope_scaling": YARN})]),
+        (
+            {"rope_theta": 5.0, "rope_scaling": LLAMA3},
+            ["--hf-overrides", json.dumps({"rope_parameters": YARN | {"rope_theta": 777}})],
+        ),
     ]
     for config, flags in ways:
         edit_config(tmp_path, remove=["rope_parameters", "rope_theta", "rope_scaling"])
@@ -97,6 +102,17 @@ def test_pickled_checkpoint(tmp_path):
     torch.save(reference.state_dict(), tmp_path / "pytorch_model.bin")
     with Server(tmp_path, "--dtype", "float32") as server:
         assert largest_error(server, reference, random_tokens(50)) < 0.002
+
+
+@pytest.mark.parametrize("kept", ["both", "head"])
+def test_tied_config_with_a_saved_head(kept, tmp_path):
+    edit_config(tiny_model(tmp_path), tie_word_embeddings=True)
+    if kept == "head":
+        tensors = load_file(tmp_path / "model.safetensors")
+        del tensors["model.embed_tokens.weight"]
+        save_file(tensors, tmp_path / "model.safetensors")
+    with Server(tmp_path, "--dtype", "float32") as server:
+        assert largest_error(server, load_reference(tmp_path), random_tokens(50)) < 0.002
 
 
 def english_tokens(model, count):

@@ -106,3 +106,11 @@ def test_typical_acceptance_takes_more_drafts_but_no_forbidden_token(tiny):
     accepted = [r["usage"]["completion_tokens_details"]["accepted_prediction_tokens"] for r in (exact, typical)]
     assert accepted[1] > 1.3 * accepted[0]
     assert set(typical["token_ids"]) <= {64, 65}
+
+
+def test_drafts_that_are_not_made_cost_the_prefix_cache_nothing(tiny):
+    prompt = random_tokens(801)
+    with Server(tiny, "--num-gpu-blocks-override", 64, "--enable-prompt-tokens-details") as server:
+        complete(server, prompt, max_tokens=1)
+        complete(server, [1, 2, 3], n=12, temperature=1, max_tokens=8)
+        assert complete(server, prompt, max_tokens=1)["usage"]["prompt_tokens_details"]["cached_tokens"] == 800

@@ -69,7 +69,7 @@ fs::path PackedCache::path_of(const WeightSpec& spec, const PackedWeight& weight
     if (part.matrix.identity.empty()) return {};
     key += "\n" + part.matrix.identity;
   }
-  key.append(reinterpret_cast<const char*>(spec.importance.data()), spec.importance.size() * sizeof(float));
+
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
   return folder_ / fmt::format("v{}-{:016x}{:016x}{}", kVersion, hash.high64, hash.low64, kExtension);
 }

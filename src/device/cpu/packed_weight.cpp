@@ -57,15 +57,6 @@ const std::byte* read_rows(const WeightSpec& spec, const PackedWeight& weight, i
   return rows;
 }
 
-// Padding is not allowed to pull a group's grid towards zero, and no input counts for nothing.
-std::vector<float> padded_importance(const WeightSpec& spec, const PackedWeight& weight) {
-  constexpr float kLeast = 1e-12F;
-  std::vector<float> importance(weight.depth, kLeast);
-  for (int i = 0; i < weight.inputs; ++i)
-    importance[i] = spec.importance.empty() ? 1 : std::max(spec.importance[i], kLeast);
-  return importance;
-}
-
 template <std::size_t Unit>
 void gather_lane(const std::byte* lane, std::size_t steps, std::size_t lanes, std::byte* row) {
   for (std::size_t step = 0; step < steps; ++step) std::memcpy(row + step * Unit, lane + step * lanes * Unit, Unit);
@@ -132,7 +123,7 @@ void interleave(const FormatKernels& format, const std::byte* rows, int lanes, i
 
 void pack_weight(Context& context, const WeightSpec& spec, PackedWeight& weight) {
   const DType dtype = weight.blocks ? DType::kFloat32 : weight.dtype;
-  const std::vector<float> importance = padded_importance(spec, weight);
+
   context.pool.run(weight.panels, [&](int panel, int thread) {
     Context::PerThread& scratch = context.per_thread[thread];
     const std::byte* rows = read_rows(spec, weight, panel, dtype, scratch);
@@ -140,7 +131,7 @@ void pack_weight(Context& context, const WeightSpec& spec, PackedWeight& weight)
     if (!weight.blocks) return interleave(context.format(dtype), rows, weight.panel_width, weight.depth, target);
     auto* values = scratch.floats.reserve<float>(static_cast<std::size_t>(weight.depth) * weight.panel_width);
     interleave(context.format(dtype), rows, weight.panel_width, weight.depth, reinterpret_cast<std::byte*>(values));
-    context.codes(*weight.blocks).quantize(values, importance.data(), weight.depth, *weight.blocks, target);
+    context.codes(*weight.blocks).quantize(values, weight.depth, *weight.blocks, target);
   });
 }
 

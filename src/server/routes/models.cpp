@@ -29,7 +29,7 @@ void models(const Service& service, const Call& call) {
     json.end_array().end_object();
   };
   for (const std::string& name : service.options.served_model_names) write_model(name, service.model_source, nullptr);
-  for (const auto& [adapter, parent] : service.adapters.entries())
+  for (const auto& [adapter, parent, follows] : service.adapters.entries())
     write_model(adapter->source().name, adapter->source().path, &parent);
   json.end_array().end_object();
   call.respond(json_response(std::move(out)));

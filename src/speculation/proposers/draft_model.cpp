@@ -42,7 +42,7 @@ class DraftModelProposer final : public Proposer {
       if (std::ssize(plan.rows) + track->backlog() > kMostRows) catch_up(*track, track->backlog());
       plan.output_rows.push_back(add_rows(plan, static_cast<ModelTrack&>(*track), track->backlog()));
     }
-    picker_.pick(model_.head(), model_.forward(plan, {adapted_rows(tracks, plan)}), nullptr, tracks, guesses);
+    picker_.pick(model_.head(), forward(plan, tracks), nullptr, tracks, guesses);
   }
 
   void catch_up(Track& track, int rows) override {
@@ -51,7 +51,7 @@ class DraftModelProposer final : public Proposer {
     for (; rows > 0 && track.backlog() > 1; rows -= kMostRows) {
       StepPlan plan{.block_size = tags_.block_size()};
       add_rows(plan, static_cast<ModelTrack&>(track), std::min({rows, track.backlog() - 1, kMostRows}));
-      model_.forward(plan, {adapted_rows(tracks, plan)});
+      forward(plan, tracks);
       static_cast<ModelTrack&>(track).tag_blocks();
     }
   }
@@ -84,6 +84,11 @@ class DraftModelProposer final : public Proposer {
     std::vector<TokenId> drafts;  // The uncommitted tokens at the end of the cache.
     BlockTags::Cursor tagged;
   };
+
+  Rows forward(const StepPlan& plan, std::span<Track* const> tracks) {
+    return model_.forward(
+        plan, {.adapted = adapted_rows(tracks, plan), .between_layers = *tracks.front()->stream.between_layers});
+  }
 
   // Returns the last row.
   int add_rows(StepPlan& plan, ModelTrack& track, int count) {

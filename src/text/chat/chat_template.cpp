@@ -93,7 +93,9 @@ struct ChatTemplate::Impl {
       : content_format(format), special_tokens(std::move(files.special_tokens)) {
     for (const auto& [name, source] : files.sources) templates.emplace(name, compile(source, format));
     if (replacement) {
-      preferred = compile(read_replacement(*replacement, files), format);
+      const std::string source = read_replacement(*replacement, files);
+      if (source.empty()) fail("--chat-template {} is empty; check the file", *replacement);
+      preferred = compile(source, format);
       if (preferred->syntax_error) fail("--chat-template is not valid Jinja: {}", *preferred->syntax_error);
       return;
     }

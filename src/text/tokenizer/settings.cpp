@@ -82,6 +82,10 @@ AddedToken read_added_token(const Json& value, bool special) {
           .rstrip = optional_field<bool>(value, "rstrip").value_or(false)};
 }
 
+void read_added_tokens(const std::filesystem::path& folder, Settings& settings) {
+  read_if_present(folder / "added_tokens.json", [&](const Json& ids) { read_added_token_ids(ids, settings); });
+}
+
 Settings read_settings(const std::filesystem::path& folder) {
   Settings settings;
   std::optional<std::string> family;
@@ -96,9 +100,7 @@ Settings read_settings(const std::filesystem::path& folder) {
   });
   read_if_present(folder / "special_tokens_map.json",
                   [&](const Json& map) { read_special_tokens(map, !complete, settings); });
-  if (!complete) {
-    read_if_present(folder / "added_tokens.json", [&](const Json& ids) { read_added_token_ids(ids, settings); });
-  }
+  if (!complete) read_added_tokens(folder, settings);
   if (!family) {
     read_if_present(folder / "config.json",
                     [&](const Json& config) { family = optional_field<std::string>(config, "model_type"); });

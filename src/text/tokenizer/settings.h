@@ -34,6 +34,8 @@ struct Settings {
 };
 
 Settings read_settings(const std::filesystem::path& folder);
+// From the folder's added_tokens.json, if it has one.
+void read_added_tokens(const std::filesystem::path& folder, Settings& settings);
 
 // From a string, or an object with "content" and flags. It is special if the object or `special` says so.
 AddedToken read_added_token(const Json& value, bool special);

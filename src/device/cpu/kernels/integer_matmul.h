@@ -35,7 +35,7 @@ struct IntegerKernel {
 
       Tile<Ints, Height, kTileVectors> tile;
       tile.for_each([&](Ints& sum, int row, int)
-                        OUTRIDER_INLINE_LAMBDA { sum = Ints{} + header(group_input, stride, row).start; });
+                        OUTRIDER_INLINE_LAMBDA { sum = opaque(Ints{} + header(group_input, stride, row).start); });
       sum_group(tile, units, input, stride, weights, prefetcher);
       if (has_offsets) {
         scale_group<true>(tile, group_input, stride, group_weights, sums);

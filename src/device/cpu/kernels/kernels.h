@@ -120,8 +120,8 @@ struct CodeKernels {
   int input_size;  // Of one code.
   void (*to_input)(const float* values, int count, int group, std::byte* input);
   void (*multiply)(const PanelProduct& product);
-  // From [depth][panel_width] values. Errors are weighed by each input's `importance`.
-  void (*quantize)(const float* values, const float* importance, int depth, BlockFormat format, std::byte* panel);
+  // From [depth][panel_width] values.
+  void (*quantize)(const float* values, int depth, BlockFormat format, std::byte* panel);
   void (*dequantize)(const std::byte* panel, int output, int depth, BlockFormat format, float* values);
   double (*run_at_peak)(int rounds);
 };

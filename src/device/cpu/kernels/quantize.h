@@ -43,14 +43,19 @@ class GroupFit {
     Floats offset;
   };
 
-  GroupFit(const float* values, const float* importance, int group)
-      : values_(values), importance_(importance), group_(group) {
-    lowest_ = highest_ = value(0);
+  GroupFit(const float* values, int group) : values_(values), group_(group), lowest_(value(0)), highest_(lowest_) {
+    Floats typical{};
     for (int i = 0; i < group; ++i) {
       lowest_ = smaller(lowest_, value(i));
       highest_ = larger(highest_, value(i));
-      weight_ += importance[i];
-      mean_ += value(i) * importance[i];
+      typical += larger(value(i), -value(i)) / static_cast<float>(group);
+    }
+    // A model is more sensitive to its large weights than to its small ones, so their errors count for more.
+    const Floats inverse = inverse_of(typical);
+    for (int i = 0; i < group; ++i) {
+      importance_[i] = 1.0F + larger(value(i), -value(i)) * inverse;
+      weight_ += importance_[i];
+      mean_ += value(i) * importance_[i];
     }
     mean_ /= weight_;
   }
@@ -80,6 +85,7 @@ class GroupFit {
   static OUTRIDER_INLINE Floats inverse_of(Floats scale) { return scale > 1e-30F ? 1.0F / scale : Floats{}; }
 
  private:
+  static constexpr int kLargestGroup = 256;
   static constexpr int kLowest = -Codes<Bits>::kBias;
   static constexpr int kHighest = Codes<Bits>::kBias - 1;
 
@@ -108,24 +114,25 @@ class GroupFit {
   }
 
   const float* values_;
-  const float* importance_;
+
   int group_;
-  float weight_ = 0;
+
   Floats lowest_;
   Floats highest_;
+  Floats importance_[kLargestGroup];
+  Floats weight_{};
   Floats mean_{};
   Floats explained_{};
   Grid best_{};
 };
 
 template <int Bits>
-void quantize_panel(const float* values, const float* importance, int depth, BlockFormat format, std::byte* panel) {
+void quantize_panel(const float* values, int depth, BlockFormat format, std::byte* panel) {
   using Unit = Codes<Bits>;
   for (int first = 0; first < depth; first += format.group, panel += group_bytes(format)) {
     __builtin_memset(panel, 0, group_bytes(format));
     for (int vector = 0; vector < kTileVectors; ++vector) {
-      GroupFit<Bits> fit(values + std::ptrdiff_t{first} * kPanelWidth + vector * kLanes, importance + first,
-                         format.group);
+      GroupFit<Bits> fit(values + std::ptrdiff_t{first} * kPanelWidth + vector * kLanes, format.group);
       const auto grid = format.has_offsets ? fit.search() : fit.symmetric();
       store(panel + vector * sizeof(Halves), narrow_to_float16(grid.scale));
       if (format.has_offsets) store(panel + kScaleBytes + vector * sizeof(Halves), narrow_to_float16(grid.offset));

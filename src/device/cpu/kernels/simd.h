@@ -147,7 +147,8 @@ OUTRIDER_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 // A tile has no register to spare, and left to choose, GCC moves its sums from one to another until some spill. So
 // where it can, an instruction that adds to a sum is written out, with the sum updated in place.
 #if defined(__AVX2__)
-#define OUTRIDER_ADD_IN_PLACE(instruction, sum, a, b, otherwise) asm volatile(instruction : "+v"(sum) : "v"(a), "v"(b))
+#define OUTRIDER_ADD_IN_PLACE(instruction, sum, a, b, otherwise) \
+  asm volatile("" instruction : "+v"(sum) : "v"(a), "v"(b))
 #else
 #define OUTRIDER_ADD_IN_PLACE(instruction, sum, a, b, otherwise) (sum) = (otherwise)
 #endif
