@@ -6,7 +6,10 @@
 namespace outrider {
 namespace {
 
+constexpr double kPriorTrials = 5;
+// Hopeful, so that a model is tried, but light, so that a useless one is dropped within a few steps.
 constexpr double kModelPrior = 0.7;
+constexpr double kModelPriorTrials = 1;
 constexpr double kLuckPriorHits = 8;
 constexpr double kLuckMemory = 0.95;
 
@@ -33,12 +36,13 @@ int Acceptance::bin_of(const Candidate& candidate) {
 
 double Acceptance::chance(const Candidate& candidate) const {
   if (candidate.token == kNoToken) return 0;
-  return by_confidence_[candidate.kind][bin_of(candidate)].estimate(prior_of(candidate));
+  return by_confidence_[candidate.kind][bin_of(candidate)].estimate(prior_of(candidate), kPriorTrials);
 }
 
 double Acceptance::model_chance(int depth) const {
   double chance = kModelPrior;
-  for (int level = 0; level <= std::min(depth, kDepths - 1); ++level) chance = model_by_depth_[level].estimate(chance);
+  for (int level = 0; level <= std::min(depth, kDepths - 1); ++level)
+    chance = model_by_depth_[level].estimate(chance, level == 0 ? kModelPriorTrials : kPriorTrials);
   return chance;
 }
 

@@ -30,14 +30,15 @@ struct Candidate {
 // A share of recent trials, which starts from a prior.
 class HitRate {
  public:
-  double estimate(double prior) const { return (hits_ + kPriorTrials * prior) / (trials_ + kPriorTrials); }
+  double estimate(double prior, double prior_trials) const {
+    return (hits_ + prior_trials * prior) / (trials_ + prior_trials);
+  }
   void record(bool hit) {
     hits_ = hits_ * kMemory + (hit ? 1 : 0);
     trials_ = trials_ * kMemory + 1;
   }
 
  private:
-  static constexpr double kPriorTrials = 5;
   static constexpr double kMemory = 0.99;
 
   double hits_ = 0;

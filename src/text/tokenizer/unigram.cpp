@@ -71,7 +71,7 @@ class Unigram final : public Model {
     if (const TokenId token = vocabulary().find(run); token != kNoToken) {
       tokens.push_back(token);
     } else if (fallback_.covers(run)) {
-      for (auto byte = run.rbegin(); byte != run.rend(); ++byte) tokens.push_back(fallback_.token(*byte));
+      for (std::size_t left = run.size(); left > 0; --left) tokens.push_back(fallback_.token(run[left - 1]));
     } else {
       tokens.push_back(require_unknown_token(unknown_));
     }
