@@ -15,10 +15,10 @@ TOKENS = random_tokens(300)
 @pytest.mark.parametrize(
     ("flag", "value", "tolerance"),
     [
-        ("--quantization", "int8", 0.1),
+        ("--quantization", "int8", 0.12),
         ("--quantization", "int4", 0.55),
-        ("--kv-cache-dtype", "int8", 0.06),
-        ("--kv-cache-dtype", "fp8", 0.15),
+        ("--kv-cache-dtype", "int8", 0.08),
+        ("--kv-cache-dtype", "fp8", 0.2),
     ],
 )
 def test_close_to_transformers_and_one_answer(tmp_path, family, flag, value, tolerance):

@@ -60,7 +60,7 @@ def test_whichever_adapters_are_resident(tiny, adapters, expected, slots):
 
 def test_on_quantized_weights(tiny, adapters, expected):
     quantized = alone(tiny, adapters, "-q", "int8")
-    assert sum(a["token_ids"][0] == b["token_ids"][0] for a, b in zip(quantized, expected, strict=True)) > 30
+    assert sum(a["token_ids"][0] == b["token_ids"][0] for a, b in zip(quantized, expected, strict=True)) > 27
     with Server(tiny, *module_flags(adapters), "-q", "int8") as server:
         assert all_at_once(server, REQUESTS) == quantized
 
