@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/listing.h"
 #include "lora/adapter_config.h"
 
 namespace outrider {
@@ -13,7 +14,6 @@ namespace {
 using Role = ModuleInfo::Role;
 using Slot = std::optional<HostTensor> ModuleTensors::*;
 
-constexpr std::size_t kNamesShown = 6;
 constexpr std::int64_t kMostTokens = 1 << 22;
 
 struct Ending {
@@ -118,12 +118,8 @@ class AdapterReader {
         tensors_of(*module).trained_tokens = config_.trainable_tokens(std::string(path));
     }
     if (unmatched.empty()) return;
-    std::string names;
-    for (std::size_t i = 0; i < std::min(unmatched.size(), kNamesShown); ++i)
-      names += (i > 0 ? ", " : "") + unmatched[i];
-    if (unmatched.size() > kNamesShown) names += fmt::format(" and {} more", unmatched.size() - kNamesShown);
     fail("the adapter {} has tensors that match nothing in {}: {}; it was made for another model", name_,
-         model_.origin(), names);
+         model_.origin(), list_first_few(unmatched));
   }
 
   const ModuleInfo& module_with(Role role) const {

@@ -5,13 +5,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/listing.h"
 #include "base/log.h"
 #include "models/dummy_tensor.h"
 
 namespace outrider {
 namespace {
 
-constexpr int kNamesShown = 6;
 constexpr std::int64_t kRowsCompared = 256;
 
 // Up to the rounding between 16-bit types, since a head's copy of its target's embedding is often in the other one.
@@ -176,14 +176,12 @@ const ModuleInfo* WeightLoader::find_module(ModuleInfo::Role role) const {
 
 void WeightLoader::check_all_taken() const {
   if (!tensors_ || taken_.size() == tensors_->size()) return;
-  std::string names;
-  int count = 0;
+  std::vector<std::string> names;
   for (const auto& [name, tensor] : *tensors_) {
-    if (!taken_.contains(&tensor) && ++count <= kNamesShown) names += (count > 1 ? ", " : "") + name;
+    if (!taken_.contains(&tensor)) names.push_back(name);
   }
-  if (count > kNamesShown) names += fmt::format(" and {} more", count - kNamesShown);
   fail("{} holds tensors that its config.json does not explain: {}; check that the two are of one model", origin_,
-       names);
+       list_first_few(names));
 }
 
 void WeightLoader::load(Device& loader) {
