@@ -34,6 +34,7 @@ struct WeightSpec {
   bool gated = false;                 // Instead, two parts of one shape give activation(first) * second.
   DType dtype = DType::kFloat32;      // Of the matrix unless it is quantized, and of its updates.
   std::optional<BlockFormat> blocks;  // Quantizes it.
+  std::vector<int> input_order;       // With `blocks`: the inputs as they are cut into groups. Empty is ascending.
 };
 
 // A matrix in whatever layout suits the device that loaded it.

@@ -117,6 +117,35 @@ TEST_P(DeviceTest, TheEpilogueNormalizesGatesAndAccumulates) {
   }
 }
 
+TEST_P(DeviceTest, AnInputOrderDecidesWhichInputsShareAGroup) {
+  // Odd inputs have tiny weights and large values, so both vanish in a group that they share with even ones.
+  Matrix input = random(3, 120);
+  Matrix matrix = random(20, 120);
+  std::vector<int> order(120);
+  for (int i = 0; i < 120; ++i) {
+    const bool odd = i % 2 == 1 && i < 112;
+    order[odd ? 64 + i / 2 : i < 112 ? i / 2 : i - 56] = i;
+    for (int row = 0; odd && row < 3; ++row) input.at(row, i) *= 1000;
+    for (int row = 0; odd && row < 20; ++row) matrix.at(row, i) /= 1000;
+  }
+  WeightSpec spec{.parts = {{matrix.tensor()}}, .blocks = BlockFormat{8, 64, false}};
+  const auto error = [&] {
+    const auto weight = device_->load_weight(spec);
+    Matrix output(3, 20);
+    device_->linear({.input = input.rows(), .weight = weight.get(), .output = output.rows()});
+    return relative_error(output, product(input, matrix));
+  };
+  EXPECT_GT(error(), 0.3);
+  spec.input_order = order;
+  EXPECT_LT(error(), 0.015);
+
+  const auto table = device_->load_weight(spec);
+  const TokenId token = 7;
+  Matrix row(1, 120);
+  device_->embed({.table = table.get(), .tokens = {&token, 1}, .output = row.rows()});
+  for (int i = 0; i < 112; ++i) EXPECT_NEAR(row.at(0, i), matrix.at(7, i), i % 2 == 1 ? 2e-5 : 2e-2) << i;
+}
+
 TEST_P(DeviceTest, IntegerSumsNeverSaturate) {
   Matrix input(2, 128);
   Matrix matrix(3, 128);

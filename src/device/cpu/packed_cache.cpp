@@ -70,6 +70,7 @@ fs::path PackedCache::path_of(const WeightSpec& spec, const PackedWeight& weight
     key += "\n" + part.matrix.identity;
   }
 
+  for (const int input : weight.input_order) key += fmt::format(" {}", input);
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
   return folder_ / fmt::format("v{}-{:016x}{:016x}{}", kVersion, hash.high64, hash.low64, kExtension);
 }

@@ -57,6 +57,15 @@ const std::byte* read_rows(const WeightSpec& spec, const PackedWeight& weight, i
   return rows;
 }
 
+// `values` are [depth][lanes].
+float* reorder_inputs(const PackedWeight& weight, const float* values, Workspace& workspace) {
+  const std::size_t lanes = weight.panel_width;
+  auto* ordered = workspace.reserve<float>(weight.depth * lanes);
+  for (int i = 0; i < weight.depth; ++i)
+    std::copy_n(values + (i < weight.inputs ? weight.input_order[i] : i) * lanes, lanes, ordered + i * lanes);
+  return ordered;
+}
+
 template <std::size_t Unit>
 void gather_lane(const std::byte* lane, std::size_t steps, std::size_t lanes, std::byte* row) {
   for (std::size_t step = 0; step < steps; ++step) std::memcpy(row + step * Unit, lane + step * lanes * Unit, Unit);
@@ -102,6 +111,7 @@ std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const Weigh
   weight->inputs = static_cast<int>(spec.parts.front().matrix.shape[1]);
   weight->dtype = spec.dtype;
   weight->blocks = spec.blocks;
+  weight->input_order = spec.input_order;
   weight->gated = spec.gated;
   weight->depth = round_up(weight->inputs, spec.blocks ? spec.blocks->group : kDepthAlignment);
   weight->panel_width = context.kernels.panel_width;
@@ -131,6 +141,7 @@ void pack_weight(Context& context, const WeightSpec& spec, PackedWeight& weight)
     if (!weight.blocks) return interleave(context.format(dtype), rows, weight.panel_width, weight.depth, target);
     auto* values = scratch.floats.reserve<float>(static_cast<std::size_t>(weight.depth) * weight.panel_width);
     interleave(context.format(dtype), rows, weight.panel_width, weight.depth, reinterpret_cast<std::byte*>(values));
+    if (!weight.input_order.empty()) values = reorder_inputs(weight, values, scratch.gathered);
     context.codes(*weight.blocks).quantize(values, weight.depth, *weight.blocks, target);
   });
 }
@@ -139,7 +150,12 @@ void unpack_output(const Context& context, const PackedWeight& weight, int outpu
                    float* values) {
   const std::byte* panel = weight.panel(output / weight.panel_width);
   const int lane = output % weight.panel_width;
-  if (weight.blocks) return context.codes(*weight.blocks).dequantize(panel, lane, weight.depth, *weight.blocks, values);
+  if (weight.blocks) {
+    float* stored = weight.input_order.empty() ? values : workspace.reserve<float>(weight.depth);
+    context.codes(*weight.blocks).dequantize(panel, lane, weight.depth, *weight.blocks, stored);
+    for (std::size_t i = 0; i < weight.input_order.size(); ++i) values[weight.input_order[i]] = stored[i];
+    return;
+  }
   const FormatKernels& format = context.format(weight.dtype);
   const std::size_t unit = static_cast<std::size_t>(format.group) * format.stored_size;
   const std::size_t steps = weight.depth / format.group;

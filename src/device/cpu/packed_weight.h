@@ -23,6 +23,7 @@ struct PackedWeight : Weight {
 
   DType dtype = DType::kFloat32;
   std::optional<BlockFormat> blocks;
+  std::vector<int> input_order;
   bool gated = false;
   std::vector<int> part_rows;
   int depth = 0;  // The inputs, padded.
