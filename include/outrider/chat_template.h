@@ -18,6 +18,7 @@ struct ChatInput {
   bool add_generation_prompt = true;
   bool continue_final_message = false;
   std::optional<std::string> template_source;  // Replaces the model's template for this conversation.
+  std::string content_format = "auto";         // Or string or openai, which replace the template's.
 };
 
 // Turns conversations into prompts, as Transformers' apply_chat_template does. Safe to call from any thread.

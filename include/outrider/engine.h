@@ -81,10 +81,13 @@ class Engine {
   std::shared_ptr<Adapter> open_adapter(const AdapterSource& source, bool load_now);
 
   // Throws InvalidRequest if `submit` would: for a value out of range, an unknown id or a prompt that does not fit.
+  // Both compile a structured output's grammar, on the caller's thread, unless it is cached.
   void validate(const Request& request) const;
   RequestId submit(Request request, OutputSink sink);
   // Unfinished samples end with FinishReason::kAbort. Does nothing for a request that has ended.
   void abort(RequestId id);
+  // Later requests reuse no prompt that was computed before. Running ones are not disturbed.
+  void reset_prefix_cache();
 
   EngineStats stats() const;
   // False while there is work and the model has made no progress on it for a minute.

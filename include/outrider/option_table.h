@@ -38,6 +38,29 @@ struct ServerOptions {
 
   bool enable_log_requests = false;
   bool disable_log_stats = false;
+  bool enable_log_outputs = false;
+  std::optional<int> max_log_len;
+  std::string otlp_traces_endpoint;
+
+  bool enable_auto_tool_choice = false;
+  std::string tool_call_parser;
+  std::string reasoning_parser;
+  bool enable_tokenizer_info_endpoint = false;
+  bool dev_mode = false;
+
+  std::string uds;
+  std::string root_path;
+  double sse_keep_alive_interval = 0;
+  std::string ssl_keyfile;
+  std::string ssl_certfile;
+  std::string ssl_ca_certs;
+  int ssl_cert_reqs = 0;
+  std::string ssl_ciphers;
+  bool enable_ssl_refresh = false;
+  std::vector<std::string> allowed_origins;
+  std::vector<std::string> allowed_methods{"*"};
+  std::vector<std::string> allowed_headers{"*"};
+  bool allow_credentials = false;
 };
 
 struct Configuration {

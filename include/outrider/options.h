@@ -82,6 +82,9 @@ struct EngineOptions {
 
   SpeculationOptions speculation;
   LoraOptions lora;
+
+  bool disable_any_whitespace = false;  // In structured output.
+  bool constrain_reasoning = false;     // A structured output binds the whole reply.
 };
 
 }  // namespace outrider

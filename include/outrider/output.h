@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -29,7 +32,13 @@ struct TokenLogprobs {
   bool operator==(const TokenLogprobs&) const = default;
 };
 
-enum class FinishReason : std::uint8_t { kStop, kLength, kAbort, kError };
+enum class FinishReason : std::uint8_t { kStop, kLength, kAbort, kError, kRepetition };
+
+// As vLLM spells it.
+constexpr std::string_view name_of(FinishReason reason) {
+  constexpr std::string_view kNames[] = {"stop", "length", "abort", "error", "repetition"};
+  return kNames[static_cast<int>(reason)];
+}
 
 // How and when one sample ended.
 struct Finish {
@@ -54,6 +63,21 @@ struct OutputDelta {
   std::vector<TokenLogprobs> prompt_logprobs;  // In a sample's first delta: one for each prompt token but the first.
   int cached_prompt_tokens = 0;
   std::optional<Finish> finish;  // In the last delta, which every sample gets exactly once.
+  std::vector<bool>
+      drafted;  // For each of `tokens`, whether a draft foresaw it. Unlike the rest, it depends on timing.
+
+  // Joins the sample's next delta to this one.
+  void append(OutputDelta next) {
+    const auto extend = [](auto& list, auto& more) { std::move(more.begin(), more.end(), std::back_inserter(list)); };
+    index = next.index;
+    text += next.text;
+    extend(tokens, next.tokens);
+    extend(logprobs, next.logprobs);
+    extend(prompt_logprobs, next.prompt_logprobs);
+    extend(drafted, next.drafted);
+    cached_prompt_tokens = next.cached_prompt_tokens;
+    finish = std::move(next.finish);
+  }
 };
 
 }  // namespace outrider

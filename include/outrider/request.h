@@ -11,6 +11,30 @@
 
 namespace outrider {
 
+// A form that a reply must take.
+struct StructuredOutput {
+  enum class Kind : std::uint8_t { kJsonSchema, kRegex, kChoice, kGrammar, kStructuralTag };
+
+  Kind kind = Kind::kJsonSchema;
+  std::string source;  // JSON for a schema or a tag, and EBNF or Lark for a grammar.
+  std::vector<std::string> choices;
+  bool any_whitespace = true;  // Otherwise JSON has one space after each comma and colon, and none elsewhere.
+};
+
+// The text between which a model thinks before it answers.
+struct ReasoningMarks {
+  std::string begin;
+  std::string end;
+  bool is_open = false;  // The reply starts inside them.
+};
+
+// Ends a reply whose last tokens are one pattern, `min_count` times over.
+struct RepetitionDetection {
+  int min_pattern_size = 0;
+  int max_pattern_size = 0;  // Zero turns it off.
+  int min_count = 0;
+};
+
 // How tokens are chosen and when a reply ends. Names and meanings are vLLM's.
 struct SamplingParams {
   int n = 1;
@@ -42,6 +66,12 @@ struct SamplingParams {
   bool spaces_between_special_tokens = true;
 
   bool speculation = true;  // Changes only the speed.
+
+  std::optional<StructuredOutput> structured_output;  // Binds what follows the reasoning, if there is any.
+  std::optional<ReasoningMarks> reasoning;
+  std::optional<int> thinking_token_budget;  // After so many tokens of reasoning, its end mark is forced.
+  std::vector<TokenId> logprob_token_ids;    // Reported in place of the likeliest alternatives.
+  RepetitionDetection repetition_detection;
 };
 
 class Adapter;

@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <string>
@@ -26,7 +27,9 @@ spdlog::level::level_enum to_spdlog(Level level) {
 
 }  // namespace
 
-void set_level(Level level) { logger().set_level(to_spdlog(level)); }
+void set_level(std::string_view name) {
+  logger().set_level(std::min(spdlog::level::from_str(std::string(name)), spdlog::level::err));
+}
 
 void write(Level level, std::string_view message) {
   std::string line;

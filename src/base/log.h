@@ -11,7 +11,8 @@ namespace outrider::log {
 
 enum class Level : std::uint8_t { kDebug, kInfo, kWarning, kError };
 
-void set_level(Level level);
+// By a value of --log-level.
+void set_level(std::string_view name);
 void write(Level level, std::string_view message);
 
 template <typename... Args>

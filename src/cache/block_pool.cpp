@@ -61,13 +61,6 @@ void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<con
   }
 }
 
-void BlockPool::forget_prefixes() {
-  for (Block& block : blocks_) block.key = nullptr;
-  empty_.insert(empty_.end(), idle_.begin(), idle_.end());
-  idle_.clear();
-  index_.clear();
-}
-
 int BlockPool::take() {
   int block = 0;
   if (!empty_.empty()) {

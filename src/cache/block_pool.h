@@ -47,7 +47,6 @@ class BlockPool {
   void shrink(BlockTable& table, int tokens);
   // Indexes the full blocks of `computed`, whose keys and values the table must hold.
   void publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed);
-  void forget_prefixes();
 
  private:
   struct Entry {

@@ -39,12 +39,6 @@ Configuration read_configuration(std::span<const std::string> arguments) {
   throw UsageError("no model was given; name it first, as in `outrider serve HuggingFaceTB/SmolLM2-1.7B-Instruct`");
 }
 
-log::Level to_level(std::string_view name) {
-  if (name == "debug") return log::Level::kDebug;
-  if (name == "info") return log::Level::kInfo;
-  return name == "warning" ? log::Level::kWarning : log::Level::kError;
-}
-
 void prepare_process() {
   // Until the server takes these signals over there is nothing to finish, and a download resumes by itself. They need
   // a handler all the same, because the first process of a container has no default action.
@@ -63,7 +57,7 @@ void prepare_process() {
 void serve(std::span<const std::string> arguments) {
   if (print_help(arguments)) return;
   Configuration config = read_configuration(arguments);
-  log::set_level(to_level(config.log_level));
+  log::set_level(config.log_level);
   if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
   prepare_process();
   server::serve(std::move(config));

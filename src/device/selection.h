@@ -13,6 +13,11 @@ namespace outrider {
 // Logits are as wide as the vocabulary, so no more rows of them than this are held at once.
 inline constexpr int kMostLogitRows = 128;
 
+// A mask has a bit for each token.
+inline bool has_token(std::span<const std::uint32_t> mask, TokenId token) {
+  return token / 32 < std::ssize(mask) && (mask[token / 32] >> token % 32 & 1) != 0;
+}
+
 // Changes one logit: adds `bias`, applies the repetition penalty if `repeated`, then subtracts `penalty`.
 struct LogitEdit {
   TokenId token = 0;
@@ -24,8 +29,9 @@ struct LogitEdit {
 // Which scores are reported with a token.
 struct ScoreReport {
   int alternatives = 0;
-  bool processed = false;  // After the edits, temperature and filters, rather than the model's own.
-  bool normalized = true;  // Log-probabilities rather than logits.
+  bool processed = false;           // After the edits, temperature and filters, rather than the model's own.
+  bool normalized = true;           // Log-probabilities rather than logits.
+  std::span<const TokenId> tokens;  // If any, these are the alternatives.
 };
 
 // The lossy rule that takes a draft whose probability exceeds min(threshold, alpha * exp(-entropy)).
@@ -39,7 +45,8 @@ struct TypicalAcceptance {
 struct RowSampling {
   int columns = std::numeric_limits<int>::max();  // Any beyond these belong to other rows' vocabularies.
   int vocab_size = 0;                             // Later columns are padding: scored, but never chosen.
-  std::span<const std::uint32_t> allowed;         // A bit for each token. Empty allows all.
+  std::span<const std::uint32_t> grammatical;     // A mask that shows even in the model's own scores. Empty allows all.
+  std::span<const std::uint32_t> allowed;         // One that does not.
   std::vector<LogitEdit> edits;                   // At most one for a token.
   float repetition_penalty = 1;
   float temperature = 0;  // Zero takes the best token, the lowest id among equals.

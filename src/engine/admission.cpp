@@ -13,6 +13,8 @@ namespace {
 // Each sample has its own copy of the prompt.
 constexpr std::int64_t kMostSampledPromptTokens = std::int64_t{1} << 25;
 
+constexpr int kMostGrammarThreads = 8;
+
 std::uint64_t random_seed() {
   std::random_device source;
   return std::uint64_t{source()} << 32 | source();
@@ -50,6 +52,9 @@ Admission::Admission(const LoadedModel& loaded, const EngineOptions& options)
       max_logprobs_(options.max_logprobs),
       score_mode_(read_logprobs_mode(options.logprobs_mode)),
       by_priority_(options.scheduling_policy == "priority"),
+      any_whitespace_(!options.disable_any_whitespace),
+      constrains_reasoning_(options.constrain_reasoning),
+      grammars_(std::clamp(loaded.info.threads / 2, 1, kMostGrammarThreads)),
       seed_(options.seed ? *options.seed : random_seed()) {}
 
 const Vocabulary& Admission::vocabulary_of(const Request& request) const {
@@ -57,6 +62,19 @@ const Vocabulary& Admission::vocabulary_of(const Request& request) const {
   const auto* adapter = dynamic_cast<const ServedAdapter*>(request.adapter.get());
   if (adapter == nullptr || adapter->engine != &loaded_) reject("model", "The adapter was not opened by this engine.");
   return *adapter->vocabulary;
+}
+
+std::shared_ptr<const grammar::Compiled> Admission::grammar_of(const Request& request) const {
+  const SamplingParams& params = request.params;
+  if (!params.structured_output) return nullptr;
+  StructuredOutput output = *params.structured_output;
+  output.any_whitespace &= any_whitespace_;
+  const Vocabulary& vocabulary = vocabulary_of(request);
+  const auto* adapter = static_cast<const ServedAdapter*>(request.adapter.get());
+  grammar::Alphabet alphabet{adapter != nullptr ? adapter->text : loaded_.tokenizer, vocabulary.sampled_size,
+                             vocabulary.all_eos, !params.skip_special_tokens};
+  std::erase_if(alphabet.end_tokens, [&](TokenId token) { return !vocabulary.can_sample(token); });
+  return grammars_.get(output, constrains_reasoning_ ? std::nullopt : params.reasoning, alphabet);
 }
 
 void Admission::validate(const Request& request) const {
@@ -68,6 +86,7 @@ void Admission::validate(const Request& request) const {
            "priority is {}, but priority scheduling is off. Start the server with --scheduling-policy priority.",
            request.priority);
   }
+  grammar_of(request);
 }
 
 std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputSink sink) {
@@ -81,13 +100,15 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
   const int samples = params.n;
   const auto adapter = std::static_pointer_cast<ServedAdapter>(request.adapter);
 
+  auto grammar = grammar_of(request);
+
   const std::shared_ptr<Submission> submission(
       new Submission{.id = id,
                      .adapter = adapter,
-                     .rules = {std::move(params), vocabulary_of(request), score_mode_},
+                     .rules = {std::move(params), vocabulary_of(request), score_mode_, std::move(grammar)},
                      .prompt_size = prompt_size,
                      .priority = request.priority,
-                     .scope = fmt::format("{} {}", adapter ? adapter->id : 0, request.cache_salt),
+                     .scope = fmt::format("{} {} {}", epoch_.load(), adapter ? adapter->id : 0, request.cache_salt),
                      .sink = std::move(sink)});
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (int sample = 0; sample < samples; ++sample) {

@@ -7,6 +7,7 @@
 
 #include "engine/loaded_model.h"
 #include "engine/sequence.h"
+#include "grammar/grammar_cache.h"
 
 namespace outrider {
 
@@ -17,15 +18,23 @@ class Admission {
 
   void validate(const Request& request) const;
   std::vector<std::unique_ptr<Sequence>> admit(Request request, OutputSink sink);
+  // Later requests get new scopes, in which nothing has been cached.
+  void reset_prefix_cache() { ++epoch_; }
 
  private:
   const Vocabulary& vocabulary_of(const Request& request) const;
+  // Null without a structured output.
+  std::shared_ptr<const grammar::Compiled> grammar_of(const Request& request) const;
 
   const LoadedModel& loaded_;
   int max_logprobs_;
   ScoreReport score_mode_;
   bool by_priority_;
+  bool any_whitespace_;
+  bool constrains_reasoning_;
+  mutable grammar::GrammarCache grammars_;
   std::uint64_t seed_;
+  std::atomic<std::uint64_t> epoch_ = 0;
   std::atomic<RequestId> last_id_ = 0;
 };
 

@@ -57,6 +57,8 @@ RequestId Engine::submit(Request request, OutputSink sink) {
 
 void Engine::abort(RequestId id) { impl_->loop.abort(id); }
 
+void Engine::reset_prefix_cache() { impl_->admission.reset_prefix_cache(); }
+
 EngineStats Engine::stats() const { return impl_->loop.stats(); }
 
 bool Engine::healthy() const { return impl_->loop.healthy(); }

@@ -10,6 +10,7 @@ Reply::Reply(const SamplingRules& rules, std::span<const TokenId> prompt, int in
       detokenizer_(*rules.vocabulary->tokenizer, prompt,
                    {rules.params.skip_special_tokens, rules.params.spaces_between_special_tokens}),
       text_(rules.params.stop, rules.params.include_stop_str_in_output),
+      repetitions_(rules.params.repetition_detection),
       delta_{.index = index},
       finish_{.arrived = arrived} {}
 
@@ -29,10 +30,11 @@ bool Reply::stops_at(TokenId token) {
   return stops;
 }
 
-void Reply::add(TokenId token, TokenLogprobs scores) {
+void Reply::add(TokenId token, TokenLogprobs scores, bool drafted) {
   const SamplingParams& params = rules_->params;
   if (tokens_++ == 0) finish_.first_token = Clock::now();
   delta_.tokens.push_back(token);
+  delta_.drafted.push_back(drafted);
   if (rules_->report) delta_.logprobs.push_back(std::move(scores));
 
   const bool stops = stops_at(token);
@@ -47,6 +49,9 @@ void Reply::add(TokenId token, TokenLogprobs scores) {
     end(FinishReason::kStop);
   } else if (tokens_left() == 0) {
     end(FinishReason::kLength);
+  } else if (repetitions_.append(token) && tokens_ >= params.min_tokens) {
+    end(FinishReason::kRepetition);
+    finish_.stop_reason = "repetition_detected";
   }
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "engine/repetitions.h"
 #include "engine/stop_strings.h"
 #include "outrider/output.h"
 #include "sampling/sampling_rules.h"
@@ -24,7 +25,7 @@ class Reply {
 
   void start(int cached_prompt_tokens);
   void add_prompt_score(TokenLogprobs scores) { delta_.prompt_logprobs.push_back(std::move(scores)); }
-  void add(TokenId token, TokenLogprobs scores);
+  void add(TokenId token, TokenLogprobs scores, bool drafted = false);
   void count_drafts(int accepted, int rejected);
   void end(FinishReason reason, std::string error = {}, std::string error_field = {});
 
@@ -37,6 +38,7 @@ class Reply {
   const SamplingRules* rules_;
   Detokenizer detokenizer_;
   StopStrings text_;
+  Repetitions repetitions_;
   int tokens_ = 0;
   bool ended_ = false;
   OutputDelta delta_;

@@ -12,8 +12,23 @@ namespace {
 
 constexpr int kNone = -1;
 
-void end_in_failure(Reply& reply, Selection::Failure failure) {
-  if (failure == Selection::Failure::kAllForbidden) {
+// Returns whether the grammar has failed.
+bool end_if_ungrammatical(Sequence& sequence) {
+  const grammar::Cursor* grammar = sequence.sampler.grammar();
+  if (grammar == nullptr || grammar->failure().empty()) return false;
+  sequence.reply.end(FinishReason::kError, grammar->failure(), "structured_outputs");
+  return true;
+}
+
+void end_in_failure(Sequence& sequence, Selection::Failure failure) {
+  if (end_if_ungrammatical(sequence)) return;
+  Reply& reply = sequence.reply;
+  if (failure == Selection::Failure::kAllForbidden && sequence.sampler.grammar() != nullptr) {
+    reply.end(
+        FinishReason::kError,
+        "The structured output has no way on that the vocabulary, allowed_token_ids, bad_words and min_tokens permit.",
+        "structured_outputs");
+  } else if (failure == Selection::Failure::kAllForbidden) {
     reply.end(FinishReason::kError, "allowed_token_ids, bad_words and min_tokens together forbid every token.",
               "allowed_token_ids");
   } else {
@@ -183,7 +198,7 @@ class Step {
   Selection* selection_of(int row, Sequence& sequence) {
     Selection& selection = selections_[outputs_[row].selection];
     if (selection.failure == Selection::Failure::kNone) return &selection;
-    end_in_failure(sequence.reply, selection.failure);
+    end_in_failure(sequence, selection.failure);
     return nullptr;
   }
 
@@ -220,13 +235,13 @@ class Step {
     while (Selection* selection = selection_of(path.back(), sequence)) {
       sequence.tokens.push_back(selection->token);
       sequence.sampler.append(selection->token);
-      sequence.reply.add(selection->token, std::move(selection->scores));
-      if (sequence.reply.has_ended()) return;
+      if (end_if_ungrammatical(sequence)) return;
       int child = path.back() + 1;
       while (child < end_row &&
              (plan_.rows[child].parent != path.back() || plan_.rows[child].token != selection->token))
         ++child;
-      if (child == end_row) return;
+      sequence.reply.add(selection->token, std::move(selection->scores), child < end_row);
+      if (sequence.reply.has_ended() || child == end_row) return;
       path.push_back(child);
       const SlotCopy move{plan_.rows[child].slot, plan_.slot_of(planned, plan_.rows[child].position)};
       if (move.from != move.to) context_.model.stack().copy_slots({&move, 1});

@@ -269,8 +269,62 @@ std::vector<Option> server_options(ServerOptions& server) {
   };
 }
 
+std::vector<Option> network_options(ServerOptions& server) {
+  return {
+      {"uds", &server.uds, "Listen on this Unix socket instead of a host and port."},
+      {"root-path", &server.root_path,
+       "The prefix under which a proxy offers the server. Routes work with and without it."},
+      {.name = "sse-keep-alive-interval",
+       .field = &server.sse_keep_alive_interval,
+       .help = "Send a comment on a stream that has been silent for this many seconds; 0 sends none.",
+       .min = 0},
+      {"ssl-certfile", &server.ssl_certfile, "Serve HTTPS with this certificate chain, in PEM."},
+      {"ssl-keyfile", &server.ssl_keyfile, "The certificate's private key, if its own file does not hold it."},
+      {"ssl-ca-certs", &server.ssl_ca_certs, "The authorities that clients' certificates are checked against."},
+      {.name = "ssl-cert-reqs",
+       .field = &server.ssl_cert_reqs,
+       .help = "Clients' certificates are not asked for (0), optional (1) or required (2).",
+       .min = 0,
+       .max = 2},
+      {"ssl-ciphers", &server.ssl_ciphers, "OpenSSL's list of the ciphers allowed in TLS 1.2."},
+      {"enable-ssl-refresh", &server.enable_ssl_refresh, "Load the certificate files again when they change.", kSwitch},
+      {"allowed-origins", &server.allowed_origins, "The origins whose pages may call the server; by default none.",
+       kList},
+      {"allowed-methods", &server.allowed_methods, "The methods that those pages may use.", kList},
+      {"allowed-headers", &server.allowed_headers, "The headers that those pages may send.", kList},
+      {"allow-credentials", &server.allow_credentials, "Let those pages send cookies.", kSwitch},
+  };
+}
+
+std::vector<Option> reply_options(EngineOptions& engine, ServerOptions& server) {
+  return {
+      {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Let the model decide whether to call a tool.",
+       kSwitch},
+      {"tool-call-parser", &server.tool_call_parser,
+       "How the model writes its calls: hermes, llama3_json, mistral, pythonic or qwen3_coder."},
+      {.name = "reasoning-parser",
+       .field = &server.reasoning_parser,
+       .help = "How the model marks its reasoning: deepseek_r1 or qwen3.",
+       .aliases = {"structured-outputs-config.reasoning_parser"}},
+      {"structured-outputs-config", {}, "The keys below, as one object.", kJson},
+      {.name = "structured-outputs-config.disable_any_whitespace",
+       .field = &engine.disable_any_whitespace,
+       .help = "JSON has one space after each comma and colon, and no other whitespace.",
+       .syntax = kSwitch,
+       .aliases = {"guided-decoding-disable-any-whitespace"}},
+      {"structured-outputs-config.enable_in_reasoning", &engine.constrain_reasoning,
+       "A structured output binds the whole reply, and leaves no room for reasoning.", kSwitch},
+  };
+}
+
 std::vector<Option> api_options(ServerOptions& server) {
   return {
+      {"enable-tokenizer-info-endpoint", &server.enable_tokenizer_info_endpoint, "Serve /tokenizer_info.", kSwitch},
+      {.name = "dev-mode",
+       .field = &server.dev_mode,
+       .help = "Serve /reset_prefix_cache.",
+       .syntax = kSwitch,
+       .variable = "VLLM_SERVER_DEV_MODE"},
       {"response-role", &server.response_role, "The role of a chat reply."},
       {"default-chat-template-kwargs", &server.default_chat_template_kwargs,
        "Variables for the chat template. A request's chat_template_kwargs win over them.", kJson},
@@ -297,6 +351,12 @@ std::vector<Option> log_options(Configuration& config) {
        .variable = "VLLM_LOGGING_LEVEL"},
       {"enable-log-requests", &config.server.enable_log_requests, "Log each request's id and size, without its text.",
        kSwitch},
+      {"enable-log-outputs", &config.server.enable_log_outputs, "Log each reply's text.", kSwitch},
+      {.name = "max-log-len",
+       .field = &config.server.max_log_len,
+       .help = "Log at most this many characters of a prompt or a reply.",
+       .min = 0},
+      {"otlp-traces-endpoint", &config.server.otlp_traces_endpoint, "Send a span for each request to this collector."},
       {"disable-log-stats", &config.server.disable_log_stats, "Leave out the periodic line of statistics.", kSwitch},
   };
 }
@@ -312,7 +372,9 @@ std::vector<OptionGroup> option_table(Configuration& config) {
       {"Speculation", speculation_options(config.engine.speculation)},
       {"LoRA", lora_options(config.engine.lora, config.server)},
       {"Server", server_options(config.server)},
+      {"Network", network_options(config.server)},
       {"API", api_options(config.server)},
+      {"Tools, reasoning and structured output", reply_options(config.engine, config.server)},
       {"Logging", log_options(config)},
       {"Accepted without effect", ignored_vllm_options()},
       {"Refused", refused_vllm_options()},

@@ -41,7 +41,7 @@ constexpr std::string_view kIgnored =
     "max-prompt-adapters= max-prompt-adapter-token= limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= "
     "skip-mm-profiling language-model-only "
     // Logs and the web framework.
-    "disable-log-requests max-log-len= uvicorn-log-level= disable-uvicorn-access-log "
+    "disable-log-requests collect-detailed-traces... uvicorn-log-level= disable-uvicorn-access-log "
     "disable-access-log-for-endpoints= log-error-stack aggregate-engine-logging show-hidden-metrics-for-version= "
     "disable-fastapi-docs enable-offline-docs enable-server-load-tracking h11-max-incomplete-event-size= "
     "h11-max-header-count=";
@@ -51,7 +51,7 @@ struct LackingFeature {
   std::string_view options;
 };
 
-constexpr std::array<LackingFeature, 21> kRefused{{
+constexpr std::array<LackingFeature, 17> kRefused{{
     {"quantized checkpoints", "quantization-config= quantization-param-path="},
     {"other devices than the CPU", "device=auto,cpu device-ids... override-neuron-config="},
     {"these kinds of LoRA", "lora-target-modules... long-lora-scaling-factors= qlora-adapter-name-or-path="},
@@ -72,16 +72,11 @@ constexpr std::array<LackingFeature, 21> kRefused{{
     {"Python plugins",
      "middleware= logits-processors... tool-parser-plugin= reasoning-parser-plugin= io-processor-plugin= "
      "scheduler-cls= worker-cls=auto worker-extension-cls= additional-config= log-config-file="},
-    {"parsing tool calls and reasoning",
-     "enable-auto-tool-choice tool-call-parser= tool-server= enable-reasoning reasoning-parser= reasoning-config="},
-    {"structured output and watermarks", "structured-outputs-config= watermark-config="},
+    {"watermarks", "watermark-config="},
     {"these kinds of speculation",
      "speculative-config.rejection_sample_method=standard speculative-config.parallel_drafting "
      "speculative-config.use_heterogeneous_vocab"},
-    {"TLS", "ssl-keyfile= ssl-certfile= ssl-ca-certs= ssl-cert-reqs=0 ssl-ciphers= enable-ssl-refresh"},
-    {"CORS", "allowed-origins=[] allowed-methods= allowed-headers= allow-credentials"},
-    {"other ways to serve", "uds= root-path= grpc grpc-port= sse-keep-alive-interval=0 enable-tokenizer-info-endpoint"},
-    {"traces and logs of replies", "otlp-traces-endpoint= collect-detailed-traces... enable-log-outputs"},
+    {"gRPC", "grpc grpc-port="},
 }};
 
 std::vector<std::string_view> split(std::string_view text, char separator) {

@@ -1,1 +1,3 @@
-outrider_library(sampling SOURCES sampler.cpp sampling_rules.cpp validation.cpp vocabulary.cpp PUBLIC outrider_device)
+outrider_library(sampling
+  SOURCES sampler.cpp sampling_rules.cpp thinking_budget.cpp validation.cpp vocabulary.cpp
+  PUBLIC outrider_device outrider_grammar)

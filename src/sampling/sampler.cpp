@@ -20,20 +20,25 @@ struct Note {
 
 Sampler::Sampler(const SamplingRules& rules, std::uint64_t seed, std::span<const TokenId> prompt)
     : rules_(&rules), seed_(seed), prompt_size_(static_cast<int>(prompt.size())) {
+  if (rules.grammar) grammar_ = std::make_unique<grammar::Cursor>(rules.grammar);
   if (rules.params.repetition_penalty == 1) return;
   for (const TokenId token : prompt) counts_.try_emplace(token, 0);
 }
 
 void Sampler::append(TokenId token) {
   output_.push_back(token);
+  if (grammar_) grammar_->append(token);
   if (rules_->penalizes()) ++counts_[token];
 }
 
 RowSampling Sampler::describe(std::span<const TokenId> ahead) const {
   const SamplingParams& params = rules_->params;
+  std::optional<ScoreReport> report = rules_->report;
+  if (report) report->tokens = params.logprob_token_ids;
   return {.columns = rules_->vocabulary->size,
           .vocab_size = rules_->vocabulary->sampled_size,
-          .allowed = rules_->allowed.empty() ? rules_->vocabulary->known : rules_->allowed,
+          .grammatical = grammar_ ? grammar_->allowed(ahead) : std::span<const std::uint32_t>(),
+          .allowed = allowed(ahead),
           .edits = edits(ahead),
           .repetition_penalty = params.repetition_penalty,
           .temperature = params.temperature,
@@ -42,11 +47,18 @@ RowSampling Sampler::describe(std::span<const TokenId> ahead) const {
           .top_p = params.top_p,
           .seed = seed_,
           .position = prompt_size_ + static_cast<int>(output_.size() + ahead.size()),
-          .report = rules_->report};
+          .report = report};
 }
 
 RowSampling Sampler::describe_given(TokenId token) const {
   return {.columns = rules_->vocabulary->size, .given = token, .report = rules_->prompt_report};
+}
+
+std::span<const std::uint32_t> Sampler::allowed(std::span<const TokenId> ahead) const {
+  if (rules_->thinking) {
+    if (const auto end_mark = rules_->thinking->allowed(output_, ahead); !end_mark.empty()) return end_mark;
+  }
+  return rules_->allowed.empty() ? rules_->vocabulary->known : rules_->allowed;
 }
 
 std::vector<LogitEdit> Sampler::edits(std::span<const TokenId> ahead) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -24,13 +25,18 @@ class Sampler {
   // For scoring a token of the prompt.
   RowSampling describe_given(TokenId token) const;
 
+  // Null without a structured output. Looking ahead moves it, but changes none of its answers.
+  grammar::Cursor* grammar() const { return grammar_.get(); }
+
  private:
+  std::span<const std::uint32_t> allowed(std::span<const TokenId> ahead) const;
   std::vector<LogitEdit> edits(std::span<const TokenId> ahead) const;
   bool ends_with(std::span<const TokenId> ahead, std::span<const TokenId> ending) const;
 
   const SamplingRules* rules_;
   std::uint64_t seed_;
   int prompt_size_;
+  std::unique_ptr<grammar::Cursor> grammar_;
   std::vector<TokenId> output_;
   std::map<TokenId, int> counts_;  // In the output, under penalties. A token of the prompt alone has a count of zero.
 };

@@ -36,20 +36,21 @@ ScoreReport read_logprobs_mode(std::string_view mode) {
   return {.processed = mode.starts_with("processed"), .normalized = mode.ends_with("logprobs")};
 }
 
-SamplingRules::SamplingRules(SamplingParams valid_params, const Vocabulary& tokens, ScoreReport mode)
+SamplingRules::SamplingRules(SamplingParams valid_params, const Vocabulary& tokens, ScoreReport mode,
+                             std::shared_ptr<const grammar::Compiled> form)
     : params(std::move(valid_params)),
       vocabulary(&tokens),
       stop_tokens(params.stop_token_ids),
+      grammar(std::move(form)),
       report(report_of(params.logprobs, tokens.size, mode)),
       prompt_report(report_of(params.prompt_logprobs, tokens.size, mode)) {
   if (params.temperature > 0) params.temperature = std::max(params.temperature, kLowestTemperature);
   for (auto& [token, bias] : params.logit_bias) bias = std::clamp(bias, -kLargestBias, kLargestBias);
-  if (params.allowed_token_ids) {
-    allowed.resize((tokens.sampled_size + 31) / 32);
-    for (const TokenId token : *params.allowed_token_ids) {
-      if (tokens.can_sample(token)) allowed[token / 32] |= 1U << token % 32;
-    }
-  }
+  if (params.allowed_token_ids) allowed = tokens.mask_of(*params.allowed_token_ids);
+  if (params.thinking_token_budget) thinking.emplace(*params.reasoning, *params.thinking_token_budget, tokens);
+  if (!params.logprob_token_ids.empty()) report = mode;
+  // Nothing can follow a grammar's end.
+  if (grammar) params.ignore_eos = false;
   for (const std::string& word : params.bad_words) add_spellings(*tokens.tokenizer, word, bad_words);
   std::ranges::sort(stop_tokens);
   stop_tokens.erase(std::ranges::unique(stop_tokens).begin(), stop_tokens.end());

@@ -13,24 +13,23 @@ void require(bool holds, const char* field, std::string_view range, Value value)
   if (!holds) reject(field, "{} must be {}, got {}.", field, range, value);
 }
 
-void validate_ranges(const SamplingParams& params) {
-  require(params.n >= 1 && params.n <= kMaxSamples, "n", fmt::format("from 1 to {}", kMaxSamples), params.n);
-  require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "a finite number, at least 0",
-          params.temperature);
-  require(params.n == 1 || params.temperature > 0, "n", "1 when using greedy sampling", params.n);
-  require(params.top_p > 0 && params.top_p <= 1, "top_p", "in (0, 1]", params.top_p);
-  require(params.top_k >= -1, "top_k", "0 or -1 to disable it, or at least 1", params.top_k);
-  require(params.min_p >= 0 && params.min_p <= 1, "min_p", "in [0, 1]", params.min_p);
-  require(params.repetition_penalty > 0 && std::isfinite(params.repetition_penalty), "repetition_penalty",
-          "a finite number above 0", params.repetition_penalty);
-  require(std::abs(params.presence_penalty) <= 2, "presence_penalty", "in [-2, 2]", params.presence_penalty);
-  require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", "in [-2, 2]", params.frequency_penalty);
-  require(params.min_tokens >= 0, "min_tokens", "at least 0", params.min_tokens);
-  if (params.max_tokens) {
-    require(*params.max_tokens >= 0, "max_tokens", "at least 1", *params.max_tokens);
-    require(params.min_tokens <= *params.max_tokens, "min_tokens",
-            fmt::format("at most max_tokens ({})", *params.max_tokens), params.min_tokens);
-  }
+void validate_repetition(const RepetitionDetection& rule) {
+  const char* field = "repetition_detection";
+  require(rule.max_pattern_size >= 0 && rule.max_pattern_size <= kLongestRepeatedPattern, field,
+          fmt::format("given a max_pattern_size from 0 to {}", kLongestRepeatedPattern), rule.max_pattern_size);
+  require(rule.min_pattern_size >= 0 && rule.min_pattern_size <= rule.max_pattern_size, field,
+          "given a min_pattern_size from 0 to its max_pattern_size", rule.min_pattern_size);
+  require(rule.max_pattern_size == 0 || rule.min_count >= 2, field, "given a min_count of at least 2", rule.min_count);
+}
+
+void validate_reasoning(const SamplingParams& params) {
+  if (params.reasoning && (params.reasoning->begin.empty() || params.reasoning->end.empty()))
+    reject("reasoning", "The marks of reasoning cannot be empty.");
+  if (!params.thinking_token_budget) return;
+  require(*params.thinking_token_budget >= 0, "thinking_token_budget", "at least 0", *params.thinking_token_budget);
+  if (!params.reasoning)
+    reject("thinking_token_budget",
+           "thinking_token_budget needs a chat request, and a server with --reasoning-parser.");
 }
 
 void validate_alternatives(const char* field, std::optional<int> count, int vocab_size, int limit) {
@@ -55,6 +54,36 @@ void validate_phrases(const char* field, const std::vector<std::string>& phrases
 
 }  // namespace
 
+void validate_ranges(const SamplingParams& params) {
+  require(params.n >= 1 && params.n <= kMaxSamples, "n", fmt::format("from 1 to {}", kMaxSamples), params.n);
+  require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "a finite number, at least 0",
+          params.temperature);
+  require(params.n == 1 || params.temperature > 0, "n", "1 when using greedy sampling", params.n);
+  require(params.top_p > 0 && params.top_p <= 1, "top_p", "in (0, 1]", params.top_p);
+  require(params.top_k >= -1, "top_k", "0 or -1 to disable it, or at least 1", params.top_k);
+  require(params.min_p >= 0 && params.min_p <= 1, "min_p", "in [0, 1]", params.min_p);
+  require(params.repetition_penalty > 0 && std::isfinite(params.repetition_penalty), "repetition_penalty",
+          "a finite number above 0", params.repetition_penalty);
+  require(std::abs(params.presence_penalty) <= 2, "presence_penalty", "in [-2, 2]", params.presence_penalty);
+  require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", "in [-2, 2]", params.frequency_penalty);
+  require(params.min_tokens >= 0, "min_tokens", "at least 0", params.min_tokens);
+  if (params.max_tokens) {
+    require(*params.max_tokens >= 0, "max_tokens", "at least 1", *params.max_tokens);
+    require(params.min_tokens <= *params.max_tokens, "min_tokens",
+            fmt::format("at most max_tokens ({})", *params.max_tokens), params.min_tokens);
+  }
+  validate_repetition(params.repetition_detection);
+  validate_phrases("stop", params.stop, kMaxStopStrings);
+  validate_phrases("bad_words", params.bad_words, kMaxBadWords);
+  if (!params.stop.empty() && !params.detokenize) reject("stop", "stop strings need detokenize to be true.");
+}
+
+bool allows_any_whitespace(std::string_view pattern, const std::string& field) {
+  if (pattern == R"([\n\t ]*)" || pattern == R"(\s*)") return true;
+  if (pattern == " " || pattern == " ?" || pattern == "[ ]?") return false;
+  reject(field, "{} cannot be enforced; set disable_any_whitespace instead.", field);
+}
+
 void validate_token_ids(const char* field, std::span<const TokenId> tokens, const Vocabulary& vocabulary) {
   for (const TokenId token : tokens) {
     if (token >= 0 && token < vocabulary.size) continue;
@@ -64,11 +93,12 @@ void validate_token_ids(const char* field, std::span<const TokenId> tokens, cons
 
 void validate_sampling(const SamplingParams& params, const Vocabulary& vocabulary, int max_logprobs) {
   validate_ranges(params);
+  validate_reasoning(params);
+  require(params.logprob_token_ids.size() <= kMaxScoredTokens, "logprob_token_ids",
+          fmt::format("at most {} ids", kMaxScoredTokens), params.logprob_token_ids.size());
+  validate_token_ids("logprob_token_ids", params.logprob_token_ids, vocabulary);
   validate_alternatives("logprobs", params.logprobs, vocabulary.size, max_logprobs);
   validate_alternatives("prompt_logprobs", params.prompt_logprobs, vocabulary.size, max_logprobs);
-  validate_phrases("stop", params.stop, kMaxStopStrings);
-  validate_phrases("bad_words", params.bad_words, kMaxBadWords);
-  if (!params.stop.empty() && !params.detokenize) reject("stop", "stop strings need detokenize to be true.");
   validate_token_ids("stop_token_ids", params.stop_token_ids, vocabulary);
   for (const auto& [token, bias] : params.logit_bias) {
     validate_token_ids("logit_bias", {&token, 1}, vocabulary);

@@ -21,4 +21,12 @@ Vocabulary::Vocabulary(const Tokenizer& text, int model_size, std::vector<TokenI
   std::erase_if(all_eos, [&](TokenId token) { return token < 0 || token >= size; });
 }
 
+TokenMask Vocabulary::mask_of(std::span<const TokenId> tokens) const {
+  TokenMask mask((sampled_size + 31) / 32);
+  for (const TokenId token : tokens) {
+    if (can_sample(token)) mask[token / 32] |= 1U << token % 32;
+  }
+  return mask;
+}
+
 }  // namespace outrider

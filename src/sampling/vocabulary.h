@@ -20,6 +20,9 @@ struct Vocabulary {
     return token >= 0 && token < sampled_size && !tokenizer->piece(token).empty();
   }
 
+  // Leaves out those that cannot be sampled.
+  TokenMask mask_of(std::span<const TokenId> tokens) const;
+
   const Tokenizer* tokenizer;
   int size;          // The ids that the model has.
   int sampled_size;  // Without the padding at the end, which the tokenizer lacks.

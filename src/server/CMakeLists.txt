@@ -4,11 +4,17 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 
 outrider_library(server
   SOURCES
-    adapter_registry.cpp
-    api_error.cpp chat_prompt.cpp field.cpp generations.cpp json_writer.cpp logprobs_writer.cpp metrics.cpp
-    openai_format.cpp openai_request.cpp router.cpp serve.cpp service.cpp stats_log.cpp worker_pool.cpp
+    adapter_registry.cpp api.cpp
+    api_error.cpp field.cpp generations.cpp json_writer.cpp logprobs_writer.cpp metrics.cpp
+    openai_format.cpp openai_request.cpp router.cpp serve.cpp service.cpp stats_log.cpp structured_request.cpp
+    worker_pool.cpp
     http/connection.cpp http/server.cpp
     routes/chat_completions.cpp routes/completions.cpp routes/detokenize.cpp routes/models.cpp routes/probes.cpp
-    routes/lora_adapters.cpp routes/tokenize.cpp
+    routes/chat_completions_batch.cpp routes/lora_adapters.cpp routes/messages.cpp routes/page.cpp routes/responses.cpp
+    routes/tokenize.cpp
   PUBLIC outrider_base
   PRIVATE outrider_engine Boost::headers PkgConfig::prometheus)
+
+foreach(folder chat messages page responses)
+  add_subdirectory(${folder})
+endforeach()

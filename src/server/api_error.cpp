@@ -8,14 +8,16 @@ namespace outrider::server {
 ApiError::ApiError(int status, std::string type, const std::string& field, const std::string& message)
     : Error(message), status_(status), type_(std::move(type)), param_(field.substr(0, field.find_first_of(".["))) {}
 
-ApiError ApiError::from(const std::exception& error) {
+ApiError ApiError::from(const std::exception& error, const FieldNames& names) {
   if (const auto* known = dynamic_cast<const ApiError*>(&error)) return *known;
   const auto* invalid = dynamic_cast<const InvalidRequest*>(&error);
   if (!invalid) return internal(error.what());
+  const auto renamed = names.find(invalid->field());
+  const std::string& field = renamed == names.end() ? invalid->field() : renamed->second;
   // Many clients show only the message.
   std::string message = error.what();
-  if (message.find(invalid->field()) == std::string::npos) message = invalid->field() + ": " + message;
-  return {400, "BadRequestError", invalid->field(), message};
+  if (message.find(field) == std::string::npos) message = field + ": " + message;
+  return {400, "BadRequestError", field, message};
 }
 
 ApiError ApiError::malformed(const std::string& field, const std::string& message) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <map>
 #include <string>
 
 #include "outrider/error.h"
@@ -8,13 +9,16 @@
 
 namespace outrider::server {
 
+// What a request calls the fields that the engine knows by other names.
+using FieldNames = std::map<std::string, std::string>;
+
 // A failure as the API reports it. `type` follows vLLM, and `field` is the one at fault, if any.
 class ApiError : public Error {
  public:
   ApiError(int status, std::string type, const std::string& field, const std::string& message);
 
   // Status 400 for an InvalidRequest, and 500 for whatever is not the client's fault.
-  static ApiError from(const std::exception& error);
+  static ApiError from(const std::exception& error, const FieldNames& names = {});
   // For a body that is not JSON, or a field of the wrong type.
   static ApiError malformed(const std::string& field, const std::string& message);
   static ApiError internal(const std::string& message);

@@ -155,6 +155,8 @@ Body::Body(const http::Request& request) {
   if (!json_->is_object()) throw ApiError::malformed("", "the request's body must be a JSON object");
 }
 
+Body::Body(Json object) : json_(std::make_unique<const Json>(std::move(object))) {}
+
 Body::~Body() = default;
 
 }  // namespace outrider::server

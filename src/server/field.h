@@ -86,6 +86,7 @@ std::vector<std::string> Field::get() const;
 class Body {
  public:
   explicit Body(const http::Request& request);
+  explicit Body(Json object);
   ~Body();
 
   Field whole() const { return {json_.get(), ""}; }

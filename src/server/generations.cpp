@@ -10,22 +10,6 @@
 #include "server/worker_pool.h"
 
 namespace outrider::server {
-namespace {
-
-template <typename T>
-void append(std::vector<T>& to, std::vector<T>& from) {
-  to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
-}
-
-void merge(OutputDelta& into, OutputDelta& next) {
-  into.text += next.text;
-  append(into.tokens, next.tokens);
-  append(into.logprobs, next.logprobs);
-  append(into.prompt_logprobs, next.prompt_logprobs);
-  into.finish = std::move(next.finish);
-}
-
-}  // namespace
 
 // One call's requests. The engine's thread merges their output into what is unsent, and wakes another thread only when
 // there is something to do: to write a stream that has caught up, or a whole reply at its end.
@@ -42,6 +26,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         prompts_(static_cast<int>(job.requests.size())),
         adapter_(job.requests.front().adapter),
         format_(std::move(job.format)),
+        field_names_(std::move(job.field_names)),
         choices_(job.requests.size() * n_),
         unfinished_(prompts_ * n_),
         unfinished_of_prompt_(prompts_, n_) {
@@ -49,6 +34,9 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   }
 
   int prompts() const { return prompts_; }
+
+  // Instead of `start`.
+  void refuse(const std::exception& error) { call_.respond(format_->refusal(ApiError::from(error, field_names_))); }
 
   void start(std::vector<Request> requests) {
     call_.responder->on_disconnect([self = shared_from_this()] { self->cancel(); });
@@ -62,7 +50,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         if (!submit(prompt, std::move(requests[prompt]))) break;
       }
     } catch (const std::exception& error) {
-      fail(ApiError::from(error));
+      fail(ApiError::from(error, field_names_));
     }
   }
 
@@ -76,7 +64,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     }
     log::error("Request {} failed: {}", call_.id, error.what());
     cancel();
-    stream_ ? call_.responder->resume() : call_.respond(error.response());
+    stream_ ? call_.responder->resume() : call_.respond(format_->refusal(error));
   }
 
  private:
@@ -121,8 +109,9 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     if (delta.finish && delta.finish->reason == FinishReason::kError) {
       // Leaves the call unfinished, so that only `fail` ends it.
       return owner_.workers_.post([self = shared_from_this(), finish = *delta.finish] {
-        self->fail(finish.error_field.empty() ? ApiError::internal(finish.error)
-                                              : ApiError::from(InvalidRequest(finish.error_field, finish.error)));
+        self->fail(finish.error_field.empty()
+                       ? ApiError::internal(finish.error)
+                       : ApiError::from(InvalidRequest(finish.error_field, finish.error), self->field_names_));
       });
     }
     const bool caught_up = unsent_.empty();
@@ -142,7 +131,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
       choice.unsent = static_cast<int>(unsent_.size());
       unsent_.push_back({.output = std::move(delta), .first = !std::exchange(choice.begun, true)});
     } else {
-      merge(unsent_[choice.unsent].output, delta);
+      unsent_[choice.unsent].output.append(std::move(delta));
     }
     unsent_[choice.unsent].usage = choice.usage;
   }
@@ -196,7 +185,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
       for (const Choice& choice : choices_) choices.push_back(std::move(unsent_[choice.unsent]));
       call_.respond(json_response(format_->whole(choices, total_usage())));
     } catch (const std::exception& error) {
-      call_.respond(ApiError::from(error).response());
+      refuse(error);
     }
   }
 
@@ -220,6 +209,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   const int prompts_;
   const std::shared_ptr<Adapter> adapter_;  // The format may use its tokenizer after it has been unloaded.
   const std::unique_ptr<ReplyFormat> format_;
+  const FieldNames field_names_;
 
   std::mutex mutex_;
   std::vector<Choice> choices_;
@@ -232,17 +222,28 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   bool cancelled_ = false;
 };
 
-Generations::Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, const ServerOptions& options)
-    : engine_(engine), metrics_(metrics), workers_(workers), options_(options) {}
+Generations::Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, WorkerPool& grammar_workers,
+                         const ServerOptions& options)
+    : engine_(engine), metrics_(metrics), workers_(workers), grammar_workers_(grammar_workers), options_(options) {}
 
+// A grammar can take seconds to compile, so it holds up no request that has none.
 void Generations::start(const Call& call, Job job) {
-  std::size_t prompt_tokens = 0;
-  for (const Request& request : job.requests) {
-    engine_.validate(request);
-    prompt_tokens += request.prompt.size();
-  }
+  if (!job.requests.front().params.structured_output) return launch(call, std::move(job));
+  grammar_workers_.post([this, call, held = std::make_shared<Job>(std::move(job))] { launch(call, std::move(*held)); });
+}
+
+void Generations::launch(const Call& call, Job job) {
   const auto generation = std::make_shared<Generation>(*this, call, job);
-  admit(generation);
+  std::size_t prompt_tokens = 0;
+  try {
+    for (const Request& request : job.requests) {
+      engine_.validate(request);
+      prompt_tokens += request.prompt.size();
+    }
+    admit(generation);
+  } catch (const std::exception& error) {
+    return generation->refuse(error);
+  }
   if (options_.enable_log_requests) {
     log::info("Request {} to {}: {} prompt(s), {} tokens", call.id, call.request.path, job.requests.size(),
               prompt_tokens);

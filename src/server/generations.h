@@ -18,14 +18,16 @@ struct Job {
   std::vector<Request> requests;  // One for each prompt, all with the same n.
   bool stream = false;
   std::unique_ptr<ReplyFormat> format;
+  FieldNames field_names;
 };
 
 // The path from every generating API through the engine and back to the client. Safe to use from any thread.
 class Generations {
  public:
-  Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, const ServerOptions& options);
+  Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, WorkerPool& grammar_workers,
+              const ServerOptions& options);
 
-  // Answers `call`, or throws before anything has been submitted or sent.
+  // Answers `call`, also if the job is invalid.
   void start(const Call& call, Job job);
   // The number of calls that the engine is working for.
   int load() const;
@@ -35,12 +37,14 @@ class Generations {
  private:
   class Generation;
 
+  void launch(const Call& call, Job job);
   void admit(const std::shared_ptr<Generation>& generation);
   void release(const Generation& generation);
 
   Engine& engine_;
   Metrics& metrics_;
   WorkerPool& workers_;
+  WorkerPool& grammar_workers_;
   const ServerOptions& options_;
 
   mutable std::mutex mutex_;

@@ -35,6 +35,10 @@ std::int64_t count_characters(std::string_view bytes) {
 
 }  // namespace
 
+std::optional<int> alternatives_of(const SamplingParams& params) {
+  return params.logprob_token_ids.empty() ? params.logprobs : -1;
+}
+
 void LogprobsWriter::write_completion(JsonWriter& json, const Passage& passage, int alternatives,
                                       std::int64_t& text_offset) const {
   // `write` gets null for the position of a token without a value.
@@ -68,7 +72,7 @@ void LogprobsWriter::write_chat(JsonWriter& json, std::span<const TokenLogprobs>
     write_chat_token(json.begin_object(), position.chosen);
     json.key("top_logprobs").begin_array();
     std::vector<Logprob> entries = chosen_first(position);
-    entries.resize(best_of(position, alternatives).size());
+    if (alternatives >= 0) entries.resize(best_of(position, alternatives).size());
     for (const Logprob& entry : entries) {
       write_chat_token(json.begin_object(), entry);
       json.end_object();

@@ -5,10 +5,14 @@
 #include <string>
 
 #include "outrider/output.h"
+#include "outrider/request.h"
 #include "outrider/tokenizer.h"
 #include "server/json_writer.h"
 
 namespace outrider::server {
+
+// How many to write beside each token, if any log-probabilities were asked for.
+std::optional<int> alternatives_of(const SamplingParams& params);
 
 // Writes log-probabilities in the API's three shapes. Each shows at most `alternatives` beside a token; -1 is all.
 class LogprobsWriter {

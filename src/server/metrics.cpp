@@ -138,7 +138,7 @@ void add_adapter_series(Scrape& out, const EngineStats& stats, int max_loras,
 
 struct Metrics::Impl {
   static constexpr std::array kReasons{FinishReason::kStop, FinishReason::kLength, FinishReason::kAbort,
-                                       FinishReason::kError};
+                                       FinishReason::kError, FinishReason::kRepetition};
 
   std::string model_name;
   Labels cache_config;

@@ -72,9 +72,4 @@ void OpenAiFormat::write_finish(JsonWriter& json, const std::optional<Finish>& f
   }
 }
 
-std::string_view name_of(FinishReason reason) {
-  constexpr std::array<std::string_view, 4> kNames{"stop", "length", "abort", "error"};
-  return kNames.at(static_cast<std::size_t>(reason));
-}
-
 }  // namespace outrider::server

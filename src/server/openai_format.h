@@ -22,6 +22,7 @@ struct ReplyOptions {
   bool token_ids = false;
   bool tokens_as_ids = false;
   bool prompt_logprobs = false;
+  bool drafted = false;
 };
 
 // The parts that the replies of completions and chat completions share.
@@ -51,7 +52,5 @@ class OpenAiFormat : public ReplyFormat {
   ReplyOptions options_;
   std::string_view chunk_type_;
 };
-
-std::string_view name_of(FinishReason reason);
 
 }  // namespace outrider::server

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "server/structured_request.h"
 
 namespace outrider::server {
 namespace {
@@ -16,22 +17,16 @@ struct LackingField {
   std::string_view feature;
 };
 
-constexpr std::array<LackingField, 19> kLackingFields{{
-    {"structured_outputs", "structured output"},
-    {"guided_regex", "structured output"},
-    {"guided_choice", "structured output"},
-    {"guided_grammar", "structured output"},
-    {"structural_tag", "structured output"},
+constexpr std::array<LackingField, 13> kLackingFields{{
     {"use_beam_search", "beam search"},
     {"suffix", "filling in the middle"},
     {"prompt_embeds", "prompt embeddings"},
     {"logits_processors", "Python plugins"},
     {"vllm_xargs", "Python plugins"},
-    {"functions", "parsing tool calls"},
-    {"thinking_token_budget", "parsing reasoning"},
-    {"logprob_token_ids", "log-probabilities of chosen ids"},
-    {"repetition_detection", "detecting repetition"},
     {"kv_transfer_params", "KV transfer"},
+    {"ec_transfer_params", "KV transfer"},
+    {"mm_payload", "images and audio"},
+    {"watermarking", "watermarks"},
     {"lora_request", "LoRA adapters"},
     {"audio", "images and audio"},
     {"multi_modal_data", "images and audio"},
@@ -45,11 +40,6 @@ constexpr std::array<LackingField, 19> kLackingFields{{
 void refuse_lacking_features(const Body& body, int n) {
   for (const auto& [name, feature] : kLackingFields) {
     if (!body[name].is_blank()) refuse(name, feature);
-  }
-  // An empty schema still asks for JSON.
-  if (body["guided_json"]) refuse("guided_json", "structured output");
-  if (const Field format = body["response_format"]; !format.is_blank() && format["type"].get<std::string>() != "text") {
-    refuse("response_format", "structured output");
   }
   if (body["best_of"].value_or(n) > n) refuse("best_of", "ranking samples; ask for all of them with n");
 }
@@ -81,6 +71,9 @@ void read_sampling(const Body& body, SamplingParams& params) {
   params.allowed_token_ids = body["allowed_token_ids"].optional<std::vector<TokenId>>();
   body["bad_words"].read(params.bad_words);
   body["speculation"].read(params.speculation);
+  params.structured_output = read_structured_output(body);
+  if (const int budget = body["thinking_token_budget"].value_or(-1); budget != -1)
+    params.thinking_token_budget = budget;
 }
 
 void read_stops_and_output(const Body& body, SamplingParams& params) {
@@ -92,6 +85,11 @@ void read_stops_and_output(const Body& body, SamplingParams& params) {
   body["skip_special_tokens"].read(params.skip_special_tokens);
   body["spaces_between_special_tokens"].read(params.spaces_between_special_tokens);
   params.prompt_logprobs = body["prompt_logprobs"].optional<int>();
+  body["logprob_token_ids"].read(params.logprob_token_ids);
+  const Field repetition = body["repetition_detection"];
+  repetition["min_pattern_size"].read(params.repetition_detection.min_pattern_size);
+  repetition["max_pattern_size"].read(params.repetition_detection.max_pattern_size);
+  repetition["min_count"].read(params.repetition_detection.min_count);
 }
 
 bool truncate_prompt(Request& request, const Body& body, int max_model_len) {
@@ -148,7 +146,8 @@ ReplyOptions read_reply_options(const Body& body, const Call& call, const Server
           .cached_tokens = server.enable_prompt_tokens_details,
           .token_ids = body["return_token_ids"].value_or(false),
           .tokens_as_ids = body["return_tokens_as_token_ids"].value_or(server.return_tokens_as_token_ids),
-          .prompt_logprobs = static_cast<bool>(body["prompt_logprobs"])};
+          .prompt_logprobs = static_cast<bool>(body["prompt_logprobs"]),
+          .drafted = body["return_drafted"].value_or(false)};
 }
 
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback) {

@@ -31,6 +31,9 @@ class ReplyFormat {
   // The body of a reply that is not streamed. Each delta is a whole choice.
   virtual std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) = 0;
 
+  // The response when a request fails before any of it has been sent.
+  virtual http::Response refusal(const ApiError& error) const { return error.response(); }
+
   // These append the events of a stream, which ends with one of the last two.
   virtual void write_delta(const ChoiceDelta& delta, std::string& out) = 0;
   virtual void write_end(const Usage& usage, std::string& out) = 0;

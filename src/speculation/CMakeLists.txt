@@ -11,6 +11,7 @@ outrider_library(speculation
     proposers/draft_model.cpp
     proposers/eagle.cpp
     proposers/eagle_head.cpp
+    proposers/grammar_guide.cpp
     proposers/guess_picker.cpp
     proposers/medusa.cpp
     proposers/mlp_speculator.cpp

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "speculation/proposers/grammar_guide.h"
 #include "speculation/proposers/ngram.h"
 
 namespace outrider {
@@ -62,11 +63,11 @@ Speculator::Speculator(const SpeculationOptions& options, std::unique_ptr<Propos
       longest_chain_(choose_longest_chain(options, needs_.longest_chain)),
       typical_(read_acceptance_method(options)) {
   if (!proposer->pass_size()) {
-    lookup_ = std::move(proposer);
+    lookup_ = guide_by_grammar(std::move(proposer));
     return;
   }
   model_ = std::make_shared<DraftModel>(std::move(proposer));
-  if (options.adaptive) lookup_ = make_ngram_proposer(options);
+  if (options.adaptive) lookup_ = guide_by_grammar(make_ngram_proposer(options));
 }
 
 int Speculator::largest_draft() const { return longest_chain_ + (options_.adaptive ? kMostBranches : 0); }

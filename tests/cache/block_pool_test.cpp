@@ -34,8 +34,6 @@ TEST(BlockPool, SharesWholeBlocksOfOnePrefixAndScope) {
   EXPECT_EQ(hits(pool, {1, 2, 3, 9}, "a"), 2);
   EXPECT_EQ(hits(pool, {3, 4}, "a"), 0);
   EXPECT_EQ(hits(pool, {1, 2, 3, 4}, "b"), 0);
-  pool.forget_prefixes();
-  EXPECT_EQ(hits(pool, {1, 2, 3, 4}, "a"), 0);
 }
 
 TEST(BlockPool, EvictsTheEndOfTheLeastRecentPrefix) {

@@ -139,3 +139,21 @@ def test_forbidding_every_token_fails_only_that_request(server):
     response = server.post("/v1/completions", body)
     assert response.status_code == 400 and "forbid every token" in response.text
     assert complete(server, PROMPT, max_tokens=2, ignore_eos=True)["finish_reason"] == "length"
+
+
+def test_chosen_ids_get_their_log_probabilities(tiny):
+    with Server(tiny, "--max-logprobs", -1) as server:
+        ask = {"max_tokens": 3, "return_tokens_as_token_ids": True}
+        everything = complete(server, "abc", logprobs=-1, **ask)
+        chosen = complete(server, "abc", logprob_token_ids=[7, 200], **ask)
+    for token, whole, part in zip(
+        chosen["token_ids"], everything["logprobs"]["top_logprobs"], chosen["logprobs"]["top_logprobs"], strict=True
+    ):
+        assert part == {f"token_id:{id}": whole[f"token_id:{id}"] for id in (7, 200, token)}
+
+
+def test_a_repeated_pattern_ends_a_reply(tiny):
+    rule = {"min_pattern_size": 2, "max_pattern_size": 4, "min_count": 3}
+    with Server(tiny) as server:
+        choice = complete(server, "x", guided_regex="zzzy(abc){9}", max_tokens=50, repetition_detection=rule)
+    assert (choice["text"], choice["finish_reason"]) == ("zzzyabcabcabc", "repetition")

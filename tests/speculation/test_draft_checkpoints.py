@@ -2,15 +2,14 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 import torch
 from speculation.draft_probe import prompt, refusal, rounds, run
 from support.heads import Eagle, Eagle3, Medusa, MlpSpeculator, Target
 from support.models import tiny_model
+from support.server import DATA
 
-DATA = Path(os.environ.get("OUTRIDER_TEST_DATA", Path(__file__).resolve().parents[3] / "shared/data"))
 PUBLISHED_CONFIGS = DATA / "draft_configs"
 
 CHECKPOINTS = {

@@ -12,6 +12,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).resolve().parents[2]
+DATA = Path(os.environ.get("OUTRIDER_TEST_DATA", ROOT.parent / "shared/data"))  # Public samples, which may be absent.
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -3,20 +3,19 @@
 import base64
 import io
 import json
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 import sentencepiece
 import tiktoken
 from support import small_tokenizers as small
 from support import tokenizer_probe as probe
+from support.server import DATA
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, TokenizersBackend
 from transformers.convert_slow_tokenizer import TikTokenConverter, bytes_to_unicode
 
-SAMPLES = Path(os.environ.get("OUTRIDER_TEST_DATA", probe.ROOT.parent / "shared/data")) / "tokenizers"
+SAMPLES = DATA / "tokenizers"
 TEXTS = probe.sample_texts(["<s>", "</s>", "<|endoftext|>", "<|im_start|>", "<|user|>", "[INST]"])
 
 

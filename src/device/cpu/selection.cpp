@@ -50,6 +50,7 @@ class RowSelector {
     if (!std::isfinite(kernels_.largest_magnitude(logits_.data(), width_)))
       return {.failure = Selection::Failure::kNotFinite};
     if (row_.given != kNoToken) return {.token = row_.given, .scores = report(logits_, row_.given)};
+    forbid_all_but(row_.grammatical);
     const bool reports_original = row_.report && !row_.report->processed;
     if (reports_original) std::ranges::copy(logits_, original_.begin());
 
@@ -64,13 +65,21 @@ class RowSelector {
  private:
   TokenId token_of(int column) const { return row_.column_tokens.empty() ? column : row_.column_tokens[column]; }
 
-  void apply_edits() {
-    std::fill(logits_.begin() + std::min(row_.vocab_size, width_), logits_.end(), kForbidden);
-    for (int word = 0; word < std::ssize(row_.allowed); ++word) {
-      for (std::uint32_t forbidden = ~row_.allowed[word]; forbidden != 0; forbidden &= forbidden - 1) {
-        if (const int token = word * 32 + std::countr_zero(forbidden); token < width_) logits_[token] = kForbidden;
+  void forbid_all_but(std::span<const std::uint32_t> mask) {
+    if (mask.empty()) return;
+    for (int token = 0; token < width_; token += 32) {
+      const std::uint32_t word = token / 32 < std::ssize(mask) ? mask[token / 32] : 0;
+      const std::span<float> logits = logits_.subspan(token, std::min(32, width_ - token));
+      if (word == 0) std::ranges::fill(logits, kForbidden);
+      for (std::uint32_t forbidden = word == 0 ? 0 : ~word; forbidden != 0; forbidden &= forbidden - 1) {
+        if (const int bit = std::countr_zero(forbidden); bit < std::ssize(logits)) logits[bit] = kForbidden;
       }
     }
+  }
+
+  void apply_edits() {
+    std::fill(logits_.begin() + std::min(row_.vocab_size, width_), logits_.end(), kForbidden);
+    forbid_all_but(row_.allowed);
     for (const LogitEdit& edit : row_.edits) {
       if (edit.token >= width_) continue;
       float logit = logits_[edit.token] + edit.bias;
@@ -200,9 +209,14 @@ class RowSelector {
       log_total = std::log(kernels_.exponentiate(scores.data(), width_, best, 1, weights_.data()));
     }
     const auto reported = [&](float score) { return static_cast<float>(double{score} - best - log_total); };
-    const auto rank = std::ranges::count_if(scores, [own = scores[token]](float score) { return score >= own; });
-    TokenLogprobs result{{token, reported(scores[token]), static_cast<int>(rank)},
-                         best_scores(scores, row_.report->alternatives)};
+    const auto ranked = [&](TokenId chosen) {
+      const auto rank = std::ranges::count_if(scores, [own = scores[chosen]](float score) { return score >= own; });
+      return Logprob{chosen, reported(scores[chosen]), static_cast<int>(rank)};
+    };
+    TokenLogprobs result{ranked(token)};
+    std::ranges::transform(row_.report->tokens, std::back_inserter(result.top), ranked);
+    if (!result.top.empty()) return result;
+    result.top = best_scores(scores, row_.report->alternatives);
     for (int i = 0; i < std::ssize(result.top); ++i) {
       result.top[i] = {result.top[i].token, reported(result.top[i].logprob), i + 1};
     }

@@ -1,5 +1,6 @@
 #include "base/error.h"
-#include "server/chat_prompt.h"
+#include "server/chat/chat_prompt.h"
+#include "server/chat/chat_request.h"
 #include "server/generations.h"
 #include "server/logprobs_writer.h"
 #include "server/openai_request.h"
@@ -19,7 +20,7 @@ class ChatFormat final : public OpenAiFormat {
   ChatFormat(const ReplyOptions& options, const Tokenizer& tokenizer, const Request& request, Opening opening)
       : OpenAiFormat(options, "chat.completion.chunk"),
         logprobs_(tokenizer, options.tokens_as_ids),
-        alternatives_(request.params.logprobs),
+        alternatives_(alternatives_of(request.params)),
         opening_(std::move(opening)) {
     if (options.token_ids) prompt_ = request.prompt;
   }
@@ -71,6 +72,11 @@ class ChatFormat final : public OpenAiFormat {
     write_finish(json, output.finish);
     json.key("token_ids");
     options().token_ids ? json.value(output.tokens) : json.value(nullptr);
+    if (options().drafted) {
+      json.key("drafted").begin_array();
+      for (const bool drafted : output.drafted) json.value(drafted);
+      json.end_array();
+    }
     json.end_object();
   }
 
@@ -84,23 +90,6 @@ class ChatFormat final : public OpenAiFormat {
   Opening opening_;
   std::vector<TokenId> prompt_;
 };
-
-// Tools may be shown to the model, but nothing here parses or forces its calls.
-void refuse_tool_calls(const Body& body) {
-  const Field choice = body["tool_choice"];
-  const std::string mode = !choice ? "auto" : choice.is_string() ? choice.get<std::string>() : "named";
-  if (mode == "none" || (mode == "auto" && body["tools"].is_blank())) return;
-  reject("tool_choice",
-         "this server does not support parsing tool calls; set tool_choice to \"none\" to show the model the tools and "
-         "get its reply as text");
-}
-
-std::optional<int> read_logprobs(const Body& body) {
-  const int alternatives = body["top_logprobs"].value_or(0);
-  if (body["logprobs"].value_or(false)) return alternatives;
-  if (alternatives != 0) reject("top_logprobs", "top_logprobs needs logprobs to be true");
-  return std::nullopt;
-}
 
 std::string text_of(const Field& content) {
   if (!content.is_array()) return content.value_or<std::string>("");
@@ -120,38 +109,16 @@ Opening read_opening(const Body& body, const ServerOptions& server) {
   return opening;
 }
 
-// The engine names fields as the completions API does.
-void validate(const Engine& engine, const Request& request, const Field& max_tokens) {
-  try {
-    engine.validate(request);
-  } catch (const InvalidRequest& error) {
-    if (error.field() == "prompt") throw InvalidRequest("messages", error.what());
-    if (error.field() == "logprobs") throw InvalidRequest("top_logprobs", error.what());
-    if (error.field() == "max_tokens") throw InvalidRequest(max_tokens.name(), error.what());
-    throw;
-  }
-}
-
 }  // namespace
 
 void chat_completions(const Service& service, const Call& call) {
   const Body body(call.request);
-  const ServedModel model = service.find_model(body["model"]);
-  const ReplyOptions reply = read_reply_options(body, call, service.options, model, "chatcmpl-");
-  refuse_tool_calls(body);
-
-  Request request = read_request(body, model);
-  const Field max_tokens = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
-  request.params.max_tokens = max_tokens.optional<int>();
-  if (request.params.max_tokens.value_or(1) < 1) reject(max_tokens.name(), "{} must be at least 1", max_tokens.name());
-  request.params.logprobs = read_logprobs(body);
-  request.prompt = read_chat_prompt(body, service.options, model);
-  fit_to_context(request, body, model, model.info.default_params.max_tokens);
-  validate(service.engine, request, max_tokens);
-
-  Job job{.stream = reply.stream};
-  job.format = std::make_unique<ChatFormat>(reply, model.tokenizer, request, read_opening(body, service.options));
-  job.requests.push_back(std::move(request));
+  ChatRequest chat = read_chat_request(body, service);
+  const ReplyOptions reply = read_reply_options(body, call, service.options, chat.model, "chatcmpl-");
+  Job job{.stream = reply.stream, .field_names = std::move(chat.field_names)};
+  job.format =
+      std::make_unique<ChatFormat>(reply, chat.model.tokenizer, chat.request, read_opening(body, service.options));
+  job.requests.push_back(std::move(chat.request));
   service.generations.start(call, std::move(job));
 }
 

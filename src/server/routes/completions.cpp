@@ -5,6 +5,7 @@
 #include "server/logprobs_writer.h"
 #include "server/openai_request.h"
 #include "server/routes/routes.h"
+#include "server/structured_request.h"
 
 namespace outrider::server::routes {
 namespace {
@@ -26,7 +27,7 @@ class CompletionFormat final : public OpenAiFormat {
         logprobs_(tokenizer, options.tokens_as_ids),
         prompts_(std::move(prompts)),
         n_(params.n),
-        alternatives_(params.logprobs),
+        alternatives_(alternatives_of(params)),
         echo_(echo),
         text_offsets_(prompts_.size() * std::max(n_, 0)) {}
 
@@ -126,7 +127,7 @@ void completions(const Service& service, const Call& call) {
   const std::optional<int> fallback =
       body["max_tokens"].is_given() ? model.info.default_params.max_tokens : kDefaultMaxTokens;
 
-  Job job{.stream = reply.stream};
+  Job job{.stream = reply.stream, .field_names = {{"structured_outputs", structured_output_field(body)}}};
   std::vector<Prompt> prompts;
   for (const Field& field : read_prompts(body["prompt"], params.n)) {
     Request& request = job.requests.emplace_back(shared);

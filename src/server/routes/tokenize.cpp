@@ -1,5 +1,5 @@
 #include "server/api_error.h"
-#include "server/chat_prompt.h"
+#include "server/chat/chat_prompt.h"
 #include "server/json_writer.h"
 #include "server/routes/routes.h"
 

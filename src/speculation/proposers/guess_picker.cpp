@@ -28,8 +28,8 @@ std::int64_t rows_of(const HostTensor* tensor) {
 }
 
 bool allows(const RowSampling& row, TokenId token) {
-  if (token >= row.vocab_size) return false;
-  return token / 32 >= std::ssize(row.allowed) || (row.allowed[token / 32] >> token % 32 & 1) != 0;
+  const auto passes = [&](std::span<const std::uint32_t> mask) { return mask.empty() || has_token(mask, token); };
+  return token < row.vocab_size && passes(row.grammatical) && passes(row.allowed);
 }
 
 }  // namespace
@@ -67,6 +67,7 @@ RowSampling GuessPicker::describe(const Stream& stream, std::vector<std::uint32_
   }
   row.column_tokens = column_tokens_;
   row.columns = row.vocab_size = columns;
+  row.grammatical = {};
   row.allowed = mask;
   for (LogitEdit& edit : row.edits)
     edit.token = edit.token < std::ssize(token_columns_) ? token_columns_[edit.token] : -1;

@@ -120,7 +120,9 @@ struct ChatTemplate::Impl {
       reject("messages", "the model's chat template is not valid Jinja ({}); replace it with --chat-template",
              *compiled.syntax_error);
     }
-    jinja::Items messages = chat::prepare_messages(optional_value(input.messages), compiled.style);
+    chat::MessageStyle style = compiled.style;
+    style.content_format = parse_content_format(input.content_format).value_or(style.content_format);
+    jinja::Items messages = chat::prepare_messages(optional_value(input.messages), style);
     const std::string final_text = input.continue_final_message ? chat::mark_end_of_final_message(messages) : "";
 
     jinja::Dict variables;

@@ -2,14 +2,12 @@
 
 import copy
 import json
-import os
-from pathlib import Path
 
 import pytest
+from support.server import DATA
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-DATA = Path(os.environ.get("OUTRIDER_TEST_DATA", Path(__file__).resolve().parents[4] / "shared/data"))
 REAL_TEMPLATES = sorted((DATA / "chat_templates").glob("*.jinja"))
 
 

@@ -1,4 +1,4 @@
-#include "server/chat_prompt.h"
+#include "server/chat/chat_prompt.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,0 +1,150 @@
+#include "grammar/grammar_cache.h"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "base/error.h"
+#include "grammar/compiled.h"
+#include "grammar/translate.h"
+
+namespace outrider::grammar {
+namespace {
+
+constexpr const char* kField = "structured_outputs";
+constexpr std::size_t kLargestSource = std::size_t{1} << 20;
+constexpr std::size_t kMostGrammars = 1024;
+constexpr std::size_t kMostBytes = std::size_t{256} << 20;
+// XGrammar's own cache holds the masks of rules that grammars share, such as JSON's strings.
+constexpr std::int64_t kSharedRuleBytes = std::int64_t{64} << 20;
+
+xgrammar::TokenizerInfo describe(const Alphabet& alphabet) {
+  std::vector<std::string> texts(alphabet.size);
+  for (TokenId token = 0; token < alphabet.size; ++token) {
+    if (alphabet.shows_special_tokens || !alphabet.tokenizer->is_special(token))
+      texts[token] = alphabet.tokenizer->bytes(token);
+  }
+  return {texts, xgrammar::VocabType::RAW, alphabet.size, alphabet.end_tokens};
+}
+
+std::string key_of(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning) {
+  std::string key = fmt::format("{} {} {} ", static_cast<int>(output.kind), output.any_whitespace,
+                                reasoning ? 1 + reasoning->is_open : 0);
+  const auto add = [&](const std::string& text) { key += fmt::format("{}:{}", text.size(), text); };
+  if (reasoning) add(reasoning->begin);
+  if (reasoning) add(reasoning->end);
+  add(output.source);
+  std::ranges::for_each(output.choices, add);
+  return key;
+}
+
+// XGrammar's compiler for one alphabet, which is made by the first caller that needs it.
+struct Compiler {
+  std::weak_ptr<const Tokenizer> tokenizer;
+  Alphabet alphabet;  // Without the tokenizer, which an unloaded adapter must be able to free.
+  std::mutex mutex;
+  std::optional<xgrammar::TokenizerInfo> tokens;
+  std::optional<xgrammar::GrammarCompiler> compiler;
+
+  bool serves(const Alphabet& other) const {
+    return tokenizer.lock() == other.tokenizer && alphabet.size == other.size &&
+           alphabet.end_tokens == other.end_tokens && alphabet.shows_special_tokens == other.shows_special_tokens;
+  }
+};
+
+struct Entry {
+  std::shared_ptr<Compiler> compiler;
+  std::string key;
+  std::size_t bytes = 0;  // Guarded by the cache's mutex, and the grammar by the entry's.
+  std::mutex mutex;
+  std::shared_ptr<const Compiled> grammar;
+};
+
+}  // namespace
+
+class GrammarCache::Impl {
+ public:
+  explicit Impl(int threads) : threads_(threads) {}
+
+  std::shared_ptr<const Compiled> get(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                                      const Alphabet& alphabet) {
+    std::string key = key_of(output, reasoning);
+    if (key.size() > kLargestSource) fail("it may have at most {} bytes", kLargestSource);
+    if (alphabet.end_tokens.empty()) fail("the model has no end-of-sequence token to end it with");
+    const std::shared_ptr<Entry> entry = find(std::move(key), alphabet);
+    const std::scoped_lock lock(entry->mutex);
+    if (entry->grammar) return entry->grammar;
+
+    Compiler& compiler = prepared(*entry->compiler, alphabet);
+    const Translation translation = translate(output, reasoning, *compiler.tokens);
+    entry->grammar = std::make_shared<const Compiled>(
+        Compiled{compiler.compiler->CompileGrammar(translation.rules), translation.schema, reasoning});
+    const std::size_t bytes = entry->grammar->rules.MemorySizeBytes();
+    const std::scoped_lock cache_lock(mutex_);
+    entry->bytes += bytes;
+    return entry->grammar;
+  }
+
+ private:
+  std::shared_ptr<Entry> find(std::string key, const Alphabet& alphabet) {
+    const std::scoped_lock lock(mutex_);
+    trim();
+    std::shared_ptr<Compiler> compiler;
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      if (!(*entry)->compiler->serves(alphabet)) continue;
+      compiler = (*entry)->compiler;
+      if ((*entry)->key != key) continue;
+      entries_.splice(entries_.begin(), entries_, entry);
+      return *entry;
+    }
+    if (!compiler) {
+      compiler = std::make_shared<Compiler>();
+      compiler->tokenizer = alphabet.tokenizer;
+      compiler->alphabet = {nullptr, alphabet.size, alphabet.end_tokens, alphabet.shows_special_tokens};
+    }
+    Entry& entry = *entries_.emplace_front(std::make_shared<Entry>());
+    entry.compiler = std::move(compiler);
+    entry.bytes = key.size();
+    entry.key = std::move(key);
+    return entries_.front();
+  }
+
+  // The latest grammar stays whatever its size.
+  void trim() {
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+    entries_.remove_if([&](const std::shared_ptr<Entry>& entry) {
+      bytes += entry->bytes;
+      return entry->compiler->tokenizer.expired() || (++count > 1 && (count >= kMostGrammars || bytes > kMostBytes));
+    });
+  }
+
+  Compiler& prepared(Compiler& compiler, const Alphabet& alphabet) const {
+    const std::scoped_lock lock(compiler.mutex);
+    if (!compiler.compiler) {
+      compiler.tokens = describe(alphabet);
+      compiler.compiler.emplace(*compiler.tokens, threads_, true, kSharedRuleBytes);
+    }
+    return compiler;
+  }
+
+  int threads_;
+  std::mutex mutex_;
+  std::list<std::shared_ptr<Entry>> entries_;  // The latest first.
+};
+
+GrammarCache::GrammarCache(int threads) : impl_(std::make_unique<Impl>(threads)) {}
+
+GrammarCache::~GrammarCache() = default;
+
+std::shared_ptr<const Compiled> GrammarCache::get(const StructuredOutput& output,
+                                                  const std::optional<ReasoningMarks>& reasoning,
+                                                  const Alphabet& alphabet) {
+  try {
+    return impl_->get(output, reasoning, alphabet);
+  } catch (const std::exception& error) {
+    reject(kField, "The structured output is refused: {:.1024}", error.what());
+  }
+}
+
+}  // namespace outrider::grammar

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "outrider/request.h"
+#include "outrider/tokenizer.h"
+
+namespace outrider::grammar {
+
+struct Compiled;
+
+// The tokens that a grammar chooses among.
+struct Alphabet {
+  std::shared_ptr<const Tokenizer> tokenizer;
+  int size = 0;
+  std::vector<TokenId> end_tokens;
+  bool shows_special_tokens = false;  // A token that would leave no text is never allowed.
+};
+
+// Compiles grammars on its callers' threads, and keeps those used last. Callers that want the same one share the work.
+class GrammarCache {
+ public:
+  explicit GrammarCache(int threads);
+  ~GrammarCache();
+
+  // Throws InvalidRequest.
+  std::shared_ptr<const Compiled> get(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                                      const Alphabet& alphabet);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace outrider::grammar

@@ -1,0 +1,209 @@
+#include "grammar/json_schema.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace outrider::grammar {
+namespace {
+
+constexpr std::uint32_t kMostMatchSteps = 2'000'000;
+
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+bool is_type_name(const Json& name) {
+  return name.is_string() && is_among(name.get_ref<const std::string&>(),
+                                      {"object", "array", "string", "number", "integer", "boolean", "null"});
+}
+
+bool is_list_of_names(const Json& value) { return value.is_array() && std::ranges::all_of(value, &Json::is_string); }
+
+void require(bool holds, std::string_view keyword, std::string_view what) {
+  if (!holds) fail("the schema's keyword \"{}\" must be {}", keyword, what);
+}
+
+// For the keywords that hold no schemas.
+void check_plain_keyword(const std::string& keyword, const Json& value) {
+  if (keyword == "type") {
+    require(value.is_array() ? std::ranges::all_of(value, is_type_name) : is_type_name(value), keyword,
+            "object, array, string, number, integer, boolean, null or a list of these");
+  } else if (is_among(keyword, {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties",
+                                "minContains", "maxContains"})) {
+    require(value.is_number() && value >= 0, keyword, "a count");
+  } else if (is_among(keyword, {"minimum", "maximum"})) {
+    require(value.is_number(), keyword, "a number");
+  } else if (is_among(keyword, {"exclusiveMinimum", "exclusiveMaximum"})) {
+    require(value.is_number() || value.is_boolean(), keyword, "a number");
+  } else if (keyword == "multipleOf") {
+    require(value.is_number() && value > 0, keyword, "a number above 0");
+  } else if (keyword == "required") {
+    // Draft 3's boolean lives on in tools' descriptions, where it means nothing.
+    require(is_list_of_names(value) || value.is_boolean(), keyword, "a list of names");
+  } else if (keyword == "enum") {
+    require(value.is_array(), keyword, "a list");
+  } else if (is_among(keyword, {"$dynamicRef", "$recursiveRef"})) {
+    fail("the schema's keyword \"{}\" cannot be enforced; use $ref", keyword);
+  }
+}
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    unsigned char byte = 0;
+    const char* digits = text.data() + i + 1;
+    const bool is_escape =
+        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += is_escape ? static_cast<char>(byte) : text[i];
+    if (is_escape) i += 2;
+  }
+  return decoded;
+}
+
+}  // namespace
+
+JsonSchema::JsonSchema(Json document) : root_(std::make_unique<const Json>(std::move(document))) {
+  const Json* dialect = member(*root_, "$schema");
+  references_hide_siblings_ = dialect != nullptr && dialect->dump().find("draft-0") != std::string::npos;
+  index_names(*root_);
+  // Targets wait their turn, so that a long chain of references needs no deep stack.
+  for (std::set<const Json*> waiting{root_.get()}; !waiting.empty();) {
+    for (const Json* node : std::exchange(waiting, {})) visit(*node);
+    for (const auto& [node, target] : targets_) {
+      if (!visited_.contains(target)) waiting.insert(target);
+    }
+  }
+}
+
+JsonSchema::~JsonSchema() = default;
+
+const Json* JsonSchema::target_of(const Json& node) const {
+  const auto found = targets_.find(&node);
+  return found == targets_.end() ? nullptr : found->second;
+}
+
+void JsonSchema::index_names(const Json& value) {
+  for (const char* keyword : {"$id", "id", "$anchor"}) {
+    const Json* name = member(value, keyword);
+    if (name == nullptr || !name->is_string()) continue;
+    std::string uri = (keyword == std::string_view("$anchor") ? "#" : "") + name->get<std::string>();
+    if (uri.ends_with('#')) uri.pop_back();
+    named_.emplace(uri.substr(uri.rfind('/') + 1), &value);
+    named_.emplace(std::move(uri), &value);
+  }
+  if (!value.is_structured()) return;
+  for (const Json& child : value) index_names(child);
+}
+
+void JsonSchema::visit(const Json& node) {
+  if (!visited_.insert(&node).second || node.is_boolean()) return;
+  if (!node.is_object()) fail("a schema must be an object or a boolean, not {:.64}", node.dump());
+  for (const auto& [keyword, value] : node.get_ref<const Json::object_t&>()) {
+    if (keyword == "$ref") {
+      require(value.is_string(), keyword, "a string");
+      targets_[&node] = &resolve(value.get<std::string>());
+    } else {
+      visit_keyword(keyword, value);
+    }
+  }
+  // What these two apply to depends on which subschemas matched.
+  const bool combines =
+      std::ranges::any_of(std::array{"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "contains"},
+                          [&](const char* keyword) { return node.contains(keyword); });
+  for (const char* keyword : {"unevaluatedProperties", "unevaluatedItems"}) {
+    if (const Json* value = member(node, keyword); combines && value != nullptr && *value != true)
+      fail("the schema's keyword \"{}\" cannot be enforced beside $ref, allOf, anyOf, oneOf, if or contains", keyword);
+  }
+}
+
+void JsonSchema::visit_keyword(const std::string& keyword, const Json& value) {
+  if (is_among(keyword, {"allOf", "anyOf", "oneOf", "prefixItems"}) || (keyword == "items" && value.is_array())) {
+    require(value.is_array(), keyword, "a list of schemas");
+    for (const Json& child : value) visit(child);
+  } else if (is_among(keyword, {"items", "additionalItems", "unevaluatedItems", "contains", "additionalProperties",
+                                "unevaluatedProperties", "propertyNames", "not", "if", "then", "else"})) {
+    require(value.is_object() || value.is_boolean(), keyword, "a schema");
+    visit(value);
+  } else if (is_among(keyword,
+                      {"properties", "patternProperties", "dependencies", "dependentSchemas", "dependentRequired"})) {
+    require(value.is_object(), keyword, "an object");
+    for (const auto& [name, child] : value.get_ref<const Json::object_t&>()) {
+      if (keyword == "patternProperties") compile(name);
+      if (!keyword.starts_with("depend") || !is_list_of_names(child)) visit(child);
+    }
+  } else if (keyword == "pattern") {
+    require(value.is_string(), keyword, "a string");
+    compile(value.get<std::string>());
+  } else {
+    check_plain_keyword(keyword, value);
+  }
+}
+
+const Json& JsonSchema::resolve(const std::string& reference) const {
+  if (const auto found = named_.find(reference); found != named_.end()) return *found->second;
+  const std::size_t hash = std::min(reference.find('#'), reference.size());
+  const auto resource = named_.find(reference.substr(0, hash));
+  if (hash > 0 && resource == named_.end()) {
+    fail("the schema's $ref \"{:.256}\" names another document, and none is fetched; copy it into $defs", reference);
+  }
+  try {
+    const std::string pointer =
+        percent_decoded(std::string_view(reference).substr(std::min(hash + 1, reference.size())));
+    return (hash > 0 ? *resource->second : *root_).at(Json::json_pointer(pointer));
+  } catch (const Json::exception&) {
+    fail("the schema's $ref \"{:.256}\" names nothing in it", reference);
+  }
+}
+
+void JsonSchema::compile(const std::string& pattern) {
+  if (patterns_.contains(pattern)) return;
+  constexpr std::uint32_t kLikeEcmaScript = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS;
+  const std::unique_ptr<pcre2_compile_context, decltype(&pcre2_compile_context_free)> context(
+      pcre2_compile_context_create(nullptr), pcre2_compile_context_free);
+  pcre2_set_compile_extra_options(context.get(), PCRE2_EXTRA_BAD_ESCAPE_IS_LITERAL);
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), kLikeEcmaScript,
+                                   &error, &offset, context.get());
+  if (code == nullptr) {
+    std::array<char, 256> message{};
+    pcre2_get_error_message(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
+    fail("the schema's pattern \"{:.256}\" is invalid: {}", pattern, message.data());
+  }
+  patterns_[pattern].reset(code, pcre2_code_free);
+}
+
+bool JsonSchema::matches(const std::string& pattern, std::string_view text) const {
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(pcre2_match_data_create(1, nullptr),
+                                                                                 pcre2_match_data_free);
+  pcre2_set_match_limit(context.get(), kMostMatchSteps);
+  const int result = pcre2_match(patterns_.at(pattern).get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
+                                 0, data.get(), context.get());
+  if (result < PCRE2_ERROR_NOMATCH) fail("the pattern \"{:.256}\" takes too long to match", pattern);
+  return result >= 0;
+}
+
+const Json* member(const Json& node, std::string_view key) {
+  if (!node.is_object()) return nullptr;
+  for (const auto& [name, value] : node.get_ref<const Json::object_t&>()) {
+    if (name == key) return &value;
+  }
+  return nullptr;
+}
+
+bool allows_type(const Json& type, std::string_view name) {
+  if (type.is_array()) return std::ranges::any_of(type, [&](const Json& one) { return allows_type(one, name); });
+  const auto& allowed = type.get_ref<const std::string&>();
+  return allowed == name || (allowed == "number" && name == "integer");
+}
+
+}  // namespace outrider::grammar

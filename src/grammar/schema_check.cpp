@@ -1,0 +1,232 @@
+#include "grammar/schema_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace outrider::grammar {
+namespace {
+
+constexpr int kDeepestCheck = 1024;
+constexpr int kMostSteps = 2'000'000;
+
+const Json* tuple_of(const Json& node) {
+  const Json* items = member(node, "items");
+  return items != nullptr && items->is_array() ? items : member(node, "prefixItems");
+}
+
+std::string_view type_of(const Json& value) {
+  if (!value.is_number()) return value.type_name();
+  return value.is_number_integer() || value.get<double>() == std::trunc(value.get<double>()) ? "integer" : "number";
+}
+
+// Decimal fractions are inexact in binary, so a quotient counts as whole within rounding.
+bool is_multiple(const Json& value, const Json& factor) {
+  if (value.is_number_integer() && factor.is_number_integer() && factor <= INT32_MAX)
+    return value.is_number_unsigned() ? value.get<std::uint64_t>() % factor.get<int>() == 0
+                                      : value.get<std::int64_t>() % factor.get<int>() == 0;
+  const double quotient = value.get<double>() / factor.get<double>();
+  return std::abs(quotient - std::round(quotient)) <= std::abs(quotient) * 0x1p-51;
+}
+
+class Checker {
+ public:
+  explicit Checker(const JsonSchema& schema) : schema_(schema) {}
+
+  bool check(const Json& node, const Json& value) {
+    if (node.is_boolean()) return node.get<bool>() || breaks("false");
+    if (++depth_ > kDeepestCheck) fail("the schema refers to itself without end");
+    count_step();
+    const Json* target = schema_.target_of(node);
+    const bool holds =
+        (target == nullptr || check(*target, value)) &&
+        (schema_.is_only_reference(node) || (check_value(node, value) && check_combinations(node, value)));
+    --depth_;
+    return holds;
+  }
+
+  std::string violation() const {
+    return fmt::format("\"{}\" at {:.256}", keyword_, where_.empty() ? "the top" : where_);
+  }
+
+ private:
+  void count_step() {
+    if (++steps_ > kMostSteps) fail("checking the reply against the schema takes too long");
+  }
+
+  bool breaks(std::string_view keyword) {
+    keyword_ = keyword;
+    where_.clear();
+    return false;
+  }
+
+  bool check_child(const Json& node, const Json& value, std::string_view step) {
+    if (check(node, value)) return true;
+    where_ = fmt::format("/{}{}", step, where_);
+    return false;
+  }
+
+  // Unlike operator==, it disregards the order of an object's keys.
+  bool same(const Json& a, const Json& b) {
+    count_step();
+    if (!a.is_structured() || a.type() != b.type() || a.size() != b.size()) return a == b;
+    if (a.is_array()) return std::ranges::equal(a, b, [&](const Json& x, const Json& y) { return same(x, y); });
+    return std::ranges::all_of(a.get_ref<const Json::object_t&>(), [&](const auto& entry) {
+      const Json* other = member(b, entry.first);
+      return other != nullptr && same(entry.second, *other);
+    });
+  }
+
+  bool check_size(const Json& node, std::size_t size, const char* least, const char* most) {
+    if (const Json* limit = member(node, least); limit && *limit > size) return breaks(least);
+    if (const Json* limit = member(node, most); limit && *limit < size) return breaks(most);
+    return true;
+  }
+
+  bool check_value(const Json& node, const Json& value) {
+    const auto is_value = [&](const Json& other) { return same(value, other); };
+    if (const Json* type = member(node, "type"); type && !allows_type(*type, type_of(value))) return breaks("type");
+    if (const Json* constant = member(node, "const"); constant && !is_value(*constant)) return breaks("const");
+    if (const Json* values = member(node, "enum"); values && std::ranges::none_of(*values, is_value))
+      return breaks("enum");
+    if (value.is_number()) return check_number(node, value);
+    if (value.is_string()) return check_string(node, value.get_ref<const std::string&>());
+    if (value.is_array()) return check_array(node, value);
+    return !value.is_object() || (check_properties(node, value) && check_dependencies(node, value));
+  }
+
+  bool check_number(const Json& node, const Json& value) {
+    if (const auto [least, exclusive] = bound_of(node, false); least && (exclusive ? value <= *least : value < *least))
+      return breaks(exclusive ? "exclusiveMinimum" : "minimum");
+    if (const auto [most, exclusive] = bound_of(node, true); most && (exclusive ? value >= *most : value > *most))
+      return breaks(exclusive ? "exclusiveMaximum" : "maximum");
+    const Json* factor = member(node, "multipleOf");
+    return factor == nullptr || is_multiple(value, *factor) || breaks("multipleOf");
+  }
+
+  bool check_string(const Json& node, const std::string& text) {
+    const auto characters = std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+    const Json* pattern = member(node, "pattern");
+    return check_size(node, characters, "minLength", "maxLength") &&
+           (pattern == nullptr || schema_.matches(pattern->get<std::string>(), text) || breaks("pattern"));
+  }
+
+  bool check_array(const Json& node, const Json& items) {
+    const Json* unique = member(node, "uniqueItems");
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (const Json* item = schema_of_item(node, i); item && !check_child(*item, items[i], std::to_string(i)))
+        return false;
+      for (std::size_t earlier = 0; unique && *unique == true && earlier < i; ++earlier) {
+        if (same(items[earlier], items[i])) return breaks("uniqueItems");
+      }
+    }
+    if (const Json* wanted = member(node, "contains")) {
+      const auto found = std::ranges::count_if(items, [&](const Json& item) { return check(*wanted, item); });
+      if (found == 0 && !node.contains("minContains")) return breaks("contains");
+      if (!check_size(node, found, "minContains", "maxContains")) return false;
+    }
+    return check_size(node, items.size(), "minItems", "maxItems");
+  }
+
+  static bool has_all(const Json& object, const Json& names) {
+    return std::ranges::all_of(names, [&](const Json& name) { return object.contains(name.get<std::string>()); });
+  }
+
+  bool check_properties(const Json& node, const Json& object) {
+    const Json* names = member(node, "propertyNames");
+    for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
+      if (names != nullptr && !check(*names, name)) return breaks("propertyNames");
+      for (const Json* property : schemas_of_property(schema_, node, name)) {
+        if (property == schema_of_other_properties(node) && *property == false) return breaks("additionalProperties");
+        if (!check_child(*property, value, name)) return false;
+      }
+    }
+    if (const Json* required = member(node, "required");
+        required && required->is_array() && !has_all(object, *required))
+      return breaks("required");
+    return check_size(node, object.size(), "minProperties", "maxProperties");
+  }
+
+  bool check_dependencies(const Json& node, const Json& object) {
+    for (const char* keyword : {"dependencies", "dependentRequired", "dependentSchemas"}) {
+      const Json* dependencies = member(node, keyword);
+      if (dependencies == nullptr) continue;
+      for (const auto& [name, need] : dependencies->get_ref<const Json::object_t&>()) {
+        if (object.contains(name) && !(need.is_array() ? has_all(object, need) : check(need, object)))
+          return breaks(keyword);
+      }
+    }
+    return true;
+  }
+
+  bool check_combinations(const Json& node, const Json& value) {
+    const auto holds = [&](const Json& branch) { return check(branch, value); };
+    if (const Json* all = member(node, "allOf"); all && !std::ranges::all_of(*all, holds)) return false;
+    if (const Json* any = member(node, "anyOf"); any && std::ranges::none_of(*any, holds)) return breaks("anyOf");
+    if (const Json* one = member(node, "oneOf"); one && std::ranges::count_if(*one, holds) != 1) return breaks("oneOf");
+    if (const Json* banned = member(node, "not"); banned && holds(*banned)) return breaks("not");
+    const Json* condition = member(node, "if");
+    const Json* consequence = condition == nullptr ? nullptr : member(node, holds(*condition) ? "then" : "else");
+    return consequence == nullptr || holds(*consequence);
+  }
+
+  const JsonSchema& schema_;
+  int depth_ = 0;
+  int steps_ = 0;
+  std::string_view keyword_;
+  std::string where_;
+};
+
+}  // namespace
+
+std::optional<std::string> find_violation(const JsonSchema& schema, const Json& node, const Json& value) {
+  Checker checker(schema);
+  if (checker.check(node, value)) return {};
+  return checker.violation();
+}
+
+std::vector<const Json*> schemas_of_property(const JsonSchema& schema, const Json& node, const std::string& name) {
+  std::vector<const Json*> found;
+  if (const Json* properties = member(node, "properties")) {
+    if (const Json* own = member(*properties, name)) found.push_back(own);
+  }
+  if (const Json* patterns = member(node, "patternProperties")) {
+    for (const auto& [pattern, property] : patterns->get_ref<const Json::object_t&>()) {
+      if (schema.matches(pattern, name)) found.push_back(&property);
+    }
+  }
+  if (const Json* other = schema_of_other_properties(node); other && found.empty()) found.push_back(other);
+  return found;
+}
+
+const Json* schema_of_other_properties(const Json& node) {
+  const Json* other = member(node, "additionalProperties");
+  return other != nullptr ? other : member(node, "unevaluatedProperties");
+}
+
+const Json* schema_of_item(const Json& node, std::size_t index) {
+  if (index < tuple_size_of(node)) return &(*tuple_of(node))[index];
+  const Json* rest = member(node, "items");
+  if (rest != nullptr && rest->is_array()) rest = member(node, "additionalItems");
+  return rest != nullptr ? rest : member(node, "unevaluatedItems");
+}
+
+std::size_t tuple_size_of(const Json& node) { return tuple_of(node) == nullptr ? 0 : tuple_of(node)->size(); }
+
+Bound bound_of(const Json& node, bool upper) {
+  const Json* inclusive = member(node, upper ? "maximum" : "minimum");
+  const Json* exclusive = member(node, upper ? "exclusiveMaximum" : "exclusiveMinimum");
+  // In draft 4, the one only qualifies the other.
+  if (exclusive != nullptr && exclusive->is_boolean()) return {inclusive, exclusive->get<bool>()};
+  return stricter({inclusive, false}, {exclusive, true}, upper);
+}
+
+Bound stricter(Bound a, Bound b, bool upper) {
+  if (a.value == nullptr || b.value == nullptr) return a.value != nullptr ? a : b;
+  if (*a.value == *b.value) return a.exclusive ? a : b;
+  return (*a.value < *b.value) == upper ? a : b;
+}
+
+}  // namespace outrider::grammar

@@ -1,0 +1,118 @@
+#include "grammar/translate.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "grammar/schema_narrowing.h"
+
+namespace outrider::grammar {
+namespace {
+
+using Kind = StructuredOutput::Kind;
+
+// Between two JSON tokens: room for a line break and indentation, but not for rambling.
+constexpr int kMostWhitespace = 12;
+// XGrammar's parsers recurse, and far deeper nesting would exhaust the stack.
+constexpr int kDeepestBrackets = 256;
+
+void check_nesting(std::string_view source) {
+  int depth = 0;
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    if (source[i] == '\\') {
+      ++i;
+    } else if (source[i] == ')') {
+      depth = std::max(depth - 1, 0);
+    } else if (source[i] == '(' && ++depth > kDeepestBrackets) {
+      fail("its parentheses nest deeper than {} levels", kDeepestBrackets);
+    }
+  }
+}
+
+xgrammar::Grammar from_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens) {
+  auto result = xgrammar::Grammar::FromStructuralTag(tag.dump(), tokens);
+  if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&result)) {
+    fail("{}", std::visit([](const std::exception& cause) { return cause.what(); }, *error));
+  }
+  return std::get<xgrammar::Grammar>(std::move(result));
+}
+
+Translation from_schema(const StructuredOutput& output) {
+  const auto schema = std::make_shared<const JsonSchema>(parse_json(output.source, "the schema"));
+  std::set<std::string> loose;
+  return {xgrammar::Grammar::FromJSONSchema(narrow_schema(*schema, loose).dump(), output.any_whitespace, std::nullopt,
+                                            std::nullopt, true, kMostWhitespace),
+          schema};
+}
+
+xgrammar::Grammar from_choices(const std::vector<std::string>& choices) {
+  if (choices.empty()) fail("choice needs at least one string");
+  std::vector<std::string> literals;
+  // JSON's escapes are EBNF's too.
+  for (const std::string& choice : choices) literals.push_back(Json(choice).dump());
+  return xgrammar::Grammar::FromEBNF(fmt::format("root ::= {}", fmt::join(literals, " | ")));
+}
+
+// vLLM's first form of a tag lists `structures` and `triggers`.
+Json current_form(const Json& tag) {
+  const Json* structures = member(tag, "structures");
+  if (structures == nullptr) return {{"type", "structural_tag"}, {"format", tag.at("format")}};
+  Json tags = Json::array();
+  for (const Json& structure : *structures) {
+    tags.push_back({{"type", "tag"},
+                    {"begin", structure.at("begin")},
+                    {"content", {{"type", "json_schema"}, {"json_schema", structure.value("schema", Json::object())}}},
+                    {"end", structure.at("end")}});
+  }
+  return {{"type", "structural_tag"},
+          {"format", {{"type", "triggered_tags"}, {"triggers", tag.at("triggers")}, {"tags", tags}}}};
+}
+
+// Nothing tells where in the reply a tag's JSON lies, so it cannot be checked afterwards.
+void narrow_schemas_in(Json& format) {
+  if (const Json* embedded = member(format, "json_schema")) {
+    std::set<std::string> loose;
+    format["json_schema"] = narrow_schema(JsonSchema(*embedded), loose);
+    if (!loose.empty()) fail("the keyword \"{}\" cannot be enforced inside a structural tag", *loose.begin());
+    format.emplace("max_whitespace_cnt", kMostWhitespace);
+  } else if (format.is_structured()) {
+    for (Json& child : format) narrow_schemas_in(child);
+  }
+}
+
+Translation translate_answer(const StructuredOutput& output, const xgrammar::TokenizerInfo& tokens) {
+  if (output.kind == Kind::kChoice) return {from_choices(output.choices)};
+  if (output.kind == Kind::kJsonSchema) return from_schema(output);
+  if (output.kind == Kind::kStructuralTag) {
+    Json tag = current_form(parse_json(output.source, "the structural tag"));
+    narrow_schemas_in(tag);
+    return {from_tag(tag, tokens)};
+  }
+  check_nesting(output.source);
+  if (output.kind == Kind::kRegex) return {xgrammar::Grammar::FromRegex(output.source)};
+  const bool is_ebnf = output.source.find("::=") != std::string::npos;
+  return {is_ebnf ? xgrammar::Grammar::FromEBNF(output.source) : xgrammar::Grammar::FromLark(output.source, tokens)};
+}
+
+xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, const xgrammar::TokenizerInfo& tokens) {
+  Json format = {{"type", "tag"},
+                 {"begin", marks.is_open ? "" : marks.begin},
+                 {"content", {{"type", "any_text"}}},
+                 {"end", marks.end}};
+  if (!marks.is_open) format = {{"type", "optional"}, {"content", format}};
+  return from_tag({{"type", "structural_tag"}, {"format", format}}, tokens);
+}
+
+}  // namespace
+
+Translation translate(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                      const xgrammar::TokenizerInfo& tokens) {
+  Translation translation = translate_answer(output, tokens);
+  if (reasoning)
+    translation.rules = xgrammar::Grammar::Concat({reasoning_rules(*reasoning, tokens), translation.rules});
+  return translation;
+}
+
+}  // namespace outrider::grammar

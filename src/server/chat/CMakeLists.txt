@@ -1,0 +1,1 @@
+target_sources(outrider_server PRIVATE chat_prompt.cpp chat_request.cpp)

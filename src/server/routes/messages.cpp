@@ -1,0 +1,14 @@
+#include "server/api_error.h"
+#include "server/routes/routes.h"
+
+namespace outrider::server::routes {
+
+void messages(const Service& /*service*/, const Call& /*call*/) {
+  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+}
+
+void count_message_tokens(const Service& /*service*/, const Call& /*call*/) {
+  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+}
+
+}  // namespace outrider::server::routes

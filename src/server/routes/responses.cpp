@@ -1,0 +1,10 @@
+#include "server/api_error.h"
+#include "server/routes/routes.h"
+
+namespace outrider::server::routes {
+
+void responses(const Service& /*service*/, const Call& /*call*/) {
+  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+}
+
+}  // namespace outrider::server::routes

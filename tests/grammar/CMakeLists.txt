@@ -1,0 +1,2 @@
+add_executable(schema_probe schema_probe.cpp)
+target_link_libraries(schema_probe PRIVATE outrider_grammar)
