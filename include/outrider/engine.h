@@ -35,6 +35,12 @@ struct EngineInfo {
   // those name max_new_tokens, and is then a fallback for requests that give none.
   SamplingParams default_params;
   std::optional<int> max_tokens_cap;  // From --override-generation-config. The engine applies it.
+  std::string cache_dtype;
+  bool has_tokenizer = true;                // Without one, prompts must be ids and replies have no text.
+  std::int64_t draft_bytes = 0;             // The draft's part of `weight_bytes`.
+  std::int64_t adapter_bytes = 0;           // The room for adapters.
+  std::int64_t host_memory_bytes = 0;       // The most that the process may have.
+  std::int64_t available_memory_bytes = 0;  // Before anything was loaded.
 };
 
 // Gauges as of the last step, and counters since the start.
@@ -69,6 +75,10 @@ class Engine {
  public:
   // Downloads and loads the model. Throws Error, with the cause and the remedy, if it cannot be served.
   explicit Engine(const EngineOptions& options);
+  // Makes the same checks and choices, but neither downloads nor loads weights. Such an engine tells its `info`, checks
+  // requests and adapters, and throws Error if it is asked to run.
+  struct PlanOnly {};
+  Engine(const EngineOptions& options, PlanOnly);
   // Unfinished requests end with FinishReason::kAbort.
   ~Engine();
 

@@ -61,6 +61,9 @@ struct ServerOptions {
   std::vector<std::string> allowed_methods{"*"};
   std::vector<std::string> allowed_headers{"*"};
   bool allow_credentials = false;
+
+  std::string fingerprint_mode = "full";
+  std::string fingerprint_value;
 };
 
 struct Configuration {
@@ -68,6 +71,10 @@ struct Configuration {
   ServerOptions server;
   std::string log_level = "info";
   std::vector<std::string> ignored;  // The vLLM options that were given and mean nothing here.
+  bool dry_run = false;
+  // These only lower two of the engine's limits, and parsing has applied them.
+  std::optional<int> max_num_scheduled_tokens;
+  std::optional<int> max_num_active_seqs;
 };
 
 // One option: a flag, a key of a --config file and a keyword.
@@ -76,7 +83,15 @@ struct Option {
   using Field = std::variant<std::monostate, bool*, int*, double*, std::string*, std::optional<int>*,
                              std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*,
                              std::vector<std::string>*>;
-  enum class Syntax : std::uint8_t { kValue, kSwitch, kList, kSize, kJson };
+  enum class Syntax : std::uint8_t {
+    kValue,
+    kSwitch,
+    kList,
+    kSize,
+    kJson,
+    kJsonList,       // Words, or one JSON list of them.
+    kOptionalValue,  // Without a value, or with true or false, it keeps its default.
+  };
   enum class Support : std::uint8_t { kImplemented, kIgnored, kRefused };
   static constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 

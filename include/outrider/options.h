@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace outrider {
 
@@ -36,6 +37,7 @@ struct LoraOptions {
   std::optional<int> max_cpu_loras;  // In memory.
   std::optional<int> max_rank;
   std::optional<int> extra_vocab_size;
+  std::vector<std::string> target_modules;  // The only ones that get low-rank terms. Empty is all.
 };
 
 // Everything that shapes an engine. Names and meanings are those of vLLM's flags; an empty value means "choose".
@@ -85,6 +87,10 @@ struct EngineOptions {
 
   bool disable_any_whitespace = false;  // In structured output.
   bool constrain_reasoning = false;     // A structured output binds the whole reply.
+
+  std::string hf_config_path;  // A Hub id or a folder, for config.json and generation_config.json.
+  bool skip_tokenizer_init = false;
+  bool disable_sliding_window = false;
 };
 
 }  // namespace outrider
