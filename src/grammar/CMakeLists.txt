@@ -8,6 +8,8 @@ outrider_library(grammar
     schema_check.cpp
     schema_narrowing.cpp
     translate.cpp
-    xgrammar_log.cpp
   PUBLIC outrider_base
   PRIVATE xgrammar PkgConfig::pcre2)
+
+outrider_library(xgrammar_log SOURCES xgrammar_log.cpp PRIVATE outrider_base)
+target_link_libraries(xgrammar INTERFACE outrider_xgrammar_log)
