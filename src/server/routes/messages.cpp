@@ -1,14 +1,44 @@
-#include "server/api_error.h"
+#include "base/log.h"
+#include "server/generations.h"
+#include "server/messages/messages_format.h"
+#include "server/messages/messages_request.h"
+#include "server/openai_request.h"
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {
+namespace {
 
-void messages(const Service& /*service*/, const Call& /*call*/) {
-  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+// The router would answer in OpenAI's shape.
+void refuse(const Call& call, const std::exception& exception) {
+  const ApiError error = ApiError::from(exception);
+  if (error.status() == 500) log::error("Request {} to {} failed: {}", call.id, call.request.path, error.what());
+  call.respond(messages_refusal(error));
 }
 
-void count_message_tokens(const Service& /*service*/, const Call& /*call*/) {
-  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+}  // namespace
+
+void messages(const Service& service, const Call& call) try {
+  const Body body(call.request);
+  if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("a positive integer");
+  ChatRequest chat = read_messages_request(body, service);
+  const ReplyOptions reply = read_reply_options(body, call, service.options, chat.model, "msg_");
+  Job job{.stream = reply.stream, .format = make_messages_format(chat, reply)};
+  job.field_names = std::move(chat.field_names);
+  job.requests.push_back(std::move(chat.request));
+  service.generations.start(call, std::move(job));
+} catch (const std::exception& exception) {
+  refuse(call, exception);
+}
+
+void count_message_tokens(const Service& service, const Call& call) try {
+  const std::size_t tokens = read_messages_request(Body(call.request), service).request.prompt.size();
+  std::string out;
+  JsonWriter json(out);
+  json.begin_object().field("input_tokens", tokens);
+  json.key("context_management").begin_object().field("original_input_tokens", tokens).end_object().end_object();
+  call.respond(json_response(std::move(out)));
+} catch (const std::exception& exception) {
+  refuse(call, exception);
 }
 
 }  // namespace outrider::server::routes

@@ -1,10 +1,19 @@
-#include "server/api_error.h"
+#include "server/generations.h"
+#include "server/openai_request.h"
+#include "server/responses/responses_format.h"
+#include "server/responses/responses_request.h"
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {
 
-void responses(const Service& /*service*/, const Call& /*call*/) {
-  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+void responses(const Service& service, const Call& call) {
+  const Body body(call.request);
+  ResponsesRequest request = read_responses_request(body, service);
+  const ReplyOptions reply = read_reply_options(body, call, service.options, request.chat.model, "resp_");
+  Job job{.stream = reply.stream, .format = make_responses_format(body, request, reply)};
+  job.field_names = std::move(request.chat.field_names);
+  job.requests.push_back(std::move(request.chat.request));
+  service.generations.start(call, std::move(job));
 }
 
 }  // namespace outrider::server::routes

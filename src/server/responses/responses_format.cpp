@@ -1,0 +1,268 @@
+#include "server/responses/responses_format.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/logprobs_writer.h"
+#include "server/responses/request_echo.h"
+#include "server/translation/json_values.h"
+#include "server/translation/sectioned_format.h"
+
+namespace outrider::server {
+namespace {
+
+using Kind = Section::Kind;
+
+// The tokens that begin between the marks.
+int count_reasoning_tokens(std::span<const TokenId> tokens, const Tokenizer& tokenizer, const ReasoningMarks& marks) {
+  std::string text;
+  std::vector<std::size_t> starts;
+  for (const TokenId token : tokens) {
+    starts.push_back(text.size());
+    text += tokenizer.bytes(token);
+  }
+  std::size_t begin = std::min(text.find_first_not_of(" \t\r\n"), text.size());
+  if (std::string_view(text).substr(begin).starts_with(marks.begin)) {
+    begin += marks.begin.size();
+  } else if (marks.is_open) {
+    begin = 0;
+  } else {
+    return 0;
+  }
+  const std::size_t end = text.find(marks.end, begin);
+  return static_cast<int>(std::ranges::lower_bound(starts, end) - std::ranges::lower_bound(starts, begin));
+}
+
+class ResponsesFormat final : public SectionedFormat {
+ public:
+  ResponsesFormat(const Body& body, const ResponsesRequest& request, ReplyOptions options)
+      : SectionedFormat(request.chat.make_parser()),
+        options_(std::move(options)),
+        echo_(body, request.chat),
+        tools_(request.tools),
+        tokenizer_(request.chat.model.tokenizer),
+        reasoning_marks_(request.chat.request.params.reasoning),
+        alternatives_(alternatives_of(request.chat.request.params)) {}
+
+  // The Python client raises an event that has an `error`; other clients wait for response.failed.
+  void write_error(const ApiError& error, std::string& out) override {
+    if (sequence_number_ == 0) stream_start({}, out);
+    failure_ = error;
+    const auto details = parse_object(error.json());
+    JsonWriter json = begin_numbered_event("error", out);
+    write_failure_fields(json);
+    write_json(json.key("param"), (*details)["error"]["param"]);
+    write_json(json.key("error"), (*details)["error"]);
+    end_event(json, out);
+    write_response_event("response.failed", {}, out);
+  }
+
+ private:
+  void write_reply(JsonWriter& json, const Usage& usage) const override {
+    json.begin_object().field("id", options_.id).field("object", "response").field("created_at", options_.created);
+    json.field("model", options_.model).field("status", failure_ ? "failed" : status_of_reply());
+    write_outcome(json);
+    json.key("output").begin_array();
+    for (const Section& section : sections()) {
+      const bool is_last = &section == &sections().back();
+      write_item(json, section, !is_last ? "completed" : failure_ ? "incomplete" : status_of_reply());
+    }
+    json.end_array().key("usage");
+    output().finish ? write_usage(json, usage) : json.value(nullptr);
+    echo_.write_fields(json);
+    json.end_object();
+  }
+
+  void stream_start(const Usage& usage, std::string& out) override {
+    write_response_event("response.created", usage, out);
+    write_response_event("response.in_progress", usage, out);
+  }
+
+  void stream_section_start(std::string& out) override {
+    write_item_event("response.output_item.added", "in_progress", out);
+    if (sections().back().kind != Kind::kCall) write_part_event("response.content_part.added", {}, out);
+  }
+
+  void stream_section_text(std::string_view text, std::string& out) override {
+    // A custom tool's text is known only once the arguments that wrap it are whole.
+    if (!is_custom(sections().back())) write_text_delta(text, out);
+  }
+
+  void stream_section_end(std::string& out) override {
+    const Section& section = sections().back();
+    if (is_custom(section)) write_text_delta(custom_input_of_arguments(section.text), out);
+    if (streamed_logprobs_ < logprobs_of(section).size()) write_text_delta("", out);
+    JsonWriter json = begin_item_event(topic_of(section) + ".done", out);
+    section.kind == Kind::kCall ? write_call_fields(json, section) : json.field("text", section.text);
+    if (section.kind == Kind::kText) write_logprobs(json, logprobs_of(section));
+    end_event(json, out);
+    if (section.kind != Kind::kCall) write_part_event("response.content_part.done", logprobs_of(section), out);
+    write_item_event("response.output_item.done", output().finish ? status_of_reply() : "completed", out);
+  }
+
+  // Also for an incomplete response, as in vLLM: the clients' stream helpers wait for this event.
+  void stream_end(const Usage& usage, std::string& out) override {
+    write_response_event("response.completed", usage, out);
+  }
+
+  JsonWriter begin_numbered_event(std::string_view type, std::string& out) {
+    return begin_event(type, out).field("sequence_number", sequence_number_++);
+  }
+
+  JsonWriter begin_item_event(std::string_view type, std::string& out) {
+    JsonWriter json = begin_numbered_event(type, out);
+    json.field("item_id", id_of(sections().back())).field("output_index", sections().size() - 1);
+    if (sections().back().kind != Kind::kCall) json.field("content_index", 0);
+    return json;
+  }
+
+  void write_response_event(std::string_view type, const Usage& usage, std::string& out) {
+    JsonWriter json = begin_numbered_event(type, out);
+    write_reply(json.key("response"), usage);
+    end_event(json, out);
+  }
+
+  void write_item_event(std::string_view type, std::string_view status, std::string& out) {
+    JsonWriter json = begin_numbered_event(type, out);
+    write_item(json.field("output_index", sections().size() - 1).key("item"), sections().back(), status);
+    end_event(json, out);
+  }
+
+  void write_part_event(std::string_view type, std::span<const TokenLogprobs> logprobs, std::string& out) {
+    JsonWriter json = begin_item_event(type, out);
+    write_part(json.key("part"), sections().back(), logprobs);
+    end_event(json, out);
+  }
+
+  void write_text_delta(std::string_view text, std::string& out) {
+    const Section& section = sections().back();
+    JsonWriter json = begin_item_event(topic_of(section) + ".delta", out);
+    json.field("delta", text);
+    if (section.kind == Kind::kText) {
+      const std::span<const TokenLogprobs> all = logprobs_of(section);
+      write_logprobs(json, all.subspan(std::exchange(streamed_logprobs_, all.size())));
+    }
+    end_event(json, out);
+  }
+
+  void write_item(JsonWriter& json, const Section& section, std::string_view status) const {
+    if (status == "completed" && section.is_broken_call()) status = "incomplete";
+    json.begin_object().field("id", id_of(section)).field("status", status);
+    if (section.kind == Kind::kCall) {
+      json.field("type", is_custom(section) ? "custom_tool_call" : "function_call");
+      write_call_fields(json.field("call_id", "call_" + section.id), section).end_object();
+      return;
+    }
+    if (section.kind == Kind::kText) {
+      json.field("type", "message").field("role", "assistant");
+    } else {
+      json.field("type", "reasoning").key("summary").begin_array().end_array();
+    }
+    json.key("content").begin_array();
+    if (status != "in_progress") write_part(json, section, logprobs_of(section));
+    json.end_array().end_object();
+  }
+
+  JsonWriter& write_call_fields(JsonWriter& json, const Section& call) const {
+    const auto tool = tools_.find(call.function);
+    if (tool == tools_.end() || tool->second.space.empty()) {
+      json.field("name", call.function);
+    } else {
+      json.field("name", tool->second.name).field("namespace", tool->second.space);
+    }
+    if (is_custom(call)) return json.field("input", custom_input_of_arguments(call.text));
+    return json.field("arguments", call.text);
+  }
+
+  void write_part(JsonWriter& json, const Section& section, std::span<const TokenLogprobs> logprobs) const {
+    json.begin_object().field("type", section.kind == Kind::kText ? "output_text" : "reasoning_text");
+    json.field("text", section.text);
+    if (section.kind == Kind::kText) write_logprobs(json.key("annotations").begin_array().end_array(), logprobs);
+    json.end_object();
+  }
+
+  // The list is the one that a chat completion has inside an object.
+  void write_logprobs(JsonWriter& json, std::span<const TokenLogprobs> positions) const {
+    json.key("logprobs");
+    if (positions.empty()) {
+      json.begin_array().end_array();
+      return;
+    }
+    std::string text;
+    JsonWriter chat(text);
+    LogprobsWriter(tokenizer_, options_.tokens_as_ids).write_chat(chat, positions, *alternatives_);
+    write_json(json, (*parse_object(text))["content"]);
+  }
+
+  void write_outcome(JsonWriter& json) const {
+    json.key("error");
+    failure_ ? write_failure_fields(json.begin_object()).end_object() : json.value(nullptr);
+    json.key("incomplete_details");
+    if (output().finish && output().finish->reason == FinishReason::kLength) {
+      json.begin_object().field("reason", "max_output_tokens").end_object();
+    } else {
+      json.value(nullptr);
+    }
+  }
+
+  JsonWriter& write_failure_fields(JsonWriter& json) const {
+    json.field("code", failure_->status() < 500 ? "invalid_prompt" : "server_error");
+    return json.field("message", failure_->what());
+  }
+
+  JsonWriter& write_usage(JsonWriter& json, const Usage& usage) const {
+    json.begin_object().field("input_tokens", usage.prompt_tokens).field("output_tokens", usage.completion_tokens);
+    json.field("total_tokens", usage.prompt_tokens + usage.completion_tokens);
+    json.key("input_tokens_details").begin_object();
+    json.field("cached_tokens", usage.cached_tokens).field("cache_write_tokens", 0).end_object();
+    const int reasoning = reasoning_marks_ ? count_reasoning_tokens(output().tokens, tokenizer_, *reasoning_marks_) : 0;
+    json.key("output_tokens_details").begin_object().field("reasoning_tokens", reasoning).end_object();
+    return json.end_object();
+  }
+
+  std::string_view status_of_reply() const {
+    if (!output().finish) return "in_progress";
+    return output().finish->reason == FinishReason::kStop ? "completed" : "incomplete";
+  }
+
+  // A message has those of the whole reply so far, as a chat completion does.
+  std::span<const TokenLogprobs> logprobs_of(const Section& section) const {
+    return section.kind == Kind::kText ? output().logprobs : std::span<const TokenLogprobs>();
+  }
+
+  bool is_custom(const Section& section) const {
+    const auto tool = section.kind == Kind::kCall ? tools_.find(section.function) : tools_.end();
+    return tool != tools_.end() && tool->second.is_custom;
+  }
+
+  std::string id_of(const Section& section) const {
+    if (section.kind == Kind::kCall) return (is_custom(section) ? "ctc_" : "fc_") + section.id;
+    return (section.kind == Kind::kText ? "msg_" : "rs_") + section.id;
+  }
+
+  // How the names of the events with its text begin.
+  std::string topic_of(const Section& section) const {
+    if (section.kind == Kind::kText) return "response.output_text";
+    if (section.kind == Kind::kReasoning) return "response.reasoning_text";
+    return is_custom(section) ? "response.custom_tool_call_input" : "response.function_call_arguments";
+  }
+
+  const ReplyOptions options_;
+  const RequestEcho echo_;
+  const ResponsesTools tools_;
+  const Tokenizer& tokenizer_;
+  const std::optional<ReasoningMarks> reasoning_marks_;
+  const std::optional<int> alternatives_;
+  std::optional<ApiError> failure_;
+  std::size_t streamed_logprobs_ = 0;
+  int sequence_number_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyFormat> make_responses_format(const Body& body, const ResponsesRequest& request,
+                                                   ReplyOptions options) {
+  return std::make_unique<ResponsesFormat>(body, request, std::move(options));
+}
+
+}  // namespace outrider::server
