@@ -52,17 +52,19 @@ void OpenAiFormat::write_usage(JsonWriter& json, const Usage& usage) const {
     json.value(nullptr);
   }
   json.key("completion_tokens_details").begin_object();
+  if (reasoning_tokens_) json.field("reasoning_tokens", *reasoning_tokens_);
   json.field("accepted_prediction_tokens", usage.accepted_draft_tokens);
   json.field("rejected_prediction_tokens", usage.rejected_draft_tokens);
   json.end_object().end_object();
 }
 
-void OpenAiFormat::write_finish(JsonWriter& json, const std::optional<Finish>& finish) {
+void OpenAiFormat::write_finish(JsonWriter& json, const std::optional<Finish>& finish, std::string_view stopped) {
   if (!finish) {
     json.field("finish_reason", nullptr).field("stop_reason", nullptr);
     return;
   }
-  json.field("finish_reason", name_of(finish->reason)).key("stop_reason");
+  json.field("finish_reason", finish->reason == FinishReason::kStop ? stopped : name_of(finish->reason));
+  json.key("stop_reason");
   if (const auto* text = std::get_if<std::string>(&finish->stop_reason)) {
     json.value(*text);
   } else if (const auto* token = std::get_if<TokenId>(&finish->stop_reason)) {

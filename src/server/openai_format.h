@@ -45,12 +45,15 @@ class OpenAiFormat : public ReplyFormat {
   void end_chunk(JsonWriter& json, const Usage& usage, std::string& out) const;
 
   void write_usage(JsonWriter& json, const Usage& usage) const;
-  // Writes `finish_reason` and `stop_reason`.
-  static void write_finish(JsonWriter& json, const std::optional<Finish>& finish);
+  // For the usage that is written from now on.
+  void set_reasoning_tokens(std::int64_t count) { reasoning_tokens_ = count; }
+  // Writes `finish_reason` and `stop_reason`. A reply that stopped by itself has the reason `stopped`.
+  static void write_finish(JsonWriter& json, const std::optional<Finish>& finish, std::string_view stopped = "stop");
 
  private:
   ReplyOptions options_;
   std::string_view chunk_type_;
+  std::optional<std::int64_t> reasoning_tokens_;
 };
 
 }  // namespace outrider::server

@@ -30,3 +30,4 @@ outrider_library(text
   PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc ${SENTENCEPIECE_LIBRARY})
 
 add_subdirectory(chat)
+add_subdirectory(reply)

@@ -9,6 +9,7 @@ TOOLS = [{"type": "function", "function": {"name": "look_up"}}]
 VALID = {
     "/v1/completions": {"prompt": "Hi", "max_tokens": 2},
     "/v1/chat/completions": {"messages": MESSAGES, "max_tokens": 2},
+    "/v1/chat/completions/batch": {"messages": [MESSAGES], "max_tokens": 2},
 }
 
 # The first key is the field at fault.
@@ -74,18 +75,29 @@ BAD_CHATS = [
     {"top_logprobs": 1},
     {"top_logprobs": 21, "logprobs": True},
     {"tool_choice": None, "tools": TOOLS},
-    {"tool_choice": "required", "tools": TOOLS},
-    {"tool_choice": TOOLS[0], "tools": TOOLS},
+    {"tool_choice": "required"},
+    {"tool_choice": "any", "tools": TOOLS},
+    {"tool_choice": {"type": "function", "function": {"name": "other"}}, "tools": TOOLS},
+    {"tools": [{"type": "custom", "custom": {"name": "look_up"}}]},
+    {"tools": [{"function": {"name": ""}}]},
+    {"tools": [{"function": {"name": "f", "parameters": "none"}}]},
+    {"tools": [{"function": {"name": "f", "parameters": {"type": "string"}}}], "tool_choice": "required"},
+    {"tools": [{"function": {"name": "f", "parameters": {"$ref": "#/nothing"}}}], "tool_choice": "required"},
+    {"guided_regex": "a", "tool_choice": TOOLS[0], "tools": TOOLS},
+    {"functions": [TOOLS[0]["function"]]},
+    {"function_call": {"name": "look_up"}},
     {"continue_final_message": True, "add_generation_prompt": True},
     {"chat_template": "{{ 1 }}"},
     {"chat_template_kwargs": []},
 ]
+BAD_BATCHES = [{"messages": []}, {"messages": MESSAGES}, {"messages": [MESSAGES, []]}, {"n": 2}, {"stream": True}]
 
 
 @pytest.mark.parametrize(
     ("path", "fields"),
     [("/v1/completions", fields) for fields in BAD_ANYWHERE + BAD_COMPLETIONS]
-    + [("/v1/chat/completions", fields) for fields in BAD_ANYWHERE + BAD_CHATS],
+    + [("/v1/chat/completions", fields) for fields in BAD_ANYWHERE + BAD_CHATS]
+    + [("/v1/chat/completions/batch", fields) for fields in BAD_BATCHES],
     ids=str,
 )
 def test_the_error_names_the_field(server, path, fields):

@@ -63,3 +63,19 @@ def test_neutral_values_of_lacking_features_pass(server):
     extra = {"use_beam_search": False, "guided_json": None, "best_of": 1, "prompt_logprobs": 0}
     reply = chat(server, extra=extra, tools=TOOLS, tool_choice="none", response_format={"type": "text"})
     assert len(reply.prompt_logprobs) == reply.usage.prompt_tokens
+
+
+def test_a_batch_answers_each_conversation_as_it_would_alone(server):
+    conversations = [QUESTION, [{"role": "user", "content": "Count to three."}]]
+    fields = {"max_tokens": 4, "temperature": 0, "logprobs": True}
+    batch = server.post("/v1/chat/completions/batch", fields | {"messages": conversations}).json()
+    alone = [server.post("/v1/chat/completions", fields | {"messages": one}).json() for one in conversations]
+    assert batch["choices"] == [reply["choices"][0] | {"index": index} for index, reply in enumerate(alone)]
+    assert batch["usage"]["total_tokens"] == sum(reply["usage"]["total_tokens"] for reply in alone)
+
+
+def test_the_prompts_text_comes_with_the_first_chunk(server, tokenizer):
+    extra = {"return_prompt_text": True, "return_token_ids": True}
+    first, *others = chat(server, extra=extra, max_completion_tokens=1, stream=True)
+    assert first.prompt_text == tokenizer.decode(first.prompt_token_ids, skip_special_tokens=False)
+    assert not any(hasattr(chunk, "prompt_text") for chunk in others)

@@ -1,1 +1,3 @@
-target_sources(outrider_server PRIVATE chat_prompt.cpp chat_request.cpp)
+target_sources(outrider_server PRIVATE
+  call_ids.cpp chat_format.cpp chat_prompt.cpp chat_request.cpp reply_parsing.cpp tool_choice.cpp tool_schemas.cpp)
+target_link_libraries(outrider_server PRIVATE outrider_grammar outrider_reply)

@@ -2,21 +2,12 @@
 
 #include "base/error.h"
 #include "server/chat/chat_prompt.h"
+#include "server/chat/reply_parsing.h"
 #include "server/openai_request.h"
 #include "server/structured_request.h"
 
 namespace outrider::server {
 namespace {
-
-// Tools may be shown to the model, but nothing here parses or forces its calls.
-void refuse_tool_calls(const Body& body) {
-  const Field choice = body["tool_choice"];
-  const std::string mode = !choice ? "auto" : choice.is_string() ? choice.get<std::string>() : "named";
-  if (mode == "none" || (mode == "auto" && body["tools"].is_blank())) return;
-  reject("tool_choice",
-         "this server does not support parsing tool calls; set tool_choice to \"none\" to show the model the tools and "
-         "get its reply as text");
-}
 
 std::optional<int> read_logprobs(const Body& body) {
   const int alternatives = body["top_logprobs"].value_or(0);
@@ -29,22 +20,37 @@ std::optional<int> read_logprobs(const Body& body) {
 
 ChatRequest read_chat_request(const Body& body, const Service& service) {
   const ServedModel model = service.find_model(body["model"]);
-  refuse_tool_calls(body);
+  const ToolChoice choice = read_tool_choice(body);
 
   Request request = read_request(body, model);
   const Field max_tokens = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
   request.params.max_tokens = max_tokens.optional<int>();
   if (request.params.max_tokens.value_or(1) < 1) reject(max_tokens.name(), "{} must be at least 1", max_tokens.name());
   request.params.logprobs = read_logprobs(body);
-  request.prompt = read_chat_prompt(body, service.options, model);
+  ChatPrompt prompt = render_chat_prompt(body, choice, service.options, model);
+  request.prompt = std::move(prompt.tokens);
   fit_to_context(request, body, model, model.info.default_params.max_tokens);
+  const ReplyParsing parsing =
+      plan_reply_parsing(body, choice, prompt.text, service.options, model.tokenizer, request.params);
   return {.model = model,
           .request = std::move(request),
           .field_names = {{"prompt", "messages"},
                           {"logprobs", "top_logprobs"},
                           {"max_tokens", max_tokens.name()},
-                          {"structured_outputs", structured_output_field(body)}},
-          .make_parser = [] { return std::make_unique<ReplyParser>(); }};
+                          {"structured_outputs", choice.is_forced() ? "tools" : structured_output_field(body)}},
+          .make_parser = [parsing] { return parsing.make_parser(); },
+          .prompt_text = std::move(prompt.text),
+          .reasoning = parsing.reasoning,
+          .forces_call = choice.is_forced(),
+          .names_tool = choice.mode == ToolChoice::Mode::kNamed};
+}
+
+void check_reply_options(const ServerOptions& options) {
+  if (options.enable_auto_tool_choice && options.tool_call_parser.empty()) {
+    fail("--enable-auto-tool-choice needs --tool-call-parser, to say how the model writes its calls");
+  }
+  if (!options.tool_call_parser.empty()) reply::find_call_format(options.tool_call_parser);
+  if (!options.reasoning_parser.empty()) reply::find_reasoning_format(options.reasoning_parser);
 }
 
 }  // namespace outrider::server

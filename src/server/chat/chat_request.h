@@ -2,9 +2,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "server/api_error.h"
 #include "server/service.h"
+#include "text/reply/reasoning.h"
 #include "text/reply/reply_parser.h"
 
 namespace outrider::server {
@@ -14,10 +17,18 @@ struct ChatRequest {
   ServedModel model;
   Request request;
   FieldNames field_names;
-  std::function<std::unique_ptr<ReplyParser>()> make_parser;  // One for each choice. It may outlive the body.
+  // One for each choice. It may outlive the body. Unless the body has `stream`, it holds a call until that is whole.
+  std::function<std::unique_ptr<ReplyParser>()> make_parser;
+  std::string prompt_text;
+  std::optional<reply::ReasoningRules> reasoning;  // If the reply may have any.
+  bool forces_call = false;
+  bool names_tool = false;
 };
 
 // `body` has the shape of a chat completion's. The other chat APIs translate theirs into it.
 ChatRequest read_chat_request(const Body& body, const Service& service);
+
+// Throws Error if the options name no known parser, or need one.
+void check_reply_options(const ServerOptions& options);
 
 }  // namespace outrider::server

@@ -1,10 +1,67 @@
-#include "server/api_error.h"
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "server/chat/chat_format.h"
+#include "server/chat/chat_request.h"
+#include "server/generations.h"
+#include "server/openai_request.h"
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {
+namespace {
 
-void chat_completions_batch(const Service& /*service*/, const Call& /*call*/) {
-  throw ApiError(501, "NotImplementedError", "", "this route is not implemented");
+constexpr std::size_t kMostConversations = 4096;
+
+std::vector<Field> read_conversations(const Field& messages) {
+  std::vector<Field> conversations = messages.items();
+  if (conversations.empty() || conversations.size() > kMostConversations) {
+    messages.expected(fmt::format("a list of 1 to {} conversations", kMostConversations));
+  }
+  for (const Field& conversation : conversations) {
+    if (!conversation.is_array() || conversation.is_blank()) conversation.expected("a list of at least one message");
+  }
+  return conversations;
+}
+
+// All fields but the conversations.
+Json read_settings(const Body& body) {
+  if (body["n"].value_or(1) != 1) reject("n", "n must be 1 in a batch; repeat the conversation instead");
+  for (const char* field : {"stream", "prompt_logprobs", "return_prompt_text"}) {
+    if (!body[field].is_blank()) reject(field, "{} cannot be used in a batch; use /v1/chat/completions", field);
+  }
+  Json settings = *body.whole().json();
+  settings.erase("messages");
+  return settings;
+}
+
+}  // namespace
+
+void chat_completions_batch(const Service& service, const Call& call) {
+  const Body body(call.request);
+  const std::vector<Field> conversations = read_conversations(body["messages"]);
+  const Json settings = read_settings(body);
+  Job job;
+  std::unique_ptr<ChatFormat> format;
+  for (const Field& messages : conversations) {
+    Json fields = settings;
+    fields["messages"] = *messages.json();
+    const Body conversation(std::move(fields));
+    ChatRequest chat = read_chat_request(conversation, service);
+    if (format) {
+      format->add_conversation(conversation, chat);
+    } else {
+      const ReplyOptions reply = read_reply_options(body, call, service.options, chat.model, "chatcmpl-");
+      format = std::make_unique<ChatFormat>(reply, service.options, conversation, chat);
+      job.field_names = std::move(chat.field_names);
+    }
+    // The job keeps only its first request's adapter alive.
+    if (!job.requests.empty() && chat.request.adapter != job.requests.front().adapter) {
+      throw ApiError::unavailable("the adapter was replaced while the batch was read; send it again");
+    }
+    job.requests.push_back(std::move(chat.request));
+  }
+  job.format = std::move(format);
+  service.generations.start(call, std::move(job));
 }
 
 }  // namespace outrider::server::routes

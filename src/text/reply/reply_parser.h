@@ -12,7 +12,7 @@ struct ReplyPiece {
     kContent,
     kReasoning,
     kCall,       // Begins a tool call. The text is the function's whole name.
-    kArguments,  // Continues the latest call. Joined, these are one JSON object, unless the reply was cut short.
+    kArguments,  // Continues the latest call. Joined, these are one JSON object, unless the model broke off.
   };
 
   Kind kind;

@@ -1,0 +1,230 @@
+#include "server/chat/chat_format.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/chat/call_ids.h"
+#include "server/chat/chat_prompt.h"
+
+namespace outrider::server {
+namespace {
+
+using Kind = ReplyPiece::Kind;
+
+struct Message {
+  struct Call {
+    std::string name;
+    std::string arguments;
+  };
+
+  std::string content;
+  std::string reasoning;
+  std::vector<Call> calls;
+};
+
+Message joined(const std::vector<ReplyPiece>& pieces) {
+  Message message;
+  for (const auto& [kind, text] : pieces) {
+    if (kind == Kind::kContent) message.content += text;
+    if (kind == Kind::kReasoning) message.reasoning += text;
+    if (kind == Kind::kCall) message.calls.push_back({text, {}});
+    if (kind == Kind::kArguments) message.calls.back().arguments += text;
+  }
+  return message;
+}
+
+void write_text_or_null(JsonWriter& json, std::string_view key, std::string_view text, bool is_present) {
+  is_present ? json.field(key, text) : json.field(key, nullptr);
+}
+
+}  // namespace
+
+ChatFormat::ChatFormat(const ReplyOptions& options, const ServerOptions& server, const Body& body,
+                       const ChatRequest& chat)
+    : OpenAiFormat(options, "chat.completion.chunk"),
+      server_(server),
+      tokenizer_(chat.model.tokenizer),
+      logprobs_(tokenizer_, options.tokens_as_ids),
+      alternatives_(alternatives_of(chat.request.params)),
+      n_(chat.request.params.n),
+      forces_call_(chat.forces_call),
+      names_tool_(chat.names_tool) {
+  if (options.token_ids) prompt_ = chat.request.prompt;
+  if (body["return_prompt_text"].value_or(false)) prompt_text_ = chat.prompt_text;
+  add_conversation(body, chat);
+}
+
+void ChatFormat::add_conversation(const Body& body, const ChatRequest& chat) {
+  const Field last = body["messages"].items().back();
+  const auto last_role = last["role"].get<std::string>();
+  const std::string role = adds_generation_prompt(body) ? server_.response_role : last_role;
+  const bool echoes = body["echo"].value_or(false) && last_role == role;
+  conversations_.push_back({role, echoes ? text_of_message(last) : "", chat.make_parser, chat.reasoning});
+}
+
+std::string ChatFormat::whole(std::span<const ChoiceDelta> choices, const Usage& usage) {
+  std::string out;
+  JsonWriter json = begin_reply(out, "chat.completion");
+  for (const ChoiceDelta& delta : choices) {
+    Choice& choice = choice_at(delta.output.index);
+    json.begin_object().field("index", delta.output.index);
+    write_message(json.key("message"), parse(delta.output, choice), choice);
+    end_choice(json, delta.output, choice);
+  }
+  json.end_array().field("service_tier", nullptr).field("system_fingerprint", nullptr);
+  report_reasoning(all_reasoning_tokens_);
+  write_usage(json, usage);
+  write_prompt(json, choices.front().output, true);
+  json.end_object();
+  return out;
+}
+
+// Each piece gets a chunk, because many clients look for only one thing in it. The last chunk describes the delta's
+// tokens, and is sent even if all their text is held back.
+void ChatFormat::write_delta(const ChoiceDelta& delta, std::string& out) {
+  Choice& choice = choice_at(delta.output.index);
+  report_reasoning(0);
+  if (delta.first) write_opening(delta, *choice.conversation, out);
+  std::vector<ReplyPiece> pieces = parse(delta.output, choice);
+  if (pieces.empty()) pieces.push_back({choice.latest, {}});
+  report_reasoning(choice.reasoning_tokens);
+  const OutputDelta no_tokens;
+  for (const ReplyPiece& piece : pieces) {
+    JsonWriter json = begin_chunk(out);
+    json.begin_object().field("index", delta.output.index).key("delta").begin_object();
+    write_piece(json, piece, choice);
+    end_choice(json.end_object(), &piece == &pieces.back() ? delta.output : no_tokens, choice);
+    end_chunk(json.end_array(), delta.usage, out);
+  }
+}
+
+void ChatFormat::write_end(const Usage& usage, std::string& out) {
+  report_reasoning(all_reasoning_tokens_);
+  OpenAiFormat::write_end(usage, out);
+}
+
+ChatFormat::Choice& ChatFormat::choice_at(int index) {
+  Choice& choice = choices_[index];
+  if (choice.parser) return choice;
+  choice.conversation = &conversations_[index / n_];
+  choice.parser = choice.conversation->make_parser();
+  if (const auto& rules = choice.conversation->reasoning) {
+    choice.by_token = std::make_unique<reply::ReasoningParser>(*rules, std::make_unique<ReplyParser>());
+  }
+  return choice;
+}
+
+std::vector<ReplyPiece> ChatFormat::parse(const OutputDelta& output, Choice& choice) {
+  if (choice.by_token) count_reasoning(output.tokens, choice);
+  std::vector<ReplyPiece> pieces;
+  choice.parser->push(output.text, pieces);
+  if (output.finish) choice.parser->finish(pieces);
+  return pieces;
+}
+
+void ChatFormat::count_reasoning(std::span<const TokenId> tokens, Choice& choice) {
+  std::vector<ReplyPiece> unused;
+  for (const TokenId token : tokens) {
+    const bool was_inside = choice.by_token->is_inside();
+    choice.by_token->push(tokenizer_.bytes(token), unused);
+    unused.clear();
+    if (!was_inside || !choice.by_token->is_inside()) continue;
+    ++choice.reasoning_tokens;
+    ++all_reasoning_tokens_;
+  }
+}
+
+void ChatFormat::report_reasoning(std::int64_t tokens) {
+  if (!server_.reasoning_parser.empty()) set_reasoning_tokens(tokens);
+}
+
+void ChatFormat::write_message(JsonWriter& json, const std::vector<ReplyPiece>& pieces, Choice& choice) const {
+  const Message message = joined(pieces);
+  choice.calls = static_cast<int>(message.calls.size());
+  const std::string content = choice.conversation->echo + message.content;
+  const bool has_other_parts = !message.calls.empty() || choice.reasoning_tokens > 0;
+  json.begin_object().field("role", choice.conversation->role);
+  write_text_or_null(json, "content", content, !content.empty() || forces_call_ || !has_other_parts);
+  for (const char* key : {"refusal", "annotations", "audio", "function_call"}) json.field(key, nullptr);
+  if (!message.calls.empty()) {
+    json.key("tool_calls").begin_array();
+    for (const auto& [name, arguments] : message.calls) {
+      write_call(json.begin_object(), name, arguments);
+      json.end_object();
+    }
+    json.end_array();
+  }
+  write_text_or_null(json, "reasoning", message.reasoning, !message.reasoning.empty());
+  if (!server_.reasoning_parser.empty()) {
+    write_text_or_null(json, "reasoning_content", message.reasoning, !message.reasoning.empty());
+  }
+  json.end_object();
+}
+
+// Sent with the first token, not before: clients time the first chunk.
+void ChatFormat::write_opening(const ChoiceDelta& delta, const Conversation& conversation, std::string& out) const {
+  JsonWriter json = begin_chunk(out);
+  json.begin_object().field("index", delta.output.index);
+  json.key("delta").begin_object().field("role", conversation.role).field("content", conversation.echo).end_object();
+  json.field("logprobs", nullptr).field("finish_reason", nullptr).end_object().end_array();
+  write_prompt(json, delta.output, false);
+  end_chunk(json, {delta.usage.prompt_tokens, delta.usage.cached_tokens}, out);
+}
+
+// Clients take even empty content for the end of reasoning, so a chunk without text has it only amid content.
+void ChatFormat::write_piece(JsonWriter& json, const ReplyPiece& piece, Choice& choice) const {
+  choice.latest = piece.kind;
+  if (piece.kind == Kind::kContent) json.field("content", piece.text);
+  if (piece.kind == Kind::kContent || piece.text.empty()) return;
+  if (piece.kind == Kind::kReasoning) {
+    json.field("reasoning", piece.text).field("reasoning_content", piece.text);
+    return;
+  }
+  if (piece.kind == Kind::kCall) ++choice.calls;
+  json.key("tool_calls").begin_array().begin_object().field("index", choice.calls - 1);
+  if (piece.kind == Kind::kCall) {
+    write_call(json, piece.text, "");
+  } else {
+    json.key("function").begin_object().field("arguments", piece.text).end_object();
+  }
+  json.end_object().end_array();
+}
+
+void ChatFormat::write_call(JsonWriter& json, std::string_view name, std::string_view arguments) const {
+  json.field("id", new_call_id(needs_short_call_ids(server_))).field("type", "function");
+  json.key("function").begin_object().field("name", name).field("arguments", arguments).end_object();
+}
+
+void ChatFormat::end_choice(JsonWriter& json, const OutputDelta& output, const Choice& choice) const {
+  // Tokens would give hidden reasoning away.
+  const bool shows_tokens = !choice.conversation->reasoning || choice.conversation->reasoning->is_shown;
+  if (alternatives_ && shows_tokens) {
+    logprobs_.write_chat(json.key("logprobs"), output.logprobs, *alternatives_);
+  } else {
+    json.field("logprobs", nullptr);
+  }
+  write_finish(json, output.finish, choice.calls > 0 && !names_tool_ ? "tool_calls" : "stop");
+  json.key("token_ids");
+  options().token_ids&& shows_tokens ? json.value(output.tokens) : json.value(nullptr);
+  if (options().drafted) {
+    json.key("drafted").begin_array();
+    for (const bool drafted : output.drafted) json.value(drafted);
+    json.end_array();
+  }
+  json.end_object();
+}
+
+// These fields have room for one prompt, so a batch goes without them.
+void ChatFormat::write_prompt(JsonWriter& json, const OutputDelta& output, bool with_nulls) const {
+  const auto begin_field = [&](std::string_view key, bool is_wanted) {
+    const bool is_present = is_wanted && conversations_.size() == 1;
+    if (is_present) json.key(key);
+    if (!is_present && with_nulls) json.field(key, nullptr);
+    return is_present;
+  };
+  if (begin_field("prompt_logprobs", options().prompt_logprobs)) logprobs_.write_prompt(json, output.prompt_logprobs);
+  if (begin_field("prompt_token_ids", options().token_ids)) json.value(prompt_);
+  if (begin_field("prompt_text", prompt_text_.has_value())) json.value(prompt_text_.value_or(""));
+}
+
+}  // namespace outrider::server

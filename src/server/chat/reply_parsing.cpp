@@ -1,0 +1,127 @@
+#include "server/chat/reply_parsing.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "server/chat/chat_prompt.h"
+#include "server/chat/tool_schemas.h"
+#include "server/structured_request.h"
+#include "text/reply/mark_filter.h"
+
+namespace outrider::server {
+namespace {
+
+using Mode = ToolChoice::Mode;
+using reply::kThinkBegin;
+using reply::kThinkEnd;
+
+reply::CallFormat format_of(const ToolChoice& choice, const ServerOptions& server) {
+  if (choice.mode == Mode::kNamed) return reply::bare_arguments_format();
+  if (choice.mode == Mode::kRequired) return reply::call_list_format();
+  if (!server.enable_auto_tool_choice) {
+    reject("tool_choice",
+           "\"auto\" tool choice requires --enable-auto-tool-choice and --tool-call-parser; without them, set "
+           "tool_choice to \"required\", \"none\" or a function");
+  }
+  return reply::find_call_format(server.tool_call_parser);
+}
+
+reply::CallRules rules_of(const ToolChoice& choice, bool stream) {
+  reply::CallRules rules{.only_these_tools = choice.is_restricted,
+                         .parallel = choice.parallel,
+                         .incremental = stream || choice.is_forced()};
+  for (const Tool& tool : choice.tools) {
+    rules.tools.emplace(
+        tool.name, tool.parameters ? reply::read_parameter_types(*tool.parameters.json()) : reply::ParameterTypes());
+  }
+  return rules;
+}
+
+// A response_format describes content, of which such a reply has none.
+void force_calls(const Body& body, const ToolChoice& choice, SamplingParams& params) {
+  if (const std::string field = structured_output_field(body); params.structured_output && field != "response_format") {
+    reject(field, "{} cannot be used with a tool_choice that demands a call", field);
+  }
+  params.structured_output = StructuredOutput{.source = schema_of_forced_calls(choice)};
+}
+
+enum class Thinking : std::uint8_t { kUndecided, kOpen, kOver };
+
+// Only the turn that the model continues counts, so marks in other messages cannot mislead.
+Thinking thinking_after(std::string_view prompt, const Body& body) {
+  if (body["continue_final_message"].value_or(false)) {
+    const Field message = body["messages"].items().back();
+    if (message["role"].get<std::string>() != "assistant") return Thinking::kOver;
+    const std::string text = text_of_message(message);
+    if (const std::size_t begin = text.rfind(kThinkBegin); begin != std::string::npos) {
+      return text.find(kThinkEnd, begin) == std::string::npos ? Thinking::kOpen : Thinking::kOver;
+    }
+    if (!text.empty()) return Thinking::kOver;
+  }
+  const std::string_view text = reply::without_trailing_space(prompt);
+  if (text.ends_with(kThinkBegin)) return Thinking::kOpen;
+  return text.ends_with(kThinkEnd) ? Thinking::kOver : Thinking::kUndecided;
+}
+
+std::optional<reply::ReasoningRules> plan_reasoning(const Body& body, const ToolChoice& choice, std::string_view prompt,
+                                                    const ServerOptions& server, SamplingParams& params) {
+  const reply::ReasoningFormat format = reply::find_reasoning_format(server.reasoning_parser);
+  const Thinking thinking = thinking_after(prompt, body);
+  if (thinking == Thinking::kOver) {
+    params.thinking_token_budget.reset();
+    return {};
+  }
+  // A grammar must not wait for the end of reasoning that may never have begun.
+  const bool is_open = thinking == Thinking::kOpen || (format.may_omit_begin && !params.structured_output);
+  params.reasoning = ReasoningMarks{std::string(kThinkBegin), std::string(kThinkEnd), is_open};
+  return reply::ReasoningRules{.starts_inside = is_open,
+                               .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
+                               .is_shown = body["include_reasoning"].value_or(true)};
+}
+
+// Null unless one of the marks is a special token.
+std::shared_ptr<const reply::Marks> other_special_tokens(const std::vector<std::string_view>& marks,
+                                                         const Tokenizer& tokenizer) {
+  const auto is_special = [&](std::string_view mark) {
+    const std::optional<TokenId> token = tokenizer.find(mark);
+    return token && tokenizer.is_special(*token);
+  };
+  if (std::ranges::none_of(marks, is_special)) return nullptr;
+  std::vector<std::string_view> others;
+  for (TokenId token = 0; token < tokenizer.vocab_size(); ++token) {
+    if (!tokenizer.is_special(token)) continue;
+    const std::string_view piece = tokenizer.piece(token);
+    if (!piece.empty() && std::ranges::find(marks, piece) == marks.end()) others.push_back(piece);
+  }
+  return std::make_shared<const reply::Marks>(std::move(others));
+}
+
+}  // namespace
+
+std::unique_ptr<ReplyParser> ReplyParsing::make_parser() const {
+  std::unique_ptr<ReplyParser> parser =
+      call_format ? call_format->make_parser(call_rules) : std::make_unique<ReplyParser>();
+  if (reasoning) parser = std::make_unique<reply::ReasoningParser>(*reasoning, std::move(parser));
+  if (hidden_tokens) parser = reply::make_mark_filter(hidden_tokens, std::move(parser));
+  return parser;
+}
+
+ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std::string_view prompt,
+                                const ServerOptions& server, const Tokenizer& tokenizer, SamplingParams& params) {
+  ReplyParsing parsing;
+  std::vector<std::string_view> marks;
+  if (choice.mode != Mode::kNone) {
+    parsing.call_format = format_of(choice, server);
+    parsing.call_rules = std::make_shared<const reply::CallRules>(rules_of(choice, body["stream"].value_or(false)));
+    marks = parsing.call_format->marks;
+  }
+  if (choice.is_forced()) force_calls(body, choice, params);
+  if (!server.reasoning_parser.empty()) parsing.reasoning = plan_reasoning(body, choice, prompt, server, params);
+  if (parsing.reasoning) marks.insert(marks.end(), {kThinkBegin, kThinkEnd});
+  if (params.skip_special_tokens) parsing.hidden_tokens = other_special_tokens(marks, tokenizer);
+  if (parsing.hidden_tokens) params.skip_special_tokens = params.spaces_between_special_tokens = false;
+  return parsing;
+}
+
+}  // namespace outrider::server

@@ -1,0 +1,23 @@
+#include "text/reply/call_parser.h"
+
+namespace outrider::reply {
+
+void CallParser::push(std::string_view text, std::vector<ReplyPiece>& pieces) {
+  in_.append(text);
+  while (step()) {
+  }
+  out_.move_pieces_to(pieces);
+}
+
+void CallParser::finish(std::vector<ReplyPiece>& pieces) {
+  out_.finish();
+  out_.move_pieces_to(pieces);
+}
+
+std::string_view CallParser::content_until(const Marks& marks) {
+  const std::string_view mark = in_.take_until(marks).mark;
+  out_.write_as_content();
+  return mark;
+}
+
+}  // namespace outrider::reply

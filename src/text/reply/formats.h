@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/reply/call_rules.h"
+#include "text/reply/reply_parser.h"
+
+namespace outrider::reply {
+
+// One way of writing tool calls.
+struct CallFormat {
+  std::unique_ptr<ReplyParser> (*make_parser)(std::shared_ptr<const CallRules> rules);
+  std::vector<std::string_view> marks;  // Those that a tokenizer may have as special tokens.
+  bool has_short_ids = false;           // Its chat templates take only ids of nine letters and digits.
+};
+
+CallFormat hermes_format();
+CallFormat llama3_json_format();
+CallFormat mistral_format();
+CallFormat pythonic_format();
+CallFormat qwen3_coder_format();
+
+// These two are imposed by a grammar: the arguments of the rules' only tool, and a JSON list of calls.
+CallFormat bare_arguments_format();
+CallFormat call_list_format();
+
+// By a name of --tool-call-parser. Throws Error for an unknown one.
+CallFormat find_call_format(std::string_view name);
+
+}  // namespace outrider::reply

@@ -1,0 +1,217 @@
+import ast
+import json
+import random
+
+import pytest
+from support.server import DATA
+
+ALPHABET = [*"ab \"'\\\n\t{}[](),:=<>é😀", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "</parameter>x", "'''"]
+TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+# One call of f with a=1 in each format, with a place for its value.
+SHAPES = {
+    "hermes": '<tool_call>\n{"name": "f", "arguments": {"a": %s}}\n</tool_call>',
+    "llama3_json": '<|python_tag|>{"name": "f", "parameters": {"a": %s}}',
+    "mistral": '[TOOL_CALLS]f[ARGS]{"a": %s}',
+    "pythonic": "[f(a=%s)]",
+    "qwen3_coder": "<tool_call>\n<function=f>\n<parameter=a>\n%s\n</parameter>\n</function>\n</tool_call>",
+}
+TOOLS = {"f": {"properties": {"a": {"type": "integer"}}}, "g": {}}
+F, G = ("f", {"a": 1}), ("g", {})
+
+
+def random_value(rng, depth=0):
+    text = "".join(rng.choices(ALPHABET, k=rng.randrange(8)))
+    values = [text, text, rng.randint(-(10**20), 10**20), rng.gauss() * 10 ** rng.randint(-9, 20), True, False, None]
+    if depth < 2:
+        items = [random_value(rng, depth + 1) for _ in range(rng.randrange(3))]
+        values += [items, {f"{text}{index}": item for index, item in enumerate(items)}]
+    return rng.choice(values)
+
+
+def random_calls(rng, count):
+    return [(f"tool_{i}", {f"key_{k}": random_value(rng) for k in range(rng.randrange(4))}) for i in range(count)]
+
+
+def schema_of(arguments):
+    properties = {key: {"type": TYPES.get(type(value), "null"), "description": key} for key, value in arguments.items()}
+    return {"type": "object", "properties": properties}
+
+
+def content_and_calls(pieces):
+    names, arguments = ([text for kind, text in pieces if kind == wanted] for wanted in ("call", "arguments"))
+    content = "".join(text for kind, text in pieces if kind == "content")
+    return content, list(zip(names, map(json.loads, arguments), strict=True))
+
+
+def rendered_turn(template, calls, begin, end):
+    """What lies between `begin` and `end` when Transformers renders an assistant's message with these calls."""
+    from transformers.utils.chat_template_utils import _compile_jinja_template
+
+    path = DATA / "chat_templates" / f"{template}.jinja"
+    if not path.exists():
+        pytest.skip("the sample templates are absent")
+    functions = [{"name": name, "description": name, "parameters": schema_of({})} for name, _ in calls]
+    made = [{"id": "abcdef123", "type": "function", "function": {"name": n, "arguments": a}} for n, a in calls]
+    text = _compile_jinja_template(path.read_text()).render(
+        messages=[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "", "tool_calls": made}],
+        tools=[{"type": "function", "function": function} for function in functions],
+        bos_token="<s>",
+        eos_token="</s>",
+    )
+    return text.rpartition(begin)[2].rpartition(end)[0]
+
+
+CHATML = ("<|im_start|>assistant\n", "<|im_end|>")
+LLAMA = ("assistant<|end_header_id|>\n\n", "<|eot_id|>")
+MISTRAL = ("[/INST]", "</s>")
+
+
+@pytest.mark.parametrize(
+    ("template", "format", "frame", "most_calls"),
+    [
+        ("NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "hermes", CHATML, 3),
+        ("Qwen-Qwen2.5-7B-Instruct", "hermes", CHATML, 3),
+        ("Qwen-Qwen3-0.6B", "hermes", CHATML, 3),
+        ("meta-llama-Llama-3.1-8B-Instruct", "llama3_json", LLAMA, 1),
+        ("meta-llama-Llama-3.2-3B-Instruct", "llama4_json", LLAMA, 1),
+        ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", MISTRAL, 3),
+        ("Mistral-Small-3.2-24B-Instruct-2506", "mistral", MISTRAL, 3),
+        ("Qwen3-Coder", "qwen3_coder", CHATML, 3),
+        ("Qwen3.5-4B", "qwen3_xml", CHATML, 3),
+    ],
+)
+def test_calls_come_back_from_the_models_own_template(parse, template, format, frame, most_calls):
+    rng = random.Random(template)
+    for _ in range(25):
+        calls = random_calls(rng, rng.randint(1, most_calls))
+        text = rendered_turn(template, calls, *frame)
+        tools = {name: schema_of(arguments) for name, arguments in calls}
+        pieces = parse(text, format, tools, reasoning="optional", incremental=rng.random() < 0.5)
+        assert content_and_calls(pieces) == ("", calls), text
+
+
+def test_calls_come_back_from_pythons_own_printing(parse):
+    rng = random.Random(0)
+    for _ in range(100):
+        calls = random_calls(rng, rng.randint(1, 3))
+        show = rng.choice([repr, ascii])
+        printed = [f"{name}({', '.join(f'{k}={show(v)}' for k, v in values.items())})" for name, values in calls]
+        assert content_and_calls(parse(f"[{', '.join(printed)}]", "pythonic")) == ("", calls)
+
+
+@pytest.mark.parametrize(
+    "literal",
+    ["'''it's\n\"so\"'''", '""', r"'\0\101\x41\a\v'", "(1, 2,)", "[ .5 , 5., -.5e3, +1_000 ]", "{1: None}", "'a\\\nb'"],
+)
+def test_python_literals(parse, literal):
+    expected = json.loads(json.dumps(ast.literal_eval(literal)))
+    assert content_and_calls(parse(f"[f(a = {literal} ,)]", "pythonic")) == ("", [("f", {"a": expected})])
+
+
+def test_json_is_accepted_just_where_python_accepts_it(parse):
+    rng = random.Random(0)
+    for _ in range(400):
+        text = json.dumps({"a": random_value(rng)})
+        place = rng.randrange(1, len(text) - 1)
+        text = text[:place] + rng.choice(["", *'0-.e",:[]{\\ ']) + text[place + rng.randrange(2) :]
+        try:
+            expected = [("f", json.JSONDecoder(strict=False).raw_decode(text)[0])]
+        except ValueError:
+            expected = []
+        assert content_and_calls(parse(f"[TOOL_CALLS]f{text}", "mistral", incremental=False))[1] == expected, text
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "content", "calls"),
+    [
+        ("hermes", '<tool_call>{"arguments": {"a": 1}, "name": "f"}', "", [F]),
+        ("hermes", r'<tool_call>{"name": "f", "arguments": "{\"a\": 1}"}{"name": "g"}</tool_call>', "", [F, G]),
+        ("hermes", '<tool_call>{"name": "g", "arguments": {"s": "a\nb"}}', "", [("g", {"s": "a\nb"})]),
+        ("hermes", 'Use <tool_call>:\n<tool_call>{"name": "g"}</tool_call>\nOK', "Use <tool_call>:\n\nOK", [G]),
+        ("llama3_json", '{"type": "function", "name": "f", "parameters": {"a": 1}}; {"name": "g"}', "", [F, G]),
+        ("llama3_json", 'So: {"name": "f", "parameters": {"a": 1}}', "So:", [F]),
+        ("mistral", 'Wait.[TOOL_CALLS] [{"name": "f", "arguments": {"a": 1}}, {"name": "g"}]', "Wait.", [F, G]),
+        ("mistral", '[TOOL_CALLS]f{"a": 1}[TOOL_CALLS]g[ARGS]{}', "", [F, G]),
+        ("llama4_pythonic", "<|python_start|>[f(a=1),\n g(),]<|python_end|>", "", [F, G]),
+        ("pythonic", "See [1]. [f(a=1)]", "See [1].", [F]),
+        ("qwen3_coder", "<function=f><parameter=a>1</parameter></function><function=g></function>", "", [F, G]),
+        ("qwen3_coder", "<tool_call>\n<function=f>\n<parameter=a>\n1\n</function>\n</tool_call>", "", [F]),
+    ],
+)
+@pytest.mark.parametrize("incremental", [False, True])
+def test_other_ways_in_which_models_write_calls(parse, format, text, content, calls, incremental):
+    assert content_and_calls(parse(text, format, TOOLS, incremental=incremental)) == (content, calls)
+
+
+@pytest.mark.parametrize("format", SHAPES)
+@pytest.mark.parametrize(
+    "text",
+    [
+        " a < b, <tool \n",
+        '{"name": "Ann"}',
+        '{"name": "Ann", "age": 3}',
+        'Say {"name": "other", "parameters": {}} or [other(a=1)]',
+        "[1, 2] [] [f(x)] [see (above)]",
+        "<tool_call>no</tool_call> [TOOL_CALLS] none <|python_tag|>print(1)",
+    ],
+)
+def test_other_text_is_content(parse, format, text):
+    assert parse(text, format, TOOLS) == [("content", text)]
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"type": "string"}, "007", "007"),
+        ({"type": "string"}, "\n  a\n", "\n  a\n"),
+        ({"type": "integer"}, "many", "many"),
+        ({"type": ["string", "null"]}, "None", None),
+        ({"type": ["string", "null"]}, '"a"', '"a"'),
+        ({"anyOf": [{"type": "null"}, {"$ref": "#/$defs/list"}]}, "['a']", ["a"]),
+        ({"enum": [1, 2]}, "2", 2),
+        ({"$ref": "#/properties/a"}, "2", "2"),
+        (5, "true", "true"),
+    ],
+)
+def test_types_come_from_the_schema(parse, schema, text, value):
+    tools = {"f": {"properties": {"a": schema}, "$defs": {"list": {"type": "array"}}}}
+    assert content_and_calls(parse(SHAPES["qwen3_coder"] % text, "qwen3_coder", tools)) == ("", [("f", {"a": value})])
+
+
+@pytest.mark.parametrize("format", SHAPES)
+def test_a_call_that_is_cut_off_is_content(parse, format):
+    text = SHAPES[format] % 1
+    for size in range(1, text.index("1") + 2):
+        assert parse(text[:size], format, TOOLS, incremental=False) == [("content", text[:size])]
+
+
+def test_what_follows_a_fault_in_streamed_arguments_is_content(parse):
+    pieces = parse(SHAPES["hermes"] % "'x'", "hermes")
+    assert pieces == [("call", "f"), ("arguments", '{"a": '), ("content", "'x'}}\n</tool_call>")]
+
+
+@pytest.mark.parametrize("format", SHAPES)
+def test_damaged_text_is_never_lost(parse, format):
+    rng = random.Random(format)
+    for _ in range(150):
+        text = SHAPES[format] % 1 * 2
+        for _ in range(rng.randint(1, 5)):
+            place = rng.randrange(len(text))
+            text = text[:place] + rng.choice(ALPHABET) + text[place + rng.randrange(3) :]
+        for incremental in (True, False):
+            pieces = parse(text, format, TOOLS, incremental=incremental)
+            assert pieces == [("content", text)] or any(kind == "call" for kind, _ in pieces)
+        content_and_calls(pieces)  # Whole calls have valid JSON.
+
+
+@pytest.mark.parametrize("format", SHAPES)
+def test_arguments_arrive_before_the_call_ends(probe, format):
+    begun = SHAPES[format].partition("%s")[0] + '"some", '
+    (call, arguments), *_ = probe([begun], format)
+    assert call == ["call", "f"] and "some" in arguments[1]
+
+
+@pytest.mark.parametrize("format", SHAPES)
+def test_long_and_deep_text(parse, format):
+    text = SHAPES[format].partition("%s")[0] + "[" * 30_000
+    assert parse(text, format, TOOLS, incremental=False) == [("content", text)]
