@@ -1,3 +1,4 @@
+import itertools
 from typing import Literal
 
 import anthropic
@@ -9,6 +10,7 @@ from support.conversations import (
     UNSATISFIABLE,
     WEATHER,
     agent_server,
+    call_text,
     chat_call,
     chat_reply,
     plain_server,
@@ -248,3 +250,53 @@ def test_other_errors_have_the_same_shape(plain, path):
         400,
         "invalid_request_error",
     )
+
+
+def test_thinking_text_and_calls_are_blocks(agent):
+    calls = call_text("weather", city="Oslo") + "\n" + call_text("weather", city="Zürich")
+    fields = {"tools": [TOOL], **saying(f"<think>Two cities.</think>Let me look.{calls}")}
+    message = create_both_ways(agent, **fields)
+    thinking, said, *used = message.content
+    assert (thinking.thinking, said.text, message.stop_reason) == ("Two cities.", "Let me look.", "tool_use")
+    assert [(use.name, use.input) for use in used] == [("weather", {"city": "Oslo"}), ("weather", {"city": "Zürich"})]
+    assert used[0].id != used[1].id
+
+    names = (
+        event.delta.type if event.type == "content_block_delta" else event.type for event in stream(agent, **fields)
+    )
+    assert [name.removeprefix("content_block_") for name, _ in itertools.groupby(names)] == [
+        *["message_start", "start", "thinking_delta", "signature_delta", "stop", "start", "text_delta", "stop"],
+        *["start", "input_json_delta", "stop"] * 2,
+        *["message_delta", "message_stop"],
+    ]
+
+
+@pytest.mark.parametrize("choice", [{"type": "any"}, {"type": "tool", "name": "weather"}])
+def test_a_chosen_tool_is_used_and_answered(agent, choice):
+    choice = choice | {"disable_parallel_tool_use": True}
+    message = create_both_ways(agent, tools=[TOOL], tool_choice=choice, temperature=0)
+    (use,) = message.content
+    assert (use.name, message.stop_reason) == ("weather", "tool_use")
+    Place.model_validate(use.input)
+
+    result = {"type": "tool_result", "tool_use_id": use.id, "content": "Rain"}
+    messages = [HELLO, {"role": "assistant", "content": message.content}, {"role": "user", "content": [result]}]
+    answer = client_of(agent).messages.create(model=agent.model, messages=messages, max_tokens=24, extra_body=GREEDY)
+    called = {"role": "assistant", "tool_calls": [chat_call(use.id, "weather", **use.input)]}
+    expected = chat_reply(agent, [HELLO, called, {"role": "tool", "tool_call_id": use.id, "content": "Rain"}])
+    assert (answer.content[0].text, prompt_tokens(answer)) == expected
+
+
+def test_a_call_that_is_cut_short_is_not_to_be_run(agent):
+    script = call_text("weather", city="Oslo")
+    for limit in [{"max_tokens": script.index("slo")}, {"stop_sequences": ["slo"]}]:
+        assert create(agent, tools=[TOOL], **saying(script), **limit).stop_reason in ("max_tokens", "stop_sequence")
+
+
+def test_thinking_ends_at_its_budget(agent):
+    prefill = [HELLO, {"role": "assistant", "content": "<think>"}]
+    letters = list(range(64, 90))
+    thinking = {"type": "enabled", "budget_tokens": 5}
+    message = create(agent, messages=prefill, thinking=thinking, logit_bias=dict.fromkeys(letters, 50), **GREEDY)
+    assert [block.type for block in message.content] == ["thinking", "text"]
+    assert len(message.content[0].thinking) == 5

@@ -1,4 +1,5 @@
 import itertools
+import json
 from typing import Literal
 
 import openai
@@ -9,6 +10,7 @@ from support.conversations import (
     UNSATISFIABLE,
     WEATHER,
     agent_server,
+    call_text,
     chat_call,
     chat_reply,
     plain_server,
@@ -213,3 +215,60 @@ def test_a_refusal_names_the_field(plain, fields, named):
     assert reply.status_code == 400
     error = reply.json()["error"]
     assert named in error["message"] and named.startswith(error["param"])
+
+
+def test_reasoning_text_and_calls_are_items(agent):
+    calls = call_text("weather", city="Oslo") + "\n" + call_text("weather", city="Zürich")
+    fields = {"tools": [TOOL], **saying(f"<think>Two cities.</think>Let me look.{calls}")}
+    response = respond_both_ways(agent, **fields)
+    reasoning, message, *called = response.output
+    assert (reasoning.content[0].text, message.content[0].text) == ("Two cities.", "Let me look.")
+    assert [(call.name, json.loads(call.arguments)["city"]) for call in called] == [
+        ("weather", "Oslo"),
+        ("weather", "Zürich"),
+    ]
+    assert called[0].call_id != called[1].call_id
+    chat = agent.post("/v1/chat/completions", fields | {"messages": [HELLO], "tools": None}).json()["usage"]
+    counted = response.usage.output_tokens_details.reasoning_tokens
+    assert counted == chat["completion_tokens_details"]["reasoning_tokens"] > 0
+    hidden = respond(agent, include_reasoning=False, top_logprobs=1, **fields).output[0]
+    assert (hidden.type, hidden.content[0].logprobs) == ("message", [])
+
+
+def test_the_client_feeds_its_output_back(agent):
+    script = saying("<think>Hm.</think>" + call_text("weather", city="Oslo"))
+    with agent.client.responses.stream(model=agent.model, input=[HELLO], tools=[TOOL], extra_body=script) as events:
+        output = events.get_final_response().output
+    call_id = output[-1].call_id
+    items = [HELLO, *output, {"type": "function_call_output", "call_id": call_id, "output": "Rain"}]
+    response = agent.client.responses.create(model=agent.model, input=items, extra_body=GREEDY)
+    messages = [
+        HELLO,
+        {"role": "assistant", "reasoning": "Hm.", "tool_calls": [chat_call(call_id, "weather", city="Oslo")]},
+        {"role": "tool", "tool_call_id": call_id, "content": "Rain"},
+    ]
+    assert (response.output_text, response.usage.input_tokens) == chat_reply(agent, messages)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"type": "function", "name": "weather"},
+        {"type": "allowed_tools", "mode": "required", "tools": [{"type": "function", "name": "weather"}]},
+    ],
+)
+def test_a_chosen_tool_is_called(agent, choice):
+    tools = [
+        {"type": "function", "name": "other"},
+        {"type": "namespace", "name": "sky", "description": "", "tools": [TOOL]},
+    ]
+    fields = {"tools": tools, "tool_choice": choice, "parallel_tool_calls": False, "temperature": 0}
+    (call,) = respond_both_ways(agent, **fields).output
+    assert (call.type, call.namespace, call.name) == ("function_call", "sky", "weather")
+    Place.model_validate_json(call.arguments)
+
+
+def test_a_custom_tool_takes_text(agent):
+    script = saying(call_text("shell", input='echo "hi"\n'))
+    (call,) = respond_both_ways(agent, tools=[{"type": "custom", "name": "shell"}], **script).output
+    assert (call.type, call.name, call.input) == ("custom_tool_call", "shell", 'echo "hi"\n')

@@ -13,24 +13,15 @@ namespace {
 
 using Kind = Section::Kind;
 
-// The tokens that begin between the marks.
-int count_reasoning_tokens(std::span<const TokenId> tokens, const Tokenizer& tokenizer, const ReasoningMarks& marks) {
-  std::string text;
-  std::vector<std::size_t> starts;
-  for (const TokenId token : tokens) {
-    starts.push_back(text.size());
-    text += tokenizer.bytes(token);
-  }
-  std::size_t begin = std::min(text.find_first_not_of(" \t\r\n"), text.size());
-  if (std::string_view(text).substr(begin).starts_with(marks.begin)) {
-    begin += marks.begin.size();
-  } else if (marks.is_open) {
-    begin = 0;
-  } else {
-    return 0;
-  }
-  const std::size_t end = text.find(marks.end, begin);
-  return static_cast<int>(std::ranges::lower_bound(starts, end) - std::ranges::lower_bound(starts, begin));
+int count_reasoning_tokens(std::span<const TokenId> tokens, const Tokenizer& tokenizer,
+                           const reply::ReasoningRules& rules) {
+  reply::ReasoningParser parser(rules, std::make_unique<ReplyParser>());
+  return static_cast<int>(std::ranges::count_if(tokens, [&](TokenId token) {
+    const bool was_inside = parser.is_inside();
+    std::vector<ReplyPiece> unused;
+    parser.push(tokenizer.bytes(token), unused);
+    return was_inside && parser.is_inside();
+  }));
 }
 
 class ResponsesFormat final : public SectionedFormat {
@@ -41,7 +32,7 @@ class ResponsesFormat final : public SectionedFormat {
         echo_(body, request.chat),
         tools_(request.tools),
         tokenizer_(request.chat.model.tokenizer),
-        reasoning_marks_(request.chat.request.params.reasoning),
+        reasoning_(request.chat.reasoning),
         alternatives_(alternatives_of(request.chat.request.params)) {}
 
   // The Python client raises an event that has an `error`; other clients wait for response.failed.
@@ -215,7 +206,7 @@ class ResponsesFormat final : public SectionedFormat {
     json.field("total_tokens", usage.prompt_tokens + usage.completion_tokens);
     json.key("input_tokens_details").begin_object();
     json.field("cached_tokens", usage.cached_tokens).field("cache_write_tokens", 0).end_object();
-    const int reasoning = reasoning_marks_ ? count_reasoning_tokens(output().tokens, tokenizer_, *reasoning_marks_) : 0;
+    const int reasoning = reasoning_ ? count_reasoning_tokens(output().tokens, tokenizer_, *reasoning_) : 0;
     json.key("output_tokens_details").begin_object().field("reasoning_tokens", reasoning).end_object();
     return json.end_object();
   }
@@ -225,9 +216,10 @@ class ResponsesFormat final : public SectionedFormat {
     return output().finish->reason == FinishReason::kStop ? "completed" : "incomplete";
   }
 
-  // A message has those of the whole reply so far, as a chat completion does.
+  // A message has those of the whole reply so far, as a chat completion does, unless they would show hidden reasoning.
   std::span<const TokenLogprobs> logprobs_of(const Section& section) const {
-    return section.kind == Kind::kText ? output().logprobs : std::span<const TokenLogprobs>();
+    if (section.kind != Kind::kText || (reasoning_ && !reasoning_->is_shown)) return {};
+    return output().logprobs;
   }
 
   bool is_custom(const Section& section) const {
@@ -251,7 +243,7 @@ class ResponsesFormat final : public SectionedFormat {
   const RequestEcho echo_;
   const ResponsesTools tools_;
   const Tokenizer& tokenizer_;
-  const std::optional<ReasoningMarks> reasoning_marks_;
+  const std::optional<reply::ReasoningRules> reasoning_;
   const std::optional<int> alternatives_;
   std::optional<ApiError> failure_;
   std::size_t streamed_logprobs_ = 0;
