@@ -1,0 +1,36 @@
+# Joins the page's files into one document, which is compiled into the program.
+
+# A change to one of the files makes the next build run CMake again.
+function(join_files result)
+  set(joined "")
+  foreach(name IN LISTS ARGN)
+    file(READ ${name} text)
+    string(APPEND joined "${text}")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  set(${result} "${joined}" PARENT_SCOPE)
+endfunction()
+
+# A security policy spells its hashes in base64, and CMake only in hexadecimal.
+function(sha256_in_base64 result text)
+  set(alphabet ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/)
+  string(SHA256 hex "${text}")
+  set(encoded "")
+  foreach(bit RANGE 0 255 6)
+    math(EXPR first_digit "${bit} / 4")
+    string(SUBSTRING "${hex}0" ${first_digit} 2 digits)
+    math(EXPR six_bits "(0x${digits} >> (2 - ${bit} % 4)) & 63")
+    string(SUBSTRING ${alphabet} ${six_bits} 1 letter)
+    string(APPEND encoded ${letter})
+  endforeach()
+  set(${result} "${encoded}=" PARENT_SCOPE)
+endfunction()
+
+join_files(html index.html)
+join_files(style style.css)
+join_files(script api.js draft_tracker.js turn.js app.js)
+sha256_in_base64(style_hash "${style}")
+sha256_in_base64(script_hash "${script}")
+string(CONFIGURE "${html}" document @ONLY)
+configure_file(document.cpp.in document.cpp @ONLY)
+target_sources(outrider_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/document.cpp)
