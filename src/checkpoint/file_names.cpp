@@ -123,6 +123,11 @@ std::optional<std::string> choose_embedding_file(const FileNames& names) {
   return first_present(kEmbeddingFiles, names, WeightFormat::kAuto);
 }
 
+bool looks_like_weights(std::string_view name) {
+  constexpr std::array kEndings{".safetensors", ".bin", ".pt", ".pth", ".gguf"};
+  return std::ranges::any_of(kEndings, [&](const char* end) { return name.ends_with(end); });
+}
+
 bool is_shard_index(std::string_view name) { return name.ends_with(".index.json"); }
 
 std::map<std::string, std::set<std::string>> read_shard_index(const std::filesystem::path& path) {

@@ -32,6 +32,8 @@ std::optional<std::string> choose_weight_file(const FileNames& names, WeightForm
 // The embeddings of the tokens that an adapter adds, if it adds any.
 std::optional<std::string> choose_embedding_file(const FileNames& names);
 
+// Whether in a supported format or not.
+bool looks_like_weights(std::string_view name);
 bool is_shard_index(std::string_view name);
 // Each shard's file name, with the tensors that the index places in it.
 std::map<std::string, std::set<std::string>> read_shard_index(const std::filesystem::path& path);

@@ -98,10 +98,23 @@ void HubSnapshot::fetch_weights(WeightFormat format, WeightRole role) {
   }
   if (is_cached) return;
 
+  const std::string chosen = choose_listed_weights(format, role);
+  fetch_files(settings_, {chosen});
+  if (is_shard_index(chosen)) fetch_files(settings_, shard_names(folder() / chosen));
+}
+
+bool HubSnapshot::must_download(WeightFormat format, WeightRole role) {
+  if (has_weights(format, role)) return false;
+  require_network(fmt::format("{} of {}", choose_listed_weights(format, role), repository_));
+  return true;
+}
+
+std::string HubSnapshot::choose_listed_weights(WeightFormat format, WeightRole role) {
+  fetch_listing(settings_);
+  const FileNames names = listing_->names();
   const auto chosen = choose_weight_file(names, format, role);
   if (!chosen) fail_without_weights(repository_, names, format, role);
-  fetch_files(settings_, {*chosen});
-  if (is_shard_index(*chosen)) fetch_files(settings_, shard_names(folder() / *chosen));
+  return *chosen;
 }
 
 bool HubSnapshot::has_descriptive_files() const {

@@ -19,6 +19,7 @@ class HubSnapshot {
 
   std::filesystem::path folder() const { return cache_.snapshot(commit_); }
   void fetch_weights(WeightFormat format, WeightRole role);
+  bool must_download(WeightFormat format, WeightRole role);
 
  private:
   bool has_descriptive_files() const;
@@ -26,6 +27,7 @@ class HubSnapshot {
   bool has_weights(WeightFormat format, WeightRole role) const;
   FileNames missing_among(const FileNames& names) const;
 
+  std::string choose_listed_weights(WeightFormat format, WeightRole role);
   void try_to_complete();
   void fetch_descriptive_files(const HubSettings& settings);
   void fetch_listing(const HubSettings& settings);

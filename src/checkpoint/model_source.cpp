@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/hub_snapshot.h"
 
 namespace outrider {
@@ -60,6 +61,14 @@ ModelSource::~ModelSource() = default;
 
 void ModelSource::fetch_weights(WeightFormat format, WeightRole role) const {
   if (snapshot_) snapshot_->fetch_weights(format, role);
+}
+
+bool ModelSource::must_download(WeightFormat format, WeightRole role) const {
+  return snapshot_ && snapshot_->must_download(format, role);
+}
+
+bool ModelSource::is_folder_without_weights() const {
+  return !snapshot_ && std::ranges::none_of(list_files(folder_), looks_like_weights);
 }
 
 }  // namespace outrider

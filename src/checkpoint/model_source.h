@@ -32,6 +32,10 @@ class ModelSource {
   const std::filesystem::path& folder() const { return folder_; }
   // Adds the weight files to `folder()`.
   void fetch_weights(WeightFormat format, WeightRole role = WeightRole::kModel) const;
+  // Whether that would download them. Throws Error, as that would, if the repository is known to have none.
+  bool must_download(WeightFormat format, WeightRole role = WeightRole::kModel) const;
+  // True for a local folder in which no file even looks like weights.
+  bool is_folder_without_weights() const;
 
  private:
   std::filesystem::path folder_;

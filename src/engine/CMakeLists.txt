@@ -9,6 +9,7 @@ outrider_library(engine
     loaded_model.cpp
     reply.cpp
     scheduler.cpp
+    served_config.cpp
     step.cpp
     step_loop.cpp
     stop_strings.cpp

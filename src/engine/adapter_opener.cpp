@@ -8,8 +8,8 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "checkpoint/model_source.h"
+#include "lora/adapter_config.h"
 #include "lora/build_adaptation.h"
-#include "speculation/load_proposer.h"
 #include "text/load_tokenizer.h"
 
 namespace outrider {
@@ -39,10 +39,10 @@ DeclaredDraft declare_draft(const LoadedModel& loaded, EngineOptions options, co
   if (!source.speculative_model.empty()) {
     options.speculation.method = options.speculation.revision = "";
     options.speculation.model = source.speculative_model;
-    draft.own = declare_proposer(options, loaded.draft_target(), *loaded.weights);
+    draft.own = loaded.declare_draft(options);
     if (!draft.own.weights) fail("speculative_model of the adapter {} must be a draft model or head", source.name);
   }
-  if (source.draft_lora_path.empty()) return draft;
+  if (adapter_folder.empty()) return draft;
   const WeightLoader* weights = draft.own.weights ? draft.own.weights.get() : loaded.draft_weights.get();
   if (weights == nullptr) {
     fail(
@@ -71,16 +71,34 @@ AdapterOpener::AdapterOpener(const LoadedModel& loaded, EngineOptions options)
   if (loaded.adapters) tokenizers_[hash_tokenizer_files(loaded.text_folder)] = loaded.tokenizer;
 }
 
-fs::path AdapterOpener::fetch(const std::string& path) const {
+// Empty where a plan would have to download the weights.
+std::optional<fs::path> AdapterOpener::fetch(const std::string& path) const {
   const ModelSource source(path, {.download_dir = options_.download_dir, .token = options_.hf_token});
-  if (fs::exists(source.folder() / "adapter_config.json"))
+  const fs::path config = source.folder() / "adapter_config.json";
+  if (!fs::exists(config)) return source.folder();
+  if (loaded_.stage == LoadedModel::Stage::kLoaded) {
     source.fetch_weights(WeightFormat::kAuto, WeightRole::kAdapter);
+  } else if (source.must_download(WeightFormat::kAuto, WeightRole::kAdapter)) {
+    const AdapterConfig checked(Settings::read(config));
+    log::warning("The weights of {} are not downloaded yet, so only its config is checked", path);
+    return {};
+  }
   return source.folder();
+}
+
+std::shared_ptr<ServedAdapter> AdapterOpener::like_the_model(const AdapterSource& source) const {
+  auto adapter = std::make_shared<ServedAdapter>();
+  adapter->engine = &loaded_;
+  adapter->origin = source;
+  adapter->text = loaded_.tokenizer;
+  adapter->templates = loaded_.chat_template;
+  adapter->vocabulary = loaded_.vocabulary;
+  return adapter;
 }
 
 std::shared_ptr<const Tokenizer> AdapterOpener::tokenizer_of(const fs::path& folder) {
   const bool is_whole = has_tokenizer(folder);
-  if (!is_whole && !fs::exists(folder / "added_tokens.json")) return loaded_.tokenizer;
+  if (!loaded_.info.has_tokenizer || (!is_whole && !fs::exists(folder / "added_tokens.json"))) return loaded_.tokenizer;
   const std::size_t hash = hash_tokenizer_files(folder);
   const std::scoped_lock lock(mutex_);
   std::erase_if(tokenizers_, [](const auto& entry) { return entry.second.expired(); });
@@ -92,25 +110,24 @@ std::shared_ptr<const Tokenizer> AdapterOpener::tokenizer_of(const fs::path& fol
 
 std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, bool load_now) {
   if (!loaded_.adapters) fail("LoRA is off; start the server with --enable-lora");
-  Recipe recipe{.source = source,
-                .folder = fetch(source.path),
-                .limits = {options_.lora.max_rank, options_.lora.extra_vocab_size}};
+  const std::optional<fs::path> folder = fetch(source.path);
+  if (!folder) return like_the_model(source);
+  const LoraOptions& lora = options_.lora;
+  Recipe recipe{
+      .source = source, .folder = *folder, .limits = {lora.max_rank, lora.extra_vocab_size, lora.target_modules}};
   recipe.version = adapter_version(recipe.folder);
   const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
-  if (!source.draft_lora_path.empty()) recipe.draft_folder = fetch(source.draft_lora_path);
+  if (!source.draft_lora_path.empty()) recipe.draft_folder = fetch(source.draft_lora_path).value_or("");
   declare_draft(loaded_, options_, source, recipe.draft_folder);
   if (!loaded_.speculator && !(source.speculative_model.empty() && source.draft_lora_path.empty())) {
     log::warning("Speculation is off, so the draft of the adapter {} is not used", source.name);
   }
 
-  auto adapter = std::make_shared<ServedAdapter>();
-  adapter->engine = &loaded_;
+  std::shared_ptr<ServedAdapter> adapter = like_the_model(source);
   adapter->id = ++last_id_;
-  adapter->origin = source;
   adapter->folder = recipe.folder;
   adapter->version = recipe.version;
   adapter->text = tokenizer_of(recipe.folder);
-  adapter->templates = loaded_.chat_template;
   if (has_tokenizer(recipe.folder) || has_chat_template(recipe.folder)) {
     adapter->templates = std::make_shared<ChatTemplate>(recipe.folder, options_.chat_template,
                                                         options_.chat_template_content_format, loaded_.text_folder);
@@ -118,7 +135,7 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
   adapter->vocabulary.emplace(*adapter->text, files.vocab_size.value_or(loaded_.vocabulary->size),
                               loaded_.vocabulary->all_eos);
   adapter->weights = std::make_shared<Residency::Entry>([this, recipe] { return load(recipe); });
-  if (load_now) loaded_.adapters->preload(adapter->weights);
+  if (load_now && loaded_.stage == LoadedModel::Stage::kLoaded) loaded_.adapters->preload(adapter->weights);
   return adapter;
 }
 

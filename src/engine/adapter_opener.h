@@ -21,7 +21,8 @@ class AdapterOpener {
  private:
   struct Recipe;
 
-  std::filesystem::path fetch(const std::string& path) const;
+  std::optional<std::filesystem::path> fetch(const std::string& path) const;
+  std::shared_ptr<ServedAdapter> like_the_model(const AdapterSource& source) const;
   std::shared_ptr<const Tokenizer> tokenizer_of(const std::filesystem::path& folder);
   std::shared_ptr<const AdapterWeights> load(const Recipe& recipe) const;
 

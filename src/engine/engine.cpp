@@ -2,36 +2,49 @@
 
 #include <utility>
 
+#include "base/error.h"
 #include "device/open_device.h"
 #include "engine/adapter_opener.h"
 #include "engine/admission.h"
+#include "engine/id_tokenizer.h"
 #include "engine/loaded_model.h"
 #include "engine/step_loop.h"
 
 namespace outrider {
 
 struct Engine::Impl {
-  explicit Impl(const EngineOptions& options)
-      : loaded(options, open_device(device_options(options))),
+  Impl(const EngineOptions& options, LoadedModel::Stage stage)
+      : loaded(options, open_device(device_options(options)), stage),
         adapters(loaded, options),
-        admission(loaded, options),
-        loop(loaded, options) {}
+        admission(loaded, options) {
+    if (stage == LoadedModel::Stage::kLoaded) step_loop.emplace(loaded, options);
+  }
 
   // The thread that loads adapters works with the opener.
   ~Impl() {
-    loop.stop();
+    if (step_loop) step_loop->stop();
     loaded.adapters.reset();
+  }
+
+  StepLoop& loop() {
+    if (!step_loop) fail("this engine was made only to plan, and has no weights to run");
+    return *step_loop;
   }
 
   LoadedModel loaded;
   AdapterOpener adapters;
   Admission admission;
-  StepLoop loop;
+  std::optional<StepLoop> step_loop;
 };
 
 Engine::Engine(const EngineOptions& options) {
   validate_options(options);
-  impl_ = std::make_unique<Impl>(options);
+  impl_ = std::make_unique<Impl>(options, LoadedModel::Stage::kLoaded);
+}
+
+Engine::Engine(const EngineOptions& options, PlanOnly /*tag*/) {
+  validate_options(options);
+  impl_ = std::make_unique<Impl>(options, LoadedModel::Stage::kPlanned);
 }
 
 Engine::~Engine() = default;
@@ -46,24 +59,31 @@ std::shared_ptr<Adapter> Engine::open_adapter(const AdapterSource& source, bool 
   return impl_->adapters.open(source, load_now);
 }
 
-void Engine::validate(const Request& request) const { impl_->admission.validate(request); }
+void Engine::validate(const Request& request) const {
+  if (!info().has_tokenizer) require_no_text(request.params);
+  impl_->admission.validate(request);
+}
 
 RequestId Engine::submit(Request request, OutputSink sink) {
+  if (!info().has_tokenizer) {
+    require_no_text(request.params);
+    request.params.detokenize = false;
+  }
   auto sequences = impl_->admission.admit(std::move(request), std::move(sink));
   const RequestId id = sequences.front()->request->id;
-  impl_->loop.add(std::move(sequences));
+  impl_->loop().add(std::move(sequences));
   return id;
 }
 
-void Engine::abort(RequestId id) { impl_->loop.abort(id); }
+void Engine::abort(RequestId id) { impl_->loop().abort(id); }
 
 void Engine::reset_prefix_cache() { impl_->admission.reset_prefix_cache(); }
 
-EngineStats Engine::stats() const { return impl_->loop.stats(); }
+EngineStats Engine::stats() const { return impl_->loop().stats(); }
 
-bool Engine::healthy() const { return impl_->loop.healthy(); }
+bool Engine::healthy() const { return impl_->loop().healthy(); }
 
-void Engine::on_step(std::function<void(int tokens)> observer) { impl_->loop.on_step(std::move(observer)); }
+void Engine::on_step(std::function<void(int tokens)> observer) { impl_->loop().on_step(std::move(observer)); }
 
 double Engine::measure_bandwidth() const { return open_device({.threads = info().threads})->measure_bandwidth(); }
 

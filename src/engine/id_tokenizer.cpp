@@ -3,10 +3,12 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
+
 namespace outrider {
 namespace {
 
-class IdTokenizer final : public Tokenizer {
+class IdTokenizer : public Tokenizer {
  public:
   explicit IdTokenizer(int vocab_size) {
     for (int token = 0; token < vocab_size; ++token) pieces_.push_back("<" + std::to_string(token) + ">");
@@ -38,8 +40,35 @@ class IdTokenizer final : public Tokenizer {
   std::vector<std::string> pieces_;
 };
 
+constexpr std::string_view kAbsent = "needs a tokenizer, and the server was started with --skip-tokenizer-init";
+
+class AbsentTokenizer final : public IdTokenizer {
+ public:
+  using IdTokenizer::IdTokenizer;
+
+  std::vector<TokenId> encode(std::string_view /*text*/, bool /*add_special_tokens*/) const override {
+    reject("prompt", "Text {}. Send token ids to /v1/completions.", kAbsent);
+  }
+
+  std::string decode(std::span<const TokenId> /*tokens*/, const DecodeOptions& /*options*/) const override {
+    reject("tokens", "Turning ids into text {}.", kAbsent);
+  }
+
+  bool is_special(TokenId /*token*/) const override { return true; }
+};
+
 }  // namespace
 
 std::unique_ptr<const Tokenizer> make_id_tokenizer(int vocab_size) { return std::make_unique<IdTokenizer>(vocab_size); }
+
+std::unique_ptr<const Tokenizer> make_absent_tokenizer(int vocab_size) {
+  return std::make_unique<AbsentTokenizer>(vocab_size);
+}
+
+void require_no_text(const SamplingParams& params) {
+  if (!params.stop.empty()) reject("stop", "stop {}. Use stop_token_ids.", kAbsent);
+  if (!params.bad_words.empty()) reject("bad_words", "bad_words {}. Use logit_bias.", kAbsent);
+  if (params.structured_output) reject("structured_outputs", "Structured output {}.", kAbsent);
+}
 
 }  // namespace outrider

@@ -10,11 +10,11 @@
 #include "engine/cache_size.h"
 #include "engine/generation_config.h"
 #include "engine/id_tokenizer.h"
+#include "engine/served_config.h"
 #include "models/config.h"
 #include "models/families.h"
 #include "sampling/sampling_rules.h"
 #include "sampling/validation.h"
-#include "speculation/load_proposer.h"
 #include "text/load_tokenizer.h"
 
 namespace outrider {
@@ -33,50 +33,48 @@ WeightFormat weight_format(const EngineOptions& options) {
   return WeightFormat::kAuto;
 }
 
-Settings read_config(const ModelSource& source, const EngineOptions& options) {
-  Settings config = read_model_config(source.folder());
-  if (!options.hf_overrides.empty()) {
-    const Settings overrides = Settings::parse(options.hf_overrides, "--hf-overrides");
-    // The older spelling wins where there are both, so an override in the newer one takes it away.
-    if (const auto rope = overrides.child("rope_parameters")) {
-      config = config.patched(Settings::parse(
-          rope->has("rope_theta") ? R"({"rope_scaling": null, "rope_theta": null})" : R"({"rope_scaling": null})", ""));
-    }
-    config = config.patched(overrides);
-  }
-  if (!options.rope_scaling.empty()) {
-    Settings::parse(options.rope_scaling, "--rope-scaling");
-    config = config.patched(Settings::parse("{\"rope_scaling\": " + options.rope_scaling + "}", "--rope-scaling"));
-  }
-  if (options.rope_theta) {
-    config =
-        config.patched(Settings::parse(fmt::format("{{\"rope_theta\": {}}}", *options.rope_theta), "--rope-theta"));
-  }
-  return config;
+ModelSource open_source(const std::string& name, const std::string& revision, const EngineOptions& options) {
+  return {name, {revision, options.download_dir, options.hf_token}};
 }
 
-int choose_length(const Settings& config, const EngineOptions& options) {
-  const int limit = context_limit(config);
-  if (!options.max_model_len || *options.max_model_len == EngineOptions::kFitToCache) return limit;
-  if (*options.max_model_len > limit && !environment_flag("VLLM_ALLOW_LONG_MAX_MODEL_LEN")) {
-    fail(
-        "--max-model-len {} is more than the {} tokens that the model was made for; lower it, extend the context with "
-        "--rope-scaling, or set VLLM_ALLOW_LONG_MAX_MODEL_LEN=1",
-        *options.max_model_len, limit);
-  }
-  return *options.max_model_len;
+std::filesystem::path config_folder(const ModelSource& source, const EngineOptions& options) {
+  if (options.hf_config_path.empty()) return source.folder();
+  return open_source(options.hf_config_path, options.revision, options).folder();
 }
 
 std::filesystem::path tokenizer_folder(const ModelSource& source, const EngineOptions& options) {
   if (options.tokenizer.empty() && options.tokenizer_revision.empty()) return source.folder();
   const std::string& name = options.tokenizer.empty() ? options.model : options.tokenizer;
-  return ModelSource(name, {options.tokenizer_revision, options.download_dir, options.hf_token}).folder();
+  return open_source(name, options.tokenizer_revision, options).folder();
 }
 
-std::optional<TensorMap> open_tensors(const ModelSource& source, const EngineOptions& options) {
-  if (options.load_format == "dummy") return {};
-  source.fetch_weights(weight_format(options));
-  return open_weights(source.folder(), weight_format(options));
+// Whether a plan must take the weights' shapes from the config alone.
+bool lacks_weights(const ModelSource& source, const std::string& name, WeightFormat format) {
+  const bool is_bare = source.is_folder_without_weights();
+  if (!is_bare && !source.must_download(format)) return false;
+  log::warning("The weights of {} are {}, so only its config is checked", name,
+               is_bare ? "not in its folder" : "not downloaded yet");
+  return true;
+}
+
+bool has_checkpoint(const SpeculationOptions& draft) {
+  const auto is_lookup = [](const std::string& name) { return name == "ngram" || name == "[ngram]"; };
+  return !draft.model.empty() && !is_lookup(draft.model) && !is_lookup(draft.method) && draft.method != "suffix" &&
+         draft.method != "none";
+}
+
+Precision choose_precision(const Settings& config, const EngineOptions& options) {
+  const DType dtype = choose_dtype(config, options.dtype);
+  return {dtype, read_cache_dtype(options.kv_cache_dtype, dtype), read_quantization(options.quantization)};
+}
+
+void check_defaults(const SamplingParams& defaults, const Vocabulary& vocabulary) {
+  try {
+    validate_sampling(defaults, vocabulary, -1);
+  } catch (const InvalidRequest& error) {
+    fail("the sampling defaults are unusable: {} Correct generation_config.json or --override-generation-config",
+         error.what());
+  }
 }
 
 void log_choices(const EngineInfo& info) {
@@ -126,68 +124,111 @@ DeviceOptions device_options(const EngineOptions& options) {
   return {choose_threads(options), folder, options.packed_cache_size.value_or(kDefaultPackedCacheBytes)};
 }
 
-LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device)
-    : device(std::move(chosen_device)) {
-  const ModelSource source(options.model, {options.revision, options.download_dir, options.hf_token});
-  const Settings config = read_config(source, options);
-  const Family& family = find_family(config);
-  const DType dtype = choose_dtype(config, options.dtype);
-  const Precision precision{dtype, read_cache_dtype(options.kv_cache_dtype, dtype),
-                            read_quantization(options.quantization)};
-  requested_length = choose_length(config, options);
-  GenerationConfig generation = read_generation_config(source.folder(), config, options);
-  text_folder = tokenizer_folder(source, options);
-  if (options.load_format != "dummy" || has_tokenizer(text_folder)) tokenizer = load_tokenizer(text_folder);
-  chat_template =
-      std::make_shared<ChatTemplate>(text_folder, options.chat_template, options.chat_template_content_format);
+LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device, Stage last_stage)
+    : stage(last_stage), device(std::move(chosen_device)) {
+  plan_model(options);
+  plan_draft(options);
+  plan_memory(options);
+  if (stage == Stage::kLoaded) load();
+}
+
+DeclaredProposer LoadedModel::declare_draft(EngineOptions options) const {
+  const SpeculationOptions& draft = options.speculation;
+  if (stage == Stage::kPlanned && options.load_format != "dummy" && has_checkpoint(draft) &&
+      lacks_weights(open_source(draft.model, draft.revision, options), draft.model, WeightFormat::kAuto)) {
+    options.load_format = "dummy";
+  }
+  return declare_proposer(options, {*model, *tokenizer, requested_length}, *weights);
+}
+
+void LoadedModel::plan_model(const EngineOptions& options) {
+  const ModelSource source = open_source(options.model, options.revision, options);
+  const std::filesystem::path configs = config_folder(source, options);
+  const auto [config, length] = read_served_config(configs, options);
+  info.architecture = find_family(config).architecture;
+  requested_length = length;
+  const Precision precision = choose_precision(config, options);
+  GenerationConfig generation = read_generation_config(configs, config, options);
+  plan_text(source, options);
 
   weights.emplace(*device, open_tensors(source, options), precision, options.model);
   model = declare_model(config, *weights, requested_length);
-  if (!tokenizer) tokenizer = make_id_tokenizer(model->vocab_size());
+  if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
-  try {
-    validate_sampling(generation.defaults, *vocabulary, -1);
-  } catch (const InvalidRequest& error) {
-    fail("the sampling defaults are unusable: {} Correct generation_config.json or --override-generation-config",
-         error.what());
+  check_defaults(generation.defaults, *vocabulary);
+
+  info.dtype = precision.quantization == Quantization::kNone ? name_of(precision.dtype) : options.quantization;
+  info.cache_dtype = name_of(precision.cache_dtype);
+  info.kernels = device->kernels();
+  info.threads = choose_threads(options);
+  info.vocab_size = model->vocab_size();
+  info.step_weight_bytes = static_cast<std::int64_t>(model->pass_size().body.bytes + model->pass_size().head.bytes);
+  info.default_params = std::move(generation.defaults);
+  info.max_tokens_cap = generation.max_tokens_cap;
+}
+
+// Leaves the tokenizer null where a stand-in will do.
+void LoadedModel::plan_text(const ModelSource& source, const EngineOptions& options) {
+  text_folder = tokenizer_folder(source, options);
+  const bool is_present = has_tokenizer(text_folder);
+  if (options.skip_tokenizer_init) {
+    info.has_tokenizer = false;
+  } else if (!is_present && stage == Stage::kPlanned && options.tokenizer.empty() &&
+             source.is_folder_without_weights()) {
+    log::warning("{} has no tokenizer, so none is checked", options.model);
+    info.has_tokenizer = false;
+  } else if (is_present || options.load_format != "dummy") {
+    tokenizer = load_tokenizer(text_folder);
   }
-  DeclaredProposer draft = declare_proposer(options, draft_target(), *weights);
+  chat_template =
+      std::make_shared<ChatTemplate>(text_folder, options.chat_template, options.chat_template_content_format);
+}
+
+std::optional<TensorMap> LoadedModel::open_tensors(const ModelSource& source, const EngineOptions& options) const {
+  const WeightFormat format = weight_format(options);
+  if (options.load_format == "dummy") return {};
+  if (stage == Stage::kPlanned && lacks_weights(source, options.model, format)) return {};
+  source.fetch_weights(format);
+  return open_weights(source.folder(), format);
+}
+
+void LoadedModel::plan_draft(const EngineOptions& options) {
+  DeclaredProposer draft = declare_draft(options);
   draft_weights = std::move(draft.weights);
   if (draft.proposer) speculator = std::make_unique<Speculator>(options.speculation, std::move(draft.proposer));
+  info.speculation = draft.method;
+  info.draft_bytes = draft_weights ? draft_weights->bytes() : 0;
+}
 
-  const MemoryNeeds needs{.weight_bytes = weights->bytes() + (draft_weights ? draft_weights->bytes() : 0),
+void LoadedModel::plan_memory(const EngineOptions& options) {
+  const MemoryNeeds needs{.weight_bytes = weights->bytes() + info.draft_bytes,
                           .cache_bytes_per_token = model->stack().cache_bytes_per_slot() +
                                                    (speculator ? speculator->needs().cache_bytes_per_slot : 0),
                           .max_model_len = requested_length};
   const HostMemory memory = host_memory();
   const CacheSize cache = choose_cache_size(options, needs, memory);
-  info = {.architecture = std::string(family.architecture),
-          .dtype = precision.quantization == Quantization::kNone ? std::string(name_of(dtype)) : options.quantization,
-          .kernels = device->kernels(),
-          .speculation = draft.method,
-          .threads = choose_threads(options),
-          .max_model_len = cache.max_model_len,
-          .vocab_size = model->vocab_size(),
-          .block_size = options.block_size,
-          .cache_blocks = cache.blocks,
-          .cache_bytes = needs.cache_bytes_per_token * cache.blocks * options.block_size,
-          .weight_bytes = needs.weight_bytes,
-          .step_weight_bytes = static_cast<std::int64_t>(model->pass_size().body.bytes + model->pass_size().head.bytes),
-          .default_params = std::move(generation.defaults),
-          .max_tokens_cap = generation.max_tokens_cap};
-  if (options.lora.enabled) {
-    const Residency::Limits limits =
-        choose_adapter_limits(options, needs, memory.available - needs.weight_bytes - info.cache_bytes);
-    adapters = std::make_unique<Residency>(limits);
-    info.max_loras = limits.in_use;
-  }
-  log_choices(info);
+  info.host_memory_bytes = memory.limit;
+  info.available_memory_bytes = memory.available;
+  info.weight_bytes = needs.weight_bytes;
+  info.max_model_len = cache.max_model_len;
+  info.block_size = options.block_size;
+  info.cache_blocks = cache.blocks;
+  info.cache_bytes = needs.cache_bytes_per_token * cache.blocks * options.block_size;
+  if (!options.lora.enabled) return;
+  const Residency::Limits limits =
+      choose_adapter_limits(options, needs, memory.available - needs.weight_bytes - info.cache_bytes);
+  adapters = std::make_unique<Residency>(limits);
+  info.max_loras = limits.in_use;
+  info.adapter_bytes = limits.bytes;
+}
 
+void LoadedModel::load() {
+  log_choices(info);
   const Stopwatch loading;
   weights->load(*device);
   if (draft_weights) draft_weights->load(*device);
-  model->stack().allocate_cache(cache.blocks * options.block_size);
-  if (speculator) speculator->allocate_cache(cache.blocks, options.block_size);
+  model->stack().allocate_cache(info.cache_blocks * info.block_size);
+  if (speculator) speculator->allocate_cache(info.cache_blocks, info.block_size);
   log::info("Loaded the weights in {:.1f} s", loading.seconds());
 }
 

@@ -7,18 +7,25 @@
 #include "models/model.h"
 #include "outrider/engine.h"
 #include "sampling/vocabulary.h"
-#include "speculation/draft_checkpoint.h"
+#include "speculation/load_proposer.h"
 #include "speculation/speculator.h"
 
 namespace outrider {
 
 // Everything that is read and allocated at start.
 struct LoadedModel {
+  enum class Stage : std::uint8_t {
+    kPlanned,  // Checked and sized. Weights that are not on this machine are taken to be as their config says.
+    kLoaded,
+  };
+
   // Makes every check that it can before the slow parts: downloading the weights, and then reading them.
-  LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device);
+  LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device, Stage last_stage = Stage::kLoaded);
 
-  DraftTarget draft_target() const { return {*model, *tokenizer, requested_length}; }
+  // The proposer that `options` name, checked against this model.
+  DeclaredProposer declare_draft(EngineOptions options) const;
 
+  const Stage stage;
   std::unique_ptr<Device> device;
   std::filesystem::path text_folder;
   std::shared_ptr<const Tokenizer> tokenizer;
@@ -31,6 +38,14 @@ struct LoadedModel {
   std::unique_ptr<Speculator> speculator;
   std::unique_ptr<Residency> adapters;
   EngineInfo info;
+
+ private:
+  void plan_model(const EngineOptions& options);
+  void plan_text(const ModelSource& source, const EngineOptions& options);
+  std::optional<TensorMap> open_tensors(const ModelSource& source, const EngineOptions& options) const;
+  void plan_draft(const EngineOptions& options);
+  void plan_memory(const EngineOptions& options);
+  void load();
 };
 
 // Throws Error for a value that no model could run with.

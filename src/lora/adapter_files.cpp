@@ -48,6 +48,23 @@ std::string without_wrappers(std::string name) {
   return name;
 }
 
+bool is_low_rank(Slot slot) {
+  return slot == &ModuleTensors::down || slot == &ModuleTensors::up || slot == &ModuleTensors::up_bias ||
+         slot == &ModuleTensors::magnitude;
+}
+
+// A target is a module's whole name, its last part, or vLLM's name for the modules that it fuses.
+bool is_targeted(std::string_view module, const std::vector<std::string>& targets) {
+  const std::string_view last = module.substr(module.rfind('.') + 1);
+  const std::string_view fused = last == "q_proj" || last == "k_proj" || last == "v_proj" ? "qkv_proj"
+                                 : last == "gate_proj" || last == "up_proj"               ? "gate_up_proj"
+                                                                                          : last;
+  const auto names_it = [&](const std::string& target) {
+    return target == module || target == last || target == fused;
+  };
+  return targets.empty() || std::ranges::any_of(targets, names_it);
+}
+
 class AdapterReader {
  public:
   AdapterReader(const std::filesystem::path& folder, const std::string& name, const WeightLoader& model,
@@ -57,6 +74,9 @@ class AdapterReader {
   AdapterFiles read() {
     match_tensors();
     read_added_embeddings();
+    if (files_.modules.empty() && !limits_.target_modules.empty()) {
+      fail("the adapter {} changes none of the modules in --lora-target-modules; add its own to them", name_);
+    }
     if (files_.modules.empty()) fail("the adapter {} holds no tensors; save it again", name_);
     settle_vocabulary();
     for (auto& [name, tensors] : files_.modules) {
@@ -112,6 +132,7 @@ class AdapterReader {
         unmatched.push_back(name);
         continue;
       }
+      if (is_low_rank(ending->slot) && !is_targeted(module->name, limits_.target_modules)) continue;
       keep(*module, ending->slot, tensor);
       paths_[module->name] = path;
       if (ending->slot == &ModuleTensors::trained_rows)
@@ -177,6 +198,7 @@ class AdapterReader {
   void check_complete() const {
     for (const auto& [name, module] : model_.modules()) {
       if (module.role != Role::kProduct || files_.modules.contains(name) || !config_.surely_targets(name)) continue;
+      if (!is_targeted(name, limits_.target_modules)) continue;
       fail("the adapter {} targets {}, but has no tensors for it; it is incomplete, or was made for another model",
            name_, name);
     }

@@ -31,6 +31,7 @@ struct ModuleTensors {
 struct AdapterLimits {
   std::optional<int> rank;
   std::optional<int> added_tokens;
+  std::vector<std::string> target_modules;  // Low-rank terms of other modules are left out. Empty keeps all.
 };
 
 // An adapter folder, matched against a model. Only headers have been read.

@@ -90,6 +90,11 @@ DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const 
   return layer;
 }
 
+int attention_window(const Settings& config) {
+  const bool slides = find_family(config).build == build_mistral || config.flag("use_sliding_window").value_or(false);
+  return slides ? sliding_window(config) : 0;
+}
+
 ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
   const LlamaVariant variant{

@@ -32,4 +32,7 @@ struct LlamaVariant {
 DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                          const LlamaVariant& variant);
 
+// How many positions the model's sliding layers see. Zero if its config has no window.
+int attention_window(const Settings& config);
+
 }  // namespace outrider
