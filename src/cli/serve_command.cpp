@@ -4,9 +4,13 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "outrider/engine.h"
 #include "outrider/option_table.h"
+#include "server/adapter_registry.h"
+#include "server/api.h"
 #include "server/serve.h"
 
 namespace outrider::cli {
@@ -52,6 +56,32 @@ void prepare_process() {
   }
 }
 
+void print_plan(const Configuration& config, const EngineInfo& info) {
+  const auto row = [](std::string_view label, const std::string& text) { fmt::print("{:<17}{}\n", label, text); };
+  row("Model", fmt::format("{} ({})", config.engine.model, info.architecture));
+  row("Weights", fmt::format("{} in {}", describe_bytes(info.weight_bytes - info.draft_bytes), info.dtype));
+  row("Draft", info.draft_bytes > 0 ? fmt::format("{} for {}", describe_bytes(info.draft_bytes), info.speculation)
+                                    : info.speculation);
+  row("KV cache", fmt::format("{} in {}, for {} tokens in blocks of {}", describe_bytes(info.cache_bytes),
+                              info.cache_dtype, std::int64_t{info.cache_blocks} * info.block_size, info.block_size));
+  row("Longest request", fmt::format("{} tokens", info.max_model_len));
+  row("Adapters", info.max_loras > 0
+                      ? fmt::format("up to {}, and {} in one step", describe_bytes(info.adapter_bytes), info.max_loras)
+                      : "off");
+  row("Total", "up to " + describe_bytes(info.weight_bytes + info.cache_bytes + info.adapter_bytes));
+  row("Host memory", fmt::format("{} available of {}", describe_bytes(info.available_memory_bytes),
+                                 describe_bytes(info.host_memory_bytes)));
+  row("Threads", fmt::to_string(info.threads));
+  row("Kernels", info.kernels);
+}
+
+void dry_run(Configuration config) {
+  config.server.served_model_names = server::served_names(config);
+  Engine engine(config.engine, Engine::PlanOnly{});
+  const server::AdapterRegistry adapters(engine, config.server);
+  print_plan(config, engine.info());
+}
+
 }  // namespace
 
 void serve(std::span<const std::string> arguments) {
@@ -59,6 +89,7 @@ void serve(std::span<const std::string> arguments) {
   Configuration config = read_configuration(arguments);
   log::set_level(config.log_level);
   if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
+  if (config.dry_run) return dry_run(std::move(config));
   prepare_process();
   server::serve(std::move(config));
 }

@@ -34,16 +34,38 @@ Json to_json(const YAML::Node& node, bool typed, int depth) {
   return json_or_text(node.Scalar());
 }
 
+// YAML allows a lone carriage return to end a line, but the parser does not.
+std::string with_line_feeds(std::string text) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
+  return text;
+}
+
+// The parser's messages do not name these causes, and an editor does not show them.
+std::string_view likely_remedy(const std::string& text) {
+  if (text.find("\u00a0") != std::string::npos) return "; replace its non-breaking spaces with plain ones";
+  if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
+  return text.find("```") != std::string::npos ? "; remove the lines with ```" : "";
+}
+
 }  // namespace
 
 Json read_config_file(const std::string& path) {
+  const std::string text = with_line_feeds(read_text_file(path));
   try {
-    const YAML::Node root = YAML::Load(read_text_file(path));
-    if (root.IsNull()) return Json::object();
+    std::vector<YAML::Node> documents;
+    for (const YAML::Node& document : YAML::LoadAll(text)) {
+      if (!document.IsNull()) documents.push_back(document);
+    }
+    if (documents.empty()) return Json::object();
+    if (documents.size() > 1) fail("{} holds {} YAML documents; remove the --- between them", path, documents.size());
+    const YAML::Node& root = documents.front();
     if (!root.IsMap()) fail("{} must map the names of flags to values, as in `port: 8000`", path);
+    if (root["config"]) fail("{} names another file with `config`; give each file its own --config", path);
     return to_json(root, /*typed=*/false, 0);
   } catch (const YAML::Exception& error) {
-    fail("{} is not valid YAML at line {}: {}", path, error.mark.line + 1, error.msg);
+    fail("{} is not valid YAML at line {}: {}{}", path, error.mark.line + 1, error.msg, likely_remedy(text));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "options/option_index.h"
 #include "outrider/option_table.h"
 
 namespace outrider {
@@ -22,7 +23,8 @@ Names and meanings are those of `vllm serve`. Flags win over a `--config` file, 
 |---|---|
 | Names | `_` equals `-`. Both `--port 80` and `--port=80` work. |
 | Switches | Each has a `--no-` twin, and may be followed by `true` or `false`. |
-| Lists | Values are separated by spaces, so put the model before them. |
+| Lists | Values are separated by spaces, so put the model before them. The three `--allowed-` lists may also be JSON, as in `'["a", "b"]'`. |
+| `None` | Leaves an option that takes one value at its default. |
 | Sizes | `k`, `m`, `g` and `t` are powers of 1000; `K`, `M`, `G` and `T` are powers of 1024. |
 | JSON | `--hf-overrides.a.b 1` sets one key, as in `--hf-overrides '{"a": {"b": 1}}'`. `--hf-overrides.a+ x,y` appends to a list. |
 | YAML | Keys are the names of flags, `model` included. A nested map is a JSON value. |
@@ -35,7 +37,8 @@ bool holds_one_of(const Option::Field& field) {
 
 std::string_view placeholder(const Option& option) {
   if (option.syntax == kSwitch) return "";
-  if (option.syntax == kList) return " TEXT...";
+  if (option.syntax == kList || option.syntax == kJsonList) return " TEXT...";
+  if (option.syntax == kOptionalValue) return " [TEXT]";
   if (option.syntax == kSize) return " SIZE";
   if (option.syntax == kJson) return " JSON";
   if (holds_one_of<int*, std::optional<int>*, std::optional<std::int64_t>*>(option.field)) return " N";
@@ -51,18 +54,24 @@ std::string default_value(const Option& option) {
   return "";
 }
 
+std::vector<std::string> spellings(const std::vector<std::string_view>& names) {
+  std::vector<std::string> flags;
+  for (const std::string_view name : names) flags.push_back((is_short_form(name) ? "-" : "--") + std::string(name));
+  return flags;
+}
+
 // `quote` surrounds whatever the user would type.
 std::string description(const Option& option, std::string_view quote) {
   std::string text(option.help);
-  const auto add = [&](std::string_view lead, std::string_view prefix, const std::vector<std::string_view>& words) {
+  const auto add = [&](std::string_view lead, const auto& words) {
     for (std::size_t i = 0; i < words.size(); ++i) {
-      text += fmt::format("{0}{1}{2}{3}{1}", i == 0 ? lead : ", ", quote, prefix, words[i]);
+      text += fmt::format("{0}{1}{2}{1}", i == 0 ? lead : ", ", quote, words[i]);
     }
     if (!words.empty()) text += '.';
   };
-  add(" One of ", "", option.choices);
-  add(" Also ", "--", option.aliases);
-  if (option.variable) add(" Variable: ", "", {option.variable});
+  add(" One of ", option.choices);
+  add(" Also ", spellings(option.aliases));
+  if (option.variable) add(" Variable: ", std::vector{option.variable});
   return text;
 }
 
@@ -90,7 +99,7 @@ std::string ignored_list(const std::vector<Option>& options) {
   std::vector<std::string> names;
   for (const Option& option : options) {
     names.push_back(fmt::format("`--{}`", option.name));
-    for (const std::string_view alias : option.aliases) names.push_back(fmt::format("`--{}`", alias));
+    for (const std::string& alias : spellings(option.aliases)) names.push_back(fmt::format("`{}`", alias));
   }
   std::sort(names.begin(), names.end());
   return "These vLLM options cannot change a result here. One line of the log names those that were given.\n\n" +
@@ -105,6 +114,7 @@ std::string refused_table(const std::vector<Option>& options) {
     const Option& option = options[i];
     table += i == 0 || options[i - 1].help != option.help ? fmt::format("| {} | ", option.help) : ", ";
     table += fmt::format("`--{}`", option.name);
+    for (const std::string& alias : spellings(option.aliases)) table += fmt::format(" or `{}`", alias);
     if (!option.choices.empty()) table += fmt::format(" ({})", fmt::join(option.choices, ", "));
     if (i + 1 == options.size() || options[i + 1].help != option.help) table += " |\n";
   }

@@ -34,7 +34,7 @@ OptionIndex::OptionIndex(Configuration& config) : groups_(option_table(config)) 
   for (const OptionGroup& group : groups_) {
     for (const Option& option : group.options) {
       by_name_.emplace(with_dashes(option.name), &option);
-      for (const std::string_view alias : option.aliases) by_name_.emplace(alias, &option);
+      for (const std::string_view alias : option.aliases) by_name_.emplace(with_dashes(alias), &option);
     }
   }
 }
@@ -47,6 +47,8 @@ OptionIndex::Match OptionIndex::find(std::string_view name) const {
   }
   if (const std::size_t dot = name.find('.'); dot != std::string_view::npos) {
     const Option* option = exact(name.substr(0, dot));
+    // The JSON option may go by its short name, and its key still be an option.
+    if (const Option* key = option ? exact(fmt::format("{}{}", option->name, name.substr(dot))) : nullptr) return {key};
     if (option && (option->syntax == Option::Syntax::kJson || option->support != Option::Support::kImplemented)) {
       return {.option = option, .key_path = std::string(name.substr(dot + 1))};
     }

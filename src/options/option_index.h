@@ -9,6 +9,9 @@
 
 namespace outrider {
 
+// Such as tp, which is written with one dash.
+inline bool is_short_form(std::string_view alias) { return alias.size() <= 3; }
+
 // Finds the options of a table by any of their spellings.
 class OptionIndex {
  public:

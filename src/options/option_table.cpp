@@ -13,12 +13,18 @@ std::vector<Option> model_options(EngineOptions& engine) {
       {"revision", &engine.revision, "The model's branch, tag or commit on the Hub."},
       {"tokenizer", &engine.tokenizer, "A Hub id or a folder to take the tokenizer from, instead of the model."},
       {"tokenizer-revision", &engine.tokenizer_revision, "The tokenizer's branch, tag or commit on the Hub."},
+      {"skip-tokenizer-init", &engine.skip_tokenizer_init,
+       "Read no tokenizer: prompts are token ids, and so are replies.", kSwitch},
+      {"hf-config-path", &engine.hf_config_path,
+       "A Hub id or a folder to take config.json and generation_config.json from, instead of the model."},
       {"download-dir", &engine.download_dir, "Where downloads go, instead of the Hugging Face cache."},
-      {"hf-token", &engine.hf_token, "A Hub access token, instead of HF_TOKEN or the saved login."},
+      {"hf-token", &engine.hf_token, "A Hub access token, instead of HF_TOKEN or the saved login.", kOptionalValue},
       {.name = "load-format",
        .field = &engine.load_format,
-       .help = "Which weight files to read. With dummy the weights are random, for benchmarks.",
-       .choices = {"auto", "safetensors", "pt", "dummy"}},
+       .help = "Which weight files to read. With dummy the weights are random, for benchmarks. vLLM's other readers of "
+               "the same files count as auto, safetensors or pt.",
+       .choices = {"auto", "safetensors", "pt", "dummy", "hf", "fastsafetensors", "instanttensor", "runai_streamer",
+                   "npcache"}},
       {.name = "dtype",
        .field = &engine.dtype,
        .help = "The type of the weights and the cache. With auto, a 16-bit checkpoint keeps its type and a 32-bit one "
@@ -32,7 +38,8 @@ std::vector<Option> model_options(EngineOptions& engine) {
       {.name = "kv-cache-dtype",
        .field = &engine.kv_cache_dtype,
        .help = "The type of the KV cache. The 8-bit types halve its size, at some cost in quality.",
-       .choices = {"auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2", "int8"}},
+       .choices = {"auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2", "int8", "fp8_per_token_head",
+                   "int8_per_token_head"}},
       {.name = "packed-cache-dir",
        .field = &engine.packed_cache_dir,
        .help =
@@ -50,6 +57,8 @@ std::vector<Option> model_options(EngineOptions& engine) {
                "as the cache holds.",
        .syntax = kSize,
        .min = EngineOptions::kFitToCache},
+      {"disable-sliding-window", &engine.disable_sliding_window,
+       "Attend to the whole context, which is then no longer than the model's window.", kSwitch},
       {"hf-overrides", &engine.hf_overrides, "Values that replace those in config.json.", kJson},
       {"rope-scaling", &engine.rope_scaling, "Replaces the model's RoPE scaling.", kJson},
       {.name = "rope-theta", .field = &engine.rope_theta, .help = "Replaces the model's RoPE base.", .min = 1},
@@ -107,7 +116,8 @@ std::vector<Option> resource_options(EngineOptions& engine) {
   };
 }
 
-std::vector<Option> scheduling_options(EngineOptions& engine) {
+std::vector<Option> scheduling_options(Configuration& config) {
+  EngineOptions& engine = config.engine;
   return {
       {"enable-chunked-prefill", &engine.enable_chunked_prefill, "Spread a long prompt over several steps.", kSwitch},
       {.name = "max-num-batched-tokens",
@@ -116,6 +126,12 @@ std::vector<Option> scheduling_options(EngineOptions& engine) {
        .syntax = kSize,
        .min = 1},
       {.name = "max-num-seqs", .field = &engine.max_num_seqs, .help = "The most sequences in one step.", .min = 1},
+      {.name = "max-num-scheduled-tokens",
+       .field = &config.max_num_scheduled_tokens,
+       .help = "Lowers --max-num-batched-tokens.",
+       .syntax = kSize,
+       .min = 1},
+      {.name = "max-num-active-seqs", .field = &config.max_num_active_seqs, .help = "Lowers --max-num-seqs.", .min = 1},
       {.name = "long-prefill-token-threshold",
        .field = &engine.long_prefill_token_threshold,
        .help = "The most tokens of one prompt in one step; 0 sets no cap.",
@@ -150,6 +166,8 @@ std::vector<Option> lora_options(LoraOptions& lora, ServerOptions& server) {
        .field = &lora.extra_vocab_size,
        .help = "Refuse adapters that add more tokens; by default none is.",
        .min = 0},
+      {"lora-target-modules", &lora.target_modules,
+       "Apply adapters' low-rank terms only to these modules, such as o_proj or qkv_proj; by default to all.", kList},
       {.name = "allow-runtime-lora-updating",
        .field = &server.allow_runtime_lora_updating,
        .help = "Let clients load and unload adapters.",
@@ -165,7 +183,7 @@ std::vector<Option> lora_options(LoraOptions& lora, ServerOptions& server) {
 // The aliases are the flags that vLLM had before --speculative-config.
 std::vector<Option> speculation_options(SpeculationOptions& speculation) {
   return {
-      {"speculative-config", {}, "The keys below, as one object.", kJson},
+      {.name = "speculative-config", .help = "The keys below, as one object.", .syntax = kJson, .aliases = {"sc"}},
       {.name = "speculative-config.method",
        .field = &speculation.method,
        .help = "How tokens are drafted. By default it is detected from the draft model, and is ngram without one.",
@@ -245,9 +263,12 @@ std::vector<Option> speculation_options(SpeculationOptions& speculation) {
   };
 }
 
-std::vector<Option> server_options(ServerOptions& server) {
+std::vector<Option> server_options(Configuration& config) {
+  ServerOptions& server = config.server;
   return {
       {"config", {}, "A YAML file whose keys are the names of flags. Flags win over it."},
+      {"dry-run", &config.dry_run,
+       "Check the flags and the model, print the memory plan and exit, without loading weights.", kSwitch},
       {"host", &server.host, "The address to listen on; 0.0.0.0 or :: accepts other machines."},
       {.name = "port", .field = &server.port, .help = "The port to listen on; 0 picks one.", .min = 0, .max = 65535},
       {.name = "api-key",
@@ -289,9 +310,9 @@ std::vector<Option> network_options(ServerOptions& server) {
       {"ssl-ciphers", &server.ssl_ciphers, "OpenSSL's list of the ciphers allowed in TLS 1.2."},
       {"enable-ssl-refresh", &server.enable_ssl_refresh, "Load the certificate files again when they change.", kSwitch},
       {"allowed-origins", &server.allowed_origins, "The origins whose pages may call the server; by default none.",
-       kList},
-      {"allowed-methods", &server.allowed_methods, "The methods that those pages may use.", kList},
-      {"allowed-headers", &server.allowed_headers, "The headers that those pages may send.", kList},
+       kJsonList},
+      {"allowed-methods", &server.allowed_methods, "The methods that those pages may use.", kJsonList},
+      {"allowed-headers", &server.allowed_headers, "The headers that those pages may send.", kJsonList},
       {"allow-credentials", &server.allow_credentials, "Let those pages send cookies.", kSwitch},
   };
 }
@@ -305,7 +326,8 @@ std::vector<Option> reply_options(EngineOptions& engine, ServerOptions& server) 
       {.name = "reasoning-parser",
        .field = &server.reasoning_parser,
        .help = "How the model marks its reasoning: deepseek_r1 or qwen3.",
-       .aliases = {"structured-outputs-config.reasoning_parser"}},
+       .aliases = {"structured-outputs-config.reasoning_parser", "reasoning-config.reasoning_parser"}},
+      {"reasoning-config", {}, "An object whose reasoning_parser is the flag above.", kJson},
       {"structured-outputs-config", {}, "The keys below, as one object.", kJson},
       {.name = "structured-outputs-config.disable_any_whitespace",
        .field = &engine.disable_any_whitespace,
@@ -339,6 +361,12 @@ std::vector<Option> api_options(ServerOptions& server) {
        kSwitch},
       {"return-tokens-as-token-ids", &server.return_tokens_as_token_ids,
        "Write the tokens in log-probabilities as token_id:N.", kSwitch},
+      {.name = "fingerprint-mode",
+       .field = &server.fingerprint_mode,
+       .help = "A reply's system_fingerprint: the release and a hash of the engine's choices (full or hash), "
+               "--fingerprint-value (custom), or null.",
+       .choices = {"full", "hash", "custom", "none"}},
+      {"fingerprint-value", &server.fingerprint_value, "The system_fingerprint when its mode is custom."},
   };
 }
 
@@ -347,8 +375,10 @@ std::vector<Option> log_options(Configuration& config) {
       {.name = "log-level",
        .field = &config.log_level,
        .help = "The least severe lines to log.",
-       .choices = {"debug", "info", "warning", "error", "critical"},
+       .choices = {"debug", "info", "warning", "error", "critical", "notset"},
+       .aliases = {"logging-config.log_level"},
        .variable = "VLLM_LOGGING_LEVEL"},
+      {"logging-config", {}, "An object whose log_level is the flag above.", kJson},
       {"enable-log-requests", &config.server.enable_log_requests, "Log each request's id and size, without its text.",
        kSwitch},
       {"enable-log-outputs", &config.server.enable_log_outputs, "Log each reply's text.", kSwitch},
@@ -368,10 +398,10 @@ std::vector<OptionGroup> option_table(Configuration& config) {
       {"Model", model_options(config.engine)},
       {"Generation", generation_options(config.engine)},
       {"Threads and memory", resource_options(config.engine)},
-      {"Scheduling", scheduling_options(config.engine)},
+      {"Scheduling", scheduling_options(config)},
       {"Speculation", speculation_options(config.engine.speculation)},
       {"LoRA", lora_options(config.engine.lora, config.server)},
-      {"Server", server_options(config.server)},
+      {"Server", server_options(config)},
       {"Network", network_options(config.server)},
       {"API", api_options(config.server)},
       {"Tools, reasoning and structured output", reply_options(config.engine, config.server)},

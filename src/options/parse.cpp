@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "options/config_file.h"
 #include "options/option_index.h"
+#include "options/reconcile.h"
 #include "options/values.h"
 #include "outrider/option_table.h"
 
@@ -58,7 +59,7 @@ class FlagReader {
   Assignment read_flag(std::string word) {
     // vLLM reads -O3 as an optimization level, and -O or -O.key as its compilation config.
     if (word.starts_with("-O")) {
-      const bool is_level = word.size() > 2 && std::isdigit(static_cast<unsigned char>(word[2])) != 0;
+      const bool is_level = word.size() > 2 && word[2] != '.' && word[2] != '=';
       word.replace(0, 2, is_level ? "--optimization-level=" : "--compilation-config");
     }
     word.erase(0, word.starts_with("--") ? 2 : 1);
@@ -67,13 +68,19 @@ class FlagReader {
     const OptionIndex::Match match = index_.find(name);
     Json value = equals == std::string::npos ? read_value(name, match.option->syntax) : Json(word.substr(equals + 1));
     const bool is_json_key = !match.key_path.empty() && !name.ends_with('+') && value.is_string();
-    return {name, is_json_key ? json_or_text(value.get<std::string>()) : value};
+    return {name, is_json_key ? read_key_value(value.get<std::string>()) : value};
+  }
+
+  static Json read_key_value(const std::string& text) {
+    const std::optional<std::int64_t> size = parse_size(text);
+    return size && std::isalpha(static_cast<unsigned char>(text.back())) != 0 ? Json(*size) : json_or_text(text);
   }
 
   Json read_value(std::string_view name, Option::Syntax syntax) {
     if (syntax == kSwitch) return has_value() && parse_boolean(words_.front()).has_value() ? Json(take()) : Json(true);
+    if (syntax == kOptionalValue && !has_value()) return true;
     if (!has_value()) fail("--{} needs a value", name);
-    if (syntax != kList) return take();
+    if (syntax != kList && syntax != kJsonList) return take();
     Json list = Json::array();
     while (has_value()) list.push_back(take());
     return list;
@@ -111,6 +118,11 @@ void set_key(Json& object, std::string_view path, const Json& value) {
   }
 }
 
+// Messages call an option as the user did, but spell out a short form.
+std::string label_of(std::string_view name, const Option& option) {
+  return fmt::format("--{}", is_short_form(name) ? option.name : name);
+}
+
 // Gathers layers of assignments, then checks the values that won and stores them.
 class Resolver {
  public:
@@ -122,7 +134,7 @@ class Resolver {
       for (const auto& [name, value] : layer) {
         const OptionIndex::Match match = index_.find(name);
         const bool is_key = !match.key_path.empty() || match.option->name.find('.') != std::string_view::npos;
-        if (is_key == keys && !value.is_null()) assign(match, value, "--" + name);
+        if (is_key == keys && !value.is_null()) assign(match, value, label_of(name, *match.option));
       }
     }
   }
@@ -130,11 +142,7 @@ class Resolver {
   Configuration resolve() {
     apply_environment();
     for (const Choice& choice : choices_) apply(choice);
-    SpeculationOptions& speculation = config_.engine.speculation;
-    if (speculation.model == "[ngram]" || speculation.model == "ngram") {
-      if (speculation.method.empty()) speculation.method = "ngram";
-      speculation.model.clear();
-    }
+    reconcile(config_);
     return config_;
   }
 
@@ -166,6 +174,7 @@ class Resolver {
     const std::string prefix = fmt::format("{}.", match.option->name);
     if (!match.key_path.empty()) index_.declared(prefix + match.key_path);
     std::erase_if(choices_, [&](const Choice& choice) { return choice.option->name.starts_with(prefix); });
+    if (value == "None") return;
     for (const auto& [key, item] : layer_of(to_object(value, label))) {
       const Option& option = index_.declared(prefix + key);
       if (!item.is_null()) assign({&option}, item, fmt::format("{} in {}", key, label));
@@ -210,7 +219,7 @@ Configuration parse_flags(std::span<const std::string> arguments) {
   Resolver resolver;
   const Layer flags = FlagReader(resolver.index(), arguments).read();
   for (const auto& [name, value] : flags) {
-    if (name == "config") resolver.add(layer_of(read_config_file(value.get<std::string>())));
+    if (name == "config" && value != "None") resolver.add(layer_of(read_config_file(value.get<std::string>())));
   }
   resolver.add(flags);
   return resolver.resolve();

@@ -18,6 +18,9 @@ std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+// A list of one stands for its item.
+const Json& only_item(const Json& value) { return value.is_array() && value.size() == 1 ? value.front() : value; }
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -30,17 +33,6 @@ std::optional<Number> parse_number(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return number;
-}
-
-// k, m, g and t are powers of 1000, and their capitals powers of 1024.
-std::optional<std::int64_t> parse_size(std::string_view text) {
-  const std::size_t suffix = text.empty() ? std::string_view::npos : std::string_view("kmgtKMGT").find(text.back());
-  if (suffix == std::string_view::npos) return parse_number<std::int64_t>(text);
-  const std::optional<double> count = parse_number<double>(text.substr(0, text.size() - 1));
-  if (!count) return std::nullopt;
-  const double size = *count * std::pow(suffix < 4 ? 1000 : 1024, suffix % 4 + 1);
-  if (!(std::abs(size) < 0x1p62)) return std::nullopt;
-  return std::llround(size);
 }
 
 // Converts one value to the type of an option's field.
@@ -67,6 +59,7 @@ class Converter {
   }
 
   void operator()(std::string* field) const {
+    if (option_.syntax == Option::Syntax::kOptionalValue && parse_boolean(text_)) return;
     if (option_.syntax == Option::Syntax::kJson) {
       *field = text_of(to_object(value_, label_));
     } else if (!option_.choices.empty()) {
@@ -82,7 +75,8 @@ class Converter {
 
   void operator()(std::vector<std::string>* field) const {
     field->clear();
-    for (const Json& item : value_) {  // A single value iterates as a list of one.
+    const Json list = option_.syntax == Option::Syntax::kJsonList ? unpacked() : value_;
+    for (const Json& item : list) {  // A single value iterates as a list of one.
       const bool is_entry = item.is_object() && option_.name == "lora-modules";
       if (value_.is_object() || (item.is_structured() && !is_entry)) fail("{} must be text or a list of texts", label_);
       field->push_back(is_entry ? item.dump() : text_of(item));
@@ -97,6 +91,12 @@ class Converter {
   }
 
  private:
+  Json unpacked() const {
+    const std::string word = text_of(only_item(value_));
+    const std::size_t start = word.find_first_not_of(" \t\n");
+    return start != std::string::npos && word[start] == '[' ? parse_json(word, label_) : value_;
+  }
+
   std::int64_t integer() const {
     const bool is_size = option_.syntax == Option::Syntax::kSize;
     if (is_size && text_ == "auto" && option_.min == EngineOptions::kFitToCache) return EngineOptions::kFitToCache;
@@ -122,16 +122,23 @@ class Converter {
   std::string text_;
 };
 
+// Python's word for a value that was not given, except as a list's item or where "none" is a choice.
+bool keeps_default(const Option& option, const Json& value) {
+  return value == "None" && !std::holds_alternative<std::vector<std::string>*>(option.field) &&
+         std::ranges::find(option.choices, "none") == option.choices.end();
+}
+
 }  // namespace
 
 void store(const Option& option, const Json& value, std::string_view label) {
+  if (keeps_default(option, value)) return;
   std::visit(Converter(option, value, label), option.field);
 }
 
 bool is_neutral(const Option& option, const Json& value, std::string_view label) {
   if (option.syntax == Option::Syntax::kSwitch) return !to_boolean(value, label);
-  const std::string text = text_of(value);
-  if (value.empty() || text.empty() || text == "None" || text == "{}") return true;
+  const std::string text = text_of(only_item(value));
+  if (value.empty() || text.empty() || text == "None" || text == "{}" || text == "[]") return true;
   const std::optional<double> number = parse_number<double>(text);
   return std::any_of(option.choices.begin(), option.choices.end(), [&](std::string_view neutral) {
     return text == neutral || (number && number == parse_number<double>(neutral));
@@ -150,6 +157,16 @@ Json to_object(const Json& value, std::string_view label) {
   Json object = value.is_string() ? parse_json(value.get<std::string>(), label) : value;
   if (!object.is_object()) fail("{} must be a JSON object, not '{}'", label, text_of(value));
   return object;
+}
+
+std::optional<std::int64_t> parse_size(std::string_view text) {
+  const std::size_t suffix = text.empty() ? std::string_view::npos : std::string_view("kmgtKMGT").find(text.back());
+  if (suffix == std::string_view::npos) return parse_number<std::int64_t>(text);
+  const std::optional<double> count = parse_number<double>(text.substr(0, text.size() - 1));
+  if (!count) return std::nullopt;
+  const double size = *count * std::pow(suffix < 4 ? 1000 : 1024, suffix % 4 + 1);
+  if (!(std::abs(size) < 0x1p62)) return std::nullopt;
+  return std::llround(size);
 }
 
 std::optional<bool> parse_boolean(std::string_view text) {

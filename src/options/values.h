@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -18,6 +19,8 @@ bool is_neutral(const Option& option, const Json& value, std::string_view label)
 bool to_boolean(const Json& value, std::string_view label);
 Json to_object(const Json& value, std::string_view label);
 
+// k, m, g and t are powers of 1000, and their capitals powers of 1024.
+std::optional<std::int64_t> parse_size(std::string_view text);
 // For true, false, yes, no, on and off, in any case.
 std::optional<bool> parse_boolean(std::string_view text);
 // The JSON value that `text` spells, or else `text` as a string.

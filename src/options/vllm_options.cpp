@@ -11,73 +11,122 @@ namespace {
 constexpr std::string_view kIgnored =
     // Python, PyTorch and GPU kernels.
     "trust-remote-code code-revision= model-impl= enforce-eager compilation-config/cc= optimization-level= "
-    "performance-mode= attention-backend= attention-config= kernel-config= moe-backend= linear-backend= "
-    "all2all-backend= ir-op-priority= cudagraph-capture-sizes... cuda-graph-sizes... max-cudagraph-capture-size= "
-    "max-seq-len-to-capture= max-context-len-to-capture= enable-flashinfer-autotune disable-cascade-attn "
-    "disable-custom-all-reduce enable-cumem-allocator use-fp64-gumbel guided-decoding-backend= "
+    "performance-mode= attention-backend= attention-config/ac= kernel-config= linear-backend= ir-op-priority= "
+    "cudagraph-capture-sizes... cuda-graph-sizes... max-cudagraph-capture-size= max-seq-len-to-capture= "
+    "max-context-len-to-capture= enable-flashinfer-autotune disable-cascade-attn disable-custom-all-reduce "
+    "enable-cumem-allocator use-fp64-gumbel override-attention-dtype= calculate-kv-scales profiler-config= "
+    "jit-monitor-mode= jit-monitor-verbose cudagraph-metrics enable-layerwise-nvtx-tracing "
     // Processes and loading.
     "distributed-executor-backend= worker-use-ray ray-workers-use-nsight max-parallel-loading-workers= "
-    "api-server-count= renderer-num-workers= disable-frontend-multiprocessing tokenizer-pool-size= "
+    "api-server-count/asc= renderer-num-workers= disable-frontend-multiprocessing tokenizer-pool-size= "
     "tokenizer-pool-type= tokenizer-pool-extra-config= model-loader-extra-config= ignore-patterns... "
     "use-tqdm-on-load safetensors-load-strategy= safetensors-prefetch-num-threads= safetensors-prefetch-block-size= "
-    "pt-load-map-location= allow-deprecated-quantization fail-on-environ-validation numa-bind "
+    "pt-load-map-location= allow-deprecated-quantization fail-on-environ-validation numa-bind numa-bind-nodes... "
+    "numa-bind-cpus... enable-shm-tensor-arena "
     // vLLM's scheduler and cache.
     "swap-space= preemption-mode= use-v2-block-manager num-lookahead-slots= num-scheduler-steps= "
     "multi-step-stream-outputs scheduler-delay-factor= scheduler-reserve-full-isl async-scheduling "
     "disable-async-output-proc disable-hybrid-kv-cache-manager prefix-caching-hash-algo= max-num-partial-prefills= "
-    "max-long-partial-prefills= watermark= stream-interval= "
+    "max-long-partial-prefills= watermark= stream-interval= prefix-cache-retention-interval= prefix-match-unit= "
+    "long-prefill-token-threshold-adaptive prefill-schedule-interval= "
     // Drafts change only the speed.
     "speculative-disable-mqa-scorer disable-logprobs-during-spec-decoding "
     "speculative-config.draft_tensor_parallel_size/speculative-draft-tensor-parallel-size/spec-draft-tp= "
-    "speculative-config.code_revision= "
+    "speculative-config.tensor_parallel_size= speculative-config.code_revision= speculative-config.draft_load_config= "
     "speculative-config.kv_cache_dtype= speculative-config.attention_backend= speculative-config.moe_backend= "
     "speculative-config.enforce_eager speculative-config.draft_sample_method= speculative-config.disable_logprobs "
     "speculative-config.disable_mqa_scorer speculative-config.disable_padded_drafter_batch "
     "speculative-config.disable_eagle_block_drop speculative-config.use_local_argmax_reduction "
     "speculative-config.num_speculative_tokens_per_batch_size= speculative-config.enable_adaptive_verification "
     "speculative-config.speculative_token_tree= speculative-config.suffix_decoding_corpus_tokens= "
-    // Limits of features that must be switched on first.
-    "lora-dtype= fully-sharded-loras enable-lora-bias "
-    "max-prompt-adapters= max-prompt-adapter-token= limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= "
-    "skip-mm-profiling language-model-only "
-    // Logs and the web framework.
+    "speculative-config.index_share_for_mtp_iteration speculative-config.dspark_draft_topk= "
+    // There is one grammar engine, which adds no property that a schema does not ask for. A parser suffices to reason.
+    "structured-outputs-config.backend/guided-decoding-backend= "
+    "structured-outputs-config.disable_fallback/guided-decoding-disable-fallback "
+    "structured-outputs-config.disable_additional_properties/guided-decoding-disable-additional-properties "
+    "enable-reasoning expand-tools-even-if-tool-choice-none "
+    // vLLM's LoRA kernels.
+    "lora-dtype= fully-sharded-loras enable-lora-bias specialize-active-lora "
+    // Settings of several processes, whose number is refused.
+    "master-addr= master-port= distributed-timeout-seconds= cpu-distributed-timeout-seconds= dcp-comm-backend= "
+    "dcp-q-replicate dcp-kv-cache-interleave-size= cp-kv-cache-interleave-size= data-parallel-address/dpa= "
+    "data-parallel-rpc-port/dpp= data-parallel-backend/dpb= data-parallel-supervisor-port= dp-sync-interval= "
+    "dp-supervisor-probe-interval-s= dp-supervisor-probe-timeout-s= dp-supervisor-probe-failure-threshold= "
+    "disable-nccl-for-dp-synchronization dbo-decode-token-threshold= dbo-prefill-token-threshold= "
+    "elastic-ep-max-dp-size= eplb-config= expert-placement-strategy= enable-ep-weight-filter all2all-backend= "
+    "enable-hc-sp enable-batch-sharded-sampling fault-tolerance-config= "
+    // Settings of other features whose switches are refused.
+    "max-prompt-adapters= max-prompt-adapter-token= kv-offloading-backend= offload-backend= offload-num-in-group= "
+    "offload-prefetch-step= offload-params... cpu-offload-params... sleep-mode-offload-cudagraph "
+    "sleep-preserve-parameter-names... enable-nccl-comm-suspend enable-flash-late-interaction max-lora-cls-labels= "
+    "logits-processor-pattern= "
+    // Settings of models with experts, recurrent layers or shared caches, which are refused.
+    "moe-backend= enable-mixed-moe-lora-format enable-moe-shared-loras sparse-indexer-topk-backend= "
+    "gdn-prefill-backend= kda-prefill-backend= kda-decode-backend= mamba-backend= mamba-ssu-algorithm= "
+    "mamba-cache-philox-rounds= mamba-cache-dtype= mamba-cache-mode= mamba-ssm-cache-dtype= mamba-block-size= "
+    "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint replayssm-buffer-len= use-replayssm "
+    "kv-sharing-fast-prefill swa-bounded-replay engram-config= cohere-format= cohere-is-reasoning-model "
+    // Settings of images and audio, which requests cannot have.
+    "language-model-only limit-mm-per-prompt= mm-processor-kwargs= trust-request-mm-kwargs skip-mm-profiling "
+    "mm-processor-cache-gb= mm-processor-cache-type= disable-mm-preprocessor-cache mm-processor-device= "
+    "mm-hasher-algorithm= mm-shm-cache-max-object-size-mb= mm-encoder-tp-mode= mm-encoder-attn-backend= "
+    "mm-encoder-attn-dtype= mm-encoder-fp8-scale-path= mm-encoder-fp8-scale-save-path= "
+    "mm-encoder-fp8-scale-save-margin= mm-tensor-ipc= mm-ipc-gpu-memory-gb= mm-device-do-normalize "
+    "interleave-mm-strings disable-chunked-mm-input video-pruning-rate= video-pruning-method= ec-manager-config= "
+    // Logs, metrics and the web framework.
     "disable-log-requests collect-detailed-traces... uvicorn-log-level= disable-uvicorn-access-log "
     "disable-access-log-for-endpoints= log-error-stack aggregate-engine-logging show-hidden-metrics-for-version= "
-    "disable-fastapi-docs enable-offline-docs enable-server-load-tracking h11-max-incomplete-event-size= "
-    "h11-max-header-count=";
+    "enable-log-deltas enable-logging-iteration-details logging-config.formatter= logging-config.configure_logging "
+    "logging-config.pylogging_config_file/log-config-file= kv-cache-metrics kv-cache-metrics-sample= "
+    "enable-mfu-metrics custom-histogram-buckets= disable-fastapi-docs enable-offline-docs "
+    "enable-server-load-tracking h11-max-incomplete-event-size= h11-max-header-count=";
 
 struct LackingFeature {
   std::string_view name;
   std::string_view options;
 };
 
-constexpr std::array<LackingFeature, 17> kRefused{{
-    {"quantized checkpoints", "quantization-config= quantization-param-path="},
-    {"other devices than the CPU", "device=auto,cpu device-ids... override-neuron-config="},
-    {"these kinds of LoRA", "lora-target-modules... long-lora-scaling-factors= qlora-adapter-name-or-path="},
-    {"prompt adapters and prompt embeddings", "enable-prompt-adapter prompt-adapters... enable-prompt-embeds"},
-    {"tensor parallelism", "tensor-parallel-size/tp=1 nnodes=1 node-rank=0 master-addr= master-port= headless"},
+constexpr auto kRefused = std::to_array<LackingFeature>({
+    {"quantized checkpoints", "quantization-config= quantization-param-path= qlora-adapter-name-or-path="},
+    {"other devices than the CPU", "device=auto,cpu device-ids= override-neuron-config="},
+    {"tensor parallelism", "tensor-parallel-size/tp=1 nnodes/n=1 node-rank/r=0 headless"},
     {"pipeline, data, context and expert parallelism",
-     "pipeline-parallel-size/pp=1 data-parallel-size/dp=1 data-parallel-size-local=1 data-parallel-rank=0 "
-     "data-parallel-address= data-parallel-rpc-port= data-parallel-backend=mp decode-context-parallel-size/dcp=1 "
-     "prefill-context-parallel-size/pcp=1 enable-expert-parallel enable-eplb eplb-config= enable-dbo"},
+     "pipeline-parallel-size/pp=1 data-parallel-size/dp=1 data-parallel-size-local/dpl=1 data-parallel-rank/dpn=0 "
+     "data-parallel-start-rank/dpr=0 data-parallel-hybrid-lb/dph data-parallel-external-lb/dpe "
+     "data-parallel-multi-port-external-lb/dpm decode-context-parallel-size/dcp=1 prefill-context-parallel-size/pcp=1 "
+     "enable-expert-parallel/ep enable-elastic-ep enable-eplb enable-dbo ubatch-size=0,1 enable-fault-tolerance"},
     {"offloading and KV transfer",
-     "cpu-offload-gb=0 kv-offloading-size=0 kv-offloading-backend=native kv-transfer-config= kv-events-config="},
-    {"sleep mode", "enable-sleep-mode"},
-    {"embedding and scoring models", "task=auto,generate runner=auto,generate convert=auto,none pooler-config="},
-    {"images and audio", "allowed-local-media-path= allowed-media-domains... enable-mm-embeds media-io-kwargs="},
-    {"other formats than Hugging Face's", "tokenizer-mode=auto,hf config-format=auto,hf hf-config-path="},
-    {"serving without a tokenizer", "skip-tokenizer-init tokens-only"},
-    {"turning off a sliding window", "disable-sliding-window"},
+     "cpu-offload-gb=0 offload-group-size=0 kv-offloading-size=0 kv-transfer-config= kv-events-config= "
+     "ec-transfer-config= tokens-only enable-scale-out"},
+    {"sleep mode and weight transfer", "enable-sleep-mode weight-transfer-config="},
+    {"embedding and scoring models",
+     "task=auto,generate runner=auto,generate convert=auto,none pooler-config/override-pooler-config="},
+    {"diffusion models and mixtures of experts",
+     "diffusion-config/dc= aux-output-config= enable-return-routed-experts"},
+    {"images and audio",
+     "allowed-local-media-path= allowed-media-domains... enable-mm-embeds media-io-kwargs= mm-encoder-only "
+     "default-mm-loras= enable-tower-connector-lora"},
+    {"prompt adapters and prompt embeddings", "enable-prompt-adapter prompt-adapters... enable-prompt-embeds"},
     {"Python plugins",
-     "middleware= logits-processors... tool-parser-plugin= reasoning-parser-plugin= io-processor-plugin= "
-     "scheduler-cls= worker-cls=auto worker-extension-cls= additional-config= log-config-file="},
-    {"watermarks", "watermark-config="},
+     "middleware= logits-processors... tool-parser-plugin= "
+     "structured-outputs-config.reasoning_parser_plugin/reasoning-parser-plugin= io-processor-plugin= scheduler-cls= "
+     "worker-cls=auto worker-extension-cls= model-class-overrides= additional-config="},
+    {"other formats than Hugging Face's", "tokenizer-mode=auto,hf,slow config-format=auto,hf"},
+    {"LongLoRA", "long-lora-scaling-factors="},
+    {"a cache type for each layer", "kv-cache-dtype-skip-layers..."},
     {"these kinds of speculation",
      "speculative-config.rejection_sample_method=standard speculative-config.parallel_drafting "
-     "speculative-config.use_heterogeneous_vocab"},
+     "speculative-config.use_heterogeneous_vocab speculative-config.synthetic_acceptance_rates= "
+     "speculative-config.synthetic_acceptance_length="},
+    {"a queue limit in tokens", "max-num-queued-tokens="},
+    {"these additions to a reply",
+     "enable-per-request-metrics per-request-spec-decode-metrics=none return-sampling-mask enable-trace-replay"},
+    {"these settings of tools and reasoning",
+     "tool-server= tool-strict-level=auto anthropic-disabled-thinking-effort=auto,none "
+     "reasoning-config.reasoning_start_str= reasoning-config.reasoning_end_str="},
+    {"watermarks", "watermark-config="},
     {"gRPC", "grpc grpc-port="},
-}};
+});
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> parts;

@@ -79,6 +79,49 @@ TEST_F(Options, Lists) {
   EXPECT_TRUE(fails_with({"--api-key", ""}, "--api-key must not be empty"));
 }
 
+TEST_F(Options, CorsListsAreWordsOrJson) {
+  const Words origins{"https://a", "https://b"};
+  for (const Words& words : {Words{"--allowed-origins", "https://a", "https://b"},
+                             Words{"--allowed-origins", R"(["https://a", "https://b"])"},
+                             Words{R"(--allowed-origins=["https://a","https://b"])"},
+                             Words{"--config", config_file(R"(allowed-origins: '["https://a", "https://b"]')")}}) {
+    EXPECT_EQ(parse(words).server.allowed_origins, origins) << words.back();
+  }
+  EXPECT_TRUE(parse({"--allowed-methods", "[]"}).server.allowed_methods.empty());
+  EXPECT_TRUE(fails_with({"--allowed-headers", "[a]"}, "--allowed-headers is not valid JSON"));
+  EXPECT_EQ(parse({"--api-key", "[a]"}).server.api_keys, Words{"[a]"});
+}
+
+TEST_F(Options, NoneKeepsTheDefault) {
+  const Configuration config =
+      parse({"--revision", "None", "--block-size=None", "--hf-overrides", "None", "--api-key=None", "--hf-token"});
+  EXPECT_EQ(config.engine.revision, "");
+  EXPECT_EQ(config.engine.block_size, EngineOptions().block_size);
+  EXPECT_EQ(config.engine.hf_overrides, "");
+  EXPECT_EQ(config.engine.hf_token, "");
+  EXPECT_EQ(config.server.api_keys, Words{"None"});
+}
+
+TEST_F(Options, SynonymsAreReconciled) {
+  EXPECT_EQ(parse({"--load-format", "fastsafetensors"}).engine.load_format, "safetensors");
+  EXPECT_EQ(parse({"--kv-cache-dtype", "int8_per_token_head"}).engine.kv_cache_dtype, "int8");
+  EXPECT_EQ(parse({"--max-num-active-seqs", "3", "--max-num-seqs", "9"}).engine.max_num_seqs, 3);
+  EXPECT_EQ(parse({"--max-num-scheduled-tokens", "1k"}).engine.max_num_batched_tokens, 1000);
+  EXPECT_EQ(parse({"--max-num-scheduled-tokens=9", "--max-num-batched-tokens=8"}).engine.max_num_batched_tokens, 8);
+  EXPECT_TRUE(fails_with({"--fingerprint-mode", "custom"}, "--fingerprint-value"));
+}
+
+TEST_F(Options, EachKeyOfAJsonOptionHasItsOwnTreatment) {
+  const Configuration config =
+      parse({"--structured-outputs-config", R"({"backend": "guidance", "reasoning_parser": "qwen3"})",
+             "--logging-config.log_level=ERROR", "-sc.method", "suffix"});
+  EXPECT_EQ(config.server.reasoning_parser, "qwen3");
+  EXPECT_EQ(config.log_level, "error");
+  EXPECT_EQ(config.engine.speculation.method, "suffix");
+  EXPECT_EQ(config.ignored, Words{"backend in --structured-outputs-config"});
+  EXPECT_TRUE(fails_with({"--reasoning-config", R"({"reasoning_end_str": "."})"}, "reasoning_end_str in"));
+}
+
 TEST_F(Options, Sizes) {
   EXPECT_EQ(parse({"--max-model-len", "2k"}).engine.max_model_len, 2000);
   EXPECT_EQ(parse({"--max-model-len", "2K"}).engine.max_model_len, 2048);
@@ -112,6 +155,7 @@ TEST_F(Options, DottedKeysMergeIntoJson) {
   const Words words{"--hf_overrides.a_b.c", "1",  "--hf-overrides", R"({"x": true})", "--hf-overrides.a_b.d=text",
                     "--hf-overrides.list+", "p,q"};
   EXPECT_EQ(parse(words).engine.hf_overrides, R"({"x":true,"a_b":{"c":1,"d":"text"},"list":["p","q"]})");
+  EXPECT_EQ(parse({"--hf-overrides.n", "2K"}).engine.hf_overrides, R"({"n":2048})");
 }
 
 TEST_F(Options, EverySpellingOfSpeculationAgrees) {
@@ -155,12 +199,22 @@ TEST_F(Options, FlagsBeatTheFileWhichBeatsTheEnvironment) {
   EXPECT_EQ(parse({}).server.api_keys, Words{"from-variable"});
 }
 
+TEST_F(Options, AFileMayEndItsLinesInAnyWay) {
+  for (const char* yaml : {"seed: 1\r\nport: 2\r\n", "seed: 1\rport: 2\r"}) {
+    EXPECT_EQ(parse({"--config", config_file(yaml)}).server.port, 2);
+  }
+}
+
 TEST_F(Options, BadFilesAndVariablesAreNamed) {
   EXPECT_TRUE(fails_with({"--config", "/no/such.yaml"}, "/no/such.yaml"));
   EXPECT_TRUE(fails_with({"--config", config_file("a: [")}, "is not valid YAML"));
+  EXPECT_TRUE(fails_with({"--config", config_file("hf-overrides:\n\ta: 1\n\tb: 2")}, "not tabs"));
+  EXPECT_TRUE(fails_with({"--config", config_file("port:\u00a01\nseed: 2")}, "non-breaking spaces"));
   EXPECT_TRUE(fails_with({"--config", config_file("- port")}, "must map the names of flags"));
   EXPECT_TRUE(fails_with({"--config", config_file("port: &a [*a]")}, "nested too deeply"));
   EXPECT_TRUE(fails_with({"--config", config_file("prot: 1")}, "did you mean --port?"));
+  EXPECT_TRUE(fails_with({"--config", config_file("port: 1\n---\nseed: 2")}, "2 YAML documents"));
+  EXPECT_TRUE(fails_with({"--config", config_file("config: other.yaml")}, "names another file"));
   setenv("VLLM_CPU_KVCACHE_SPACE", "lots", 1);
   EXPECT_TRUE(fails_with({}, "VLLM_CPU_KVCACHE_SPACE must be a number"));
 }
