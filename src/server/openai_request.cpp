@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <mutex>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "server/structured_request.h"
 
 namespace outrider::server {
@@ -17,7 +19,7 @@ struct LackingField {
   std::string_view feature;
 };
 
-constexpr std::array<LackingField, 13> kLackingFields{{
+constexpr auto kLackingFields = std::to_array<LackingField>({
     {"use_beam_search", "beam search"},
     {"suffix", "filling in the middle"},
     {"prompt_embeds", "prompt embeddings"},
@@ -25,13 +27,11 @@ constexpr std::array<LackingField, 13> kLackingFields{{
     {"vllm_xargs", "Python plugins"},
     {"kv_transfer_params", "KV transfer"},
     {"ec_transfer_params", "KV transfer"},
-    {"mm_payload", "images and audio"},
-    {"watermarking", "watermarks"},
-    {"lora_request", "LoRA adapters"},
+    {"lora_request", "choosing an adapter this way; give its name as model"},
     {"audio", "images and audio"},
     {"multi_modal_data", "images and audio"},
     {"web_search_options", "searching the web"},
-}};
+});
 
 [[noreturn]] void refuse(std::string_view field, std::string_view feature) {
   reject(std::string(field), "{} is refused, because this server does not support {}", field, feature);
@@ -42,6 +42,23 @@ void refuse_lacking_features(const Body& body, int n) {
     if (!body[name].is_blank()) refuse(name, feature);
   }
   if (body["best_of"].value_or(n) > n) refuse("best_of", "ranking samples; ask for all of them with n");
+  for (const Field& modality : body["modalities"].items()) {
+    if (modality.get<std::string>() != "text") refuse("modalities", "images and audio");
+  }
+}
+
+// These change no reply, here or in a vLLM without beam search, experts or a watermark. They need only be well formed.
+void check_idle_fields(const Body& body) {
+  body["user"].optional<std::string>();
+  body["session_id"].optional<std::string>();
+  body["length_penalty"].optional<float>();
+  body["return_token_offsets"].optional<bool>();
+  for (const auto& [name, least] : {std::pair("stream_interval", 1), std::pair("routed_experts_prompt_start", 0)}) {
+    if (body[name].value_or(least) < least) reject(name, "{} must be at least {}", name, least);
+  }
+  if (static std::once_flag once; body["watermarking"].value_or(false)) {
+    std::call_once(once, [] { log::warning("A request asks for a watermark, which this server does not add"); });
+  }
 }
 
 std::map<TokenId, float> read_logit_bias(const Field& field) {
@@ -119,6 +136,7 @@ Request read_request(const Body& body, const ServedModel& model) {
   read_sampling(body, request.params);
   read_stops_and_output(body, request.params);
   refuse_lacking_features(body, request.params.n);
+  check_idle_fields(body);
   body["priority"].read(request.priority);
   body["cache_salt"].read(request.cache_salt);
   if (body["cache_salt"] && request.cache_salt.empty()) reject("cache_salt", "cache_salt must not be empty");
@@ -144,10 +162,20 @@ ReplyOptions read_reply_options(const Body& body, const Call& call, const Server
           .final_usage = forced || include_usage,
           .continuous_usage = forced || (include_usage && continuous_usage),
           .cached_tokens = server.enable_prompt_tokens_details,
-          .token_ids = body["return_token_ids"].value_or(false),
+          .token_ids = body["return_token_ids"].value_or(!model.info.has_tokenizer),
           .tokens_as_ids = body["return_tokens_as_token_ids"].value_or(server.return_tokens_as_token_ids),
           .prompt_logprobs = static_cast<bool>(body["prompt_logprobs"]),
           .drafted = body["return_drafted"].value_or(false)};
+}
+
+std::optional<std::string> system_fingerprint(const Service& service) {
+  const ServerOptions& server = service.options;
+  if (server.fingerprint_mode == "none") return {};
+  if (server.fingerprint_mode == "custom") return server.fingerprint_value;
+  const EngineInfo& info = service.engine.info();
+  const std::string choices = fmt::format("{} {} {} {} {}", service.model_source, info.architecture, info.dtype,
+                                          info.cache_dtype, info.kernels);
+  return fmt::format("outrider-{}-{:08x}", version(), static_cast<std::uint32_t>(std::hash<std::string>()(choices)));
 }
 
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback) {

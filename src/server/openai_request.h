@@ -18,6 +18,9 @@ Request read_request(const Body& body, const ServedModel& model);
 ReplyOptions read_reply_options(const Body& body, const Call& call, const ServerOptions& server,
                                 const ServedModel& model, std::string_view id_prefix);
 
+// Differs between servers whose release, model, types or kernels do, since those decide the bits of a reply.
+std::optional<std::string> system_fingerprint(const Service& service);
+
 // Truncates `request.prompt` if the body asks for that, and returns whether it was cut. Without a max_tokens of its
 // own the request gets `fallback`, as far as the context has room.
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback);
