@@ -11,6 +11,7 @@
 #include "outrider/option_table.h"
 #include "server/adapter_registry.h"
 #include "server/api.h"
+#include "server/chat/chat_request.h"
 #include "server/serve.h"
 
 namespace outrider::cli {
@@ -89,6 +90,7 @@ void serve(std::span<const std::string> arguments) {
   Configuration config = read_configuration(arguments);
   log::set_level(config.log_level);
   if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
+  server::check_reply_options(config.server);
   if (config.dry_run) return dry_run(std::move(config));
   prepare_process();
   server::serve(std::move(config));

@@ -84,6 +84,7 @@ def test_the_figures_are_those_of_a_real_start(tiny, draft, flags):
         ["--num-gpu-blocks-override", 4],
         ["--hf-overrides.num_hidden_layers", 5],
         ["--load-format", "pt"],
+        ["--tool-call-parser", "hermez"],
         ["--tokenizer", "/no/such/folder"],
         ["--chat-template", "{% if %}"],
         ["--speculative-config.method", "eagle", "--speculative-config.model", "DRAFT"],
