@@ -11,6 +11,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 from support.adapters import module_flags, save_adapter
 from support.browser import Proxy, open_chromium
+from support.conversations import agent_server, saying
 from support.models import tiny_model
 from support.proposers import speculation_flags
 from support.server import Server, wait_until
@@ -173,7 +174,8 @@ def test_reasoning_and_text_that_is_not_its_tokens(page, proxy):
         chunk([(b"<think>", False)]),
         ": a comment that keeps the connection alive\n\n",
         chunk([(b"Hm", True), (b", </", False)], reasoning="Hm, "),
-        chunk([(b"think>\n\n", False), (b"t", True)], content="t"),
+        chunk([], reasoning="</t"),
+        chunk([(b"t", True), (b"</think>\n\n", False), (b"t", True)], content="t"),
         chunk([(b"o \xe6", False), (b"\x97", True)], content="o "),
         chunk([(b"\xa5\xe6\x9c", True), (b"\xac", True), (b"<|pad|>", False), (b"!", True)], content="日本!"),
         chunk([(b"d", False), (b"<|end|>", True)], "stop", content="d"),
@@ -181,10 +183,18 @@ def test_reasoning_and_text_that_is_not_its_tokens(page, proxy):
     proxy.canned = 200, "".join(events) + "data: [DONE]\n\n"
     page.ask("Hi")
     assert page[".reasoning"].is_displayed()
-    assert page.runs(".reasoning") == [("Hm", True), (", ", False)]
+    assert page.runs(".reasoning") == [("Hm", True), (", </", False), ("t", True)]
     assert page.runs(".content") == [("t", True), ("o 日", False), ("本!", True), ("d", False)]
     page.ask("More")
     assert proxy.requests[1]["messages"][1] == {"role": "assistant", "content": "to 日本!d"}
+
+
+def test_the_servers_reasoning_is_shown_apart(browser, tiny):
+    with agent_server(tiny) as server, Proxy(server) as proxy:
+        proxy.extra = saying("<think>Easy.</think>Four.")
+        page = Page(browser, proxy.url)
+        page.ask("Two and two?")
+        assert page.texts(".reasoning, .content") == ["Easy.", "Four."]
 
 
 @pytest.mark.parametrize("control", ["#stop", "Escape", "#new-chat"])

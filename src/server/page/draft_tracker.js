@@ -18,9 +18,9 @@ class DraftTracker {
   }
 
   // Cuts the next piece of text into runs of { text, drafted }.
-  split(text) {
+  split(text, { isLatest }) {
     const runs = [];
-    let next = this.#startOf(text);
+    let next = this.#startOf(text, isLatest);
     for (const character of text) {
       const found = this.#pending.indexOf(character, next);
       if (found >= 0) next = found + character.length;
@@ -33,9 +33,9 @@ class DraftTracker {
     return runs;
   }
 
-  // Text is most often the end of what the tokens spell, and then all before it was left out.
-  #startOf(text) {
-    if (this.#pending.endsWith(text)) return this.#pending.length - text.length;
+  // The latest text is most often the end of what the tokens spell, and then all before it was left out.
+  #startOf(text, isLatest) {
+    if (isLatest && this.#pending.endsWith(text)) return this.#pending.length - text.length;
     return Math.max(0, this.#pending.indexOf(text));
   }
 

@@ -5,6 +5,7 @@ class Turn {
   element = document.getElementById("turn").content.firstElementChild.cloneNode(true);
   #tracker = new DraftTracker();
   #meter = new Meter();
+  #unshown = []; // Pieces of text that wait for their tokens.
   #note = "";
 
   constructor(question, model) {
@@ -28,9 +29,11 @@ class Turn {
     // The token that ends a reply has bytes, but no text.
     const spoken = choice.finish_reason === "stop" ? tokens.slice(0, -1) : tokens;
     spoken.forEach((token, index) => this.#tracker.addToken(token.bytes ?? [], drafted[index] === true));
-    this.#append("reasoning", choice.delta.reasoning);
-    this.#append("content", choice.delta.content);
-    if (choice.delta.reasoning) this.element.querySelector("details").hidden = false;
+    for (const name of ["reasoning", "content"]) {
+      if (choice.delta[name]) this.#unshown.push({ name, text: choice.delta[name] });
+    }
+    // A step that ends the reasoning comes as several chunks, and the last has all of its tokens.
+    if (tokens.length > 0) this.#showText();
     this.#meter.add(drafted);
     if (choice.finish_reason) this.#note = FINISH_NOTES[choice.finish_reason] ?? "";
     this.#showStats();
@@ -38,14 +41,21 @@ class Turn {
 
   end(note = this.#note) {
     this.#note = note;
+    this.#showText();
     this.#showStats();
     this.element.removeAttribute("aria-busy");
   }
 
-  #append(name, text) {
-    if (!text) return;
-    const part = this.#part(name);
-    for (const run of this.#tracker.split(text)) {
+  #showText() {
+    while (this.#unshown.length > 0) {
+      const { name, text } = this.#unshown.shift();
+      this.#append(this.#part(name), this.#tracker.split(text, { isLatest: this.#unshown.length === 0 }));
+      if (name === "reasoning") this.element.querySelector("details").hidden = false;
+    }
+  }
+
+  #append(part, runs) {
+    for (const run of runs) {
       const className = run.drafted ? "drafted" : "";
       if (part.lastChild?.className === className) {
         part.lastChild.firstChild.appendData(run.text);
