@@ -9,7 +9,7 @@ outrider_library(grammar
     schema_narrowing.cpp
     translate.cpp
   PUBLIC outrider_base
-  PRIVATE xgrammar PkgConfig::pcre2)
+  PRIVATE outrider_text xgrammar PkgConfig::pcre2)
 
 outrider_library(xgrammar_log SOURCES xgrammar_log.cpp PRIVATE outrider_base)
 target_link_libraries(xgrammar INTERFACE outrider_xgrammar_log)

@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "grammar/compiled.h"
 #include "grammar/schema_check.h"
+#include "text/tokenizer/unicode.h"
 
 namespace outrider::grammar {
 namespace {
@@ -101,7 +102,8 @@ class Cursor::Impl {
     if (const auto& marks = grammar_->reasoning; marks && (marks->is_open || answer.starts_with(marks->begin)))
       answer.remove_prefix(answer.find(marks->end) + marks->end.size());
     const JsonSchema& schema = *grammar_->schema;
-    if (const auto violation = find_violation(schema, schema.root(), parse_json(answer, "the model's reply"))) {
+    const Json value = parse_json(tokenization::repair_utf8(answer), "the model's reply");  // As the client gets it.
+    if (const auto violation = find_violation(schema, schema.root(), value)) {
       fail(
           "The model's reply breaks the schema's keyword {}, which can be checked only afterwards. Please sample "
           "again, or leave the keyword out.",

@@ -39,11 +39,30 @@ xgrammar::Grammar from_tag(const Json& tag, const xgrammar::TokenizerInfo& token
   return std::get<xgrammar::Grammar>(std::move(result));
 }
 
+// XGrammar's JSON, as it prints its rules, has some that let through what parsers refuse.
+xgrammar::Grammar with_sound_json(const xgrammar::Grammar& rules) {
+  constexpr std::pair<std::string_view, std::string_view> kCorrections[] = {
+      // A string of limited length has raw control characters, and no escapes.
+      {R"([^\"\\\r\n])", R"(([^\0-\x1f\"\\] | "\\" [\"\\nrt]))"},
+      // A number can overflow.
+      {"[eE] basic_number_4 basic_number_digits{1, -1}", "[eE] basic_number_4 [0-9] [0-9]?"},
+      // A surrogate can stand alone.
+      {R"("u" [A-Fa-f0-9] [A-Fa-f0-9])",
+       R"("u" ([0-9A-CEFa-cef] [A-Fa-f0-9] | [Dd] [0-7] | [Dd] [89ABab] [A-Fa-f0-9] [A-Fa-f0-9] "\\u" [Dd] [C-Fc-f]))"}};
+  std::string text = rules.ToString();
+  for (const auto& [loose, sound] : kCorrections) {
+    for (std::size_t at = text.find(loose); at != std::string::npos; at = text.find(loose, at + sound.size()))
+      text.replace(at, loose.size(), sound);
+  }
+  return xgrammar::Grammar::FromEBNF(text);
+}
+
 Translation from_schema(const StructuredOutput& output) {
   const auto schema = std::make_shared<const JsonSchema>(parse_json(output.source, "the schema"));
   std::set<std::string> loose;
-  return {xgrammar::Grammar::FromJSONSchema(narrow_schema(*schema, loose).dump(), output.any_whitespace, std::nullopt,
-                                            std::nullopt, true, kMostWhitespace),
+  const std::string narrowed = narrow_schema(*schema, loose).dump();
+  return {with_sound_json(xgrammar::Grammar::FromJSONSchema(narrowed, output.any_whitespace, std::nullopt, std::nullopt,
+                                                            true, kMostWhitespace)),
           schema};
 }
 
@@ -88,7 +107,7 @@ Translation translate_answer(const StructuredOutput& output, const xgrammar::Tok
   if (output.kind == Kind::kStructuralTag) {
     Json tag = current_form(parse_json(output.source, "the structural tag"));
     narrow_schemas_in(tag);
-    return {from_tag(tag, tokens)};
+    return {with_sound_json(from_tag(tag, tokens))};
   }
   check_nesting(output.source);
   if (output.kind == Kind::kRegex) return {xgrammar::Grammar::FromRegex(output.source)};

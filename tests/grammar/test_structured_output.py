@@ -97,6 +97,17 @@ def test_every_spelling(server, fields, pattern):
     assert errors == [] and texts and all(re.fullmatch(pattern, text) for text in texts), texts
 
 
+@pytest.mark.parametrize(
+    ("schema", "favoured"),
+    [({"type": "number"}, "9e"), ({"type": "string"}, '\\ud8c"'), ({"type": "string", "maxLength": 9}, "\\n")],
+)
+def test_no_reply_is_json_that_parsers_refuse(server, schema, favoured):
+    bias = {ord(mark) - ord("!"): 8 for mark in favoured} | {NEWLINE: 8, END: 6}
+    texts, errors = finished_texts(server, 24, guided_json=schema, logit_bias=bias)
+    assert errors == [] and any(favoured[0] in text for text in texts)
+    assert all(json.dumps(json.loads(text), allow_nan=False, ensure_ascii=False).encode() for text in texts)
+
+
 def test_whitespace_is_bounded(server):
     choice = complete(server, "x", guided_json=PERSON, max_tokens=200, logit_bias={SPACE: 50, NEWLINE: 50})
     assert choice["finish_reason"] == "stop" and is_valid(PERSON, json.loads(choice["text"]))
@@ -173,7 +184,7 @@ def test_forced_text_is_drafted(tiny):
     with Server(tiny, *speculation_flags({"method": "ngram"}, adaptive=False)) as server:
         choice = complete(server, "x", guided_choice=["abcdefghijklmnopqrstuvw"], max_tokens=30)
     assert choice["usage"]["completion_tokens_details"] == {
-        "accepted_prediction_tokens": 18,
+        "accepted_prediction_tokens": 19,
         "rejected_prediction_tokens": 0,
     }
 

@@ -47,7 +47,7 @@ ENFORCED = {
     "oneOf by type": {"oneOf": [SMALL, WORD]},
     "draft 4 bounds": {
         "$schema": DRAFT_4,
-        "type": "integer",
+        "type": "number",
         "minimum": 1,
         "exclusiveMinimum": True,
         "maximum": 3,
@@ -77,7 +77,7 @@ CHECKED_AFTERWARDS = {
         "properties": {"a": SMALL, "b": WORD},
         "dependencies": {"b": {"required": ["a"]}},
     },
-    "fraction": {"type": "number", "multipleOf": 0.5, "minimum": 0, "maximum": 9},
+    "fraction": {"type": "number", "multipleOf": 2.5, "minimum": 0, "maximum": 9},
     "lookahead": {"type": "string", "pattern": "^(?!$)", "maxLength": 2},
 }
 
