@@ -2,12 +2,12 @@ include(${OUTRIDER_ROOT}/cmake/XGrammar.cmake)
 
 outrider_library(grammar
   SOURCES
+    compiler.cpp
     cursor.cpp
     grammar_cache.cpp
     json_schema.cpp
     schema_check.cpp
     schema_narrowing.cpp
-    translate.cpp
   PUBLIC outrider_base
   PRIVATE outrider_text xgrammar PkgConfig::pcre2)
 

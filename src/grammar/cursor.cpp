@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "grammar/compiled.h"
+#include "grammar/compiler.h"
 #include "grammar/schema_check.h"
 #include "text/tokenizer/unicode.h"
 

@@ -5,8 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "grammar/compiled.h"
-#include "grammar/translate.h"
+#include "grammar/compiler.h"
 
 namespace outrider::grammar {
 namespace {
@@ -15,8 +14,6 @@ constexpr const char* kField = "structured_outputs";
 constexpr std::size_t kLargestSource = std::size_t{1} << 20;
 constexpr std::size_t kMostGrammars = 1024;
 constexpr std::size_t kMostBytes = std::size_t{256} << 20;
-// XGrammar's own cache holds the masks of rules that grammars share, such as JSON's strings.
-constexpr std::int64_t kSharedRuleBytes = std::int64_t{64} << 20;
 
 xgrammar::TokenizerInfo describe(const Alphabet& alphabet) {
   std::vector<std::string> texts(alphabet.size);
@@ -38,13 +35,12 @@ std::string key_of(const StructuredOutput& output, const std::optional<Reasoning
   return key;
 }
 
-// XGrammar's compiler for one alphabet, which is made by the first caller that needs it.
-struct Compiler {
+// The compiler for one alphabet, which is made by the first caller that needs it.
+struct Language {
   std::weak_ptr<const Tokenizer> tokenizer;
   Alphabet alphabet;  // Without the tokenizer, which an unloaded adapter must be able to free.
   std::mutex mutex;
-  std::optional<xgrammar::TokenizerInfo> tokens;
-  std::optional<xgrammar::GrammarCompiler> compiler;
+  std::optional<Compiler> compiler;
 
   bool serves(const Alphabet& other) const {
     return tokenizer.lock() == other.tokenizer && alphabet.size == other.size &&
@@ -53,7 +49,7 @@ struct Compiler {
 };
 
 struct Entry {
-  std::shared_ptr<Compiler> compiler;
+  std::shared_ptr<Language> language;
   std::string key;
   std::size_t bytes = 0;  // Guarded by the cache's mutex, and the grammar by the entry's.
   std::mutex mutex;
@@ -75,10 +71,7 @@ class GrammarCache::Impl {
     const std::scoped_lock lock(entry->mutex);
     if (entry->grammar) return entry->grammar;
 
-    Compiler& compiler = prepared(*entry->compiler, alphabet);
-    const Translation translation = translate(output, reasoning, *compiler.tokens);
-    entry->grammar = std::make_shared<const Compiled>(
-        Compiled{compiler.compiler->CompileGrammar(translation.rules), translation.schema, reasoning});
+    entry->grammar = std::make_shared<const Compiled>(compiler_of(*entry->language, alphabet).compile(output, reasoning));
     const std::size_t bytes = entry->grammar->rules.MemorySizeBytes();
     const std::scoped_lock cache_lock(mutex_);
     entry->bytes += bytes;
@@ -89,21 +82,21 @@ class GrammarCache::Impl {
   std::shared_ptr<Entry> find(std::string key, const Alphabet& alphabet) {
     const std::scoped_lock lock(mutex_);
     trim();
-    std::shared_ptr<Compiler> compiler;
+    std::shared_ptr<Language> language;
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      if (!(*entry)->compiler->serves(alphabet)) continue;
-      compiler = (*entry)->compiler;
+      if (!(*entry)->language->serves(alphabet)) continue;
+      language = (*entry)->language;
       if ((*entry)->key != key) continue;
       entries_.splice(entries_.begin(), entries_, entry);
       return *entry;
     }
-    if (!compiler) {
-      compiler = std::make_shared<Compiler>();
-      compiler->tokenizer = alphabet.tokenizer;
-      compiler->alphabet = {nullptr, alphabet.size, alphabet.end_tokens, alphabet.shows_special_tokens};
+    if (!language) {
+      language = std::make_shared<Language>();
+      language->tokenizer = alphabet.tokenizer;
+      language->alphabet = {nullptr, alphabet.size, alphabet.end_tokens, alphabet.shows_special_tokens};
     }
     Entry& entry = *entries_.emplace_front(std::make_shared<Entry>());
-    entry.compiler = std::move(compiler);
+    entry.language = std::move(language);
     entry.bytes = key.size();
     entry.key = std::move(key);
     return entries_.front();
@@ -115,17 +108,14 @@ class GrammarCache::Impl {
     std::size_t bytes = 0;
     entries_.remove_if([&](const std::shared_ptr<Entry>& entry) {
       bytes += entry->bytes;
-      return entry->compiler->tokenizer.expired() || (++count > 1 && (count >= kMostGrammars || bytes > kMostBytes));
+      return entry->language->tokenizer.expired() || (++count > 1 && (count >= kMostGrammars || bytes > kMostBytes));
     });
   }
 
-  Compiler& prepared(Compiler& compiler, const Alphabet& alphabet) const {
-    const std::scoped_lock lock(compiler.mutex);
-    if (!compiler.compiler) {
-      compiler.tokens = describe(alphabet);
-      compiler.compiler.emplace(*compiler.tokens, threads_, true, kSharedRuleBytes);
-    }
-    return compiler;
+  Compiler& compiler_of(Language& language, const Alphabet& alphabet) const {
+    const std::scoped_lock lock(language.mutex);
+    if (!language.compiler) language.compiler.emplace(describe(alphabet), threads_);
+    return *language.compiler;
   }
 
   int threads_;

@@ -85,6 +85,10 @@ NEW_TAG = {"type": "tag", "begin": "<f>", "content": {"type": "json_schema", "js
         ({"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": SMALL}}}, "[1-5]"),
         ({"response_format": {"type": "structural_tag", "format": NEW_TAG}}, "<f>[1-5]</f>"),
         ({"response_format": {"type": "structural_tag"} | TAG}, "(?s)(<f>[1-5]</f>|(?!<f).)*"),
+        ({"guided_choice": ["üe\0a"]}, "üe\0a"),
+        ({"guided_json": {"const": "üe\\xfc"}}, r'"üe\\\\xfc"'),
+        ({"guided_json": {"pattern": "^ü1[ab]$"}}, '"ü1[ab]"'),
+        ({"guided_grammar": 'root ::= "üe" [\\u005ea]'}, "üe[a^]"),
         ({"guided_regex": "a{3}", "ignore_eos": True}, "aaa"),
         (
             {"structured_outputs": {"json": PERSON, "disable_any_whitespace": True}},

@@ -1,4 +1,4 @@
-#include "grammar/translate.h"
+#include "grammar/compiler.h"
 
 #include <fmt/format.h>
 
@@ -17,6 +17,7 @@ using Kind = StructuredOutput::Kind;
 constexpr int kMostWhitespace = 12;
 // XGrammar's parsers recurse, and far deeper nesting would exhaust the stack.
 constexpr int kDeepestBrackets = 256;
+constexpr std::int64_t kSharedRuleBytes = std::int64_t{64} << 20;
 
 void check_nesting(std::string_view source) {
   int depth = 0;
@@ -39,31 +40,39 @@ xgrammar::Grammar from_tag(const Json& tag, const xgrammar::TokenizerInfo& token
   return std::get<xgrammar::Grammar>(std::move(result));
 }
 
-// XGrammar's JSON, as it prints its rules, has some that let through what parsers refuse.
-xgrammar::Grammar with_sound_json(const xgrammar::Grammar& rules) {
+// XGrammar prints "üe" as \xfce, and would read that back as one character.
+std::string print(const xgrammar::Grammar& rules) {
+  const std::string printed = rules.ToString();
+  std::string text;
+  for (std::size_t i = 0; i < printed.size(); ++i) {
+    text += printed[i];
+    if (printed[i] != '\\') continue;
+    const char escaped = printed[++i];
+    text += escaped == 'x' ? "u00" : std::string(1, escaped);
+  }
+  return text;
+}
+
+// Some of XGrammar's rules for JSON let through what parsers refuse.
+std::string with_sound_json(std::string text) {
   constexpr std::pair<std::string_view, std::string_view> kCorrections[] = {
       // A string of limited length has raw control characters, and no escapes.
-      {R"([^\"\\\r\n])", R"(([^\0-\x1f\"\\] | "\\" [\"\\nrt]))"},
+      {R"([^\"\\\r\n])", R"(([^\0-\u001f\"\\] | "\\" [\"\\nrt]))"},
       // A number can overflow.
       {"[eE] basic_number_4 basic_number_digits{1, -1}", "[eE] basic_number_4 [0-9] [0-9]?"},
       // A surrogate can stand alone.
       {R"("u" [A-Fa-f0-9] [A-Fa-f0-9])",
        R"("u" ([0-9A-CEFa-cef] [A-Fa-f0-9] | [Dd] [0-7] | [Dd] [89ABab] [A-Fa-f0-9] [A-Fa-f0-9] "\\u" [Dd] [C-Fc-f]))"}};
-  std::string text = rules.ToString();
   for (const auto& [loose, sound] : kCorrections) {
     for (std::size_t at = text.find(loose); at != std::string::npos; at = text.find(loose, at + sound.size()))
       text.replace(at, loose.size(), sound);
   }
-  return xgrammar::Grammar::FromEBNF(text);
+  return text;
 }
 
-Translation from_schema(const StructuredOutput& output) {
-  const auto schema = std::make_shared<const JsonSchema>(parse_json(output.source, "the schema"));
+xgrammar::Grammar from_schema(const JsonSchema& schema, bool any_whitespace) {
   std::set<std::string> loose;
-  const std::string narrowed = narrow_schema(*schema, loose).dump();
-  return {with_sound_json(xgrammar::Grammar::FromJSONSchema(narrowed, output.any_whitespace, std::nullopt, std::nullopt,
-                                                            true, kMostWhitespace)),
-          schema};
+  return xgrammar::Grammar::FromJSONSchema(narrow_schema(schema, loose).dump(), any_whitespace, std::nullopt, std::nullopt, true, kMostWhitespace);
 }
 
 xgrammar::Grammar from_choices(const std::vector<std::string>& choices) {
@@ -101,18 +110,18 @@ void narrow_schemas_in(Json& format) {
   }
 }
 
-Translation translate_answer(const StructuredOutput& output, const xgrammar::TokenizerInfo& tokens) {
-  if (output.kind == Kind::kChoice) return {from_choices(output.choices)};
-  if (output.kind == Kind::kJsonSchema) return from_schema(output);
+xgrammar::Grammar answer_rules(const StructuredOutput& output, const JsonSchema* schema, const xgrammar::TokenizerInfo& tokens) {
+  if (schema != nullptr) return from_schema(*schema, output.any_whitespace);
+  if (output.kind == Kind::kChoice) return from_choices(output.choices);
   if (output.kind == Kind::kStructuralTag) {
     Json tag = current_form(parse_json(output.source, "the structural tag"));
     narrow_schemas_in(tag);
-    return {with_sound_json(from_tag(tag, tokens))};
+    return from_tag(tag, tokens);
   }
   check_nesting(output.source);
-  if (output.kind == Kind::kRegex) return {xgrammar::Grammar::FromRegex(output.source)};
+  if (output.kind == Kind::kRegex) return xgrammar::Grammar::FromRegex(output.source);
   const bool is_ebnf = output.source.find("::=") != std::string::npos;
-  return {is_ebnf ? xgrammar::Grammar::FromEBNF(output.source) : xgrammar::Grammar::FromLark(output.source, tokens)};
+  return is_ebnf ? xgrammar::Grammar::FromEBNF(output.source) : xgrammar::Grammar::FromLark(output.source, tokens);
 }
 
 xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, const xgrammar::TokenizerInfo& tokens) {
@@ -126,12 +135,16 @@ xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, const xgrammar::T
 
 }  // namespace
 
-Translation translate(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
-                      const xgrammar::TokenizerInfo& tokens) {
-  Translation translation = translate_answer(output, tokens);
-  if (reasoning)
-    translation.rules = xgrammar::Grammar::Concat({reasoning_rules(*reasoning, tokens), translation.rules});
-  return translation;
+Compiler::Compiler(const xgrammar::TokenizerInfo& tokens, int threads)
+    : tokens_(tokens), plain_(tokens, threads, false), caching_(tokens, threads, true, kSharedRuleBytes) {}
+
+Compiled Compiler::compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning) {
+  std::shared_ptr<const JsonSchema> schema;
+  if (output.kind == Kind::kJsonSchema) schema = std::make_shared<JsonSchema>(parse_json(output.source, "the schema"));
+  xgrammar::Grammar rules = answer_rules(output, schema.get(), tokens_);
+  if (reasoning) rules = xgrammar::Grammar::Concat({reasoning_rules(*reasoning, tokens_), rules});
+  const bool has_json = schema || output.kind == Kind::kStructuralTag;
+  return {has_json ? caching_.CompileGrammar(with_sound_json(print(rules))) : plain_.CompileGrammar(rules), schema, reasoning};
 }
 
 }  // namespace outrider::grammar
