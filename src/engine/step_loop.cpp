@@ -5,14 +5,21 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/environment_number.h"
 #include "base/log.h"
 
 namespace outrider {
 namespace {
 
-constexpr std::chrono::seconds kLongestStall{60};
-
 struct StepAbandoned {};
+
+// vLLM has had both names for it.
+std::chrono::duration<double> longest_stall() {
+  for (const char* name : {"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "VLLM_ENGINE_ITERATION_TIMEOUT_S"}) {
+    if (const auto seconds = environment_number(name)) return std::chrono::duration<double>(*seconds);
+  }
+  return std::chrono::minutes(1);
+}
 
 bool has_ended(const Sequence& sequence) { return sequence.reply.has_ended(); }
 
@@ -28,7 +35,8 @@ SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOption
 }  // namespace
 
 StepLoop::StepLoop(LoadedModel& loaded, const EngineOptions& options)
-    : adapters_(loaded.adapters.get()),
+    : longest_stall_(longest_stall()),
+      adapters_(loaded.adapters.get()),
       pool_(loaded.info.cache_blocks, loaded.info.block_size),
       context_(*loaded.model, loaded.speculator.get(), pool_),
       scheduler_(scheduler_options(loaded, options), pool_, context_.cost),
@@ -84,7 +92,7 @@ EngineStats StepLoop::stats() const {
 
 bool StepLoop::healthy() const {
   const std::scoped_lock lock(mutex_);
-  return open_.empty() || Clock::now() - heartbeat_.load() < kLongestStall;
+  return open_.empty() || Clock::now() - heartbeat_.load() < longest_stall_;
 }
 
 void StepLoop::on_step(std::function<void(int rows)> observer) {

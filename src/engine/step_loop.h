@@ -45,6 +45,7 @@ class StepLoop {
   void check_in(const Batch& batch);
   void deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended);
 
+  const std::chrono::duration<double> longest_stall_;
   Residency* adapters_;  // Null if LoRA is off.
   BlockPool pool_;
   StepContext context_;

@@ -9,11 +9,16 @@
 #include "server/generations.h"
 #include "server/http/server.h"
 #include "server/metrics.h"
+#include "server/request_log.h"
 #include "server/router.h"
 #include "server/stats_log.h"
+#include "server/traces/tracer.h"
 
 namespace outrider::server {
 namespace {
+
+// A process that was suspended looks stuck until the engine has finished a layer.
+constexpr int kTicksOfDoubt = 5;
 
 // Workers sleep unless a request is being read or a reply written. There are several even on a small machine, so that
 // a few huge prompts do not hold up the rest.
@@ -24,18 +29,23 @@ class Api final : public http::Application {
  public:
   explicit Api(Configuration settled)
       : config_(std::move(settled)),
+        tracer_(open_tracer(config_.server.otlp_traces_endpoint)),
         engine_(std::make_unique<Engine>(config_.engine)),
         adapters_(*engine_, config_.server),
         metrics_(config_.server.served_model_names.front(), engine_->info(), config_.engine),
         workers_(worker_count()),
-        generations_(*engine_, metrics_, workers_, grammar_workers_, config_.server),
-        service_{config_.server, config_.engine.model, unix_time(), *engine_, adapters_, metrics_, generations_},
-        router_(service_, workers_, slow_workers_) {
+        request_log_(config_, workers_),
+        generations_(*engine_, {metrics_, request_log_, tracer_.get()}, workers_, grammar_workers_, config_.server),
+        service_{config_.server, config_.engine.model, unix_time(),   *engine_, adapters_,
+                 metrics_,       generations_,         config_.engine},
+        router_(service_, workers_, slow_workers_),
+        stats_log_(metrics_, !config_.server.disable_log_stats) {
     engine_->on_step([this](int tokens) { metrics_.record_step(tokens); });
   }
 
   // The workers call the engine, and the engine's last deltas reach the other members.
   ~Api() override {
+    if (tracer_) tracer_->stop();
     if (stuck_ticks_ > 0 && !engine_->healthy()) {
       log::error("The engine is stuck, so it is not waited for");
       std::_Exit(EXIT_FAILURE);
@@ -46,29 +56,34 @@ class Api final : public http::Application {
     engine_.reset();
   }
 
+  bool is_work(const http::Request& head) const override { return router_.is_work(head); }
+
   void handle(http::Request request, std::shared_ptr<http::Responder> responder) override {
     router_.dispatch(std::move(request), std::move(responder));
   }
 
   http::Response refusal(int status, std::string_view reason) const override {
+    if (status == 503) return ApiError::unavailable(std::string(reason)).response();
     return ApiError(status, "Bad Request", "", std::string(reason)).response();
   }
 
   void tick() override {
-    if (!service_.options.disable_log_stats) stats_log_.update(engine_->stats());
-    // A process that was suspended looks stuck for one tick.
+    stats_log_.update(engine_->stats());
     stuck_ticks_ = engine_->healthy() ? 0 : stuck_ticks_ + 1;
-    if (stuck_ticks_ > 1) generations_.fail_all(ApiError::unavailable("the engine has stopped making progress"));
+    if (stuck_ticks_ > kTicksOfDoubt)
+      generations_.fail_all(ApiError::unavailable("the engine has stopped making progress"));
   }
 
  private:
   const Configuration config_;
+  const std::unique_ptr<Tracer> tracer_;  // Before the engine, so that a wrong endpoint is found at once.
   std::unique_ptr<Engine> engine_;
   AdapterRegistry adapters_;
   Metrics metrics_;
   WorkerPool workers_;
   WorkerPool slow_workers_{2};
   WorkerPool grammar_workers_{worker_count()};
+  RequestLog request_log_;
   Generations generations_;
   Service service_;
   Router router_;

@@ -1,12 +1,11 @@
 #include "server/generations.h"
 
-#include <algorithm>
-#include <iterator>
 #include <optional>
 #include <utility>
 
 #include "base/log.h"
 #include "server/metrics.h"
+#include "server/request_log.h"
 #include "server/worker_pool.h"
 
 namespace outrider::server {
@@ -17,10 +16,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
  public:
   Generation(Generations& owner, const Call& call, Job& job)
       : owner_(owner),
-        call_{.request = {.arrived = call.request.arrived},
-              .responder = call.responder,
-              .id = call.id,
-              .send_id = call.send_id},
+        call_{.responder = call.responder, .id = call.id, .send_id = call.send_id},
         stream_(job.stream),
         n_(job.requests.front().params.n),
         prompts_(static_cast<int>(job.requests.size())),
@@ -28,10 +24,8 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         format_(std::move(job.format)),
         field_names_(std::move(job.field_names)),
         choices_(job.requests.size() * n_),
-        unfinished_(prompts_ * n_),
-        unfinished_of_prompt_(prompts_, n_) {
-    for (int i = 0; i < unfinished_; ++i) choices_[i].usage.prompt_tokens = std::ssize(job.requests[i / n_].prompt);
-  }
+        ledger_(owner.observers_, call, job.requests, owner.engine_.info().max_model_len),
+        unfinished_(prompts_ * n_) {}
 
   int prompts() const { return prompts_; }
 
@@ -62,23 +56,22 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
       ended_ = true;
       error_ = error;
     }
-    log::error("Request {} failed: {}", call_.id, error.what());
+    // What is wrong with a request may quote it.
+    log::write(error.status() >= 500 ? log::Level::kError : log::Level::kDebug,
+               fmt::format("Request {} failed: {}", call_.id, error.what()));
     cancel();
     stream_ ? call_.responder->resume() : call_.respond(format_->refusal(error));
   }
 
  private:
   struct Choice {
-    Usage usage;
     int unsent = -1;  // Its place in `unsent_`.
     bool begun = false;
-    std::optional<Clock::time_point> last_token;
   };
 
   // Returns false if the call has been cancelled.
   bool submit(int prompt, Request request) {
-    const int room = owner_.engine_.info().max_model_len - static_cast<int>(request.prompt.size());
-    owner_.metrics_.record_prompt(n_, request.params.max_tokens.value_or(room));
+    ledger_.record_prompt(prompt);
     const RequestId id =
         owner_.engine_.submit(std::move(request), [self = shared_from_this(), prompt](OutputDelta delta) {
           delta.index += prompt * self->n_;
@@ -104,7 +97,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   // On the engine's thread.
   void receive(OutputDelta delta) {
     std::unique_lock lock(mutex_);
-    account(delta);
+    ledger_.record(delta);
     if (ended_) return;
     if (delta.finish && delta.finish->reason == FinishReason::kError) {
       // Leaves the call unfinished, so that only `fail` ends it.
@@ -127,55 +120,14 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
 
   void keep(OutputDelta delta) {
     Choice& choice = choices_[delta.index];
+    const Usage& usage = ledger_.usage(delta.index);
     if (choice.unsent < 0) {
       choice.unsent = static_cast<int>(unsent_.size());
       unsent_.push_back({.output = std::move(delta), .first = !std::exchange(choice.begun, true)});
     } else {
       unsent_[choice.unsent].output.append(std::move(delta));
     }
-    unsent_[choice.unsent].usage = choice.usage;
-  }
-
-  // Updates usage and metrics.
-  void account(const OutputDelta& delta) {
-    Metrics& metrics = owner_.metrics_;
-    Choice& choice = choices_[delta.index];
-    Usage& usage = choice.usage;
-    usage.completion_tokens += std::ssize(delta.tokens);
-    usage.cached_tokens = std::max<std::int64_t>(usage.cached_tokens, delta.cached_prompt_tokens);
-    if (!delta.tokens.empty()) {
-      const Clock::time_point now = Clock::now();
-      choice.last_token ? metrics.record_next_token(now - *choice.last_token)
-                        : metrics.record_first_token(now - call_.request.arrived);
-      choice.last_token = now;
-    }
-    if (!delta.finish) return;
-    usage.accepted_draft_tokens = delta.finish->accepted_draft_tokens;
-    usage.rejected_draft_tokens = delta.finish->rejected_draft_tokens;
-    metrics.record_sample({*delta.finish, call_.request.arrived, static_cast<int>(usage.prompt_tokens),
-                           static_cast<int>(usage.completion_tokens)});
-    if (const int prompt = delta.index / n_; --unfinished_of_prompt_[prompt] == 0) {
-      std::int64_t longest = 0;
-      for (int i = prompt * n_; i < (prompt + 1) * n_; ++i)
-        longest = std::max(longest, choices_[i].usage.completion_tokens);
-      metrics.record_longest_sample(static_cast<int>(longest));
-    }
-  }
-
-  // Once every choice has ended, so nothing changes any more. A prompt counts once, whatever n is.
-  Usage total_usage() const {
-    Usage total;
-    for (int i = 0; i < std::ssize(choices_); ++i) {
-      const Usage& usage = choices_[i].usage;
-      if (i % n_ == 0) {
-        total.prompt_tokens += usage.prompt_tokens;
-        total.cached_tokens += usage.cached_tokens;
-      }
-      total.completion_tokens += usage.completion_tokens;
-      total.accepted_draft_tokens += usage.accepted_draft_tokens;
-      total.rejected_draft_tokens += usage.rejected_draft_tokens;
-    }
-    return total;
+    unsent_[choice.unsent].usage = usage;
   }
 
   // On a worker, once every choice has ended.
@@ -183,7 +135,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     try {
       std::vector<ChoiceDelta> choices;
       for (const Choice& choice : choices_) choices.push_back(std::move(unsent_[choice.unsent]));
-      call_.respond(json_response(format_->whole(choices, total_usage())));
+      call_.respond(json_response(format_->whole(choices, ledger_.total_usage())));
     } catch (const std::exception& error) {
       refuse(error);
     }
@@ -198,7 +150,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     lock.unlock();
 
     for (const ChoiceDelta& delta : deltas) format_->write_delta(delta, out);
-    if (ended) error_ ? format_->write_error(*error_, out) : format_->write_end(total_usage(), out);
+    if (ended) error_ ? format_->write_error(*error_, out) : format_->write_end(ledger_.total_usage(), out);
     return !ended;
   }
 
@@ -214,17 +166,17 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   std::mutex mutex_;
   std::vector<Choice> choices_;
   std::vector<ChoiceDelta> unsent_;
+  Ledger ledger_;
   int unfinished_;
-  std::vector<int> unfinished_of_prompt_;
   std::vector<RequestId> ids_;
   std::optional<ApiError> error_;
   bool ended_ = false;  // Nothing more will be added to the reply.
   bool cancelled_ = false;
 };
 
-Generations::Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, WorkerPool& grammar_workers,
+Generations::Generations(Engine& engine, const Observers& observers, WorkerPool& workers, WorkerPool& grammar_workers,
                          const ServerOptions& options)
-    : engine_(engine), metrics_(metrics), workers_(workers), grammar_workers_(grammar_workers), options_(options) {}
+    : engine_(engine), observers_(observers), workers_(workers), grammar_workers_(grammar_workers), options_(options) {}
 
 // A grammar can take seconds to compile, so it holds up no request that has none.
 void Generations::start(const Call& call, Job job) {
@@ -234,20 +186,13 @@ void Generations::start(const Call& call, Job job) {
 
 void Generations::launch(const Call& call, Job job) {
   const auto generation = std::make_shared<Generation>(*this, call, job);
-  std::size_t prompt_tokens = 0;
   try {
-    for (const Request& request : job.requests) {
-      engine_.validate(request);
-      prompt_tokens += request.prompt.size();
-    }
+    for (const Request& request : job.requests) engine_.validate(request);
     admit(generation);
   } catch (const std::exception& error) {
     return generation->refuse(error);
   }
-  if (options_.enable_log_requests) {
-    log::info("Request {} to {}: {} prompt(s), {} tokens", call.id, call.request.path, job.requests.size(),
-              prompt_tokens);
-  }
+  observers_.log.write_request(call, job.requests, engine_.tokenizer());
   generation->start(std::move(job.requests));
 }
 
@@ -266,6 +211,7 @@ void Generations::fail_all(const ApiError& error) {
 void Generations::admit(const std::shared_ptr<Generation>& generation) {
   const std::lock_guard lock(mutex_);
   if (open_prompts_ >= options_.max_num_queued_reqs) {
+    observers_.metrics.record_rejection();
     throw ApiError::unavailable(fmt::format(
         "the queue is full with {} prompt(s); try again later, or raise --max-num-queued-reqs", open_prompts_));
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "outrider/engine.h"
+#include "server/ledger.h"
 #include "server/reply_format.h"
 #include "server/service.h"
 
@@ -24,7 +25,7 @@ struct Job {
 // The path from every generating API through the engine and back to the client. Safe to use from any thread.
 class Generations {
  public:
-  Generations(Engine& engine, Metrics& metrics, WorkerPool& workers, WorkerPool& grammar_workers,
+  Generations(Engine& engine, const Observers& observers, WorkerPool& workers, WorkerPool& grammar_workers,
               const ServerOptions& options);
 
   // Answers `call`, also if the job is invalid.
@@ -42,7 +43,7 @@ class Generations {
   void release(const Generation& generation);
 
   Engine& engine_;
-  Metrics& metrics_;
+  const Observers observers_;
   WorkerPool& workers_;
   WorkerPool& grammar_workers_;
   const ServerOptions& options_;

@@ -9,11 +9,14 @@
 
 namespace outrider::server {
 
+class Traffic;
+
 // One sample that has ended.
 struct SampleRecord {
   const Finish& finish;
   Clock::time_point arrived;  // At the server, so before tokenizing.
   int prompt_tokens;
+  int cached_tokens;
   int generated_tokens;
 };
 
@@ -23,8 +26,15 @@ class Metrics {
   Metrics(const std::string& model_name, const EngineInfo& info, const EngineOptions& options);
   ~Metrics();
 
+  const Traffic& traffic() const;
+
+  void record_rejection();
+  // In tokens a second.
+  void record_throughput(double prompt_rate, double generation_rate);
   void record_step(int tokens);
   void record_prompt(int n, int max_tokens);
+  // Once for a prompt, whatever n is.
+  void record_prefill(int prompt_tokens, int cached_tokens);
   void record_first_token(Clock::duration since_arrival);
   void record_next_token(Clock::duration since_last);
   void record_sample(const SampleRecord& sample);

@@ -1,99 +1,43 @@
 #include "server/router.h"
 
-#include <strings.h>
-
-#include <algorithm>
-#include <array>
+#include <utility>
 
 #include "base/log.h"
 #include "server/api_error.h"
-#include "server/routes/routes.h"
+#include "server/api_keys.h"
+#include "server/metrics.h"
+#include "server/metrics/traffic.h"
+#include "server/route_table.h"
 
 namespace outrider::server {
 namespace {
 
-enum class Kind : std::uint8_t {
-  kProbe,  // Needs no key, and is answered on the network thread, however busy the workers are.
-  kApi,    // Needs the key, and runs on a worker.
-  kSlow,   // Needs the key, and may download, so it has workers of its own.
-};
+using enum Route::Kind;
 
-struct Route {
-  std::string_view method;
-  std::string_view path;
-  Kind kind;
-  void (*handler)(const Service&, const Call&);
-};
+// Adds what every response gets, whichever route writes it.
+class Exchange final : public http::Responder {
+ public:
+  Exchange(std::shared_ptr<http::Responder> client, http::Headers headers, std::unique_ptr<Traffic::Meter> meter)
+      : client_(std::move(client)), headers_(std::move(headers)), meter_(std::move(meter)) {}
 
-constexpr std::array kRoutes{
-    Route{"POST", "/v1/chat/completions", Kind::kApi, routes::chat_completions},
-    Route{"POST", "/v1/completions", Kind::kApi, routes::completions},
-    Route{"POST", "/v1/chat/completions/batch", Kind::kApi, routes::chat_completions_batch},
-    Route{"POST", "/v1/responses", Kind::kApi, routes::responses},
-    Route{"POST", "/v1/messages", Kind::kApi, routes::messages},
-    Route{"POST", "/v1/messages/count_tokens", Kind::kApi, routes::count_message_tokens},
-    Route{"GET", "/v1/models", Kind::kApi, routes::models},
-    Route{"POST", "/v1/load_lora_adapter", Kind::kSlow, routes::load_lora_adapter},
-    Route{"POST", "/v1/unload_lora_adapter", Kind::kApi, routes::unload_lora_adapter},
-    Route{"POST", "/tokenize", Kind::kApi, routes::tokenize},
-    Route{"POST", "/detokenize", Kind::kApi, routes::detokenize},
-    Route{"GET", "", Kind::kProbe, routes::page},
-    Route{"GET", "/health", Kind::kProbe, routes::health},
-    Route{"GET", "/ping", Kind::kProbe, routes::health},
-    Route{"POST", "/ping", Kind::kProbe, routes::health},
-    Route{"GET", "/version", Kind::kProbe, routes::version},
-    Route{"GET", "/load", Kind::kProbe, routes::load},
-    Route{"GET", "/metrics", Kind::kProbe, routes::metrics},
-};
-
-bool serves_path(const Route& route, std::string_view path) {
-  if (path.ends_with('/')) path.remove_suffix(1);
-  return route.path == path;
-}
-
-const Route* find_route(const http::Request& request) {
-  const auto found = std::find_if(kRoutes.begin(), kRoutes.end(), [&](const Route& route) {
-    return route.method == request.method && serves_path(route, request.path);
-  });
-  return found == kRoutes.end() ? nullptr : &*found;
-}
-
-http::Response no_such_route(const http::Request& request) {
-  for (const Route& route : kRoutes) {
-    if (!serves_path(route, request.path)) continue;
-    const std::string message = fmt::format("{} takes {}, not {}", route.path, route.method, request.method);
-    http::Response response = ApiError(405, "Method Not Allowed", "", message).response();
-    response.headers.emplace_back("Allow", route.method);
-    return response;
+  void send(http::Response response) override {
+    for (auto& header : std::exchange(headers_, {})) response.headers.push_back(std::move(header));
+    if (meter_) Traffic::Meter::follow(std::move(meter_), response);
+    client_->send(std::move(response));
   }
-  return ApiError(404, "Not Found", "", fmt::format("there is no route {:.256}", request.path)).response();
-}
 
-// The time taken depends only on the length of `offered`. `key` is not empty.
-bool matches_in_constant_time(std::string_view offered, std::string_view key) {
-  std::size_t difference = offered.size() ^ key.size();
-  for (std::size_t i = 0; i < offered.size(); ++i)
-    difference |= static_cast<unsigned char>(offered[i] ^ key[i % key.size()]);
-  return difference == 0;
-}
+  void resume() override { client_->resume(); }
+  void on_disconnect(std::function<void()> callback) override { client_->on_disconnect(std::move(callback)); }
 
-bool is_authorized(const http::Request& request, const std::vector<std::string>& keys) {
-  constexpr std::string_view kScheme = "Bearer ";
-  const std::string_view authorization = request.header("authorization");
-  const bool is_bearer =
-      authorization.size() > kScheme.size() && strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0;
-  bool authorized = keys.empty();
-  for (const std::string& key : keys) {
-    authorized |= matches_in_constant_time(is_bearer ? authorization.substr(kScheme.size()) : "", key);
-    authorized |= matches_in_constant_time(request.header("x-api-key"), key);
-  }
-  return authorized;
-}
+ private:
+  const std::shared_ptr<http::Responder> client_;
+  http::Headers headers_;
+  std::unique_ptr<Traffic::Meter> meter_;
+};
 
-http::Response unauthorized() {
-  http::Response response = json_response(R"({"error":"Unauthorized"})", 401);
-  response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  return response;
+std::string normalized_root(const std::string& given) {
+  const std::size_t first = given.find_first_not_of('/');
+  return first == std::string::npos ? "" : '/' + given.substr(first, given.find_last_not_of('/') + 1 - first);
 }
 
 void run(const Route& route, const Service& service, const Call& call) {
@@ -109,17 +53,48 @@ void run(const Route& route, const Service& service, const Call& call) {
 
 }  // namespace
 
+Router::Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers)
+    : service_(service),
+      workers_(workers),
+      slow_workers_(slow_workers),
+      root_(normalized_root(service.options.root_path)),
+      cors_(service.options) {}
+
+bool Router::is_work(const http::Request& request) const {
+  const Route* route = find_route(request.method, without_root(request.path));
+  return route != nullptr && route->kind != kProbe && is_authorized(request, service_.options.api_keys);
+}
+
+// The route decides whether a key is needed, so no spelling of a path can get around that.
 void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> responder) {
+  request.path = std::string(without_root(request.path));
+  const Route* route = find_route(request.method, request.path);
+  const bool is_probe = route != nullptr && route->kind == kProbe;
+  auto exchange = std::make_shared<Exchange>(
+      std::move(responder), cors_.headers_for(request),
+      is_probe ? nullptr : service_.metrics.traffic().meter(request, route != nullptr ? route->path : "none"));
   const std::string given_id(request.header("x-request-id"));
-  Call call{std::move(request), std::move(responder), given_id.empty() ? random_id() : given_id,
+  Call call{std::move(request), std::move(exchange), given_id.empty() ? random_id() : given_id,
             service_.options.enable_request_id_headers};
-  const Route* route = find_route(call.request);
-  if (route && route->kind == Kind::kProbe) return run(*route, service_, call);
-  if (!is_authorized(call.request, service_.options.api_keys)) return call.respond(unauthorized());
-  if (!route) return call.respond(no_such_route(call.request));
-  (route->kind == Kind::kSlow ? slow_workers_ : workers_).post([this, route, call = std::move(call)] {
+
+  // The page's relative addresses need the slash.
+  if (is_probe && call.request.path.empty())
+    return call.respond({.status = 307, .headers = {{"Location", root_ + '/'}}});
+  if (is_probe) return run(*route, service_, call);
+  if (Cors::is_preflight(call.request)) return call.respond(cors_.answer_preflight(call.request));
+  const bool needs_key = route != nullptr || call.request.method != "OPTIONS";
+  if (needs_key && !is_authorized(call.request, service_.options.api_keys)) return call.respond(unauthorized());
+  if (route == nullptr) return call.respond(no_such_route(call.request.method, call.request.path));
+  (route->kind == kSlow ? slow_workers_ : workers_).post([this, route, call = std::move(call)] {
     run(*route, service_, call);
   });
+}
+
+// A path that is a route as it stands is left alone, which matters if the root is /v1.
+std::string_view Router::without_root(std::string_view path) const {
+  if (root_.empty() || !path.starts_with(root_) || has_route(path)) return path;
+  const std::string_view rest = path.substr(root_.size());
+  return rest.empty() || rest.starts_with('/') ? rest : path;
 }
 
 std::string Router::random_id() {

@@ -3,7 +3,9 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <string_view>
 
+#include "server/cors.h"
 #include "server/service.h"
 #include "server/worker_pool.h"
 
@@ -12,17 +14,21 @@ namespace outrider::server {
 // Checks a request's key and hands it to its route, on the right thread. For the network thread only.
 class Router {
  public:
-  Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers)
-      : service_(service), workers_(workers), slow_workers_(slow_workers) {}
+  Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers);
 
+  // Whether `dispatch` would hand it to a worker.
+  bool is_work(const http::Request& request) const;
   void dispatch(http::Request request, std::shared_ptr<http::Responder> responder);
 
  private:
+  std::string_view without_root(std::string_view path) const;
   std::string random_id();
 
   const Service& service_;
   WorkerPool& workers_;
   WorkerPool& slow_workers_;
+  const std::string root_;  // Empty, or with a slash at its start and none at its end.
+  const Cors cors_;
   std::random_device random_;
 };
 

@@ -1,5 +1,9 @@
 #include "server/serve.h"
 
+#include <cstdlib>
+#include <future>
+
+#include "base/environment_number.h"
 #include "base/log.h"
 #include "outrider/engine.h"
 #include "server/api.h"
@@ -8,15 +12,41 @@
 namespace outrider::server {
 namespace {
 
+http::ServerSettings http_settings(const ServerOptions& options) {
+  http::Timeouts timeouts{.stream_silence = http::Seconds(options.sse_keep_alive_interval)};
+  if (const auto seconds = environment_number("VLLM_HTTP_TIMEOUT_KEEP_ALIVE")) timeouts.idle = http::Seconds(*seconds);
+  if (const auto seconds = environment_number("OUTRIDER_CLIENT_TIMEOUT")) timeouts.client = http::Seconds(*seconds);
+  return {.host = options.host,
+          .port = options.port,
+          .socket_path = options.uds,
+          .tls = {.certificate_file = options.ssl_certfile,
+                  .key_file = options.ssl_keyfile,
+                  .authorities_file = options.ssl_ca_certs,
+                  .client_certificate = static_cast<http::ClientCertificate>(options.ssl_cert_reqs),
+                  .ciphers = options.ssl_ciphers,
+                  .refresh = options.enable_ssl_refresh},
+          .timeouts = timeouts};
+}
+
 void log_address(const http::Server& server, const ServerOptions& options) {
-  if (server.is_loopback()) {
-    log::info("Outrider {} listens on {}, for this machine only; --host 0.0.0.0 accepts others", version(),
-              server.url());
-  } else {
-    log::info("Outrider {} listens on {}", version(), server.url());
-    if (options.api_keys.empty())
-      log::warning("Anyone who can reach this address may use it; --api-key requires a key");
+  if (server.is_local()) {
+    log::info("Outrider {} listens on {}, for this machine only{}", version(), server.url(),
+              options.uds.empty() ? "; --host 0.0.0.0 accepts others" : "");
+    return;
   }
+  log::info("Outrider {} listens on {}", version(), server.url());
+  if (options.api_keys.empty() && options.ssl_cert_reqs != static_cast<int>(http::ClientCertificate::kRequired)) {
+    log::warning("Anyone who can reach this address may use it; --api-key requires a key");
+  }
+}
+
+// A grammar that compiles, or a download, cannot be interrupted. By now no client waits for either.
+void close_or_exit(std::unique_ptr<http::Application> api) {
+  constexpr std::chrono::seconds kTimeToClose{2};
+  const std::future<void> closed = std::async(std::launch::async, [&] { api.reset(); });
+  if (closed.wait_for(kTimeToClose) == std::future_status::ready) return;
+  log::info("Some work for clients that have left is not waited for");
+  std::_Exit(EXIT_SUCCESS);
 }
 
 }  // namespace
@@ -24,13 +54,14 @@ void log_address(const http::Server& server, const ServerOptions& options) {
 void serve(Configuration config) {
   const ServerOptions& options = config.server;
   const Clock::time_point began = Clock::now();
-  http::Server server(options.host, options.port);
+  http::Server server(http_settings(options));
   log_address(server, options);
-  const std::unique_ptr<http::Application> api = open_api(config);
-  log::info("Serving {} at {}/v1, ready in {:.1f} s", served_names(config).front(), server.url(),
-            std::chrono::duration<double>(Clock::now() - began).count());
+  std::unique_ptr<http::Application> api = open_api(config);
+  log::info("Serving {} at {}{}, ready in {:.1f} s", served_names(config).front(), server.url(),
+            options.uds.empty() ? "/v1" : "", std::chrono::duration<double>(Clock::now() - began).count());
   server.run(*api, std::chrono::seconds(options.shutdown_timeout));
   log::info("Stopping");
+  close_or_exit(std::move(api));
 }
 
 }  // namespace outrider::server

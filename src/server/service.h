@@ -34,6 +34,7 @@ struct Service {
   AdapterRegistry& adapters;
   Metrics& metrics;
   Generations& generations;
+  const EngineOptions& engine_options;
 
   // The first served name if the field is absent. Throws ApiError for a name that is not served.
   ServedModel find_model(const Field& model) const;

@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "base/log.h"
+#include "server/metrics.h"
 
 namespace outrider::server {
 
 void StatsLog::update(const EngineStats& stats) {
+  constexpr std::chrono::seconds kPeriod{10};
   const Clock::time_point now = Clock::now();
+  if (now - last_time_ < kPeriod) return;
   const double seconds = std::chrono::duration<double>(now - std::exchange(last_time_, now)).count();
   const EngineStats last = std::exchange(last_, stats);
   const auto added = [&](std::int64_t EngineStats::* counter) {
@@ -16,7 +19,8 @@ void StatsLog::update(const EngineStats& stats) {
   };
   const double prompt_tokens = added(&EngineStats::prompt_tokens);
   const double generated_tokens = added(&EngineStats::generated_tokens);
-  if (prompt_tokens + generated_tokens == 0 && stats.running + stats.waiting == 0) return;
+  metrics_.record_throughput(prompt_tokens / seconds, generated_tokens / seconds);
+  if (!writes_line_ || (prompt_tokens + generated_tokens == 0 && stats.running + stats.waiting == 0)) return;
 
   std::string line = fmt::format(
       "Prompt {:.1f} tokens/s, generation {:.1f} tokens/s, running {}, waiting {}, KV cache {:.1f}%",

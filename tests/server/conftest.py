@@ -14,3 +14,9 @@ def tokenizer():
     from tokenizers import Tokenizer
 
     return Tokenizer.from_file(hf_hub_download(SMALL_MODEL, "tokenizer.json"))
+
+
+@pytest.fixture(scope="session")
+def tiny_server(tiny):
+    with Server(tiny) as running:
+        yield running

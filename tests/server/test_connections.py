@@ -1,28 +1,12 @@
-import http.client
 import json
-import socket
 import time
 
 import psutil
 import pytest
 from support.server import wait_until
+from support.wire import post_bytes, read_head, read_to_end
 
 ENDLESS = {"prompt": "Once", "max_tokens": 4000, "ignore_eos": True}
-
-
-def connect(server):
-    return socket.create_connection(("127.0.0.1", server.port), timeout=60)
-
-
-def post_bytes(path, body, version="1.1"):
-    content = json.dumps(body)
-    headers = f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
-    return f"POST {path} HTTP/{version}\r\n{headers}\r\n{content}".encode()
-
-
-def read_to_end(connection):
-    with connection.makefile("rb") as file:
-        return file.read()
 
 
 def wait_until_idle(server):
@@ -43,7 +27,7 @@ def wait_until_idle(server):
 def test_a_disconnect_ends_the_work(server, fields, state):
     body = ENDLESS | fields
     before = server.metrics()["vllm:generation_tokens_total"]
-    with connect(server) as connection:
+    with server.connect() as connection:
         connection.sendall(post_bytes("/v1/completions", body))
         wait_until(lambda: server.metrics()[f"vllm:num_requests_{state}"] > 0, "the request to start")
         assert server.http.get("/load").json() == {"server_load": 1}
@@ -53,7 +37,7 @@ def test_a_disconnect_ends_the_work(server, fields, state):
 
 
 def test_clients_that_stall_delay_nobody(server):
-    with connect(server) as not_reading, connect(server) as not_writing:
+    with server.connect() as not_reading, server.connect() as not_writing:
         # The reply is far larger than the sockets' buffers.
         not_reading.sendall(post_bytes("/detokenize", {"tokens": [2] * 1_000_000}))
         not_reading.recv(1)
@@ -62,7 +46,7 @@ def test_clients_that_stall_delay_nobody(server):
 
 
 def test_pipelined_requests_are_answered_in_order(server):
-    with connect(server) as connection:
+    with server.connect() as connection:
         connection.sendall(
             post_bytes("/v1/completions", {"prompt": "Hi", "max_tokens": 2, "stream": True})
             + b"GET /version HTTP/1.1\r\nConnection: close\r\n\r\n"
@@ -72,30 +56,28 @@ def test_pipelined_requests_are_answered_in_order(server):
 
 
 def test_an_old_client_gets_a_stream_without_chunks(server):
-    with connect(server) as connection:
+    with server.connect() as connection:
         connection.sendall(post_bytes("/v1/completions", {"prompt": "Hi", "max_tokens": 2, "stream": True}, "1.0"))
         body = read_to_end(connection).partition(b"\r\n\r\n")[2]
     assert body.startswith(b"data: {") and body.endswith(b"data: [DONE]\n\n")
 
 
 def test_expect_continue_and_a_chunked_body(server):
-    with connect(server) as connection:
+    with server.connect() as connection:
         connection.sendall(
             b"POST /tokenize HTTP/1.1\r\nContent-Type: application/json\r\n"
             b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
         )
         assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
         connection.sendall(b'a\r\n{"prompt":\r\n5\r\n"Hi"}\r\n0\r\n\r\n')
-        response = http.client.HTTPResponse(connection)
-        response.begin()
-        assert json.load(response)["count"] == 1
+        assert json.load(read_head(connection))["count"] == 1
 
 
 def test_limits_and_nonsense(server):
     response = server.http.post("/tokenize", content=b" " * (32 * 2**20 + 1))
     assert response.status_code == 413 and "32 MiB" in response.json()["error"]["message"]
     assert server.http.get("/health", headers={f"x-{i}": "a" * 1000 for i in range(70)}).status_code == 431
-    with connect(server) as connection:
+    with server.connect() as connection:
         connection.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
         assert read_to_end(connection).startswith(b"HTTP/1.1 400 ")
 
@@ -104,7 +86,7 @@ def test_limits_and_nonsense(server):
     "ending", [b"0\r\nx: " + b"a" * 65540 + b"\r\n\r\n", b"1;" + b"a" * 99999], ids=["trailer", "size"]
 )
 def test_the_framing_of_chunks_is_limited_too(server, ending):
-    with connect(server) as connection:
+    with server.connect() as connection:
         connection.sendall(b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + ending)
         assert read_to_end(connection).startswith(b"HTTP/1.1 431 ")
 

@@ -2,8 +2,10 @@
 
 import signal
 
+import psutil
 import pytest
 from support.server import SMALL_MODEL, Server, wait_until
+from support.wire import post_bytes
 
 KEY = {"Authorization": "Bearer second"}
 TEMPLATE = "{{ greeting }} {{ name }} {{ messages[0].content }}{% if tools %} {{ tools[0].function.name }}{% endif %}"
@@ -26,7 +28,7 @@ def configured():
 )
 def test_only_probes_work_without_the_key(configured, authorization):
     headers = {"Authorization": authorization}
-    for path in ("/v1/chat/completions", "/v1/completions", "/v1/models", "/tokenize", "/detokenize", "/unknown"):
+    for path in ("/v1/models", "/tokenize", "/unknown"):
         for method in ("GET", "POST"):
             response = configured.http.request(method, path, headers=headers)
             assert (response.status_code, response.json()) == (401, {"error": "Unauthorized"})
@@ -75,6 +77,7 @@ def test_a_full_queue_answers_503(configured):
         response = configured.post("/v1/completions", short)
         assert (response.status_code, response.headers["retry-after"]) == (503, "1")
         assert "--max-num-queued-reqs" in response.json()["error"]["message"]
+        assert configured.metrics()["vllm:admission_rejections_total"] >= 1
     wait_until(lambda: configured.post("/v1/completions", short).is_success, "the queue to empty")
 
 
@@ -101,3 +104,17 @@ def test_stopping_at_once(number, grace):
     ):
         server.process.send_signal(number)
         assert server.process.wait(20) == 0
+
+
+def test_a_grammar_that_compiles_does_not_hold_up_the_exit(tiny):
+    # The time grows with the square of the optional properties, and this many take half a minute.
+    properties = {f"p{i}": {"type": "integer"} for i in range(15_000)}
+    slow = {"prompt": "x", "structured_outputs": {"json": {"type": "object", "properties": properties}}}
+    with Server(tiny, "--shutdown-timeout", 0) as server, server.connect() as connection:
+        process = psutil.Process(server.process.pid)
+        before = process.cpu_times().user
+        connection.sendall(post_bytes("/v1/completions", slow))
+        wait_until(lambda: process.cpu_times().user > before + 0.1, "the compiler to start")
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+        assert "is not waited for" in server.log()

@@ -1,7 +1,9 @@
+import json
 import re
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.server import wait_until
+from support.server import Server, wait_until
 
 
 def test_models(server):
@@ -68,3 +70,45 @@ def test_metrics_have_what_routers_read(server):
         assert labels[f"vllm:{name}"] == {"engine": "0", "model_name": server.model}
     assert labels["vllm:cache_config_info"]["block_size"] == "16"
     assert int(labels["vllm:cache_config_info"]["num_gpu_blocks"]) >= 4096 // 16
+
+
+@pytest.mark.parametrize(
+    ("path", "named"),
+    [
+        ("/v1/embeddings", "embeddings and scoring"),
+        ("/v2/rerank/", "embeddings and scoring"),
+        ("/v1/audio/transcriptions", "audio"),
+        ("/sleep?level=1", "sleep mode"),
+        ("/v1/responses/resp_1/cancel", "stored responses"),
+        ("/reset_prefix_cache", "VLLM_SERVER_DEV_MODE"),
+    ],
+)
+def test_a_route_that_is_absent_says_why(tiny_server, path, named):
+    response = tiny_server.post(path, {})
+    assert response.status_code == 404 and named in response.json()["error"]["message"]
+
+
+def test_invocations_follows_its_body(tiny_server):
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    assert tiny_server.post("/invocations", chat).json()["object"] == "chat.completion"
+    assert tiny_server.post("/invocations", {"prompt": "Hi"}).json()["object"] == "text_completion"
+    assert tiny_server.post("/invocations", {"input": "Hi"}).status_code == 400
+
+
+def test_reset_prefix_cache(tiny):
+    def cached_tokens():
+        usage = server.post("/v1/completions", {"prompt": "x" * 40}).json()["usage"]
+        return (usage["prompt_tokens_details"] or {}).get("cached_tokens", 0)
+
+    with Server(tiny, "--enable-prompt-tokens-details", env={"VLLM_SERVER_DEV_MODE": "1"}) as server:
+        assert [cached_tokens(), cached_tokens()] == [0, 32]
+        assert server.http.post("/reset_prefix_cache").json() == {"success": True}
+        assert cached_tokens() == 0
+
+
+def test_tokenizer_info(tiny, tiny_server):
+    assert "--enable-tokenizer-info-endpoint" in tiny_server.http.get("/tokenizer_info").text
+    settings = json.loads((tiny / "tokenizer_config.json").read_text())
+    for flags, changes in (([], {}), (["--chat-template", "{{ 1 }}"], {"chat_template": "{{ 1 }}"})):
+        with Server(tiny, "--enable-tokenizer-info-endpoint", *flags) as server:
+            assert server.http.get("/tokenizer_info").json() == settings | changes

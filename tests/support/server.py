@@ -34,19 +34,30 @@ def wait_until(condition, what, timeout=60):
         time.sleep(0.02)
 
 
-class Server:
-    """A server on a free loopback port. `env` adds to this process's environment."""
+def failure_to_start(*arguments, env=None):
+    """The log of an `outrider serve` that must end with an error."""
+    command = [binary(), "serve", *map(str, arguments), "--port", str(free_port())]
+    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1, result.stderr
+    return result.stderr
 
-    def __init__(self, model, *flags, env=None, launcher=()):
+
+class Server:
+    """A server on a free loopback port. `env` adds to this process's environment. With `tls`, a client's
+    SSLContext, it is reached by HTTPS, and with `uds` through that socket."""
+
+    def __init__(self, model, *flags, env=None, launcher=(), tls=None, uds=None):
         self.model = str(model)
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self._command = [*launcher, binary(), "serve", self.model, "--port", str(self.port), *map(str, flags)]
+        self._command += ["--uds", str(uds)] if uds else []
         self._env = os.environ | (env or {})
+        self._transport = httpx.HTTPTransport(verify=tls or False, uds=uds and str(uds))
 
     def __enter__(self):
         self._log = tempfile.NamedTemporaryFile()
-        self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False, transport=self._transport)
         self.process = subprocess.Popen(self._command, env=self._env, stdout=self._log, stderr=self._log)
         try:
             wait_until(self._ready, "the server to start", timeout=600)
@@ -73,6 +84,9 @@ class Server:
 
     def post(self, path, body):
         return self.http.post(path, json=body)
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
 
     def metrics(self):
         """Each scraped name's value, summed over its labels."""

@@ -1,32 +1,97 @@
 #pragma once
 
-#include <boost/asio/basic_stream_socket.hpp>
-#include <boost/asio/generic/stream_protocol.hpp>
-#include <boost/asio/io_context.hpp>
+#include <array>
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 
+#include "server/http/capacity.h"
+#include "server/http/request_parser.h"
 #include "server/http/server.h"
+#include "server/http/transport.h"
 
 namespace outrider::http {
 
-using Executor = boost::asio::io_context::executor_type;
-using Socket = boost::asio::basic_stream_socket<boost::asio::generic::stream_protocol, Executor>;
-
-// One client's requests, answered in order. These methods are for the network thread only.
-class Connection {
+// One client's requests, answered in order. A read is pending even while a request is being answered, which is how a
+// disconnect is noticed at once. All methods but a responder's are for the network thread only.
+class Connection final : public Responder, public Capacity::Client, public std::enable_shared_from_this<Connection> {
  public:
-  // Starts serving `socket`. `on_close` is called once, and never from within `open`.
-  static std::shared_ptr<Connection> open(Socket socket, Application& application,
-                                          std::function<void(const Connection*)> on_close);
-  virtual ~Connection() = default;
+  using Clock = std::chrono::steady_clock;
 
-  virtual void close() = 0;
+  // What the connections of a server share.
+  struct Context {
+    Application& application;
+    Capacity& capacity;
+    Timeouts timeouts;
+    std::function<void(const Connection*)> on_close;
+  };
+
+  Connection(std::unique_ptr<Transport> transport, const Context& context);
+
+  void start();
+  void close() override;
   // Closes as soon as no request is being answered.
-  virtual void drain() = 0;
-  // Closes if the client has kept the connection waiting for too long.
-  virtual void expire(std::chrono::steady_clock::time_point now) = 0;
+  void drain();
+  // Gives up on a client that is too slow, and keeps a silent stream alive.
+  void check_time(Clock::time_point now);
+
+  void send(Response response) override;
+  void resume() override;
+  void on_disconnect(std::function<void()> callback) override;
+
+ private:
+  enum class State : std::uint8_t { kIdle, kReceiving, kHandling, kResponding, kLingering, kClosed };
+
+  bool holds_memory() const override { return charge_->bytes() > 0; }
+  void give_up_memory() override;
+
+  void post(std::function<void()> task);
+  void allow(Seconds time);
+
+  void await_request(Seconds patience);
+  void read();
+  void on_read(std::size_t size);
+  void receive();
+  void parse();
+  void judge_head();
+  void dispatch();
+  void refuse(const Refusal& refusal);
+  void update_charge();
+
+  void begin_response(Response response);
+  void flush();
+  bool pull();
+  void add_to_stream(std::string_view piece);
+  void write();
+  void end_response();
+
+  const std::unique_ptr<Transport> transport_;
+  const Context& context_;
+  State state_ = State::kIdle;
+  Clock::time_point deadline_;
+  bool draining_ = false;
+
+  std::array<char, 8192> received_;
+  std::string input_;
+  std::optional<RequestParser> parser_;   // While receiving.
+  const std::unique_ptr<Charge> charge_;  // For those two.
+  Clock::time_point request_began_;
+  bool is_work_ = false;
+  bool reading_ = false;
+
+  bool keep_alive_ = false;
+  bool chunked_ = false;
+  bool head_only_ = false;
+  bool has_events_ = false;
+  std::function<void()> on_disconnect_;
+  BodyStream stream_;
+  std::string output_;   // Waits for the write in progress.
+  std::string writing_;  // Empty unless a write is in progress.
+  std::size_t written_ = 0;
+  Clock::time_point last_written_;
 };
 
 }  // namespace outrider::http

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,12 +12,15 @@ namespace outrider::http {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
+class Charge;
+
 struct Request {
   std::string method;  // HEAD arrives as GET.
   std::string path;    // Without the query.
   Headers headers;     // With names in lower case.
   std::string body;
   std::chrono::steady_clock::time_point arrived;
+  std::shared_ptr<const Charge> charge;  // While any copy lives, the request counts against the server's memory.
 
   // Empty if there is no such header.
   std::string_view header(std::string_view name) const {

@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <csignal>
+#include <cstring>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "server/http/connection.h"
+#include "server/http/socket_file.h"
+#include "server/http/socket_transport.h"
 
 namespace outrider::http {
 namespace {
@@ -36,50 +41,96 @@ std::string describe(const tcp::endpoint& endpoint) {
   return fmt::format("{}:{}", endpoint.address().is_v6() ? "[" + address + "]" : address, endpoint.port());
 }
 
+std::optional<TlsContext> open_tls(const TlsSettings& tls) {
+  if (!tls.certificate_file.empty()) return TlsContext(tls);
+  if (!tls.key_file.empty() || !tls.authorities_file.empty() || tls.client_certificate != ClientCertificate::kNone) {
+    fail("--ssl-keyfile, --ssl-ca-certs and --ssl-cert-reqs need --ssl-certfile, the server's own certificate");
+  }
+  return std::nullopt;
+}
+
+// One timer serves all connections, so it must be finer than the silence that a stream may keep.
+Clock::duration check_interval(const Timeouts& timeouts) {
+  if (timeouts.stream_silence <= Seconds::zero()) return kTickInterval;
+  const auto interval = std::clamp<Seconds>(timeouts.stream_silence / 4, std::chrono::milliseconds(10), kTickInterval);
+  return std::chrono::duration_cast<Clock::duration>(interval);
+}
+
 }  // namespace
 
 class Server::Impl {
  public:
-  Impl(const std::string& host, int port) : endpoint_(resolve(context_, host, port)) {
-    try {
-      acceptor_.open(endpoint_.protocol());
-      acceptor_.set_option(asio::socket_base::reuse_address(true));
-      acceptor_.bind(endpoint_);
-      acceptor_.listen();
-      endpoint_ = acceptor_.local_endpoint();
-    } catch (const boost::system::system_error& error) {
-      const bool port_at_fault =
-          error.code() == asio::error::address_in_use || error.code() == asio::error::access_denied;
-      fail("cannot listen on {}: {}; choose another {}", describe(endpoint_), error.code().message(),
-           port_at_fault ? "port with --port" : "address with --host");
-    }
+  explicit Impl(const ServerSettings& settings) : timeouts_(settings.timeouts), tls_(open_tls(settings.tls)) {
+    settings.socket_path.empty() ? listen_on_port(settings.host, settings.port) : listen_at_path(settings.socket_path);
   }
 
-  const tcp::endpoint& endpoint() const { return endpoint_; }
+  const std::string& url() const { return url_; }
+  bool is_local() const { return is_local_; }
 
   void run(Application& application, std::chrono::seconds grace) {
-    application_ = &application;
+    shared_.emplace(Connection::Context{application, capacity_, timeouts_, [this](const Connection* key) {
+                                          connections_.erase(key);
+                                          stop_if_drained();
+                                        }});
     grace_ = grace;
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
     await_signal();
     accept();
-    schedule_tick();
+    repeat(check_timer_, check_interval(timeouts_), &Impl::check_connections);
+    repeat(tick_timer_, kTickInterval, &Impl::tick);
     context_.run();
+    stop_listening();
     for (const auto& connection : open_connections()) connection->close();
   }
 
  private:
+  ErrorCode listen(const Protocol::endpoint& endpoint) {
+    ErrorCode error;
+    acceptor_.open(endpoint.protocol(), error);
+    if (!error) acceptor_.set_option(asio::socket_base::reuse_address(true), error);
+    if (!error) acceptor_.bind(endpoint, error);
+    if (!error) acceptor_.listen(kMaxConnections, error);
+    return error;
+  }
+
+  void listen_on_port(const std::string& host, int port) {
+    tcp::endpoint endpoint = resolve(context_, host, port);
+    if (const ErrorCode error = listen(endpoint)) {
+      const bool port_at_fault = error == asio::error::address_in_use || error == asio::error::access_denied;
+      fail("cannot listen on {}: {}; choose another {}", describe(endpoint), error.message(),
+           port_at_fault ? "port with --port" : "address with --host");
+    }
+    // For port 0, the system has chosen one.
+    std::memcpy(endpoint.data(), acceptor_.local_endpoint().data(), endpoint.size());
+    url_ = fmt::format("{}://{}", tls_ ? "https" : "http", describe(endpoint));
+    is_local_ = endpoint.address().is_loopback();
+  }
+
+  void listen_at_path(const std::string& path) {
+    clear_socket_path(path);
+    if (const ErrorCode error = listen(asio::local::stream_protocol::endpoint(path))) {
+      fail("cannot listen on {}: {}; choose another path with --uds", path, error.message());
+    }
+    socket_file_.emplace(path);
+    url_ = "unix:" + path;
+  }
+
+  // The file goes first, while no other server could take it for stale and put its own there.
+  void stop_listening() {
+    socket_file_.reset();
+    acceptor_.close();
+  }
+
   void accept() {
-    acceptor_.async_accept([this](ErrorCode error, asio::basic_stream_socket<tcp, Executor> socket) {
+    acceptor_.async_accept([this](ErrorCode error, Socket socket) {
       if (!acceptor_.is_open()) return;
       if (error) return accept_later(error);
-      socket.set_option(tcp::no_delay(true), error);
-      const auto connection = Connection::open(Socket(std::move(socket)), *application_, [this](const Connection* key) {
-        connections_.erase(key);
-        stop_if_drained();
-      });
+      if (!socket_file_) socket.set_option(tcp::no_delay(true), error);
+      const auto connection =
+          std::make_shared<Connection>(open_transport(std::move(socket), tls_ ? &*tls_ : nullptr), *shared_);
       connections_.emplace(connection.get(), connection);
+      connection->start();
       accept();
     });
   }
@@ -91,13 +142,22 @@ class Server::Impl {
     retry_timer_.async_wait([this](ErrorCode) { accept(); });
   }
 
-  void schedule_tick() {
-    tick_timer_.expires_after(kTickInterval);
-    tick_timer_.async_wait([this](ErrorCode) {
-      for (const auto& connection : open_connections()) connection->expire(Clock::now());
-      application_->tick();
-      schedule_tick();
+  void repeat(Timer& timer, Clock::duration interval, void (Impl::*task)()) {
+    timer.expires_after(interval);
+    timer.async_wait([this, &timer, interval, task](ErrorCode) {
+      (this->*task)();
+      repeat(timer, interval, task);
     });
+  }
+
+  void check_connections() {
+    const Clock::time_point now = Clock::now();
+    for (const auto& connection : open_connections()) connection->check_time(now);
+  }
+
+  void tick() {
+    if (tls_) tls_->refresh();
+    shared_->application.tick();
   }
 
   void await_signal() {
@@ -109,7 +169,7 @@ class Server::Impl {
   }
 
   void drain() {
-    acceptor_.close();
+    stop_listening();
     for (const auto& connection : open_connections()) connection->drain();
     if (!connections_.empty()) {
       log::info("Finishing {} open request(s), for at most {} s", connections_.size(), grace_.count());
@@ -126,29 +186,37 @@ class Server::Impl {
   // A copy, because a connection that closes leaves the map.
   std::vector<std::shared_ptr<Connection>> open_connections() const {
     std::vector<std::shared_ptr<Connection>> open;
+    open.reserve(connections_.size());
     for (const auto& [key, connection] : connections_) open.push_back(connection);
     return open;
   }
 
+  const Timeouts timeouts_;
+  std::optional<TlsContext> tls_;
+  std::string url_;
+  bool is_local_ = true;
+  Capacity capacity_;
+  std::optional<Connection::Context> shared_;
+  std::chrono::seconds grace_{};
+
   asio::io_context context_{1};
-  tcp::endpoint endpoint_;
-  asio::basic_socket_acceptor<tcp, Executor> acceptor_{context_};
+  asio::basic_socket_acceptor<Protocol, Executor> acceptor_{context_};
+  std::optional<SocketFile> socket_file_;
   asio::basic_signal_set<Executor> signals_{context_};
+  Timer check_timer_{context_};
   Timer tick_timer_{context_};
   Timer retry_timer_{context_};
   Timer grace_timer_{context_};
   std::unordered_map<const Connection*, std::shared_ptr<Connection>> connections_;
-  Application* application_ = nullptr;
-  std::chrono::seconds grace_{};
 };
 
-Server::Server(const std::string& host, int port) : impl_(std::make_unique<Impl>(host, port)) {}
+Server::Server(const ServerSettings& settings) : impl_(std::make_unique<Impl>(settings)) {}
 
 Server::~Server() = default;
 
-std::string Server::url() const { return "http://" + describe(impl_->endpoint()); }
+std::string Server::url() const { return impl_->url(); }
 
-bool Server::is_loopback() const { return impl_->endpoint().address().is_loopback(); }
+bool Server::is_local() const { return impl_->is_local(); }
 
 void Server::run(Application& application, std::chrono::seconds grace) { impl_->run(application, grace); }
 

@@ -9,13 +9,16 @@ void chat_completions(const Service& service, const Call& call);
 void chat_completions_batch(const Service& service, const Call& call);
 void completions(const Service& service, const Call& call);
 void detokenize(const Service& service, const Call& call);
+void invocations(const Service& service, const Call& call);
 void load_lora_adapter(const Service& service, const Call& call);
 void unload_lora_adapter(const Service& service, const Call& call);
 void messages(const Service& service, const Call& call);
 void count_message_tokens(const Service& service, const Call& call);
 void responses(const Service& service, const Call& call);
 void models(const Service& service, const Call& call);
+void reset_prefix_cache(const Service& service, const Call& call);
 void tokenize(const Service& service, const Call& call);
+void tokenizer_info(const Service& service, const Call& call);
 
 void health(const Service& service, const Call& call);
 void load(const Service& service, const Call& call);
