@@ -11,7 +11,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder links only to those before it.
-foreach(folder base options checkpoint text device cache models lora grammar sampling speculation engine server bench cli)
+foreach(folder base options checkpoint text device cache models lora grammar sampling speculation engine server client bench cli)
   add_subdirectory(src/${folder})
 endforeach()
 

@@ -1,39 +1,23 @@
 #pragma once
 
-#include <initializer_list>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/flags.h"
 #include "outrider/options.h"
 
 namespace outrider::bench {
 
-// A benchmark's own flags. Reading one takes it from the arguments, and adds it to the help.
-class Flags {
+// A benchmark's flags.
+class Flags : public client::Flags {
  public:
-  using Names = std::initializer_list<std::string_view>;
+  using client::Flags::Flags;
 
-  explicit Flags(std::span<const std::string> arguments) : arguments_(arguments.begin(), arguments.end()) {}
-
-  std::string text(Names names, std::string fallback, std::string_view help);
-  double number(Names names, double fallback, double least, std::string_view help);
-  int count(Names names, int fallback, int least, std::string_view help);
-  std::vector<std::string> list(std::string_view name, std::string_view help);
-  bool is_set(std::string_view name, std::string_view help);
-
-  // Once every flag has been read. Prints the help if it was asked for, and returns whether it was.
-  bool show_help(std::string_view usage) const;
+  bool show_help(std::string_view usage) const { return client::Flags::show_help("bench " + std::string(usage)); }
   // What is left, as the options of `outrider serve`. `defaults` go before it.
   EngineOptions engine_options(std::vector<std::string> defaults) const;
   void refuse_the_rest() const;
-
- private:
-  std::vector<std::string>::iterator find(Names names);
-
-  std::vector<std::string> arguments_;
-  std::string help_;
 };
 
 }  // namespace outrider::bench

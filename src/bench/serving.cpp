@@ -1,5 +1,3 @@
-#include <curl/curl.h>
-
 #include <atomic>
 #include <ctime>
 #include <limits>
@@ -13,6 +11,7 @@
 #include "bench/benchmarks.h"
 #include "bench/workload.h"
 #include "checkpoint/model_source.h"
+#include "client/remote_client.h"
 #include "text/load_tokenizer.h"
 
 // A load client for any server of the OpenAI API.
@@ -27,25 +26,15 @@ constexpr int kMostConnections = 2048;
 class Exchange {
  public:
   void run(const std::string& url, const std::string& body) {
-    const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
-    const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
-        curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
-    if (const auto key = environment("OPENAI_API_KEY"))
-      curl_slist_append(headers.get(), ("Authorization: Bearer " + *key).c_str());
-    curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
-    curl_easy_setopt(curl.get(), CURLOPT_HTTPHEADER, headers.get());
-    curl_easy_setopt(curl.get(), CURLOPT_POSTFIELDS, body.c_str());
-    curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, this);
-    curl_easy_setopt(
-        curl.get(), CURLOPT_WRITEFUNCTION, +[](char* data, std::size_t, std::size_t size, void* self) {
-          static_cast<Exchange*>(self)->receive({data, size});
-          return size;
-        });
-    clock_ = {};
-    const CURLcode code = curl_easy_perform(curl.get());
-    if (code != CURLE_OK) error = curl_easy_strerror(code);
-    if (error.empty() && chunk_times.empty()) error = unread_.empty() ? "the reply was empty" : unread_;
+    try {
+      client::RemoteClient server(url, environment("OPENAI_API_KEY").value_or(""));
+      clock_ = {};
+      const client::Reply reply = server.send("", body, {.on_event = [this](std::string_view data) { receive(data); }});
+      if (!reply.succeeded()) error = client::describe_failure(reply.body);
+    } catch (const Error& failure) {
+      error = failure.what();
+    }
+    if (error.empty() && chunk_times.empty()) error = "the reply was empty";
   }
 
   std::vector<double> chunk_times;
@@ -54,25 +43,20 @@ class Exchange {
   std::string error;
 
  private:
-  void receive(std::string_view bytes) {
-    unread_ += bytes;
-    for (std::size_t end = 0; (end = unread_.find('\n')) != std::string::npos; unread_.erase(0, end + 1)) {
-      if (!unread_.starts_with("data:")) continue;
-      const Json event = Json::parse(unread_.substr(5, end - 5), nullptr, false);
-      if (!event.is_object()) continue;
-      if (event.contains("error")) error = event["error"].dump();
-      if (event.contains("choices") && !event["choices"].empty()) chunk_times.push_back(clock_.seconds());
-      const auto read_usage = [&](const char* pointer, int& count) {
-        if (const Json::json_pointer place(pointer); event.contains(place) && event[place].is_number())
-          count = event[place].get<int>();
-      };
-      read_usage("/usage/prompt_tokens", prompt_tokens);
-      read_usage("/usage/completion_tokens", output_tokens);
-    }
+  void receive(std::string_view data) {
+    const Json event = Json::parse(data, nullptr, false);
+    if (!event.is_object()) return;
+    if (event.contains("error")) error = client::describe_failure(data);
+    if (event.contains("choices") && !event["choices"].empty()) chunk_times.push_back(clock_.seconds());
+    const auto read_usage = [&](const char* pointer, int& count) {
+      if (const Json::json_pointer place(pointer); event.contains(place) && event[place].is_number())
+        count = event[place].get<int>();
+    };
+    read_usage("/usage/prompt_tokens", prompt_tokens);
+    read_usage("/usage/completion_tokens", output_tokens);
   }
 
   Stopwatch clock_;
-  std::string unread_;
 };
 
 struct Load {
@@ -200,7 +184,6 @@ void serve(std::span<const std::string> arguments) {
     }
     bodies.push_back(shared.dump());
   }
-  curl_global_init(CURL_GLOBAL_DEFAULT);
   const Stopwatch stopwatch;
   const auto exchanges = send_all((base_url.empty() ? fmt::format("http://{}:{}", host, port) : base_url) + endpoint,
                                   bodies, load, random);

@@ -1,2 +1,11 @@
-add_executable(outrider bench_command.cpp main.cpp serve_command.cpp)
-target_link_libraries(outrider PRIVATE outrider_bench outrider_engine outrider_options outrider_server)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
+
+add_executable(outrider
+  bench_command.cpp main.cpp model_flags.cpp run_batch_command.cpp serve_command.cpp signals.cpp talk_commands.cpp
+  terminal.cpp
+  batch/destination.cpp batch/file.cpp batch/fingerprint.cpp batch/input.cpp batch/journal.cpp batch/progress.cpp
+  batch/runner.cpp
+  talk/conversation.cpp talk/prompt_reader.cpp talk/reply_printer.cpp)
+target_link_libraries(outrider
+  PRIVATE outrider_bench outrider_client outrider_engine outrider_options outrider_server PkgConfig::libedit)
+target_include_directories(outrider SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -14,7 +14,20 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+// Calls `read`, whose errors are mistakes on the command line.
+template <typename Read>
+auto read_usage(Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
 void bench(std::span<const std::string> arguments);
+void chat(std::span<const std::string> arguments);
+void complete(std::span<const std::string> arguments);
+void run_batch(std::span<const std::string> arguments);
 void serve(std::span<const std::string> arguments);
 
 }  // namespace outrider::cli

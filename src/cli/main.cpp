@@ -1,13 +1,14 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <new>
 #include <string_view>
 #include <vector>
 
 #include "cli/commands.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
 #include "outrider/engine.h"
 
 namespace outrider::cli {
@@ -22,6 +23,9 @@ struct Command {
 };
 
 constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenAI API", serve},
+                               Command{"chat", "Chat with a model, or with a running server", chat},
+                               Command{"complete", "Continue prompts with a model, or with a running server", complete},
+                               Command{"run-batch", "Answer a file of requests", run_batch},
                                Command{"bench", "Measure the engine, its kernels or a server", bench}};
 
 void print_help() {
@@ -47,7 +51,7 @@ void run(std::span<const std::string> arguments) {
 }
 
 int report(const char* message, int status) {
-  std::fprintf(stderr, "outrider: error: %s\n", message);
+  print_error(message);
   return status;
 }
 
@@ -61,6 +65,8 @@ int main(int argc, char** argv) {
     return EXIT_SUCCESS;
   } catch (const cli::UsageError& error) {
     return cli::report(error.what(), cli::kExitUsage);
+  } catch (const cli::Interrupted& interruption) {
+    return interruption.exit_status();
   } catch (const std::bad_alloc&) {
     return cli::report("out of memory; choose a smaller model, or lower --kv-cache-memory-bytes", EXIT_FAILURE);
   } catch (const std::exception& error) {

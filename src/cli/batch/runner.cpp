@@ -1,0 +1,105 @@
+#include "cli/batch/runner.h"
+
+#include <optional>
+#include <utility>
+
+#include "base/log.h"
+#include "cli/batch/progress.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
+#include "client/local_client.h"
+#include "server/json_writer.h"
+
+namespace outrider::cli::batch {
+namespace {
+
+// Keeps a window of requests in the engine: a step's worth, and as many again that are ready to follow.
+class Runner {
+ public:
+  // Without a client, every request that is left must have a fault.
+  Runner(const Input& input, Journal& journal, client::LocalClient* client, int max_num_seqs)
+      : input_(input),
+        journal_(journal),
+        client_(client),
+        window_(2 * static_cast<std::size_t>(max_num_seqs)),
+        done_(journal.resumed()),
+        progress_(input.size(), journal.resumed()) {}
+
+  std::size_t run() {
+    const SignalCatcher signals({SIGINT, SIGTERM});
+    for (std::size_t next = 0; done_ < input_.size();) {
+      if (signals.caught()) stop(signals.caught());
+      progress_.update(done_, failed_);
+      next < input_.size() && open_ < window_ ? start(next++) : client_->wait();
+    }
+    return failed_;
+  }
+
+ private:
+  void start(std::size_t index) {
+    if (journal_.has(index)) return;
+    Request request = input_.read(index);
+    if (!request.fault.empty()) return refuse(index, request);
+    ++open_;
+    std::string body = std::exchange(request.body, {});
+    client_->start(request.route, std::move(body), [this, index, request](const client::Reply& reply) {
+      --open_;
+      record(index, request, reply);
+    });
+  }
+
+  void record(std::size_t index, const Request& request, const client::Reply& reply) {
+    ++done_;
+    if (reply.succeeded()) return journal_.add(index, request, {.status = reply.status, .body = reply.body});
+    report(index, request, client::describe_failure(reply.body));
+    journal_.add(index, request, {.status = reply.status, .error = reply.body});
+  }
+
+  void refuse(std::size_t index, const Request& request) {
+    ++done_;
+    report(index, request, request.fault);
+    std::string error;
+    server::JsonWriter(error).value(fmt::format("line {}: {}", input_.line_number(index), request.fault));
+    journal_.add(index, request, {.status = 400, .error = error});
+  }
+
+  void report(std::size_t index, const Request& request, std::string_view cause) {
+    ++failed_;
+    progress_.erase();
+    const std::string id = request.custom_id == "null" ? "" : fmt::format(" ({:.100})", request.custom_id);
+    log::warning("{}", printable(fmt::format("Line {}{} failed: {}", input_.line_number(index), id, cause)));
+  }
+
+  [[noreturn]] void stop(int signal) {
+    progress_.erase();
+    log::warning("Stopped after {} of {} lines; run the same command to go on", done_, input_.size());
+    throw Interrupted(signal);
+  }
+
+  const Input& input_;
+  Journal& journal_;
+  client::LocalClient* const client_;
+  const std::size_t window_;
+  std::size_t open_ = 0;
+  std::size_t done_;
+  std::size_t failed_ = 0;
+  Progress progress_;
+};
+
+bool needs_model(const Input& input, const Journal& journal) {
+  for (std::size_t index = 0; index < input.size(); ++index) {
+    if (!journal.has(index) && input.read(index).fault.empty()) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::size_t run(const Input& input, Journal& journal, const Configuration& config) {
+  if (journal.resumed() < input.size()) journal.check_room();
+  std::optional<client::LocalClient> client;
+  if (needs_model(input, journal)) client.emplace(config);
+  return Runner(input, journal, client ? &*client : nullptr, config.engine.max_num_seqs).run();
+}
+
+}  // namespace outrider::cli::batch

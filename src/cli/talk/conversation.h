@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/client.h"
+
+namespace outrider::cli {
+
+struct ConversationOptions {
+  bool is_chat = true;  // Otherwise each prompt is continued on its own.
+  std::optional<std::string> model_name;
+  std::optional<std::string> system_prompt;
+  std::optional<int> max_tokens;
+  bool stats = false;
+};
+
+// Sends prompts, shows their replies, and remembers the turns of a chat.
+class Conversation {
+ public:
+  // Without a model's name, it takes the first that the API lists.
+  Conversation(client::Client& client, ConversationOptions options);
+
+  const std::string& model_name() const { return *options_.model_name; }
+  bool has_history() const { return !turns_.empty(); }
+  void clear() { turns_.clear(); }
+
+  // Returns false if Ctrl-C stopped the reply. If it throws Error, the history is as it was.
+  bool say(const std::string& prompt);
+
+ private:
+  struct Turn {
+    std::string prompt;
+    std::string answer;
+  };
+
+  std::string request_for(const std::string& prompt) const;
+
+  client::Client& client_;
+  ConversationOptions options_;
+  std::vector<Turn> turns_;
+};
+
+}  // namespace outrider::cli

@@ -1,0 +1,108 @@
+#include "cli/talk/prompt_reader.h"
+
+#include <histedit.h>
+#include <unistd.h>
+
+#include <clocale>
+#include <cstdio>
+#include <iostream>
+#include <new>
+#include <string_view>
+
+#include "cli/signals.h"
+#include "cli/terminal.h"
+
+namespace outrider::cli {
+namespace {
+
+constexpr int kHistoryLines = 1000;
+constexpr std::string_view kFence = R"(""")";
+
+std::optional<std::string> read_piped_line() {
+  std::string line;
+  if (!std::getline(std::cin, line)) return std::nullopt;
+  if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+  if (line.ends_with('\r')) line.pop_back();
+  return line;
+}
+
+}  // namespace
+
+// It draws on standard error, so that standard output holds only replies.
+class PromptReader::Editor {
+ public:
+  Editor() : history_(history_init(), history_end), editor_(el_init("outrider", stdin, stderr, stderr), el_end) {
+    if (!history_ || !editor_) throw std::bad_alloc();
+    history(history_.get(), &event_, H_SETSIZE, kHistoryLines);
+    el_set(editor_.get(), EL_CLIENTDATA, this);
+    el_set(editor_.get(), EL_PROMPT, show_prompt);
+    el_set(editor_.get(), EL_EDITOR, "emacs");
+    el_set(editor_.get(), EL_HIST, history, history_.get());
+    el_set(editor_.get(), EL_SIGNAL, 1);
+    el_source(editor_.get(), nullptr);
+  }
+
+  // Ctrl-C discards what has been typed.
+  std::optional<std::string> read() {
+    const SignalCatcher ctrl_c({SIGINT});
+    std::optional<std::string> prompt = read_lines();
+    if (prompt) return prompt;
+    print_note(ctrl_c.caught() ? "\nCtrl-D ends the conversation." : "");
+    return ctrl_c.caught() ? std::optional<std::string>("") : std::nullopt;
+  }
+
+ private:
+  static const char* show_prompt(EditLine* editor) {
+    void* self = nullptr;
+    el_get(editor, EL_CLIENTDATA, &self);
+    return static_cast<Editor*>(self)->prompt_;
+  }
+
+  std::optional<std::string> read_lines() {
+    std::optional<std::string> text = read_line("> ");
+    if (!text || !text->starts_with(kFence)) return text;
+    text->erase(0, kFence.size());
+    while (!text->ends_with(kFence)) {
+      const std::optional<std::string> line = read_line(". ");
+      if (!line) return std::nullopt;
+      *text += (text->empty() ? "" : "\n") + *line;
+    }
+    text->resize(text->size() - kFence.size());
+    if (text->ends_with('\n')) text->pop_back();
+    return text;
+  }
+
+  std::optional<std::string> read_line(const char* prompt) {
+    prompt_ = prompt;
+    int size = 0;
+    const char* typed = el_gets(editor_.get(), &size);
+    if (typed == nullptr) return std::nullopt;
+    std::string line(typed);
+    if (line.ends_with('\n')) line.pop_back();
+    if (!line.empty()) history(history_.get(), &event_, H_ENTER, line.c_str());
+    return line;
+  }
+
+  std::unique_ptr<History, decltype(&history_end)> history_;
+  std::unique_ptr<EditLine, decltype(&el_end)> editor_;
+  HistEvent event_{};
+  const char* prompt_ = "";
+};
+
+PromptReader::PromptReader() {
+  if (isatty(STDIN_FILENO) == 0) return;
+  // In the C locale, which containers have, the editor would drop every character beyond ASCII.
+  if (std::setlocale(LC_CTYPE, "C.UTF-8") == nullptr) std::setlocale(LC_CTYPE, "");
+  editor_ = std::make_unique<Editor>();
+}
+
+PromptReader::~PromptReader() = default;
+
+std::optional<std::string> PromptReader::next() {
+  while (true) {
+    std::optional<std::string> prompt = editor_ ? editor_->read() : read_piped_line();
+    if (!prompt || prompt->find_first_not_of(" \t\n") != std::string::npos) return prompt;
+  }
+}
+
+}  // namespace outrider::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace outrider::cli {
+
+// Prompts from standard input, one a line. A terminal gets line editing, a history, and """ around several lines.
+class PromptReader {
+ public:
+  // It may set the locale, so it must be made before other threads are.
+  PromptReader();
+  ~PromptReader();
+
+  bool is_interactive() const { return editor_ != nullptr; }
+  // The next prompt that is not blank, or nothing at the end of the input.
+  std::optional<std::string> next();
+
+ private:
+  class Editor;
+  std::unique_ptr<Editor> editor_;
+};
+
+}  // namespace outrider::cli

@@ -1,0 +1,110 @@
+#include "client/flags.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace outrider::client {
+namespace {
+
+bool is_short(Flags::Names names, std::string_view name) { return name.size() == 1 && name != *names.begin(); }
+
+double to_number(std::string_view name, const std::string& given, double least) {
+  char* end = nullptr;
+  const double value = std::strtod(given.c_str(), &end);
+  if (given.empty() || *end != '\0' || !(value >= least))
+    fail("--{} must be a number of at least {}, not '{}'", name, least, given);
+  return value;
+}
+
+int to_count(std::string_view name, double value) {
+  constexpr double kMost = 1e9;
+  if (value != std::floor(value) || value > kMost)
+    fail("--{} must be a whole number up to {}, not {}", name, kMost, value);
+  return static_cast<int>(value);
+}
+
+}  // namespace
+
+void Flags::describe(Names names, std::string_view help) {
+  std::string spelled = fmt::format("--{}", *names.begin());
+  for (const std::string_view name : names) {
+    if (is_short(names, name)) spelled = fmt::format("-{}, {}", name, spelled);
+  }
+  help_ += fmt::format("  {:<24}{}\n", spelled, help);
+}
+
+std::vector<std::string>::iterator Flags::find(Names names) {
+  return std::ranges::find_if(arguments_, [&](const std::string& argument) {
+    if (!argument.starts_with('-')) return false;
+    std::string flag = argument.substr(0, argument.find('='));
+    std::ranges::replace(flag, '_', '-');
+    return std::ranges::any_of(
+        names, [&](std::string_view name) { return flag == (is_short(names, name) ? "-" : "--") + std::string(name); });
+  });
+}
+
+std::optional<std::string> Flags::optional_text(Names names, std::string_view help) {
+  describe(names, help);
+  std::optional<std::string> value;
+  for (auto flag = find(names); flag != arguments_.end(); flag = find(names)) {
+    const std::size_t equals = flag->find('=');
+    const bool joined = equals != std::string::npos;
+    if (!joined && flag + 1 == arguments_.end()) fail("{} needs a value", *flag);
+    value = joined ? flag->substr(equals + 1) : flag[1];
+    arguments_.erase(flag, flag + (joined ? 1 : 2));
+  }
+  return value;
+}
+
+std::string Flags::text(Names names, std::string fallback, std::string_view help) {
+  const std::string described = fmt::format("{}{}", help, fallback.empty() ? "" : " (" + fallback + ")");
+  return optional_text(names, described).value_or(std::move(fallback));
+}
+
+double Flags::number(Names names, double fallback, double least, std::string_view help) {
+  return to_number(*names.begin(), text(names, fmt::format("{}", fallback), help), least);
+}
+
+std::optional<int> Flags::optional_count(Names names, int least, std::string_view help) {
+  const std::optional<std::string> given = optional_text(names, help);
+  if (!given) return std::nullopt;
+  return to_count(*names.begin(), to_number(*names.begin(), *given, least));
+}
+
+int Flags::count(Names names, int fallback, int least, std::string_view help) {
+  return to_count(*names.begin(), number(names, fallback, least, help));
+}
+
+bool Flags::is_set(std::string_view name, std::string_view help) {
+  describe({name}, help);
+  const auto flag = find({name});
+  if (flag == arguments_.end()) return false;
+  if (flag->find('=') != std::string::npos) fail("--{} takes no value", name);
+  arguments_.erase(flag);
+  return true;
+}
+
+std::vector<std::string> Flags::list(std::string_view name, std::string_view help) {
+  describe({name}, help);
+  const auto flag = find({name});
+  if (flag == arguments_.end()) return {};
+  const auto end =
+      std::find_if(flag + 1, arguments_.end(), [](const std::string& word) { return word.starts_with('-'); });
+  std::vector<std::string> values(flag + 1, end);
+  if (const std::size_t equals = flag->find('='); equals != std::string::npos)
+    values.push_back(flag->substr(equals + 1));
+  arguments_.erase(flag, end);
+  return values;
+}
+
+bool Flags::show_help(std::string_view usage) const {
+  if (std::ranges::none_of(arguments_, [](const std::string& flag) { return flag == "-h" || flag == "--help"; }))
+    return false;
+  fmt::print("Usage: outrider {}\n\n{}", usage, help_);
+  return true;
+}
+
+}  // namespace outrider::client
