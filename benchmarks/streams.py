@@ -10,11 +10,12 @@ The KV cache becomes resident as it fills. It is taken to be the process's large
 import argparse
 import asyncio
 import json
+import multiprocessing
 import re
 import resource
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -92,8 +93,9 @@ def main() -> None:
 
     post(f"{args.url}/v1/completions", {"prompt": "Hello", "max_tokens": 2})  # Makes the weights resident.
     before = resident_memory(args.pid)
-    stop = Event()
-    with ThreadPoolExecutor() as pool:
+    # A process of its own, so that reading the streams does not count as the server's delay.
+    with multiprocessing.Manager() as manager, ProcessPoolExecutor(1) as pool:
+        stop = manager.Event()
         latency = pool.submit(worst_health_latency, args.url, stop)
         try:
             after = asyncio.run(memory_with_streams(args))
