@@ -185,9 +185,14 @@ void Generations::start(const Call& call, Job job) {
 }
 
 void Generations::launch(const Call& call, Job job) {
-  const auto generation = std::make_shared<Generation>(*this, call, job);
   try {
     for (const Request& request : job.requests) engine_.validate(request);
+  } catch (const std::exception& error) {
+    return call.respond(job.format->refusal(ApiError::from(error, job.field_names)));
+  }
+  // Its size follows from n, so it is made only once that has been checked.
+  const auto generation = std::make_shared<Generation>(*this, call, job);
+  try {
     admit(generation);
   } catch (const std::exception& error) {
     return generation->refuse(error);

@@ -58,6 +58,12 @@ def test_an_error_in_the_middle_of_a_stream(tiny_server):
     assert tiny_server.http.get("/load").json() == {"server_load": 0}
 
 
+@pytest.mark.parametrize("n", [-5, 0, 2**31 - 1])
+def test_a_bad_n_is_refused_on_the_grammars_thread_too(tiny_server, n):
+    response = tiny_server.post("/v1/completions", {"prompt": "x", "guided_choice": ["a"], "n": n})
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "n")
+
+
 def test_an_urgent_request_passes_the_queue_and_a_waiting_stream_is_kept_alive(tiny):
     flags = ["--scheduling-policy", "priority", "--max-num-seqs", 1, "--sse-keep-alive-interval", 0.05]
     with Server(tiny, *flags) as server, server.connect() as patient:
