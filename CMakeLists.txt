@@ -2,7 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 project(outrider VERSION 0.1.0 LANGUAGES CXX)
 
 option(OUTRIDER_TESTS "Build the tests" OFF)
+option(OUTRIDER_PYTHON "Build the Python module" OFF)
 
+include(cmake/CheckPackages.cmake)
 include(cmake/Targets.cmake)
 
 find_package(fmt REQUIRED)
@@ -14,6 +16,11 @@ find_package(Threads REQUIRED)
 foreach(folder base options checkpoint text device cache models lora grammar sampling speculation engine server client bench cli)
   add_subdirectory(src/${folder})
 endforeach()
+add_subdirectory(src/api)
+
+if(OUTRIDER_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(OUTRIDER_TESTS)
   enable_testing()

@@ -1,4 +1,9 @@
+import sys
+
 import pytest
+from support.package import FOLDER
+
+sys.path.insert(0, str(FOLDER))
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+
+#include "outrider/engine.h"
+
+namespace outrider::python {
+
+namespace nb = nanobind;
+
+// The model itself, or one of its adapters. It keeps the engine alive.
+struct Model {
+  std::shared_ptr<Engine> engine;
+  std::shared_ptr<Adapter> adapter;
+
+  const Tokenizer& tokenizer() const { return adapter ? adapter->tokenizer() : engine->tokenizer(); }
+  const ChatTemplate& chat_template() const { return adapter ? adapter->chat_template() : engine->chat_template(); }
+};
+
+void bind_engine(nb::module_& module, nb::class_<Model>& model);
+void bind_options(nb::module_& module);
+void bind_outputs(nb::module_& module);
+void bind_sampling(nb::module_& module);
+void bind_text(nb::class_<Model>& model);
+
+}  // namespace outrider::python

@@ -1,0 +1,3 @@
+from outrider.entrypoints.cli.main import main
+
+main()

@@ -1,0 +1,131 @@
+"""The engine's options as keywords. They come from the same declaration as the flags."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from outrider import _core
+
+if TYPE_CHECKING:
+    import argparse
+    from typing import Self
+
+    from typing_extensions import Unpack
+
+    from outrider.engine.keywords import Keywords
+
+# vLLM's engine takes these too, though here only a server acts on them.
+_SHARED_WITH_SERVER = {"served_model_name", "disable_log_stats", "enable_log_requests"}
+
+
+def declared_keywords() -> dict[str, tuple[str, str]]:
+    """Each keyword's type and help."""
+    keywords = {}
+    for names, annotation, help_text, is_for_server in _core.describe_options():
+        for name in (name.replace("-", "_") for name in names if "." not in name and name != "config"):
+            if not is_for_server or name in _SHARED_WITH_SERVER:
+                keywords[name] = (annotation, help_text)
+    return keywords
+
+
+_KEYWORDS = declared_keywords()
+
+
+def _check_names(keywords: Mapping[str, Any]) -> None:
+    for name in keywords.keys() - _KEYWORDS.keys():
+        import difflib
+
+        nearest = difflib.get_close_matches(name, _KEYWORDS, n=1)
+        raise TypeError(f"unexpected keyword {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
+
+
+def _as_json(name: str, value: Any) -> str:
+    def convert(item: Any) -> Any:
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        if isinstance(item, Mapping):
+            return dict(item)
+        if type(item).__module__ == "numpy":
+            return item.tolist()
+        if (type(item).__module__, type(item).__name__) == ("torch", "dtype"):
+            return str(item).removeprefix("torch.")
+        raise TypeError(f"{name} cannot be {item!r:.100}")
+
+    try:
+        return json.dumps(value, default=convert, allow_nan=False)
+    except ValueError:
+        raise ValueError(f"{name} cannot be {value!r:.100}") from None
+
+
+def open_model(keywords: Mapping[str, Any]) -> _core.Model:
+    """None stands for an option's default."""
+    _check_names(keywords)
+    given = {"seed": 0} | {name: value for name, value in keywords.items() if value is not None}
+    if isinstance(given.get("hf_token"), bool):  # True asks for the saved token, which is the default.
+        del given["hf_token"]
+    members = ", ".join(f'"{name}": {_as_json(name, value)}' for name, value in given.items())
+    try:
+        return _core.open_model(_core.read_keywords(f"{{{members}}}"))
+    except ValueError as error:
+        raise ValueError(
+            re.sub(r"(?<![\w-])--([a-z][\w-]*)", lambda flag: flag[1].replace("-", "_"), str(error))
+        ) from None
+
+
+class EngineArgs:
+    """The keywords of `LLM`, as a dataclass. A field that was not given is None, which stands for its default."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __init__(self, model: str | os.PathLike[str] | None = None, **keywords: "Unpack[Keywords]") -> None:
+        _check_names(keywords)
+        vars(self).update(keywords, model=model)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _check_names({name: value})
+        super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, EngineArgs) and self.given() == other.given()
+
+    def __repr__(self) -> str:
+        shown = {name: "..." if name == "hf_token" else value for name, value in self.given().items()}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @staticmethod
+    def add_cli_args(parser: "argparse.ArgumentParser") -> "argparse.ArgumentParser":
+        """Adds a flag for each keyword."""
+        import argparse
+
+        for name, (annotation, help_text) in _KEYWORDS.items():
+            flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+            form: dict[str, Any] = {"type": {"int": int, "float": float}.get(annotation, str)}
+            if annotation == "bool":
+                form = {"action": argparse.BooleanOptionalAction}
+            elif annotation.startswith("Sequence"):
+                form = {"nargs": "+"}
+            parser.add_argument(*flags, help=help_text.replace("%", "%%") or argparse.SUPPRESS, **form)
+        return parser
+
+    @classmethod
+    def from_cli_args(cls, args: "argparse.Namespace") -> "Self":
+        return cls(**{name: value for name, value in vars(args).items() if name in _KEYWORDS})
+
+
+# Scripts rely on `dataclasses.asdict` and `replace`.
+EngineArgs.__annotations__ = dict.fromkeys(_KEYWORDS, Any)
+for _name in _KEYWORDS:
+    setattr(EngineArgs, _name, None)
+dataclasses.dataclass(EngineArgs, init=False, repr=False, eq=False)
+
+
+class AsyncEngineArgs(EngineArgs):
+    """The arguments of `AsyncLLM`, which are the same."""

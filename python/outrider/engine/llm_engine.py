@@ -1,0 +1,81 @@
+from collections.abc import Iterable
+from typing import Any
+
+from outrider.engine.arg_utils import EngineArgs
+from outrider.engine.exchange import Exchange
+from outrider.engine.session import ModelConfig, Session, prepare
+from outrider.inputs import PromptType
+from outrider.lora.request import LoRARequest
+from outrider.outputs import RequestOutput
+from outrider.sampling_params import SamplingParams
+from outrider.tokenizer import Tokenizer
+from outrider.v1.metrics.reader import Metric, read_metrics
+
+
+class LLMEngine:
+    """Takes requests one by one, for one thread. It works on them whether or not `step` is being called."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._exchange = Exchange(session.model)
+
+    @classmethod
+    def from_engine_args(cls, engine_args: EngineArgs, usage_context: Any = None) -> "LLMEngine":
+        return cls(Session(engine_args.given()))
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return self._session.config
+
+    def add_request(
+        self,
+        request_id: str,
+        prompt: PromptType,
+        params: SamplingParams,
+        arrival_time: float | None = None,
+        lora_request: LoRARequest | None = None,
+        priority: int = 0,
+    ) -> str:
+        job = prepare(self._session.model_for(lora_request), prompt, params, lora_request, priority)
+        return self._exchange.submit(request_id, job, params.output_kind, arrival_time).request_id
+
+    def abort_request(self, request_ids: str | Iterable[str]) -> None:
+        for request_id in [request_ids] if isinstance(request_ids, str) else request_ids:
+            self._exchange.drop(request_id)
+
+    def step(self) -> list[RequestOutput]:
+        """Waits until some request has gone on, and returns all that have."""
+        while self._exchange:
+            self._exchange.wait()
+            if replies := self._exchange.receive():
+                return [reply.take() for reply in replies]
+        return []
+
+    def has_unfinished_requests(self) -> bool:
+        return bool(self._exchange)
+
+    def get_num_unfinished_requests(self) -> int:
+        return len(self._exchange)
+
+    def get_model_config(self) -> ModelConfig:
+        return self._session.config
+
+    def get_tokenizer(self, lora_request: LoRARequest | None = None) -> Tokenizer:
+        return Tokenizer(self._session.model_for(lora_request))
+
+    def get_metrics(self) -> list[Metric]:
+        return read_metrics(self._session.model.stats(), self._session.config.model)
+
+    def reset_prefix_cache(self) -> bool:
+        self._session.model.reset_prefix_cache()
+        return True
+
+    def add_lora(self, lora_request: LoRARequest) -> bool:
+        self._session.model_for(lora_request)
+        return True
+
+    def remove_lora(self, lora_id: int) -> bool:
+        return self._session.adapters.pop(lora_id, None) is not None
+
+    def list_loras(self) -> set[int]:
+        return set(self._session.adapters)

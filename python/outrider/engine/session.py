@@ -1,0 +1,97 @@
+"""A loaded model and its adapters: what `LLM`, `LLMEngine` and `AsyncLLM` share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from outrider import _core
+from outrider.engine.arg_utils import open_model
+from outrider.engine.reply import Job
+from outrider.inputs import PromptType
+from outrider.lora.request import LoRARequest
+from outrider.sampling_params import SamplingParams
+from outrider.tokenizer import Tokenizer, as_token_ids
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    model: str
+    dtype: str
+    max_model_len: int
+    vocab_size: int
+
+    def get_vocab_size(self) -> int:
+        return self.vocab_size
+
+
+@dataclass
+class _Adapter:
+    source: tuple[str, str, str, str]
+    model: _core.Model
+
+
+class Session:
+    def __init__(self, keywords: Mapping[str, Any]) -> None:
+        self.model = open_model(keywords)
+        self.config = ModelConfig(
+            str(keywords["model"]), self.model.dtype, self.model.max_model_len, self.model.vocab_size
+        )
+        self.adapters: dict[int, _Adapter] = {}
+
+    def model_for(self, lora: LoRARequest | None) -> _core.Model:
+        """An id that comes with another path than before names the new adapter from then on."""
+        if lora is None:
+            return self.model
+        if not isinstance(lora, LoRARequest):
+            raise TypeError(f"lora_request must be a LoRARequest, not {lora!r:.100}")
+        if not self.model.has_lora:
+            raise ValueError("lora_request needs an engine that was made with enable_lora=True")
+        source = lora.lora_name, lora.lora_path, str(lora.speculative_model or ""), str(lora.draft_lora_path or "")
+        known = self.adapters.get(lora.lora_int_id)
+        if known is None or known.source != source or lora.load_inplace:
+            known = self.adapters[lora.lora_int_id] = _Adapter(source, self.model.open_adapter(*source))
+        return known.model
+
+    def default_params(self) -> SamplingParams:
+        return SamplingParams(**self.model.default_sampling())
+
+
+def prepare(
+    model: _core.Model,
+    prompt: PromptType,
+    params: SamplingParams,
+    lora_request: LoRARequest | None,
+    priority: int,
+) -> Job:
+    """Raises TypeError or ValueError for a request that the engine would refuse."""
+    if not isinstance(params, SamplingParams):
+        raise TypeError(f"sampling_params must be a SamplingParams, not {params!r:.100}")
+    if not hasattr(priority, "__index__") or abs(priority) >= 2**63:
+        raise TypeError(f"priority must be a 64-bit integer, not {priority!r:.100}")
+    sampling = params._sampling()
+    text, tokens, salt = _read_prompt(prompt, Tokenizer(model))
+    if (kept := params.truncate_prompt_tokens) is not None:
+        tokens = tokens[-(max(model.max_model_len - (params.max_tokens or 1), 1) if kept == -1 else kept) :]
+    return Job(model, model.prepare(tokens, sampling, priority, salt), text, tokens, params, lora_request)
+
+
+def _read_prompt(prompt: Any, tokenizer: Tokenizer) -> tuple[str | None, list[int], str]:
+    if isinstance(prompt, str):
+        return prompt, tokenizer.encode(prompt), ""
+    if not isinstance(prompt, Mapping):
+        if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
+            raise TypeError(f"a prompt must be a string, token ids or a dict, not {prompt!r:.100}")
+        return None, as_token_ids(prompt, "the prompt"), ""
+    for key, value in prompt.items():
+        if key not in ("prompt", "prompt_token_ids", "cache_salt") and value is not None:
+            raise ValueError(
+                f"a prompt's key {key!r} is refused; give prompt or prompt_token_ids, and at will cache_salt"
+            )
+    text, ids, salt = prompt.get("prompt"), prompt.get("prompt_token_ids"), prompt.get("cache_salt") or ""
+    if not isinstance(salt, str):
+        raise TypeError(f"cache_salt must be a string, not {salt!r:.100}")
+    if ids is not None:
+        return text, as_token_ids(ids, "prompt_token_ids"), salt
+    if text is None:
+        raise ValueError("a prompt's dict needs the key prompt or prompt_token_ids")
+    return text, tokenizer.encode(text), salt

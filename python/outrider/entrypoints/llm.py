@@ -1,0 +1,167 @@
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from outrider import _core
+from outrider.engine.exchange import Exchange
+from outrider.engine.llm_engine import LLMEngine
+from outrider.engine.reply import Job
+from outrider.engine.session import ModelConfig, Session, prepare
+from outrider.entrypoints.progress import Progress
+from outrider.inputs import PromptType
+from outrider.lora.request import LoRARequest
+from outrider.outputs import RequestOutput
+from outrider.sampling_params import RequestOutputKind, SamplingParams
+from outrider.tokenizer import Conversation, Tokenizer
+from outrider.v1.metrics.reader import Metric
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from outrider.engine.keywords import Keywords
+
+_SECONDS_BETWEEN_UPDATES = 0.5
+
+
+class LLM:
+    """A model, loaded from a folder or the Hub. Several threads may use it at once."""
+
+    def __init__(self, model: str | os.PathLike[str], **keywords: "Unpack[Keywords]") -> None:
+        self._session = Session({"model": model, **keywords})
+        self._request_ids = itertools.count()
+        self.llm_engine = LLMEngine(self._session)
+
+    def __repr__(self) -> str:
+        return f"LLM(model={self.model_config.model!r})"
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return self._session.config
+
+    def generate(
+        self,
+        prompts: PromptType | Iterable[PromptType] | None = None,
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        prompt_token_ids: list[int] | list[list[int]] | None = None,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
+        priority: Sequence[int] | None = None,
+    ) -> list[RequestOutput]:
+        """One output for each prompt, in order. Without `sampling_params`, the model's own defaults apply."""
+        if (prompts is None) == (prompt_token_ids is None):
+            raise TypeError("give prompts, or else prompt_token_ids")
+        listed = _list_prompts(prompt_token_ids if prompts is None else prompts)
+        jobs = self._prepare_all(listed, lambda model, prompt: prompt, sampling_params, lora_request, priority)
+        return self._run(jobs, use_tqdm)
+
+    def chat(
+        self,
+        messages: Conversation | Sequence[Conversation],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
+        chat_template: str | None = None,
+        chat_template_content_format: str = "auto",
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[RequestOutput]:
+        """Like `generate`, for one conversation or a list of them."""
+        if not isinstance(messages, list | tuple):
+            raise TypeError(f"messages must be a list of messages or of conversations, not {messages!r:.100}")
+        settings = {
+            "chat_template": chat_template,
+            "content_format": chat_template_content_format,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+            "tools": tools,
+            **(chat_template_kwargs or {}),
+        }
+
+        def to_prompt(model: _core.Model, conversation: Conversation) -> Any:
+            tokenizer = Tokenizer(model)
+            text = tokenizer.render(conversation, **settings)
+            return {"prompt": text, "prompt_token_ids": tokenizer.encode(text, add_special_tokens=False)}
+
+        conversations = list(messages) if not messages or isinstance(messages[0], list | tuple) else [messages]
+        return self._run(self._prepare_all(conversations, to_prompt, sampling_params, lora_request, None), use_tqdm)
+
+    def get_tokenizer(self, lora_request: LoRARequest | None = None) -> Tokenizer:
+        return self.llm_engine.get_tokenizer(lora_request)
+
+    def get_default_sampling_params(self) -> SamplingParams:
+        return self._session.default_params()
+
+    def get_metrics(self) -> list[Metric]:
+        return self.llm_engine.get_metrics()
+
+    def reset_prefix_cache(self) -> bool:
+        return self.llm_engine.reset_prefix_cache()
+
+    def _prepare_all(
+        self,
+        items: list[Any],
+        to_prompt: Callable[[_core.Model, Any], PromptType],
+        params: Any,
+        lora_request: Any,
+        priority: Any,
+    ) -> list[Job]:
+        all_params = _one_each(
+            "sampling_params", self.get_default_sampling_params() if params is None else params, items
+        )
+        loras = _one_each("lora_request", lora_request, items)
+        priorities = _one_each("priority", 0 if priority is None else priority, items)
+        models: dict[int, _core.Model] = {}
+        jobs = []
+        for index, item in enumerate(items):
+            with _naming(index):
+                if id(lora := loras[index]) not in models:
+                    models[id(lora)] = self._session.model_for(lora)
+                model = models[id(lora)]
+                jobs.append(prepare(model, to_prompt(model, item), all_params[index], lora, priorities[index]))
+        return jobs
+
+    def _run(self, jobs: list[Job], use_tqdm: bool | Callable[..., Any]) -> list[RequestOutput]:
+        model = self._session.model
+        exchange = Exchange(model)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(exchange.drop_all)
+            progress = Progress(model, len(jobs), use_tqdm if callable(use_tqdm) else None) if use_tqdm else None
+            if progress:
+                cleanup.callback(progress.close)
+            replies = [exchange.submit(str(next(self._request_ids)), job, RequestOutputKind.FINAL_ONLY) for job in jobs]
+            while exchange:
+                exchange.wait(_SECONDS_BETWEEN_UPDATES)
+                finished = exchange.receive()
+                if progress:
+                    progress.advance(len(finished))
+        return [reply.take() for reply in replies]
+
+
+def _list_prompts(prompts: Any) -> list[Any]:
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        return [prompts]
+    listed = list(prompts)
+    is_token_ids = listed and all(hasattr(item, "__index__") and getattr(item, "ndim", 0) == 0 for item in listed)
+    return [listed] if is_token_ids else listed
+
+
+def _one_each(name: str, value: Any, items: list[Any]) -> Sequence[Any]:
+    if not isinstance(value, list | tuple):
+        return [value] * len(items)
+    if len(value) != len(items):
+        raise ValueError(f"{name} has {len(value)} entries, for {len(items)} prompts")
+    return value
+
+
+@contextlib.contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"prompt {index}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"prompt {index}: {error}") from None

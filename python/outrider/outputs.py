@@ -1,0 +1,48 @@
+from dataclasses import dataclass
+
+from outrider.logprobs import PromptLogprobs, SampleLogprobs
+from outrider.lora.request import LoRARequest
+
+
+@dataclass
+class CompletionOutput:
+    """One of a request's `n` samples."""
+
+    index: int
+    text: str
+    token_ids: list[int]
+    cumulative_logprob: float | None
+    logprobs: SampleLogprobs | None
+    finish_reason: str | None = None
+    """stop, length, abort, repetition or error."""
+    stop_reason: int | str | None = None
+    """The stop string or token that matched, unless it is the model's own end token. After an error, its message."""
+    lora_request: LoRARequest | None = None
+
+    def finished(self) -> bool:
+        return self.finish_reason is not None
+
+
+@dataclass
+class RequestMetrics:
+    """Times are on the scale of `time.time()`. That of scheduling is known once a sample has ended."""
+
+    arrival_time: float
+    last_token_time: float
+    first_scheduled_time: float | None = None
+    first_token_time: float | None = None
+    time_in_queue: float | None = None
+    finished_time: float | None = None
+
+
+@dataclass
+class RequestOutput:
+    request_id: str
+    prompt: str | None
+    prompt_token_ids: list[int]
+    prompt_logprobs: PromptLogprobs | None
+    outputs: list[CompletionOutput]
+    finished: bool
+    metrics: RequestMetrics | None = None
+    lora_request: LoRARequest | None = None
+    num_cached_tokens: int | None = None
