@@ -48,6 +48,7 @@ struct Finish {
   std::string error_field;                                         // If the request itself is at fault.
   int accepted_draft_tokens = 0;
   int rejected_draft_tokens = 0;
+  int preemptions = 0;
   Clock::time_point arrived;
   std::optional<Clock::time_point> first_scheduled;
   std::optional<Clock::time_point> first_token;

@@ -27,6 +27,7 @@ class Reply {
   void add_prompt_score(TokenLogprobs scores) { delta_.prompt_logprobs.push_back(std::move(scores)); }
   void add(TokenId token, TokenLogprobs scores, bool drafted = false);
   void count_drafts(int accepted, int rejected);
+  void count_preemption() { ++finish_.preemptions; }
   void end(FinishReason reason, std::string error = {}, std::string error_field = {});
 
   // What was added since the last call, if the client should hear of it yet.

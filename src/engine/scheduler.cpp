@@ -154,6 +154,7 @@ void Scheduler::make_room_for_urgent() {
 void Scheduler::preempt_least_urgent() {
   auto node = running_.extract(std::prev(running_.end()));
   Sequence& sequence = *node.value();
+  sequence.reply.count_preemption();
   sequence.drafting.reset();
   sequence.computed = 0;
   pool_.shrink(sequence.table, 0);

@@ -69,6 +69,7 @@ struct Metrics::Impl {
   Histogram generated_tokens{count_bounds(max_model_len)};
   Histogram longest_sample{count_bounds(max_model_len)};
   Histogram max_tokens{count_bounds(max_model_len)};
+  Histogram preemptions{Bounds{1, 2, 3, 4, 5, 10, 20}};
   Histogram n{count_bounds(20)};
   Histogram step_tokens{Bounds{1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384}};
 
@@ -119,6 +120,7 @@ void Metrics::record_sample(const SampleRecord& sample) {
   impl_->prompt_tokens.Observe(sample.prompt_tokens);
   impl_->computed_tokens.Observe(sample.prompt_tokens - sample.cached_tokens);
   impl_->generated_tokens.Observe(sample.generated_tokens);
+  impl_->preemptions.Observe(finish.preemptions);
   impl_->total_time.Observe(seconds(finish.finished - sample.arrived));
   if (!finish.first_scheduled) return;
   impl_->queue_time.Observe(seconds(*finish.first_scheduled - finish.arrived));
@@ -179,6 +181,7 @@ void Metrics::Impl::add_histograms(Scrape& out) const {
   out.histogram("request_max_num_generation_tokens", "Tokens in a prompt's longest reply.", longest_sample);
   out.histogram("request_params_max_tokens", "The max_tokens of a request.", max_tokens);
   for (const char* name : {"request_params_n", "request_params_best_of"}) out.histogram(name, "The n of a request.", n);
+  out.histogram("request_num_preemptions", "The times that a sample was evicted.", preemptions);
   out.histogram("iteration_tokens_total", "Tokens in a step.", step_tokens);
 }
 

@@ -73,6 +73,7 @@ def test_an_urgent_request_passes_the_queue_and_a_waiting_stream_is_kept_alive(t
             patient.sendall(post_bytes("/v1/completions", {"prompt": "x", "priority": 1, "stream": True}))
             stream = read_head(patient)
             assert server.post("/v1/completions", {"prompt": "x", "priority": -1}).is_success
+            assert server.metrics()["vllm:request_num_preemptions_count"] >= 1
             assert server.http.get("/load").json() == {"server_load": 2}
             assert [stream.readline() for _ in range(4)] == [b": keep-alive\n", b"\n"] * 2
         assert stream.read().endswith(b"data: [DONE]\n\n")

@@ -16,7 +16,7 @@ CURRENT_NAMES = """
     request_inference_time_seconds request_max_num_generation_tokens request_params_max_tokens request_params_n
     request_prefill_kv_computed_tokens request_prefill_time_seconds request_prompt_tokens request_queue_time_seconds
     request_success request_time_per_output_token_seconds spec_decode_num_accepted_tokens spec_decode_num_draft_tokens
-    spec_decode_num_drafts time_to_first_token_seconds
+    request_num_preemptions spec_decode_num_drafts time_to_first_token_seconds
 """
 RETIRED_NAMES = """
     avg_generation_throughput_toks_per_s avg_prompt_throughput_toks_per_s cpu_cache_usage_perc cpu_prefix_cache_hit_rate
