@@ -1,0 +1,3 @@
+outrider_library(prompts
+  SOURCES json_pieces.cpp prompt_file.cpp record.cpp
+  PUBLIC outrider_base)

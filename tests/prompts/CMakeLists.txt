@@ -1,0 +1,1 @@
+outrider_test(prompts SOURCES prompt_file_test.cpp LIBRARIES outrider_prompts)
