@@ -10,5 +10,6 @@ void kernels(std::span<const std::string> arguments);
 void latency(std::span<const std::string> arguments);
 void throughput(std::span<const std::string> arguments);
 void serve(std::span<const std::string> arguments);
+void speculation(std::span<const std::string> arguments);
 
 }  // namespace outrider::bench

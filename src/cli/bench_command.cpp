@@ -19,6 +19,7 @@ constexpr std::array kBenchmarks{
     Benchmark{"latency", "One batch, from start to end", outrider::bench::latency},
     Benchmark{"throughput", "Many prompts at once", outrider::bench::throughput},
     Benchmark{"serve", "A running server, under load", outrider::bench::serve},
+    Benchmark{"speculation", "Proposers, on your own prompts", outrider::bench::speculation},
     Benchmark{"kernels", "The hot kernels, against this machine's limits", outrider::bench::kernels}};
 
 }  // namespace
@@ -29,7 +30,7 @@ void bench(std::span<const std::string> arguments) {
     if (benchmark.name == name) return benchmark.run(arguments.subspan(1));
   }
   if (name != "-h" && name != "--help")
-    throw UsageError("`outrider bench` takes latency, throughput, serve or kernels");
+    throw UsageError("`outrider bench` takes latency, throughput, serve, speculation or kernels");
   fmt::print("Usage: outrider bench BENCHMARK [OPTIONS]\n\n");
   for (const Benchmark& benchmark : kBenchmarks) fmt::print("  {:<15}{}\n", benchmark.name, benchmark.summary);
 }
