@@ -29,5 +29,6 @@ void chat(std::span<const std::string> arguments);
 void complete(std::span<const std::string> arguments);
 void run_batch(std::span<const std::string> arguments);
 void serve(std::span<const std::string> arguments);
+void train_draft(std::span<const std::string> arguments);
 
 }  // namespace outrider::cli

@@ -26,7 +26,8 @@ constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenA
                                Command{"chat", "Chat with a model, or with a running server", chat},
                                Command{"complete", "Continue prompts with a model, or with a running server", complete},
                                Command{"run-batch", "Answer a file of requests", run_batch},
-                               Command{"bench", "Measure the engine, its kernels or a server", bench}};
+                               Command{"train-draft", "Train a draft head for a model or an adapter", train_draft},
+                               Command{"bench", "Measure the engine, its kernels, its proposers or a server", bench}};
 
 void print_help() {
   fmt::print("Outrider runs and serves large language models.\n\nUsage: outrider COMMAND [ARGUMENTS]\n\nCommands:\n");
