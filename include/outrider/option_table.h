@@ -64,6 +64,13 @@ struct ServerOptions {
 
   std::string fingerprint_mode = "full";
   std::string fingerprint_value;
+
+  std::optional<std::int64_t> max_num_queued_tokens;
+  bool enable_per_request_metrics = false;
+  std::string tool_strict_level = "auto";
+  std::string anthropic_disabled_thinking_effort = "auto";
+  std::string reasoning_start_str;
+  std::string reasoning_end_str;
 };
 
 struct Configuration {
