@@ -7,11 +7,15 @@
 
 namespace outrider::cli {
 
+void start_log(const Configuration& config) {
+  log::set_level(config.log_level);
+  if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
+}
+
 Configuration read_model_flags(std::span<const std::string> arguments) {
   Configuration config = parse_flags(arguments);
   if (config.dry_run) fail("--dry-run belongs to `outrider serve`, which checks the same options");
-  log::set_level(config.log_level);
-  if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
+  start_log(config);
   return config;
 }
 

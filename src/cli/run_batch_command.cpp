@@ -25,6 +25,7 @@ struct Invocation {
   std::string output;
   std::string staging_folder;
   bool discard_stale = false;
+  bool enable_metrics = false;
   Configuration config;
 };
 
@@ -35,11 +36,13 @@ std::optional<Invocation> read_invocation(std::span<const std::string> arguments
       .input = flags.text({"input-file", "i"}, "", "The requests, one a line: a file, a pipe or a URL"),
       .output = flags.text({"output-file", "o"}, "", "The results: a file, a pipe, or a URL that takes a PUT"),
       .staging_folder = flags.text({"output-tmp-dir"}, "", "Where the results for a pipe or a URL wait"),
-      .discard_stale = flags.is_set("discard-stale", "Drop what the output holds from another input or model")};
+      .discard_stale = flags.is_set("discard-stale", "Drop what the output holds from another input or model"),
+      .enable_metrics = flags.is_set("enable-metrics", "Serve /metrics at --host and --port while the batch runs")};
+  const std::optional<std::string> url = flags.optional_text({"url"}, "An older name of --host");
   if (flags.show_help(kUsage)) return std::nullopt;
-  if (flags.is_set("enable-metrics", "") || flags.optional_text({"url"}, ""))
-    fail("--enable-metrics and --url are refused, because a batch opens no port; its log has the engine's figures");
-  invocation.config = read_model_flags(flags.rest());
+  std::vector<std::string> model_flags = flags.rest();
+  if (url) model_flags.insert(model_flags.begin(), "--host=" + *url);
+  invocation.config = read_model_flags(model_flags);
   if (invocation.input.empty() || invocation.output.empty() || invocation.config.engine.model.empty())
     fail(
         "an input, an output and a model are needed, as in `outrider run-batch -i in.jsonl -o out.jsonl --model "
@@ -63,7 +66,7 @@ void run_batch(std::span<const std::string> arguments) {
   const batch::Destination destination(invocation->output, invocation->staging_folder, model + input.fingerprint());
   batch::Journal journal(destination.journal_path(), destination.journal_mode(), input, model);
   journal.resume(invocation->discard_stale);
-  const std::size_t failed = batch::run(input, journal, invocation->config);
+  const std::size_t failed = batch::run(input, journal, invocation->config, invocation->enable_metrics);
   journal.finish();
   destination.deliver();
 

@@ -5,13 +5,12 @@
 #include <cstdlib>
 
 #include "base/host.h"
-#include "base/log.h"
 #include "cli/commands.h"
+#include "cli/model_flags.h"
 #include "outrider/engine.h"
 #include "outrider/option_table.h"
 #include "server/adapter_registry.h"
 #include "server/api.h"
-#include "server/chat/chat_request.h"
 #include "server/serve.h"
 
 namespace outrider::cli {
@@ -35,12 +34,8 @@ bool print_help(std::span<const std::string> arguments) {
 }
 
 Configuration read_configuration(std::span<const std::string> arguments) {
-  try {
-    Configuration config = parse_flags(arguments);
-    if (!config.engine.model.empty()) return config;
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
+  Configuration config = read_usage([&] { return parse_flags(arguments); });
+  if (!config.engine.model.empty()) return config;
   throw UsageError("no model was given; name it first, as in `outrider serve HuggingFaceTB/SmolLM2-1.7B-Instruct`");
 }
 
@@ -77,6 +72,7 @@ void print_plan(const Configuration& config, const EngineInfo& info) {
 }
 
 void dry_run(Configuration config) {
+  server::check_options(config.server);
   config.server.served_model_names = server::served_names(config);
   Engine engine(config.engine, Engine::PlanOnly{});
   const server::AdapterRegistry adapters(engine, config.server);
@@ -88,9 +84,7 @@ void dry_run(Configuration config) {
 void serve(std::span<const std::string> arguments) {
   if (print_help(arguments)) return;
   Configuration config = read_configuration(arguments);
-  log::set_level(config.log_level);
-  if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
-  server::check_reply_options(config.server);
+  start_log(config);
   if (config.dry_run) return dry_run(std::move(config));
   prepare_process();
   server::serve(std::move(config));

@@ -14,10 +14,11 @@ using SteadyClock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kLongestWait(100);
 
-// Keys and the queue's limit guard against other people's clients, and there are none.
+// Keys and the queue's limits guard against other people's clients, and there are none.
 Configuration without_guards(Configuration config) {
   config.server.api_keys.clear();
   config.server.max_num_queued_reqs = std::numeric_limits<int>::max();
+  config.server.max_num_queued_tokens.reset();
   return config;
 }
 

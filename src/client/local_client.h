@@ -36,6 +36,8 @@ class LocalClient final : public Client {
   // Delivers what has arrived, after waiting up to a tenth of a second for something to.
   void wait();
 
+  http::Application& api() { return *api_; }
+
  private:
   class Exchange;
 

@@ -118,12 +118,8 @@ constexpr auto kRefused = std::to_array<LackingFeature>({
      "speculative-config.rejection_sample_method=standard speculative-config.parallel_drafting "
      "speculative-config.use_heterogeneous_vocab speculative-config.synthetic_acceptance_rates= "
      "speculative-config.synthetic_acceptance_length="},
-    {"a queue limit in tokens", "max-num-queued-tokens="},
-    {"these additions to a reply",
-     "enable-per-request-metrics per-request-spec-decode-metrics=none return-sampling-mask enable-trace-replay"},
-    {"these settings of tools and reasoning",
-     "tool-server= tool-strict-level=auto anthropic-disabled-thinking-effort=auto,none "
-     "reasoning-config.reasoning_start_str= reasoning-config.reasoning_end_str="},
+    {"these additions to a reply", "per-request-spec-decode-metrics=none return-sampling-mask enable-trace-replay"},
+    {"tools that the server runs", "tool-server="},
     {"watermarks", "watermark-config="},
     {"gRPC", "grpc grpc-port="},
 });

@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "server/adapter_registry.h"
+#include "server/chat/chat_request.h"
 #include "server/generations.h"
 #include "server/http/server.h"
 #include "server/metrics.h"
@@ -99,6 +100,7 @@ std::vector<std::string> served_names(const Configuration& config) {
 }
 
 std::unique_ptr<http::Application> open_api(Configuration config) {
+  check_reply_options(config.server);
   config.server.served_model_names = served_names(config);
   config.engine.lora.enabled |= !config.server.lora_modules.empty();
   return std::make_unique<Api>(std::move(config));

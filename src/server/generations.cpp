@@ -1,5 +1,6 @@
 #include "server/generations.h"
 
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -23,11 +24,16 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         adapter_(job.requests.front().adapter),
         format_(std::move(job.format)),
         field_names_(std::move(job.field_names)),
+        checks_(std::move(job.checks)),
         choices_(job.requests.size() * n_),
         ledger_(owner.observers_, call, job.requests, owner.engine_.info().max_model_len),
-        unfinished_(prompts_ * n_) {}
+        unfinished_(prompts_ * n_) {
+    for (const Request& request : job.requests) queued_tokens_.push_back(std::ssize(request.prompt));
+  }
 
   int prompts() const { return prompts_; }
+  // Before `start`.
+  std::int64_t prompt_tokens() const { return std::reduce(queued_tokens_.begin(), queued_tokens_.end()); }
 
   // Instead of `start`.
   void refuse(const std::exception& error) { call_.respond(format_->refusal(ApiError::from(error, field_names_))); }
@@ -67,6 +73,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   struct Choice {
     int unsent = -1;  // Its place in `unsent_`.
     bool begun = false;
+    std::string text;  // Only if it is to be checked.
   };
 
   // Returns false if the call has been cancelled.
@@ -88,16 +95,23 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   void cancel() {
     std::unique_lock lock(mutex_);
     ended_ = cancelled_ = true;
+    for (int prompt = 0; prompt < prompts_; ++prompt) leave_queue(prompt);
     const std::vector<RequestId> ids = std::exchange(ids_, {});
     lock.unlock();
     for (const RequestId id : ids) owner_.engine_.abort(id);
     owner_.release(*this);
   }
 
+  void leave_queue(int prompt) {
+    if (queued_tokens_[prompt] > 0) owner_.queued_tokens_ -= std::exchange(queued_tokens_[prompt], 0);
+  }
+
   // On the engine's thread.
   void receive(OutputDelta delta) {
     std::unique_lock lock(mutex_);
     ledger_.record(delta);
+    const int prompt = delta.index / n_;
+    leave_queue(prompt);
     if (ended_) return;
     if (delta.finish && delta.finish->reason == FinishReason::kError) {
       // Leaves the call unfinished, so that only `fail` ends it.
@@ -107,6 +121,25 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
                        : ApiError::from(InvalidRequest(finish.error_field, finish.error), self->field_names_));
       });
     }
+    if (!checks_.empty() && checks_[prompt]) {
+      choices_[delta.index].text += delta.text;
+      if (delta.finish) return owner_.workers_.post([self = shared_from_this(), delta] { self->check(delta); });
+    }
+    deliver(std::move(delta), lock);
+  }
+
+  // On a worker. A choice's last delta waits for the verdict, so that a client sees no finish_reason before it.
+  void check(const OutputDelta& last) {
+    try {
+      checks_[last.index / n_](choices_[last.index].text, last.finish->reason);
+    } catch (const std::exception& error) {
+      return fail(ApiError::from(error, field_names_));
+    }
+    std::unique_lock lock(mutex_);
+    if (!ended_) deliver(last, lock);
+  }
+
+  void deliver(OutputDelta delta, std::unique_lock<std::mutex>& lock) {
     const bool caught_up = unsent_.empty();
     const bool last = delta.finish && --unfinished_ == 0;
     ended_ = last;
@@ -162,12 +195,14 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   const std::shared_ptr<Adapter> adapter_;  // The format may use its tokenizer after it has been unloaded.
   const std::unique_ptr<ReplyFormat> format_;
   const FieldNames field_names_;
+  const std::vector<ReplyCheck> checks_;
 
   std::mutex mutex_;
   std::vector<Choice> choices_;
   std::vector<ChoiceDelta> unsent_;
   Ledger ledger_;
   int unfinished_;
+  std::vector<std::int64_t> queued_tokens_;  // What each prompt adds to the owner's count.
   std::vector<RequestId> ids_;
   std::optional<ApiError> error_;
   bool ended_ = false;  // Nothing more will be added to the reply.
@@ -216,10 +251,17 @@ void Generations::fail_all(const ApiError& error) {
 void Generations::admit(const std::shared_ptr<Generation>& generation) {
   const std::lock_guard lock(mutex_);
   if (open_prompts_ >= options_.max_num_queued_reqs) {
-    observers_.metrics.record_rejection();
+    observers_.metrics.record_rejection(Metrics::QueueLimit::kRequests);
     throw ApiError::unavailable(fmt::format(
         "the queue is full with {} prompt(s); try again later, or raise --max-num-queued-reqs", open_prompts_));
   }
+  if (const std::int64_t tokens = queued_tokens_;
+      options_.max_num_queued_tokens && tokens >= *options_.max_num_queued_tokens) {
+    observers_.metrics.record_rejection(Metrics::QueueLimit::kTokens);
+    throw ApiError::unavailable(fmt::format(
+        "the queue is full with {} prompt token(s); try again later, or raise --max-num-queued-tokens", tokens));
+  }
+  queued_tokens_ += generation->prompt_tokens();
   open_.emplace(generation.get(), generation);
   open_prompts_ += generation->prompts();
 }

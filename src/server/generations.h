@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -20,6 +21,7 @@ struct Job {
   bool stream = false;
   std::unique_ptr<ReplyFormat> format;
   FieldNames field_names;
+  std::vector<ReplyCheck> checks;  // None, or one for each prompt, which may be null.
 };
 
 // The path from every generating API through the engine and back to the client. Safe to use from any thread.
@@ -51,6 +53,7 @@ class Generations {
   mutable std::mutex mutex_;
   std::unordered_map<const Generation*, std::shared_ptr<Generation>> open_;
   std::int64_t open_prompts_ = 0;
+  std::atomic<std::int64_t> queued_tokens_ = 0;  // Of the prompts that have no output yet.
 };
 
 }  // namespace outrider::server

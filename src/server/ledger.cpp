@@ -50,6 +50,11 @@ void Ledger::record_end(int index, const Finish& finish) {
   Usage& usage = choices_[index].usage;
   usage.accepted_draft_tokens = finish.accepted_draft_tokens;
   usage.rejected_draft_tokens = finish.rejected_draft_tokens;
+  if (finish.first_scheduled && finish.first_token) {
+    usage.timings = Timings{.queue = *finish.first_scheduled - finish.arrived,
+                            .prefill = *finish.first_token - *finish.first_scheduled,
+                            .decode = finish.finished - *finish.first_token};
+  }
   const SampleRecord sample{finish, arrived_, static_cast<int>(usage.prompt_tokens),
                             static_cast<int>(usage.cached_tokens), static_cast<int>(usage.completion_tokens)};
   observers_.metrics.record_sample(sample);
@@ -101,6 +106,7 @@ Usage Ledger::total_usage() const {
     total.accepted_draft_tokens += usage.accepted_draft_tokens;
     total.rejected_draft_tokens += usage.rejected_draft_tokens;
   }
+  if (choices_.size() == 1) total.timings = choices_.front().usage.timings;
   return total;
 }
 

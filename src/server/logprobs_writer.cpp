@@ -67,7 +67,12 @@ void LogprobsWriter::write_completion(JsonWriter& json, const Passage& passage, 
 }
 
 void LogprobsWriter::write_chat(JsonWriter& json, std::span<const TokenLogprobs> positions, int alternatives) const {
-  json.begin_object().key("content").begin_array();
+  write_list(json.begin_object().key("content"), positions, alternatives);
+  json.end_object();
+}
+
+void LogprobsWriter::write_list(JsonWriter& json, std::span<const TokenLogprobs> positions, int alternatives) const {
+  json.begin_array();
   for (const TokenLogprobs& position : positions) {
     write_chat_token(json.begin_object(), position.chosen);
     json.key("top_logprobs").begin_array();
@@ -79,7 +84,7 @@ void LogprobsWriter::write_chat(JsonWriter& json, std::span<const TokenLogprobs>
     }
     json.end_array().end_object();
   }
-  json.end_array().end_object();
+  json.end_array();
 }
 
 void LogprobsWriter::write_prompt(JsonWriter& json, std::span<const TokenLogprobs> positions) const {

@@ -30,6 +30,8 @@ class LogprobsWriter {
   // `text_offset` counts characters, and is advanced past the passage.
   void write_completion(JsonWriter& json, const Passage& passage, int alternatives, std::int64_t& text_offset) const;
   void write_chat(JsonWriter& json, std::span<const TokenLogprobs> positions, int alternatives) const;
+  // The list that `write_chat` has as its content.
+  void write_list(JsonWriter& json, std::span<const TokenLogprobs> positions, int alternatives) const;
   void write_prompt(JsonWriter& json, std::span<const TokenLogprobs> positions) const;
 
  private:

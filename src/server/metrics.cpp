@@ -50,7 +50,8 @@ struct Metrics::Impl {
   int max_loras;
 
   std::array<std::atomic<std::int64_t>, kReasons.size()> finished{};
-  std::atomic<std::int64_t> rejections = 0;
+  std::atomic<std::int64_t> rejections_for_requests = 0;
+  std::atomic<std::int64_t> rejections_for_tokens = 0;
   std::atomic<std::int64_t> computed_prompt_tokens = 0;
   std::atomic<std::int64_t> cached_prompt_tokens = 0;
   std::atomic<double> prompt_rate = 0;
@@ -91,7 +92,9 @@ Metrics::~Metrics() = default;
 
 const Traffic& Metrics::traffic() const { return impl_->traffic; }
 
-void Metrics::record_rejection() { ++impl_->rejections; }
+void Metrics::record_rejection(QueueLimit limit) {
+  ++(limit == QueueLimit::kTokens ? impl_->rejections_for_tokens : impl_->rejections_for_requests);
+}
 
 void Metrics::record_throughput(double prompt_rate, double generation_rate) {
   impl_->prompt_rate = prompt_rate;
@@ -188,8 +191,8 @@ void Metrics::Impl::add_histograms(Scrape& out) const {
 // These never reach an engine, so they lack its label.
 std::string Metrics::Impl::scrape_rejections() const {
   Scrape out("vllm:", {{"model_name", model_name}});
-  for (const auto& [reason, count] :
-       {std::pair{"max_num_queued_reqs", rejections.load()}, {"max_num_queued_tokens", 0}}) {
+  for (const auto& [reason, count] : {std::pair{"max_num_queued_reqs", rejections_for_requests.load()},
+                                      {"max_num_queued_tokens", rejections_for_tokens.load()}}) {
     out.counter("admission_rejections_total", "Requests turned away by a full queue.", count, {{"reason", reason}});
   }
   return out.text();

@@ -28,7 +28,8 @@ class Metrics {
 
   const Traffic& traffic() const;
 
-  void record_rejection();
+  enum class QueueLimit : std::uint8_t { kRequests, kTokens };
+  void record_rejection(QueueLimit limit);
   // In tokens a second.
   void record_throughput(double prompt_rate, double generation_rate);
   void record_step(int tokens);

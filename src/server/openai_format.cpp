@@ -1,6 +1,6 @@
 #include "server/openai_format.h"
 
-#include <array>
+#include "server/timings.h"
 
 namespace outrider::server {
 namespace {
@@ -13,6 +13,8 @@ void OpenAiFormat::write_end(const Usage& usage, std::string& out) {
   if (options_.final_usage) {
     JsonWriter json = begin_chunk(out);
     write_usage(json.end_array(), usage);
+    write_fingerprint(json);
+    if (options_.timings) write_timings(json, usage);
     json.end_object();
     out += "\n\n";
   }
@@ -40,6 +42,24 @@ void OpenAiFormat::end_chunk(JsonWriter& json, const Usage& usage, std::string& 
   if (options_.continuous_usage) write_usage(json, usage);
   json.end_object();
   out += "\n\n";
+}
+
+void OpenAiFormat::write_totals(JsonWriter& json, const Usage& usage) const {
+  json.field("service_tier", nullptr).key("system_fingerprint");
+  options_.fingerprint ? json.value(*options_.fingerprint) : json.value(nullptr);
+  write_usage(json, usage);
+  if (options_.timings) write_timings(json, usage);
+}
+
+void OpenAiFormat::write_fingerprint(JsonWriter& json) const {
+  if (options_.fingerprint) json.field("system_fingerprint", *options_.fingerprint);
+}
+
+void OpenAiFormat::write_drafted(JsonWriter& json, const OutputDelta& output) const {
+  if (!options_.drafted) return;
+  json.key("drafted").begin_array();
+  for (const bool drafted : output.drafted) json.value(drafted);
+  json.end_array();
 }
 
 void OpenAiFormat::write_usage(JsonWriter& json, const Usage& usage) const {

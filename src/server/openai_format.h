@@ -23,6 +23,8 @@ struct ReplyOptions {
   bool tokens_as_ids = false;
   bool prompt_logprobs = false;
   bool drafted = false;
+  bool timings = false;
+  std::optional<std::string> fingerprint;
 };
 
 // The parts that the replies of completions and chat completions share.
@@ -44,13 +46,20 @@ class OpenAiFormat : public ReplyFormat {
   // Closes the object, whose `choices` must be closed, and the event.
   void end_chunk(JsonWriter& json, const Usage& usage, std::string& out) const;
 
-  void write_usage(JsonWriter& json, const Usage& usage) const;
+  // The fields that follow the `choices` of a whole reply.
+  void write_totals(JsonWriter& json, const Usage& usage) const;
+  // For the chunk that ends a choice or the stream.
+  void write_fingerprint(JsonWriter& json) const;
+  // If the request asks for it.
+  void write_drafted(JsonWriter& json, const OutputDelta& output) const;
   // For the usage that is written from now on.
   void set_reasoning_tokens(std::int64_t count) { reasoning_tokens_ = count; }
   // Writes `finish_reason` and `stop_reason`. A reply that stopped by itself has the reason `stopped`.
   static void write_finish(JsonWriter& json, const std::optional<Finish>& finish, std::string_view stopped = "stop");
 
  private:
+  void write_usage(JsonWriter& json, const Usage& usage) const;
+
   ReplyOptions options_;
   std::string_view chunk_type_;
   std::optional<std::int64_t> reasoning_tokens_;

@@ -128,6 +128,17 @@ bool truncate_prompt(Request& request, const Body& body, int max_model_len) {
   return true;
 }
 
+// Differs between servers whose release, model, types or kernels do, since those decide the bits of a reply.
+std::optional<std::string> system_fingerprint(const Service& service) {
+  const ServerOptions& server = service.options;
+  if (server.fingerprint_mode == "none") return {};
+  if (server.fingerprint_mode == "custom") return server.fingerprint_value;
+  const EngineInfo& info = service.engine.info();
+  const std::string choices = fmt::format("{} {} {} {} {}", service.model_source, info.architecture, info.dtype,
+                                          info.cache_dtype, info.kernels);
+  return fmt::format("outrider-{}-{:08x}", version(), static_cast<std::uint32_t>(std::hash<std::string>()(choices)));
+}
+
 }  // namespace
 
 Request read_request(const Body& body, const ServedModel& model) {
@@ -143,8 +154,9 @@ Request read_request(const Body& body, const ServedModel& model) {
   return request;
 }
 
-ReplyOptions read_reply_options(const Body& body, const Call& call, const ServerOptions& server,
-                                const ServedModel& model, std::string_view id_prefix) {
+ReplyOptions read_reply_options(const Body& body, const Call& call, const Service& service, const ServedModel& model,
+                                std::string_view id_prefix) {
+  const ServerOptions& server = service.options;
   const bool stream = body["stream"].value_or(false);
   const Field stream_options = body["stream_options"];
   if (!stream && !stream_options.is_blank()) reject("stream_options", "stream_options needs stream to be true");
@@ -165,17 +177,9 @@ ReplyOptions read_reply_options(const Body& body, const Call& call, const Server
           .token_ids = body["return_token_ids"].value_or(!model.info.has_tokenizer),
           .tokens_as_ids = body["return_tokens_as_token_ids"].value_or(server.return_tokens_as_token_ids),
           .prompt_logprobs = static_cast<bool>(body["prompt_logprobs"]),
-          .drafted = body["return_drafted"].value_or(false)};
-}
-
-std::optional<std::string> system_fingerprint(const Service& service) {
-  const ServerOptions& server = service.options;
-  if (server.fingerprint_mode == "none") return {};
-  if (server.fingerprint_mode == "custom") return server.fingerprint_value;
-  const EngineInfo& info = service.engine.info();
-  const std::string choices = fmt::format("{} {} {} {} {}", service.model_source, info.architecture, info.dtype,
-                                          info.cache_dtype, info.kernels);
-  return fmt::format("outrider-{}-{:08x}", version(), static_cast<std::uint32_t>(std::hash<std::string>()(choices)));
+          .drafted = body["return_drafted"].value_or(false),
+          .timings = server.enable_per_request_metrics,
+          .fingerprint = system_fingerprint(service)};
 }
 
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback) {

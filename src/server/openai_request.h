@@ -15,11 +15,8 @@ namespace outrider::server {
 Request read_request(const Body& body, const ServedModel& model);
 
 // `id_prefix` is such as "cmpl-".
-ReplyOptions read_reply_options(const Body& body, const Call& call, const ServerOptions& server,
-                                const ServedModel& model, std::string_view id_prefix);
-
-// Differs between servers whose release, model, types or kernels do, since those decide the bits of a reply.
-std::optional<std::string> system_fingerprint(const Service& service);
+ReplyOptions read_reply_options(const Body& body, const Call& call, const Service& service, const ServedModel& model,
+                                std::string_view id_prefix);
 
 // Truncates `request.prompt` if the body asks for that, and returns whether it was cut. Without a max_tokens of its
 // own the request gets `fallback`, as far as the context has room.

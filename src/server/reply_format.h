@@ -1,12 +1,22 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "outrider/output.h"
 #include "server/api_error.h"
 
 namespace outrider::server {
+
+// The stages of one sample's life in the engine.
+struct Timings {
+  Clock::duration queue;
+  Clock::duration prefill;
+  Clock::duration decode;
+};
 
 struct Usage {
   std::int64_t prompt_tokens = 0;
@@ -14,6 +24,7 @@ struct Usage {
   std::int64_t completion_tokens = 0;
   std::int64_t accepted_draft_tokens = 0;
   std::int64_t rejected_draft_tokens = 0;
+  std::optional<Timings> timings;  // Once it has ended, and only of a single choice.
 };
 
 // What one of a reply's choices has gained. Its index counts over all prompts: prompt * n + sample.
@@ -22,6 +33,9 @@ struct ChoiceDelta {
   bool first = false;
   Usage usage;  // Of this choice so far.
 };
+
+// Throws if the text of a choice that has ended must not be given out as a success.
+using ReplyCheck = std::function<void(std::string_view text, FinishReason reason)>;
 
 // How one API writes a reply. An object serves one request, from one thread at a time.
 class ReplyFormat {

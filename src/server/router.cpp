@@ -1,5 +1,6 @@
 #include "server/router.h"
 
+#include <random>
 #include <utility>
 
 #include "base/log.h"
@@ -38,6 +39,11 @@ class Exchange final : public http::Responder {
 std::string normalized_root(const std::string& given) {
   const std::size_t first = given.find_first_not_of('/');
   return first == std::string::npos ? "" : '/' + given.substr(first, given.find_last_not_of('/') + 1 - first);
+}
+
+std::string random_id() {
+  thread_local std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
 void run(const Route& route, const Service& service, const Call& call) {
@@ -95,10 +101,6 @@ std::string_view Router::without_root(std::string_view path) const {
   if (root_.empty() || !path.starts_with(root_) || has_route(path)) return path;
   const std::string_view rest = path.substr(root_.size());
   return rest.empty() || rest.starts_with('/') ? rest : path;
-}
-
-std::string Router::random_id() {
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random_(), random_(), random_(), random_());
 }
 
 }  // namespace outrider::server

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <random>
 #include <string>
 #include <string_view>
 
@@ -11,7 +10,7 @@
 
 namespace outrider::server {
 
-// Checks a request's key and hands it to its route, on the right thread. For the network thread only.
+// Checks a request's key and hands it to its route, on the right thread. Safe to use from any thread.
 class Router {
  public:
   Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers);
@@ -22,14 +21,12 @@ class Router {
 
  private:
   std::string_view without_root(std::string_view path) const;
-  std::string random_id();
 
   const Service& service_;
   WorkerPool& workers_;
   WorkerPool& slow_workers_;
   const std::string root_;  // Empty, or with a slash at its start and none at its end.
   const Cors cors_;
-  std::random_device random_;
 };
 
 }  // namespace outrider::server

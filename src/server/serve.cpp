@@ -7,7 +7,10 @@
 #include "base/log.h"
 #include "outrider/engine.h"
 #include "server/api.h"
+#include "server/chat/chat_request.h"
 #include "server/http/server.h"
+#include "server/http/tls.h"
+#include "server/traces/trace_settings.h"
 
 namespace outrider::server {
 namespace {
@@ -62,6 +65,12 @@ void serve(Configuration config) {
   server.run(*api, std::chrono::seconds(options.shutdown_timeout));
   log::info("Stopping");
   close_or_exit(std::move(api));
+}
+
+void check_options(const ServerOptions& options) {
+  http::open_tls(http_settings(options).tls);
+  check_reply_options(options);
+  if (!options.otlp_traces_endpoint.empty()) read_trace_settings(options.otlp_traces_endpoint);
 }
 
 }  // namespace outrider::server

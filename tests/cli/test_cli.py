@@ -46,3 +46,26 @@ def test_a_folder_without_a_model_ends_with_one_error(tmp_path):
     last = result.stderr.splitlines()[-1]
     assert result.returncode == 1 and result.stderr.count("outrider: error:") == 1
     assert last.startswith("outrider: error:") and "config.json" in last
+
+
+@pytest.mark.parametrize("mode", [["--port", 0], ["--dry-run"]])
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--tool-call-parser", "hermse"], "hermse"),
+        (["--reasoning-parser", "qwen2"], "qwen2"),
+        (["--reasoning-config.reasoning_end_str", "]"], "needs both"),
+        (["--reasoning-parser", "qwen3", "--reasoning-config.reasoning_end_str", "So.</think>"], "leave them out"),
+        (["--ssl-certfile", "missing.pem"], "missing.pem"),
+        (["--ssl-keyfile", "key.pem"], "need --ssl-certfile"),
+        (["--otlp-traces-endpoint", "ftp://127.0.0.1"], "--otlp-traces-endpoint"),
+    ],
+)
+def test_a_bad_option_stops_the_start_and_the_dry_run(tiny, mode, flags, message):
+    result = run("serve", tiny, *mode, *flags)
+    assert result.returncode == 1 and message in result.stderr.splitlines()[-1]
+
+
+def test_an_unknown_parser_stops_a_chat_without_a_server(tiny):
+    result = run("chat", tiny, "--reasoning-parser", "qwen2", "-q", "Hi")
+    assert (result.returncode, result.stdout) == (1, "") and "qwen2" in result.stderr

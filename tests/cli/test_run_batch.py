@@ -4,14 +4,16 @@ import http.server
 import json
 import os
 import pty
+import re
 import resource
 import shutil
 import signal
 import subprocess
 import threading
 
+import httpx
 import pytest
-from support.server import Server, binary, wait_until
+from support.server import Server, binary, free_port, wait_until
 
 HELLO = [{"role": "user", "content": "Hello"}]
 NO_PROXY = {"no_proxy": "*"}
@@ -63,7 +65,7 @@ def test_results_are_the_servers_in_the_order_of_the_input(batch, tiny):
     requests = [request(f"c{i}", max_tokens=40 - i, seed=i, ignore_eos=True) for i in range(20)]
     requests += [request("chat", "/v1/chat/completions", model=str(tiny), messages=HELLO, max_tokens=5, temperature=0)]
     batch.write(requests)
-    batch.run("--max-num-seqs", 4, "--api-key", "unused", "--max-num-queued-reqs", 1)
+    batch.run("--max-num-seqs", 4, "--api-key", "unused", "--max-num-queued-reqs", 1, "--max-num-queued-tokens", 1)
     with Server(tiny) as server:
         expected = [(item["custom_id"], server.post(item["url"], item["body"]).json()["choices"]) for item in requests]
     records = batch.records()
@@ -206,7 +208,6 @@ def test_faults_of_the_files_are_found_before_the_model_is_read(batch, tmp_path)
     fails("cannot write", "-o", tmp_path / "missing/out.jsonl")
     fails("Is a directory", "-o", tmp_path)
     fails("make room", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)))
-    fails("--enable-metrics", "--enable-metrics", status=2)
     assert not batch.output.exists()
     with batch.output.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
@@ -297,3 +298,25 @@ def test_a_terminal_gets_a_bar(batch):
             while piece := terminal.read(4096):
                 shown += piece
     assert process.returncode == 0 and b"] 0%, 0 of 2\x1b[K\r" in shown
+
+
+def test_metrics_are_served_while_a_batch_runs(batch):
+    port = free_port()
+    flags = ["--enable-metrics", "--url", "127.0.0.1", "--port", port]
+    batch.write([request("endless", max_tokens=1000, ignore_eos=True, n=4000)])
+    command = batch.command(*flags, "--max-num-seqs", 1)
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+
+    def is_running():
+        with contextlib.suppress(httpx.ConnectError):
+            return re.search(r"vllm:num_requests_running{.*} 1", client.get("/metrics").text)
+
+    with client, subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(is_running, "the metrics to show the request")
+            assert client.post("/v1/completions", json={"prompt": "a"}).status_code == 404
+        finally:
+            process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    batch.write([request("short")])
+    batch.run(*flags)

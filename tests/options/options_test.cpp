@@ -119,7 +119,7 @@ TEST_F(Options, EachKeyOfAJsonOptionHasItsOwnTreatment) {
   EXPECT_EQ(config.log_level, "error");
   EXPECT_EQ(config.engine.speculation.method, "suffix");
   EXPECT_EQ(config.ignored, Words{"backend in --structured-outputs-config"});
-  EXPECT_TRUE(fails_with({"--reasoning-config", R"({"reasoning_end_str": "."})"}, "reasoning_end_str in"));
+  EXPECT_TRUE(fails_with({"--speculative-config", R"({"parallel_drafting": true})"}, "parallel_drafting in"));
 }
 
 TEST_F(Options, Sizes) {

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -106,3 +107,38 @@ def test_logged_text_is_cut_and_stays_on_its_line(tiny):
         wait_until(lambda: "ended with stop" in server.log(), "the reply's line")
         for text in ("é\nü", 'ñ"ö'):
             assert f" {json.dumps(text, ensure_ascii=False)}\n" in server.log()
+
+
+def test_only_prompts_without_a_reply_count_as_queued_tokens(tiny):
+    def status():
+        return server.post("/v1/completions", {"prompt": "x", "max_tokens": 1, "priority": -1}).status_code
+
+    flags = ["--scheduling-policy", "priority", "--max-num-seqs", 1, "--max-num-queued-tokens", 10]
+    with Server(tiny, *flags) as server, server.connect() as blocker:
+        blocker.sendall(post_bytes("/v1/completions", BLOCKER | {"prompt": [1] * 20}))
+        wait_until(lambda: server.metrics()["vllm:time_to_first_token_seconds_count"], "the first token")
+        assert status() == 200
+        with server.connect() as patient:
+            patient.sendall(post_bytes("/v1/completions", {"prompt": [1] * 10, "priority": 1, "stream": True}))
+            with read_head(patient):
+                assert status() == 503
+        assert re.search(r'reason="max_num_queued_tokens"} 1\b', server.http.get("/metrics").text)
+        wait_until(lambda: status() == 200, "the queue to empty")
+
+
+def test_replies_report_their_timings(tiny):
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5, "ignore_eos": True}
+    with Server(tiny, "--enable-per-request-metrics") as server:
+        stream = server.post("/v1/chat/completions", chat | {"stream": True, "stream_options": {"include_usage": True}})
+        for reply in [
+            server.post("/v1/chat/completions", chat).json(),
+            json.loads(stream.text.split("data: ")[-2]),
+            server.post("/v1/completions", {"prompt": "Hi", "max_tokens": 5, "ignore_eos": True}).json(),
+            server.post("/v1/responses", {"input": "Hi", "max_output_tokens": 5, "ignore_eos": True}).json(),
+        ]:
+            times = reply["metrics"]
+            assert times["queue_time_ms"] >= 0 and times["time_to_first_token_ms"] > 0
+            assert times["mean_itl_ms"] == pytest.approx(times["generation_time_ms"] / 4, rel=1e-4)
+            total = times["time_to_first_token_ms"] + times["generation_time_ms"]
+            assert times["tokens_per_second"] == pytest.approx(5000 / total, rel=1e-4)
+        assert server.post("/v1/chat/completions", chat | {"n": 2}).json()["metrics"] is None

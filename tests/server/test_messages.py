@@ -7,6 +7,7 @@ import pytest
 from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent
 from support.conversations import (
     CITY,
+    TEMPLATE,
     UNSATISFIABLE,
     WEATHER,
     agent_server,
@@ -17,6 +18,7 @@ from support.conversations import (
     read_events,
     saying,
 )
+from support.server import Server
 
 EVENT = pydantic.TypeAdapter(RawMessageStreamEvent)
 GREEDY = {"max_tokens": 24, "temperature": 0, "ignore_eos": True}
@@ -300,3 +302,12 @@ def test_thinking_ends_at_its_budget(agent):
     message = create(agent, messages=prefill, thinking=thinking, logit_bias=dict.fromkeys(letters, 50), **GREEDY)
     assert [block.type for block in message.content] == ["thinking", "text"]
     assert len(message.content[0].thinking) == 5
+
+
+@pytest.mark.parametrize("effort", ["none", "low"])
+def test_disabled_thinking_has_the_servers_effort(tiny, effort):
+    with Server(tiny, "--chat-template", TEMPLATE, "--anthropic-disabled-thinking-effort", effort) as server:
+        fields = {"messages": [HELLO], "thinking": {"type": "disabled"}, "output_config": {"effort": "medium"}}
+        reply = server.post("/v1/messages", fields | GREEDY).json()
+        seen = reply["content"][0]["text"], reply["usage"]["input_tokens"]
+        assert seen == chat_reply(server, [HELLO], reasoning_effort=effort)

@@ -112,3 +112,16 @@ def test_earlier_reasoning_reaches_the_template(qwen3, key):
     messages = [*QUESTION, {"role": "assistant", "content": "Yes.", key: "It is."}, *QUESTION]
     reply = whole(qwen3, {"return_prompt_text": True}, messages=messages, max_tokens=1)
     assert "assistant:It is.:Yes.;" in reply.prompt_text
+
+
+def test_a_grammar_that_binds_the_whole_reply_gives_content(tiny):
+    flags = ["--reasoning-parser", "qwen3", "--structured-outputs-config.enable_in_reasoning", "true"]
+    with Server(tiny, "--chat-template", TEMPLATE, *flags) as server:
+        assert parts(whole(server, OPEN | {"guided_choice": ["yes"]})) == (None, "yes")
+        assert parts(whole(server, OPEN | only(server, "a"), max_tokens=3)) == ("aaa", None)
+
+
+def test_a_budget_ends_with_the_configured_mark(tiny):
+    marks = json.dumps({"reasoning_start_str": "[T]", "reasoning_end_str": "[/T]"})
+    with Server(tiny, "--chat-template", "{{ 1 }}: [T]", "--reasoning-config", marks) as server:
+        assert parts(whole(server, only(server, "a") | {"thinking_token_budget": 3}, max_tokens=9))[1] == "aaa[/T]aa"

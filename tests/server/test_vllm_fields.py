@@ -97,3 +97,12 @@ def test_the_fingerprint_follows_what_decides_a_reply(server, tiny):
     assert fingerprint_with("--threads", 1) == fingerprint(server) != fingerprint_with("-q", "int8")
     assert fingerprint_with("--fingerprint-mode", "none") is None
     assert fingerprint_with("--fingerprint-mode", "custom", "--fingerprint-value", 'a"b') == 'a"b'
+
+
+def test_a_chat_has_the_same_fingerprint(tiny_server):
+    def post(path, **fields):
+        return tiny_server.post(path, PROMPTS[path] | {"max_tokens": 1} | fields)
+
+    expected = post("/v1/completions").json()["system_fingerprint"]
+    last_chunk = json.loads(post("/v1/chat/completions", stream=True).text.split("data: ")[-2])
+    assert post("/v1/chat/completions").json()["system_fingerprint"] == last_chunk["system_fingerprint"] == expected

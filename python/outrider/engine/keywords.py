@@ -149,7 +149,7 @@ class Keywords(TypedDict, total=False):
     logging_config: Mapping[str, Any] | str | None
     """An object whose log_level is the flag above."""
     enable_log_requests: bool | None
-    """Log each request's id and size, without its text."""
+    """Log each request's id and size, and at the level debug also its prompt."""
     disable_log_stats: bool | None
     """Leave out the periodic line of statistics."""
     trust_remote_code: bool | None
@@ -435,14 +435,10 @@ class Keywords(TypedDict, total=False):
     config_format: Any
     long_lora_scaling_factors: Any
     kv_cache_dtype_skip_layers: Any
-    max_num_queued_tokens: Any
-    enable_per_request_metrics: bool | None
     per_request_spec_decode_metrics: Any
     return_sampling_mask: bool | None
     enable_trace_replay: bool | None
     tool_server: Any
-    tool_strict_level: Any
-    anthropic_disabled_thinking_effort: Any
     watermark_config: Any
     grpc: bool | None
     grpc_port: Any

@@ -75,6 +75,11 @@ std::uint64_t fingerprint_model(const Configuration& config) {
                                    server.reasoning_parser})
     print = fingerprint(value, print);
   for (const std::string& adapter : server.lora_modules) print = fingerprint(adapter, print);
+  // These count only when given, so that an output that was written without them still matches.
+  for (const std::string& value : {server.tool_strict_level, server.anthropic_disabled_thinking_effort,
+                                   server.reasoning_start_str, server.reasoning_end_str}) {
+    if (!value.empty() && value != "auto") print = fingerprint(value, print);
+  }
   return print;
 }
 

@@ -9,6 +9,7 @@
 #include "cli/terminal.h"
 #include "client/local_client.h"
 #include "server/json_writer.h"
+#include "server/metrics_port.h"
 
 namespace outrider::cli::batch {
 namespace {
@@ -95,10 +96,12 @@ bool needs_model(const Input& input, const Journal& journal) {
 
 }  // namespace
 
-std::size_t run(const Input& input, Journal& journal, const Configuration& config) {
+std::size_t run(const Input& input, Journal& journal, const Configuration& config, bool serves_metrics) {
   if (journal.resumed() < input.size()) journal.check_room();
   std::optional<client::LocalClient> client;
   if (needs_model(input, journal)) client.emplace(config);
+  std::optional<server::MetricsPort> metrics;
+  if (client && serves_metrics) metrics.emplace(client->api(), config.server.host, config.server.port);
   return Runner(input, journal, client ? &*client : nullptr, config.engine.max_num_seqs).run();
 }
 

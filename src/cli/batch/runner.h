@@ -10,6 +10,6 @@ namespace outrider::cli::batch {
 
 // Gives a record to every request that lacks one, and returns how many of those are errors. The model is loaded only
 // if a request needs it. Throws Interrupted on SIGINT or SIGTERM.
-std::size_t run(const Input& input, Journal& journal, const Configuration& config);
+std::size_t run(const Input& input, Journal& journal, const Configuration& config, bool serves_metrics);
 
 }  // namespace outrider::cli::batch

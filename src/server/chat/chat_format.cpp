@@ -71,9 +71,8 @@ std::string ChatFormat::whole(std::span<const ChoiceDelta> choices, const Usage&
     write_message(json.key("message"), parse(delta.output, choice), choice);
     end_choice(json, delta.output, choice);
   }
-  json.end_array().field("service_tier", nullptr).field("system_fingerprint", nullptr);
   report_reasoning(all_reasoning_tokens_);
-  write_usage(json, usage);
+  write_totals(json.end_array(), usage);
   write_prompt(json, choices.front().output, true);
   json.end_object();
   return out;
@@ -93,8 +92,11 @@ void ChatFormat::write_delta(const ChoiceDelta& delta, std::string& out) {
     JsonWriter json = begin_chunk(out);
     json.begin_object().field("index", delta.output.index).key("delta").begin_object();
     write_piece(json, piece, choice);
-    end_choice(json.end_object(), &piece == &pieces.back() ? delta.output : no_tokens, choice);
-    end_chunk(json.end_array(), delta.usage, out);
+    const OutputDelta& output = &piece == &pieces.back() ? delta.output : no_tokens;
+    end_choice(json.end_object(), output, choice);
+    json.end_array();
+    if (output.finish) write_fingerprint(json);
+    end_chunk(json, delta.usage, out);
   }
 }
 
@@ -206,11 +208,7 @@ void ChatFormat::end_choice(JsonWriter& json, const OutputDelta& output, const C
   write_finish(json, output.finish, choice.calls > 0 && !names_tool_ ? "tool_calls" : "stop");
   json.key("token_ids");
   options().token_ids&& shows_tokens ? json.value(output.tokens) : json.value(nullptr);
-  if (options().drafted) {
-    json.key("drafted").begin_array();
-    for (const bool drafted : output.drafted) json.value(drafted);
-    json.end_array();
-  }
+  write_drafted(json, output);
   json.end_object();
 }
 

@@ -6,11 +6,14 @@
 #include <string>
 
 #include "server/api_error.h"
+#include "server/reply_format.h"
 #include "server/service.h"
 #include "text/reply/reasoning.h"
 #include "text/reply/reply_parser.h"
 
 namespace outrider::server {
+
+struct Job;
 
 // A conversation to continue, whichever API it came through.
 struct ChatRequest {
@@ -23,12 +26,15 @@ struct ChatRequest {
   std::optional<reply::ReasoningRules> reasoning;  // If the reply may have any.
   bool forces_call = false;
   bool names_tool = false;
+  ReplyCheck check;  // May be null.
 };
 
 // `body` has the shape of a chat completion's. The other chat APIs translate theirs into it.
 ChatRequest read_chat_request(const Body& body, const Service& service);
 
-// Throws Error if the options name no known parser, or need one.
+void add_to_job(ChatRequest chat, Job& job);
+
+// Throws Error if the options name no known parser, need one, or have marks of reasoning that cannot be used.
 void check_reply_options(const ServerOptions& options);
 
 }  // namespace outrider::server

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "server/chat/chat_prompt.h"
+#include "server/chat/strict_tools.h"
 #include "server/chat/tool_schemas.h"
 #include "server/structured_request.h"
 #include "text/reply/mark_filter.h"
@@ -46,29 +47,40 @@ void force_calls(const Body& body, const ToolChoice& choice, SamplingParams& par
   params.structured_output = StructuredOutput{.source = schema_of_forced_calls(choice)};
 }
 
+// Only Hermes's calls have a grammar, and a request's own comes first. Other calls are checked once they are written.
+void guide_strict_calls(const StrictTools& tools, const ServerOptions& server, SamplingParams& params) {
+  if (params.structured_output || server.tool_call_parser != "hermes") return;
+  params.structured_output = tools.hermes_grammar();
+  // This grammar's free text has room for reasoning, so it need not wait for its end.
+  if (!params.thinking_token_budget) params.reasoning.reset();
+}
+
 enum class Thinking : std::uint8_t { kUndecided, kOpen, kOver };
 
 // Only the turn that the model continues counts, so marks in other messages cannot mislead.
-Thinking thinking_after(std::string_view prompt, const Body& body) {
+Thinking thinking_after(std::string_view prompt, const Body& body, std::string_view begin_mark,
+                        std::string_view end_mark) {
   if (body["continue_final_message"].value_or(false)) {
     const Field message = body["messages"].items().back();
     if (message["role"].get<std::string>() != "assistant") return Thinking::kOver;
     const std::string text = text_of_message(message);
-    if (const std::size_t begin = text.rfind(kThinkBegin); begin != std::string::npos) {
-      return text.find(kThinkEnd, begin) == std::string::npos ? Thinking::kOpen : Thinking::kOver;
+    if (const std::size_t begin = text.rfind(begin_mark); begin != std::string::npos) {
+      return text.find(end_mark, begin + begin_mark.size()) == std::string::npos ? Thinking::kOpen : Thinking::kOver;
     }
     if (!text.empty()) return Thinking::kOver;
   }
   const std::string_view text = reply::without_trailing_space(prompt);
-  if (text.ends_with(kThinkBegin)) return Thinking::kOpen;
-  return text.ends_with(kThinkEnd) ? Thinking::kOver : Thinking::kUndecided;
+  if (text.ends_with(reply::without_trailing_space(begin_mark))) return Thinking::kOpen;
+  return text.ends_with(reply::without_trailing_space(end_mark)) ? Thinking::kOver : Thinking::kUndecided;
 }
 
 std::optional<reply::ReasoningRules> plan_reasoning(const Body& body, const ToolChoice& choice, std::string_view prompt,
-                                                    const ServerOptions& server, SamplingParams& params) {
-  const reply::ReasoningFormat format = reply::find_reasoning_format(server.reasoning_parser);
-  const Thinking thinking = thinking_after(prompt, body);
-  if (thinking == Thinking::kOver) {
+                                                    const Service& service, SamplingParams& params) {
+  const reply::ReasoningFormat format = reply::find_reasoning_format(service.options.reasoning_parser);
+  const Thinking thinking = thinking_after(prompt, body, kThinkBegin, kThinkEnd);
+  // A grammar that binds the reply from its first token makes that the answer, whatever the prompt has opened.
+  const bool binds_all = params.structured_output && service.engine_options.constrain_reasoning;
+  if (thinking == Thinking::kOver || (thinking == Thinking::kOpen && binds_all)) {
     params.thinking_token_budget.reset();
     return {};
   }
@@ -78,6 +90,14 @@ std::optional<reply::ReasoningRules> plan_reasoning(const Body& body, const Tool
   return reply::ReasoningRules{.starts_inside = is_open,
                                .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
                                .is_shown = body["include_reasoning"].value_or(true)};
+}
+
+// Without a parser, the marks of --reasoning-config serve only the budget.
+void plan_budget(const Body& body, std::string_view prompt, const ServerOptions& server, SamplingParams& params) {
+  if (!params.thinking_token_budget || server.reasoning_end_str.empty()) return;
+  const Thinking thinking = thinking_after(prompt, body, server.reasoning_start_str, server.reasoning_end_str);
+  if (thinking == Thinking::kOver || params.structured_output) return params.thinking_token_budget.reset();
+  params.reasoning = ReasoningMarks{server.reasoning_start_str, server.reasoning_end_str, thinking == Thinking::kOpen};
 }
 
 // Null unless one of the marks is a special token.
@@ -107,8 +127,20 @@ std::unique_ptr<ReplyParser> ReplyParsing::make_parser() const {
   return parser;
 }
 
+ReplyCheck ReplyParsing::make_check() const {
+  if (!strict_tools) return nullptr;
+  return [parsing = *this](std::string_view text, FinishReason reason) {
+    std::vector<ReplyPiece> pieces;
+    const std::unique_ptr<ReplyParser> parser = parsing.make_parser();
+    parser->push(text, pieces);
+    parser->finish(pieces);
+    parsing.strict_tools->check(pieces, reason != FinishReason::kStop);
+  };
+}
+
 ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std::string_view prompt,
-                                const ServerOptions& server, const Tokenizer& tokenizer, SamplingParams& params) {
+                                const Service& service, const Tokenizer& tokenizer, SamplingParams& params) {
+  const ServerOptions& server = service.options;
   ReplyParsing parsing;
   std::vector<std::string_view> marks;
   if (choice.mode != Mode::kNone) {
@@ -117,7 +149,13 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std:
     marks = parsing.call_format->marks;
   }
   if (choice.is_forced()) force_calls(body, choice, params);
-  if (!server.reasoning_parser.empty()) parsing.reasoning = plan_reasoning(body, choice, prompt, server, params);
+  if (server.reasoning_parser.empty()) {
+    plan_budget(body, prompt, server, params);
+  } else {
+    parsing.reasoning = plan_reasoning(body, choice, prompt, service, params);
+  }
+  if (choice.mode == Mode::kAuto) parsing.strict_tools = StrictTools::read(choice, server.tool_strict_level);
+  if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, server, params);
   if (parsing.reasoning) marks.insert(marks.end(), {kThinkBegin, kThinkEnd});
   if (params.skip_special_tokens) parsing.hidden_tokens = other_special_tokens(marks, tokenizer);
   if (parsing.hidden_tokens) params.skip_special_tokens = params.spaces_between_special_tokens = false;

@@ -5,14 +5,17 @@
 #include <string_view>
 #include <vector>
 
-#include "outrider/option_table.h"
 #include "outrider/request.h"
 #include "outrider/tokenizer.h"
 #include "server/chat/tool_choice.h"
+#include "server/reply_format.h"
+#include "server/service.h"
 #include "text/reply/formats.h"
 #include "text/reply/reasoning.h"
 
 namespace outrider::server {
+
+class StrictTools;
 
 // How one request's replies are sorted into reasoning, content and calls. It must not outlive the tokenizer.
 struct ReplyParsing {
@@ -20,13 +23,16 @@ struct ReplyParsing {
   std::shared_ptr<const reply::CallRules> call_rules;
   std::optional<reply::ReasoningRules> reasoning;
   std::shared_ptr<const reply::Marks> hidden_tokens;  // Special ones, which are decoded only for the sake of marks.
+  std::shared_ptr<const StrictTools> strict_tools;
 
   std::unique_ptr<ReplyParser> make_parser() const;
+  // Null if any reply will do.
+  ReplyCheck make_check() const;
 };
 
-// Also sets the parameters that the parsers depend on: the grammar of a forced call, the marks of reasoning, and
+// Also sets the parameters that the parsers depend on: the grammar of calls, the marks of reasoning, and
 // whether special tokens are decoded. `prompt` is what the chat template made of the body.
 ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std::string_view prompt,
-                                const ServerOptions& server, const Tokenizer& tokenizer, SamplingParams& params);
+                                const Service& service, const Tokenizer& tokenizer, SamplingParams& params);
 
 }  // namespace outrider::server

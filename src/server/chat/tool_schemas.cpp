@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "grammar/json_schema.h"
 
 namespace outrider::server {
 namespace {
@@ -22,21 +21,6 @@ bool is_without_parameters(const Json& schema) {
   };
   return schema.empty() ||
          (schema.contains("properties") && std::ranges::all_of(schema.get_ref<const Json::object_t&>(), says_nothing));
-}
-
-grammar::JsonSchema schema_of_arguments(const Tool& tool) {
-  Json schema = tool.parameters ? *tool.parameters.json() : Json::object();
-  const std::string& field = tool.parameters.name();
-  if (schema.contains("type") && schema["type"].dump().find("\"object\"") == std::string::npos) {
-    reject(field, "{} must have the type \"object\"", field);
-  }
-  if (is_without_parameters(schema)) schema["additionalProperties"] = false;
-  schema["type"] = "object";
-  try {
-    return grammar::JsonSchema(std::move(schema));
-  } catch (const Error& error) {
-    reject(field, "{} cannot be enforced: {}", field, error.what());
-  }
 }
 
 // As one step of a JSON pointer in a URI.
@@ -83,14 +67,29 @@ class Relocation {
 
 }  // namespace
 
+std::unique_ptr<const grammar::JsonSchema> schema_of_arguments(const Tool& tool) {
+  Json schema = tool.parameters ? *tool.parameters.json() : Json::object();
+  const std::string& field = tool.parameters.name();
+  if (schema.contains("type") && schema["type"].dump().find("\"object\"") == std::string::npos) {
+    reject(field, "{} must have the type \"object\"", field);
+  }
+  if (is_without_parameters(schema)) schema["additionalProperties"] = false;
+  schema["type"] = "object";
+  try {
+    return std::make_unique<const grammar::JsonSchema>(std::move(schema));
+  } catch (const Error& error) {
+    reject(field, "{} cannot be enforced: {}", field, error.what());
+  }
+}
+
 std::string schema_of_forced_calls(const ToolChoice& choice) {
-  if (choice.mode == ToolChoice::Mode::kNamed) return schema_of_arguments(choice.tools.front()).root().dump();
+  if (choice.mode == ToolChoice::Mode::kNamed) return schema_of_arguments(choice.tools.front())->root().dump();
   Json calls = Json::array();
   for (const Tool& tool : choice.tools) {
     const std::string place = fmt::format("#/items/anyOf/{}/properties/parameters", calls.size());
     Json call = {{"type", "object"}, {"required", Json::array({"name", "parameters"})}};
     call["properties"]["name"]["const"] = tool.name;
-    call["properties"]["parameters"] = Relocation(schema_of_arguments(tool), place).take();
+    call["properties"]["parameters"] = Relocation(*schema_of_arguments(tool), place).take();
     calls.push_back(std::move(call));
   }
   Json list = {{"type", "array"}, {"minItems", 1}, {"maxItems", choice.parallel ? kMostRequiredCalls : 1}};

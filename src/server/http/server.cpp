@@ -41,14 +41,6 @@ std::string describe(const tcp::endpoint& endpoint) {
   return fmt::format("{}:{}", endpoint.address().is_v6() ? "[" + address + "]" : address, endpoint.port());
 }
 
-std::optional<TlsContext> open_tls(const TlsSettings& tls) {
-  if (!tls.certificate_file.empty()) return TlsContext(tls);
-  if (!tls.key_file.empty() || !tls.authorities_file.empty() || tls.client_certificate != ClientCertificate::kNone) {
-    fail("--ssl-keyfile, --ssl-ca-certs and --ssl-cert-reqs need --ssl-certfile, the server's own certificate");
-  }
-  return std::nullopt;
-}
-
 // One timer serves all connections, so it must be finer than the silence that a stream may keep.
 Clock::duration check_interval(const Timeouts& timeouts) {
   if (timeouts.stream_silence <= Seconds::zero()) return kTickInterval;
@@ -67,15 +59,20 @@ class Server::Impl {
   const std::string& url() const { return url_; }
   bool is_local() const { return is_local_; }
 
-  void run(Application& application, std::chrono::seconds grace) {
-    shared_.emplace(Connection::Context{application, capacity_, timeouts_, [this](const Connection* key) {
-                                          connections_.erase(key);
-                                          stop_if_drained();
-                                        }});
+  void stop_on_signals(std::chrono::seconds grace) {
     grace_ = grace;
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
     await_signal();
+  }
+
+  void stop() { context_.stop(); }
+
+  void run(Application& application) {
+    shared_.emplace(Connection::Context{application, capacity_, timeouts_, [this](const Connection* key) {
+                                          connections_.erase(key);
+                                          stop_if_drained();
+                                        }});
     accept();
     repeat(check_timer_, check_interval(timeouts_), &Impl::check_connections);
     repeat(tick_timer_, kTickInterval, &Impl::tick);
@@ -218,6 +215,13 @@ std::string Server::url() const { return impl_->url(); }
 
 bool Server::is_local() const { return impl_->is_local(); }
 
-void Server::run(Application& application, std::chrono::seconds grace) { impl_->run(application, grace); }
+void Server::run(Application& application, std::chrono::seconds grace) {
+  impl_->stop_on_signals(grace);
+  impl_->run(application);
+}
+
+void Server::run_until_stopped(Application& application) { impl_->run(application); }
+
+void Server::stop() { impl_->stop(); }
 
 }  // namespace outrider::http

@@ -40,6 +40,9 @@ class Server {
 
   // Serves until SIGINT or SIGTERM. After SIGTERM, open requests get `grace` to finish, unless another signal comes.
   void run(Application& application, std::chrono::seconds grace);
+  // Serves until another thread calls `stop`, and leaves signals alone.
+  void run_until_stopped(Application& application);
+  void stop();
 
  private:
   class Impl;

@@ -96,6 +96,14 @@ void TlsContext::refresh() {
   }
 }
 
+std::optional<TlsContext> open_tls(const TlsSettings& tls) {
+  if (!tls.certificate_file.empty()) return TlsContext(tls);
+  if (!tls.key_file.empty() || !tls.authorities_file.empty() || tls.client_certificate != ClientCertificate::kNone) {
+    fail("--ssl-keyfile, --ssl-ca-certs and --ssl-cert-reqs need --ssl-certfile, the server's own certificate");
+  }
+  return std::nullopt;
+}
+
 TlsSession::TlsSession(const TlsContext& context, int socket) : session_(SSL_new(context.context_.get()), SSL_free) {
   if (!session_ || SSL_set_fd(session_.get(), socket) != 1) throw std::bad_alloc();
   SSL_set_accept_state(session_.get());

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,6 +30,9 @@ class TlsContext {
   std::string file_versions_;
   std::shared_ptr<SSL_CTX> context_;
 };
+
+// Empty for plain HTTP. Throws Error if the settings are incomplete, or a file is unusable.
+std::optional<TlsContext> open_tls(const TlsSettings& tls);
 
 // The server's side of one connection, over a socket that does not block.
 class TlsSession {

@@ -109,11 +109,15 @@ void translate_conversation(const Body& body, ChatTranslation& chat) {
   chat.settings["continue_final_message"] = {true, messages.name()};
 }
 
-void translate_thinking(const Body& body, ChatTranslation& chat) {
+void translate_thinking(const Body& body, const std::string& effort_when_disabled, ChatTranslation& chat) {
   const Field thinking = body["thinking"];
   if (!thinking) return;
   const std::string type = read_one_of(thinking["type"], {"enabled", "disabled", "adaptive"});
   if (type == "adaptive") return;
+  if (type == "disabled" && effort_when_disabled != "auto") {
+    chat.settings["reasoning_effort"] = {effort_when_disabled, thinking.name()};
+    return;
+  }
   chat.template_variables["enable_thinking"] = {type == "enabled", thinking.name()};
   if (type == "disabled") return;
   const Field budget = thinking["budget_tokens"];
@@ -146,8 +150,8 @@ ChatRequest read_messages_request(const Body& body, const Service& service) {
   ChatTranslation chat{.own_fields = kOwnFields, .turns_source = "messages"};
   translate_messages_tools(body, chat);
   translate_conversation(body, chat);
-  translate_thinking(body, chat);
   translate_output(body, chat);
+  translate_thinking(body, service.options.anthropic_disabled_thinking_effort, chat);
   return read_translated_request(body, chat, service);
 }
 

@@ -5,6 +5,7 @@
 
 #include "server/logprobs_writer.h"
 #include "server/responses/request_echo.h"
+#include "server/timings.h"
 #include "server/translation/json_values.h"
 #include "server/translation/sectioned_format.h"
 
@@ -60,6 +61,7 @@ class ResponsesFormat final : public SectionedFormat {
     }
     json.end_array().key("usage");
     output().finish ? write_usage(json, usage) : json.value(nullptr);
+    if (options_.timings) write_timings(json, usage);
     echo_.write_fields(json);
     json.end_object();
   }
@@ -172,17 +174,9 @@ class ResponsesFormat final : public SectionedFormat {
     json.end_object();
   }
 
-  // The list is the one that a chat completion has inside an object.
   void write_logprobs(JsonWriter& json, std::span<const TokenLogprobs> positions) const {
-    json.key("logprobs");
-    if (positions.empty()) {
-      json.begin_array().end_array();
-      return;
-    }
-    std::string text;
-    JsonWriter chat(text);
-    LogprobsWriter(tokenizer_, options_.tokens_as_ids).write_chat(chat, positions, *alternatives_);
-    write_json(json, (*parse_object(text))["content"]);
+    LogprobsWriter(tokenizer_, options_.tokens_as_ids)
+        .write_list(json.key("logprobs"), positions, alternatives_.value_or(0));
   }
 
   void write_outcome(JsonWriter& json) const {

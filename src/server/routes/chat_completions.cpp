@@ -9,10 +9,9 @@ namespace outrider::server::routes {
 void chat_completions(const Service& service, const Call& call) {
   const Body body(call.request);
   ChatRequest chat = read_chat_request(body, service);
-  const ReplyOptions reply = read_reply_options(body, call, service.options, chat.model, "chatcmpl-");
-  Job job{.stream = reply.stream, .field_names = std::move(chat.field_names)};
-  job.format = std::make_unique<ChatFormat>(reply, service.options, body, chat);
-  job.requests.push_back(std::move(chat.request));
+  const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "chatcmpl-");
+  Job job{.stream = reply.stream, .format = std::make_unique<ChatFormat>(reply, service.options, body, chat)};
+  add_to_job(std::move(chat), job);
   service.generations.start(call, std::move(job));
 }
 

@@ -50,15 +50,14 @@ void chat_completions_batch(const Service& service, const Call& call) {
     if (format) {
       format->add_conversation(conversation, chat);
     } else {
-      const ReplyOptions reply = read_reply_options(body, call, service.options, chat.model, "chatcmpl-");
+      const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "chatcmpl-");
       format = std::make_unique<ChatFormat>(reply, service.options, conversation, chat);
-      job.field_names = std::move(chat.field_names);
     }
     // The job keeps only its first request's adapter alive.
     if (!job.requests.empty() && chat.request.adapter != job.requests.front().adapter) {
       throw ApiError::unavailable("the adapter was replaced while the batch was read; send it again");
     }
-    job.requests.push_back(std::move(chat.request));
+    add_to_job(std::move(chat), job);
   }
   job.format = std::move(format);
   service.generations.start(call, std::move(job));

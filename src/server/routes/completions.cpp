@@ -22,23 +22,20 @@ struct Prompt {
 class CompletionFormat final : public OpenAiFormat {
  public:
   CompletionFormat(const ReplyOptions& options, const Tokenizer& tokenizer, std::vector<Prompt> prompts,
-                   const SamplingParams& params, bool echo, std::optional<std::string> fingerprint)
+                   const SamplingParams& params, bool echo)
       : OpenAiFormat(options, "text_completion"),
         logprobs_(tokenizer, options.tokens_as_ids),
         prompts_(std::move(prompts)),
         n_(params.n),
         alternatives_(alternatives_of(params)),
         echo_(echo),
-        fingerprint_(std::move(fingerprint)),
         text_offsets_(prompts_.size() * std::max(n_, 0)) {}
 
   std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) override {
     std::string out;
     JsonWriter json = begin_reply(out, "text_completion");
     for (const ChoiceDelta& choice : choices) write_choice(json, choice);
-    json.end_array().field("service_tier", nullptr).key("system_fingerprint");
-    fingerprint_ ? json.value(*fingerprint_) : json.value(nullptr);
-    write_usage(json, usage);
+    write_totals(json.end_array(), usage);
     json.end_object();
     return out;
   }
@@ -47,7 +44,7 @@ class CompletionFormat final : public OpenAiFormat {
     JsonWriter json = begin_chunk(out);
     write_choice(json, delta);
     json.end_array();
-    if (fingerprint_ && delta.output.finish) json.field("system_fingerprint", *fingerprint_);
+    if (delta.output.finish) write_fingerprint(json);
     if (!options().continuous_usage) json.field("usage", nullptr);
     end_chunk(json, delta.usage, out);
   }
@@ -73,11 +70,7 @@ class CompletionFormat final : public OpenAiFormat {
     options().token_ids ? json.value(output.tokens) : json.value(nullptr);
     json.key("prompt_token_ids");
     options().token_ids&& delta.first ? json.value(prompt.tokens) : json.value(nullptr);
-    if (options().drafted) {
-      json.key("drafted").begin_array();
-      for (const bool drafted : output.drafted) json.value(drafted);
-      json.end_array();
-    }
+    write_drafted(json, output);
     if (options().prompt_logprobs && delta.first) {
       logprobs_.write_prompt(json.key("prompt_logprobs"), output.prompt_logprobs);
     } else if (!options().stream) {
@@ -91,7 +84,6 @@ class CompletionFormat final : public OpenAiFormat {
   int n_;
   std::optional<int> alternatives_;
   bool echo_;
-  std::optional<std::string> fingerprint_;
   std::vector<std::int64_t> text_offsets_;
 };
 
@@ -120,7 +112,7 @@ std::optional<int> read_logprobs(const Field& field) {
 void completions(const Service& service, const Call& call) {
   const Body body(call.request);
   const ServedModel model = service.find_model(body["model"]);
-  const ReplyOptions reply = read_reply_options(body, call, service.options, model, "cmpl-");
+  const ReplyOptions reply = read_reply_options(body, call, service, model, "cmpl-");
   const bool echo = body["echo"].value_or(false);
   const bool add_special_tokens = body["add_special_tokens"].value_or(true);
 
@@ -150,8 +142,7 @@ void completions(const Service& service, const Call& call) {
           as_written ? field.get<std::string>() : model.tokenizer.decode(prompt.tokens, {.skip_special_tokens = false});
     }
   }
-  job.format = std::make_unique<CompletionFormat>(reply, model.tokenizer, std::move(prompts), params, echo,
-                                                  system_fingerprint(service));
+  job.format = std::make_unique<CompletionFormat>(reply, model.tokenizer, std::move(prompts), params, echo);
   service.generations.start(call, std::move(job));
 }
 

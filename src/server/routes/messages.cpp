@@ -21,10 +21,9 @@ void messages(const Service& service, const Call& call) try {
   const Body body(call.request);
   if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("a positive integer");
   ChatRequest chat = read_messages_request(body, service);
-  const ReplyOptions reply = read_reply_options(body, call, service.options, chat.model, "msg_");
+  const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "msg_");
   Job job{.stream = reply.stream, .format = make_messages_format(chat, reply)};
-  job.field_names = std::move(chat.field_names);
-  job.requests.push_back(std::move(chat.request));
+  add_to_job(std::move(chat), job);
   service.generations.start(call, std::move(job));
 } catch (const std::exception& exception) {
   refuse(call, exception);

@@ -9,10 +9,9 @@ namespace outrider::server::routes {
 void responses(const Service& service, const Call& call) {
   const Body body(call.request);
   ResponsesRequest request = read_responses_request(body, service);
-  const ReplyOptions reply = read_reply_options(body, call, service.options, request.chat.model, "resp_");
+  const ReplyOptions reply = read_reply_options(body, call, service, request.chat.model, "resp_");
   Job job{.stream = reply.stream, .format = make_responses_format(body, request, reply)};
-  job.field_names = std::move(request.chat.field_names);
-  job.requests.push_back(std::move(request.chat.request));
+  add_to_job(std::move(request.chat), job);
   service.generations.start(call, std::move(job));
 }
 
