@@ -41,6 +41,8 @@ struct EngineInfo {
   std::int64_t adapter_bytes = 0;           // The room for adapters.
   std::int64_t host_memory_bytes = 0;       // The most that the process may have.
   std::int64_t available_memory_bytes = 0;  // Before anything was loaded.
+  int hidden_size = 0;
+  int layers = 0;
 };
 
 // Gauges as of the last step, and counters since the start.
@@ -98,6 +100,11 @@ class Engine {
   void abort(RequestId id);
   // Later requests reuse no prompt that was computed before. Running ones are not disturbed.
   void reset_prefix_cache();
+
+  // A row of `hidden_size` for each token, with the quantization and the adapter (which may be null) that requests get.
+  // Unlike the other methods, this one waits for the step in progress, and delays the next.
+  enum class TokenMatrix : std::uint8_t { kEmbedding, kHead };
+  std::vector<float> read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter);
 
   EngineStats stats() const;
   // False while there is work and the model has made no progress on it for a minute.

@@ -66,6 +66,8 @@ struct OutputDelta {
   std::optional<Finish> finish;  // In the last delta, which every sample gets exactly once.
   std::vector<bool>
       drafted;  // For each of `tokens`, whether a draft foresaw it. Unlike the rest, it depends on timing.
+  // If asked for, position after position. A reply's last token has none, since the model never reads it.
+  std::vector<float> hidden_states;
 
   // Joins the sample's next delta to this one.
   void append(OutputDelta next) {
@@ -76,6 +78,7 @@ struct OutputDelta {
     extend(logprobs, next.logprobs);
     extend(prompt_logprobs, next.prompt_logprobs);
     extend(drafted, next.drafted);
+    extend(hidden_states, next.hidden_states);
     cached_prompt_tokens = next.cached_prompt_tokens;
     finish = std::move(next.finish);
   }

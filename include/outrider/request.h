@@ -74,6 +74,12 @@ struct SamplingParams {
   RepetitionDetection repetition_detection;
 };
 
+// What a draft head learns from. For each position: the inputs of `layers`, and then the final normalized state.
+struct StateRequest {
+  std::vector<int> layers;
+  int first_position = 0;  // Only the positions before it may come from the prefix cache.
+};
+
 class Adapter;
 
 struct Request {
@@ -82,6 +88,7 @@ struct Request {
   std::int64_t priority = 0;         // Lower runs first, under the priority scheduling policy.
   std::string cache_salt;            // Requests share cached prompts only if their salts are equal.
   std::shared_ptr<Adapter> adapter;  // Null is the model itself.
+  std::optional<StateRequest> hidden_states;
 };
 
 }  // namespace outrider

@@ -60,6 +60,15 @@ Prepared prepare(const Model& model, std::vector<TokenId> prompt, const Sampling
   return prepared;
 }
 
+void ask_for_states(Prepared& prepared, std::vector<int> layers, int first_position) {
+  prepared.request.hidden_states = StateRequest{std::move(layers), first_position};
+}
+
+nb::bytearray read_matrix(const Model& model, Engine::TokenMatrix matrix) {
+  engine_of(model);
+  return as_bytearray(interruptibly([model, matrix] { return model.engine->read_matrix(matrix, model.adapter); }));
+}
+
 RequestId submit(Prepared& prepared, const Inbox& inbox, std::uint64_t key, bool whole) {
   Engine& engine = engine_of(prepared.model);
   const auto sink = [mailbox = inbox.mailbox, key, whole](OutputDelta delta) {
@@ -103,7 +112,7 @@ void bind_stats(nb::module_& module) {
 
 void bind_engine(nb::module_& module, nb::class_<Model>& model) {
   bind_stats(module);
-  nb::class_<Prepared>(module, "Prepared").def("submit", submit);
+  nb::class_<Prepared>(module, "Prepared").def("submit", submit).def("ask_for_states", ask_for_states);
   module.def("open_model", open_model);
   model.def("open_adapter", open_adapter)
       .def("prepare", prepare)
@@ -112,6 +121,11 @@ void bind_engine(nb::module_& module, nb::class_<Model>& model) {
       .def("reset_prefix_cache", [](const Model& self) { engine_of(self).reset_prefix_cache(); })
       .def("stats", [](const Model& self) { return engine_of(self).stats(); })
       .def("healthy", [](const Model& self) { return engine_of(self).healthy(); })
+      .def("read_embedding", [](const Model& self) { return read_matrix(self, Engine::TokenMatrix::kEmbedding); })
+      .def("read_head", [](const Model& self) { return read_matrix(self, Engine::TokenMatrix::kHead); })
+      .def_prop_ro("hidden_size", [](const Model& self) { return self.engine->info().hidden_size; })
+      .def_prop_ro("layers", [](const Model& self) { return self.engine->info().layers; })
+      .def_prop_ro("threads", [](const Model& self) { return self.engine->info().threads; })
       .def_prop_ro("max_model_len", [](const Model& self) { return self.engine->info().max_model_len; })
       .def_prop_ro("vocab_size", [](const Model& self) { return self.engine->info().vocab_size; })
       .def_prop_ro("dtype", [](const Model& self) { return self.engine->info().dtype; })

@@ -45,6 +45,14 @@ void validate_length(const Request& request, int limit) {
   }
 }
 
+void validate_states(const StateRequest& states, int layers) {
+  if (states.first_position < 0) reject("hidden_states", "first_position must be at least 0.");
+  for (const int layer : states.layers) {
+    if (layer < 0 || layer >= layers)
+      reject("hidden_states", "The model has no layer {}. Choose from 0 to {}.", layer, layers - 1);
+  }
+}
+
 }  // namespace
 
 Admission::Admission(const LoadedModel& loaded, const EngineOptions& options)
@@ -81,6 +89,7 @@ void Admission::validate(const Request& request) const {
   validate_sampling(request.params, vocabulary_of(request), max_logprobs_);
   validate_length(request, loaded_.info.max_model_len);
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
+  if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
   if (request.priority != 0 && !by_priority_) {
     reject("priority",
            "priority is {}, but priority scheduling is off. Start the server with --scheduling-policy priority.",
@@ -109,7 +118,8 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
                      .prompt_size = prompt_size,
                      .priority = request.priority,
                      .scope = fmt::format("{} {} {}", epoch_.load(), adapter ? adapter->id : 0, request.cache_salt),
-                     .sink = std::move(sink)});
+                     .sink = std::move(sink),
+                     .hidden_states = std::move(request.hidden_states)});
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (int sample = 0; sample < samples; ++sample) {
     sequences.push_back(std::make_unique<Sequence>(submission, request.prompt, sample, seed + sample));

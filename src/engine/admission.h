@@ -21,8 +21,10 @@ class Admission {
   // Later requests get new scopes, in which nothing has been cached.
   void reset_prefix_cache() { ++epoch_; }
 
- private:
+  // Throws InvalidRequest for another engine's adapter.
   const Vocabulary& vocabulary_of(const Request& request) const;
+
+ private:
   // Null without a structured output.
   std::shared_ptr<const grammar::Compiled> grammar_of(const Request& request) const;
 

@@ -1,5 +1,6 @@
 #include "outrider/engine.h"
 
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -9,6 +10,7 @@
 #include "engine/id_tokenizer.h"
 #include "engine/loaded_model.h"
 #include "engine/step_loop.h"
+#include "models/token_matrices.h"
 
 namespace outrider {
 
@@ -29,6 +31,18 @@ struct Engine::Impl {
   StepLoop& loop() {
     if (!step_loop) fail("this engine was made only to plan, and has no weights to run");
     return *step_loop;
+  }
+
+  // Waits for them to be loaded.
+  std::shared_ptr<const AdapterWeights> weights_of(const ServedAdapter& adapter) const {
+    Residency& residency = *loaded.adapters;
+    const Residency::Lease lease = residency.acquire(adapter.weights);
+    if (!lease) fail("other adapters leave no room for {}; try again when their requests end", adapter.origin.name);
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+      const Residency::Status status = residency.status(lease);
+      if (status.contents) return std::static_pointer_cast<const AdapterWeights>(status.contents);
+      if (!status.error.empty()) fail("{}", status.error);
+    }
   }
 
   LoadedModel loaded;
@@ -78,6 +92,17 @@ RequestId Engine::submit(Request request, OutputSink sink) {
 void Engine::abort(RequestId id) { impl_->loop().abort(id); }
 
 void Engine::reset_prefix_cache() { impl_->admission.reset_prefix_cache(); }
+
+std::vector<float> Engine::read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter) {
+  StepLoop& loop = impl_->loop();
+  const int tokens = impl_->admission.vocabulary_of({.adapter = adapter}).size;
+  const auto weights = adapter ? impl_->weights_of(static_cast<const ServedAdapter&>(*adapter)) : nullptr;
+  const auto read = matrix == TokenMatrix::kEmbedding ? read_embedding : read_head;
+  std::vector<float> values;
+  loop.between_steps(
+      [&] { values = read(*impl_->loaded.model, tokens, weights ? weights->adaptation.get() : nullptr); });
+  return values;
+}
 
 EngineStats Engine::stats() const { return impl_->loop().stats(); }
 

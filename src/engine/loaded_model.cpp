@@ -162,6 +162,8 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   info.kernels = device->kernels();
   info.threads = choose_threads(options);
   info.vocab_size = model->vocab_size();
+  info.hidden_size = model->hidden_size();
+  info.layers = model->stack().layers();
   info.step_weight_bytes = static_cast<std::int64_t>(model->pass_size().body.bytes + model->pass_size().head.bytes);
   info.default_params = std::move(generation.defaults);
   info.max_tokens_cap = generation.max_tokens_cap;

@@ -25,6 +25,9 @@ class Reply {
 
   void start(int cached_prompt_tokens);
   void add_prompt_score(TokenLogprobs scores) { delta_.prompt_logprobs.push_back(std::move(scores)); }
+  void add_states(std::span<const float> values) {
+    delta_.hidden_states.insert(delta_.hidden_states.end(), values.begin(), values.end());
+  }
   void add(TokenId token, TokenLogprobs scores, bool drafted = false);
   void count_drafts(int accepted, int rejected);
   void count_preemption() { ++finish_.preemptions; }

@@ -166,9 +166,9 @@ void Scheduler::preempt_least_urgent() {
 bool Scheduler::take_blocks(Sequence& sequence) {
   if (running() >= options_.max_sequences) return false;
   if (options_.cache_prefixes) {
-    // The last token is computed for its logits, and so is any whose score is still wanted.
+    // The last token is computed for its logits, and so is any whose score or states are still wanted.
     const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
-    const int reusable = all_scored ? sequence.size() - 1 : sequence.scored;
+    const int reusable = std::min(all_scored ? sequence.size() - 1 : sequence.scored, sequence.reported);
     sequence.computed =
         pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
   }
@@ -181,7 +181,8 @@ bool Scheduler::take_blocks(Sequence& sequence) {
 // Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is.
 bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
   const int end = sequence.computed + pool_.block_size();
-  if (!options_.cache_prefixes || end >= sequence.size() || end > sequence.scored) return false;
+  if (!options_.cache_prefixes || end >= sequence.size() || end > std::min(sequence.scored, sequence.reported))
+    return false;
   return std::ranges::any_of(running_, [&](const auto& other) {
     return other->computed < end && other->size() >= end && other->request->scope == sequence.request->scope &&
            std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin());

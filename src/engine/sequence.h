@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,6 +27,7 @@ struct Submission {
   std::int64_t priority;
   std::string scope;  // Of the prefix cache, and of drafting from other requests' text.
   OutputSink sink;
+  std::optional<StateRequest> hidden_states;
   std::atomic<bool> aborted = false;  // The one field that other threads write.
 };
 
@@ -36,7 +39,8 @@ struct Sequence {
         tokens(prompt.begin(), prompt.end()),
         sampler(request->rules, seed, prompt),
         reply(request->rules, prompt, sample, Clock::now()),
-        scored(request->rules.prompt_report ? 0 : request->prompt_size - 1) {}
+        scored(request->rules.prompt_report ? 0 : request->prompt_size - 1),
+        reported(request->hidden_states ? request->hidden_states->first_position : std::numeric_limits<int>::max()) {}
 
   int size() const { return static_cast<int>(tokens.size()); }
   int pending() const { return size() - computed; }
@@ -49,6 +53,7 @@ struct Sequence {
   Sampler sampler;
   Reply reply;
   int scored;        // The positions below this need no logits for the prompt's scores.
+  int reported;      // The client wants no hidden states below this position.
   int computed = 0;  // The positions that the cache holds.
   BlockTable table;
   Residency::Lease lease;  // Kept through preemptions, so that a reply ends on the weights that it began with.

@@ -121,7 +121,11 @@ class Step {
     outputs_.resize(plan_.rows.size());
     for (std::size_t i = first_choice; i < choices_.size(); ++i)
       outputs_[choices_[i].row].selection = static_cast<int>(i);
-    const bool all_states = sequence.drafting && request_states(*sequence.drafting);
+    bool all_states = sequence.drafting && request_states(*sequence.drafting);
+    if (const auto& wanted = sequence.request->hidden_states) {
+      request_taps(wanted->layers);
+      all_states = true;
+    }
     for (int row = first_row; row < std::ssize(plan_.rows); ++row) {
       if (!all_states && outputs_[row].selection == kNone) continue;
       outputs_[row].state = static_cast<int>(plan_.output_rows.size());
@@ -150,9 +154,17 @@ class Step {
     if (!drafting.model) return false;
     const Proposer::Needs& needs = drafting.model->needs;
     if (needs.taps.empty()) return needs.every_position && drafting.keeps_up;
-    if (first_taps_.try_emplace(needs.taps, taps_.size()).second)
-      taps_.insert(taps_.end(), needs.taps.begin(), needs.taps.end());
+    request_taps(needs.taps);
     return false;
+  }
+
+  void request_taps(const std::vector<int>& layers) {
+    if (first_taps_.try_emplace(layers, taps_.size()).second) taps_.insert(taps_.end(), layers.begin(), layers.end());
+  }
+
+  Rows tapped_inputs(const std::vector<int>& layers) const {
+    const int width = context_.model.hidden_size();
+    return tapped_.columns(first_taps_.at(layers) * width, static_cast<int>(layers.size()) * width);
   }
 
   void forward() {
@@ -222,6 +234,7 @@ class Step {
         emit(sequence, planned, path);
       }
     }
+    if (sequence.request->hidden_states) report_states(sequence, path);
     sequence.computed += static_cast<int>(path.size());
     context_.totals.generated_tokens += sequence.size() - size_before;
     if (!sequence.drafting) return;
@@ -248,6 +261,17 @@ class Step {
     }
   }
 
+  // Positions that are computed again after a preemption have been reported already.
+  void report_states(Sequence& sequence, std::span<const int> path) {
+    const std::vector<int>& layers = sequence.request->hidden_states->layers;
+    for (const int row : path) {
+      if (plan_.rows[row].position < sequence.reported) continue;
+      if (!layers.empty()) sequence.reply.add_states(device_.download(tapped_inputs(layers).slice(row, 1)));
+      sequence.reply.add_states(device_.download(states_.slice(outputs_[row].state, 1)));
+      ++sequence.reported;
+    }
+  }
+
   void count_drafts(Sequence& sequence, int accepted) {
     const int drafted = sequence.drafting->draft.size();
     if (drafted == 0) return;
@@ -268,9 +292,7 @@ class Step {
     Drafting& drafting = *sequence.drafting;
     Rows states = states_;
     if (drafting.model && !drafting.model->needs.taps.empty()) {
-      const std::vector<int>& taps = drafting.model->needs.taps;
-      const int width = context_.model.hidden_size();
-      states = tapped_.columns(first_taps_.at(taps) * width, static_cast<int>(taps.size()) * width);
+      states = tapped_inputs(drafting.model->needs.taps);
     } else {
       for (int& row : rows) row = outputs_[row].state;
       rows.erase(rows.begin(), std::find(rows.rbegin(), rows.rend(), kNone).base());
@@ -285,7 +307,7 @@ class Step {
   StepPlan plan_;
   std::vector<AdaptedRows> adapted_;
   std::vector<int> taps_;
-  std::map<std::vector<int>, int> first_taps_;  // Where each draft model's layers begin among them.
+  std::map<std::vector<int>, int> first_taps_;  // Where each reader's layers begin among them.
   std::vector<Outputs> outputs_;                // For each row of the plan.
   std::vector<Choice> choices_;
   std::vector<Selection> selections_;  // For each choice.

@@ -83,6 +83,14 @@ void StepLoop::abort(RequestId id) {
   wake_.notify_one();
 }
 
+void StepLoop::between_steps(std::function<void()> errand) {
+  std::unique_lock lock(mutex_);
+  std::future<void> done = errands_.emplace_back(std::move(errand)).get_future();
+  lock.unlock();
+  wake_.notify_one();
+  done.get();
+}
+
 EngineStats StepLoop::stats() const {
   const std::scoped_lock lock(mutex_);
   EngineStats stats = stats_;
@@ -105,16 +113,18 @@ void StepLoop::serve() {
   while (wait_for_work()) step();
 }
 
-// Takes in arrivals and aborts. Returns false once the engine is stopping.
+// Takes in arrivals, aborts and errands. Returns false once the engine is stopping.
 bool StepLoop::wait_for_work() {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [&] { return stopping_ || !open_.empty(); });
+  wake_.wait(lock, [&] { return stopping_ || !open_.empty() || !errands_.empty(); });
   for (auto& sequence : std::exchange(arrivals_, {})) scheduler_.add(std::move(sequence));
   stats_.waiting = scheduler_.waiting();
   const bool stopping = stopping_;
   const bool has_aborts = std::exchange(has_aborts_, false);
+  auto errands = std::exchange(errands_, {});
   lock.unlock();
 
+  for (auto& errand : errands) errand();
   if (stopping || has_aborts) {
     auto aborted =
         scheduler_.remove([&](const Sequence& sequence) { return stopping || sequence.request->aborted; }, true);

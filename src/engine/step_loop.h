@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -16,7 +17,7 @@
 namespace outrider {
 
 // The engine's thread, which alone touches the scheduler, the cache and the device. The public methods may be called
-// from any thread, and never wait for a step.
+// from any thread, and only `between_steps` waits for a step.
 class StepLoop {
  public:
   StepLoop(LoadedModel& loaded, const EngineOptions& options);
@@ -28,6 +29,8 @@ class StepLoop {
   // The samples of one request.
   void add(std::vector<std::unique_ptr<Sequence>> sequences);
   void abort(RequestId id);
+  // Runs `errand` on the engine's thread, and throws what it throws.
+  void between_steps(std::function<void()> errand);
   EngineStats stats() const;
   bool healthy() const;
   void on_step(std::function<void(int rows)> observer);
@@ -54,6 +57,7 @@ class StepLoop {
   mutable std::mutex mutex_;  // Guards the fields from here to the heartbeat.
   std::condition_variable wake_;
   std::vector<std::unique_ptr<Sequence>> arrivals_;
+  std::vector<std::packaged_task<void()>> errands_;
   std::unordered_map<RequestId, Open> open_;
   bool has_aborts_ = false;
   bool has_new_adapter_ = false;

@@ -11,5 +11,6 @@ outrider_library(models
     model.cpp
     precision.cpp
     rope.cpp
+    token_matrices.cpp
     weight_loader.cpp
   PUBLIC outrider_checkpoint outrider_device)
