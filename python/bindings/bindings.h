@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <span>
 
 #include "outrider/engine.h"
 
@@ -19,10 +20,15 @@ struct Model {
   const ChatTemplate& chat_template() const { return adapter ? adapter->chat_template() : engine->chat_template(); }
 };
 
+inline nb::bytearray as_bytearray(std::span<const float> values) {
+  return nb::bytearray(values.data(), values.size_bytes());
+}
+
 void bind_engine(nb::module_& module, nb::class_<Model>& model);
 void bind_options(nb::module_& module);
 void bind_outputs(nb::module_& module);
 void bind_sampling(nb::module_& module);
 void bind_text(nb::class_<Model>& model);
+void bind_training(nb::module_& module);
 
 }  // namespace outrider::python

@@ -21,4 +21,5 @@ NB_MODULE(_core, module) {
   bind_outputs(module);
   bind_text(model);
   bind_engine(module, model);
+  bind_training(module);
 }

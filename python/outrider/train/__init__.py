@@ -1,0 +1,1 @@
+"""`outrider train-draft`. Only this part of the package needs PyTorch."""

@@ -1,0 +1,75 @@
+"""Runs a head's chains along the target's replies, for the loss and for the held-out figure.
+
+A chain goes deeper only while its guesses are right, so the tokens that it reads are both the reply's and its own, as
+when serving. Training thereby spends nothing on a depth until the head gets there.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from outrider.train.batch import Batch, in_groups, make_batch
+from outrider.train.head import Head
+from outrider.train.samples import SampleStore
+
+_HARD_SHARE = 0.3  # Of the target's best token, in the distribution that is learned.
+_LOGIT_WEIGHT = 0.2  # Of the squared error in all logits, which says far more about a state than its likely tokens do.
+_ANCHORS_AT_ONCE = 512
+
+
+def _follow(head: Head, batch: Batch, columns: Tensor | slice) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each depth: the labels that are reached, their logits, and the anchors that guess them."""
+    labels, tokens = batch.labels, head.vocabulary[columns]
+    anchors = torch.arange(len(labels), device=labels.device)
+    drafts = head.drafts(batch)
+    features = next(drafts)
+    for depth in range(head.longest_chain):
+        logits = features @ head.table(depth)[columns].T
+        is_right = tokens[logits.argmax(1)] == labels[anchors + depth]
+        yield anchors + depth, logits, anchors[is_right]
+        deeper = (is_right & (batch.remaining[anchors] > depth + 1)).nonzero()[:, 0]
+        if len(deeper) == 0 or depth + 1 == head.longest_chain:
+            return
+        anchors, features = anchors[deeper], drafts.send(deeper)
+
+
+def chain_loss(head: Head, batch: Batch, columns: Tensor) -> tuple[Tensor, float]:
+    """What to minimize, and the first guess's cross-entropy."""
+    wanted = batch.label_states @ head.target.head[head.vocabulary[columns]].T
+    chances = wanted.softmax(1).mul_(1 - _HARD_SHARE)
+    chances[torch.arange(len(wanted), device=wanted.device), wanted.argmax(1)] += _HARD_SHARE
+    entropies, errors = [], []
+    for reached, logits, _ in _follow(head, batch, columns):
+        entropies.append(functional.cross_entropy(logits, chances[reached], reduction="sum"))
+        error = logits - wanted[reached]
+        errors.append((error.square().mean(1) - error.mean(1).square()).sum())
+    total = torch.stack(entropies).sum() + _LOGIT_WEIGHT * torch.stack(errors).sum()
+    return total / len(wanted), entropies[0].item() / len(wanted)
+
+
+@torch.no_grad()
+def tokens_per_step(head: Head, store: SampleStore) -> float:
+    """On the held-out replies, counted as the engine counts: 1 + accepted tokens / drafts."""
+    drafts = accepted = 0
+    for samples in in_groups(store.select(held_out=True), _ANCHORS_AT_ONCE):
+        batch = make_batch(store, samples, head.target.hidden, head.target.device)
+        right = torch.zeros_like(batch.anchors)
+        for _, _, anchors in _follow(head, batch, slice(None)):
+            right[anchors] += 1
+        for sample, runs in zip(samples, torch.split(right, [s.reply_length - 1 for s in samples]), strict=True):
+            steps = list(_walk(runs.tolist(), sample.is_cut))
+            drafts += len(steps)
+            accepted += sum(steps)
+    return 1 + accepted / max(drafts, 1)
+
+
+def _walk(runs: list[int], is_cut: bool) -> Iterator[int]:
+    """The tokens accepted in each step. No draft is credited with a reply's last token, and none is made for it if
+    the limit on length says that it is the last."""
+    anchor = 0
+    while anchor < len(runs) - is_cut:
+        accepted = min(runs[anchor], len(runs) - anchor - 1)
+        yield accepted
+        anchor += accepted + 1

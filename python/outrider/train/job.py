@@ -1,0 +1,187 @@
+"""One run of the command: generate, train, publish."""
+
+import json
+import os
+import shlex
+import shutil
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from outrider import _core
+from outrider.engine.arg_utils import open_model
+from outrider.train.arguments import Arguments
+from outrider.train.batch import make_batch, take_samples
+from outrider.train.budget import Budget, say
+from outrider.train.checkpoint import Checkpoint
+from outrider.train.eagle import Eagle
+from outrider.train.eagle3 import Eagle3
+from outrider.train.generation import Generation
+from outrider.train.head import Head
+from outrider.train.medusa import Medusa
+from outrider.train.mlp_speculator import MlpSpeculator
+from outrider.train.prompts import PromptFormat, Prompts
+from outrider.train.samples import SampleStore
+from outrider.train.target import Target
+from outrider.train.trainer import Trainer
+from outrider.train.vocabulary import choose_vocabulary, count_tokens
+from outrider.train.work_folder import WorkFolder, claimed, write_whole
+
+METHODS: dict[str, type[Head]] = {"eagle3": Eagle3, "eagle": Eagle, "medusa": Medusa, "mlp_speculator": MlpSpeculator}
+
+# The engine's keywords that decide what the stored tokens and states are.
+_DECISIVE_KEYWORDS = ("revision", "dtype", "quantization", "kv_cache_dtype", "tokenizer", "chat_template")
+_GENERATING_SHARE = {"cpu": 0.5, "cuda": 0.9}  # The engine runs on the CPU either way.
+_NEW_RATE, _INIT_RATE = 0.05, 0.02
+_FITTED_ANCHORS = 24_000
+_ADAPTER_NAME = "adapter"
+
+
+@dataclass
+class _Replies:
+    """What generating leaves to training."""
+
+    target: Target
+    store: SampleStore
+    held_out_lines: list[str]
+
+
+def run(arguments: Arguments, began: float) -> None:
+    torch.set_flush_denormal(True)  # Softmax makes many such numbers, and a CPU is slow with them.
+    prompts = Prompts(arguments.prompts)
+    with claimed(arguments.out):
+        work = WorkFolder(arguments.out, arguments.overwrite, _describe(arguments, prompts))
+        if work.spent:
+            say(f"Resuming after {work.spent / 60:.1f} of {arguments.minutes:g} minutes.")
+        _Job(arguments, prompts, work, Budget(60 * arguments.minutes, work.spent, began)).run()
+
+
+def _describe(arguments: Arguments, prompts: Prompts) -> dict[str, Any]:
+    def place(name: str | None) -> str | None:
+        return os.path.realpath(name) if name and os.path.exists(name) else name
+
+    return {
+        "MODEL": place(arguments.model),
+        "--method": arguments.method,
+        "--prompts": prompts.digest(),
+        "--adapter": place(arguments.adapter),
+        "--init": place(arguments.init),
+        "--draft-vocab-size": arguments.draft_vocab_size,
+    } | {"--" + name.replace("_", "-"): arguments.engine.get(name) for name in _DECISIVE_KEYWORDS}
+
+
+class _Job:
+    def __init__(self, arguments: Arguments, prompts: Prompts, work: WorkFolder, budget: Budget) -> None:
+        self._arguments = arguments
+        self._prompts = prompts
+        self._work = work
+        self._budget = budget
+        self._method = METHODS[arguments.method]
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._start_file = work.path / "start.pt"  # The head before training. Once it exists, generating is over.
+
+    def run(self) -> None:
+        replies = self._generate()  # The engine's memory is free again after this.
+        with closing(replies.store) as store, self._budget.running():
+            counts = count_tokens(store, replies.target.vocab_size)
+            head = self._build(self._starting_point(replies, counts), replies.target)
+            trainer = Trainer(head, store, counts, self._budget, self._work.path / "state.pt")
+            trainer.run(_INIT_RATE if self._arguments.init else _NEW_RATE, self._save_spent)
+            self._work.publish(lambda folder: self._write(folder, head, trainer, replies))
+        config = json.dumps({"model": str(self._arguments.out)})
+        print(
+            f"{trainer.tokens_per_step:.2f} tokens per step on held-out prompts, for a chain of {head.longest_chain}."
+        )
+        if self._arguments.adapter:
+            module = {
+                "name": _ADAPTER_NAME,
+                "path": self._arguments.adapter,
+                "speculative_model": str(self._arguments.out),
+            }
+            flags = ["--enable-lora", "--lora-modules", json.dumps(module)]
+        else:
+            flags = ["--speculative-config", config]
+        print("Serve it with:", shlex.join(["outrider", "serve", self._arguments.model, *flags]))
+
+    def _generate(self) -> _Replies:
+        arguments, budget = self._arguments, self._budget
+        model = adapted = open_model(arguments.engine | ({"enable_lora": True} if arguments.adapter else {}))
+        if arguments.adapter:
+            adapted = model.open_adapter(_ADAPTER_NAME, arguments.adapter, "", "")
+        torch.set_num_threads(model.threads)
+        target = Target.read(model, adapted, self._device)
+        # A head that does not fit is refused now, before any time goes into replies.
+        taps = self._build(self._read_init(), target).taps if arguments.init else self._method.choose_taps(model.layers)
+        form = PromptFormat(adapted)
+        self._save_spent()
+        store = SampleStore(self._work.path, (len(taps) + 1) * target.hidden)
+        if not self._start_file.exists():
+            room = (shutil.disk_usage(self._work.path).free + store.bytes) // 2
+            most_bytes = min(int(arguments.max_disk_gib * 2**30), room)
+            until = budget.seconds * _GENERATING_SHARE[self._device.type]
+            torch.set_num_threads(1)  # More would spin on the engine's cores.
+            with budget.running():
+                generation = Generation(adapted, self._prompts, form, taps, store)
+                generation.run(budget, until, arguments.max_tokens, most_bytes, self._save_spent)
+            torch.set_num_threads(model.threads)
+        held_out = [
+            # A reply that ended by itself had room for more.
+            (self._prompts.messages(sample.number), sample.reply_length + (not sample.is_cut))
+            for sample in store.select(held_out=True)
+        ]
+        lines = form.batch_lines(_ADAPTER_NAME if arguments.adapter else arguments.model, held_out)
+        return _Replies(target, store, list(lines))
+
+    def _read_init(self) -> Checkpoint:
+        name, engine = str(self._arguments.init), self._arguments.engine
+        folder = _core.fetch_weights(name, engine.get("download_dir", ""), engine.get("hf_token", ""))
+        return Checkpoint.read(folder, name)
+
+    def _starting_point(self, replies: _Replies, counts: Tensor) -> Checkpoint:
+        if not self._start_file.exists():
+            start = self._read_init() if self._arguments.init else self._new_head(replies, counts)
+            write_whole(self._start_file, lambda path: torch.save([start.config, start.tensors], path))
+        return Checkpoint(*torch.load(self._start_file, map_location="cpu", weights_only=True))
+
+    def _new_head(self, replies: _Replies, counts: Tensor) -> Checkpoint:
+        target, store = replies.target, replies.store
+        size = self._arguments.draft_vocab_size if self._method.has_reduced_vocabulary else target.vocab_size
+        samples = take_samples(iter(store.select(held_out=False)), _FITTED_ANCHORS)
+        batch = make_batch(store, samples, target.hidden, target.device)
+        torch.manual_seed(0)
+        return self._method.initial(target, choose_vocabulary(counts, size).to(target.device), batch)
+
+    def _build(self, checkpoint: Checkpoint, target: Target) -> Head:
+        head = self._method(checkpoint, target)
+        checkpoint.check_all_taken()
+        return head.to(target.device)
+
+    def _save_spent(self) -> None:
+        self._work.save_spent(self._budget.spent())
+
+    @torch.no_grad()
+    def _write(self, folder: Path, head: Head, trainer: Trainer, replies: _Replies) -> None:
+        arguments, store = self._arguments, replies.store
+        head.export().write(folder, torch.bfloat16)
+        (folder / "held_out.jsonl").write_text("".join(replies.held_out_lines))
+        report = {
+            "version": 1,
+            "model": arguments.model,
+            "adapter": arguments.adapter,
+            "method": arguments.method,
+            "init": arguments.init,
+            "minutes": round(self._budget.spent() / 60, 2),
+            "replies": len(store.samples),
+            "reply_tokens": sum(sample.reply_length for sample in store.samples),
+            "steps": trainer.progress.steps,
+            "trained_tokens": trainer.progress.anchors,
+            "loss": round(trainer.progress.loss, 3),
+            "chain": head.longest_chain,
+            "initial_tokens_per_step": round(trainer.progress.initial_tokens_per_step, 3),
+            "tokens_per_step": round(trainer.tokens_per_step, 3),
+        }
+        (folder / "training.json").write_text(json.dumps(report, indent=2) + "\n")

@@ -1,0 +1,43 @@
+"""What a trainer needs of the model, so that the engine can be freed before training."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from outrider import _core
+
+
+@dataclass(frozen=True)
+class Target:
+    embedding: Tensor  # The model's own, which is what a draft borrows even under an adapter.
+    head: Tensor  # With the adapter, but without the tokens that it adds, which no draft can guess.
+    layers: int
+    context: int
+
+    @classmethod
+    def read(cls, model: _core.Model, adapted: _core.Model, device: torch.device) -> "Target":
+        def matrix(values: bytearray) -> Tensor:
+            rows = torch.frombuffer(values, dtype=torch.float32).view(-1, model.hidden_size)
+            return rows[: model.vocab_size].to(device)
+
+        return cls(matrix(model.read_embedding()), matrix(adapted.read_head()), model.layers, model.max_model_len)
+
+    @property
+    def vocab_size(self) -> int:
+        return self.head.shape[0]
+
+    @property
+    def hidden(self) -> int:
+        return self.head.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.device
+
+    def known(self, tokens: Tensor) -> Tensor:
+        """The engine's drafts read an adapter's added tokens as token 0."""
+        return tokens * (tokens < self.vocab_size)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.embedding[self.known(tokens)]
