@@ -10,7 +10,9 @@ class Progress:
 
     def __init__(self, model: _core.Model, prompts: int, make_bar: Callable[..., Any] | None) -> None:
         if make_bar is None:
-            from tqdm.auto import tqdm as make_bar
+            from tqdm.auto import tqdm  # Slow to import.
+
+            make_bar = tqdm
         self._model = model
         self._before = model.stats()
         self._began = time.monotonic()
