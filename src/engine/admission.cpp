@@ -90,11 +90,6 @@ void Admission::validate(const Request& request) const {
   validate_length(request, loaded_.info.max_model_len);
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
   if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
-  if (request.priority != 0 && !by_priority_) {
-    reject("priority",
-           "priority is {}, but priority scheduling is off. Start the server with --scheduling-policy priority.",
-           request.priority);
-  }
   grammar_of(request);
 }
 
@@ -116,7 +111,7 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
                      .adapter = adapter,
                      .rules = {std::move(params), vocabulary_of(request), score_mode_, std::move(grammar)},
                      .prompt_size = prompt_size,
-                     .priority = request.priority,
+                     .priority = by_priority_ ? request.priority : 0,
                      .scope = fmt::format("{} {} {}", epoch_.load(), adapter ? adapter->id : 0, request.cache_salt),
                      .sink = std::move(sink),
                      .hidden_states = std::move(request.hidden_states)});

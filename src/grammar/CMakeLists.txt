@@ -8,6 +8,7 @@ outrider_library(grammar
     json_schema.cpp
     schema_check.cpp
     schema_narrowing.cpp
+    string_pattern.cpp
   PUBLIC outrider_base
   PRIVATE outrider_text xgrammar PkgConfig::pcre2)
 

@@ -17,6 +17,8 @@ using Kind = StructuredOutput::Kind;
 constexpr int kMostWhitespace = 12;
 // XGrammar's parsers recurse, and far deeper nesting would exhaust the stack.
 constexpr int kDeepestBrackets = 256;
+// Compiling cannot be interrupted, and a chain of rules costs the square of its length.
+constexpr std::ptrdiff_t kMostRules = 5000;
 constexpr std::int64_t kSharedRuleBytes = std::int64_t{64} << 20;
 
 void check_nesting(std::string_view source) {
@@ -72,7 +74,19 @@ std::string with_sound_json(std::string text) {
 
 xgrammar::Grammar from_schema(const JsonSchema& schema, bool any_whitespace) {
   std::set<std::string> loose;
-  return xgrammar::Grammar::FromJSONSchema(narrow_schema(schema, loose).dump(), any_whitespace, std::nullopt, std::nullopt, true, kMostWhitespace);
+  return xgrammar::Grammar::FromJSONSchema(narrow_schema(schema, loose).dump(), any_whitespace, std::nullopt,
+                                           std::nullopt, true, kMostWhitespace);
+}
+
+// XGrammar would read these anchors as letters. The whole reply must match anyway.
+xgrammar::Grammar from_regex(std::string_view source) {
+  std::string pattern;
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    const std::string_view atom = source.substr(i, source[i] == '\\' ? 2 : 1);
+    pattern += atom == "\\A" ? "^" : atom == "\\Z" || atom == "\\z" ? "$" : atom;
+    i += atom.size() - 1;
+  }
+  return xgrammar::Grammar::FromRegex(pattern);
 }
 
 xgrammar::Grammar from_choices(const std::vector<std::string>& choices) {
@@ -110,7 +124,8 @@ void narrow_schemas_in(Json& format) {
   }
 }
 
-xgrammar::Grammar answer_rules(const StructuredOutput& output, const JsonSchema* schema, const xgrammar::TokenizerInfo& tokens) {
+xgrammar::Grammar answer_rules(const StructuredOutput& output, const JsonSchema* schema,
+                               const xgrammar::TokenizerInfo& tokens) {
   if (schema != nullptr) return from_schema(*schema, output.any_whitespace);
   if (output.kind == Kind::kChoice) return from_choices(output.choices);
   if (output.kind == Kind::kStructuralTag) {
@@ -119,8 +134,10 @@ xgrammar::Grammar answer_rules(const StructuredOutput& output, const JsonSchema*
     return from_tag(tag, tokens);
   }
   check_nesting(output.source);
-  if (output.kind == Kind::kRegex) return xgrammar::Grammar::FromRegex(output.source);
+  if (output.kind == Kind::kRegex) return from_regex(output.source);
   const bool is_ebnf = output.source.find("::=") != std::string::npos;
+  if (std::ranges::count(output.source, '\n') > 4 * kMostRules)
+    fail("a grammar may have at most {} lines", 4 * kMostRules);
   return is_ebnf ? xgrammar::Grammar::FromEBNF(output.source) : xgrammar::Grammar::FromLark(output.source, tokens);
 }
 
@@ -142,9 +159,12 @@ Compiled Compiler::compile(const StructuredOutput& output, const std::optional<R
   std::shared_ptr<const JsonSchema> schema;
   if (output.kind == Kind::kJsonSchema) schema = std::make_shared<JsonSchema>(parse_json(output.source, "the schema"));
   xgrammar::Grammar rules = answer_rules(output, schema.get(), tokens_);
+  if (!schema && std::ranges::count(rules.ToString(), '\n') > kMostRules)
+    fail("it may have at most {} rules", kMostRules);
   if (reasoning) rules = xgrammar::Grammar::Concat({reasoning_rules(*reasoning, tokens_), rules});
   const bool has_json = schema || output.kind == Kind::kStructuralTag;
-  return {has_json ? caching_.CompileGrammar(with_sound_json(print(rules))) : plain_.CompileGrammar(rules), schema, reasoning};
+  return {has_json ? caching_.CompileGrammar(with_sound_json(print(rules))) : plain_.CompileGrammar(rules), schema,
+          reasoning};
 }
 
 }  // namespace outrider::grammar

@@ -3,6 +3,7 @@
 #include <xgrammar/matcher.h>
 
 #include <algorithm>
+#include <bit>
 #include <ctime>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -19,6 +20,9 @@ namespace {
 
 // An ambiguous grammar gets slower with every token, and all other requests wait for it.
 constexpr double kMostSecondsPerToken = 1;
+
+// One text has no more tokens than this that could begin it.
+constexpr std::size_t kMostCuts = 48;
 
 double thread_seconds() {
   timespec time{};
@@ -43,7 +47,7 @@ class Cursor::Impl {
       if (walked_.empty()) fail("The reply left its grammar.");
       walked_.erase(walked_.begin());
       if (!grammar_->schema) return;
-      if (std::ranges::count(tokens_.GetStopTokenIds(), token) > 0) return check_answer();
+      if (is_end(token)) return check_answer();
       text_ += tokens_.GetDecodedVocab()[token];
     });
   }
@@ -61,17 +65,33 @@ class Cursor::Impl {
     return failure.empty() ? mask : nothing_;
   }
 
+  // Read off the mask, because XGrammar's own search follows the forced text to its end, however far that is.
   TokenId forced(std::span<const TokenId> ahead) {
-    std::vector<TokenId> tokens;
-    guarded([&] {
-      if (walk(ahead)) tokens = matcher_.FindJumpForwardTokens();
+    const std::span<const std::uint32_t> mask = allowed(ahead);
+    std::vector<TokenId> choices;
+    for (int word = 0; word < std::ssize(mask) && choices.size() <= kMostCuts; ++word) {
+      for (std::uint32_t bits = mask[word]; bits != 0; bits &= bits - 1)
+        choices.push_back(word * 32 + std::countr_zero(bits));
+    }
+    if (choices.size() > kMostCuts) return kNoToken;
+    const auto text_of = [&](TokenId token) {
+      return token < tokens_.GetVocabSize() ? std::string_view(tokens_.GetDecodedVocab()[token]) : "";
+    };
+    std::ranges::stable_sort(choices, std::greater(), [&](TokenId token) { return text_of(token).size(); });
+    const auto longest = std::ranges::find_if(choices, [&](TokenId token) {
+      return !is_end(token) && std::ranges::all_of(choices, [&](TokenId other) {
+        return !is_end(other) &&
+               (text_of(token).starts_with(text_of(other)) || text_of(other).starts_with(text_of(token)));
+      });
     });
-    return tokens.empty() ? kNoToken : tokens.front();
+    return longest == choices.end() ? kNoToken : *longest;
   }
 
   std::string failure;
 
  private:
+  bool is_end(TokenId token) const { return std::ranges::count(tokens_.GetStopTokenIds(), token) > 0; }
+
   template <typename Work>
   void guarded(const Work& work) {
     if (!failure.empty()) return;

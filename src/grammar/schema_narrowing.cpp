@@ -3,17 +3,24 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <optional>
 #include <vector>
 
 #include "base/error.h"
 #include "grammar/schema_check.h"
+#include "grammar/string_pattern.h"
 
 namespace outrider::grammar {
 namespace {
 
 constexpr int kMostNodes = 20'000;
 constexpr int kDeepest = 256;
+// XGrammar's time and memory grow with the square of an object's optional properties, and again with a count of them.
+constexpr std::size_t kMostOptionalProperties = 1000;
+constexpr std::size_t kMostCountedProperties = 32;
+// It writes bounded numbers with six decimals.
+constexpr double kNarrowestRange = 2e-6;
 
 // Schemas that all bind one value.
 using Parts = std::vector<const Json*>;
@@ -67,24 +74,6 @@ bool copy_size_limits(const Parts& parts, const char* least, const char* most, J
   for (const Json* limit : values_of(parts, least)) out[least] = std::max(count(limit), out.value(least, 0));
   for (const Json* limit : values_of(parts, most)) out[most] = std::min(count(limit), out.value(most, INT32_MAX));
   return out.value(least, 0) <= out.value(most, INT32_MAX);
-}
-
-bool is_regular(std::string_view pattern) {
-  for (std::size_t i = 0; i + 1 < pattern.size(); ++i) {
-    const std::string_view rest = pattern.substr(i);
-    if (rest.starts_with("(?") && !rest.starts_with("(?:")) return false;
-    if (rest[0] == '\\' && std::string_view("bBpPk123456789").find(pattern[++i]) != std::string_view::npos)
-      return false;
-  }
-  return true;
-}
-
-// XGrammar matches the whole string. That is what a pattern without anchors usually intends, but one with a single
-// anchor asks only for a prefix or a suffix.
-std::string whole_match(const std::string& pattern) {
-  const bool begins = pattern.starts_with('^');
-  if (begins == pattern.ends_with('$') || pattern.find('|') != std::string::npos) return pattern;
-  return begins ? pattern + ".*" : ".*" + pattern;
 }
 
 class Narrower {
@@ -260,6 +249,10 @@ class Narrower {
   bool add_object(const Parts& parts, const std::set<std::string>& omitted, Json& out) {
     const std::set<std::string> required = required_by(parts);
     const std::vector<std::string> names = property_names(parts, required);
+    const std::size_t optional = names.size() - required.size();
+    optional_pairs_ += optional * optional;
+    if (optional_pairs_ > kMostOptionalProperties * kMostOptionalProperties)
+      fail("the schema has too many optional properties; a single object may have {}", kMostOptionalProperties);
     for (const std::string& name : names) {
       if (omitted.contains(name) && !required.contains(name)) continue;
       Parts property;
@@ -272,6 +265,11 @@ class Narrower {
     if (!required.empty()) out["required"] = required;
     if (!copy_size_limits(parts, "minProperties", "maxProperties", out)) return false;
     add_unnamed_properties(parts, names.empty() || out.value("minProperties", 0U) > names.size(), out);
+    if (optional > kMostCountedProperties) {
+      note_loose(parts, {"minProperties", "maxProperties"});
+      out.erase("minProperties");
+      out.erase("maxProperties");
+    }
     return true;
   }
 
@@ -292,8 +290,9 @@ class Narrower {
     for (const Json* patterns : values_of(parts, "patternProperties")) {
       loose_.insert("patternProperties");
       for (const auto& [pattern, property] : patterns->get_ref<const Json::object_t&>()) {
-        Narrowed value = is_regular(pattern) ? narrow({&property}) : std::nullopt;
-        if (value) out["patternProperties"][whole_match(pattern)] = std::move(*value);
+        const auto spelled = spell_pattern(pattern);
+        Narrowed value = spelled ? narrow({&property}) : std::nullopt;
+        if (value) out["patternProperties"][spelled->text] = std::move(*value);
       }
     }
     Parts others;
@@ -336,12 +335,16 @@ class Narrower {
     if (!copy_size_limits(parts, "minLength", "maxLength", out)) return false;
     const bool has_limits = out.size() > 1;
     const Parts patterns = values_of(parts, "pattern");
-    const bool is_enforced = !patterns.empty() && is_regular(patterns[0]->get_ref<const std::string&>());
-    if (is_enforced) out["pattern"] = whole_match(patterns[0]->get<std::string>());
+    const auto spelled = patterns.empty() ? std::nullopt
+                                          : spell_pattern(patterns[0]->get<std::string>(), out.value("minLength", 0),
+                                                          out.value("maxLength", -1));
+    const bool is_enforced = spelled.has_value();
+    if (spelled) out["pattern"] = spelled->text;
     if (patterns.size() > (is_enforced ? 1U : 0U)) loose_.insert("pattern");
     if (const Parts formats = values_of(parts, "format"); !is_enforced && !formats.empty() && formats[0]->is_string())
       out["format"] = *formats[0];
-    if (has_limits && (is_enforced || out.contains("format"))) note_loose(parts, {"minLength", "maxLength"});
+    if (has_limits && (spelled ? !spelled->has_lengths : out.contains("format")))
+      note_loose(parts, {"minLength", "maxLength"});
     return true;
   }
 
@@ -352,6 +355,11 @@ class Narrower {
     for (const Json* part : parts) {
       least = stricter(least, bound_of(*part, false), false);
       most = stricter(most, bound_of(*part, true), true);
+    }
+    if (!whole && least.value != nullptr && most.value != nullptr && *least.value < *most.value &&
+        most.value->get<double>() - least.value->get<double>() < kNarrowestRange) {
+      out = {{"const", std::midpoint(least.value->get<double>(), most.value->get<double>())}};
+      return true;
     }
     add_bound(least, false, whole, out);
     add_bound(most, true, whole, out);
@@ -384,6 +392,7 @@ class Narrower {
   std::map<Parts, Definition> defined_;
   Json definitions_ = Json::object();
   int nodes_ = 0;
+  std::size_t optional_pairs_ = 0;
   int depth_ = 0;
 };
 

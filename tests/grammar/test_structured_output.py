@@ -89,6 +89,7 @@ NEW_TAG = {"type": "tag", "begin": "<f>", "content": {"type": "json_schema", "js
         ({"guided_json": {"const": "üe\\xfc"}}, r'"üe\\\\xfc"'),
         ({"guided_json": {"pattern": "^ü1[ab]$"}}, '"ü1[ab]"'),
         ({"guided_grammar": 'root ::= "üe" [\\u005ea]'}, "üe[a^]"),
+        ({"guided_regex": r"\Aab\Z"}, "ab"),
         ({"guided_regex": "a{3}", "ignore_eos": True}, "aaa"),
         (
             {"structured_outputs": {"json": PERSON, "disable_any_whitespace": True}},
@@ -143,6 +144,11 @@ def nested(levels):
         ({"guided_regex": "(" * 100_000 + ")" * 100_000}, "nest"),
         ({"guided_regex": "[a"}, "Unclosed"),
         ({"guided_regex": "a" * 2**20}, "bytes"),
+        ({"guided_json": {"properties": {str(name): {} for name in range(1001)}}}, "optional properties"),
+        (
+            {"guided_grammar": "root ::= r0\n" + "".join(f'r{n} ::= "a" r{(n + 1) % 6000}?\n' for n in range(6000))},
+            "rules",
+        ),
         ({"guided_choice": []}, "at least one"),
         ({"guided_choice": "a"}, "list of strings"),
         ({"guided_grammar": "root ::= other"}, "other"),
@@ -191,6 +197,10 @@ def test_forced_text_is_drafted(tiny):
         "accepted_prediction_tokens": 19,
         "rejected_prediction_tokens": 0,
     }
+
+
+def test_endless_forced_text_is_drafted_only_as_far_as_needed(server):
+    assert complete(server, "x", guided_regex="((a{100}){100}){100}", max_tokens=60)["text"] == "a" * 60
 
 
 def test_the_official_client_parses_a_real_model_s_reply():

@@ -63,6 +63,10 @@ ENFORCED = {
     "key names": {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "additionalProperties": SMALL},
     "closed": {"properties": {"a": SMALL}, "unevaluatedProperties": False},
     "pattern": {"type": "string", "pattern": "^[a-c]{2}\\d$"},
+    "spaces": {"type": "string", "pattern": r"^a\s[\w\s]{4}$"},
+    "escaped characters": {"type": "string", "pattern": r'^C:\\[a-z]"\t\n[^-a-z]?$'},
+    "pattern with lengths": {"type": "string", "pattern": "^[a-z]+$", "minLength": 2, "maxLength": 3},
+    "narrow range": {"type": "number", "minimum": 1e-8, "maximum": 1e-7},
     "prefix": {"type": "string", "pattern": "^ab"},
 }
 CHECKED_AFTERWARDS = {
