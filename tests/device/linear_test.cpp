@@ -21,7 +21,8 @@ const Storage kStorages[] = {{DType::kFloat32, {}, 1e-6},
                              {DType::kFloat16, BlockFormat{6, 16, false}, 0.04},
                              {DType::kBFloat16, BlockFormat{5, 64, true}, 0.065},
                              {DType::kBFloat16, BlockFormat{4, 64, true}, 0.13},
-                             {DType::kBFloat16, BlockFormat{4, 32, false}, 0.16}};
+                             {DType::kBFloat16, BlockFormat{4, 32, false}, 0.16},
+                             {DType::kBFloat16, BlockFormat{4, 128, true}, 0.14}};
 
 Matrix product(const Matrix& input, const Matrix& weight) {
   Matrix output(input.count, weight.count);
@@ -158,9 +159,9 @@ TEST_P(DeviceTest, IntegerSumsNeverSaturate) {
     matrix.at(2, i) = -matrix.at(1, i);
   }
   for (const int bits : {4, 5, 6, 8}) {
-    for (const bool has_offsets : {false, true}) {
+    for (const auto& [group, has_offsets] : {std::pair(64, false), std::pair(64, true), std::pair(128, true)}) {
       const auto weight =
-          device_->load_weight({.parts = {{matrix.tensor()}}, .blocks = BlockFormat{bits, 64, has_offsets}});
+          device_->load_weight({.parts = {{matrix.tensor()}}, .blocks = BlockFormat{bits, group, has_offsets}});
       Matrix output(2, 3);
       device_->linear({.input = input.rows(), .weight = weight.get(), .output = output.rows()});
       EXPECT_LT(relative_error(output, product(input, matrix)), 2e-3) << bits << has_offsets;

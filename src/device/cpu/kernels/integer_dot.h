@@ -72,6 +72,7 @@ struct Dot : ByteDot<Bits> {
 template <>
 struct Dot<4> : ByteDot<4> {
   using Wrapping = std::uint16_t __attribute__((vector_size(kLanes * 4)));
+  static constexpr int kLongestGroup = 64;
 
   static OUTRIDER_INLINE int start(int first_pairs, int second_pairs) {
     return static_cast<int>((-8U * first_pairs & 0xffff) | -8U * second_pairs << 16);

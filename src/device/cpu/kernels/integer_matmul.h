@@ -6,10 +6,11 @@
 // A group is summed exactly in integers, and then scaled and added to the float sums, group after group.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-template <int Bits>
+// `Wide` takes the arithmetic of five bits, for groups of four-bit codes that are too long to sum in 16 bits.
+template <int Bits, bool Wide = false>
 struct IntegerKernel {
   using Unit = Codes<Bits>;
-  using Arithmetic = Dot<Bits>;
+  using Arithmetic = Dot<Wide ? 5 : Bits>;
   static constexpr int kRows = kIntegerTileRows;
   static constexpr int kUnitInputBytes = Unit::kDepth * sizeof(typename Arithmetic::Input);
 
@@ -35,7 +36,7 @@ struct IntegerKernel {
 
       Tile<Ints, Height, kTileVectors> tile;
       tile.for_each([&](Ints& sum, int row, int)
-                        OUTRIDER_INLINE_LAMBDA { sum = opaque(Ints{} + header(group_input, stride, row).start); });
+                        OUTRIDER_INLINE_LAMBDA { sum = opaque(Ints{} + start_of(header(group_input, stride, row))); });
       sum_group(tile, units, input, stride, weights, prefetcher);
       if (has_offsets) {
         scale_group<true>(tile, group_input, stride, group_weights, sums);
@@ -48,6 +49,10 @@ struct IntegerKernel {
  private:
   static OUTRIDER_INLINE const InputGroup& header(const std::byte* input, std::ptrdiff_t stride, int row) {
     return *reinterpret_cast<const InputGroup*>(input + row * stride);
+  }
+
+  static OUTRIDER_INLINE int start_of(const InputGroup& group) {
+    return Wide ? -Unit::kBias * static_cast<int>(group.code_sum) : group.start;
   }
 
   // Moves `input` and `weights` past the group's codes.
@@ -144,6 +149,10 @@ template <int Bits>
 void multiply_codes(const PanelProduct& product) {
   const int group = product.blocks.group;
   const auto input_bytes = static_cast<int>(sizeof(InputGroup) + group * sizeof(typename Dot<Bits>::Input));
+  if constexpr (requires { Dot<Bits>::kLongestGroup; }) {
+    if (group > Dot<Bits>::kLongestGroup)
+      return walk_panels<IntegerKernel<Bits, true>>(product, {group, group_bytes(product.blocks), input_bytes});
+  }
   walk_panels<IntegerKernel<Bits>>(product, {group, group_bytes(product.blocks), input_bytes});
 }
 
