@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from outrider.logprobs import Logprob as Logprob
 from outrider.logprobs import PromptLogprobs, SampleLogprobs
 from outrider.lora.request import LoRARequest
 

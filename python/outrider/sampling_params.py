@@ -74,7 +74,7 @@ class StructuredOutputsParams:
 GuidedDecodingParams = StructuredOutputsParams
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, slots=True)
 class SamplingParams:
     """The fields are those of the server's requests."""
 
@@ -112,6 +112,8 @@ class SamplingParams:
     repetition_detection: RepetitionDetectionParams | None = None
     speculation: bool = True
     """Changes only the speed."""
+    skip_clone: bool = False
+    """Has no effect: the object is read once, when a request is made."""
     # These pass only with their neutral values.
     best_of: int | None = None
     use_beam_search: bool = False
@@ -141,6 +143,8 @@ class SamplingParams:
         self.stop_token_ids = [] if self.stop_token_ids is None else self.stop_token_ids
         self._check_classes()
         self._refuse_lacking_features()
+        if self.n is None:
+            raise TypeError("n must be an integer, not None")
         if self.max_tokens == 0:
             raise ValueError("max_tokens must be at least 1, got 0.")
         truncation = self.truncate_prompt_tokens

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 from outrider import _core
+from outrider._errors import flags_as_keywords
 
 Conversation = Sequence[Mapping[str, Any]]
 
@@ -36,22 +37,35 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._model.token_count
 
-    def __call__(self, text: str | Sequence[str], add_special_tokens: bool = True) -> "Encoding":
+    def __call__(self, text: str | Sequence[str], add_special_tokens: bool = True, **truncation: Any) -> "Encoding":
         if isinstance(text, str):
-            ids = self.encode(text, add_special_tokens)
+            ids = self.encode(text, add_special_tokens, **truncation)
             return Encoding(input_ids=ids, attention_mask=[1] * len(ids))
-        rows = [self.encode(one, add_special_tokens) for one in text]
+        rows = [self.encode(one, add_special_tokens, **truncation) for one in text]
         return Encoding(input_ids=rows, attention_mask=[[1] * len(ids) for ids in rows])
 
-    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+    def encode(
+        self, text: str, add_special_tokens: bool = True, truncation: bool = False, max_length: int | None = None
+    ) -> list[int]:
         if not isinstance(text, str):
             raise TypeError(f"the text must be a string, not {text!r:.100}")
         text.encode()  # Names a lone surrogate.
-        return self._model.encode(text, bool(add_special_tokens))
+        ids = self._model.encode(text, bool(add_special_tokens))
+        return ids[: self.model_max_length if max_length is None else max_length] if truncation else ids
 
-    def decode(self, token_ids: int | Iterable[int], skip_special_tokens: bool = False) -> str:
+    def decode(
+        self,
+        token_ids: int | Iterable[int],
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: Literal[False] | None = None,
+    ) -> str:
+        if clean_up_tokenization_spaces:
+            raise ValueError("clean_up_tokenization_spaces is not supported")
         ids = token_ids if isinstance(token_ids, Iterable) else [token_ids]
         return self._model.decode(as_token_ids(ids, "token_ids"), bool(skip_special_tokens))
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        return self.decode([token for token in self.convert_tokens_to_ids(tokens) if token is not None])
 
     def batch_decode(self, sequences: Iterable[int | Iterable[int]], skip_special_tokens: bool = False) -> list[str]:
         return [self.decode(ids, skip_special_tokens) for ids in sequences]
@@ -87,6 +101,10 @@ class Tokenizer:
         self, conversation: Any, *, tokenize: bool = True, return_dict: bool = False, **keywords: Any
     ) -> Any:
         """Takes the keywords of `render`. A list of conversations gives a list."""
+        for name in ("padding", "return_tensors", "return_assistant_tokens_mask"):
+            if keywords.pop(name, None):
+                raise ValueError(f"{name} is not supported; this tokenizer gives plain lists")
+        truncation = {name: keywords.pop(name) for name in ("truncation", "max_length") if name in keywords}
         is_batch = isinstance(conversation, Sequence) and conversation and isinstance(conversation[0], list | tuple)
         text = (
             [self.render(one, **keywords) for one in conversation]
@@ -95,7 +113,7 @@ class Tokenizer:
         )
         if not tokenize:
             return text
-        encoding = self(text, add_special_tokens=False)
+        encoding = self(text, add_special_tokens=False, **truncation)
         return encoding if return_dict else encoding.input_ids
 
     def render(
@@ -125,7 +143,8 @@ class Tokenizer:
             "add_generation_prompt": bool(add_generation_prompt),
             "continue_final_message": bool(continue_final_message),
         }
-        return self._model.render(json.dumps(conversation, default=_as_json))
+        with flags_as_keywords():
+            return self._model.render(json.dumps(conversation, default=_as_json))
 
     @property
     def vocab_size(self) -> int:

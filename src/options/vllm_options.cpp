@@ -17,7 +17,7 @@ constexpr std::string_view kIgnored =
     "enable-cumem-allocator use-fp64-gumbel override-attention-dtype= calculate-kv-scales profiler-config= "
     "jit-monitor-mode= jit-monitor-verbose cudagraph-metrics enable-layerwise-nvtx-tracing "
     // Processes and loading.
-    "distributed-executor-backend= worker-use-ray ray-workers-use-nsight max-parallel-loading-workers= "
+    "distributed-executor-backend= worker-use-ray engine-use-ray ray-workers-use-nsight max-parallel-loading-workers= "
     "api-server-count/asc= renderer-num-workers= disable-frontend-multiprocessing tokenizer-pool-size= "
     "tokenizer-pool-type= tokenizer-pool-extra-config= model-loader-extra-config= ignore-patterns... "
     "use-tqdm-on-load safetensors-load-strategy= safetensors-prefetch-num-threads= safetensors-prefetch-block-size= "

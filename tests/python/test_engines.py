@@ -2,9 +2,11 @@
 
 import asyncio
 import dataclasses
+import signal
 
 import pytest
 from outrider import AsyncEngineArgs, EngineArgs, LLMEngine, SamplingParams
+from outrider.engine.reply import Reply
 from outrider.sampling_params import RequestOutputKind
 from outrider.v1.engine.async_llm import AsyncLLM
 from support.server import wait_until
@@ -95,3 +97,32 @@ def test_cancelling_a_task_stops_its_work(async_llm):
     stats = async_llm._running()[0].model.stats
     wait_until(lambda: stats().running + stats().waiting == 0, "the engine to go idle")
     assert stats().generated_tokens < 1000 * 1000
+
+
+@pytest.mark.parametrize("prompt", ["abc", "a" * 5000], ids=["in the engine", "still being read"])
+def test_an_abort_is_never_lost_and_frees_the_id(async_llm, prompt):
+    async def main():
+        params = dataclasses.replace(ENDLESS, truncate_prompt_tokens=3)
+        first = asyncio.create_task(collect(async_llm.generate(prompt, params, "one")))
+        await asyncio.sleep(0)
+        await async_llm.abort("one")
+        return await collect(async_llm.generate("abc", PARAMS, "one")), await first
+
+    reasons = [outputs[-1].outputs[-1].finish_reason for outputs in asyncio.run(main())]
+    assert reasons == ["length", "abort"]
+
+
+def test_ctrl_c_in_a_step_loses_no_output(llm, monkeypatch):
+    engine = llm.llm_engine
+    for number in range(5):
+        engine.add_request(str(number), "abc", of_kind(RequestOutputKind.FINAL_ONLY))
+    take = Reply.take
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Reply, "take", lambda reply: signal.raise_signal(signal.SIGINT) or take(reply))
+        engine.step()
+    signal.signal(signal.SIGINT, previous)
+    ids = []
+    while engine.has_unfinished_requests():
+        ids += [output.request_id for output in engine.step()]
+    assert sorted(ids) == list("01234")

@@ -10,6 +10,7 @@ import torch
 from outrider import LLM, EngineArgs, SamplingParams, TokensPrompt
 from outrider.lora.request import LoRARequest
 from outrider.sampling_params import GuidedDecodingParams, StructuredOutputsParams
+from outrider.utils import FlexibleArgumentParser
 from support.models import load_reference, reference_logits
 from support.replies import complete, random_tokens, varied_requests
 from support.server import SMALL_MODEL, Server
@@ -117,6 +118,15 @@ def test_both_spellings_of_structured_output(llm):
     assert (first, json.loads(second)) == ("yes", [1])
 
 
+def test_a_large_max_tokens_fills_the_context(llm):
+    [sample] = llm.generate([1] * 1020, SamplingParams(max_tokens=32768, ignore_eos=True))[0].outputs
+    assert (len(sample.token_ids), sample.finish_reason) == (4, "length")
+
+
+def test_the_oldest_spelling_of_structured_output(llm):
+    assert texts(llm.generate("a", guided_options_request={"guided_choice": ["yes"]})) == ["yes"]
+
+
 def test_one_failed_request_loses_no_other(llm):
     impossible = SamplingParams(structured_outputs=StructuredOutputsParams(regex="a"), min_tokens=5)
     with pytest.warns(RuntimeWarning, match="min_tokens"):
@@ -181,7 +191,8 @@ def test_a_wrong_keyword_is_named(tiny, keywords, error, name):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"temperature": -1}, {"temperature": "hot"}, {"top_p": 0}, {"n": 2**40}, {"max_tokens": 0}, {"max_tokens": 1.5},
+        {"temperature": -1}, {"temperature": "hot"}, {"top_p": 0}, {"n": 2**40}, {"n": None},
+        {"max_tokens": 0}, {"max_tokens": 1.5},
         {"stop": [1]}, {"stop": ""}, {"stop_token_ids": ["a"]}, {"logit_bias": [1]}, {"seed": 2**70}, {"best_of": 3},
         {"output_kind": 1}, {"structured_outputs": {"regex": "a"}}, {"logits_processors": [len]}, {"temprature": 1},
     ],
@@ -229,12 +240,10 @@ def test_other_mistakes_are_named(llm, tiny, tmp_path):
 
 
 def test_engine_args_serve_scripts_as_a_dataclass_and_as_flags(tiny):
-    import argparse
-
-    parser = EngineArgs.add_cli_args(argparse.ArgumentParser())
+    parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
     args = EngineArgs.from_cli_args(
         parser.parse_args(["--model", str(tiny), "--max-model-len", "64", "--enforce-eager"])
     )
-    assert args == EngineArgs(str(tiny), max_model_len="64", enforce_eager=True)
+    assert args == EngineArgs(str(tiny), max_model_len=64, enforce_eager=True)
     config = LLM(**dataclasses.asdict(dataclasses.replace(args, dtype=torch.float16))).model_config
     assert (config.max_model_len, config.dtype) == (64, "float16")

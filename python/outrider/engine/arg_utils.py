@@ -3,11 +3,11 @@
 import dataclasses
 import json
 import os
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from outrider import _core
+from outrider._errors import flags_as_keywords
 
 if TYPE_CHECKING:
     import argparse
@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 
 # vLLM's engine takes these too, though here only a server acts on them.
 _SHARED_WITH_SERVER = {"served_model_name", "disable_log_stats", "enable_log_requests"}
+_SHORT_FLAGS = {"tensor_parallel_size": ["-tp"], "pipeline_parallel_size": ["-pp"], "quantization": ["-q"]}
 
 
 def declared_keywords() -> dict[str, tuple[str, str]]:
     """Each keyword's type and help."""
     keywords = {}
     for names, annotation, help_text, is_for_server in _core.describe_options():
-        for name in (name.replace("-", "_") for name in names if "." not in name and name != "config"):
+        for name in (
+            name.replace("-", "_") for name in names if "." not in name and name != "config" and len(name) > 3
+        ):
             if not is_for_server or name in _SHARED_WITH_SERVER:
                 keywords[name] = (annotation, help_text)
     return keywords
@@ -60,19 +63,21 @@ def _as_json(name: str, value: Any) -> str:
         raise ValueError(f"{name} cannot be {value!r:.100}") from None
 
 
+def _size(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def open_model(keywords: Mapping[str, Any]) -> _core.Model:
     """None stands for an option's default."""
     _check_names(keywords)
+    if not isinstance(keywords.get("model"), str | os.PathLike):
+        raise TypeError(f"model must be a folder or a Hub id, not {keywords.get('model')!r:.100}")
     given = {"seed": 0} | {name: value for name, value in keywords.items() if value is not None}
     if isinstance(given.get("hf_token"), bool):  # True asks for the saved token, which is the default.
         del given["hf_token"]
     members = ", ".join(f'"{name}": {_as_json(name, value)}' for name, value in given.items())
-    try:
+    with flags_as_keywords():
         return _core.open_model(_core.read_keywords(f"{{{members}}}"))
-    except ValueError as error:
-        raise ValueError(
-            re.sub(r"(?<![\w-])--([a-z][\w-]*)", lambda flag: flag[1].replace("-", "_"), str(error))
-        ) from None
 
 
 class EngineArgs:
@@ -106,8 +111,8 @@ class EngineArgs:
         import argparse
 
         for name, (annotation, help_text) in _KEYWORDS.items():
-            flags = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-            form: dict[str, Any] = {"type": {"int": int, "float": float}.get(annotation, str)}
+            flags = [*dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), *_SHORT_FLAGS.get(name, [])]
+            form: dict[str, Any] = {"type": {"int": int, "float": float, "int | str": _size}.get(annotation, str)}
             if annotation == "bool":
                 form = {"action": argparse.BooleanOptionalAction}
             elif annotation.startswith("Sequence"):

@@ -1,6 +1,7 @@
 from collections.abc import AsyncGenerator, Iterable
 from typing import TYPE_CHECKING, Any
 
+from outrider.engine.arg_utils import AsyncEngineArgs as AsyncEngineArgs
 from outrider.engine.arg_utils import EngineArgs
 from outrider.engine.exchange import Exchange
 from outrider.engine.llm_engine import LLMEngine
@@ -26,6 +27,7 @@ class AsyncLLM:
         self._session: Session | None = session
         self._exchange: Exchange | None = Exchange(session.model)
         self._news: dict[Reply, asyncio.Event] = {}
+        self._preparing: dict[object, str] = {}  # The ids of requests that the engine does not have yet.
 
     @classmethod
     def from_engine_args(
@@ -44,8 +46,16 @@ class AsyncLLM:
         """A slow reader gets fewer, larger outputs. Cancelling or closing the generator aborts the request."""
         import asyncio
 
-        job = await self._prepare(prompt, sampling_params, lora_request, priority)
+        ticket = object()
+        self._preparing[ticket] = request_id
+        try:
+            job = await self._prepare(prompt, sampling_params, lora_request, priority)
+        finally:
+            is_wanted = self._preparing.pop(ticket, None) is not None
         exchange = self._running()[1]
+        if not is_wanted:
+            yield Reply(request_id, job, sampling_params.output_kind).take_aborted()
+            return
         reply = exchange.submit(request_id, job, sampling_params.output_kind)
         loop = asyncio.get_running_loop()
         loop.add_reader(exchange.fileno(), self._receive, exchange)
@@ -60,22 +70,38 @@ class AsyncLLM:
                 yield output
         finally:
             del self._news[reply]
-            if not reply.finished:
-                exchange.drop(request_id)
+            exchange.drop(reply)
             if not self._news:
                 loop.remove_reader(exchange.fileno())
 
     async def abort(self, request_id: str | Iterable[str]) -> None:
         """The generator ends with an output whose `finish_reason` is "abort"."""
-        for one in [request_id] if isinstance(request_id, str) else request_id:
-            self._running()[1].abort(one)
+        ids = {request_id} if isinstance(request_id, str) else set(request_id)
+        exchange = self._running()[1]
+        self._preparing = {ticket: one for ticket, one in self._preparing.items() if one not in ids}
+        for reply in filter(None, map(exchange.find, ids)):
+            exchange.abort(reply)
 
     def shutdown(self) -> None:
         """Aborts every request. The model is freed once their generators have ended."""
         if self._exchange is not None:
             for reply in self._news:
-                self._exchange.abort(reply.request_id)
+                self._exchange.abort(reply)
         self._session = self._exchange = None
+
+    shutdown_background_loop = shutdown
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._session is None
+
+    @property
+    def is_running(self) -> bool:
+        return not self.is_stopped
+
+    @property
+    def errored(self) -> bool:
+        return self._session is None or not self._session.model.healthy()
 
     @property
     def model_config(self) -> ModelConfig:

@@ -1,6 +1,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from outrider._errors import uninterrupted
 from outrider.engine.arg_utils import EngineArgs
 from outrider.engine.exchange import Exchange
 from outrider.engine.session import ModelConfig, Session, prepare
@@ -18,6 +19,7 @@ class LLMEngine:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._exchange = Exchange(session.model)
+        self._outputs: list[RequestOutput] = []  # They outlast an interrupted step.
 
     @classmethod
     def from_engine_args(cls, engine_args: EngineArgs, usage_context: Any = None) -> "LLMEngine":
@@ -41,21 +43,27 @@ class LLMEngine:
 
     def abort_request(self, request_ids: str | Iterable[str]) -> None:
         for request_id in [request_ids] if isinstance(request_ids, str) else request_ids:
-            self._exchange.drop(request_id)
+            if reply := self._exchange.find(request_id):
+                self._exchange.drop(reply)
 
     def step(self) -> list[RequestOutput]:
         """Waits until some request has gone on, and returns all that have."""
-        while self._exchange:
+        while self._exchange and not self._outputs:
             self._exchange.wait()
-            if replies := self._exchange.receive():
-                return [reply.take() for reply in replies]
-        return []
+            with uninterrupted():
+                self._outputs += [reply.take() for reply in self._exchange.receive()]
+        outputs, self._outputs = self._outputs, []
+        return outputs
 
     def has_unfinished_requests(self) -> bool:
-        return bool(self._exchange)
+        return self.get_num_unfinished_requests() > 0
 
     def get_num_unfinished_requests(self) -> int:
-        return len(self._exchange)
+        return len(self._exchange) + sum(output.finished for output in self._outputs)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.get_tokenizer()
 
     def get_model_config(self) -> ModelConfig:
         return self._session.config

@@ -2,7 +2,6 @@
 
 import copy
 import time
-import warnings
 from dataclasses import dataclass, replace
 
 from outrider import _core
@@ -100,12 +99,19 @@ class Reply:
             self._scores_prompt, self._prompt_logprobs = False, None
         return output
 
+    def take_aborted(self) -> RequestOutput:
+        """For a request that never reached the engine."""
+        for sample in self._samples:
+            sample.finish_reason = "abort"
+            self._changed.add(sample.index)
+        self._unfinished = 0
+        return self.take()
+
     def _finish(self, sample: CompletionOutput, finish: _core.Finish) -> None:
         self._unfinished -= 1
         sample.finish_reason, sample.stop_reason = finish.reason, finish.stop_reason
         if finish.reason == "error":  # Raising would lose the other prompts' replies.
             sample.stop_reason = finish.error.decode(errors="replace")
-            warnings.warn(f"request {self.request_id} failed: {sample.stop_reason}", RuntimeWarning, stacklevel=5)
         metrics = self._metrics
         if finish.first_scheduled is not None:
             metrics.first_scheduled_time = self._earlier(metrics.first_scheduled_time, finish.first_scheduled)

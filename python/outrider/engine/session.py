@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from outrider import _core
+from outrider._errors import flags_as_keywords
 from outrider.engine.arg_utils import open_model
 from outrider.engine.reply import Job
 from outrider.inputs import PromptType
@@ -72,7 +73,9 @@ def prepare(
     text, tokens, salt = _read_prompt(prompt, Tokenizer(model))
     if (kept := params.truncate_prompt_tokens) is not None:
         tokens = tokens[-(max(model.max_model_len - (params.max_tokens or 1), 1) if kept == -1 else kept) :]
-    return Job(model, model.prepare(tokens, sampling, priority, salt), text, tokens, params, lora_request)
+    with flags_as_keywords():
+        prepared = model.prepare(tokens, sampling, priority, salt)
+    return Job(model, prepared, text, tokens, params, lora_request)
 
 
 def _read_prompt(prompt: Any, tokenizer: Tokenizer) -> tuple[str | None, list[int], str]:

@@ -1,10 +1,13 @@
 import contextlib
+import dataclasses
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from outrider import _core
+from outrider.engine.arg_utils import EngineArgs
 from outrider.engine.exchange import Exchange
 from outrider.engine.llm_engine import LLMEngine
 from outrider.engine.reply import Job
@@ -13,7 +16,7 @@ from outrider.entrypoints.progress import Progress
 from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
 from outrider.outputs import RequestOutput
-from outrider.sampling_params import RequestOutputKind, SamplingParams
+from outrider.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 from outrider.tokenizer import Conversation, Tokenizer
 from outrider.v1.metrics.reader import Metric
 
@@ -23,6 +26,11 @@ if TYPE_CHECKING:
     from outrider.engine.keywords import Keywords
 
 _SECONDS_BETWEEN_UPDATES = 0.5
+_LACKING = {
+    "beam_search": "beam search",
+    **dict.fromkeys(["embed", "encode", "classify", "score", "reward"], "embeddings and scoring"),
+    **dict.fromkeys(["sleep", "wake_up"], "sleep mode"),
+}
 
 
 class LLM:
@@ -32,6 +40,17 @@ class LLM:
         self._session = Session({"model": model, **keywords})
         self._request_ids = itertools.count()
         self.llm_engine = LLMEngine(self._session)
+
+    @classmethod
+    def from_engine_args(cls, engine_args: EngineArgs) -> "LLM":
+        keywords = engine_args.given()
+        return cls(keywords.pop("model", None), **keywords)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            reason = f"Outrider does not support {_LACKING[name]}" if name in _LACKING else "see docs/python.md"
+            raise AttributeError(f"LLM has no attribute {name!r}: {reason}")
 
     def __repr__(self) -> str:
         return f"LLM(model={self.model_config.model!r})"
@@ -48,11 +67,14 @@ class LLM:
         use_tqdm: bool | Callable[..., Any] = True,
         lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         priority: Sequence[int] | None = None,
+        guided_options_request: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """One output for each prompt, in order. Without `sampling_params`, the model's own defaults apply."""
         if (prompts is None) == (prompt_token_ids is None):
             raise TypeError("give prompts, or else prompt_token_ids")
         listed = _list_prompts(prompt_token_ids if prompts is None else prompts)
+        if guided_options_request:
+            sampling_params = _with_form(sampling_params or self.get_default_sampling_params(), guided_options_request)
         jobs = self._prepare_all(listed, lambda model, prompt: prompt, sampling_params, lora_request, priority)
         return self._run(jobs, use_tqdm)
 
@@ -98,7 +120,7 @@ class LLM:
     def get_metrics(self) -> list[Metric]:
         return self.llm_engine.get_metrics()
 
-    def reset_prefix_cache(self) -> bool:
+    def reset_prefix_cache(self, reset_running_requests: bool = False) -> bool:
         return self.llm_engine.reset_prefix_cache()
 
     def _prepare_all(
@@ -138,7 +160,11 @@ class LLM:
                 finished = exchange.receive()
                 if progress:
                     progress.advance(len(finished))
-        return [reply.take() for reply in replies]
+        outputs = [reply.take() for reply in replies]
+        for index, output in enumerate(outputs):
+            for message in {sample.stop_reason for sample in output.outputs if sample.finish_reason == "error"}:
+                warnings.warn(f"prompt {index} failed: {message}", RuntimeWarning, stacklevel=3)
+        return outputs
 
 
 def _list_prompts(prompts: Any) -> list[Any]:
@@ -147,6 +173,14 @@ def _list_prompts(prompts: Any) -> list[Any]:
     listed = list(prompts)
     is_token_ids = listed and all(hasattr(item, "__index__") and getattr(item, "ndim", 0) == 0 for item in listed)
     return [listed] if is_token_ids else listed
+
+
+def _with_form(params: Any, guided: Mapping[str, Any]) -> Any:
+    """vLLM 0.6 took the form beside the parameters, under the server's names."""
+    if isinstance(params, list | tuple):
+        return [_with_form(one, guided) for one in params]
+    form = {name.removeprefix("guided_").removeprefix("decoding_"): value for name, value in guided.items()}
+    return dataclasses.replace(params, structured_outputs=StructuredOutputsParams.from_optional(**form))
 
 
 def _one_each(name: str, value: Any, items: list[Any]) -> Sequence[Any]:
