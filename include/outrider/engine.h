@@ -95,6 +95,8 @@ class Engine {
   // Throws InvalidRequest if `submit` would: for a value out of range, an unknown id or a prompt that does not fit.
   // Both compile a structured output's grammar, on the caller's thread, unless it is cached.
   void validate(const Request& request) const;
+  // Whether they would find nothing to compile.
+  bool is_compiled(const Request& request) const;
   RequestId submit(Request request, OutputSink sink);
   // Unfinished samples end with FinishReason::kAbort. Does nothing for a request that has ended.
   void abort(RequestId id);

@@ -25,7 +25,8 @@ struct StructuredOutput {
 struct ReasoningMarks {
   std::string begin;
   std::string end;
-  bool is_open = false;  // The reply starts inside them.
+  bool is_open = false;    // The reply starts inside them.
+  std::string last_words;  // Forced before the end mark when the budget is spent.
 };
 
 // Ends a reply whose last tokens are one pattern, `min_count` times over.

@@ -72,9 +72,8 @@ const Vocabulary& Admission::vocabulary_of(const Request& request) const {
   return *adapter->vocabulary;
 }
 
-std::shared_ptr<const grammar::Compiled> Admission::grammar_of(const Request& request) const {
+grammar::Demand Admission::demand_of(const Request& request) const {
   const SamplingParams& params = request.params;
-  if (!params.structured_output) return nullptr;
   StructuredOutput output = *params.structured_output;
   output.any_whitespace &= any_whitespace_;
   const Vocabulary& vocabulary = vocabulary_of(request);
@@ -82,7 +81,15 @@ std::shared_ptr<const grammar::Compiled> Admission::grammar_of(const Request& re
   grammar::Alphabet alphabet{adapter != nullptr ? adapter->text : loaded_.tokenizer, vocabulary.sampled_size,
                              vocabulary.all_eos, !params.skip_special_tokens};
   std::erase_if(alphabet.end_tokens, [&](TokenId token) { return !vocabulary.can_sample(token); });
-  return grammars_.get(output, constrains_reasoning_ ? std::nullopt : params.reasoning, alphabet);
+  return {std::move(output), constrains_reasoning_ ? std::nullopt : params.reasoning, std::move(alphabet)};
+}
+
+std::shared_ptr<const grammar::Compiled> Admission::grammar_of(const Request& request) const {
+  return request.params.structured_output ? grammars_.get(demand_of(request)) : nullptr;
+}
+
+bool Admission::is_compiled(const Request& request) const {
+  return !request.params.structured_output || grammars_.has(demand_of(request));
 }
 
 void Admission::validate(const Request& request) const {

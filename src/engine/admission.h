@@ -17,6 +17,7 @@ class Admission {
   Admission(const LoadedModel& loaded, const EngineOptions& options);
 
   void validate(const Request& request) const;
+  bool is_compiled(const Request& request) const;
   std::vector<std::unique_ptr<Sequence>> admit(Request request, OutputSink sink);
   // Later requests get new scopes, in which nothing has been cached.
   void reset_prefix_cache() { ++epoch_; }
@@ -25,6 +26,7 @@ class Admission {
   const Vocabulary& vocabulary_of(const Request& request) const;
 
  private:
+  grammar::Demand demand_of(const Request& request) const;
   // Null without a structured output.
   std::shared_ptr<const grammar::Compiled> grammar_of(const Request& request) const;
 

@@ -78,6 +78,8 @@ void Engine::validate(const Request& request) const {
   impl_->admission.validate(request);
 }
 
+bool Engine::is_compiled(const Request& request) const { return impl_->admission.is_compiled(request); }
+
 RequestId Engine::submit(Request request, OutputSink sink) {
   if (!info().has_tokenizer) {
     require_no_text(request.params);

@@ -51,7 +51,8 @@ struct Language {
 struct Entry {
   std::shared_ptr<Language> language;
   std::string key;
-  std::size_t bytes = 0;  // Guarded by the cache's mutex, and the grammar by the entry's.
+  std::size_t bytes = 0;  // The cache's mutex guards these two, and the entry's the grammar.
+  bool is_ready = false;
   std::mutex mutex;
   std::shared_ptr<const Compiled> grammar;
 };
@@ -62,8 +63,16 @@ class GrammarCache::Impl {
  public:
   explicit Impl(int threads) : threads_(threads) {}
 
-  std::shared_ptr<const Compiled> get(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
-                                      const Alphabet& alphabet) {
+  bool has(const Demand& demand) {
+    const std::string key = key_of(demand.output, demand.reasoning);
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(entries_, [&](const std::shared_ptr<Entry>& entry) {
+      return entry->is_ready && entry->key == key && entry->language->serves(demand.alphabet);
+    });
+  }
+
+  std::shared_ptr<const Compiled> get(const Demand& demand) {
+    const auto& [output, reasoning, alphabet] = demand;
     std::string key = key_of(output, reasoning);
     if (key.size() > kLargestSource) fail("it may have at most {} bytes", kLargestSource);
     if (alphabet.end_tokens.empty()) fail("the model has no end-of-sequence token to end it with");
@@ -71,10 +80,12 @@ class GrammarCache::Impl {
     const std::scoped_lock lock(entry->mutex);
     if (entry->grammar) return entry->grammar;
 
-    entry->grammar = std::make_shared<const Compiled>(compiler_of(*entry->language, alphabet).compile(output, reasoning));
+    entry->grammar =
+        std::make_shared<const Compiled>(compiler_of(*entry->language, alphabet).compile(output, reasoning));
     const std::size_t bytes = entry->grammar->rules.MemorySizeBytes();
     const std::scoped_lock cache_lock(mutex_);
     entry->bytes += bytes;
+    entry->is_ready = true;
     return entry->grammar;
   }
 
@@ -127,11 +138,11 @@ GrammarCache::GrammarCache(int threads) : impl_(std::make_unique<Impl>(threads))
 
 GrammarCache::~GrammarCache() = default;
 
-std::shared_ptr<const Compiled> GrammarCache::get(const StructuredOutput& output,
-                                                  const std::optional<ReasoningMarks>& reasoning,
-                                                  const Alphabet& alphabet) {
+bool GrammarCache::has(const Demand& demand) const { return impl_->has(demand); }
+
+std::shared_ptr<const Compiled> GrammarCache::get(const Demand& demand) {
   try {
-    return impl_->get(output, reasoning, alphabet);
+    return impl_->get(demand);
   } catch (const std::exception& error) {
     reject(kField, "The structured output is refused: {:.1024}", error.what());
   }

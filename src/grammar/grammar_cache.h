@@ -19,6 +19,12 @@ struct Alphabet {
   bool shows_special_tokens = false;  // A token that would leave no text is never allowed.
 };
 
+struct Demand {
+  StructuredOutput output;
+  std::optional<ReasoningMarks> reasoning;
+  Alphabet alphabet;
+};
+
 // Compiles grammars on its callers' threads, and keeps those used last. Callers that want the same one share the work.
 class GrammarCache {
  public:
@@ -26,8 +32,9 @@ class GrammarCache {
   ~GrammarCache();
 
   // Throws InvalidRequest.
-  std::shared_ptr<const Compiled> get(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
-                                      const Alphabet& alphabet);
+  std::shared_ptr<const Compiled> get(const Demand& demand);
+  // Whether `get` would return at once.
+  bool has(const Demand& demand) const;
 
  private:
   class Impl;

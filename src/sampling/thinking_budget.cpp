@@ -8,7 +8,8 @@ ThinkingBudget::ThinkingBudget(const ReasoningMarks& marks, int budget, const Vo
     : begin_(vocabulary.tokenizer->encode(marks.is_open ? "" : marks.begin, false)),
       end_(vocabulary.tokenizer->encode(marks.end, false)),
       budget_(budget) {
-  for (const TokenId token : end_) masks_.push_back(vocabulary.mask_of({&token, 1}));
+  for (const TokenId token : vocabulary.tokenizer->encode(marks.last_words + marks.end, false))
+    masks_.push_back(vocabulary.mask_of({&token, 1}));
 }
 
 std::span<const std::uint32_t> ThinkingBudget::allowed(std::span<const TokenId> output,
@@ -20,7 +21,7 @@ std::span<const std::uint32_t> ThinkingBudget::allowed(std::span<const TokenId> 
   if (opening.size() != begin_.size()) return {};
   const std::span<const TokenId> thought(opening.end(), tokens.end());
   const auto beyond = std::ssize(thought) - budget_;
-  if (beyond < 0 || beyond >= std::ssize(end_) || !std::ranges::search(thought, end_).empty()) return {};
+  if (beyond < 0 || beyond >= std::ssize(masks_) || !std::ranges::search(thought, end_).empty()) return {};
   return masks_[beyond];
 }
 

@@ -20,7 +20,7 @@ class ThinkingBudget {
  private:
   std::vector<TokenId> begin_;  // Empty if the reply starts inside the marks.
   std::vector<TokenId> end_;
-  std::vector<TokenMask> masks_;  // For each token of the end mark.
+  std::vector<TokenMask> masks_;  // For each token that is forced.
   int budget_;
 };
 

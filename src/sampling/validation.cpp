@@ -29,7 +29,7 @@ void validate_reasoning(const SamplingParams& params) {
   require(*params.thinking_token_budget >= 0, "thinking_token_budget", "at least 0", *params.thinking_token_budget);
   if (!params.reasoning)
     reject("thinking_token_budget",
-           "thinking_token_budget needs a chat request, and a server with --reasoning-parser.");
+           "thinking_token_budget applies only to chats, on a server with --reasoning-parser.");
 }
 
 void validate_alternatives(const char* field, std::optional<int> count, int vocab_size, int limit) {

@@ -215,8 +215,13 @@ Generations::Generations(Engine& engine, const Observers& observers, WorkerPool&
 
 // A grammar can take seconds to compile, so it holds up no request that has none.
 void Generations::start(const Call& call, Job job) {
-  if (!job.requests.front().params.structured_output) return launch(call, std::move(job));
-  grammar_workers_.post([this, call, held = std::make_shared<Job>(std::move(job))] { launch(call, std::move(*held)); });
+  if (engine_.is_compiled(job.requests.front())) return launch(call, std::move(job));
+  const auto has_left = std::make_shared<std::atomic<bool>>();
+  call.responder->on_disconnect([has_left] { *has_left = true; });
+  grammar_workers_.post([this, call, has_left, held = std::make_shared<Job>(std::move(job))] {
+    if (*has_left) return call.respond(ApiError::unavailable("the client has left").response());
+    launch(call, std::move(*held));
+  });
 }
 
 void Generations::launch(const Call& call, Job job) {

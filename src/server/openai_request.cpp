@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -180,6 +181,16 @@ ReplyOptions read_reply_options(const Body& body, const Call& call, const Servic
           .drafted = body["return_drafted"].value_or(false),
           .timings = server.enable_per_request_metrics,
           .fingerprint = system_fingerprint(service)};
+}
+
+void limit_copies(const Body& body, const std::string& varying, std::size_t prompts) {
+  constexpr std::size_t kMostCopiedBytes = std::size_t{128} << 20;
+  if (prompts < 2) return;
+  std::size_t bytes = 0;
+  for (const auto& [name, field] : body.whole().members())
+    bytes += name != varying && field ? field.json()->dump().size() : 0;
+  if (bytes * prompts <= kMostCopiedBytes) return;
+  reject(varying, "{} prompts times {} bytes of other fields is more than 128 MiB; split the request", prompts, bytes);
 }
 
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback) {

@@ -18,6 +18,9 @@ Request read_request(const Body& body, const ServedModel& model);
 ReplyOptions read_reply_options(const Body& body, const Call& call, const Service& service, const ServedModel& model,
                                 std::string_view id_prefix);
 
+// Each of the prompts in the field `varying` gets its own copy of the body's other fields, so their product is limited.
+void limit_copies(const Body& body, const std::string& varying, std::size_t prompts);
+
 // Truncates `request.prompt` if the body asks for that, and returns whether it was cut. Without a max_tokens of its
 // own the request gets `fallback`, as far as the context has room.
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback);

@@ -55,7 +55,7 @@ def test_a_folder_without_a_model_ends_with_one_error(tmp_path):
         (["--tool-call-parser", "hermse"], "hermse"),
         (["--reasoning-parser", "qwen2"], "qwen2"),
         (["--reasoning-config.reasoning_end_str", "]"], "needs both"),
-        (["--reasoning-parser", "qwen3", "--reasoning-config.reasoning_end_str", "So.</think>"], "leave them out"),
+        (["--reasoning-parser", "qwen3", "--reasoning-config.reasoning_end_str", "[/T]"], "must end"),
         (["--ssl-certfile", "missing.pem"], "missing.pem"),
         (["--ssl-keyfile", "key.pem"], "need --ssl-certfile"),
         (["--otlp-traces-endpoint", "ftp://127.0.0.1"], "--otlp-traces-endpoint"),

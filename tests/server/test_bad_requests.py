@@ -73,6 +73,7 @@ BAD_CHATS = [
     {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]},
     {"max_completion_tokens": 5000},
     {"top_logprobs": 1},
+    {"reasoning_effort": "vast"},
     {"top_logprobs": 21, "logprobs": True},
     {"tool_choice": None, "tools": TOOLS},
     {"tool_choice": "required"},
@@ -150,3 +151,12 @@ def test_unknown_routes_and_methods(server):
     assert server.http.get("/v1/nothing").json()["error"]["code"] == 404
     response = server.http.get("/v1/completions")
     assert (response.status_code, response.headers["allow"]) == (405, "POST")
+
+
+def test_large_settings_are_not_copied_for_many_prompts(server):
+    response = server.post("/v1/completions", {"prompt": [[1]] * 1000, "cache_salt": "x" * 10**6})
+    assert response.status_code == 400 and "split the request" in response.text
+
+
+def test_a_priority_means_nothing_without_its_policy(server):
+    assert server.post("/v1/completions", {"prompt": "x", "max_tokens": 1, "priority": 1}).is_success

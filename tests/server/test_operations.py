@@ -1,5 +1,7 @@
 """Flags and signals, which need servers of their own."""
 
+import contextlib
+import select
 import signal
 
 import psutil
@@ -106,10 +108,24 @@ def test_stopping_at_once(number, grace):
         assert server.process.wait(20) == 0
 
 
+def slow_schema(seed):
+    """Each of its patterns needs a large automaton."""
+    return {"properties": {f"p{i}": {"pattern": f"^{seed}_{i}[ab]*a[ab]{{11}}$"} for i in range(900)}}
+
+
+def test_a_cached_grammar_waits_for_no_other(tiny):
+    cached = {"prompt": "x", "guided_choice": ["a"]}
+    with Server(tiny, "--shutdown-timeout", 0) as server, contextlib.ExitStack() as stack:
+        assert server.post("/v1/completions", cached).is_success
+        connections = [stack.enter_context(server.connect()) for _ in range(17)]
+        for seed, connection in enumerate(connections):
+            connection.sendall(post_bytes("/v1/completions", {"prompt": "x", "guided_json": slow_schema(seed)}))
+        assert server.post("/v1/completions", cached).is_success
+        assert select.select(connections, [], [], 0)[0] == []
+
+
 def test_a_grammar_that_compiles_does_not_hold_up_the_exit(tiny):
-    # The time grows with the square of the optional properties, and this many take half a minute.
-    properties = {f"p{i}": {"type": "integer"} for i in range(15_000)}
-    slow = {"prompt": "x", "structured_outputs": {"json": {"type": "object", "properties": properties}}}
+    slow = {"prompt": "x", "guided_json": slow_schema(0)}
     with Server(tiny, "--shutdown-timeout", 0) as server, server.connect() as connection:
         process = psutil.Process(server.process.pid)
         before = process.cpu_times().user

@@ -121,6 +121,13 @@ def test_a_grammar_that_binds_the_whole_reply_gives_content(tiny):
         assert parts(whole(server, OPEN | only(server, "a"), max_tokens=3)) == ("aaa", None)
 
 
+def test_a_spent_budget_forces_the_configured_last_words(tiny):
+    flags = ["--reasoning-parser", "qwen3", "--reasoning-config.reasoning_end_str", " So.</think>"]
+    with Server(tiny, "--chat-template", "{{ 1 }}: <think>", *flags) as server:
+        reply = whole(server, only(server, "a") | {"thinking_token_budget": 3}, max_tokens=17)
+    assert parts(reply) == ("aaa So.", "aa")
+
+
 def test_a_budget_ends_with_the_configured_mark(tiny):
     marks = json.dumps({"reasoning_start_str": "[T]", "reasoning_end_str": "[/T]"})
     with Server(tiny, "--chat-template", "{{ 1 }}: [T]", "--reasoning-config", marks) as server:

@@ -1,5 +1,9 @@
 #include "server/chat/chat_prompt.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -25,6 +29,9 @@ Json template_variables(const Body& body, const ServerOptions& server) {
     variables = parse_json(server.default_chat_template_kwargs, "--default-chat-template-kwargs");
   }
   if (const Field effort = body["reasoning_effort"]) {
+    constexpr std::array kEfforts{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+    if (std::ranges::count(kEfforts, effort.get<std::string>()) == 0)
+      reject(effort.name(), "reasoning_effort must be one of {}", fmt::join(kEfforts, ", "));
     variables["reasoning_effort"] = effort.get<std::string>();
     variables["enable_thinking"] = effort.get<std::string>() != "none";
   }

@@ -24,10 +24,10 @@ void check_reasoning_marks(const ServerOptions& options) {
     if (begin.empty() == end.empty()) return;
     fail("--reasoning-config needs both reasoning_start_str and reasoning_end_str, or a reasoning_parser");
   }
-  if ((begin.empty() || begin == reply::kThinkBegin) && (end.empty() || end == reply::kThinkEnd)) return;
+  if ((begin.empty() || begin == reply::kThinkBegin) && (end.empty() || end.ends_with(reply::kThinkEnd))) return;
   fail(
-      "beside a reasoning parser, reasoning_start_str and reasoning_end_str of --reasoning-config must be {} and {}; "
-      "leave them out",
+      "beside a reasoning parser, reasoning_start_str of --reasoning-config must be {}, and reasoning_end_str must end "
+      "with {}",
       reply::kThinkBegin, reply::kThinkEnd);
 }
 

@@ -87,6 +87,8 @@ std::optional<reply::ReasoningRules> plan_reasoning(const Body& body, const Tool
   // A grammar must not wait for the end of reasoning that may never have begun.
   const bool is_open = thinking == Thinking::kOpen || (format.may_omit_begin && !params.structured_output);
   params.reasoning = ReasoningMarks{std::string(kThinkBegin), std::string(kThinkEnd), is_open};
+  const std::string& forced = service.options.reasoning_end_str;
+  params.reasoning->last_words = forced.substr(0, forced.rfind(kThinkEnd));
   return reply::ReasoningRules{.starts_inside = is_open,
                                .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
                                .is_shown = body["include_reasoning"].value_or(true)};

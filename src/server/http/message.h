@@ -53,6 +53,7 @@ class Responder {
   // Tells that the response's stream has more to give.
   virtual void resume() = 0;
   // Before `send`. The callback runs on the network thread if the client leaves before the response is complete.
+  // It replaces any earlier one.
   virtual void on_disconnect(std::function<void()> callback) = 0;
 };
 

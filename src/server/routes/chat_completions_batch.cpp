@@ -39,6 +39,7 @@ Json read_settings(const Body& body) {
 void chat_completions_batch(const Service& service, const Call& call) {
   const Body body(call.request);
   const std::vector<Field> conversations = read_conversations(body["messages"]);
+  limit_copies(body, "messages", conversations.size());
   const Json settings = read_settings(body);
   Job job;
   std::unique_ptr<ChatFormat> format;

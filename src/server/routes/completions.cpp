@@ -130,7 +130,9 @@ void completions(const Service& service, const Call& call) {
 
   Job job{.stream = reply.stream, .field_names = {{"structured_outputs", structured_output_field(body)}}};
   std::vector<Prompt> prompts;
-  for (const Field& field : read_prompts(body["prompt"], params.n)) {
+  const std::vector<Field> given = read_prompts(body["prompt"], params.n);
+  limit_copies(body, "prompt", given.size());
+  for (const Field& field : given) {
     Request& request = job.requests.emplace_back(shared);
     request.prompt = field.is_string() ? model.tokenizer.encode(field.get<std::string>(), add_special_tokens)
                                        : field.get<std::vector<TokenId>>();
