@@ -110,7 +110,7 @@ def test_stopping_at_once(number, grace):
 
 def slow_schema(seed):
     """Each of its patterns needs a large automaton."""
-    return {"properties": {f"p{i}": {"pattern": f"^{seed}_{i}[ab]*a[ab]{{11}}$"} for i in range(900)}}
+    return {"properties": {f"p{i}": {"pattern": f"^{seed}_{i}[a-z]{{99}}x?[0-9]{{99}}$"} for i in range(900)}}
 
 
 def test_a_cached_grammar_waits_for_no_other(tiny):
