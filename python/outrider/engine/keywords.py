@@ -28,8 +28,6 @@ class Keywords(TypedDict, total=False):
     narrowed."""
     quantization: str | None
     """Quantizes the weights as they load. It is faster and smaller, at some cost in quality."""
-    q: str | None
-    """Quantizes the weights as they load. It is faster and smaller, at some cost in quality."""
     kv_cache_dtype: str | None
     """The type of the KV cache. The 8-bit types halve its size, at some cost in quality."""
     packed_cache_dir: str | os.PathLike[str] | None
@@ -94,8 +92,6 @@ class Keywords(TypedDict, total=False):
     """Serve in order of arrival, or by each request's priority (lower first)."""
     speculative_config: Mapping[str, Any] | str | None
     """The keys below, as one object."""
-    sc: Mapping[str, Any] | str | None
-    """The keys below, as one object."""
     spec_method: str | None
     """How tokens are drafted. By default it is detected from the draft model, and is ngram without one."""
     speculative_model: str | os.PathLike[str] | None
@@ -157,12 +153,10 @@ class Keywords(TypedDict, total=False):
     model_impl: Any
     enforce_eager: bool | None
     compilation_config: Any
-    cc: Any
     optimization_level: Any
     performance_mode: Any
     attention_backend: Any
     attention_config: Any
-    ac: Any
     kernel_config: Any
     linear_backend: Any
     ir_op_priority: Any
@@ -185,10 +179,10 @@ class Keywords(TypedDict, total=False):
     enable_layerwise_nvtx_tracing: bool | None
     distributed_executor_backend: Any
     worker_use_ray: bool | None
+    engine_use_ray: bool | None
     ray_workers_use_nsight: bool | None
     max_parallel_loading_workers: Any
     api_server_count: Any
-    asc: Any
     renderer_num_workers: Any
     disable_frontend_multiprocessing: bool | None
     tokenizer_pool_size: Any
@@ -249,11 +243,8 @@ class Keywords(TypedDict, total=False):
     dcp_kv_cache_interleave_size: Any
     cp_kv_cache_interleave_size: Any
     data_parallel_address: Any
-    dpa: Any
     data_parallel_rpc_port: Any
-    dpp: Any
     data_parallel_backend: Any
-    dpb: Any
     data_parallel_supervisor_port: Any
     dp_sync_interval: Any
     dp_supervisor_probe_interval_s: Any
@@ -359,34 +350,20 @@ class Keywords(TypedDict, total=False):
     device_ids: Any
     override_neuron_config: Any
     tensor_parallel_size: Any
-    tp: Any
     nnodes: Any
-    n: Any
     node_rank: Any
-    r: Any
     headless: bool | None
     pipeline_parallel_size: Any
-    pp: Any
     data_parallel_size: Any
-    dp: Any
     data_parallel_size_local: Any
-    dpl: Any
     data_parallel_rank: Any
-    dpn: Any
     data_parallel_start_rank: Any
-    dpr: Any
     data_parallel_hybrid_lb: bool | None
-    dph: bool | None
     data_parallel_external_lb: bool | None
-    dpe: bool | None
     data_parallel_multi_port_external_lb: bool | None
-    dpm: bool | None
     decode_context_parallel_size: Any
-    dcp: Any
     prefill_context_parallel_size: Any
-    pcp: Any
     enable_expert_parallel: bool | None
-    ep: bool | None
     enable_elastic_ep: bool | None
     enable_eplb: bool | None
     enable_dbo: bool | None
@@ -408,7 +385,6 @@ class Keywords(TypedDict, total=False):
     pooler_config: Any
     override_pooler_config: Any
     diffusion_config: Any
-    dc: Any
     aux_output_config: Any
     enable_return_routed_experts: bool | None
     allowed_local_media_path: Any
