@@ -5,15 +5,12 @@ from torch import Tensor, nn
 
 from outrider.train.batch import Batch
 from outrider.train.checkpoint import Checkpoint
-from outrider.train.decoder import EPSILON, DecoderLayer, LayerShape, Unrolling, normalize_names, take_embedding
+from outrider.train.decoder import DecoderLayer, LayerShape, Unrolling, normalize_names, take_embedding
+from outrider.train.eagle3_start import Eagle3Start
 from outrider.train.head import Drafts, Head, ScaledLinear, rms_norm
-from outrider.train.regression import OutputSpace, principal_axes, regress, rms, whitening
 from outrider.train.target import Target
 
 _TAPS = "eagle_aux_hidden_state_layer_ids"
-# In nats: the attention that a row starts with for itself and for a match, and what a copied token gains.
-_SELF_SCORE, _MATCH_SCORE, _COPY_GAIN = 12.0, 8.0, 3.0
-_CODE_SIZE = 0.7
 
 
 class Eagle3(Head):
@@ -43,56 +40,9 @@ class Eagle3(Head):
 
     @staticmethod
     def initial(target: Target, vocabulary: Tensor, batch: Batch) -> Checkpoint:
-        """A linear prediction of the next state, plus copying from the context, which a short job would not find.
-
-        The token reaches the residual only through attention, so most heads start by attending to their own row. The
-        others attend to rows that follow an earlier use of the token, and raise the logit of what came next.
-        """
         shape = LayerShape.new(target.hidden)
-        hidden, head_dim = shape.hidden, shape.head_dim
-        copied = shape.heads // 3 * head_dim
-        space = OutputSpace.fit(target.head[vocabulary], batch.label_states)
-        tokens = rms_norm(target.embedding[vocabulary], None, EPSILON)
-        white = _random_rotation(hidden, target.device) @ whitening(tokens)
-        read = rms_norm(target.embed(batch.tokens[batch.anchors]), None, EPSILON)
-        queries, keys, values = torch.zeros(3, hidden, 2 * hidden, device=target.device)
-        output = torch.zeros(hidden, hidden, device=target.device)
-
-        queries[copied:, :hidden] = keys[copied:, :hidden] = white[copied:] * (_SELF_SCORE / head_dim**0.5) ** 0.5
-        passed = principal_axes(read @ white.T)[1][: hidden - copied] @ white
-        values[copied:, :hidden] = passed
-        wanted = batch.label_states @ space.from_state.T
-        reduce, output[:, copied:] = regress(wanted, batch.taps[batch.anchors], read @ passed.T)
-        feature_size = rms(batch.taps[batch.anchors] @ reduce.T)
-
-        # The least useful features carry a code for the row's previous token instead, which the logits ignore.
-        slow = torch.arange(head_dim).view(2, -1)[:, head_dim * 3 // 16 :].flatten()
-        code = white[: len(slow)]
-        reduce[-len(slow) :] = 0
-        reduce[-len(slow) :, :hidden] = code * _CODE_SIZE * feature_size / rms(target.embedding[vocabulary])
-        gain = (_MATCH_SCORE * head_dim**0.5 / len(slow)) ** 0.5
-        for first in range(0, copied, head_dim):
-            queries[first + slow, :hidden] = gain * code
-            keys[first + slow, -len(slow) :] = gain / _CODE_SIZE * torch.eye(len(slow), device=target.device)
-        table_size = rms(space.table)
-        middle = slice(hidden - len(slow) - copied, hidden - len(slow))
-        values[:copied, :hidden] = regress(space.table[:, middle] / table_size, tokens)[0]
-        output[middle, :copied] = torch.eye(copied, device=target.device) * _COPY_GAIN / (copied * table_size)
-        final_norm = torch.ones(hidden, device=target.device) * feature_size
-        final_norm[-len(slow) :] = 0
-
-        tensors = {
-            "fc.weight": reduce,
-            "layers.0.hidden_norm.weight": torch.ones(hidden),
-            "layers.0.input_layernorm.weight": torch.ones(hidden),
-            "layers.0.self_attn.q_proj.weight": queries,
-            "layers.0.self_attn.k_proj.weight": keys,
-            "layers.0.self_attn.v_proj.weight": values,
-            "layers.0.self_attn.o_proj.weight": output,
-            "norm.weight": final_norm,
-            "lm_head.weight": space.table,
-            "d2t": vocabulary.cpu() - torch.arange(len(vocabulary)),
-        }
+        tensors = Eagle3Start(shape, target, vocabulary, batch).tensors()
+        tensors["d2t"] = vocabulary.cpu() - torch.arange(len(vocabulary))
         taps = Eagle3.choose_taps(target.layers)
         config = {
             "architectures": ["LlamaForCausalLMEagle3"],
@@ -100,7 +50,7 @@ class Eagle3(Head):
             _TAPS: taps,
             "eagle_config": {_TAPS: taps},
         }
-        return Checkpoint(shape.config(target) | config, tensors | shape.idle_mlp("layers.0."))
+        return Checkpoint(shape.config(target) | config, tensors)
 
     def drafts(self, batch: Batch) -> Drafts:
         unrolling = Unrolling(self.layer, batch)
@@ -134,8 +84,3 @@ class Eagle3(Head):
         normalized = rms_norm(features, self.feature_norm, epsilon)
         residual = normalized if self.config.get("norm_before_residual") else features
         return torch.cat([embedded, normalized], dim=1), residual
-
-
-def _random_rotation(size: int, device: torch.device) -> Tensor:
-    rotation: Tensor = torch.linalg.qr(torch.randn(size, size, device=device)).Q
-    return rotation

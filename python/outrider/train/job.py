@@ -35,8 +35,8 @@ METHODS: dict[str, type[Head]] = {"eagle3": Eagle3, "eagle": Eagle, "medusa": Me
 
 # The engine's keywords that decide what the stored tokens and states are.
 _DECISIVE_KEYWORDS = ("revision", "dtype", "quantization", "kv_cache_dtype", "tokenizer", "chat_template")
-_GENERATING_SHARE = {"cpu": 0.5, "cuda": 0.9}  # The engine runs on the CPU either way.
-_NEW_RATE, _INIT_RATE = 0.05, 0.02
+_GENERATING_SHARE = {"cpu": 0.65, "cuda": 0.9}  # The engine runs on the CPU either way.
+_NEW_RATE, _INIT_RATE = 0.018, 0.01
 _FITTED_ANCHORS = 24_000
 _ADAPTER_NAME = "adapter"
 
@@ -74,6 +74,14 @@ def _describe(arguments: Arguments, prompts: Prompts) -> dict[str, Any]:
     } | {"--" + name.replace("_", "-"): arguments.engine.get(name) for name in _DECISIVE_KEYWORDS}
 
 
+def _serving_command(arguments: Arguments) -> str:
+    flags = ["--speculative-config", json.dumps({"model": str(arguments.out)})]
+    if arguments.adapter:
+        module = {"name": _ADAPTER_NAME, "path": arguments.adapter, "speculative_model": str(arguments.out)}
+        flags = ["--enable-lora", "--lora-modules", json.dumps(module)]
+    return shlex.join(["outrider", "serve", arguments.model, *flags])
+
+
 class _Job:
     def __init__(self, arguments: Arguments, prompts: Prompts, work: WorkFolder, budget: Budget) -> None:
         self._arguments = arguments
@@ -92,20 +100,9 @@ class _Job:
             trainer = Trainer(head, store, counts, self._budget, self._work.path / "state.pt")
             trainer.run(_INIT_RATE if self._arguments.init else _NEW_RATE, self._save_spent)
             self._work.publish(lambda folder: self._write(folder, head, trainer, replies))
-        config = json.dumps({"model": str(self._arguments.out)})
-        print(
-            f"{trainer.tokens_per_step:.2f} tokens per step on held-out prompts, for a chain of {head.longest_chain}."
-        )
-        if self._arguments.adapter:
-            module = {
-                "name": _ADAPTER_NAME,
-                "path": self._arguments.adapter,
-                "speculative_model": str(self._arguments.out),
-            }
-            flags = ["--enable-lora", "--lora-modules", json.dumps(module)]
-        else:
-            flags = ["--speculative-config", config]
-        print("Serve it with:", shlex.join(["outrider", "serve", self._arguments.model, *flags]))
+        figure = f"{trainer.tokens_per_step:.2f} tokens per step"
+        print(f"{figure} on held-out prompts, for a chain of {head.longest_chain}. Serve it with:")
+        print(f"    {_serving_command(self._arguments)}")
 
     def _generate(self) -> _Replies:
         arguments, budget = self._arguments, self._budget
