@@ -11,9 +11,10 @@ import socket
 import subprocess
 import threading
 
+import psutil
 import pytest
 import safetensors.numpy
-from support.server import Server, binary
+from support.server import Server, binary, wait_until
 
 GREEDY = ["--override-generation-config", '{"temperature": 0}']
 ENVIRONMENT = {"no_proxy": "*", "OPENAI_API_KEY": "", "TERM": "xterm", "LC_ALL": "C"}
@@ -117,6 +118,8 @@ class Terminal:
 
     def type(self, keys, after="> "):
         self.expect(after)
+        # The editor draws before it reads, and a control key that comes in between means something else.
+        wait_until(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_SLEEPING, "the editor to read")
         os.write(self.master, keys.encode())
 
 
