@@ -58,8 +58,9 @@ std::string print(const xgrammar::Grammar& rules) {
 // Some of XGrammar's rules for JSON let through what parsers refuse.
 std::string with_sound_json(std::string text) {
   constexpr std::pair<std::string_view, std::string_view> kCorrections[] = {
-      // A string of limited length has raw control characters, and no escapes.
-      {R"([^\"\\\r\n])", R"(([^\0-\u001f\"\\] | "\\" [\"\\nrt]))"},
+      // A string of limited length has raw control characters. It must stay one class, without escapes: masks for any
+      // other repetition take a hundred times as long.
+      {R"([^\"\\\r\n])", R"([^\0-\u001f\"\\])"},
       // A number can overflow.
       {"[eE] basic_number_4 basic_number_digits{1, -1}", "[eE] basic_number_4 [0-9] [0-9]?"},
       // A surrogate can stand alone.

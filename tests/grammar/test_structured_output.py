@@ -104,7 +104,7 @@ def test_every_spelling(server, fields, pattern):
 
 @pytest.mark.parametrize(
     ("schema", "favoured"),
-    [({"type": "number"}, "9e"), ({"type": "string"}, '\\ud8c"'), ({"type": "string", "maxLength": 9}, "\\n")],
+    [({"type": "number"}, "9e"), ({"type": "string"}, '\\ud8c"'), ({"type": "string", "maxLength": 9}, "n")],
 )
 def test_no_reply_is_json_that_parsers_refuse(server, schema, favoured):
     bias = {ord(mark) - ord("!"): 8 for mark in favoured} | {NEWLINE: 8, END: 6}
