@@ -2,6 +2,8 @@
 
 #include <array>
 #include <atomic>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "server/metrics/engine_series.h"
@@ -56,6 +58,8 @@ struct Metrics::Impl {
   std::atomic<std::int64_t> cached_prompt_tokens = 0;
   std::atomic<double> prompt_rate = 0;
   std::atomic<double> generation_rate = 0;
+  mutable std::mutex parsed_mutex;
+  std::map<ParserRecord, std::int64_t> parsed;
   Traffic traffic;
   Histogram first_token{first_token_bounds()};
   Histogram next_token{next_token_bounds()};
@@ -76,7 +80,7 @@ struct Metrics::Impl {
 
   void add_counts(Scrape& out) const;
   void add_histograms(Scrape& out) const;
-  std::string scrape_rejections() const;
+  std::string scrape_front_end() const;
 };
 
 Metrics::Metrics(const std::string& model_name, const EngineInfo& info, const EngineOptions& options)
@@ -94,6 +98,11 @@ const Traffic& Metrics::traffic() const { return impl_->traffic; }
 
 void Metrics::record_rejection(QueueLimit limit) {
   ++(limit == QueueLimit::kTokens ? impl_->rejections_for_tokens : impl_->rejections_for_requests);
+}
+
+void Metrics::record_parser(const ParserRecord& record) {
+  const std::scoped_lock lock(impl_->parsed_mutex);
+  ++impl_->parsed[record];
 }
 
 void Metrics::record_throughput(double prompt_rate, double generation_rate) {
@@ -143,7 +152,7 @@ std::string Metrics::scrape(const EngineStats& stats, std::span<const AdapterReg
   if (impl_->max_loras > 0) add_adapter_series(out, stats, impl_->max_loras, adapters);
   impl_->add_counts(out);
   impl_->add_histograms(out);
-  return out.text() + impl_->scrape_rejections() + impl_->traffic.scrape() + scrape_process();
+  return out.text() + impl_->scrape_front_end() + impl_->traffic.scrape() + scrape_process();
 }
 
 void Metrics::Impl::add_counts(Scrape& out) const {
@@ -189,11 +198,24 @@ void Metrics::Impl::add_histograms(Scrape& out) const {
 }
 
 // These never reach an engine, so they lack its label.
-std::string Metrics::Impl::scrape_rejections() const {
+std::string Metrics::Impl::scrape_front_end() const {
   Scrape out("vllm:", {{"model_name", model_name}});
   for (const auto& [reason, count] : {std::pair{"max_num_queued_reqs", rejections_for_requests.load()},
                                       {"max_num_queued_tokens", rejections_for_tokens.load()}}) {
     out.counter("admission_rejections_total", "Requests turned away by a full queue.", count, {{"reason", reason}});
+  }
+  const std::scoped_lock lock(parsed_mutex);
+  for (const char* api : {"chat_completions", "responses", "other"}) {
+    for (const bool is_streamed : {false, true}) {
+      for (const bool has_calls : {false, true}) {
+        const auto found = parsed.find({api, is_streamed, has_calls});
+        out.counter("tool_call_parser_invocations_total", "Replies that were searched for tool calls.",
+                    found == parsed.end() ? 0 : found->second,
+                    {{"mode", is_streamed ? "streaming" : "non_streaming"},
+                     {"outcome", has_calls ? "tool_call" : "no_tool_call"},
+                     {"request_type", api}});
+      }
+    }
   }
   return out.text();
 }

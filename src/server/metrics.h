@@ -20,6 +20,15 @@ struct SampleRecord {
   int generated_tokens;
 };
 
+// One reply that was searched for tool calls.
+struct ParserRecord {
+  std::string_view api;
+  bool is_streamed = false;
+  bool has_calls = false;
+
+  auto operator<=>(const ParserRecord&) const = default;
+};
+
 // vLLM's Prometheus metrics, under their current and their retired names. Safe to use from any thread.
 class Metrics {
  public:
@@ -30,6 +39,7 @@ class Metrics {
 
   enum class QueueLimit : std::uint8_t { kRequests, kTokens };
   void record_rejection(QueueLimit limit);
+  void record_parser(const ParserRecord& record);
   // In tokens a second.
   void record_throughput(double prompt_rate, double generation_rate);
   void record_step(int tokens);

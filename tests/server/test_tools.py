@@ -185,3 +185,14 @@ def test_a_round_trip_through_mistrals_template(tiny_mistral):
     shown, _ = json.JSONDecoder().raw_decode(reply.prompt_text.partition("[TOOL_CALLS]")[2])
     assert [(call["name"], call["arguments"]) for call in shown] == CALLS and shown[0]["id"] == first.id
     assert [call["id"] for call in shown] == re.findall('"call_id": "(.*?)"', reply.prompt_text)
+
+
+def test_parsed_replies_are_counted(hermes):
+    def counts():
+        lines = hermes.http.get("/metrics").text.splitlines()
+        return {line.rpartition(" ")[0]: float(line.split()[-1]) for line in lines if line.startswith("vllm:tool_call")}
+
+    before = counts()
+    whole(hermes, '<tool_call>{"name": "weather", "arguments": {}}</tool_call>')
+    [changed] = [series for series, count in counts().items() if count != before[series]]
+    assert all(label in changed for label in ('"non_streaming"', '"tool_call"', '"chat_completions"'))

@@ -58,7 +58,8 @@ ChatRequest read_chat_request(const Body& body, const Service& service) {
           .reasoning = parsing.reasoning,
           .forces_call = choice.is_forced(),
           .names_tool = choice.mode == ToolChoice::Mode::kNamed,
-          .check = parsing.make_check()};
+          .check = parsing.make_check(),
+          .parses_calls = parsing.call_format.has_value()};
 }
 
 void add_to_job(ChatRequest chat, Job& job) {

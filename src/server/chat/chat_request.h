@@ -27,6 +27,7 @@ struct ChatRequest {
   bool forces_call = false;
   bool names_tool = false;
   ReplyCheck check;  // May be null.
+  bool parses_calls = false;
 };
 
 // `body` has the shape of a chat completion's. The other chat APIs translate theirs into it.

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "server/chat/call_counter.h"
 #include "server/chat/chat_format.h"
 #include "server/chat/chat_request.h"
 #include "server/generations.h"
@@ -48,6 +49,7 @@ void chat_completions_batch(const Service& service, const Call& call) {
     fields["messages"] = *messages.json();
     const Body conversation(std::move(fields));
     ChatRequest chat = read_chat_request(conversation, service);
+    count_parsed_calls(chat, body, "chat_completions", service.metrics);
     if (format) {
       format->add_conversation(conversation, chat);
     } else {

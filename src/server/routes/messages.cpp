@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "server/chat/call_counter.h"
 #include "server/generations.h"
 #include "server/messages/messages_format.h"
 #include "server/messages/messages_request.h"
@@ -21,6 +22,7 @@ void messages(const Service& service, const Call& call) try {
   const Body body(call.request);
   if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("a positive integer");
   ChatRequest chat = read_messages_request(body, service);
+  count_parsed_calls(chat, body, "chat_completions", service.metrics);
   const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "msg_");
   Job job{.stream = reply.stream, .format = make_messages_format(chat, reply)};
   add_to_job(std::move(chat), job);

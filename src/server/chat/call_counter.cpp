@@ -1,0 +1,50 @@
+#include "server/chat/call_counter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/metrics.h"
+
+namespace outrider::server {
+namespace {
+
+class CallCounter final : public ReplyParser {
+ public:
+  CallCounter(std::unique_ptr<ReplyParser> parser, ParserRecord record, Metrics& metrics)
+      : parser_(std::move(parser)), record_(record), metrics_(metrics) {}
+
+  void push(std::string_view text, std::vector<ReplyPiece>& pieces) override {
+    const auto known = std::ssize(pieces);
+    parser_->push(text, pieces);
+    note_calls(pieces, known);
+  }
+
+  void finish(std::vector<ReplyPiece>& pieces) override {
+    const auto known = std::ssize(pieces);
+    parser_->finish(pieces);
+    note_calls(pieces, known);
+    metrics_.record_parser(record_);
+  }
+
+ private:
+  void note_calls(const std::vector<ReplyPiece>& pieces, std::ptrdiff_t first) {
+    record_.has_calls |=
+        std::ranges::count(pieces.begin() + first, pieces.end(), ReplyPiece::Kind::kCall, &ReplyPiece::kind) > 0;
+  }
+
+  std::unique_ptr<ReplyParser> parser_;
+  ParserRecord record_;
+  Metrics& metrics_;
+};
+
+}  // namespace
+
+void count_parsed_calls(ChatRequest& chat, const Body& body, std::string_view api, Metrics& metrics) {
+  if (!chat.parses_calls) return;
+  const ParserRecord record{.api = api, .is_streamed = body["stream"].value_or(false)};
+  chat.make_parser = [make = std::move(chat.make_parser), record, &metrics] {
+    return std::make_unique<CallCounter>(make(), record, metrics);
+  };
+}
+
+}  // namespace outrider::server
