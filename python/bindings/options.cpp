@@ -59,7 +59,7 @@ EngineOptions read_keywords(const std::string& keywords) {
 }  // namespace
 
 void bind_options(nb::module_& module) {
-  nb::class_<EngineOptions>(module, "Options");
+  const nb::class_<EngineOptions> opaque(module, "Options");
   module.def("describe_options", describe_options).def("read_keywords", read_keywords);
 }
 

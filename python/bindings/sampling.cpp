@@ -91,7 +91,7 @@ void bind_sampling(nb::module_& module) {
       .value("grammar", Kind::kGrammar)
       .value("structural_tag", Kind::kStructuralTag);
   nb::class_<StructuredOutput>(module, "Form").def(nb::init<Kind, std::string, std::vector<std::string>, bool>());
-  nb::class_<SamplingParams>(module, "Sampling");
+  const nb::class_<SamplingParams> opaque(module, "Sampling");
   module.def(
       "allows_any_whitespace",
       [](const std::optional<std::string>& pattern) {
