@@ -7,6 +7,7 @@
 #include <ctime>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <vector>
 
 #include "base/error.h"
@@ -23,6 +24,15 @@ constexpr double kMostSecondsPerToken = 1;
 
 // One text has no more tokens than this that could begin it.
 constexpr std::size_t kMostCuts = 48;
+
+// XGrammar takes any continuation byte after these four, though UTF-8 allows each only some.
+std::optional<std::pair<int, int>> narrow_continuations(unsigned char lead) {
+  if (lead == 0xE0) return {{0xA0, 0xBF}};
+  if (lead == 0xED) return {{0x80, 0x9F}};
+  if (lead == 0xF0) return {{0x90, 0xBF}};
+  if (lead == 0xF4) return {{0x80, 0x8F}};
+  return {};
+}
 
 double thread_seconds() {
   timespec time{};
@@ -42,6 +52,7 @@ class Cursor::Impl {
 
   void append(TokenId token) {
     masks_.clear();
+    last_ = token;
     guarded([&] {
       if (walked_.empty() || walked_.front() != token) walk({&token, 1});
       if (walked_.empty()) fail("The reply left its grammar.");
@@ -61,6 +72,7 @@ class Cursor::Impl {
       std::int64_t words = std::ssize(mask);
       DLTensor tensor{mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
       matcher_.FillNextTokenBitmask(&tensor);
+      keep_utf8_valid(ahead.empty() ? last_ : ahead.back(), mask);
     });
     return failure.empty() ? mask : nothing_;
   }
@@ -91,6 +103,16 @@ class Cursor::Impl {
 
  private:
   bool is_end(TokenId token) const { return std::ranges::count(tokens_.GetStopTokenIds(), token) > 0; }
+
+  void keep_utf8_valid(TokenId previous, std::vector<std::uint32_t>& mask) const {
+    const std::vector<std::string>& texts = tokens_.GetDecodedVocab();
+    if (previous == kNoToken || texts[previous].empty()) return;
+    const auto range = narrow_continuations(texts[previous].back());
+    for (TokenId token = 0; range && token < std::ssize(texts); ++token) {
+      const int first = static_cast<unsigned char>(texts[token][0]);
+      if (first < range->first || first > range->second) mask[token / 32] &= ~(1U << token % 32);
+    }
+  }
 
   template <typename Work>
   void guarded(const Work& work) {
@@ -137,6 +159,7 @@ class Cursor::Impl {
   std::vector<std::uint32_t> nothing_;
   std::vector<TokenId> walked_;  // What the matcher has accepted beyond the reply.
   std::map<std::vector<TokenId>, std::vector<std::uint32_t>> masks_;
+  TokenId last_ = kNoToken;
   std::string text_;
 };
 

@@ -20,6 +20,8 @@ xgrammar::TokenizerInfo describe(const Alphabet& alphabet) {
   for (TokenId token = 0; token < alphabet.size; ++token) {
     if (alphabet.shows_special_tokens || !alphabet.tokenizer->is_special(token))
       texts[token] = alphabet.tokenizer->bytes(token);
+    // XGrammar would let these bytes begin a character.
+    if (texts[token].find_first_of("\xC0\xC1\xF5\xF6\xF7") != std::string::npos) texts[token].clear();
   }
   return {texts, xgrammar::VocabType::RAW, alphabet.size, alphabet.end_tokens};
 }

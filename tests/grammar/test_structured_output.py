@@ -113,6 +113,13 @@ def test_no_reply_is_json_that_parsers_refuse(server, schema, favoured):
     assert all(json.dumps(json.loads(text), allow_nan=False, ensure_ascii=False).encode() for text in texts)
 
 
+@pytest.mark.parametrize("lead", [0xC0, 0xE0, 0xED, 0xF0, 0xF4, 0xF5])
+def test_no_reply_is_broken_utf8(server, lead):
+    token = lead - 68  # In the byte tokenizer.
+    texts, errors = finished_texts(server, 12, guided_json={"type": "string", "maxLength": 4}, logit_bias={token: 20})
+    assert errors == [] and texts and "\ufffd" not in "".join(texts)
+
+
 def test_whitespace_is_bounded(server):
     choice = complete(server, "x", guided_json=PERSON, max_tokens=200, logit_bias={SPACE: 50, NEWLINE: 50})
     assert choice["finish_reason"] == "stop" and is_valid(PERSON, json.loads(choice["text"]))
