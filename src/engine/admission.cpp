@@ -84,24 +84,20 @@ grammar::Demand Admission::demand_of(const Request& request) const {
   return {std::move(output), constrains_reasoning_ ? std::nullopt : params.reasoning, std::move(alphabet)};
 }
 
-std::shared_ptr<const grammar::Compiled> Admission::grammar_of(const Request& request) const {
-  return request.params.structured_output ? grammars_.get(demand_of(request)) : nullptr;
-}
-
 bool Admission::is_compiled(const Request& request) const {
   return !request.params.structured_output || grammars_.has(demand_of(request));
 }
 
-void Admission::validate(const Request& request) const {
+std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& request) const {
   validate_sampling(request.params, vocabulary_of(request), max_logprobs_);
   validate_length(request, loaded_.info.max_model_len);
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
   if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
-  grammar_of(request);
+  return request.params.structured_output ? grammars_.get(demand_of(request)) : nullptr;
 }
 
 std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputSink sink) {
-  validate(request);
+  auto grammar = validate(request);
   SamplingParams& params = request.params;
   const auto prompt_size = static_cast<int>(request.prompt.size());
   const int room = loaded_.info.max_model_len - prompt_size;
@@ -110,8 +106,6 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
   const std::uint64_t seed = params.seed.value_or(-1) != -1 ? *params.seed : noise::advance(seed_, id);
   const int samples = params.n;
   const auto adapter = std::static_pointer_cast<ServedAdapter>(request.adapter);
-
-  auto grammar = grammar_of(request);
 
   const std::shared_ptr<Submission> submission(
       new Submission{.id = id,

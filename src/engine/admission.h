@@ -16,7 +16,8 @@ class Admission {
  public:
   Admission(const LoadedModel& loaded, const EngineOptions& options);
 
-  void validate(const Request& request) const;
+  // Returns the request's grammar, which only compiling can check. It is null without a structured output.
+  std::shared_ptr<const grammar::Compiled> validate(const Request& request) const;
   bool is_compiled(const Request& request) const;
   std::vector<std::unique_ptr<Sequence>> admit(Request request, OutputSink sink);
   // Later requests get new scopes, in which nothing has been cached.
@@ -27,8 +28,6 @@ class Admission {
 
  private:
   grammar::Demand demand_of(const Request& request) const;
-  // Null without a structured output.
-  std::shared_ptr<const grammar::Compiled> grammar_of(const Request& request) const;
 
   const LoadedModel& loaded_;
   int max_logprobs_;
