@@ -1,4 +1,5 @@
 import pytest
+from support.conversations import agent_server, plain_server
 from support.server import SMALL_MODEL, Server
 
 
@@ -20,3 +21,15 @@ def tokenizer():
 def tiny_server(tiny):
     with Server(tiny) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def plain(tiny):
+    with plain_server(tiny) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def agent(tiny):
+    with agent_server(tiny) as server:
+        yield server

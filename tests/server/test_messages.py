@@ -10,11 +10,9 @@ from support.conversations import (
     TEMPLATE,
     UNSATISFIABLE,
     WEATHER,
-    agent_server,
     call_text,
     chat_call,
     chat_reply,
-    plain_server,
     read_events,
     saying,
 )
@@ -29,18 +27,6 @@ REQUEST = {"messages": [HELLO], "max_tokens": 300}
 
 class Place(pydantic.BaseModel):
     city: Literal["Oslo", "Zürich"]
-
-
-@pytest.fixture(scope="module")
-def plain(tiny):
-    with plain_server(tiny) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def agent(tiny):
-    with agent_server(tiny) as server:
-        yield server
 
 
 def client_of(server):

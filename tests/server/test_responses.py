@@ -9,11 +9,9 @@ from openai.types.responses import Response, ResponseStreamEvent
 from support.conversations import (
     UNSATISFIABLE,
     WEATHER,
-    agent_server,
     call_text,
     chat_call,
     chat_reply,
-    plain_server,
     read_events,
     saying,
 )
@@ -26,18 +24,6 @@ HELLO = {"role": "user", "content": "Hello"}
 
 class Place(pydantic.BaseModel):
     city: Literal["Oslo", "Zürich"]
-
-
-@pytest.fixture(scope="module")
-def plain(tiny):
-    with plain_server(tiny) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def agent(tiny):
-    with agent_server(tiny) as server:
-        yield server
 
 
 def respond(server, **fields):
