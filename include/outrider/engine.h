@@ -43,6 +43,8 @@ struct EngineInfo {
   std::int64_t available_memory_bytes = 0;  // Before anything was loaded.
   int hidden_size = 0;
   int layers = 0;
+  int ranks = 1;
+  bool uses_host_memory = true;  // Otherwise the two figures for the host's memory are the devices'.
 };
 
 // Gauges as of the last step, and counters since the start.
@@ -115,11 +117,18 @@ class Engine {
   double measure_bandwidth() const;
   // `observer` gets the number of tokens in each step, on the engine's thread.
   void on_step(std::function<void(int tokens)> observer);
+  // `observer` gets the reason once a rank or a GPU is lost for good. By then every request has ended with that error,
+  // as later ones will.
+  void on_failure(std::function<void(const std::string& reason)> observer);
 
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+// In a process that mpirun started as any rank but the first: works for the first until that ends, and then exits. In
+// any other it returns at once. Engine's constructor calls it, so call it only to leave out what comes before that.
+void serve_if_secondary_rank(const EngineOptions& options);
 
 // The release, such as "0.1.0".
 const char* version();

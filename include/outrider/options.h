@@ -28,6 +28,7 @@ struct SpeculationOptions {
   std::string acceptance_method = "rejection_sampler";  // Or typical_acceptance_sampler, which is lossy.
   double posterior_threshold = 0.09;
   double posterior_alpha = 0.3;
+  std::optional<int> draft_tensor_parallel_size;  // 1, or by default the model's.
 };
 
 // Limits that are left empty follow the memory available.
@@ -91,6 +92,10 @@ struct EngineOptions {
   std::string hf_config_path;  // A Hub id or a folder, for config.json and generation_config.json.
   bool skip_tokenizer_init = false;
   bool disable_sliding_window = false;
+
+  std::string device = "auto";  // Or cpu or cuda.
+  bool enforce_eager = false;   // No CUDA graphs.
+  int tensor_parallel_size = 1;
 };
 
 }  // namespace outrider

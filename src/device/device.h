@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "base/host_tensor.h"
 #include "device/activation.h"
-#include "device/block_format.h"
 #include "device/buffer.h"
+#include "device/link.h"
 #include "device/selection.h"
 #include "device/step_plan.h"
+#include "device/weight_spec.h"
+#include "outrider/error.h"
 
 namespace outrider {
 
@@ -21,20 +22,24 @@ struct DeviceOptions {
   int threads = 1;
   std::filesystem::path packed_cache_folder;  // Where quantized weights are kept between starts.
   std::int64_t packed_cache_bytes = 0;
+  std::string kind = "cpu";  // Or cuda, or auto.
+  bool eager = false;        // No CUDA graphs.
+  // Which of the host's ranks it is for, and so which GPU or which share of the cores it takes.
+  int local_rank = 0;
+  int local_ranks = 1;
 };
 
-// The checkpoint's matrices, each [outputs, inputs], that one linear operation multiplies by.
-struct WeightSpec {
-  struct Part {
-    HostTensor matrix;
-    std::optional<HostTensor> bias;
-  };
+// Where a device's weights, caches and buffers lie.
+struct DeviceMemory {
+  std::int64_t limit = 0;
+  std::int64_t available = 0;
+  bool is_host = true;  // Whether the host can read what `Rows` point to.
+};
 
-  std::vector<Part> parts;            // Their outputs lie side by side.
-  bool gated = false;                 // Instead, two parts of one shape give activation(first) * second.
-  DType dtype = DType::kFloat32;      // Of the matrix unless it is quantized, and of its updates.
-  std::optional<BlockFormat> blocks;  // Quantizes it.
-  std::vector<int> input_order;       // With `blocks`: the inputs as they are cut into groups. Empty is ascending.
+// The device can never work again: a rank has gone, or a GPU has faulted.
+class DeviceLost : public Error {
+ public:
+  using Error::Error;
 };
 
 // A matrix in whatever layout suits the device that loaded it.
@@ -44,19 +49,6 @@ struct Weight {
   int inputs = 0;
   int outputs = 0;
   std::int64_t bytes = 0;
-};
-
-// An adapter's change to a weight: each part gives output_scale * (matrix + up x down) x input + bias.
-struct UpdateSpec {
-  struct Part {
-    int rank = 0;
-    std::vector<float> down;          // [rank, inputs]
-    std::vector<float> up;            // [outputs, rank]
-    std::vector<float> output_scale;  // Empty is ones.
-    std::vector<float> bias;          // Empty is the weight's own.
-  };
-
-  std::vector<Part> parts;  // One for each of the weight's.
 };
 
 struct WeightUpdate {
@@ -76,6 +68,7 @@ struct CacheShape {
   int kv_heads = 0;
   int head_dim = 0;
   DType dtype = DType::kFloat32;  // The 8-bit types get a scale for each key and each value.
+  int query_heads = 0;            // Only for dividing the cache among ranks.
 };
 
 // Keys and values for numbered slots, in the device's own layout.
@@ -145,12 +138,18 @@ struct DeviceUsage {
 
 // The operations that models are made of. In each, the bits of a row's result depend on that row's own inputs alone:
 // never on other rows, on where the cache holds a token, or on how the work was divided.
+// Operations take effect in order, but may still be queued when they return; those that give the host a result wait.
+// None keeps a reference to the host's memory, and what one uses may be destroyed as soon as it has returned.
 // One thread at a time may use a device, but any may allocate, upload, download, make a cache or call a const method.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual std::string kernels() const = 0;
+  virtual DeviceMemory memory() const = 0;
+  // A link between the ranks' own memories, whose transfers are queued like operations. All ranks call this at once,
+  // and all get null if they must go through `host`.
+  virtual std::unique_ptr<Link> connect(Link& /*host*/) { return nullptr; }
   // A device for another thread to load with while this one works. Each can use what the other has loaded.
   virtual std::unique_ptr<Device> make_loader() const = 0;
 
@@ -163,6 +162,8 @@ class Device {
   // The host's values are row after row, with no padding.
   virtual void upload(std::span<const float> values, Rows target) = 0;
   virtual std::vector<float> download(Rows source) = 0;
+  // Waits for all that is queued.
+  virtual void synchronize() = 0;
 
   // What `load_weight` would take, without reading anything.
   virtual std::int64_t weight_bytes(const WeightSpec& spec) const = 0;
@@ -179,6 +180,8 @@ class Device {
   // Target row i becomes source row `rows[i]`, in order, so ascending rows may be gathered in place.
   virtual void gather_rows(Rows source, std::span<const int> rows, Rows target) = 0;
   virtual void copy_rows(Rows source, Rows target) = 0;
+  // target += source
+  virtual void add_rows(Rows source, Rows target) = 0;
   // In every layer, one after another.
   virtual void copy_slots(KvCache& cache, std::span<const SlotCopy> copies) = 0;
   // Overwrites the logits.

@@ -112,6 +112,10 @@ bool Engine::healthy() const { return impl_->loop().healthy(); }
 
 void Engine::on_step(std::function<void(int tokens)> observer) { impl_->loop().on_step(std::move(observer)); }
 
+void Engine::on_failure(std::function<void(const std::string& reason)> observer) {
+  impl_->loop().on_failure(std::move(observer));
+}
+
 double Engine::measure_bandwidth() const { return open_device({.threads = info().threads})->measure_bandwidth(); }
 
 const char* version() { return OUTRIDER_VERSION; }

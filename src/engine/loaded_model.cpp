@@ -121,7 +121,8 @@ DeviceOptions device_options(const EngineOptions& options) {
   std::filesystem::path folder = options.packed_cache_dir;
   if (const auto cache = environment("XDG_CACHE_HOME"); folder.empty() && cache) folder = *cache + "/outrider/packed";
   if (const auto home = environment("HOME"); folder.empty() && home) folder = *home + "/.cache/outrider/packed";
-  return {choose_threads(options), folder, options.packed_cache_size.value_or(kDefaultPackedCacheBytes)};
+  return {choose_threads(options), folder, options.packed_cache_size.value_or(kDefaultPackedCacheBytes), options.device,
+          options.enforce_eager};
 }
 
 LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device, Stage last_stage)

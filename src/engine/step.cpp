@@ -52,6 +52,7 @@ class Step {
     for (const Batch::Share& share : batch_.shares) add_rows(share);
     forward();
     select_tokens();
+    device_.synchronize();  // A step without logits has waited for nothing yet.
     context_.cost.observe(work_, stopwatch.seconds());
     for (std::size_t i = 0; i < batch_.shares.size(); ++i) commit(batch_.shares[i], plan_.sequences[i]);
     return static_cast<int>(plan_.rows.size());

@@ -13,6 +13,9 @@ namespace {
 
 struct StepAbandoned {};
 
+// How often an idle engine looks whether its device is still there.
+constexpr std::chrono::milliseconds kIdleCheck{500};
+
 // vLLM has had both names for it.
 std::chrono::duration<double> longest_stall() {
   for (const char* name : {"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "VLLM_ENGINE_ITERATION_TIMEOUT_S"}) {
@@ -100,7 +103,7 @@ EngineStats StepLoop::stats() const {
 
 bool StepLoop::healthy() const {
   const std::scoped_lock lock(mutex_);
-  return open_.empty() || Clock::now() - heartbeat_.load() < longest_stall_;
+  return failure_.empty() && (open_.empty() || Clock::now() - heartbeat_.load() < longest_stall_);
 }
 
 void StepLoop::on_step(std::function<void(int rows)> observer) {
@@ -108,15 +111,33 @@ void StepLoop::on_step(std::function<void(int rows)> observer) {
   observer_ = std::move(observer);
 }
 
+void StepLoop::on_failure(std::function<void(const std::string& reason)> observer) {
+  const std::scoped_lock lock(mutex_);
+  failure_observer_ = std::move(observer);
+  if (failure_observer_ && !failure_.empty()) failure_observer_(failure_);
+}
+
 void StepLoop::serve() {
   pthread_setname_np(pthread_self(), "outrider-engine");
-  while (wait_for_work()) step();
+  while (wait_for_work()) {
+    try {
+      if (!failure_.empty()) {
+        end_all(FinishReason::kError, failure_, false);
+      } else if (scheduler_.running() + scheduler_.waiting() > 0) {
+        step();
+      } else {
+        context_.model.device().synchronize();
+      }
+    } catch (const Error& error) {
+      give_up(error.what());
+    }
+  }
 }
 
 // Takes in arrivals, aborts and errands. Returns false once the engine is stopping.
 bool StepLoop::wait_for_work() {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [&] { return stopping_ || !open_.empty() || !errands_.empty(); });
+  wake_.wait_for(lock, kIdleCheck, [&] { return stopping_ || !open_.empty() || !errands_.empty(); });
   for (auto& sequence : std::exchange(arrivals_, {})) scheduler_.add(std::move(sequence));
   stats_.waiting = scheduler_.waiting();
   const bool stopping = stopping_;
@@ -125,13 +146,23 @@ bool StepLoop::wait_for_work() {
   lock.unlock();
 
   for (auto& errand : errands) errand();
-  if (stopping || has_aborts) {
-    auto aborted =
-        scheduler_.remove([&](const Sequence& sequence) { return stopping || sequence.request->aborted; }, true);
-    for (const auto& sequence : aborted) sequence->reply.end(FinishReason::kAbort);
-    deliver({}, std::move(aborted));
-  }
+  if (stopping || has_aborts) end_all(FinishReason::kAbort, "", !stopping);
   return !stopping;
+}
+
+void StepLoop::end_all(FinishReason reason, const std::string& error, bool only_aborted) {
+  auto ended =
+      scheduler_.remove([&](const Sequence& sequence) { return !only_aborted || sequence.request->aborted; }, true);
+  for (const auto& sequence : ended) sequence->reply.end(reason, error);
+  deliver({}, std::move(ended));
+}
+
+void StepLoop::give_up(const std::string& reason) {
+  log::error("the engine cannot go on: {}", reason);
+  end_all(FinishReason::kError, reason, false);
+  const std::scoped_lock lock(mutex_);
+  failure_ = reason;
+  if (failure_observer_) failure_observer_(reason);
 }
 
 void StepLoop::step() {
@@ -153,6 +184,8 @@ void StepLoop::step() {
     if (observer) observer(rows);
   } catch (const StepAbandoned&) {
     for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kAbort);
+  } catch (const DeviceLost&) {
+    throw;
   } catch (const std::exception& error) {
     log::error("a step of {} sequences failed: {}", batch.shares.size(), error.what());
     for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kError, error.what());

@@ -34,6 +34,7 @@ class StepLoop {
   EngineStats stats() const;
   bool healthy() const;
   void on_step(std::function<void(int rows)> observer);
+  void on_failure(std::function<void(const std::string& reason)> observer);
 
  private:
   struct Open {
@@ -45,6 +46,8 @@ class StepLoop {
   bool wait_for_work();
   void step();
   void wait_for_adapters();
+  void end_all(FinishReason reason, const std::string& error, bool only_aborted);
+  void give_up(const std::string& reason);
   void check_in(const Batch& batch);
   void deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended);
 
@@ -63,6 +66,8 @@ class StepLoop {
   bool has_new_adapter_ = false;
   EngineStats stats_;
   std::function<void(int rows)> observer_;
+  std::function<void(const std::string& reason)> failure_observer_;
+  std::string failure_;  // Why the device is lost. Only the engine's thread writes it.
 
   std::atomic<Clock::time_point> heartbeat_;
   std::atomic<bool> stopping_ = false;

@@ -21,7 +21,7 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
       layers_(std::move(layers)),
       heads_(heads),
       rope_(std::move(rope)),
-      cache_shape_{static_cast<int>(layers_.size()), heads.kv_heads, heads.head_dim, dtype},
+      cache_shape_{static_cast<int>(layers_.size()), heads.kv_heads, heads.head_dim, dtype, heads.heads},
       rotation_(device),
       wide_(device),
       attended_(device) {}

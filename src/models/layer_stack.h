@@ -12,15 +12,6 @@
 
 namespace outrider {
 
-struct HeadShape {
-  int heads = 0;
-  int kv_heads = 0;
-  int head_dim = 0;
-
-  int query_width() const { return heads * head_dim; }
-  int key_width() const { return kv_heads * head_dim; }
-};
-
 // residual += attention(norm(residual)), then residual += mlp(norm(residual)).
 struct DecoderLayer {
   std::optional<Norm> attention_norm;

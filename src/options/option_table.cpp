@@ -91,6 +91,16 @@ std::vector<Option> generation_options(EngineOptions& engine) {
 
 std::vector<Option> resource_options(EngineOptions& engine) {
   return {
+      {.name = "device",
+       .field = &engine.device,
+       .help = "Where the model runs. With auto, on an NVIDIA GPU if the host has one.",
+       .choices = {"auto", "cpu", "cuda"}},
+      {"enforce-eager", &engine.enforce_eager, "Use no CUDA graphs.", kSwitch},
+      {.name = "tensor-parallel-size",
+       .field = &engine.tensor_parallel_size,
+       .help = "How many ranks divide the model: GPUs, shares of the cores, or the processes of mpirun.",
+       .min = 1,
+       .aliases = {"tp"}},
       {.name = "threads",
        .field = &engine.threads,
        .help = "Threads that run the model; by default the cores that the affinity mask and the cgroup allow.",
@@ -206,6 +216,11 @@ std::vector<Option> speculation_options(SpeculationOptions& speculation) {
        .aliases = {"num-speculative-tokens", "spec-tokens"}},
       {"speculative-config.adaptive", &speculation.adaptive,
        "Draft only as much as pays. When off, every draft is a chain of full length.", kSwitch},
+      {.name = "speculative-config.draft_tensor_parallel_size",
+       .field = &speculation.draft_tensor_parallel_size,
+       .help = "The ranks that run the draft: 1, or by default all.",
+       .min = 1,
+       .aliases = {"speculative-draft-tensor-parallel-size", "spec-draft-tp"}},
       {.name = "speculative-config.prompt_lookup_min",
        .field = &speculation.prompt_lookup_min,
        .help = "The shortest match that lookup drafts from; by default 1, whatever the longest is.",

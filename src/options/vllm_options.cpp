@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kIgnored =
     // Python, PyTorch and GPU kernels.
-    "trust-remote-code code-revision= model-impl= enforce-eager compilation-config/cc= optimization-level= "
+    "trust-remote-code code-revision= model-impl= compilation-config/cc= optimization-level= "
     "performance-mode= attention-backend= attention-config/ac= kernel-config= linear-backend= ir-op-priority= "
     "cudagraph-capture-sizes... cuda-graph-sizes... max-cudagraph-capture-size= max-seq-len-to-capture= "
     "max-context-len-to-capture= enable-flashinfer-autotune disable-cascade-attn disable-custom-all-reduce "
@@ -31,7 +31,6 @@ constexpr std::string_view kIgnored =
     "long-prefill-token-threshold-adaptive prefill-schedule-interval= "
     // Drafts change only the speed.
     "speculative-disable-mqa-scorer disable-logprobs-during-spec-decoding "
-    "speculative-config.draft_tensor_parallel_size/speculative-draft-tensor-parallel-size/spec-draft-tp= "
     "speculative-config.tensor_parallel_size= speculative-config.code_revision= speculative-config.draft_load_config= "
     "speculative-config.kv_cache_dtype= speculative-config.attention_backend= speculative-config.moe_backend= "
     "speculative-config.enforce_eager speculative-config.draft_sample_method= speculative-config.disable_logprobs "
@@ -88,8 +87,8 @@ struct LackingFeature {
 
 constexpr auto kRefused = std::to_array<LackingFeature>({
     {"quantized checkpoints", "quantization-config= quantization-param-path= qlora-adapter-name-or-path="},
-    {"other devices than the CPU", "device=auto,cpu device-ids= override-neuron-config="},
-    {"tensor parallelism", "tensor-parallel-size/tp=1 nnodes/n=1 node-rank/r=0 headless"},
+    {"other devices than CPUs and the GPUs of CUDA_VISIBLE_DEVICES", "device-ids= override-neuron-config="},
+    {"other ways to span hosts than mpirun", "nnodes/n=1 node-rank/r=0 headless"},
     {"pipeline, data, context and expert parallelism",
      "pipeline-parallel-size/pp=1 data-parallel-size/dp=1 data-parallel-size-local/dpl=1 data-parallel-rank/dpn=0 "
      "data-parallel-start-rank/dpr=0 data-parallel-hybrid-lb/dph data-parallel-external-lb/dpe "

@@ -31,6 +31,9 @@ class WatchedDevice final : public Device {
   }
 
   std::string kernels() const override { return inner_->kernels(); }
+  DeviceMemory memory() const override { return inner_->memory(); }
+  void synchronize() override { inner_->synchronize(); }
+  void add_rows(Rows source, Rows target) override { inner_->add_rows(source, target); }
   std::unique_ptr<Device> make_loader() const override { return inner_->make_loader(); }
   DeviceUsage usage() const override { return inner_->usage(); }
   double measure_bandwidth() override { return inner_->measure_bandwidth(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/host.h"
 #include "device/cpu/operations.h"
 #include "device/cpu/packed_cache.h"
 #include "device/cpu/packed_update.h"
@@ -20,6 +21,10 @@ class CpuDevice final : public Device {
         packed_cache_(options.packed_cache_folder, options.packed_cache_bytes) {}
 
   std::string kernels() const override { return std::string(set_.name); }
+  DeviceMemory memory() const override {
+    const HostMemory host = host_memory();
+    return {host.limit, host.available};
+  }
   std::unique_ptr<Device> make_loader() const override { return make_cpu_device(set_, {}); }
 
   DeviceUsage usage() const override { return {context_.pool.shared_jobs(), context_.pool.shared_seconds()}; }
@@ -44,6 +49,8 @@ class CpuDevice final : public Device {
     copy_rows(source, {values.data(), source.count, source.width, source.width});
     return values;
   }
+
+  void synchronize() override {}
 
   std::int64_t weight_bytes(const WeightSpec& spec) const override { return lay_out_weight(context_, spec)->bytes; }
 
@@ -95,6 +102,12 @@ class CpuDevice final : public Device {
 
   void copy_rows(Rows source, Rows target) override {
     for (int row = 0; row < source.count; ++row) std::copy_n(source.row(row), source.width, target.row(row));
+  }
+
+  void add_rows(Rows source, Rows target) override {
+    context_.for_each_row(source.count, source.width, [&](int row, int /*thread*/) {
+      std::transform(source.row(row), source.row(row) + source.width, target.row(row), target.row(row), std::plus());
+    });
   }
 
   void copy_slots(KvCache& opaque, std::span<const SlotCopy> copies) override {
