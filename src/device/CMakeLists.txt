@@ -23,3 +23,5 @@ target_include_directories(outrider_device SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_options(outrider_device PRIVATE -O3)
 
 include(kernels.cmake)
+include(module.cmake)
+add_subdirectory(cuda)
