@@ -15,7 +15,8 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_packed_cache(tmp_path_factory):
+def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # Only the tests in cuda/ use the host's GPU.
         patch.setenv("OUTRIDER_PACKED_CACHE_DIR", str(tmp_path_factory.mktemp("packed")))
         yield

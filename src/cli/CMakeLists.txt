@@ -1,8 +1,8 @@
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(outrider
-  bench_command.cpp main.cpp model_flags.cpp run_batch_command.cpp serve_command.cpp signals.cpp talk_commands.cpp
-  terminal.cpp train_command.cpp
+  bench_command.cpp doctor_command.cpp main.cpp model_flags.cpp run_batch_command.cpp serve_command.cpp signals.cpp
+  talk_commands.cpp terminal.cpp train_command.cpp
   batch/destination.cpp batch/file.cpp batch/fingerprint.cpp batch/input.cpp batch/journal.cpp batch/progress.cpp
   batch/runner.cpp
   talk/conversation.cpp talk/prompt_reader.cpp talk/reply_printer.cpp)

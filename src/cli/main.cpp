@@ -27,7 +27,8 @@ constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenA
                                Command{"complete", "Continue prompts with a model, or with a running server", complete},
                                Command{"run-batch", "Answer a file of requests", run_batch},
                                Command{"train-draft", "Train a draft head for a model or an adapter", train_draft},
-                               Command{"bench", "Measure the engine, its kernels, its proposers or a server", bench}};
+                               Command{"bench", "Measure the engine, its kernels, its proposers or a server", bench},
+                               Command{"doctor", "Show the CPU, limits and GPUs, and check each device", doctor}};
 
 void print_help() {
   fmt::print("Outrider runs and serves large language models.\n\nUsage: outrider COMMAND [ARGUMENTS]\n\nCommands:\n");

@@ -1,6 +1,14 @@
+set(conformance
+  attention_checks.cpp attention_layer.cpp linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
+  row_checks.cpp selection_checks.cpp storage.cpp suite.cpp trial.cpp update_checks.cpp weight_checks.cpp)
+list(TRANSFORM conformance PREPEND conformance/)
+
 outrider_library(device
   SOURCES
+    ${conformance}
+    find_gpus.cpp
     open_device.cpp
+    open_gpu.cpp
     step_plan.cpp
     cpu/attention.cpp
     cpu/cache_write.cpp
@@ -15,13 +23,20 @@ outrider_library(device
     cpu/selection.cpp
     cpu/thread_pool.cpp
     cpu/tiled_cache.cpp
-  PUBLIC outrider_base)
+  PUBLIC outrider_base
+  PRIVATE ${CMAKE_DL_LIBS})
 # Used as a header alone.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(outrider_device SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 # The plain loops around the kernels are worth vectorizing too.
 target_compile_options(outrider_device PRIVATE -O3)
+# Optimizing the checks any further would only lengthen the first build.
+set_source_files_properties(${conformance} PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(conformance/matrix.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 include(kernels.cmake)
+include(GNUInstallDirs)
 include(module.cmake)
+set_property(SOURCE find_gpus.cpp PROPERTY COMPILE_DEFINITIONS
+  OUTRIDER_DEVICE_INTERFACE="${OUTRIDER_DEVICE_INTERFACE}" OUTRIDER_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 add_subdirectory(cuda)

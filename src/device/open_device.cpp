@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "device/cpu/cpu_device.h"
+#include "device/find_gpus.h"
+#include "device/open_gpu.h"
 
 namespace outrider {
 namespace {
@@ -18,6 +20,10 @@ cpu::ThreadPool::Placement by_memory_node(int threads) {
 }  // namespace
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {
+  if (options.kind == "cuda" || (options.kind == "auto" && find_gpus().any())) return open_checked_gpu(options);
+  if (options.kind != "cpu" && options.kind != "auto") {
+    fail("unknown device \"{}\"; choose auto, cpu or cuda", options.kind);
+  }
   const std::optional<std::string> wanted = environment("OUTRIDER_KERNELS");
   std::string choices;
   for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {

@@ -238,6 +238,7 @@ void attend(Context& context, const StepPlan& plan, const AttentionOp& op) {
       }
     }
   }
+  if (bands.empty()) return;
   if (std::ssize(bands) < context.pool.threads() * kTasksPerThread) return attend_in_pieces(context, plan, op, bands);
   context.pool.run(static_cast<int>(bands.size()),
                    [&](int task, int thread) { BandAttention(context, thread, plan, op, bands[task]).run_whole(); });

@@ -52,6 +52,5 @@ outrider_cuda_module(outrider_cuda ${sources} ${objects})
 # With the runtime inside it, the module needs nothing of NVIDIA's but the driver.
 target_link_libraries(outrider_cuda PRIVATE CUDA::cudart_static)
 
-include(GNUInstallDirs)
 install(TARGETS outrider_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
 install(TARGETS outrider_cuda LIBRARY DESTINATION outrider/lib COMPONENT python EXCLUDE_FROM_ALL OPTIONAL)

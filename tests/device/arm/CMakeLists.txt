@@ -7,6 +7,7 @@ set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu max)
 project(outrider_arm LANGUAGES CXX)
 
 set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+set(OUTRIDER_CUDA off CACHE STRING "")
 include(../../../cmake/Targets.cmake)
 add_compile_definitions(FMT_HEADER_ONLY)
 add_compile_options(-Wno-psabi)

@@ -1,0 +1,161 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <functional>
+#include <vector>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "base/host_files.h"
+#include "base/listing.h"
+#include "base/stopwatch.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "client/flags.h"
+#include "device/conformance/suite.h"
+#include "device/cpu/kernel_sets.h"
+#include "device/find_gpus.h"
+#include "device/open_device.h"
+#include "outrider/engine.h"
+
+namespace outrider::cli {
+namespace {
+
+constexpr std::string_view kUsage = R"(doctor [OPTIONS]
+
+Shows the CPU, the container's limits and the GPUs, and checks every operation of each device against a plain
+reference. It ends with status 1 if a check fails, or a GPU cannot be used.)";
+
+// Those that decide the kernels, as Linux names them.
+constexpr std::string_view kFeatures[] = {"avx2",        "fma",         "f16c",  "avx_vnni", "avx512f",
+                                          "avx512_vnni", "avx512_bf16", "asimd", "asimddp",  "i8mm"};
+constexpr std::size_t kFailuresShown = 8;
+
+void print_row(std::string_view label, const std::string& text) {
+  fmt::print("{:<14}{}\n", label, printable(text));
+  std::fflush(stdout);
+}
+
+std::string listed(const std::vector<std::string>& names) {
+  return names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "));
+}
+
+std::string cpu_field(std::string_view name) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (const std::size_t colon = line.find(": "); line.starts_with(name) && colon != std::string::npos) {
+      return line.substr(colon + 2);
+    }
+  }
+  return "";
+}
+
+void print_host() {
+  const std::string model = cpu_field("model name");
+  print_row("CPU", model.empty() ? "unnamed" : model);
+  const std::string flags = fmt::format(" {} {} ", cpu_field("flags"), cpu_field("Features"));
+  std::vector<std::string> features;
+  for (const std::string_view feature : kFeatures) {
+    if (flags.find(fmt::format(" {} ", feature)) != std::string::npos) features.emplace_back(feature);
+  }
+  print_row("Features", listed(features));
+  std::vector<std::string> sets;
+  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) sets.emplace_back(set.name);
+  print_row("Kernel sets", listed(sets));
+  const std::optional<double> quota = read_cpu_quota("/");
+  print_row("Cores", fmt::format("{} usable, with {}", usable_cores(),
+                                 quota ? fmt::format("a container quota of {:g}", *quota) : "no container quota"));
+  print_row("Memory nodes", fmt::to_string(std::max<std::size_t>(memory_nodes().size(), 1)));
+  const HostMemory memory = host_memory();
+  print_row("Memory", fmt::format("{} available, of a limit of {}", describe_bytes(memory.available),
+                                  describe_bytes(memory.limit)));
+}
+
+void print_gpus(const cuda::GpuSurvey& survey) {
+  const auto release = [](int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); };
+  if (survey.driver_version > 0) {
+    print_row("CUDA", fmt::format("the driver runs up to {}, and the module was built with {}",
+                                  release(survey.driver_version), release(survey.runtime_version)));
+  }
+  if (survey.state != cuda::GpuSurvey::State::kFound) print_row("GPUs", "none: " + survey.problem);
+  for (std::size_t index = 0; index < survey.gpus.size(); ++index) {
+    print_row(fmt::format("GPU {}", index), describe(survey.gpus[index]));
+    print_row("", "optional features: " + listed(survey.gpus[index].features));
+  }
+}
+
+// Returns whether it passed.
+bool print_check(const conformance::Check& check, Device& device) {
+  fmt::print("  {:<32}", check.name);
+  std::fflush(stdout);
+  const Stopwatch stopwatch;
+  const std::vector<std::string> failures = run_check(check, device, device);
+  fmt::print("{:<7}{:5.1f} s\n", failures.empty() ? "ok" : "FAILED", stopwatch.seconds());
+  for (std::size_t i = 0; i < std::min(failures.size(), kFailuresShown); ++i) fmt::print("    {}\n", failures[i]);
+  if (failures.size() > kFailuresShown) fmt::print("    and {} more\n", failures.size() - kFailuresShown);
+  return failures.empty();
+}
+
+// Returns whether the device opened, and passed every check.
+bool examine(const std::string& name, std::span<const conformance::Check> checks,
+             const std::function<std::unique_ptr<Device>()>& open) {
+  try {
+    const std::unique_ptr<Device> device = open();
+    fmt::print("\n{}, with {} kernels:\n", name, device->kernels());
+    const auto passed = std::ranges::count_if(checks, [&](const auto& check) { return print_check(check, *device); });
+    fmt::print("{} passed {} of {} checks\n", name, passed, checks.size());
+    return passed == std::ssize(checks);
+  } catch (const Error& error) {
+    fmt::print("\n{} cannot be used: {}\n", name, error.what());
+    return false;
+  }
+}
+
+struct Examination {
+  std::string device;
+  std::vector<conformance::Check> checks = conformance::all_checks();
+};
+
+// Empty if help was asked for.
+std::optional<Examination> read_flags(std::span<const std::string> arguments) {
+  client::Flags flags(arguments);
+  Examination wanted{flags.text({"device"}, "auto", "Check only the cpu, only cuda, or with auto, all that there is")};
+  const std::string filter = flags.text({"filter"}, "", "Only the checks whose names begin so, such as 'attention'");
+  if (flags.show_help(kUsage)) return std::nullopt;
+  if (!flags.rest().empty()) fail("unknown option {}; --help lists them", flags.rest().front());
+  if (wanted.device != "auto" && wanted.device != "cpu" && wanted.device != "cuda") {
+    fail("--device must be auto, cpu or cuda, not '{}'", wanted.device);
+  }
+  std::erase_if(wanted.checks, [&](const conformance::Check& check) { return !check.name.starts_with(filter); });
+  if (wanted.checks.empty()) fail("no check's name begins with '{}'; without --filter, all are listed", filter);
+  return wanted;
+}
+
+}  // namespace
+
+void doctor(std::span<const std::string> arguments) {
+  const std::optional<Examination> wanted = read_usage([&] { return read_flags(arguments); });
+  if (!wanted) return;
+  print_row("Outrider", version());
+  print_host();
+  const FoundGpus found = wanted->device == "cpu" ? FoundGpus{} : find_gpus();
+  if (wanted->device != "cpu") print_gpus(found.survey);
+
+  DeviceOptions options{.threads = usable_cores()};
+  std::vector<std::string> failed;
+  if (wanted->device != "cuda" && !examine("CPU", wanted->checks, [&] { return open_device(options); })) {
+    failed.emplace_back("the CPU");
+  }
+  for (; options.local_rank < std::ssize(found.survey.gpus); ++options.local_rank) {
+    const std::string name = fmt::format("GPU {}", options.local_rank);
+    options.local_ranks = static_cast<int>(found.survey.gpus.size());
+    if (!examine(name, wanted->checks, [&] { return found.module->open_gpu(options); })) failed.push_back(name);
+  }
+  std::fflush(stdout);
+  if (found.survey.gpus.empty() && (found.any() || wanted->device == "cuda")) fail("{}", found.survey.problem);
+  if (!failed.empty()) fail("{} did not pass", list_first_few(failed));
+}
+
+}  // namespace outrider::cli

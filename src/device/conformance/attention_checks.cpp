@@ -1,0 +1,235 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "device/conformance/attention_layer.h"
+#include "device/conformance/checks.h"
+#include "device/conformance/storage.h"
+
+namespace outrider::conformance {
+namespace {
+
+constexpr AttentionCase kFloatCase{DType::kFloat32, {2, 1, 20}};
+constexpr AttentionCase kBFloatCase{DType::kBFloat16, {1, 1, 80}};
+constexpr AttentionCase kHalfCase{DType::kFloat16, {6, 2, 8}, 37};
+constexpr AttentionCase kWindowCase{DType::kBFloat16, {2, 2, 16}, 5};
+constexpr AttentionCase kByteCase{DType::kInt8, {1, 1, 32}};
+constexpr AttentionCase kFloat8Case{DType::kFloat8E4M3, {2, 1, 12}};
+constexpr AttentionCase kWideFloat8Case{DType::kFloat8E5M2, {1, 1, 16}, 90};
+
+// Against the reference, with rows scaled alike since later ones are far smaller. Then the same in parts.
+void check_chain(Trial& trial, const AttentionCase& shape, std::initializer_list<int> parts) {
+  trial.about(shape.name());
+  int length = 0;
+  for (const int count : parts) length += count;
+  const Matrix projections = trial.random(length, shape.width());
+  AttentionLayer whole(trial, trial.device(), shape, 16, projections);
+  const Matrix together = whole.run(whole.chain(0, length));
+
+  Matrix actual(0, together.width);
+  Matrix expected(0, together.width);
+  for (const int position : {0, 1, 15, 16, 100, 255, 256, 257, length - 2, length - 1}) {
+    if (position >= length) continue;
+    const Matrix row = shape.attend(projections.slice(0, position + 1));
+    const auto inverse = static_cast<float>(1 / root_mean_square(row));
+    expected.append(row.scaled(inverse));
+    actual.append(together.slice(position, 1).scaled(inverse));
+  }
+  trial.expect_close("the result", actual, expected, tolerance_of(shape.dtype));
+
+  AttentionLayer in_parts(trial, trial.twin(), shape, 5, projections);
+  Matrix joined(0, together.width);
+  for (const int count : parts) joined.append(in_parts.run(in_parts.chain(joined.count, count)));
+  trial.expect_same("the chain in parts, in blocks of 5", joined, together);
+}
+
+void cache_types(Trial& trial) {
+  for (const AttentionCase& shape :
+       {kFloatCase, kBFloatCase, kHalfCase, kWindowCase, kByteCase, kFloat8Case, kWideFloat8Case}) {
+    if (trial.is_short()) {
+      check_chain(trial, shape, {17, 1});
+    } else {
+      check_chain(trial, shape, {1, 2, 97, 151, 4, 3, 1, 16});
+    }
+  }
+}
+
+void head_shapes(Trial& trial) {
+  for (const AttentionCase& shape : {AttentionCase{DType::kBFloat16, {4, 1, 128}},
+                                     {DType::kFloat16, {7, 1, 64}},
+                                     {DType::kBFloat16, {20, 1, 16}},
+                                     {DType::kFloat16, {2, 1, 256}},
+                                     {DType::kFloat32, {3, 3, 96}},
+                                     {DType::kInt8, {4, 2, 128}}}) {
+    check_chain(trial, shape, {33, 1, 4});
+    if (trial.is_short()) break;
+  }
+}
+
+void long_context(Trial& trial) {
+  constexpr int kLength = 1100;
+  constexpr int kRows = 20;
+  for (const AttentionCase& shape :
+       {AttentionCase{DType::kBFloat16, {2, 1, 16}}, {DType::kFloat32, {1, 1, 8}, 600}, {DType::kInt8, {1, 1, 16}}}) {
+    trial.about(shape.name());
+    const int length = trial.is_short() ? 270 : kLength;
+    const Matrix projections = trial.random(length, shape.width());
+    AttentionLayer layer(trial, trial.device(), shape, 32, projections);
+    layer.write(layer.chain(0, length - kRows));
+    const Matrix together = layer.run(layer.chain(length - kRows, kRows));
+    Matrix expected(0, together.width);
+    for (int row = 1; row <= kRows; ++row) expected.append(shape.attend(projections.slice(0, length - kRows + row)));
+    trial.expect_close("the result", together, expected, tolerance_of(shape.dtype));
+    trial.expect_same("a row alone", layer.run(layer.chain(length - 1, 1)), together.slice(kRows - 1, 1));
+    if (trial.is_short()) break;
+  }
+}
+
+void ragged_batch(Trial& trial) {
+  struct Part {
+    int first;
+    int count;
+    int first_position;
+  };
+  constexpr Part kParts[] = {{269, 1, 0}, {0, 21, 0}, {40, 3, 1}, {258, 2, 257}};
+  for (const AttentionCase& shape : {kFloatCase, kHalfCase, kByteCase}) {
+    trial.about(shape.name());
+    const Matrix projections = trial.random(270, shape.width());
+    AttentionLayer layer(trial, trial.device(), shape, 16, projections);
+    StepPlan batch;
+    Matrix alone(0, shape.shape.query_width());
+    Matrix expected = alone;
+    for (int sequence = 0; const auto [first, count, first_position] : kParts) {
+      StepPlan earlier;
+      layer.add_chain(earlier, sequence, 0, first);
+      layer.write(earlier);
+      StepPlan own;
+      layer.add_chain(own, sequence, first, count, first_position);
+      alone.append(layer.run(own));
+      layer.add_chain(batch, sequence++, first, count, first_position);
+      for (int end = first + 1; end <= first + count; ++end) {
+        expected.append(shape.attend(projections.slice(first_position, end - first_position)));
+      }
+    }
+    const Matrix together = layer.run(batch);
+    trial.expect_close("the result", together, expected, tolerance_of(shape.dtype));
+    trial.expect_same("each sequence alone", alone, together);
+  }
+}
+
+// The chain goes astray after `fork` tokens, where one of two branches has the right ones.
+void check_tree(Trial& trial, const AttentionCase& shape, int fork) {
+  trial.about(fmt::format("{}, fork at {}", shape.name(), fork));
+  const Matrix projections = trial.random(fork + 10, shape.width());
+  AttentionLayer plain(trial, trial.device(), shape, 16, projections);
+  plain.write(plain.chain(0, fork));
+  const Matrix expected = plain.run(plain.chain(fork, 4));
+
+  AttentionLayer tree(trial, trial.device(), shape, 16, projections);
+  tree.write(tree.chain(0, fork - 1));
+  StepPlan plan = tree.chain(fork - 1, 1);
+  plan.add_chain(counting(fork + 5, 3), fork);
+  std::vector<int> path{plan.add_branch(fork, 0)};
+  plan.add_branch(fork + 9, path.back());
+  for (const int token : {fork + 1, fork + 2}) path.push_back(plan.add_branch(token, path.back()));
+  trial.expect_same("a branch", tree.run(plan).gathered(path), expected.slice(0, 3));
+
+  // The first copy passes through a slot that the next one then reads.
+  std::vector<SlotCopy> copies{{plan.rows[path[0]].slot, plan.rows[2].slot}, {plan.rows[2].slot, plan.rows[1].slot}};
+  for (const int step : {1, 2}) copies.push_back({plan.rows[path[step]].slot, plan.rows[1 + step].slot});
+  trial.device().copy_slots(tree.cache(), copies);
+  trial.expect_same("the row after a kept branch", tree.run(tree.chain(fork + 3, 1)), expected.slice(3, 1));
+}
+
+void trees(Trial& trial) {
+  check_tree(trial, kWindowCase, 15);
+  if (trial.is_short()) return;
+  for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase, kByteCase}) {
+    for (const int fork : {15, 255}) check_tree(trial, shape, fork);
+  }
+}
+
+// `rotation` has a row's cosines and then its sines.
+Matrix rotated(const Matrix& head, const Matrix& rotation) {
+  Matrix output = head;
+  const int pairs = rotation.width / 2;
+  for (int row = 0; row < head.count; ++row) {
+    for (int i = 0; i < pairs; ++i) {
+      const float cosine = rotation.at(row, i);
+      const float sine = rotation.at(row, pairs + i);
+      output.at(row, i) = head.at(row, i) * cosine - head.at(row, pairs + i) * sine;
+      output.at(row, pairs + i) = head.at(row, pairs + i) * cosine + head.at(row, i) * sine;
+    }
+  }
+  return output;
+}
+
+void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool has_norms) {
+  constexpr int kRows = 9;
+  trial.about(fmt::format("{}, {} pairs{}", shape.name(), pairs, has_norms ? ", norms" : ""));
+  const auto [heads, kv_heads, size] = shape.shape;
+  const Matrix projections = trial.random(kRows, shape.width());
+  const Matrix rotation = trial.random(kRows, 2 * pairs, 0.6F);
+  const Matrix gain = trial.random(2, size, 0.2F) + Matrix(1, 1, 1);
+  Matrix positioned(kRows, 0);
+  for (int head = 0; head < heads + 2 * kv_heads; ++head) {
+    Matrix part = projections.columns(head * size, size);
+    const bool is_value = head >= heads + kv_heads;
+    if (has_norms && !is_value) part = normalized(part, 0.1F, false) * gain.slice(head < heads ? 0 : 1, 1);
+    positioned = side_by_side(positioned, is_value ? part : rotated(part, rotation));
+  }
+
+  const Placed gains = trial.place(gain);
+  const Placed turns = trial.place(rotation, Layout::kSkewed);
+  CacheWriteOp op{.rotation = turns.rows};
+  if (has_norms) {
+    op.query_norm = NormOp{.weight = gains.rows.row(0), .epsilon = 0.1F};
+    op.key_norm = NormOp{.weight = gains.rows.row(1), .epsilon = 0.1F};
+  }
+  AttentionLayer layer(trial, trial.device(), shape, 16, projections);
+  const StepPlan plan = layer.chain(0, kRows);
+  const Placed written = layer.write(plan, op);
+  trial.expect_close("the queries", trial.read(written).columns(0, heads * size), positioned.columns(0, heads * size),
+                     tolerance_of(DType::kFloat32));
+  Matrix expected(0, heads * size);
+  for (int end = 1; end <= kRows; ++end) expected.append(shape.attend(positioned.slice(0, end)));
+  trial.expect_close("the result", layer.attend(plan, written), expected, tolerance_of(shape.dtype));
+}
+
+void norms_and_rotation(Trial& trial) {
+  check_positioning(trial, {DType::kBFloat16, {4, 2, 64}}, 32, true);
+  if (trial.is_short()) return;
+  check_positioning(trial, kFloatCase, 10, false);
+  check_positioning(trial, kFloatCase, 3, true);
+  check_positioning(trial, {DType::kInt8, {2, 1, 80}}, 16, false);
+  check_positioning(trial, {DType::kFloat16, {1, 1, 256}}, 128, true);
+}
+
+void not_finite(Trial& trial) {
+  for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase, kByteCase, kFloat8Case}) {
+    trial.about(shape.name());
+    Matrix projections = trial.random(10, shape.width());
+    AttentionLayer clean(trial, trial.device(), shape, 16, projections);
+    const Matrix expected = clean.run(clean.chain(0, 9));
+    projections.values.back() = std::numeric_limits<float>::infinity();
+    AttentionLayer spoiled(trial, trial.device(), shape, 16, projections);
+    const Matrix output = spoiled.run(spoiled.chain(0, 10));
+    trial.expect(std::isnan(output.values.back()), "a row that sees an infinite value is not NaN");
+    trial.expect_same("the rows before an infinite value", output.slice(0, 9), expected);
+    trial.expect_same("a row in a block that once held one", spoiled.run(spoiled.chain(8, 1)), expected.slice(8, 1));
+  }
+}
+
+}  // namespace
+
+std::vector<Check> attention_checks() {
+  return {{"attention/cache-types", cache_types, true},
+          {"attention/head-shapes", head_shapes, true},
+          {"attention/long-context", long_context, true},
+          {"attention/ragged-batch", ragged_batch},
+          {"attention/trees", trees, true},
+          {"attention/norms-and-rotation", norms_and_rotation, true},
+          {"attention/not-finite", not_finite}};
+}
+
+}  // namespace outrider::conformance

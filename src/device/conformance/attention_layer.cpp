@@ -1,0 +1,93 @@
+#include "device/conformance/attention_layer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace outrider::conformance {
+namespace {
+
+constexpr int kSequences = 4;
+constexpr int kLayer = 1;
+
+}  // namespace
+
+std::string AttentionCase::name() const {
+  return fmt::format("{}, {} heads of {} on {}{}", name_of(dtype), shape.heads, shape.head_dim, shape.kv_heads,
+                     window > 0 ? fmt::format(", window {}", window) : "");
+}
+
+float AttentionCase::scale() const { return 1 / std::sqrt(static_cast<float>(shape.head_dim)); }
+
+Matrix AttentionCase::attend(const Matrix& projections) const {
+  const int size = shape.head_dim;
+  const int seen = window > 0 ? std::min(window, projections.count) : projections.count;
+  const Matrix rows = projections.slice(projections.count - seen, seen);
+  Matrix output(1, shape.query_width());
+  for (int head = 0; head < shape.heads; ++head) {
+    const int key = shape.query_width() + head / (shape.heads / shape.kv_heads) * size;
+    const Matrix scores = product(rows.slice(seen - 1, 1).columns(head * size, size), rows.columns(key, size));
+    std::vector<double> sums(size);
+    double total = 0;
+    for (int row = 0; row < seen; ++row) {
+      const double weight = std::exp(double{scores.values[row]} * scale());
+      for (int i = 0; i < size; ++i) sums[i] += weight * rows.at(row, key + shape.key_width() + i);
+      total += weight;
+    }
+    for (int i = 0; i < size; ++i) output.at(0, head * size + i) = static_cast<float>(sums[i] / total);
+  }
+  return output;
+}
+
+AttentionLayer::AttentionLayer(Trial& trial, Device& device, const AttentionCase& shape, int block_size,
+                               Matrix projections)
+    : trial_(trial),
+      device_(device),
+      case_(shape),
+      block_size_(block_size),
+      layout_(block_size % 2 == 0 ? Layout::kAligned : Layout::kSkewed),
+      projections_(std::move(projections)),
+      blocks_each_(projections_.count / block_size + 1),
+      cache_(device.make_cache({kLayer + 1, shape.shape.kv_heads, shape.shape.head_dim, shape.dtype, shape.shape.heads},
+                               kSequences * blocks_each_ * block_size)) {}
+
+void AttentionLayer::add_chain(StepPlan& plan, int sequence, int first, int count, int first_position) const {
+  // The sequences' blocks alternate, and descend.
+  std::vector<int> blocks;
+  for (int block = blocks_each_ - 1; block >= 0; --block) blocks.push_back(block * kSequences + sequence);
+  plan.block_size = block_size_;
+  plan.add_sequence(blocks, first_position);
+  plan.add_chain(counting(first, count), first);
+}
+
+StepPlan AttentionLayer::chain(int first, int count) const {
+  StepPlan plan;
+  add_chain(plan, 0, first, count);
+  return plan;
+}
+
+Placed AttentionLayer::write(const StepPlan& plan, const CacheWriteOp& op) {
+  std::vector<int> tokens;
+  for (const StepPlan::Row& row : plan.rows) tokens.push_back(row.token);
+  Placed placed = trial_.place(projections_.gathered(tokens), layout_);
+  const int queries = case_.shape.query_width();
+  const int keys = case_.shape.key_width();
+  const int cut = placed.rows.count / 3;
+  for (const auto& [first, count] : {std::pair(0, cut), std::pair(cut, placed.rows.count - cut)}) {
+    if (count == 0) continue;
+    const Rows rows = placed.rows.slice(first, count);
+    device_.write_cache(
+        plan, {rows.columns(0, queries), rows.columns(queries, keys), rows.columns(queries + keys, keys), op.query_norm,
+               op.key_norm, op.rotation.slice(first, count), cache_.get(), kLayer, first});
+  }
+  return placed;
+}
+
+Matrix AttentionLayer::attend(const StepPlan& plan, const Placed& projections) {
+  const Rows queries = projections.rows.columns(0, case_.shape.query_width());
+  const Placed output = trial_.blank(queries.count, queries.width, layout_);
+  device_.attend(plan, {queries, cache_.get(), kLayer, case_.scale(), case_.window, output.rows});
+  return trial_.read(output);
+}
+
+}  // namespace outrider::conformance

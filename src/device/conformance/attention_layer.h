@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/conformance/trial.h"
+
+namespace outrider::conformance {
+
+struct AttentionCase {
+  DType dtype = DType::kFloat32;
+  HeadShape shape;
+  int window = 0;
+
+  std::string name() const;
+  // Of a row of queries, keys and values.
+  int width() const { return shape.query_width() + 2 * shape.key_width(); }
+  float scale() const;
+  // The reference, for the last row of `projections` after the others.
+  Matrix attend(const Matrix& projections) const;
+};
+
+// The second layer of a cache. A token is the number of the row of `projections` that has its query, key and value.
+class AttentionLayer {
+ public:
+  AttentionLayer(Trial& trial, Device& device, const AttentionCase& shape, int block_size, Matrix projections);
+
+  KvCache& cache() { return *cache_; }
+  // Each sequence, numbered from 0 to 3, has room for all tokens.
+  void add_chain(StepPlan& plan, int sequence, int first, int count, int first_position = 0) const;
+  // Of the first sequence, with each token at the position of its number.
+  StepPlan chain(int first, int count) const;
+
+  // Writes the plan's rows to the cache, in two parts, and returns their queries. `op` gives the norms and rotation.
+  Placed write(const StepPlan& plan, const CacheWriteOp& op = {});
+  Matrix attend(const StepPlan& plan, const Placed& projections);
+  Matrix run(const StepPlan& plan) { return attend(plan, write(plan)); }
+
+ private:
+  Trial& trial_;
+  Device& device_;
+  AttentionCase case_;
+  int block_size_;
+  Layout layout_;
+  Matrix projections_;
+  int blocks_each_;
+  std::unique_ptr<KvCache> cache_;
+};
+
+}  // namespace outrider::conformance

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "device/conformance/suite.h"
+#include "device/conformance/trial.h"
+
+namespace outrider::conformance {
+
+std::vector<Check> row_checks();
+std::vector<Check> weight_checks();
+std::vector<Check> linear_checks();
+std::vector<Check> update_checks();
+std::vector<Check> attention_checks();
+std::vector<Check> selection_checks();
+std::vector<Check> pass_checks();
+
+}  // namespace outrider::conformance

@@ -1,0 +1,137 @@
+#include <cmath>
+#include <limits>
+
+#include "device/conformance/checks.h"
+#include "device/conformance/storage.h"
+
+namespace outrider::conformance {
+namespace {
+
+void formats(Trial& trial) {
+  const int inputs = trial.is_short() ? 72 : 200;
+  const Matrix input = trial.random(trial.is_short() ? 70 : 31, inputs);
+  const Matrix matrix = trial.random(trial.is_short() ? 20 : 71, inputs);
+  const int cut = matrix.count * 5 / 8;
+  const Matrix expected = product(input, matrix);
+  for (const Storage& storage : trial.is_short() ? std::span<const Storage>(kUsualStorages) : kAllStorages) {
+    trial.about(storage.name());
+    const auto weight = storage.load(
+        trial.device(), {{matrix.slice(0, cut).tensor()}, {matrix.slice(cut, matrix.count - cut).tensor()}});
+    const Matrix output = trial.multiply(trial.twin(), {.weight = weight.get()}, input);
+    trial.expect_close("the product", output, expected, storage.tolerance());
+    trial.expect_close("the product by the kept matrix", output, product(input, read_weight(trial, *weight)),
+                       storage.arithmetic_tolerance());
+    trial.expect_same("a row alone", trial.multiply(trial.device(), {.weight = weight.get()}, input.slice(30, 1)),
+                      output.slice(30, 1));
+  }
+}
+
+void shapes(Trial& trial) {
+  struct Shape {
+    int rows;
+    int inputs;
+    int outputs;
+  };
+  for (const auto [rows, inputs, outputs] :
+       {Shape{40, 1, 1}, Shape{3, 7, 300}, Shape{17, 520, 19}, Shape{130, 33, 131}, Shape{30, 4500, 9}}) {
+    const Matrix input = trial.random(rows, inputs);
+    const Matrix matrix = trial.random(outputs, inputs);
+    for (const Storage& storage : kUsualStorages) {
+      trial.about(fmt::format("{}, {} rows, {} inputs, {} outputs", storage.name(), rows, inputs, outputs));
+      const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
+      const LinearOp op{.weight = weight.get()};
+      const Matrix output = trial.multiply(trial.device(), op, input, Layout::kSkewed);
+      trial.expect_close("the product", output, product(input, read_weight(trial, *weight)),
+                         storage.arithmetic_tolerance());
+      trial.expect_same("a row alone", trial.multiply(trial.device(), op, input.slice(rows - 1, 1)),
+                        output.slice(rows - 1, 1));
+    }
+  }
+}
+
+// The sizes lie on both sides of those at which a device is likely to change kernels.
+void batches(Trial& trial) {
+  const Matrix input = trial.random(300, 136);
+  const Matrix gate = trial.random(21, 136, 0.1F);
+  const Matrix value = trial.random(21, 136);
+  for (const Storage& storage : kAllStorages) {
+    const auto weight = storage.load(trial.device(), {{gate.tensor()}, {value.tensor()}}, true);
+    const LinearOp op{.norm = NormOp{.epsilon = 1e-5F}, .weight = weight.get(), .activation = Activation::kSilu};
+    const Matrix together = trial.multiply(trial.twin(), op, input);
+    int row = 0;
+    for (const int count : {1, 2, 3, 4, 5, 6, 8, 10, 16, 17, 33, 65, 130}) {
+      trial.about(fmt::format("{}, {} rows", storage.name(), count));
+      trial.expect_same("a part of the batch", trial.multiply(trial.device(), op, input.slice(row, count)),
+                        together.slice(row, count));
+      row += count;
+    }
+  }
+}
+
+void epilogue(Trial& trial) {
+  const Matrix input = trial.random(3, 50);
+  const Matrix gate = trial.random(37, 50, 0.15F);
+  const Matrix value = trial.random(37, 50);
+  const Matrix bias = trial.random(1, 37);
+  const Matrix gain = trial.random(2, 50);
+  const Placed gains = trial.place(gain);
+  const Matrix start = trial.random(3, 37);
+  for (const Storage& storage : {kFloats, kBFloats, kBytes}) {
+    for (const bool gated : {true, false}) {
+      std::vector<WeightSpec::Part> parts{{gate.tensor(), bias.vector()}};
+      if (gated) parts.push_back({value.tensor()});
+      const auto weight = storage.load(trial.device(), parts, gated);
+      for (const Activation activation :
+           {Activation::kNone, Activation::kRelu, Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}) {
+        trial.about(
+            fmt::format("{}, activation {}{}", storage.name(), static_cast<int>(activation), gated ? ", gated" : ""));
+        const bool centered = activation != Activation::kSilu;
+        const Matrix normed = normalized(input, 0.5F, centered) * gain.slice(0, 1) + gain.slice(1, 1);
+        Matrix expected = activated(product(normed, gate) + bias, activation);
+        if (gated) expected = expected * product(normed, value);
+        const Placed output = trial.place(start, Layout::kSkewed);
+        trial.device().linear({trial.place(input).rows, NormOp{gains.rows.row(0), gains.rows.row(1), 0.5F, centered},
+                               weight.get(), activation, true, output.rows});
+        trial.expect_close("the result", trial.read(output), start + expected, storage.tolerance());
+      }
+    }
+  }
+}
+
+void in_place(Trial& trial) {
+  const Matrix matrix = trial.random(150, 150);
+  for (const Storage& storage : {kFloats, kBFloats, kNibbles}) {
+    const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
+    for (const int rows : {2, 40}) {
+      trial.about(fmt::format("{}, {} rows", storage.name(), rows));
+      const Matrix input = trial.random(rows, 150);
+      const Placed apart = trial.place(input);
+      const Placed both = trial.place(input);
+      trial.device().linear({.input = both.rows, .weight = weight.get(), .accumulate = true, .output = apart.rows});
+      trial.device().linear({.input = both.rows, .weight = weight.get(), .accumulate = true, .output = both.rows});
+      trial.expect_same("the result", trial.read(both), trial.read(apart));
+    }
+  }
+}
+
+void not_finite(Trial& trial) {
+  Matrix input = trial.random(3, 64);
+  input.at(0, 7) = std::numeric_limits<float>::quiet_NaN();
+  input.at(2, 9) = std::numeric_limits<float>::infinity();
+  for (const Storage& storage : kAllStorages) {
+    trial.about(storage.name());
+    const auto weight = storage.load(trial.device(), {{trial.random(1, 64).tensor()}});
+    const std::vector<float> output = trial.multiply(trial.device(), {.weight = weight.get()}, input).values;
+    trial.expect(!std::isfinite(output[0]) && std::isfinite(output[1]) && !std::isfinite(output[2]),
+                 fmt::format("only the second of {}, {} and {} should be finite", output[0], output[1], output[2]));
+  }
+}
+
+}  // namespace
+
+std::vector<Check> linear_checks() {
+  return {{"linear/formats", formats, true}, {"linear/shapes", shapes},     {"linear/batches", batches},
+          {"linear/epilogue", epilogue},     {"linear/in-place", in_place}, {"linear/not-finite", not_finite}};
+}
+
+}  // namespace outrider::conformance

@@ -1,0 +1,116 @@
+#include "device/conformance/checks.h"
+#include "device/conformance/storage.h"
+
+namespace outrider::conformance {
+namespace {
+
+void transfers(Trial& trial) {
+  for (const auto& [count, width] : {std::pair(1, 1), std::pair(5, 37), std::pair(3, 5000)}) {
+    trial.about(fmt::format("{} x {}", count, width));
+    const Matrix matrix = trial.random(count, width);
+    const Placed placed = trial.blank(count, width, Layout::kSkewed);
+    trial.device().upload(matrix.values, placed.rows);
+    trial.expect_same("an upload", trial.read(placed), matrix);
+    trial.expect(trial.device().download(placed.rows) == matrix.values, "a download differs");
+  }
+}
+
+void copies_and_sums(Trial& trial) {
+  for (const auto& [count, width] : {std::pair(7, 33), std::pair(2, 1100), std::pair(70, 4)}) {
+    trial.about(fmt::format("{} x {}", count, width));
+    const Matrix first = trial.random(count, width);
+    const Matrix second = trial.random(count, width, 100);
+    for (const Layout layout : {Layout::kAligned, Layout::kSkewed}) {
+      const Placed target = trial.blank(count, width);
+      trial.device().copy_rows(trial.place(first, layout).rows, target.rows);
+      trial.expect_same("a copy", trial.read(target), first);
+      const Placed sum = trial.place(second, layout);
+      trial.device().add_rows(target.rows, sum.rows);
+      trial.expect_same("a sum", trial.read(sum), first + second);
+    }
+    if (trial.is_short()) break;
+  }
+}
+
+void gathers(Trial& trial) {
+  const Matrix matrix = trial.random(70, trial.is_short() ? 9 : 300);
+  const Placed source = trial.place(matrix, Layout::kSkewed);
+  const std::vector<int> shuffled{69, 0, 0, 31, 2};
+  const Placed target = trial.blank(5, matrix.width);
+  trial.device().gather_rows(source.rows, shuffled, target.rows);
+  trial.expect_same("a gather", trial.read(target), matrix.gathered(shuffled));
+
+  // Most of these rows are overwritten by the next after they have been read.
+  std::vector<int> ascending = counting(2, 66);
+  ascending.front() = 0;
+  trial.device().gather_rows(source.rows, ascending, source.rows.slice(0, 66));
+  Matrix expected = matrix.gathered(ascending);
+  expected.append(matrix.slice(66, 4));
+  trial.expect_same("a gather in place", trial.read(source), expected);
+}
+
+void norms(Trial& trial) {
+  struct Case {
+    int width;
+    bool centered;
+    bool has_gain;
+    bool has_bias;
+    Activation activation;
+  };
+  for (const auto [width, centered, has_gain, has_bias, activation] :
+       {Case{50, true, true, true, Activation::kGelu}, Case{128, false, true, false, Activation::kNone},
+        Case{3, false, false, false, Activation::kSilu}, Case{1030, true, false, true, Activation::kRelu},
+        Case{4100, false, true, false, Activation::kGeluTanh}}) {
+    trial.about(fmt::format("width {}", width));
+    const Matrix input = trial.random(5, width) + Matrix(1, 1, 0.5F);
+    const Matrix gain = has_gain ? trial.random(1, width) : Matrix(1, width, 1);
+    const Matrix bias = has_bias ? trial.random(1, width) : Matrix(1, width, 0);
+    const Placed gains = trial.place(gain);
+    const Placed biases = trial.place(bias);
+    const NormOp norm{has_gain ? gains.rows.data : nullptr, has_bias ? biases.rows.data : nullptr, 0.25F, centered};
+
+    const Placed together = trial.blank(5, width);
+    trial.twin().normalize(trial.place(input).rows, norm, activation, together.rows);
+    const Matrix output = trial.read(together);
+    trial.expect_close("the result", output, activated(normalized(input, 0.25F, centered) * gain + bias, activation),
+                       tolerance_of(DType::kFloat32));
+    const Placed alone = trial.place(input.slice(3, 1), Layout::kSkewed);
+    trial.device().normalize(alone.rows, norm, activation, alone.rows);
+    trial.expect_same("a row alone, in place", trial.read(alone), output.slice(3, 1));
+    if (trial.is_short()) break;
+  }
+}
+
+void no_rows(Trial& trial) {
+  Device& device = trial.device();
+  const Placed placed = trial.blank(0, 16);
+  const Rows none = placed.rows;
+  const auto weight = kBFloats.load(device, {{trial.random(16, 16).tensor()}});
+  const auto cache = device.make_cache({1, 1, 16, DType::kBFloat16, 1}, 16);
+  const StepPlan plan{.block_size = 16};
+  device.upload({}, none);
+  device.embed({.table = weight.get(), .output = none});
+  device.normalize(none, {}, Activation::kNone, none);
+  device.linear({.input = none, .norm = NormOp{}, .weight = weight.get(), .output = none});
+  device.write_cache(plan, {.queries = none, .keys = none, .values = none, .cache = cache.get()});
+  device.attend(plan, {.queries = none, .cache = cache.get(), .output = none});
+  device.gather_rows(none, {}, none);
+  device.copy_rows(none, none);
+  device.add_rows(none, none);
+  device.copy_slots(*cache, {});
+  device.select_tokens(none, {}, {});
+  trial.expect(device.download(none).empty(), "no rows gave some values");
+  trial.read(placed);
+}
+
+}  // namespace
+
+std::vector<Check> row_checks() {
+  return {{"rows/transfers", transfers, true},
+          {"rows/copies-and-sums", copies_and_sums, true},
+          {"rows/gathers", gathers, true},
+          {"rows/norms", norms, true},
+          {"rows/none", no_rows}};
+}
+
+}  // namespace outrider::conformance

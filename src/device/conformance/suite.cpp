@@ -1,0 +1,38 @@
+#include "device/conformance/suite.h"
+
+#include <exception>
+
+#include "device/conformance/checks.h"
+
+namespace outrider::conformance {
+
+std::vector<Check> all_checks() {
+  std::vector<Check> checks;
+  for (const auto group :
+       {row_checks, weight_checks, linear_checks, update_checks, attention_checks, selection_checks, pass_checks}) {
+    for (const Check& check : group()) checks.push_back(check);
+  }
+  return checks;
+}
+
+std::vector<std::string> run_check(const Check& check, Device& device, Device& twin) {
+  Trial trial(device, twin, Trial::Form::kFull);
+  try {
+    check.run(trial);
+  } catch (const std::exception& error) {
+    trial.expect(false, error.what());
+  }
+  return trial.failures();
+}
+
+std::optional<std::string> find_fault(Device& device) {
+  for (const Check& check : all_checks()) {
+    if (!check.at_start) continue;
+    Trial trial(device, device, Trial::Form::kShort);
+    check.run(trial);
+    if (!trial.failures().empty()) return fmt::format("{}: {}", check.name, trial.failures().front());
+  }
+  return std::nullopt;
+}
+
+}  // namespace outrider::conformance
