@@ -124,11 +124,13 @@ class KernelBenchmark {
             const std::function<void()>& pass) const {
     double seconds = std::numeric_limits<double>::infinity();
     for (int trial = 0; trial < kTrials; ++trial) {
+      device_.synchronize();
       const Stopwatch stopwatch;
       pass();
+      device_.synchronize();
       seconds = std::min(seconds, stopwatch.seconds());
     }
-    fmt::print("{:<10}{:<9}{:>5}{:>9.1f}{:>8.1f}{:>5.0f}% of {:<5.0f}{:>8.0f}{:>5.0f}% of {:.0f}\n", kernel,
+    fmt::print("{:<10}{:<9}{:>5}{:>9.2f}{:>8.1f}{:>5.0f}% of {:<5.0f}{:>8.0f}{:>5.0f}% of {:.0f}\n", kernel,
                format.name, rows, 1e3 * seconds, bytes / seconds / 1e9, 100 * bytes / seconds / bandwidth_,
                bandwidth_ / 1e9, operations / seconds / 1e9, 100 * operations / seconds / arithmetic_,
                arithmetic_ / 1e9);
@@ -146,6 +148,7 @@ class KernelBenchmark {
 
 void kernels(std::span<const std::string> arguments) {
   Flags flags(arguments);
+  const std::string kind = flags.text({"device"}, "auto", "auto, cpu or cuda");
   const int threads = flags.count({"threads"}, usable_cores(), 1, "Threads");
   const std::string filter = flags.text({"filter"}, "", "Only the lines that begin so, such as 'matmul int4'");
   if (flags.show_help("kernels [OPTIONS]\n\nTimes the hot kernels at the shapes of a 2B model, beside limits measured "
@@ -153,9 +156,10 @@ void kernels(std::span<const std::string> arguments) {
     return;
   flags.refuse_the_rest();
 
-  const std::unique_ptr<Device> device = open_device({.threads = threads});
-  fmt::print("{} kernels on {} threads\n{:<10}{:<9}{:>5}{:>9}{:>8}{:>23}\n", device->kernels(), threads, "kernel",
-             "format", "rows", "ms", "GB/s", "Gop/s");
+  const std::unique_ptr<Device> device = open_device({.threads = threads, .kind = kind});
+  fmt::print("{} kernels{}\n", device->kernels(),
+             device->memory().is_host ? fmt::format(" on {} threads", threads) : "");
+  fmt::print("{:<10}{:<9}{:>5}{:>9}{:>8}{:>23}\n", "kernel", "format", "rows", "ms", "GB/s", "Gop/s");
   KernelBenchmark benchmark(*device);
   const auto is_wanted = [&](const std::string& kernel, const NamedFormat& format) {
     return (kernel + " " + format.name).starts_with(filter);

@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
+#include "device/find_gpus.h"
 #include "outrider/engine.h"
 #include "outrider/option_table.h"
 #include "server/adapter_registry.h"
@@ -65,8 +66,10 @@ void print_plan(const Configuration& config, const EngineInfo& info) {
                       ? fmt::format("up to {}, and {} in one step", describe_bytes(info.adapter_bytes), info.max_loras)
                       : "off");
   row("Total", "up to " + describe_bytes(info.weight_bytes + info.cache_bytes + info.adapter_bytes));
-  row("Host memory", fmt::format("{} available of {}", describe_bytes(info.available_memory_bytes),
-                                 describe_bytes(info.host_memory_bytes)));
+  row(info.uses_host_memory ? "Host memory" : "GPU memory",
+      fmt::format("{} available of {}", describe_bytes(info.available_memory_bytes),
+                  describe_bytes(info.host_memory_bytes)));
+  row("Device", info.uses_host_memory ? "CPU" : describe(find_gpus().survey.gpus.front()));
   row("Threads", fmt::to_string(info.threads));
   row("Kernels", info.kernels);
 }

@@ -149,7 +149,7 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   }
   DeclaredDraft draft = declare_draft(loaded_, options_, source, recipe.draft_folder);
   const std::int64_t draft_bytes = draft.own.weights ? draft.own.weights->bytes() : 0;
-  if (const std::int64_t available = host_memory().available; files.bytes + draft_bytes > available) {
+  if (const std::int64_t available = loaded_.device->memory().available; files.bytes + draft_bytes > available) {
     fail(
         "not enough memory: the adapter {} needs {} and only {} is available; lower --max-cpu-loras or the cache's "
         "size",

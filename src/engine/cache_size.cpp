@@ -4,23 +4,63 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/host.h"
 #include "base/log.h"
 
 namespace outrider {
 namespace {
 
 constexpr std::int64_t kMostSlots = std::int64_t{1} << 30;
-// For activations, logits and the server: this much, and a share of the weights' size.
+// On the host, for activations, logits and the server: this much, and a share of the weights' size.
 constexpr std::int64_t kWorkingBytes = std::int64_t{48} << 20;
 constexpr std::int64_t kWorkingShare = 40;
+constexpr double kDefaultGpuShare = 0.92;
 
 std::int64_t share_of(std::int64_t bytes, double share) {
   return static_cast<std::int64_t>(static_cast<double>(bytes) * share);
 }
 
+std::int64_t usual_adapter_bytes(const LoraOptions& lora, const MemoryNeeds& needs) {
+  // Of a model's 16-bit size, an adapter on all its linear layers takes about this share for each rank.
+  constexpr double kSharePerRank = 1e-3;
+  constexpr int kUsualRank = 32;
+  return share_of(needs.weight_bytes, kSharePerRank * lora.max_rank.value_or(kUsualRank)) + 1;
+}
+
+// A GPU's cache takes all that this leaves, so it must cover the largest step. The host's rule covers graphs and
+// kernels, and the rounding of allocations.
+std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
+  constexpr int kUsualPromptRows = 512;
+  constexpr int kRowsPerSequence = 4;  // With drafts.
+  constexpr int kLogitCopies = 4;      // The model's, a proposer's, and two for selecting.
+  const std::int64_t rows = std::int64_t{options.max_num_seqs} * kRowsPerSequence +
+                            std::max(options.max_num_batched_tokens.value_or(kUsualPromptRows),
+                                     options.enable_chunked_prefill ? 0 : needs.max_model_len);
+  return rows * needs.row_bytes + std::int64_t{sizeof(float)} * kLogitCopies * kMostLogitRows * needs.vocab_size;
+}
+
+// As in vLLM, a share of the GPU's whole memory, whatever else uses it. A virtual GPU or a shared one may have less
+// than that free.
+std::int64_t gpu_budget(const EngineOptions& options, const DeviceMemory& memory) {
+  const std::int64_t share = share_of(memory.limit, options.gpu_memory_utilization.value_or(kDefaultGpuShare));
+  if (share > memory.available && options.gpu_memory_utilization) {
+    log::warning("--gpu-memory-utilization asks for {}, but only the {} that is free is used", describe_bytes(share),
+                 describe_bytes(memory.available));
+  }
+  return std::min(share, memory.available);
+}
+
+std::int64_t gpu_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t left) {
+  constexpr int kUsualAdapters = 8;
+  if (!options.lora.enabled) return left;
+  const std::int64_t each = usual_adapter_bytes(options.lora, needs);
+  return left -
+         std::min(each * options.lora.max_loras.value_or(kUsualAdapters), left / (options.lora.max_loras ? 2 : 4));
+}
+
 // The host's memory has other users, so by default the cache takes half of what is left, unless one request needs more.
-std::int64_t default_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, const HostMemory& memory,
-                                 std::int64_t left) {
+std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
+                              std::int64_t left) {
   if (options.gpu_memory_utilization) {
     return std::min(left, share_of(memory.limit, *options.gpu_memory_utilization) - (memory.available - left));
   }
@@ -28,19 +68,33 @@ std::int64_t default_cache_bytes(const EngineOptions& options, const MemoryNeeds
   return std::clamp(one_request, left / 2, share_of(left, 0.9));
 }
 
-}  // namespace
-
-CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const HostMemory& memory) {
-  const std::int64_t needed = needs.weight_bytes + needs.weight_bytes / kWorkingShare + kWorkingBytes;
-  const std::int64_t left = memory.available - needed;
-  if (left <= 0) {
+// What is left for the cache and adapters.
+std::int64_t bytes_left(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
+                        bool is_cache_given) {
+  const std::int64_t needed = needs.weight_bytes + needs.weight_bytes / kWorkingShare + kWorkingBytes +
+                              (memory.is_host ? 0 : largest_step_bytes(options, needs));
+  const std::int64_t usable = memory.is_host || is_cache_given ? memory.available : gpu_budget(options, memory);
+  if (usable > needed) return usable - needed;
+  if (memory.is_host) {
     fail(
         "not enough memory: the model needs {} and only {} is available; raise the memory limit, or use a smaller "
         "model",
-        describe_bytes(needed), describe_bytes(memory.available));
+        describe_bytes(needed), describe_bytes(usable));
   }
-  const std::int64_t block_bytes = needs.cache_bytes_per_token * options.block_size;
+  fail(
+      "not enough GPU memory: the model needs {}, and only {} of {} is {}; {}use --quantization or a smaller model, or "
+      "raise --tensor-parallel-size",
+      describe_bytes(needed), describe_bytes(usable), describe_bytes(memory.limit),
+      usable < memory.available ? "allowed" : "free",
+      needed < memory.available ? "raise --gpu-memory-utilization, " : "");
+}
+
+}  // namespace
+
+CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory) {
   const bool is_given = options.num_gpu_blocks_override || options.kv_cache_memory_bytes;
+  const std::int64_t left = bytes_left(options, needs, memory, is_given);
+  const std::int64_t block_bytes = needs.cache_bytes_per_token * options.block_size;
   std::int64_t blocks = 0;
   if (is_given) {
     blocks = options.num_gpu_blocks_override ? *options.num_gpu_blocks_override
@@ -48,39 +102,41 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
     if (blocks * block_bytes > left) {
       fail(
           "not enough memory: a cache of {} was asked for, and only {} is left beside the model; lower "
-          "--kv-cache-memory-bytes or --num-gpu-blocks-override, or raise the memory limit",
-          describe_bytes(blocks * block_bytes), describe_bytes(left));
+          "--kv-cache-memory-bytes or --num-gpu-blocks-override{}",
+          describe_bytes(blocks * block_bytes), describe_bytes(left),
+          memory.is_host ? ", or raise the memory limit" : "");
     }
   } else {
     const std::int64_t per_request = (needs.max_model_len + options.block_size - 1) / options.block_size;
+    const std::int64_t bytes =
+        memory.is_host ? host_cache_bytes(options, needs, memory, left) : gpu_cache_bytes(options, needs, left);
     // Beyond every sequence at full length twice over, more would hardly help the prefix cache.
-    blocks = std::min(default_cache_bytes(options, needs, memory, left) / block_bytes,
-                      2 * per_request * std::max(options.max_num_seqs, 64));
+    blocks = std::min(bytes / block_bytes, 2 * per_request * std::max(options.max_num_seqs, 64));
   }
   blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size);
 
+  const std::int64_t cache_bytes = blocks * block_bytes;
+  const std::int64_t adapter_bytes =
+      memory.is_host ? (memory.available - needs.weight_bytes - cache_bytes) / 2 : left - cache_bytes;
   const auto capacity = static_cast<int>(blocks * options.block_size);
-  if (capacity >= needs.max_model_len) return {static_cast<int>(blocks), needs.max_model_len};
+  if (capacity >= needs.max_model_len) return {static_cast<int>(blocks), needs.max_model_len, adapter_bytes};
   const bool may_shorten = options.max_model_len == EngineOptions::kFitToCache || (!options.max_model_len && !is_given);
   if (!may_shorten || capacity < 2) {
     fail(
         "the KV cache ({}) holds {} tokens, too few for one request of {}; lower --max-model-len, or give the cache "
         "more memory",
-        describe_bytes(blocks * block_bytes), capacity, needs.max_model_len);
+        describe_bytes(cache_bytes), capacity, needs.max_model_len);
   }
   log::warning("the KV cache holds only {} tokens, so that is the longest request rather than {}", capacity,
                needs.max_model_len);
-  return {static_cast<int>(blocks), capacity};
+  return {static_cast<int>(blocks), capacity, adapter_bytes};
 }
 
 Residency::Limits choose_adapter_limits(const EngineOptions& options, const MemoryNeeds& needs,
-                                        std::int64_t spare_bytes) {
-  // Of a model's 16-bit size, an adapter on all its linear layers takes about this share for each rank.
-  constexpr double kSharePerRank = 1e-3;
-  constexpr int kUsualRank = 32;
+                                        const CacheSize& cache) {
   const LoraOptions& lora = options.lora;
-  const std::int64_t budget = std::max<std::int64_t>(spare_bytes / 2, 0);
-  const std::int64_t each = share_of(needs.weight_bytes, kSharePerRank * lora.max_rank.value_or(kUsualRank)) + 1;
+  const std::int64_t budget = std::max<std::int64_t>(cache.adapter_bytes, 0);
+  const std::int64_t each = usual_adapter_bytes(lora, needs);
   const int resident = lora.max_cpu_loras.value_or(std::numeric_limits<int>::max());
   const auto fitting =
       static_cast<int>(std::clamp<std::int64_t>(budget / each, 1, std::min(options.max_num_seqs, resident)));

@@ -116,7 +116,11 @@ void Engine::on_failure(std::function<void(const std::string& reason)> observer)
   impl_->loop().on_failure(std::move(observer));
 }
 
-double Engine::measure_bandwidth() const { return open_device({.threads = info().threads})->measure_bandwidth(); }
+double Engine::measure_bandwidth() const {
+  double bandwidth = 0;
+  impl_->loop().between_steps([&] { bandwidth = impl_->loaded.device->measure_bandwidth(); });
+  return bandwidth;
+}
 
 const char* version() { return OUTRIDER_VERSION; }
 

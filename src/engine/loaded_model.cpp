@@ -77,6 +77,12 @@ void check_defaults(const SamplingParams& defaults, const Vocabulary& vocabulary
   }
 }
 
+// Each of a layer's matrices has the hidden size on one side, so this is a float for each feature of their other sides.
+std::int64_t row_bytes(const Model& model) {
+  const double parameters = model.pass_size().body.operations_per_row / 2 / model.stack().layers();
+  return static_cast<std::int64_t>(parameters / model.hidden_size() * sizeof(float));
+}
+
 void log_choices(const EngineInfo& info) {
   log::info("{} in {} ({}): {} kernels, {} thread{}, speculation {}", info.architecture, info.dtype,
             describe_bytes(info.weight_bytes), info.kernels, info.threads, info.threads == 1 ? "" : "s",
@@ -207,9 +213,12 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   const MemoryNeeds needs{.weight_bytes = weights->bytes() + info.draft_bytes,
                           .cache_bytes_per_token = model->stack().cache_bytes_per_slot() +
                                                    (speculator ? speculator->needs().cache_bytes_per_slot : 0),
-                          .max_model_len = requested_length};
-  const HostMemory memory = host_memory();
+                          .max_model_len = requested_length,
+                          .row_bytes = row_bytes(*model),
+                          .vocab_size = model->vocab_size()};
+  const DeviceMemory memory = device->memory();
   const CacheSize cache = choose_cache_size(options, needs, memory);
+  info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;
   info.weight_bytes = needs.weight_bytes;
@@ -218,8 +227,7 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   info.cache_blocks = cache.blocks;
   info.cache_bytes = needs.cache_bytes_per_token * cache.blocks * options.block_size;
   if (!options.lora.enabled) return;
-  const Residency::Limits limits =
-      choose_adapter_limits(options, needs, memory.available - needs.weight_bytes - info.cache_bytes);
+  const Residency::Limits limits = choose_adapter_limits(options, needs, cache);
   adapters = std::make_unique<Residency>(limits);
   info.max_loras = limits.in_use;
   info.adapter_bytes = limits.bytes;
