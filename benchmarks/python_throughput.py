@@ -13,7 +13,7 @@ from outrider import LLM, SamplingParams
 
 def engine_seconds(args: argparse.Namespace) -> float:
     with tempfile.NamedTemporaryFile() as report:
-        command = [sys.executable, "-m", "outrider", "bench", "throughput", "--model", args.model]
+        command = [sys.executable, "-m", "outrider", "bench", "throughput", "--model", args.model, "--device", "cpu"]
         for name in ("num_prompts", "input_len", "output_len", "quantization"):
             command += [f"--{name.replace('_', '-')}", str(getattr(args, name))]
         subprocess.run([*command, "--output-json", report.name], check=True, stdout=subprocess.DEVNULL)
@@ -21,7 +21,7 @@ def engine_seconds(args: argparse.Namespace) -> float:
 
 
 def python_seconds(args: argparse.Namespace) -> float:
-    llm = LLM(args.model, quantization=args.quantization)
+    llm = LLM(args.model, quantization=args.quantization, device="cpu")
     vocabulary = range(len(llm.get_tokenizer()))
     prompts = [random.choices(vocabulary, k=args.input_len) for _ in range(args.num_prompts)]
     began = time.monotonic()

@@ -7,7 +7,8 @@ build_packages=(
   nlohmann-json3-dev prometheus-cpp-dev
 )
 test_packages=(
-  chromium chromium-driver googletest libgmock-dev libgtest-dev openssl prometheus python3-dev python3-venv qemu-user
+  chromium chromium-driver googletest libboost-context1.81-dev libgmock-dev libgtest-dev openssl prometheus python3-dev
+  python3-venv qemu-user
 )
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu)
 lint_packages=(clang-format-19 clang-tidy-19)
@@ -27,7 +28,7 @@ install_missing() {
   echo "Installing ${missing[*]}" >&2
   "${sudo[@]}" apt-get update -qq >&2
   # Later releases than Debian 12 have a recent enough Boost under its plain name.
-  apt-cache show libboost1.81-dev &>/dev/null || missing=("${missing[@]/libboost1.81-dev/libboost-dev}")
+  apt-cache show libboost1.81-dev &>/dev/null || missing=("${missing[@]/1.81-dev/-dev}")
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 

@@ -16,7 +16,8 @@ SECRET = {"api-key": "sesame"}
 
 
 def instruction(name):
-    return re.findall(rf"^{name} (.*)", DOCKERFILE, re.MULTILINE)[-1]
+    (runtime,) = [stage for stage in DOCKERFILE.split("\nFROM ") if stage.splitlines()[0].endswith(" AS runtime")]
+    return re.findall(rf"^{name} (.*)", runtime, re.MULTILINE)[-1]
 
 
 @pytest.fixture

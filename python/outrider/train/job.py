@@ -94,6 +94,7 @@ class _Job:
 
     def run(self) -> None:
         replies = self._generate()  # The engine's memory is free again after this.
+        replies.target = replies.target.to(self._device)  # Not before, as the engine may fill the GPU.
         with closing(replies.store) as store, self._budget.running():
             counts = count_tokens(store, replies.target.vocab_size)
             head = self._build(self._starting_point(replies, counts), replies.target)
@@ -110,7 +111,7 @@ class _Job:
         if arguments.adapter:
             adapted = model.open_adapter(_ADAPTER_NAME, arguments.adapter, "", "")
         torch.set_num_threads(model.threads)
-        target = Target.read(model, adapted, self._device)
+        target = Target.read(model, adapted)
         # A head that does not fit is refused now, before any time goes into replies.
         taps = self._build(self._read_init(), target).taps if arguments.init else self._method.choose_taps(model.layers)
         form = PromptFormat(adapted)

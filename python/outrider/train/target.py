@@ -1,6 +1,6 @@
 """What a trainer needs of the model, so that the engine can be freed before training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,12 +16,15 @@ class Target:
     context: int
 
     @classmethod
-    def read(cls, model: _core.Model, adapted: _core.Model, device: torch.device) -> "Target":
+    def read(cls, model: _core.Model, adapted: _core.Model) -> "Target":
         def matrix(values: bytearray) -> Tensor:
             rows = torch.frombuffer(values, dtype=torch.float32).view(-1, model.hidden_size)
-            return rows[: model.vocab_size].to(device)
+            return rows[: model.vocab_size]
 
         return cls(matrix(model.read_embedding()), matrix(adapted.read_head()), model.layers, model.max_model_len)
+
+    def to(self, device: torch.device) -> "Target":
+        return replace(self, embedding=self.embedding.to(device), head=self.head.to(device))
 
     @property
     def vocab_size(self) -> int:

@@ -1,6 +1,9 @@
 set(OUTRIDER_CUDA auto CACHE STRING "Whether to build the CUDA module: on, off, or auto for wherever nvcc is found")
 set(OUTRIDER_CUDA_ARCHITECTURES 75 80 89 90 CACHE STRING "The compute capabilities to compile for")
 
+# Whichever modules this build has, for the scripts that cannot know.
+add_custom_target(outrider_modules)
+
 string(TOLOWER ${OUTRIDER_CUDA} wanted)
 if(NOT wanted)
   return()
@@ -51,6 +54,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 outrider_cuda_module(outrider_cuda ${sources} ${objects})
 # With the runtime inside it, the module needs nothing of NVIDIA's but the driver.
 target_link_libraries(outrider_cuda PRIVATE CUDA::cudart_static)
+add_dependencies(outrider_modules outrider_cuda)
+# It takes minutes, and most tests have no use for it.
+set_target_properties(outrider_cuda PROPERTIES EXCLUDE_FROM_ALL ${OUTRIDER_TESTS})
 
 install(TARGETS outrider_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
 install(TARGETS outrider_cuda LIBRARY DESTINATION outrider/lib COMPONENT python EXCLUDE_FROM_ALL OPTIONAL)
