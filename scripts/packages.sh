@@ -4,11 +4,11 @@ build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config python3-pip
   libboost1.81-dev libcurl4-openssl-dev libedit-dev libfmt-dev libhwloc-dev libpcre2-dev libprotozero-dev
   libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzip-dev
-  nlohmann-json3-dev prometheus-cpp-dev
+  libopenmpi-dev nlohmann-json3-dev prometheus-cpp-dev
 )
 test_packages=(
-  chromium chromium-driver googletest libboost-context1.81-dev libgmock-dev libgtest-dev openssl prometheus python3-dev
-  python3-venv qemu-user
+  chromium chromium-driver googletest iproute2 libboost-context1.81-dev libgmock-dev libgtest-dev openssl prometheus
+  python3-dev python3-venv qemu-user
 )
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu)
 lint_packages=(clang-format-19 clang-tidy-19)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "outrider/engine.h"
 
 namespace outrider::cli {
 
@@ -16,6 +17,7 @@ Configuration read_model_flags(std::span<const std::string> arguments) {
   Configuration config = parse_flags(arguments);
   if (config.dry_run) fail("--dry-run belongs to `outrider serve`, which checks the same options");
   start_log(config);
+  serve_if_secondary_rank(config.engine);
   return config;
 }
 

@@ -70,6 +70,7 @@ void print_plan(const Configuration& config, const EngineInfo& info) {
       fmt::format("{} available of {}", describe_bytes(info.available_memory_bytes),
                   describe_bytes(info.host_memory_bytes)));
   row("Device", info.uses_host_memory ? "CPU" : describe(find_gpus().survey.gpus.front()));
+  if (info.ranks > 1) row("Ranks", fmt::to_string(info.ranks));
   row("Threads", fmt::to_string(info.threads));
   row("Kernels", info.kernels);
 }
@@ -88,6 +89,7 @@ void serve(std::span<const std::string> arguments) {
   if (print_help(arguments)) return;
   Configuration config = read_configuration(arguments);
   start_log(config);
+  serve_if_secondary_rank(config.engine);
   if (config.dry_run) return dry_run(std::move(config));
   prepare_process();
   server::serve(std::move(config));

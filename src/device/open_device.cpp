@@ -11,9 +11,10 @@ namespace {
 
 // Neighbouring threads take neighbouring panels, when weights are loaded and when they are used. Keeping each run of
 // threads on one memory node therefore keeps its reads local.
-cpu::ThreadPool::Placement by_memory_node(int threads) {
-  return [nodes = memory_nodes(), threads](int thread) {
-    if (nodes.size() > 1) confine_thread(nodes[thread * nodes.size() / threads]);
+cpu::ThreadPool::Placement by_memory_node(const DeviceOptions& options) {
+  const int first = options.local_rank * options.threads;
+  return [nodes = memory_nodes(), first, threads = options.local_ranks * options.threads](int thread) {
+    if (nodes.size() > 1) confine_thread(nodes[(first + thread) * nodes.size() / threads]);
   };
 }
 
@@ -27,7 +28,7 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options) {
   const std::optional<std::string> wanted = environment("OUTRIDER_KERNELS");
   std::string choices;
   for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {
-    if (!wanted || set.name == *wanted) return make_cpu_device(set, options, by_memory_node(options.threads));
+    if (!wanted || set.name == *wanted) return make_cpu_device(set, options, by_memory_node(options));
     choices += (choices.empty() ? "" : ", ") + std::string(set.name);
   }
   fail("OUTRIDER_KERNELS names \"{}\", which this CPU cannot run; choose from {}", *wanted, choices);

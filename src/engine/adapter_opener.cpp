@@ -157,19 +157,20 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   }
 
   const std::unique_ptr<Device> loader = loaded_.device->make_loader();
+  const std::unique_ptr<Device> draft_loader = loaded_.draft_device.make_loader();
   auto weights = std::make_shared<AdapterWeights>();
   weights->adaptation = build_adaptation(files, *loader);
   weights->bytes = weights->adaptation->bytes + draft_bytes;
   weights->draft.acceptance = recipe.acceptance;
   if (draft.own.proposer) {
     const EngineInfo& info = loaded_.info;
-    draft.own.weights->load(*loader);
+    draft.own.weights->load(*draft_loader);
     draft.own.proposer->allocate_cache(info.cache_blocks, info.block_size);
     weights->draft.model = std::make_shared<DraftModel>(std::move(draft.own.proposer));
     weights->bytes += weights->draft.model->needs.cache_bytes_per_slot * info.cache_blocks * info.block_size;
   }
   if (draft.adapter) {
-    weights->draft.adaptation = build_adaptation(*draft.adapter, *loader);
+    weights->draft.adaptation = build_adaptation(*draft.adapter, *draft_loader);
     weights->bytes += weights->draft.adaptation->bytes;
   }
   return weights;

@@ -27,8 +27,8 @@ std::int64_t usual_adapter_bytes(const LoraOptions& lora, const MemoryNeeds& nee
   return share_of(needs.weight_bytes, kSharePerRank * lora.max_rank.value_or(kUsualRank)) + 1;
 }
 
-// A GPU's cache takes all that this leaves, so it must cover the largest step. The host's rule covers graphs and
-// kernels, and the rounding of allocations.
+// A GPU's cache takes all that this leaves, so it must cover the largest step, on each rank. The host's rule covers
+// graphs and kernels, and the rounding of allocations.
 std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
   constexpr int kUsualPromptRows = 512;
   constexpr int kRowsPerSequence = 4;  // With drafts.
@@ -72,7 +72,7 @@ std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& n
 std::int64_t bytes_left(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
                         bool is_cache_given) {
   const std::int64_t needed = needs.weight_bytes + needs.weight_bytes / kWorkingShare + kWorkingBytes +
-                              (memory.is_host ? 0 : largest_step_bytes(options, needs));
+                              (memory.is_host ? 0 : largest_step_bytes(options, needs) * options.tensor_parallel_size);
   const std::int64_t usable = memory.is_host || is_cache_given ? memory.available : gpu_budget(options, memory);
   if (usable > needed) return usable - needed;
   if (memory.is_host) {

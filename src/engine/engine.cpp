@@ -1,5 +1,6 @@
 #include "outrider/engine.h"
 
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -11,14 +12,21 @@
 #include "engine/loaded_model.h"
 #include "engine/step_loop.h"
 #include "models/token_matrices.h"
+#include "parallel/ranks.h"
 
 namespace outrider {
+namespace {
+
+std::unique_ptr<Device> open_ranks(const EngineOptions& options) {
+  serve_if_secondary_rank(options);
+  return parallel::open_ranks(device_options(options), options.tensor_parallel_size);
+}
+
+}  // namespace
 
 struct Engine::Impl {
   Impl(const EngineOptions& options, LoadedModel::Stage stage)
-      : loaded(options, open_device(device_options(options)), stage),
-        adapters(loaded, options),
-        admission(loaded, options) {
+      : loaded(options, open_ranks(options), stage), adapters(loaded, options), admission(loaded, options) {
     if (stage == LoadedModel::Stage::kLoaded) step_loop.emplace(loaded, options);
   }
 
@@ -120,6 +128,12 @@ double Engine::measure_bandwidth() const {
   double bandwidth = 0;
   impl_->loop().between_steps([&] { bandwidth = impl_->loaded.device->measure_bandwidth(); });
   return bandwidth;
+}
+
+void serve_if_secondary_rank(const EngineOptions& options) {
+  if (!parallel::is_secondary_rank(options.tensor_parallel_size)) return;
+  validate_options(options);
+  std::_Exit(parallel::serve_first_rank(device_options(options)));
 }
 
 const char* version() { return OUTRIDER_VERSION; }

@@ -13,6 +13,7 @@
 #include "engine/served_config.h"
 #include "models/config.h"
 #include "models/families.h"
+#include "parallel/ranks.h"
 #include "sampling/sampling_rules.h"
 #include "sampling/validation.h"
 #include "text/load_tokenizer.h"
@@ -87,6 +88,7 @@ void log_choices(const EngineInfo& info) {
   log::info("{} in {} ({}): {} kernels, {} thread{}, speculation {}", info.architecture, info.dtype,
             describe_bytes(info.weight_bytes), info.kernels, info.threads, info.threads == 1 ? "" : "s",
             info.speculation);
+  if (info.ranks > 1) log::info("The model is divided among {} ranks", info.ranks);
   log::info("KV cache: {} for {} tokens in blocks of {}; the longest request is {} tokens",
             describe_bytes(info.cache_bytes), std::int64_t{info.cache_blocks} * info.block_size, info.block_size,
             info.max_model_len);
@@ -99,6 +101,11 @@ void validate_options(const EngineOptions& options) {
     if (!holds) fail("{}", message);
   };
   require(!options.model.empty(), "no model was given; name a folder or a Hub id");
+  const int ranks = options.tensor_parallel_size;
+  if (ranks < 1 || ranks > parallel::kMostRanks)
+    fail("--tensor-parallel-size must be from 1 to {}", parallel::kMostRanks);
+  if (const int draft = options.speculation.draft_tensor_parallel_size.value_or(1); draft != 1 && draft != ranks)
+    fail("draft_tensor_parallel_size is {}, but must be 1 or --tensor-parallel-size, which is {}", draft, ranks);
   if (choose_threads(options) < 1 || choose_threads(options) > kMostThreads)
     fail("--threads must be from 1 to {}", kMostThreads);
   if (options.block_size < 1 || options.block_size > kLargestBlock)
@@ -121,7 +128,10 @@ void validate_options(const EngineOptions& options) {
   weight_format(options);
 }
 
-int choose_threads(const EngineOptions& options) { return options.threads ? *options.threads : usable_cores(); }
+int choose_threads(const EngineOptions& options) {
+  if (options.threads) return *options.threads;
+  return std::max(usable_cores() / parallel::processes_on_own_cores(options.tensor_parallel_size), 1);
+}
 
 DeviceOptions device_options(const EngineOptions& options) {
   std::filesystem::path folder = options.packed_cache_dir;
@@ -132,7 +142,9 @@ DeviceOptions device_options(const EngineOptions& options) {
 }
 
 LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device, Stage last_stage)
-    : stage(last_stage), device(std::move(chosen_device)) {
+    : stage(last_stage),
+      device(std::move(chosen_device)),
+      draft_device(options.speculation.draft_tensor_parallel_size == 1 ? parallel::first_rank_of(*device) : *device) {
   plan_model(options);
   plan_draft(options);
   plan_memory(options);
@@ -145,7 +157,7 @@ DeclaredProposer LoadedModel::declare_draft(EngineOptions options) const {
       lacks_weights(open_source(draft.model, draft.revision, options), draft.model, WeightFormat::kAuto)) {
     options.load_format = "dummy";
   }
-  return declare_proposer(options, {*model, *tokenizer, requested_length}, *weights);
+  return declare_proposer(options, {*model, *tokenizer, requested_length}, *weights, draft_device);
 }
 
 void LoadedModel::plan_model(const EngineOptions& options) {
@@ -168,6 +180,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = device->kernels();
   info.threads = choose_threads(options);
+  info.ranks = options.tensor_parallel_size;
   info.vocab_size = model->vocab_size();
   info.hidden_size = model->hidden_size();
   info.layers = model->stack().layers();
@@ -210,18 +223,21 @@ void LoadedModel::plan_draft(const EngineOptions& options) {
 }
 
 void LoadedModel::plan_memory(const EngineOptions& options) {
-  const MemoryNeeds needs{.weight_bytes = weights->bytes() + info.draft_bytes,
-                          .cache_bytes_per_token = model->stack().cache_bytes_per_slot() +
-                                                   (speculator ? speculator->needs().cache_bytes_per_slot : 0),
-                          .max_model_len = requested_length,
-                          .row_bytes = row_bytes(*model),
-                          .vocab_size = model->vocab_size()};
   const DeviceMemory memory = device->memory();
+  // What a draft takes of the first GPU, the cache cannot use on any other either.
+  const int draft_copies = &draft_device != device.get() && !memory.is_host ? info.ranks : 1;
+  const MemoryNeeds needs{
+      .weight_bytes = weights->bytes() + info.draft_bytes * draft_copies,
+      .cache_bytes_per_token = model->stack().cache_bytes_per_slot() +
+                               (speculator ? speculator->needs().cache_bytes_per_slot * draft_copies : 0),
+      .max_model_len = requested_length,
+      .row_bytes = row_bytes(*model),
+      .vocab_size = model->vocab_size()};
   const CacheSize cache = choose_cache_size(options, needs, memory);
   info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;
-  info.weight_bytes = needs.weight_bytes;
+  info.weight_bytes = weights->bytes() + info.draft_bytes;
   info.max_model_len = cache.max_model_len;
   info.block_size = options.block_size;
   info.cache_blocks = cache.blocks;
@@ -237,7 +253,7 @@ void LoadedModel::load() {
   log_choices(info);
   const Stopwatch loading;
   weights->load(*device);
-  if (draft_weights) draft_weights->load(*device);
+  if (draft_weights) draft_weights->load(draft_device);
   model->stack().allocate_cache(info.cache_blocks * info.block_size);
   if (speculator) speculator->allocate_cache(info.cache_blocks, info.block_size);
   log::info("Loaded the weights in {:.1f} s", loading.seconds());

@@ -27,6 +27,7 @@ struct LoadedModel {
 
   const Stage stage;
   std::unique_ptr<Device> device;
+  Device& draft_device;  // The same, or its first rank.
   std::filesystem::path text_folder;
   std::shared_ptr<const Tokenizer> tokenizer;
   std::shared_ptr<const ChatTemplate> chat_template;

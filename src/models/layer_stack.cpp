@@ -24,7 +24,15 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
       cache_shape_{static_cast<int>(layers_.size()), heads.kv_heads, heads.head_dim, dtype, heads.heads},
       rotation_(device),
       wide_(device),
-      attended_(device) {}
+      attended_(device) {
+  // A rank then has whole heads and its own part of the MLP, and the ranks meet only twice in a layer.
+  for (const DecoderLayer& layer : layers_) {
+    layer.query_key_value.split({Split::Kind::kOutputs, heads});
+    layer.attention_output.split({Split::Kind::kInputs, heads});
+    layer.up.split({Split::Kind::kOutputs});
+    layer.down.split({Split::Kind::kInputs});
+  }
+}
 
 PassSize LayerStack::pass_size() const {
   PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()),

@@ -59,6 +59,14 @@ void Norm::apply(Device& device, Rows rows, std::span<const AdaptedRows> adapted
       });
 }
 
+std::int64_t Linear::bytes() const {
+  WeightSpec shapes = shared_->stored;
+  for (WeightSpec::Part& part : shapes.parts) {
+    if (shared_->transposed) std::ranges::reverse(part.matrix.shape);
+  }
+  return shared_->device->weight_bytes(shapes);
+}
+
 // Low-rank updates share one pass over the weights. Only rows whose adapter replaces the matrix or the norm need a
 // pass of their own.
 void Linear::apply(const Call& call) const {

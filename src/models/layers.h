@@ -60,14 +60,17 @@ class Linear {
 
   int inputs() const { return shared_->inputs; }
   int outputs() const { return shared_->outputs; }
-  std::int64_t bytes() const { return shared_->bytes; }
+  std::int64_t bytes() const;
   std::int64_t parameters() const { return shared_->parameters; }
 
   // For building adapters. Copies of a Linear have one key.
   const void* key() const { return shared_.get(); }
   const WeightSpec& stored() const { return shared_->stored; }
   bool is_transposed() const { return shared_->transposed; }
-  const Weight& weight() const { return *shared_->weight; }
+  const Weight& weight() const { return *(shared_->lender ? shared_->lender : shared_)->weight; }
+
+  // Before the loader has run.
+  void split(const Split& split) const { shared_->stored.split = split; }
 
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;
@@ -79,10 +82,10 @@ class Linear {
     Device* device = nullptr;
     int inputs = 0;
     int outputs = 0;
-    std::int64_t bytes = 0;
     std::int64_t parameters = 0;
     WeightSpec stored;
     bool transposed = false;
+    std::shared_ptr<Shared> lender;  // Another model's equal matrix, whose weight this one uses.
     std::unique_ptr<Weight> weight;  // Null until the loader has run.
   };
 

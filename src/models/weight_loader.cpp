@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -27,12 +28,18 @@ bool hold_same_values(const HostTensor& a, const HostTensor& b) {
   return true;
 }
 
+auto split_of(const WeightSpec& spec) {
+  const HeadShape heads = spec.split.heads.value_or(HeadShape{});
+  return std::tuple(spec.split.kind, heads.heads, heads.kv_heads);
+}
+
 bool are_interchangeable(const WeightSpec& a, const WeightSpec& b) {
   const auto same = [](const WeightSpec::Part& x, const WeightSpec::Part& y) {
     return x.bias.has_value() == y.bias.has_value() && hold_same_values(x.matrix, y.matrix) &&
            (!x.bias || hold_same_values(*x.bias, *y.bias));
   };
-  return a.gated == b.gated && a.dtype == b.dtype && std::ranges::equal(a.parts, b.parts, same);
+  return a.gated == b.gated && a.dtype == b.dtype && split_of(a) == split_of(b) &&
+         std::ranges::equal(a.parts, b.parts, same);
 }
 
 }  // namespace
@@ -86,6 +93,12 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
   return fused;
 }
 
+Linear WeightLoader::tokens(const Module& module, int width) {
+  Linear matrix = linear({module}, width);
+  matrix.split({Split::Kind::kVocabulary});
+  return matrix;
+}
+
 Linear WeightLoader::positions(const Module& module, int width) {
   Linear matrix = linear({module}, width);
   modules_[module.name].role = ModuleInfo::Role::kPositions;
@@ -100,7 +113,7 @@ Linear WeightLoader::head(const Linear& embedding, bool tied) {
     if (!tied) log::warning("{} ties lm_head to the embedding, but holds other values for it, which are used", origin_);
     taken_.insert(own);
   }
-  Linear matrix = tied ? embedding : linear({module}, embedding.inputs());
+  Linear matrix = tied ? embedding : tokens(module, embedding.inputs());
   modules_[module.name] = {module.name, ModuleInfo::Role::kHead, module.outputs, matrix};
   return matrix;
 }
@@ -108,7 +121,7 @@ Linear WeightLoader::head(const Linear& embedding, bool tied) {
 Linear WeightLoader::embedding(const Module& module, int width, bool tied) {
   // Of a tied pair, either may be the one that was saved.
   const bool only_head = tied && !has(module.name + ".weight") && has("lm_head.weight");
-  Linear matrix = linear({{only_head ? "lm_head" : module.name, module.outputs}}, width);
+  Linear matrix = tokens({only_head ? "lm_head" : module.name, module.outputs}, width);
   modules_[module.name] = {module.name, ModuleInfo::Role::kEmbedding, module.outputs, matrix};
   return matrix;
 }
@@ -118,30 +131,44 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
   const auto inputs = static_cast<int>(first.shape[transposed ? 0 : 1]);
   stored.dtype = precision_.dtype;
   stored.blocks = choose_blocks(precision_.quantization, first.name, inputs);
-  if (lender_ != nullptr) {
-    for (const Linear& held : lender_->declared_) {
-      if (!borrows_any_format_ && held.shared_->stored.blocks != stored.blocks) continue;
-      if (held.shared_->transposed == transposed && are_interchangeable(held.shared_->stored, stored)) return held;
-    }
-  }
-  WeightSpec shapes = stored;
   std::int64_t parameters = 0;
-  for (WeightSpec::Part& part : shapes.parts) {
-    if (transposed) std::ranges::reverse(part.matrix.shape);
-    parameters += part.matrix.elements();
-  }
+  for (const WeightSpec::Part& part : stored.parts) parameters += part.matrix.elements();
 
   Linear& linear = declared_.emplace_back();
   linear.shared_ = std::make_shared<Linear::Shared>(
       Linear::Shared{.device = &device_,
                      .inputs = inputs,
                      .outputs = static_cast<int>(parameters / inputs / (stored.gated ? 2 : 1)),
-                     .bytes = device_.weight_bytes(shapes),
                      .parameters = parameters,
                      .stored = std::move(stored),
                      .transposed = transposed});
-  bytes_ += linear.bytes();
   return linear;
+}
+
+Linear WeightLoader::adopt(const Linear& other) {
+  if (other.shared_->device == &device_) return other;
+  const auto [copy, is_new] = adopted_.try_emplace(other.key());
+  if (is_new) copy->second = linear(other.stored(), other.is_transposed());
+  return copy->second;
+}
+
+void WeightLoader::borrow_from(const WeightLoader& lender, bool in_any_format) {
+  if (&lender.device_ != &device_) return;
+  for (const Linear& own : declared_) {
+    const auto held = std::ranges::find_if(lender.declared_, [&](const Linear& other) {
+      return (in_any_format || other.stored().blocks == own.stored().blocks) &&
+             other.is_transposed() == own.is_transposed() && are_interchangeable(other.stored(), own.stored());
+    });
+    if (held == lender.declared_.end()) continue;
+    own.shared_->lender = held->shared_;
+    own.shared_->stored = held->stored();
+  }
+}
+
+std::int64_t WeightLoader::bytes() const {
+  std::int64_t total = 0;
+  for (const Linear& linear : declared_) total += linear.shared_->lender ? 0 : linear.bytes();
+  return total;
 }
 
 Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered) {
@@ -186,11 +213,11 @@ void WeightLoader::check_all_taken() const {
 
 void WeightLoader::load(Device& loader) {
   for (const Linear& linear : declared_) {
+    if (linear.shared_->lender) continue;
     WeightSpec spec = linear.shared_->stored;
     for (WeightSpec::Part& part : spec.parts) {
       if (linear.shared_->transposed) part.matrix = part.matrix.transposed();
     }
-
     linear.shared_->weight = loader.load_weight(spec);
   }
 }

@@ -47,11 +47,10 @@ class WeightLoader {
   bool is_dummy() const { return !tensors_; }
   const std::string& origin() const { return origin_; }
 
-  // From now on, a matrix that `lender` has declared too is shared with it rather than loaded again.
-  void borrow_from(const WeightLoader& lender, bool in_any_format) {
-    lender_ = &lender;
-    borrows_any_format_ = in_any_format;
-  }
+  // Once all are declared: a matrix that `lender` has too is shared with it rather than loaded again.
+  void borrow_from(const WeightLoader& lender, bool in_any_format);
+  // Another model's matrix, for use in this one. If that is on another device, this one gets a copy.
+  Linear adopt(const Linear& other);
 
   // A checkpoint of a model without its head lacks the names' first part, such as "model.", and is read all the same.
   const HostTensor* find(std::string_view name) const;
@@ -63,6 +62,8 @@ class WeightLoader {
 
   Linear linear(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   Linear linear(WeightSpec stored, bool transposed = false);
+  // An embedding table or a head.
+  Linear tokens(const Module& module, int width);
   Linear positions(const Module& module, int width);
   Linear embedding(const Module& module, int width, bool tied);
   // The model's lm_head, which is the embedding itself if they are tied.
@@ -77,7 +78,7 @@ class WeightLoader {
 
   // Throws Error naming the tensors that nothing took.
   void check_all_taken() const;
-  std::int64_t bytes() const { return bytes_; }
+  std::int64_t bytes() const;
   // `loader` is the device itself, or one made by it for this thread.
   void load(Device& loader);
 
@@ -91,9 +92,7 @@ class WeightLoader {
   std::set<const HostTensor*> taken_;
   std::vector<Linear> declared_;
   std::map<std::string, ModuleInfo, std::less<>> modules_;
-  const WeightLoader* lender_ = nullptr;
-  bool borrows_any_format_ = false;
-  std::int64_t bytes_ = 0;
+  std::map<const void*, Linear> adopted_;
 };
 
 }  // namespace outrider

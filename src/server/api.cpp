@@ -28,7 +28,7 @@ int worker_count() { return std::clamp(usable_cores(), 4, 16); }
 // The engine and everything around it.
 class Api final : public http::Application {
  public:
-  explicit Api(Configuration settled)
+  Api(Configuration settled, FailureObserver on_failure)
       : config_(std::move(settled)),
         tracer_(open_tracer(config_.server.otlp_traces_endpoint)),
         engine_(std::make_unique<Engine>(config_.engine)),
@@ -42,6 +42,7 @@ class Api final : public http::Application {
         router_(service_, workers_, slow_workers_),
         stats_log_(metrics_, !config_.server.disable_log_stats) {
     engine_->on_step([this](int tokens) { metrics_.record_step(tokens); });
+    engine_->on_failure(std::move(on_failure));
   }
 
   // The workers call the engine, and the engine's last deltas reach the other members.
@@ -99,11 +100,11 @@ std::vector<std::string> served_names(const Configuration& config) {
   return given.empty() ? std::vector{config.engine.model} : given;
 }
 
-std::unique_ptr<http::Application> open_api(Configuration config) {
+std::unique_ptr<http::Application> open_api(Configuration config, FailureObserver on_failure) {
   check_reply_options(config.server);
   config.server.served_model_names = served_names(config);
   config.engine.lora.enabled |= !config.server.lora_modules.empty();
-  return std::make_unique<Api>(std::move(config));
+  return std::make_unique<Api>(std::move(config), std::move(on_failure));
 }
 
 }  // namespace outrider::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@ namespace outrider::server {
 std::vector<std::string> served_names(const Configuration& config);
 
 // Loads the model. The result answers every route, whether its requests come from a socket or from this process.
-std::unique_ptr<http::Application> open_api(Configuration config);
+// `on_failure` is as for Engine.
+using FailureObserver = std::function<void(const std::string& reason)>;
+std::unique_ptr<http::Application> open_api(Configuration config, FailureObserver on_failure = {});
 
 }  // namespace outrider::server

@@ -1,5 +1,6 @@
 #include "server/serve.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <future>
 
@@ -14,6 +15,8 @@
 
 namespace outrider::server {
 namespace {
+
+constexpr std::chrono::seconds kTimeToClose{2};
 
 http::ServerSettings http_settings(const ServerOptions& options) {
   http::Timeouts timeouts{.stream_silence = http::Seconds(options.sse_keep_alive_interval)};
@@ -45,7 +48,6 @@ void log_address(const http::Server& server, const ServerOptions& options) {
 
 // A grammar that compiles, or a download, cannot be interrupted. By now no client waits for either.
 void close_or_exit(std::unique_ptr<http::Application> api) {
-  constexpr std::chrono::seconds kTimeToClose{2};
   const std::future<void> closed = std::async(std::launch::async, [&] { api.reset(); });
   if (closed.wait_for(kTimeToClose) == std::future_status::ready) return;
   log::info("Some work for clients that have left is not waited for");
@@ -59,11 +61,16 @@ void serve(Configuration config) {
   const Clock::time_point began = Clock::now();
   http::Server server(http_settings(options));
   log_address(server, options);
-  std::unique_ptr<http::Application> api = open_api(config);
+  std::atomic<bool> has_failed = false;
+  std::unique_ptr<http::Application> api = open_api(config, [&](const std::string& /*reason*/) {
+    has_failed = true;
+    server.drain(kTimeToClose);
+  });
   log::info("Serving {} at {}{}, ready in {:.1f} s", served_names(config).front(), server.url(),
             options.uds.empty() ? "/v1" : "", std::chrono::duration<double>(Clock::now() - began).count());
   server.run(*api, std::chrono::seconds(options.shutdown_timeout));
   log::info("Stopping");
+  if (has_failed) std::_Exit(EXIT_FAILURE);  // What is lost cannot be closed in order.
   close_or_exit(std::move(api));
 }
 

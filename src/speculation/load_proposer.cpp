@@ -69,7 +69,7 @@ std::string settle_method(const std::string& requested, const DraftCheckpoint& c
 }  // namespace
 
 DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarget& target,
-                                  const WeightLoader& target_weights) {
+                                  const WeightLoader& target_weights, Device& device) {
   const SpeculationOptions& speculation = options.speculation;
   if (speculation.method == "none") return {"none"};
   const bool has_model = !speculation.model.empty() && speculation.model != "ngram" && speculation.model != "[ngram]";
@@ -92,11 +92,11 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
   const bool unstated = speculation.quantization.empty();
   precision.quantization =
       unstated && speculation.adaptive ? Quantization::kInt8 : read_quantization(speculation.quantization);
-  auto weights = std::make_unique<WeightLoader>(target_weights.device(), std::move(checkpoint.tensors), precision,
+  auto weights = std::make_unique<WeightLoader>(device, std::move(checkpoint.tensors), precision,
                                                 fmt::format("the draft {} ({})", checkpoint.name, method));
-  weights->borrow_from(target_weights, unstated);
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
   weights->check_all_taken();
+  weights->borrow_from(target_weights, unstated);
   return {method, std::move(proposer), std::move(weights)};
 }
 

@@ -15,8 +15,9 @@ struct DeclaredProposer {
   std::unique_ptr<WeightLoader> weights;  // Yet to be loaded. Null for a proposer that has none.
 };
 
-// Fetches and checks the proposer that the options name. It shares the matrices that `target_weights` has too.
+// Fetches and checks the proposer that the options name. On the target's own device, it shares the matrices that
+// `target_weights` has too.
 DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarget& target,
-                                  const WeightLoader& target_weights);
+                                  const WeightLoader& target_weights, Device& device);
 
 }  // namespace outrider

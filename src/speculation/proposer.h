@@ -88,7 +88,7 @@ class Proposer {
   virtual std::unique_ptr<Track> follow(const Stream& stream, int computed) = 0;
   // The streams' chains are all of one length.
   virtual void guess(std::span<Track* const> tracks, std::span<Guess> guesses) = 0;
-  // Works off up to `rows` of a backlog without guessing.
+  // Works off up to `rows` of a backlog without guessing. It is timed, so it waits for its device.
   virtual void catch_up(Track& /*track*/, int /*rows*/) {}
 };
 

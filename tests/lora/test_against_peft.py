@@ -51,8 +51,8 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+@pytest.fixture(scope="module", params=[1, 3], ids="tp{}".format)
+def servers(request, tmp_path_factory):
     started = {}
 
     def server_of(base):
@@ -60,7 +60,8 @@ def servers(tmp_path_factory):
             family, config = BASES[base]
             folder = tiny_model(tmp_path_factory.mktemp(base), family, **config)
             env = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
-            started[base] = Server(folder, "--dtype", "float32", "--enable-lora", env=env).__enter__()
+            flags = ["--dtype", "float32", "--enable-lora", "--tensor-parallel-size", request.param]
+            started[base] = Server(folder, *flags, env=env).__enter__()
         return started[base]
 
     yield server_of

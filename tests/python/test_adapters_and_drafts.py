@@ -39,8 +39,8 @@ def test_an_eagle_head_in_the_older_spelling(tmp_path):
         "speculative_draft_tensor_parallel_size": 1,
         "num_speculative_tokens": 1,
     }
-    llm = LLM(model=model, dtype="bfloat16", tensor_parallel_size=1, use_v2_block_manager=True, **keywords)
-    plain = LLM(model, dtype=torch.bfloat16, speculative_config={"method": "none"})
+    llm = LLM(model=model, dtype="bfloat16", tensor_parallel_size=4, use_v2_block_manager=True, **keywords)
+    plain = LLM(model, dtype=torch.bfloat16, tensor_parallel_size=4, speculative_config={"method": "none"})
     assert tokens_of(llm.generate("abc", GREEDY)) == tokens_of(plain.generate("abc", GREEDY))
 
 

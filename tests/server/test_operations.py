@@ -19,7 +19,7 @@ def configured():
     flags = ["--api-key", "first", "second", "--served-model-name", "a", "b", "--max-num-queued-reqs", 1]
     flags += ["--chat-template", TEMPLATE, "--default-chat-template-kwargs", '{"greeting": "Hello", "name": "you"}']
     flags += ["--trust-request-chat-template", "--enable-request-id-headers", "--enable-force-include-usage"]
-    flags += ["--logprobs-mode", "processed_logprobs", "--enforce-eager", "--swap-space", 4]
+    flags += ["--logprobs-mode", "processed_logprobs", "--trust-remote-code", "--swap-space", 4]
     with Server(SMALL_MODEL, *flags, env={"VLLM_API_KEY": "overridden"}) as running:
         running.http.headers.update(KEY)
         yield running
@@ -84,7 +84,7 @@ def test_a_full_queue_answers_503(configured):
 
 
 def test_ignored_flags_share_one_line_and_keys_are_not_logged(configured):
-    assert "no effect here: --enforce-eager, --swap-space\n" in configured.log()
+    assert "no effect here: --trust-remote-code, --swap-space\n" in configured.log()
     assert "second" not in configured.log().split()
 
 

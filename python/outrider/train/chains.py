@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from outrider.train.batch import Batch, in_groups, make_batch
 from outrider.train.head import Head
-from outrider.train.samples import SampleStore
+from outrider.train.samples import Sample, SampleStore
 
 _HARD_SHARE = 0.3  # Of the target's best token, in the distribution that is learned.
 _LOGIT_WEIGHT = 0.2  # Of the squared error in all logits, which says far more about a state than its likely tokens do.
@@ -50,10 +50,10 @@ def chain_loss(head: Head, batch: Batch, columns: Tensor) -> tuple[Tensor, float
 
 
 @torch.no_grad()
-def tokens_per_step(head: Head, store: SampleStore) -> float:
-    """On the held-out replies, counted as the engine counts: 1 + accepted tokens / drafts."""
+def tokens_per_step(head: Head, store: SampleStore, replies: list[Sample]) -> float:
+    """Counted as the engine counts: 1 + accepted tokens / drafts."""
     drafts = accepted = 0
-    for samples in in_groups(store.select(held_out=True), _ANCHORS_AT_ONCE):
+    for samples in in_groups(replies, _ANCHORS_AT_ONCE):
         batch = make_batch(store, samples, head.target.hidden, head.target.device)
         right = torch.zeros_like(batch.anchors)
         for _, _, anchors in _follow(head, batch, slice(None)):

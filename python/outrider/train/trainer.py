@@ -20,6 +20,7 @@ from outrider.train.work_folder import write_whole
 _WARM_UP_STEPS = 10
 # In anchors. Small batches learn fastest at first, and larger ones later.
 _FIRST_BATCH, _LARGEST_BATCH, _GPU_BATCH_FACTOR = 512, 1536, 4
+_REPLIES_AT_A_GLANCE = 8  # For the bar, which all the held-out replies would let change only every few minutes.
 _MOST_EPOCHS = 40  # More would only learn the replies by heart.
 
 
@@ -58,6 +59,7 @@ class Trainer:
         self._head = head
         self._store = store
         self._samples = store.select(held_out=False)
+        self._held_out = store.select(held_out=True)
         self._columns = ColumnSampler(head.vocabulary, counts)
         self._budget = budget
         self._state_file = state_file
@@ -78,7 +80,9 @@ class Trainer:
             save_spent()
 
         budget, progress = self._budget, self.progress
-        measuring, saving = _Chore(budget, self._measure, 10), _Chore(budget, save, 10)
+        measuring = _Chore(budget, lambda: self._measure(self._held_out), 0)
+        glancing = _Chore(budget, lambda: self._measure(self._held_out[:_REPLIES_AT_A_GLANCE]), 10)
+        saving = _Chore(budget, save, 10)
         batches = self._batches()
         if progress.steps == 0:
             self._head.calibrate(next(batches))
@@ -93,13 +97,12 @@ class Trainer:
                 break
             self._step(next(batches), peak_rate * min((progress.steps + 1) / _WARM_UP_STEPS, _decay(done)))
             budget.show(f"training: loss {progress.loss:.2f}, {self.tokens_per_step:.2f} tokens per step held out")
-            if done < 0.9:
-                measuring.run_if_due()
+            glancing.run_if_due()
             saving.run_if_due()
         if budget.is_interrupted:
             save()
             budget.raise_if_interrupted()
-        self._measure()
+        measuring.run()
 
     def _batches(self) -> Iterator[Batch]:
         def shuffled() -> Iterator[Sample]:
@@ -124,8 +127,8 @@ class Trainer:
         progress.loss += (entropy - progress.loss) / min(progress.steps, 30)
         self._optimizer.step(progress.steps, rate)
 
-    def _measure(self) -> None:
-        self.tokens_per_step = tokens_per_step(self._head, self._store)
+    def _measure(self, replies: list[Sample]) -> None:
+        self.tokens_per_step = tokens_per_step(self._head, self._store, replies)
 
     def _save(self) -> None:
         state = {

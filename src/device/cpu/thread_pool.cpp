@@ -2,37 +2,31 @@
 
 #include <pthread.h>
 
-#include <chrono>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/spin.h"
 #include "base/stopwatch.h"
 
 namespace outrider::cpu {
 namespace {
 
-// Long enough to bridge the gap between two steps, and short enough not to show in an idle server.
-constexpr std::chrono::microseconds kSpinTime{1000};
-constexpr int kSpinsPerYield = 256;
 constexpr std::uint64_t kOneFromEnd = std::uint64_t{1} << 32;
 
 #if defined(__x86_64__)
 constexpr std::uint64_t kFlushToZero = 0x9fc0;
 std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
 void set_float_mode(std::uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
-void relax() { __builtin_ia32_pause(); }
 #elif defined(__aarch64__)
 constexpr std::uint64_t kFlushToZero = 1U << 24;
 std::uint64_t float_mode() { return __builtin_aarch64_get_fpcr64(); }
 void set_float_mode(std::uint64_t mode) { __builtin_aarch64_set_fpcr64(mode); }
-void relax() { asm volatile("yield"); }
 #else
 // New threads inherit the caller's mode.
 constexpr std::uint64_t kFlushToZero = 0;
 std::uint64_t float_mode() { return 0; }
 void set_float_mode(std::uint64_t /*mode*/) {}
-void relax() {}
 #endif
 
 class ScopedFloatMode {
@@ -43,21 +37,6 @@ class ScopedFloatMode {
  private:
   std::uint64_t saved_ = float_mode();
 };
-
-// Returns false if the time ran out. Yielding lets the thread that is being waited for have this core.
-template <typename Condition>
-bool spin_until(const Condition& condition) {
-  std::chrono::steady_clock::time_point deadline;
-  for (int spins = 1; !condition(); ++spins) {
-    relax();
-    if (spins % kSpinsPerYield != 0) continue;
-    const auto now = std::chrono::steady_clock::now();
-    if (spins == kSpinsPerYield) deadline = now + kSpinTime;
-    if (now > deadline) return false;
-    std::this_thread::yield();
-  }
-  return true;
-}
 
 // Returns -1 if the run is empty.
 int claim(std::atomic<std::uint64_t>& bounds, bool from_front) {

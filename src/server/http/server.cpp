@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <csignal>
@@ -67,6 +68,13 @@ class Server::Impl {
   }
 
   void stop() { context_.stop(); }
+
+  void drain_soon(std::chrono::seconds grace) {
+    asio::post(context_, [this, grace] {
+      grace_ = grace;
+      if (acceptor_.is_open()) drain();
+    });
+  }
 
   void run(Application& application) {
     shared_.emplace(Connection::Context{application, capacity_, timeouts_, [this](const Connection* key) {
@@ -223,5 +231,7 @@ void Server::run(Application& application, std::chrono::seconds grace) {
 void Server::run_until_stopped(Application& application) { impl_->run(application); }
 
 void Server::stop() { impl_->stop(); }
+
+void Server::drain(std::chrono::seconds grace) { impl_->drain_soon(grace); }
 
 }  // namespace outrider::http

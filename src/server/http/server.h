@@ -43,6 +43,8 @@ class Server {
   // Serves until another thread calls `stop`, and leaves signals alone.
   void run_until_stopped(Application& application);
   void stop();
+  // From any thread: stops accepting, and gives open requests `grace` to finish.
+  void drain(std::chrono::seconds grace);
 
  private:
   class Impl;

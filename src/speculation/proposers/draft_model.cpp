@@ -54,6 +54,7 @@ class DraftModelProposer final : public Proposer {
       forward(plan, tracks);
       static_cast<ModelTrack&>(track).tag_blocks();
     }
+    model_.device().synchronize();
   }
 
  private:

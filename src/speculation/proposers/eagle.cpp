@@ -69,6 +69,7 @@ class EagleProposer final : public Proposer {
   void catch_up(Track& track, int /*rows*/) override {
     Track* const tracks[] = {&track};
     if (track.backlog() > 1) run(tracks, false);
+    device_.synchronize();
   }
 
  private:

@@ -47,8 +47,9 @@ LayerStack load_stack(const Settings& decoder, WeightLoader& loader, const Draft
 }
 
 Linear load_embedding(WeightLoader& loader, const DraftTarget& target, int hidden) {
-  if (hidden == target.model.hidden_size() && !loader.has("embed_tokens.weight")) return target.model.embedding();
-  return loader.linear({{"embed_tokens", target.model.vocab_size()}}, hidden);
+  if (hidden == target.model.hidden_size() && !loader.has("embed_tokens.weight"))
+    return loader.adopt(target.model.embedding());
+  return loader.tokens({"embed_tokens", target.model.vocab_size()}, hidden);
 }
 
 // Converting a head for vLLM's first engine filled the norms that it lacks with ones, which is not the identity.
@@ -95,14 +96,15 @@ EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const Dr
                     is_set(decoder, "eagle_fc_bias") || is_set(config, "fusion_bias");
   std::vector<TokenId> tokens = read_token_map(loader, config.size("truncated_vocab_size", vocab), "lm_head", vocab);
   const bool own_head = loader.has("lm_head.weight") || !tokens.empty();
-  return {.embedding = load_embedding(loader, target, shape.hidden),
-          .embedding_norm = optional_norm("embedding_layernorm"),
-          .fuse = loader.linear({{"fc", shape.hidden, bias}}, 2 * shape.hidden),
-          .stack = load_stack(decoder, loader, target, has_norm("layers.0.input_layernorm"), 0),
-          .final_norm = optional_norm("norm"),
-          .output_is_normalized = true,
-          .head = own_head ? load_head(loader, "lm_head", tokens, vocab, shape.hidden) : target.model.head(),
-          .column_tokens = std::move(tokens)};
+  return {
+      .embedding = load_embedding(loader, target, shape.hidden),
+      .embedding_norm = optional_norm("embedding_layernorm"),
+      .fuse = loader.linear({{"fc", shape.hidden, bias}}, 2 * shape.hidden),
+      .stack = load_stack(decoder, loader, target, has_norm("layers.0.input_layernorm"), 0),
+      .final_norm = optional_norm("norm"),
+      .output_is_normalized = true,
+      .head = own_head ? load_head(loader, "lm_head", tokens, vocab, shape.hidden) : loader.adopt(target.model.head()),
+      .column_tokens = std::move(tokens)};
 }
 
 EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const DraftTarget& target) {
@@ -144,7 +146,7 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
           .stack = load_stack(decoder, loader, target, false, 2 * shape.hidden),
           .final_norm = norm("norm", shape.hidden),
           .output_is_normalized = is_set(config, "norm_output"),
-          .head = own_head ? loader.linear({{"lm_head", outputs}}, shape.hidden) : target.model.head(),
+          .head = own_head ? loader.tokens({"lm_head", outputs}, shape.hidden) : loader.adopt(target.model.head()),
           .column_tokens = std::move(tokens)};
 }
 

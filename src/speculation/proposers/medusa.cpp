@@ -148,7 +148,8 @@ std::unique_ptr<Proposer> make_medusa_proposer(const Settings& config, WeightLoa
     if (index > 0 && output == layout.output(0)) {
       heads[index].output = heads[0].output;
     } else {
-      heads[index].output = output.empty() ? target.model.head() : load_head(loader, output, tokens, vocab, hidden);
+      heads[index].output =
+          output.empty() ? loader.adopt(target.model.head()) : load_head(loader, output, tokens, vocab, hidden);
     }
   }
   return std::make_unique<MedusaProposer>(loader.device(), std::move(heads), std::move(tokens));

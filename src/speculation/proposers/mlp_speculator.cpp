@@ -150,10 +150,10 @@ std::unique_ptr<Proposer> make_mlp_proposer(const Settings& config, WeightLoader
     const int inputs = index == 0 ? hidden : inner;
     if (!tied || index < 2) stage.projection = loader.linear({{module("proj", {inner, inputs}), inner}}, inputs);
     if (!tied || index == 0) {
-      stage.embedding = loader.linear({{module("emb", {vocab, inner}), vocab}}, inner);
+      stage.embedding = loader.tokens({module("emb", {vocab, inner}), vocab}, inner);
       stage.norm = loader.layer_norm(module("ln", {inner}), inner, kEpsilon);
       stage.norm.centered = false;
-      stage.head = loader.linear({{module("head", {vocab, inner}), vocab}}, inner);
+      stage.head = loader.tokens({module("head", {vocab, inner}), vocab}, inner);
     }
     stages.push_back(std::move(stage));
   }

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "device/device.h"
+#include "parallel/shards.h"
+
+// What the first rank tells all ranks to do: the calls of Device, as values. `Rows` and norms hold the first rank's
+// addresses, which the others use as names for buffers of their own. An operation's other pointers and its spans mean
+// nothing here, and the members after it take their place.
+namespace outrider::parallel {
+
+// Of a weight, an update or a cache.
+using ObjectId = std::uint64_t;
+
+namespace command {
+
+struct Allocate {
+  const float* address = nullptr;
+  std::size_t floats = 0;
+};
+
+struct Free {
+  const float* address = nullptr;
+};
+
+struct LoadWeight {
+  ObjectId id = 0;
+  Split::Kind kind = Split::Kind::kAssembled;
+  std::vector<Shard> shards;
+  WeightSpec own;  // The receiving rank's shard.
+};
+
+struct LoadUpdate {
+  ObjectId id = 0;
+  ObjectId weight = 0;
+  UpdateSpec spec;
+};
+
+struct MakeCache {
+  ObjectId id = 0;
+  CacheShape shape;
+  int slots = 0;
+};
+
+struct Release {
+  ObjectId id = 0;
+};
+
+struct Upload {
+  std::vector<float> values;
+  Rows target;
+};
+
+// For the operations that follow.
+struct UsePlan {
+  StepPlan plan;
+};
+
+struct Embed {
+  EmbedOp op;
+  ObjectId table = 0;
+  std::vector<TokenId> tokens;
+};
+
+struct Normalize {
+  Rows input;
+  NormOp norm;
+  Activation activation = Activation::kNone;
+  Rows output;
+};
+
+struct Linear {
+  struct Updated {
+    Range rows;
+    ObjectId update = 0;
+  };
+
+  LinearOp op;
+  ObjectId weight = 0;
+  std::vector<Updated> updates;
+};
+
+struct WriteCache {
+  CacheWriteOp op;
+  ObjectId cache = 0;
+};
+
+struct Attend {
+  AttentionOp op;
+  ObjectId cache = 0;
+};
+
+struct GatherRows {
+  Rows source;
+  std::vector<int> rows;
+  Rows target;
+};
+
+struct CopyRows {
+  Rows source;
+  Rows target;
+  bool accumulate = false;
+};
+
+struct CopySlots {
+  ObjectId cache = 0;
+  std::vector<SlotCopy> copies;
+};
+
+struct ReportMemory {};
+
+struct Stop {};
+
+}  // namespace command
+
+using Command =
+    std::variant<command::Allocate, command::Free, command::LoadWeight, command::LoadUpdate, command::MakeCache,
+                 command::Release, command::Upload, command::UsePlan, command::Embed, command::Normalize,
+                 command::Linear, command::WriteCache, command::Attend, command::GatherRows, command::CopyRows,
+                 command::CopySlots, command::ReportMemory, command::Stop>;
+
+using Batch = std::vector<Command>;
+
+// A rank's answer to a batch.
+struct Report {
+  std::string error;  // The first, if any command failed.
+  std::int64_t loaded_bytes = 0;
+  DeviceMemory memory;  // If that was asked for.
+};
+
+}  // namespace outrider::parallel

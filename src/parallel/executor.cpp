@@ -1,0 +1,223 @@
+#include "parallel/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace outrider::parallel {
+namespace {
+
+using HeldWeight = Holdings::HeldWeight;
+using HeldUpdate = Holdings::HeldUpdate;
+using HeldCache = Holdings::HeldCache;
+
+Rows columns_of(Rows rows, Range range) { return rows.columns(range.first, range.count); }
+
+Range tokens_of(const Shard& shard) { return shard.is_empty() ? Range{} : shard.columns.front(); }
+
+}  // namespace
+
+Executor::Executor(Device& device, Holdings& holdings, Link& host, std::unique_ptr<Link> direct)
+    : device_(device),
+      holdings_(holdings),
+      rank_(host.rank()),
+      ranks_(host.ranks()),
+      collectives_(device, host, std::move(direct)) {}
+
+template <typename Work>
+void Executor::attempt(const Work& work) {
+  try {
+    work();
+  } catch (const DeviceLost&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (report_.error.empty()) report_.error = error.what();
+  }
+}
+
+Report Executor::run(const Batch& batch) {
+  for (const Command& command : batch) {
+    const auto execute_held = [&] { std::visit([this](const auto& held) { execute(held); }, command); };
+    // These two exchange results, and so guard only their own work.
+    if (std::holds_alternative<command::Linear>(command) || std::holds_alternative<command::Embed>(command)) {
+      execute_held();
+    } else {
+      attempt(execute_held);
+    }
+  }
+  attempt([&] { device_.synchronize(); });
+  return std::exchange(report_, {});
+}
+
+void Executor::execute(const command::Allocate& command) { holdings_.add_buffer(command.address, command.floats); }
+
+void Executor::execute(const command::Free& command) { holdings_.free_buffer(command.address); }
+
+void Executor::execute(const command::LoadWeight& command) {
+  std::unique_ptr<Weight> own = command.own.parts.empty() ? nullptr : device_.load_weight(command.own);
+  if (own) report_.loaded_bytes += own->bytes;
+  holdings_.add(command.id, HeldWeight{command.kind, command.shards, std::move(own)});
+}
+
+void Executor::execute(const command::LoadUpdate& command) {
+  const auto& weight = holdings_.get<HeldWeight>(command.weight);
+  std::unique_ptr<WeightUpdate> own =
+      weight.own ? device_.load_update(*weight.own, cut_update(command.spec, weight.shards[rank_])) : nullptr;
+  if (own) report_.loaded_bytes += own->bytes;
+  holdings_.add(command.id, HeldUpdate{std::move(own)});
+}
+
+void Executor::execute(const command::MakeCache& command) {
+  const HeadShare heads = share_heads(command.shape, rank_, ranks_);
+  auto own = heads.keys.count > 0 ? device_.make_cache(cut_cache(command.shape, heads), command.slots) : nullptr;
+  holdings_.add(command.id, HeldCache{heads, std::move(own)});
+}
+
+void Executor::execute(const command::Release& command) { holdings_.release(command.id); }
+
+void Executor::execute(const command::Upload& command) {
+  device_.upload(command.values, holdings_.own(command.target));
+}
+
+void Executor::execute(const command::UsePlan& command) { plan_ = command.plan; }
+
+// Each rank looks up the tokens that it holds, and all put the rows back in order.
+void Executor::execute(const command::Embed& command) {
+  const auto& table = holdings_.get<HeldWeight>(command.table);
+  const EmbedOp& op = command.op;
+  const int width = op.output.width;
+  std::vector<Collectives::Block> blocks(ranks_, {0, width});
+  std::vector<int> order(command.tokens.size());
+  std::vector<TokenId> own_tokens;
+  int gathered = 0;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Range held = tokens_of(table.shards[rank]);
+    for (std::size_t row = 0; row < command.tokens.size(); ++row) {
+      if (command.tokens[row] < held.first || command.tokens[row] >= held.end()) continue;
+      order[row] = gathered++;
+      ++blocks[rank].count;
+      if (rank == rank_) own_tokens.push_back(command.tokens[row] - held.first);
+    }
+  }
+  const Rows own = collectives_.begin(blocks);
+  if (own.count > 0) attempt([&] { device_.embed({table.own.get(), own_tokens, op.scale, false, own}); });
+  const Rows all{collectives_.gather_on_all().front().data, gathered, width, width};
+  attempt([&] {
+    const Rows output = holdings_.own(op.output);
+    if (!op.accumulate) return device_.gather_rows(all, order, output);
+    const Buffer memory = device_.allocate(order.size() * width);
+    const Rows ordered{memory.get(), output.count, width, width};
+    device_.gather_rows(all, order, ordered);
+    device_.add_rows(ordered, output);
+  });
+}
+
+void Executor::execute(const command::Normalize& command) {
+  device_.normalize(holdings_.own(command.input), holdings_.own(command.norm), command.activation,
+                    holdings_.own(command.output));
+}
+
+void Executor::execute(const command::Linear& command) {
+  const auto& weight = holdings_.get<HeldWeight>(command.weight);
+  if (weight.kind == Split::Kind::kInputs) return sum_products(command, weight);
+  const std::vector<Range>& columns = weight.shards[rank_].columns;
+  if (weight.kind != Split::Kind::kOutputs || columns.size() > 1) return assemble_products(command, weight);
+  if (columns.empty()) return;
+  attempt([&] {
+    multiply(command, weight, columns_of(holdings_.own(command.op.output), columns.front()), command.op.accumulate);
+  });
+}
+
+void Executor::multiply(const command::Linear& command, const HeldWeight& weight, Rows output, bool accumulate) {
+  std::vector<UpdatedRows> updates;
+  updates.reserve(command.updates.size());
+  for (const auto& [rows, id] : command.updates)
+    updates.push_back({rows.first, rows.count, holdings_.get<HeldUpdate>(id).own.get()});
+  LinearOp op = command.op;
+  op.input = columns_of(holdings_.own(op.input), weight.shards[rank_].inputs);
+  op.norm = holdings_.own(op.norm);
+  op.weight = weight.own.get();
+  op.accumulate = accumulate;
+  op.output = output;
+  op.updates = updates;
+  device_.linear(op);
+}
+
+void Executor::sum_products(const command::Linear& command, const HeldWeight& weight) {
+  const Rows& output = command.op.output;
+  const Rows own = collectives_.begin(std::vector(ranks_, Collectives::Block{output.count, output.width}));
+  attempt([&] {
+    if (weight.own) return multiply(command, weight, own, false);
+    device_.upload(std::vector<float>(static_cast<std::size_t>(own.count) * own.width), own);
+  });
+  const Rows total = collectives_.sum();
+  attempt([&] { place(total, holdings_.own(output), command.op.accumulate); });
+}
+
+void Executor::assemble_products(const command::Linear& command, const HeldWeight& weight) {
+  const bool stays = weight.kind == Split::Kind::kOutputs;
+  std::vector<Collectives::Block> blocks(ranks_);
+  for (int rank = 0; rank < ranks_; ++rank) {
+    if (!stays || rank == rank_) blocks[rank] = {command.op.output.count, weight.shards[rank].outputs()};
+  }
+  const Rows own = collectives_.begin(blocks);
+  if (weight.own) attempt([&] { multiply(command, weight, own, false); });
+  const auto put_back = [&](Rows product, const Shard& shard) {
+    for (int taken = 0; const Range range : shard.columns) {
+      place(product.columns(taken, range.count), columns_of(holdings_.own(command.op.output), range),
+            command.op.accumulate);
+      taken += range.count;
+    }
+  };
+  if (stays) return attempt([&] { put_back(own, weight.shards[rank_]); });
+  const std::span<const Rows> products =
+      weight.kind == Split::Kind::kVocabulary ? collectives_.gather_on_first() : collectives_.gather_on_all();
+  for (std::size_t rank = 0; rank < products.size(); ++rank)
+    attempt([&] { put_back(products[rank], weight.shards[rank]); });
+}
+
+void Executor::place(Rows values, Rows target, bool accumulate) {
+  accumulate ? device_.add_rows(values, target) : device_.copy_rows(values, target);
+}
+
+void Executor::execute(const command::WriteCache& command) {
+  const auto& [heads, cache] = holdings_.get<HeldCache>(command.cache);
+  if (!cache) return;
+  CacheWriteOp op = command.op;
+  op.queries = columns_of(holdings_.own(op.queries), heads.queries);
+  op.keys = columns_of(holdings_.own(op.keys), heads.keys);
+  op.values = columns_of(holdings_.own(op.values), heads.keys);
+  op.query_norm = holdings_.own(op.query_norm);
+  op.key_norm = holdings_.own(op.key_norm);
+  op.rotation = holdings_.own(op.rotation);
+  op.cache = cache.get();
+  device_.write_cache(plan_, op);
+}
+
+void Executor::execute(const command::Attend& command) {
+  const auto& [heads, cache] = holdings_.get<HeldCache>(command.cache);
+  if (!cache) return;
+  AttentionOp op = command.op;
+  op.queries = columns_of(holdings_.own(op.queries), heads.queries);
+  op.output = columns_of(holdings_.own(op.output), heads.queries);
+  op.cache = cache.get();
+  device_.attend(plan_, op);
+}
+
+void Executor::execute(const command::GatherRows& command) {
+  device_.gather_rows(holdings_.own(command.source), command.rows, holdings_.own(command.target));
+}
+
+void Executor::execute(const command::CopyRows& command) {
+  place(holdings_.own(command.source), holdings_.own(command.target), command.accumulate);
+}
+
+void Executor::execute(const command::CopySlots& command) {
+  const auto& cache = holdings_.get<HeldCache>(command.cache);
+  if (cache.own) device_.copy_slots(*cache.own, command.copies);
+}
+
+void Executor::execute(const command::ReportMemory& /*command*/) { report_.memory = device_.memory(); }
+
+void Executor::execute(const command::Stop& /*command*/) {}
+
+}  // namespace outrider::parallel

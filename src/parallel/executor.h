@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+
+#include "parallel/collectives.h"
+#include "parallel/commands.h"
+#include "parallel/holdings.h"
+
+namespace outrider::parallel {
+
+// Does one rank's share of each command. Activations are whole on every rank, except between a matrix that is split by
+// outputs and the next, which is split by inputs: there a rank has only its own columns.
+class Executor {
+ public:
+  Executor(Device& device, Holdings& holdings, Link& host, std::unique_ptr<Link> direct);
+
+  // A rank on which a command fails goes on, because the others wait for it. If it cannot, this throws.
+  Report run(const Batch& batch);
+
+ private:
+  template <typename Work>
+  void attempt(const Work& work);
+
+  void execute(const command::Allocate& command);
+  void execute(const command::Free& command);
+  void execute(const command::LoadWeight& command);
+  void execute(const command::LoadUpdate& command);
+  void execute(const command::MakeCache& command);
+  void execute(const command::Release& command);
+  void execute(const command::Upload& command);
+  void execute(const command::UsePlan& command);
+  void execute(const command::Embed& command);
+  void execute(const command::Normalize& command);
+  void execute(const command::Linear& command);
+  void execute(const command::WriteCache& command);
+  void execute(const command::Attend& command);
+  void execute(const command::GatherRows& command);
+  void execute(const command::CopyRows& command);
+  void execute(const command::CopySlots& command);
+  void execute(const command::ReportMemory& command);
+  void execute(const command::Stop& command);
+
+  void multiply(const command::Linear& command, const Holdings::HeldWeight& weight, Rows output, bool accumulate);
+  void sum_products(const command::Linear& command, const Holdings::HeldWeight& weight);
+  void assemble_products(const command::Linear& command, const Holdings::HeldWeight& weight);
+  void place(Rows values, Rows target, bool accumulate);
+
+  Device& device_;
+  Holdings& holdings_;
+  int rank_;
+  int ranks_;
+  Collectives collectives_;
+  StepPlan plan_;
+  Report report_;
+};
+
+}  // namespace outrider::parallel

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "parallel/commands.h"
+
+namespace outrider::parallel {
+
+// One rank's shares of the objects, and its own buffers. The thread that loads and the one that runs steps both use it.
+class Holdings {
+ public:
+  // In each, `own` is null if the rank's share is empty.
+  struct HeldWeight {
+    Split::Kind kind;
+    std::vector<Shard> shards;
+    std::unique_ptr<Weight> own;
+  };
+
+  struct HeldUpdate {
+    std::unique_ptr<WeightUpdate> own;
+  };
+
+  struct HeldCache {
+    HeadShare heads;
+    std::unique_ptr<KvCache> own;
+  };
+
+  using Object = std::variant<HeldWeight, HeldUpdate, HeldCache>;
+
+  Holdings(Device& device, bool is_first) : device_(device), is_first_(is_first) {}
+
+  void add(ObjectId id, Object object);
+  void release(ObjectId id);
+
+  template <typename Held>
+  Held& get(ObjectId id) {
+    return std::get<Held>(find(id));
+  }
+
+  // A buffer is allocated when it is first used, so that a failure costs only the step that met it.
+  void add_buffer(const float* address, std::size_t floats);
+  void free_buffer(const float* address);
+
+  // These turn the first rank's addresses into this rank's.
+  float* own(const float* address);
+  Rows own(Rows rows);
+  NormOp own(NormOp norm);
+  std::optional<NormOp> own(const std::optional<NormOp>& norm);
+
+ private:
+  struct Twin {
+    std::size_t floats;
+    Buffer buffer;
+  };
+
+  Object& find(ObjectId id);
+
+  Device& device_;
+  bool is_first_;
+  std::mutex mutex_;
+  std::unordered_map<ObjectId, Object> objects_;
+  std::map<const float*, Twin> buffers_;
+};
+
+}  // namespace outrider::parallel

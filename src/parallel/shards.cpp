@@ -1,0 +1,160 @@
+#include "parallel/shards.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace outrider::parallel {
+namespace {
+
+// Cuts fall between kernels' panels and quantization groups, as long as that leaves the ranks about even.
+Range share_features(int size, int rank, int ranks) {
+  constexpr int kFewestUnits = 8;
+  int unit = 128;
+  while (unit > 1 && size / unit < kFewestUnits * ranks) unit /= 2;
+  return share_of(size, rank, ranks, unit);
+}
+
+Range scaled(Range range, int factor) { return {range.first * factor, range.count * factor}; }
+
+std::vector<Range> share_outputs(const Split& split, int outputs, int rank, int ranks) {
+  if (split.kind == Split::Kind::kInputs) return {{0, outputs}};
+  if (!split.heads) return {share_features(outputs, rank, ranks)};
+  const auto [queries, keys] = share_heads(*split.heads, rank, ranks);
+  const int first_key = split.heads->query_width() + keys.first;
+  return {queries, {first_key, keys.count}, {first_key + split.heads->key_width(), keys.count}};
+}
+
+Range share_inputs(const Split& split, int inputs, int rank, int ranks) {
+  if (split.kind != Split::Kind::kInputs) return {0, inputs};
+  return split.heads ? share_heads(*split.heads, rank, ranks).queries : share_features(inputs, rank, ranks);
+}
+
+int rows_of(const WeightSpec::Part& part) { return static_cast<int>(part.matrix.shape[0]); }
+
+void add_pieces(const WeightSpec& spec, Range columns, std::vector<Shard::Piece>& pieces) {
+  int offset = 0;
+  for (int part = 0; part < std::ssize(spec.parts); ++part) {
+    const int first = std::max(columns.first - offset, 0);
+    const int end = std::min(columns.end() - offset, rows_of(spec.parts[part]));
+    if (first < end) pieces.push_back({part, {first, end - first}});
+    if (!spec.gated) offset += rows_of(spec.parts[part]);
+  }
+}
+
+HostTensor cut_columns(HostTensor matrix, Range columns) {
+  if (columns.count == matrix.shape[1]) return matrix;
+  const std::size_t size = size_of(matrix.dtype);
+  matrix.read = [read = matrix.read, stride = matrix.shape[1] * size, skipped = columns.first * size,
+                 kept = columns.count * size](std::size_t offset, std::span<std::byte> target) {
+    while (!target.empty()) {
+      const std::size_t count = std::min(kept - offset % kept, target.size());
+      read(offset / kept * stride + skipped + offset % kept, target.first(count));
+      target = target.subspan(count);
+      offset += count;
+    }
+  };
+  matrix.shape[1] = columns.count;
+  if (!matrix.identity.empty()) matrix.identity += fmt::format(" columns {} {}", columns.first, columns.count);
+  return matrix;
+}
+
+std::vector<float> cut_values(const std::vector<float>& values, Range range) {
+  if (values.empty()) return {};
+  return {values.begin() + range.first, values.begin() + range.end()};
+}
+
+}  // namespace
+
+Range share_of(int size, int rank, int ranks, int unit) {
+  const std::int64_t units = (size + unit - 1) / unit;
+  const auto boundary = [&](int index) {
+    return std::min(size, static_cast<int>((units * index + ranks - 1) / ranks) * unit);
+  };
+  return {boundary(rank), boundary(rank + 1) - boundary(rank)};
+}
+
+HeadShare share_heads(const HeadShape& heads, int rank, int ranks) {
+  const int group = heads.heads / heads.kv_heads;
+  if (ranks <= heads.kv_heads) {
+    const Range keys = scaled(share_of(heads.kv_heads, rank, ranks), heads.head_dim);
+    return {scaled(keys, group), keys};
+  }
+  int key = 0;
+  while (share_of(ranks, key, heads.kv_heads).end() <= rank) ++key;
+  const Range holders = share_of(ranks, key, heads.kv_heads);
+  const Range queries = share_of(group, rank - holders.first, holders.count);
+  if (queries.count == 0) return {};
+  return {scaled({key * group + queries.first, queries.count}, heads.head_dim), scaled({key, 1}, heads.head_dim)};
+}
+
+HeadShare share_heads(const CacheShape& shape, int rank, int ranks) {
+  return share_heads(HeadShape{shape.query_heads, shape.kv_heads, shape.head_dim}, rank, ranks);
+}
+
+CacheShape cut_cache(const CacheShape& shape, const HeadShare& share) {
+  CacheShape own = shape;
+  own.kv_heads = share.keys.count / shape.head_dim;
+  own.query_heads = share.queries.count / shape.head_dim;
+  return own;
+}
+
+int Shard::outputs() const {
+  return std::transform_reduce(columns.begin(), columns.end(), 0, std::plus(), [](Range range) { return range.count; });
+}
+
+int inputs_of(const WeightSpec& spec) { return static_cast<int>(spec.parts.front().matrix.shape[1]); }
+
+int outputs_of(const WeightSpec& spec) {
+  return std::transform_reduce(spec.parts.begin(), spec.parts.end(), 0, std::plus(), rows_of) / (spec.gated ? 2 : 1);
+}
+
+std::vector<Shard> plan_shards(const WeightSpec& spec, int ranks) {
+  std::vector<Shard> shards(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    Shard& shard = shards[rank];
+    shard.inputs = share_inputs(spec.split, inputs_of(spec), rank, ranks);
+    shard.adds_bias = shard.inputs.first == 0;
+    for (const Range columns : share_outputs(spec.split, outputs_of(spec), rank, ranks)) {
+      if (columns.count == 0 || shard.inputs.count == 0) continue;
+      shard.columns.push_back(columns);
+      add_pieces(spec, columns, shard.pieces);
+    }
+  }
+  return shards;
+}
+
+WeightSpec cut_weight(const WeightSpec& spec, const Shard& shard) {
+  WeightSpec own{.gated = spec.gated, .dtype = spec.dtype, .blocks = spec.blocks};
+  for (const auto& [index, rows] : shard.pieces) {
+    const WeightSpec::Part& whole = spec.parts[index];
+    own.parts.push_back({cut_columns(whole.matrix.rows(rows.first, rows.count), shard.inputs)});
+    if (whole.bias && shard.adds_bias) own.parts.back().bias = whole.bias->rows(rows.first, rows.count);
+  }
+  for (const int input : spec.input_order) {
+    if (input >= shard.inputs.first && input < shard.inputs.end())
+      own.input_order.push_back(input - shard.inputs.first);
+  }
+  return own;
+}
+
+// A low-rank term is linear in its input too, so each rank's share of it simply joins that rank's product.
+UpdateSpec cut_update(const UpdateSpec& spec, const Shard& shard) {
+  UpdateSpec own;
+  for (const auto& [index, rows] : shard.pieces) {
+    const UpdateSpec::Part& whole = spec.parts[index];
+    UpdateSpec::Part part{.rank = whole.rank,
+                          .up = cut_values(whole.up, scaled(rows, whole.rank)),
+                          .output_scale = cut_values(whole.output_scale, rows)};
+    for (int row = 0; row < whole.rank; ++row) {
+      const auto first = whole.down.begin() + row * (std::ssize(whole.down) / whole.rank) + shard.inputs.first;
+      part.down.insert(part.down.end(), first, first + shard.inputs.count);
+    }
+    if (shard.adds_bias) part.bias = cut_values(whole.bias, rows);
+    own.parts.push_back(std::move(part));
+  }
+  return own;
+}
+
+}  // namespace outrider::parallel

@@ -1,0 +1,114 @@
+"""Tensor parallelism among the processes of mpirun."""
+
+import json
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+from support.adapters import save_adapter
+from support.mpi import is_gone, mpirun, rank_processes, two_hosts
+from support.proposers import PROPOSERS, speculation_flags
+from support.replies import NO_SPECULATION, all_at_once, one_by_one, varied_requests
+from support.server import Server, binary, free_port, wait_until
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+REQUESTS = varied_requests(12, 150, 30)
+LOADING = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
+ENDLESS = {"prompt": "a", "max_tokens": 1000, "ignore_eos": True, "n": 64}
+
+
+@pytest.mark.parametrize(("ranks", "draft_size", "quantization"), [(2, 2, "none"), (3, 1, "int8")])
+def test_processes_give_the_bits_of_threads(tiny, ranks, draft_size, quantization, tmp_path):
+    save_adapter(tiny, tmp_path / "adapter", use_dora=True, modules_to_save=["lm_head", "norm"])
+    requests = [request | {"model": ["late", None][index % 2]} for index, request in enumerate(REQUESTS)]
+    flags = ["-tp", ranks, "-q", quantization, "--enable-lora"]
+    with Server(tiny, *flags, *NO_SPECULATION, "--lora-modules", f"late={tmp_path / 'adapter'}") as server:
+        expected = one_by_one(server, requests)
+    config = PROPOSERS["eagle3"](tiny, tmp_path / "head")
+    flags += speculation_flags(config, adaptive=False, draft_tensor_parallel_size=draft_size)
+    with Server(tiny, *flags, launcher=mpirun(ranks), env=LOADING) as server:
+        assert len(rank_processes(server)) == ranks
+        loaded = server.post("/v1/load_lora_adapter", {"lora_name": "late", "lora_path": str(tmp_path / "adapter")})
+        assert loaded.status_code == 200, loaded.text
+        assert all_at_once(server, requests) == expected
+
+
+def cpu_seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def test_ranks_idle_and_then_end_with_the_first(tiny):
+    with Server(tiny, "-tp", 2, launcher=mpirun(2)) as server:
+        one_by_one(server, REQUESTS[:1])
+        ranks = rank_processes(server)
+        before = cpu_seconds(ranks)
+        time.sleep(2)
+        assert cpu_seconds(ranks) - before < 0.3  # Spinning would take 4.
+        ranks[0].terminate()
+        assert server.process.wait(30) == 0, server.log()
+
+
+def check_clients_hear_of(server, fault):
+    """The fault comes while one client waits for a stream, and another for a whole reply."""
+    with ThreadPoolExecutor() as pool:
+        whole = pool.submit(server.post, "/v1/completions", ENDLESS)
+        with server.http.stream("POST", "/v1/completions", json=ENDLESS | {"stream": True}) as stream:
+            lines = stream.iter_lines()
+            next(lines)
+            wait_until(lambda: server.metrics()["vllm:num_requests_running"] == 128, "both requests to run")
+            fault()
+            events = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+        assert "has stopped answering" in events[-1]["error"]["message"]
+        assert whole.result().status_code == 500 and "has stopped answering" in whole.result().text
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_when_a_rank_dies_or_hangs(tiny, number):
+    with Server(tiny, "-tp", 3, launcher=mpirun(3)) as server:
+        ranks = rank_processes(server)
+        check_clients_hear_of(server, lambda: ranks[2].send_signal(number))
+        assert server.process.wait(30) != 0
+        wait_until(lambda: all(map(is_gone, ranks)), "the ranks to end")
+
+
+@pytest.mark.parametrize("victim", ["first rank", "mpirun"])
+def test_no_rank_outlives_the_server(tiny, victim):
+    with Server(tiny, "-tp", 2, launcher=mpirun(2)) as server:
+        ranks = rank_processes(server)
+        (server.process if victim == "mpirun" else ranks[0]).kill()
+        wait_until(lambda: all(map(is_gone, ranks)), "the ranks to end")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["-tp", 3], "mpirun started 2 processes"), (["-tp", 2, "--max-model-len", 10**6], "1000000")],
+)
+def test_a_failed_start_ends_all_ranks(tiny, flags, message):
+    command = [*mpirun(2), binary(), "serve", tiny, "--port", free_port(), *flags]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
+    assert result.returncode != 0 and message in result.stderr
+
+
+def test_ranks_on_two_hosts_until_the_cable_is_cut(tiny, tmp_path):
+    with Server(tiny, "-tp", 2) as server:
+        expected = one_by_one(server, REQUESTS)
+    with (
+        two_hosts(tmp_path) as (launcher, cut),
+        Server(tiny, "-tp", 2, launcher=launcher, uds=tmp_path / "socket") as server,
+    ):
+        assert all_at_once(server, REQUESTS) == expected
+        assert "Rank 1 of 2 runs on second" in server.log()
+        ranks, others = rank_processes(server), psutil.Process(server.process.pid).children(recursive=True)
+        try:
+            check_clients_hear_of(server, cut)
+            wait_until(lambda: all(map(is_gone, ranks)), "the ranks to end")
+        finally:
+            # mpirun and its daemon would wait minutes for each other.
+            for process in (server.process, *others):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
