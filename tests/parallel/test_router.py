@@ -26,6 +26,7 @@ def router(replicas, policy):
     port = free_port()
     command = [sys.executable, "-m", "vllm_router.launch_router", "--policy", policy, "--host", "127.0.0.1"]
     command += ["--port", str(port), "--prometheus-port", str(free_port()), "--log-level", "warning"]
+    command += ["--cb-failure-threshold", "3"]  # Below its retries, which would otherwise all go to a dead replica.
     process = subprocess.Popen([*command, "--worker-urls", *[replica.url for replica in replicas]])
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as http:

@@ -60,6 +60,12 @@ class Keywords(TypedDict, total=False):
     """The most alternatives that a request may ask for at each token; -1 lifts the cap."""
     logprobs_mode: str | None
     """What is reported for a token: values before or after penalties, temperature and filters."""
+    device: str | None
+    """Where the model runs. With auto, on an NVIDIA GPU if the host has one."""
+    enforce_eager: bool | None
+    """Use no CUDA graphs."""
+    tensor_parallel_size: int | None
+    """How many ranks divide the model: GPUs, shares of the cores, or the processes of mpirun."""
     threads: int | None
     """Threads that run the model; by default the cores that the affinity mask and the cgroup allow."""
     gpu_memory_utilization: float | None
@@ -104,6 +110,10 @@ class Keywords(TypedDict, total=False):
     """The longest draft."""
     spec_tokens: int | None
     """The longest draft."""
+    speculative_draft_tensor_parallel_size: int | None
+    """The ranks that run the draft: 1, or by default all."""
+    spec_draft_tp: int | None
+    """The ranks that run the draft: 1, or by default all."""
     ngram_prompt_lookup_min: int | None
     """The shortest match that lookup drafts from; by default 1, whatever the longest is."""
     ngram_prompt_lookup_max: int | None
@@ -151,7 +161,6 @@ class Keywords(TypedDict, total=False):
     trust_remote_code: bool | None
     code_revision: Any
     model_impl: Any
-    enforce_eager: bool | None
     compilation_config: Any
     optimization_level: Any
     performance_mode: Any
@@ -223,8 +232,6 @@ class Keywords(TypedDict, total=False):
     prefill_schedule_interval: Any
     speculative_disable_mqa_scorer: bool | None
     disable_logprobs_during_spec_decoding: bool | None
-    speculative_draft_tensor_parallel_size: Any
-    spec_draft_tp: Any
     guided_decoding_backend: Any
     guided_decoding_disable_fallback: bool | None
     guided_decoding_disable_additional_properties: bool | None
@@ -346,10 +353,8 @@ class Keywords(TypedDict, total=False):
     quantization_config: Any
     quantization_param_path: Any
     qlora_adapter_name_or_path: Any
-    device: Any
     device_ids: Any
     override_neuron_config: Any
-    tensor_parallel_size: Any
     nnodes: Any
     node_rank: Any
     headless: bool | None
