@@ -1,0 +1,11 @@
+add_subdirectory(emulator)
+
+# The CUDA module again, from the same sources, for the emulator.
+set(device_folder ${OUTRIDER_ROOT}/src/device/cuda)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${device_folder}/*.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${device_folder}/*.cpp)
+if(kernels)
+  outrider_cuda_module(outrider_cuda_emulated ${sources} ${kernels})
+  emulate_cuda(outrider_cuda_emulated ${kernels})
+  add_dependencies(outrider_cuda_emulated nccl_emulated)
+endif()

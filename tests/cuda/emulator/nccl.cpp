@@ -1,0 +1,210 @@
+// NCCL's sends and receives, among the emulated GPUs of one process.
+#include <nccl.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include "runtime/driver.h"
+
+using namespace emulator;
+
+namespace {
+
+struct Transfer {
+  ncclComm_t communicator;
+  cudaStream_t stream;
+  bool is_send;
+  int peer;
+  void* data;
+  std::size_t bytes;
+};
+
+// A transfer whose stream has reached it.
+struct Offer {
+  Transfer transfer;
+  bool is_done = false;
+};
+
+struct Clique {
+  std::map<int, Gpu*> members;
+  std::map<std::pair<int, int>, std::deque<std::shared_ptr<Offer>>> unmatched;  // By sender and receiver.
+};
+
+}  // namespace
+
+struct ncclComm {
+  std::shared_ptr<Clique> clique;
+  int rank;
+  bool is_closed = false;
+};
+
+namespace {
+
+// Both are guarded by the driver's mutex. Work in a stream may outlive its communicator, so none is freed.
+std::map<int, std::shared_ptr<Clique>> cliques;
+std::deque<ncclComm> communicators;
+
+thread_local int group_depth = 0;
+thread_local std::vector<Transfer> group;
+
+[[gnu::constructor]] void count_load() {
+  api_call([](Driver& driver) {
+    ++driver.counts.nccl_loads;
+    driver.write_report();
+  });
+}
+
+template <typename Body>
+ncclResult_t nccl_call(Body body) {
+  const cudaError_t error = api_call(body);
+  if (error == cudaErrorInvalidValue) return ncclInvalidArgument;
+  if (error == cudaErrorIllegalState) return ncclInvalidUsage;
+  return error == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+void post(Driver& driver, const std::shared_ptr<Offer>& offer) {
+  const Transfer& own = offer->transfer;
+  const int rank = own.communicator->rank;
+  auto& unmatched =
+      own.communicator->clique->unmatched[own.is_send ? std::pair(rank, own.peer) : std::pair(own.peer, rank)];
+  if (unmatched.empty() || unmatched.front()->transfer.is_send == own.is_send) return unmatched.push_back(offer);
+
+  const Transfer& other = unmatched.front()->transfer;
+  if (other.communicator->is_closed) return;
+  if (own.bytes != other.bytes)
+    fail(cudaErrorLaunchFailure, "NCCL: ranks {} and {} disagree on a transfer's size, {} or {} bytes", rank, own.peer,
+         own.bytes, other.bytes);
+  const Access access({driver.owner_of(own.data), driver.owner_of(other.data)});
+  if (own.bytes) std::memcpy((own.is_send ? other : own).data, (own.is_send ? own : other).data, own.bytes);
+  offer->is_done = unmatched.front()->is_done = true;
+  unmatched.pop_front();
+  ++driver.counts.nccl_transfers;
+  driver.wake_others();
+}
+
+// As in NCCL, it waits for ever for a rank that does not come, unless its own communicator is aborted.
+Work exchange(Driver& driver, std::vector<Transfer> transfers) {
+  return {Work::Kind::kKernel,
+          [&driver, transfers = std::move(transfers), offers = std::vector<std::shared_ptr<Offer>>()]() mutable {
+            if (transfers.front().communicator->is_closed) return true;
+            while (offers.size() < transfers.size())
+              post(driver, offers.emplace_back(std::make_shared<Offer>(Offer{transfers[offers.size()]})));
+            return std::ranges::all_of(offers, [](const auto& offer) { return offer->is_done; });
+          }};
+}
+
+void check(Driver& driver, const Transfer& transfer) {
+  const ncclComm* communicator = transfer.communicator;
+  if (!communicator || communicator->is_closed)
+    fail(cudaErrorInvalidValue, "NCCL: the communicator is null, or was destroyed");
+  const std::map<int, Gpu*>& members = communicator->clique->members;
+  const Gpu* gpu = members.at(communicator->rank);
+  if (!members.contains(transfer.peer)) fail(cudaErrorInvalidValue, "NCCL: there is no rank {}", transfer.peer);
+  if (driver.stream(transfer.stream).gpu != gpu ||
+      (transfer.bytes && !gpu->memory.holds(transfer.data, transfer.bytes))) {
+    fail(cudaErrorInvalidValue, "NCCL: a stream or a buffer is not on the communicator's GPU");
+  }
+}
+
+ncclResult_t add(Transfer transfer, ncclDataType_t type) {
+  if (type == ncclFloat32) transfer.bytes *= sizeof(float);
+  ncclGroupStart();
+  group.push_back(transfer);
+  return ncclGroupEnd();
+}
+
+}  // namespace
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = 22005;
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  static constexpr std::array kTexts = {
+      "no error",         "unhandled cuda error", "unhandled system error", "internal error",
+      "invalid argument", "invalid usage",        "remote process exited",  "operation in progress"};
+  return kTexts.at(result);
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  static std::atomic<int> last = 0;
+  const int number = ++last;
+  *id = {};
+  std::memcpy(id->internal, &number, sizeof(number));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank) {
+  return nccl_call([&](Driver& driver) {
+    if (!driver.settings.has_extras()) throw Failure{cudaErrorNotSupported};
+    int number = 0;
+    std::memcpy(&number, id.internal, sizeof(number));
+    if (number == 0 || rank < 0 || rank >= ranks) fail(cudaErrorInvalidValue, "NCCL: a bad id or rank");
+    const auto clique = cliques.try_emplace(number, std::make_shared<Clique>()).first->second;
+    if (!clique->members.emplace(rank, &driver.current_gpu()).second)
+      fail(cudaErrorIllegalState, "NCCL: rank {} joins twice", rank);
+    driver.wake_others();
+    while (std::ssize(clique->members) < ranks) driver.wait_for_others();
+
+    std::set<const Gpu*> gpus;
+    for (const auto& member : clique->members) gpus.insert(member.second);
+    if (std::ssize(gpus) < ranks) fail(cudaErrorIllegalState, "NCCL: two ranks share a GPU");
+    *communicator = &communicators.emplace_back(ncclComm{clique, rank});
+    ++driver.counts.nccl_communicators;
+    driver.write_report();
+  });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* result) {
+  *result = ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  return nccl_call([&](Driver& driver) {
+    if (!communicator) return;
+    if (std::exchange(communicator->is_closed, true))
+      fail(cudaErrorInvalidValue, "NCCL: a communicator is freed twice");
+    driver.wake_others();
+  });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
+  const ncclResult_t result = nccl_call([&](Driver& driver) {
+    if (communicator) driver.finish(*communicator->clique->members.at(communicator->rank));
+  });
+  return result == ncclSuccess ? ncclCommAbort(communicator) : result;
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  if (group_depth == 0) return ncclInvalidUsage;
+  if (--group_depth > 0) return ncclSuccess;
+  return nccl_call([](Driver& driver) {
+    std::map<cudaStream_t, std::vector<Transfer>> by_stream;
+    for (const Transfer& transfer : std::exchange(group, {})) {
+      check(driver, transfer);
+      by_stream[transfer.stream].push_back(transfer);
+    }
+    for (auto& [stream, transfers] : by_stream)
+      driver.enqueue(driver.stream(stream), exchange(driver, std::move(transfers)));
+  });
+}
+
+ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  return add({communicator, stream, true, peer, const_cast<void*>(from), count}, type);
+}
+
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  return add({communicator, stream, false, peer, to, count}, type);
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace emulator {
+
+enum class Profile { kFull, kVgpu, kFailing, kOom, kNoDriver, kOldDriver, kNoGpu, kFaulty };
+
+inline constexpr int kMostGpus = 8;
+
+struct Settings {
+  // Aborts on a bad value, since a test that ran on another profile than it asked for would prove nothing.
+  static Settings from_environment();
+
+  // Managed memory, memory pools, peer access and NCCL.
+  bool advertises_extras() const { return profile != Profile::kVgpu; }
+  bool has_extras() const { return profile != Profile::kVgpu && profile != Profile::kFailing; }
+  std::size_t most_shared_bytes() const;
+
+  Profile profile = Profile::kFull;
+  std::optional<int> visible_gpus;  // Empty if CUDA_VISIBLE_DEVICES is invalid.
+  int capability = 0;
+  std::size_t memory_bytes = 0;
+  std::uint64_t seed = 0;
+  std::uint64_t fault_after = 0;
+  std::string report_path;
+};
+
+}  // namespace emulator
