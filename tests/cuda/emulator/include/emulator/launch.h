@@ -25,7 +25,7 @@ struct BoundKernel {
       __builtin_clear_padding(&argument);
 #endif
       const std::size_t first = words.size();
-      words.resize(first + sizeof(T) / sizeof(const void*));
+      words.resize(first + sizeof(T) / alignof(void*));
       std::memcpy(&words[first], &argument, sizeof(T));
     }
   }
