@@ -1,5 +1,6 @@
 // NCCL's sends and receives, among the emulated GPUs of one process.
 #include <nccl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +13,12 @@
 using namespace emulator;
 
 namespace {
+
+// What an ncclUniqueId holds.
+struct Id {
+  pid_t process;
+  int number;
+};
 
 struct Transfer {
   ncclComm_t communicator;
@@ -132,19 +139,20 @@ const char* ncclGetErrorString(ncclResult_t result) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   static std::atomic<int> last = 0;
-  const int number = ++last;
+  const Id made{getpid(), ++last};
   *id = {};
-  std::memcpy(id->internal, &number, sizeof(number));
+  std::memcpy(id->internal, &made, sizeof(made));
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank) {
   return nccl_call([&](Driver& driver) {
     if (!driver.settings.has_extras()) throw Failure{cudaErrorNotSupported};
-    int number = 0;
-    std::memcpy(&number, id.internal, sizeof(number));
-    if (number == 0 || rank < 0 || rank >= ranks) fail(cudaErrorInvalidValue, "NCCL: a bad id or rank");
-    const auto clique = cliques.try_emplace(number, std::make_shared<Clique>()).first->second;
+    Id given{};
+    std::memcpy(&given, id.internal, sizeof(given));
+    if (given.process != getpid()) fail(cudaErrorInvalidValue, "NCCL: the id was not made in this process");
+    if (rank < 0 || rank >= ranks) fail(cudaErrorInvalidValue, "NCCL: there is no rank {}", rank);
+    const auto clique = cliques.try_emplace(given.number, std::make_shared<Clique>()).first->second;
     if (!clique->members.emplace(rank, &driver.current_gpu()).second)
       fail(cudaErrorIllegalState, "NCCL: rank {} joins twice", rank);
     driver.wake_others();

@@ -193,6 +193,7 @@ TEST_F(Emulator, NcclPassesDataAroundARingInStreamOrder) {
 TEST_F(Emulator, NcclWaitsForAMissingSenderUntilAborted) {
   ncclUniqueId id;
   ncclComm_t communicator = nullptr;
+  EXPECT_EQ(ncclCommInitRank(&communicator, 2, {}, 1), ncclInvalidArgument) << "Nobody here made this id";
   ncclGetUniqueId(&id);
   ASSERT_EQ(ncclCommInitRank(&communicator, 1, id, 0), ncclSuccess);
   ncclRecv(allocate<char>(1), 1, ncclInt8, 0, communicator, nullptr);
