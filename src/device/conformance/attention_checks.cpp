@@ -205,6 +205,21 @@ void norms_and_rotation(Trial& trial) {
   check_positioning(trial, {DType::kFloat16, {1, 1, 256}}, 128, true);
 }
 
+// A tensor core aligns its products to the largest before it adds them. One with a weight of zero must not count.
+void unseen_extremes(Trial& trial) {
+  for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase}) {
+    trial.about(shape.name());
+    Matrix projections = trial.random(10, shape.width());
+    for (int column = shape.width() - shape.shape.key_width(); column < shape.width(); ++column) {
+      for (int row = 0; row < 9; ++row) projections.at(row, column) *= 1e-4F;
+      projections.at(9, column) = 6e4F;
+    }
+    AttentionLayer layer(trial, trial.device(), shape, 16, projections);
+    const Matrix expected = layer.run(layer.chain(0, 9));
+    trial.expect_same("tiny values before a huge one", layer.run(layer.chain(0, 10)).slice(0, 9), expected);
+  }
+}
+
 void not_finite(Trial& trial) {
   for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase, kByteCase, kFloat8Case}) {
     trial.about(shape.name());
@@ -229,6 +244,7 @@ std::vector<Check> attention_checks() {
           {"attention/ragged-batch", ragged_batch},
           {"attention/trees", trees, true},
           {"attention/norms-and-rotation", norms_and_rotation, true},
+          {"attention/unseen-extremes", unseen_extremes},
           {"attention/not-finite", not_finite}};
 }
 

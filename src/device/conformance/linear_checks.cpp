@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -68,6 +70,31 @@ void batches(Trial& trial) {
   }
 }
 
+// A GPU takes its largest tiles only for a product that fills it with them. Its memory is the one hint of its size.
+void check_large_product(Trial& trial, std::span<const Storage> storages, int inputs) {
+  const DeviceMemory memory = trial.device().memory();
+  const int outputs = memory.is_host ? 140 : static_cast<int>(std::clamp<std::int64_t>(memory.limit >> 22, 140, 2560));
+  const Matrix input = trial.random(memory.is_host ? 140 : 1100, inputs);
+  const Matrix matrix = trial.random(outputs - 3, inputs);
+  std::vector<int> sampled;
+  for (int row = input.count - 1; row >= 0; row -= 23) sampled.push_back(row);
+  const Matrix few = input.gathered(sampled);
+  const Matrix expected = product(few, matrix);
+  for (const Storage& storage : storages) {
+    trial.about(fmt::format("{}, {} inputs, {} outputs", storage.name(), inputs, matrix.count));
+    const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
+    const Matrix output = trial.multiply(trial.twin(), {.weight = weight.get()}, input).gathered(sampled);
+    trial.expect_close("some rows", output, expected, storage.tolerance());
+    trial.expect_same("those rows alone", trial.multiply(trial.device(), {.weight = weight.get()}, few), output);
+  }
+}
+
+void large_products(Trial& trial) {
+  if (trial.is_short()) return check_large_product(trial, std::array{kBFloats, kNibbles}, 64);
+  check_large_product(trial, kAllStorages, 72);
+  check_large_product(trial, std::array{kBFloats}, 600);
+}
+
 void epilogue(Trial& trial) {
   const Matrix input = trial.random(3, 50);
   const Matrix gate = trial.random(37, 50, 0.15F);
@@ -130,8 +157,10 @@ void not_finite(Trial& trial) {
 }  // namespace
 
 std::vector<Check> linear_checks() {
-  return {{"linear/formats", formats, true}, {"linear/shapes", shapes},     {"linear/batches", batches},
-          {"linear/epilogue", epilogue},     {"linear/in-place", in_place}, {"linear/not-finite", not_finite}};
+  return {{"linear/formats", formats, true}, {"linear/shapes", shapes},
+          {"linear/batches", batches},       {"linear/large-products", large_products, true},
+          {"linear/epilogue", epilogue},     {"linear/in-place", in_place},
+          {"linear/not-finite", not_finite}};
 }
 
 }  // namespace outrider::conformance
