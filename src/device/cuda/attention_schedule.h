@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "device/cuda/kernels/attention.h"
+#include "device/step_plan.h"
+
+namespace outrider::cuda {
+
+// All that the division of work depends on, besides the plan. Most models have one or two for all their layers.
+struct AttentionShape {
+  int window = 0;
+  int group = 0;
+  int kv_heads = 0;
+  int partial_floats = 0;
+  int widest_task = 0;
+  int multiprocessors = 0;
+
+  bool operator==(const AttentionShape&) const = default;
+};
+
+// How a step's attention is divided among blocks, which cannot change a bit of it.
+struct AttentionSchedule {
+  std::vector<AttentionRow> rows;
+  std::vector<int> tables;
+  std::vector<AttentionTask> narrow_tasks;  // Of at most one tile of queries.
+  std::vector<AttentionTask> wide_tasks;
+  std::vector<int> split_rows;
+  int partials = 0;
+};
+
+AttentionSchedule schedule_attention(const StepPlan& plan, const AttentionShape& shape);
+
+}  // namespace outrider::cuda

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+
+#include "device/cuda/kernels/rows.h"
+#include "device/cuda/queue.h"
+#include "device/device.h"
+
+namespace outrider::cuda {
+
+// What every operation works with. No two operations overlap, so they share the workspaces.
+struct Context {
+  Context(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs)
+      : queue(std::move(heap), traits, use_graphs) {}
+
+  Queue queue;
+  Workspace operands;
+  Workspace finishes;
+  Workspace partials;
+  Workspace shrunk;
+  Workspace floats;
+  Memory arrivals;
+};
+
+// What tensor cores multiply in place of `dtype`.
+inline Element operand_for(DType dtype, const GpuTraits& gpu) {
+  if (dtype == DType::kFloat32) return Element::kFloat32;
+  return dtype != DType::kFloat16 && gpu.has_bfloat16 ? Element::kBFloat16 : Element::kFloat16;
+}
+
+inline DType dtype_of(Element operand) {
+  if (operand == Element::kFloat32) return DType::kFloat32;
+  return operand == Element::kBFloat16 ? DType::kBFloat16 : DType::kFloat16;
+}
+
+inline NormView view_of(const std::optional<NormOp>& norm) {
+  if (!norm) return {};
+  return {norm->weight, norm->bias, norm->epsilon, norm->centered ? NormView::Kind::kCentered : NormView::Kind::kRms};
+}
+
+}  // namespace outrider::cuda

@@ -1,0 +1,120 @@
+#include "device/cuda/heap.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "base/host.h"
+#include "device/cuda/kernels/launch.h"
+#include "device/cuda/status.h"
+
+namespace outrider::cuda {
+namespace {
+
+constexpr std::size_t kSmallestBlock = 512;
+constexpr std::size_t kLargestSpareBlock = 4 << 20;
+constexpr std::size_t kMostSpareBytes = 64 << 20;
+
+// Small blocks come in eight sizes to a power of two, so that a spare one is likely to fit.
+std::size_t block_size(std::size_t bytes) {
+  if (bytes > kLargestSpareBlock) return bytes;
+  return round_up(std::max(bytes, kSmallestBlock), std::max(std::bit_floor(bytes) / 8, kSmallestBlock));
+}
+
+}  // namespace
+
+Heap::~Heap() {
+  for (const Block& block : set_aside_) give_back(block.data);
+  drop_spare_blocks();
+}
+
+DeviceMemory Heap::memory() const {
+  std::size_t available = 0;
+  std::size_t total = 0;
+  const std::scoped_lock lock(mutex_);
+  check(cudaSetDevice(gpu_), "choosing the GPU");
+  check(cudaMemGetInfo(&available, &total), "asking how much memory is free");
+  available += spare_bytes_;
+  for (const Block& block : set_aside_) available += block.bytes;
+  return {static_cast<std::int64_t>(total), static_cast<std::int64_t>(available), false};
+}
+
+Memory Heap::try_allocate(std::size_t bytes) {
+  bytes = block_size(bytes);
+  std::byte* data = take(bytes);
+  if (data == nullptr) return nullptr;
+  return {data, [heap = shared_from_this(), bytes](std::byte* block) { heap->release(block, bytes); }};
+}
+
+Memory Heap::allocate(std::size_t bytes) {
+  if (Memory block = try_allocate(bytes)) return block;
+  const DeviceMemory state = memory();
+  fail(
+      "GPU {} is out of memory: {} more is needed, and {} of {} is free; stop other programs that use it, or need less "
+      "with --quantization, --tensor-parallel-size, or a lower --max-num-batched-tokens or --gpu-memory-utilization",
+      gpu_, describe_bytes(static_cast<std::int64_t>(bytes)), describe_bytes(state.available),
+      describe_bytes(state.limit));
+}
+
+std::byte* Heap::take(std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto spare = spare_.find(bytes); spare != spare_.end()) {
+    spare_bytes_ -= bytes;
+    return spare_.extract(spare).mapped();
+  }
+  check(cudaSetDevice(gpu_), "choosing the GPU");
+  while (true) {
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (succeeded(status)) return static_cast<std::byte*>(data);
+    if (status != cudaErrorMemoryAllocation) check(status, "allocating memory");
+    if (spare_.empty()) return nullptr;
+    drop_spare_blocks();
+  }
+}
+
+Heap::Ticket Heap::begin_work() {
+  const std::scoped_lock lock(mutex_);
+  working_.insert(++clock_);
+  return clock_;
+}
+
+void Heap::end_work(Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  working_.erase(ticket);
+  collect();
+}
+
+void Heap::release(std::byte* data, std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  set_aside_.push_back({data, bytes, ++clock_});
+  collect();
+}
+
+void Heap::collect() {
+  while (!set_aside_.empty() && (working_.empty() || set_aside_.front().released < *working_.begin())) {
+    const Block block = set_aside_.front();
+    set_aside_.pop_front();
+    if (block.bytes > kLargestSpareBlock) {
+      give_back(block.data);
+      continue;
+    }
+    // Starting afresh is rare, and clears out sizes that nobody asks for any more.
+    if (spare_bytes_ + block.bytes > kMostSpareBytes) drop_spare_blocks();
+    spare_.emplace(block.bytes, block.data);
+    spare_bytes_ += block.bytes;
+  }
+}
+
+void Heap::drop_spare_blocks() {
+  for (const auto& [bytes, data] : spare_) give_back(data);
+  spare_.clear();
+  spare_bytes_ = 0;
+}
+
+// It fails only after a fault, which the next operation reports, or as the process ends.
+void Heap::give_back(std::byte* data) const {
+  if (succeeded(cudaSetDevice(gpu_))) succeeded(cudaFree(data));
+}
+
+}  // namespace outrider::cuda

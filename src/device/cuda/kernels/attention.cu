@@ -1,0 +1,315 @@
+#include "device/cuda/kernels/attention.h"
+#include "device/cuda/kernels/softmax.h"
+#include "device/cuda/kernels/span_loader.h"
+
+// Flash attention. A block walks a task's positions in spans that are counted from position 0. Its four warps divide
+// the positions when they score keys and the features when they sum values, so all are busy even for a single row.
+// Values arrive while keys are scored, and the next keys while values are summed.
+namespace outrider::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kWarp;
+constexpr int kScoreStride = kMostSpan + 4;
+// The most that a span of keys takes. With the values, four narrow tasks then share a large multiprocessor, and
+// the widest float32 heads still fit the 64 KB of the smallest.
+constexpr int kSpanBytes = 16 << 10;
+// A lane holds eight sums of each tile, and as many totals. Eight tiles for a warp thus take half of its registers.
+constexpr int kMostWarpTiles = 8;
+
+constexpr int feature_tiles_for(int query_tiles) {
+  return query_tiles > 2 ? kMostWarpTiles / query_tiles : kMostHeadDim / kTile / kWarps;
+}
+
+// Byte offsets in a block's shared memory. The scores come first.
+struct SharedLayout {
+  constexpr SharedLayout(int depth, int operand_size, int width)
+      : span(depth * operand_size * kMostSpan <= kSpanBytes       ? kMostSpan
+             : depth * operand_size * kMostSpan <= 2 * kSpanBytes ? kMostSpan / 2
+                                                                  : kMostSpan / 4),
+        weights(width * kScoreStride * 4),
+        slots(weights + width * (kMostSpan * operand_size + kLinePadding)),
+        scales(slots + 2 * kMostSpan * 4),
+        states(scales + 2 * kMostSpan * 4),
+        queries(states + round_up(width * static_cast<int>(sizeof(QueryState)), 128)),
+        keys(queries + width * (depth * operand_size + kLinePadding)),
+        values(keys + span * (depth * operand_size + kLinePadding)),
+        bytes(values + span * (depth * operand_size + kLinePadding)) {}
+
+  int span;
+  int weights;
+  int slots;
+  int scales;
+  int states;
+  int queries;
+  int keys;
+  int values;
+  int bytes;
+};
+
+template <typename T, int QueryTiles>
+class BlockAttention {
+  using Core = TensorCore<T>;
+  static constexpr int kWidth = QueryTiles * kTile;
+  static constexpr int kFeatureTiles = feature_tiles_for(QueryTiles);  // Of each warp.
+  static constexpr int kWeightStride = kMostSpan + kLinePadding / sizeof(T);
+  static constexpr int kElements = Core::Sums::num_elements;
+  using Sums = typename Core::Sums[QueryTiles][kFeatureTiles];
+
+ public:
+  __device__ __forceinline__ BlockAttention(const AttentionArgs& args, const AttentionTask& task, int head)
+      : args_(args),
+        task_(task),
+        head_(head),
+        shared_(args.cache.depth, sizeof(T), kWidth),
+        keys_(args.cache, args.cache.index(head, 0), shared_.span, shared_at<T>(shared_.keys),
+              shared_at<float>(shared_.scales)),
+        values_(args.cache, args.cache.index(head, 0) + 1, shared_.span, shared_at<T>(shared_.values),
+                shared_at<float>(shared_.scales) + kMostSpan) {}
+
+  __device__ __forceinline__ void run() {
+    const int span = shared_.span;
+    int first = task_.begin / span * span;
+    int* slots = shared_at<int>(shared_.slots);
+    int* next_slots = slots + kMostSpan;
+    if (thread_index() < span) slots[thread_index()] = slot_of(args_, task_, first + thread_index());
+    find_own_queries();
+    if (first < task_.end) keys_.start(slots);
+    load_queries();
+
+    Sums sums;
+    Sums totals;
+    for_each_tile([&](int query, int feature) {
+      Core::clear(sums[query][feature]);
+      Core::clear(totals[query][feature]);
+    });
+    for (; first < task_.end; first += span) {
+      const int next = first + span;
+      const bool is_last = next >= task_.end;
+      const bool ends_segment = is_last || next % kSegmentPositions == 0;
+      const int next_slot = thread_index() < span ? slot_of(args_, task_, next + thread_index()) : kNoSlot;
+      keys_.finish(0);
+      values_.start(slots);
+      score_keys();
+      if (thread_index() < span) next_slots[thread_index()] = next_slot;
+      __syncthreads();
+      if (!is_last) keys_.start(next_slots);
+      weigh(first, next, ends_segment);
+      values_.finish(is_last ? 0 : 1);
+      add_values(sums);
+      if (ends_segment) close_segment(sums, totals);
+      int* const used = slots;
+      slots = next_slots;
+      next_slots = used;
+    }
+    __syncthreads();
+    write_results(totals);
+  }
+
+ private:
+  __device__ __forceinline__ float* scores() const { return shared_at<float>(0); }
+  __device__ __forceinline__ QueryState* states() const { return shared_at<QueryState>(shared_.states); }
+  static __device__ __forceinline__ int first_feature(int tile) { return (tile * kWarps + warp_index()) * kTile; }
+  __device__ __forceinline__ int row_of(int query) const { return (task_.first_query + query) / args_.group; }
+  __device__ __forceinline__ int head_of(int query) const {
+    return head_ * args_.group + (task_.first_query + query) % args_.group;
+  }
+  __device__ __forceinline__ float* features_of(const Rows& rows, int query) const {
+    return rows.data + row_of(query) * rows.stride + head_of(query) * args_.cache.head_dim;
+  }
+
+  template <typename Visit>
+  static __device__ __forceinline__ void for_each_tile(const Visit& visit) {
+#pragma unroll
+    for (int query = 0; query < QueryTiles; ++query) {
+#pragma unroll
+      for (int feature = 0; feature < kFeatureTiles; ++feature) visit(query, feature);
+    }
+  }
+
+  // A tile of line numbers tells a lane which query each of its sums belongs to.
+  __device__ __forceinline__ void find_own_queries() {
+    for (int i = thread_index(); i < kTile * kTile; i += kThreads) scores()[i] = static_cast<float>(i / kTile);
+    __syncthreads();
+    typename Core::Sums lines;
+    Core::load_sums(lines, scores(), kTile);
+#pragma unroll
+    for (int i = 0; i < kElements; ++i)
+      own_states_[i] = shared_.states + __float2int_rn(lines.x[i]) * sizeof(QueryState);
+  }
+
+  __device__ __forceinline__ const QueryState& own_state(int query_tile, int element) const {
+    return shared_at<QueryState>(own_states_[element])[query_tile * kTile];
+  }
+
+  __device__ __forceinline__ void load_queries() const {
+    for (int query = thread_index() / kQueryLanes; query < kWidth; query += kThreads / kQueryLanes) {
+      const bool exists = query < task_.queries;
+      const float* source = features_of(args_.queries, exists ? query : 0);
+      const int size = exists ? args_.cache.head_dim : 0;
+      T* target = shared_at<T>(shared_.queries) + query * keys_.stride();
+#pragma unroll 8
+      for (int i = thread_index() % kQueryLanes; i < args_.cache.depth; i += kQueryLanes) {
+        target[i] = narrow<T>(i < size ? source[i] : 0);
+      }
+      if (thread_index() % kQueryLanes == 0) states()[query] = {exists ? args_.rows[row_of(query)] : AttentionRow{}};
+    }
+  }
+
+  __device__ __forceinline__ void score_keys() const {
+    const int position = warp_index() * kTile;
+    if (position >= shared_.span) return;
+    const int stride = keys_.stride();
+    typename Core::Sums products[QueryTiles];
+#pragma unroll
+    for (int tile = 0; tile < QueryTiles; ++tile) Core::clear(products[tile]);
+#pragma unroll 2
+    for (int feature = 0; feature < args_.cache.depth; feature += kTile) {
+      typename Core::Transposed keys;
+      Core::load(keys, keys_.lines() + position * stride + feature, stride);
+#pragma unroll
+      for (int tile = 0; tile < QueryTiles; ++tile) {
+        typename Core::Left queries;
+        Core::load(queries, shared_at<T>(shared_.queries) + tile * kTile * stride + feature, stride);
+        Core::add_product(products[tile], queries, keys);
+      }
+    }
+#pragma unroll
+    for (int tile = 0; tile < QueryTiles; ++tile) {
+      Core::store(scores() + tile * kTile * kScoreStride + position, products[tile], kScoreStride);
+    }
+  }
+
+  __device__ __forceinline__ void weigh(int first, int end, bool ends_segment) const {
+    constexpr float kLog2E = 1.44269504F;
+    static_assert(kThreads / kQueryLanes == kTile);
+    for (int tile = 0; tile < QueryTiles; ++tile) {
+      // The weights of a warp that has no queries left reach only sums that nobody reads.
+      if (tile * kTile + warp_index() * (kWarp / kQueryLanes) >= task_.queries) return;
+      const int query = tile * kTile + thread_index() / kQueryLanes;
+      weigh_scores(states()[query], scores() + query * kScoreStride,
+                   shared_at<T>(shared_.weights) + query * kWeightStride, first, end, args_.scale * kLog2E,
+                   ends_segment);
+    }
+  }
+
+  __device__ __forceinline__ void add_values(Sums& sums) const {
+    if (first_feature(0) >= args_.cache.depth) return;
+    for_each_tile([&](int query, int feature) {
+#pragma unroll
+      for (int i = 0; i < kElements; ++i) sums[query][feature].x[i] *= own_state(query, i).rescale;
+    });
+    for (int position = 0; position < shared_.span; position += kTile) {
+      typename Core::Left weights[QueryTiles];
+#pragma unroll
+      for (int query = 0; query < QueryTiles; ++query) {
+        Core::load(weights[query], shared_at<T>(shared_.weights) + query * kTile * kWeightStride + position,
+                   kWeightStride);
+      }
+#pragma unroll
+      for (int feature = 0; feature < kFeatureTiles; ++feature) {
+        if (first_feature(feature) >= args_.cache.depth) break;
+        typename Core::Right values;
+        Core::load(values, values_.lines() + position * values_.stride() + first_feature(feature), values_.stride());
+#pragma unroll
+        for (int query = 0; query < QueryTiles; ++query)
+          Core::add_product(sums[query][feature], weights[query], values);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void close_segment(Sums& sums, Sums& totals) const {
+    for_each_tile([&](int query, int feature) {
+#pragma unroll
+      for (int i = 0; i < kElements; ++i) {
+        float& total = totals[query][feature].x[i];
+        total = own_state(query, i).blend(total, sums[query][feature].x[i]);
+        sums[query][feature].x[i] = 0;
+      }
+    });
+  }
+
+  // Each warp passes its tiles through its own columns of the scores, a column of tiles at a time.
+  __device__ __forceinline__ void write_results(const Sums& totals) const {
+    float* columns = scores() + warp_index() * kTile;
+#pragma unroll
+    for (int feature = 0; feature < kFeatureTiles; ++feature) {
+      if (first_feature(feature) >= args_.cache.depth) break;
+#pragma unroll
+      for (int tile = 0; tile < QueryTiles; ++tile) {
+        Core::store(columns + tile * kTile * kScoreStride, totals[tile][feature], kScoreStride);
+      }
+      __syncwarp();
+      const int column = lane_index() % kTile;
+      for (int query = lane_index() / kTile; query < task_.queries; query += kWarp / kTile) {
+        write_result(query, first_feature(feature) + column, columns[query * kScoreStride + column]);
+      }
+      __syncwarp();
+    }
+  }
+
+  __device__ __forceinline__ void write_result(int query, int feature, float sum) const {
+    const int size = args_.cache.head_dim;
+    if (feature >= size) return;
+    const QueryState& state = states()[query];
+    if (state.row.partial == AttentionRow::kWhole) {
+      features_of(args_.output, query)[feature] = sum * (1 / state.all.total);
+      return;
+    }
+    const int segment = task_.begin / kSegmentPositions;
+    const int first_segment = state.row.begin / kSegmentPositions;
+    if (segment < first_segment || segment * kSegmentPositions >= state.row.end) return;
+    const int index = (state.row.partial + segment - first_segment) * args_.cache.heads * args_.group + head_of(query);
+    float* partial = args_.partials + index * partial_floats(args_.cache);
+    partial[feature] = sum;
+    if (feature != 0) return;
+    partial[size] = state.all.maximum;
+    partial[size + 1] = state.all.total;
+  }
+
+  const AttentionArgs& args_;
+  const AttentionTask& task_;
+  int head_;
+  SharedLayout shared_;
+  SpanLoader<T> keys_;
+  SpanLoader<T> values_;
+  int own_states_[kElements];  // As offsets, for the first tile of queries.
+};
+
+// The grid is [task, key head].
+template <typename T, int QueryTiles>
+__global__ void __launch_bounds__(kThreads, QueryTiles == 1 ? 3 : 1) attention_kernel(const AttentionArgs args) {
+  const AttentionTask task = args.tasks[blockIdx.x / args.cache.heads];
+  if (task.queries == 0) return;
+  BlockAttention<T, QueryTiles>(args, task, static_cast<int>(blockIdx.x % args.cache.heads)).run();
+}
+
+template <typename T>
+auto kernel_for(int width) {
+  if constexpr (!std::is_same_v<T, float>) {
+    if (width > kTile) return width == 2 * kTile ? &attention_kernel<T, 2> : &attention_kernel<T, 4>;
+  }
+  return &attention_kernel<T, 1>;
+}
+
+}  // namespace
+
+int widest_task(const CacheView& cache, const GpuTraits& gpu) {
+  if (cache.operand == Element::kFloat32) return kTile;
+  for (const int tiles : {4, 2}) {
+    if (cache.depth <= feature_tiles_for(tiles) * kWarps * kTile &&
+        SharedLayout(cache.depth, size_of(cache.operand), tiles * kTile).bytes <= gpu.shared_bytes) {
+      return tiles * kTile;
+    }
+  }
+  return kTile;
+}
+
+Launch attend_tasks(const AttentionArgs& args, int width) {
+  const CacheView& cache = args.cache;
+  return {with_operand(cache.operand, [&](auto operand) { return kernel_for<decltype(operand)>(width); }),
+          dim3(args.count * cache.heads), kThreads, SharedLayout(cache.depth, size_of(cache.operand), width).bytes,
+          args};
+}
+
+}  // namespace outrider::cuda

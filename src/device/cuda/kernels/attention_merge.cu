@@ -1,0 +1,34 @@
+#include "device/cuda/kernels/attention.h"
+#include "device/cuda/kernels/softmax.h"
+
+namespace outrider::cuda {
+namespace {
+
+// The grid is [split row][query head], and a thread takes a feature.
+__global__ void __launch_bounds__(kMostHeadDim) merge_kernel(const AttentionArgs args) {
+  const int size = args.cache.head_dim;
+  const int feature = thread_index();
+  if (feature >= size) return;
+  const int index = args.split_rows[blockIdx.x];
+  const AttentionRow row = args.rows[index];
+  const int segments = divide_up(row.end, kSegmentPositions) - row.begin / kSegmentPositions;
+  const int stride = static_cast<int>(gridDim.y) * partial_floats(args.cache);
+  const float* partial = args.partials + row.partial * stride + blockIdx.y * partial_floats(args.cache);
+
+  Weighing all;
+  float sum = 0;
+#pragma unroll 8
+  for (int segment = 0; segment < segments; ++segment, partial += stride) {
+    sum = merge(all, {partial[size], partial[size + 1]})(sum, partial[feature]);
+  }
+  args.output.data[index * args.output.stride + blockIdx.y * size + feature] = sum * (1 / all.total);
+}
+
+}  // namespace
+
+Launch merge_partials(const AttentionArgs& args) {
+  return {&merge_kernel, dim3(args.count, args.cache.heads * args.group), round_up(args.cache.head_dim, kWarp), 0,
+          args};
+}
+
+}  // namespace outrider::cuda

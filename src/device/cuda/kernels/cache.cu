@@ -1,0 +1,141 @@
+#include <algorithm>
+
+#include "device/cuda/kernels/cache.h"
+#include "device/cuda/kernels/cache_codes.h"
+#include "device/cuda/kernels/norm.h"
+
+namespace outrider::cuda {
+namespace {
+
+constexpr int kHeadsPerBlock = 4;
+constexpr int kCopiesPerBlock = 8;
+
+// One head of one row, which a warp holds in shared memory so that its lanes can pair any two features.
+class Head {
+ public:
+  __device__ __forceinline__ Head(float* memory, const Rows& rows, int head, int size) : values_(memory), size_(size) {
+    const float* source = rows.data + blockIdx.x * rows.stride + head * size;
+    for (int i = lane_index(); i < size; i += kWarp) values_[i] = source[i];
+  }
+
+  __device__ __forceinline__ void normalize(const NormView& norm) {
+    if (norm.kind == NormView::Kind::kNone) return;
+    const Normalizer normalized(norm, size_, [&](const auto& term) {
+      float sum = 0;
+      for (int i = lane_index(); i < size_; i += kWarp) sum += term(values_[i]);
+      return reduce_lanes(sum, Add{});
+    });
+    for (int i = lane_index(); i < size_; i += kWarp) values_[i] = normalized(values_[i], i);
+  }
+
+  __device__ __forceinline__ void rotate(const Rows& rotation) {
+    const int pairs = rotation.width / 2;
+    __syncwarp();
+    for (int i = lane_index(); i < pairs; i += kWarp) {
+      const float* turn = rotation.data + blockIdx.x * rotation.stride + i;
+      const float x = values_[i];
+      const float y = values_[pairs + i];
+      values_[i] = x * turn[0] - y * turn[pairs];
+      values_[pairs + i] = y * turn[0] + x * turn[pairs];
+    }
+    __syncwarp();
+  }
+
+  // NaN if any value is.
+  __device__ __forceinline__ float largest_magnitude() const {
+    unsigned largest = 0;
+    for (int i = lane_index(); i < size_; i += kWarp) largest = Larger{}(largest, magnitude_bits(values_[i]));
+    return __uint_as_float(reduce_lanes(largest, Larger{}));
+  }
+
+  __device__ __forceinline__ void fill(float value) {
+    for (int i = lane_index(); i < size_; i += kWarp) values_[i] = value;
+  }
+
+  __device__ __forceinline__ void store(const Rows& rows, int head) const {
+    store_as<float>(rows.data + blockIdx.x * rows.stride + head * size_);
+  }
+
+  // The padding stays zero, as the cache was made.
+  __device__ __forceinline__ void store(const CacheView& cache, std::size_t index) const {
+    void* target = cache.vector(index);
+    if (cache.stored == Element::kFloat32) return store_as<float>(target);
+    if (cache.stored == Element::kBFloat16) return store_as<__nv_bfloat16>(target);
+    if (cache.stored == Element::kFloat16) return store_as<__half>(target);
+    // What is not finite shows in the scale alone.
+    const float largest = largest_magnitude();
+    const float factor = largest > 1e-30F && largest < kInfinity ? largest_code(cache.stored) / largest : 0;
+    for (int i = lane_index(); i < size_; i += kWarp) {
+      static_cast<unsigned char*>(target)[i] = encode(cache.stored, factor > 0 ? values_[i] * factor : 0);
+    }
+    if (lane_index() == 0) cache.scales[index] = largest / largest_code(cache.stored);
+  }
+
+ private:
+  template <typename T>
+  __device__ __forceinline__ void store_as(void* target) const {
+    for (int i = lane_index(); i < size_; i += kWarp) static_cast<T*>(target)[i] = narrow<T>(values_[i]);
+  }
+
+  float* values_;
+  int size_;
+};
+
+// The grid is [row][heads]. A warp takes a key and its value, or a query.
+__global__ void __launch_bounds__(kHeadsPerBlock* kWarp) write_kernel(const CacheWriteArgs args) {
+  const CacheView& cache = args.cache;
+  const int size = cache.head_dim;
+  const int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + warp_index();
+  float* memory = shared_at<float>(0) + warp_index() * 2 * size;
+  if (head >= cache.heads) {
+    if ((head - cache.heads) * size >= args.queries.width) return;
+    Head query(memory, args.queries, head - cache.heads, size);
+    query.normalize(args.query_norm);
+    query.rotate(args.rotation);
+    query.store(args.queries, head - cache.heads);
+    return;
+  }
+  const std::size_t index = cache.index(head, args.slots[blockIdx.x]);
+  Head key(memory, args.keys, head, size);
+  Head value(memory + size, args.values, head, size);
+  key.normalize(args.key_norm);
+  key.rotate(args.rotation);
+  // Attention multiplies the values of slots that a row does not see by zero, which is harmless only if they are
+  // finite. So a value that cannot be stored is replaced, and its key made NaN: rows that do see it still fail.
+  if (!(value.largest_magnitude() <= (cache.operand == Element::kFloat16 ? 65504 : 0x1p127F))) {
+    value.fill(0);
+    key.fill(std::numeric_limits<float>::quiet_NaN());
+  }
+  key.store(cache, index);
+  value.store(cache, index + 1);
+}
+
+// The grid is [copies][head], and a warp takes a copy.
+__global__ void __launch_bounds__(kCopiesPerBlock* kWarp) copy_kernel(const SlotCopyArgs args) {
+  const CacheView& cache = args.cache;
+  const int number = static_cast<int>(blockIdx.x) * kCopiesPerBlock + warp_index();
+  if (number >= args.count) return;
+  const uint2 copy = args.copies[number];
+  const std::size_t from = cache.index(static_cast<int>(blockIdx.y), static_cast<int>(copy.x));
+  const std::size_t to = cache.index(static_cast<int>(blockIdx.y), static_cast<int>(copy.y));
+  for (int i = lane_index(); i < 2 * cache.vector_bytes() / kChunkBytes; i += kWarp) {
+    reinterpret_cast<uint4*>(cache.vector(to))[i] = reinterpret_cast<const uint4*>(cache.vector(from))[i];
+  }
+  if (cache.scales != nullptr && lane_index() < 2) cache.scales[to + lane_index()] = cache.scales[from + lane_index()];
+}
+
+}  // namespace
+
+Launch write_heads(const CacheWriteArgs& args) {
+  const int heads = args.cache.heads + args.queries.width / args.cache.head_dim;
+  return {&write_kernel, dim3(args.keys.count, divide_up(heads, kHeadsPerBlock)), kHeadsPerBlock * kWarp,
+          kHeadsPerBlock * 2 * args.cache.head_dim * static_cast<int>(sizeof(float)), args};
+}
+
+Launch copy_entries(const SlotCopyArgs& args) {
+  const int count = static_cast<int>(args.count);
+  return {&copy_kernel, dim3(divide_up(count, kCopiesPerBlock), args.cache.heads),
+          std::min(count, kCopiesPerBlock) * kWarp, 0, args};
+}
+
+}  // namespace outrider::cuda

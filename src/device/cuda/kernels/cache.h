@@ -1,0 +1,47 @@
+#pragma once
+
+#include "device/cuda/kernels/rows.h"
+
+namespace outrider::cuda {
+
+inline constexpr int kMostHeadDim = 256;
+
+// Keys and values as [head][slot][key, value][feature], so that a block of slots is one contiguous run.
+struct CacheView {
+  std::byte* entries = nullptr;
+  float* scales = nullptr;  // As [head][slot][key, value], for the 8-bit types.
+  int slots = 0;
+  int heads = 0;
+  int head_dim = 0;
+  int depth = 0;  // That, padded with zeros to whole tiles.
+  Element stored = Element::kFloat32;
+  Element operand = Element::kFloat32;  // What attention multiplies.
+
+  constexpr int vector_bytes() const { return depth * size_of(stored); }
+  // Of a key. Its value is next.
+  constexpr std::size_t index(int head, int slot) const { return 2 * (static_cast<std::size_t>(head) * slots + slot); }
+  constexpr std::byte* vector(std::size_t index) const { return entries + index * vector_bytes(); }
+};
+
+struct CacheWriteArgs {
+  CacheView cache;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Rows rotation;
+  NormView query_norm;
+  NormView key_norm;
+  const int* slots;  // For each row.
+};
+
+// No slot that is written may appear twice.
+struct SlotCopyArgs {
+  CacheView cache;      // With the heads of all layers.
+  const uint2* copies;  // From x to y.
+  std::int64_t count;
+};
+
+Launch write_heads(const CacheWriteArgs& args);
+Launch copy_entries(const SlotCopyArgs& args);
+
+}  // namespace outrider::cuda

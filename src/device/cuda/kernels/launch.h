@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "device/cpu/memory.h"
+
+namespace outrider::cuda {
+
+using cpu::divide_up;
+using cpu::round_up;
+
+inline constexpr int kWarp = 32;
+// Tensor cores multiply square tiles of this size. No other shape is used, so that every path rounds alike.
+inline constexpr int kTile = 16;
+
+// What memory holds. Tensor cores, or plain arithmetic for float32, multiply the first three.
+enum class Element : int { kFloat32, kBFloat16, kFloat16, kFloat8E4M3, kFloat8E5M2, kInt8 };
+
+constexpr int size_of(Element element) {
+  return element == Element::kFloat32 ? 4 : element <= Element::kFloat16 ? 2 : 1;
+}
+
+// What kernels are chosen by. Only `has_bfloat16` can change a result's bits.
+struct GpuTraits {
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // The most that a block may have.
+  std::int64_t cache_bytes = 0;
+  bool has_bfloat16 = false;
+  bool copies_in_background = false;  // From global to shared memory.
+};
+
+// A kernel with its grid and arguments, as plain data, so that a sequence of them can be recognized when it recurs.
+// Launches are compared byte by byte. Arguments therefore avoid padding, and their flags are ints.
+struct Launch {
+  template <typename Args>
+  Launch(void (*function)(Args), dim3 blocks, int block_threads, int block_bytes, const Args& args)
+      : kernel(reinterpret_cast<const void*>(function)),
+        start(&start_as<Args>),
+        grid(blocks),
+        threads(block_threads),
+        shared_bytes(block_bytes) {
+    static_assert(std::is_trivially_copyable_v<Args> && sizeof args <= sizeof arguments);
+    std::memcpy(arguments.data(), &args, sizeof args);
+  }
+
+  const void* kernel;
+  cudaError_t (*start)(const Launch& launch, cudaStream_t stream);
+  dim3 grid;
+  int threads;
+  int shared_bytes;
+  std::array<std::byte, 228> arguments{};
+
+ private:
+  template <typename Args>
+  static cudaError_t start_as(const Launch& launch, cudaStream_t stream) {
+    cudaLaunchConfig_t config{};
+    config.gridDim = launch.grid;
+    config.blockDim = dim3(launch.threads);
+    config.dynamicSmemBytes = launch.shared_bytes;
+    config.stream = stream;
+    Args args;
+    std::memcpy(&args, launch.arguments.data(), sizeof args);
+    return cudaLaunchKernelEx(&config, reinterpret_cast<void (*)(Args)>(const_cast<void*>(launch.kernel)), args);
+  }
+};
+
+static_assert(std::has_unique_object_representations_v<Launch>);
+
+}  // namespace outrider::cuda

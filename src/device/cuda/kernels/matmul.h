@@ -1,0 +1,47 @@
+#pragma once
+
+#include "device/buffer.h"
+#include "device/cuda/kernels/launch.h"
+#include "device/cuda/kernels/weight_layout.h"
+
+namespace outrider::cuda {
+
+// How one row's sums become its outputs: (sum + low-rank term) * unscale * scale + bias.
+struct RowFinish {
+  const float* scale;  // For each lane, or null. So are the next two.
+  const float* bias;
+  const float* low_rank;
+  float unscale;  // Undoes the scaling of the row's inputs.
+  int unused;
+};
+
+// The rows and panels that a block multiplies. None of them changes the order of a sum.
+enum class Blocking : int { kFewRows, kSomeRows, kManyRows };
+
+struct MatmulPlan {
+  Blocking blocking = Blocking::kFewRows;
+  int stages = 0;  // Units that shared memory holds at once.
+  int splits = 1;  // Blocks that share a tile of outputs: one, or one for each segment.
+  int partial_floats = 0;
+};
+
+// A split product has no more tiles than this.
+inline constexpr int kMostSplitTiles = 1024;
+
+struct MatmulArgs {
+  const std::byte* weights;
+  WeightLayout layout;
+  MatmulPlan plan;
+  const std::byte* inputs;  // [row][depth] operands.
+  const RowFinish* finishes;
+  float* partials;
+  unsigned* arrivals;  // A zero for each split tile, which is left so.
+  Rows output;
+  int activation;
+  int accumulate;
+};
+
+MatmulPlan plan_matmul(const WeightLayout& layout, int rows, const GpuTraits& gpu);
+Launch matmul(const MatmulArgs& args);
+
+}  // namespace outrider::cuda

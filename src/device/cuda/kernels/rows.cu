@@ -1,0 +1,114 @@
+#include "device/cuda/kernels/norm.h"
+#include "device/cuda/kernels/rows.h"
+
+// In all of these, a block takes a row.
+namespace outrider::cuda {
+namespace {
+
+__device__ __forceinline__ float* own_row(const Rows& rows) { return rows.data + blockIdx.x * rows.stride; }
+
+__device__ __forceinline__ Normalizer row_normalizer(const NormView& norm, const float* row, int width) {
+  return {norm, width, [=](const auto& term) {
+            float sum = 0;
+            for_each_value(width, [=](int i) { return row[i]; }, [&](int /*i*/, float value) { sum += term(value); });
+            return reduce_block(sum, Add{});
+          }};
+}
+
+__global__ void __launch_bounds__(kMostThreads) normalize_kernel(const NormalizeArgs args) {
+  const float* input = own_row(args.input);
+  float* output = own_row(args.output);
+  const Normalizer normalized = row_normalizer(args.norm, input, args.input.width);
+  for_each_value(
+      args.input.width, [&](int i) { return normalized(input[i], i); },
+      [&](int i, float value) { output[i] = activated(value, static_cast<Activation>(args.activation)); });
+}
+
+// The power of two that brings a row's largest magnitude just under 2^15. Float16 then cannot overflow, and keeps all
+// its bits for values down to 2^-28 of the largest.
+template <typename Load>
+__device__ __forceinline__ float float16_factor(int width, const Load& load) {
+  constexpr int kExponentBias = 127;
+  constexpr int kWanted = 14;
+  unsigned largest = 0;
+  for_each_value(width, load, [&](int /*i*/, float value) { largest = Larger{}(largest, magnitude_bits(value)); });
+  const int exponent = static_cast<int>(reduce_block(largest, Larger{}) >> 23) - kExponentBias;
+  return __uint_as_float(static_cast<unsigned>(min(kWanted - exponent, kExponentBias - 1) + kExponentBias) << 23);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kMostThreads) prepare_kernel(const PrepareArgs args) {
+  const float* input = own_row(args.input);
+  const int width = args.input.width;
+  const Normalizer normalized = row_normalizer(args.norm, input, width);
+  const auto load = [&](int i) { return normalized(input[i], i); };
+  const float factor = std::is_same_v<T, __half> ? float16_factor(width, load) : 1;
+
+  T* operands = reinterpret_cast<T*>(args.operands) + static_cast<std::size_t>(blockIdx.x) * args.depth;
+  for_each_value(
+      args.depth, [&](int i) { return i < width ? load(args.input_order != nullptr ? args.input_order[i] : i) : 0; },
+      [&](int i, float value) { operands[i] = narrow<T>(value * factor); });
+  if (thread_index() == 0) args.finishes[blockIdx.x] = {nullptr, args.bias, nullptr, 1 / factor, 0};
+}
+
+// The exact value, as on the CPU.
+__device__ __forceinline__ float read_weight(const WeightLayout& layout, const std::byte* panel, int lane, int input) {
+  const auto word_at = [&](int offset) { return *reinterpret_cast<const unsigned short*>(panel + offset); };
+  const auto half_at = [&](int offset) { return __half2float(__ushort_as_half(word_at(offset))); };
+  if (!layout.is_quantized()) {
+    const int offset = layout.float_offset(lane, input);
+    if (layout.operand == Element::kFloat32) return *reinterpret_cast<const float*>(panel + offset);
+    return layout.operand == Element::kFloat16 ? half_at(offset) : __uint_as_float(unsigned{word_at(offset)} << 16);
+  }
+  const auto read = [&](BitField field, int bits) {
+    return word_at(layout.word_offset(lane, input, field.plane)) >> field.shift & ((1 << bits) - 1);
+  };
+  const int strip = lane / kTile;
+  const int step = input / kTile % kSteps;
+  int code = read(low_field(strip, step), kLowBits);
+  if (layout.bits > kLowBits) code |= read(high_field(layout.bits, strip, step), layout.bits - kLowBits) << kLowBits;
+  const int grid = layout.grid_offset(lane, input);
+  const float offset = layout.grid_size == 4 ? half_at(grid + 2) : 0;
+  return static_cast<float>(code - (1 << (layout.bits - 1))) * half_at(grid) + offset;
+}
+
+__global__ void __launch_bounds__(kMostThreads) embed_kernel(const EmbedArgs args) {
+  const TokenId token = args.tokens[blockIdx.x];
+  const std::byte* panel = args.weights + token / kPanelLanes * args.layout.panel_bytes();
+  float* output = own_row(args.output);
+  for (int i = thread_index(); i < args.layout.inputs; i += block_threads()) {
+    float& target = output[args.input_order != nullptr ? args.input_order[i] : i];
+    const float value = read_weight(args.layout, panel, token % kPanelLanes, i) * args.scale;
+    target = (args.accumulate != 0 ? target : 0) + value;
+  }
+}
+
+__global__ void __launch_bounds__(kMostThreads) move_kernel(const MoveArgs args) {
+  const float* source =
+      args.rows != nullptr ? args.source.data + args.rows[blockIdx.x] * args.source.stride : own_row(args.source);
+  float* target = own_row(args.target);
+  for_each_value(
+      args.source.width, [&](int i) { return args.accumulate != 0 ? source[i] + target[i] : source[i]; },
+      [&](int i, float value) { target[i] = value; });
+}
+
+}  // namespace
+
+Launch normalize_rows(const NormalizeArgs& args) {
+  return {&normalize_kernel, dim3(args.input.count), threads_for_row(args.input.width), kReductionBytes, args};
+}
+
+Launch prepare_inputs(const PrepareArgs& args) {
+  const auto kernel = with_operand(args.operand, [](auto operand) { return &prepare_kernel<decltype(operand)>; });
+  return {kernel, dim3(args.input.count), threads_for_row(args.input.width), kReductionBytes, args};
+}
+
+Launch embed_rows(const EmbedArgs& args) {
+  return {&embed_kernel, dim3(args.output.count), threads_for_row(args.layout.inputs), 0, args};
+}
+
+Launch move_rows(const MoveArgs& args) {
+  return {&move_kernel, dim3(args.target.count), threads_for_row(args.source.width), 0, args};
+}
+
+}  // namespace outrider::cuda

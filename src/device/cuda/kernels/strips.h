@@ -1,0 +1,123 @@
+#pragma once
+
+#include "device/cuda/kernels/tensor_core.h"
+#include "device/cuda/kernels/weight_layout.h"
+
+// Readers that turn a unit in shared memory into tensor-core fragments, a strip and a step at a time.
+namespace outrider::cuda {
+
+template <int Bits>
+inline constexpr int kSharedLineBytes = line_bytes(Bits) + kLinePadding;
+// A tile of line numbers, from which a lane learns which outputs its elements of a fragment belong to.
+inline constexpr int kLineNumberBytes = kTile * kTile * 2;
+
+template <typename T, int Strips>
+class FloatStrips {
+ public:
+  __device__ __forceinline__ FloatStrips(const WeightLayout& /*layout*/, int first_strip, void* /*scratch*/)
+      : first_strip_(first_strip) {}
+
+  __device__ __forceinline__ void load(typename TensorCore<T>::Left& tile, const std::byte* unit, int strip, int step) {
+    const int plane = (first_strip_ + strip) * kSteps + step;
+    TensorCore<T>::load(tile, reinterpret_cast<const T*>(unit) + plane * kTile,
+                        kSharedLineBytes<8 * sizeof(T)> / sizeof(T));
+  }
+
+ private:
+  int first_strip_;
+};
+
+// Dequantizes in registers, two weights to an instruction. Each becomes the float16 nearest to its exact value.
+template <int Bits, int Strips>
+class CodeStrips {
+  using Core = TensorCore<__half>;
+  using Left = Core::Left;
+
+ public:
+  // The whole block must call this.
+  __device__ __forceinline__ CodeStrips(const WeightLayout& layout, int first_strip, void* scratch)
+      : first_strip_(first_strip), span_(layout.span), has_offsets_(layout.grid_size == 4) {
+    auto* numbers = static_cast<__half*>(scratch);
+    for (int i = thread_index(); i < kTile * kTile; i += block_threads()) numbers[i] = __ushort_as_half(i / kTile);
+    __syncthreads();
+    Left lines;
+    Core::load(lines, numbers, kTile);
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; ++i) lanes_[i] = first_strip * kTile + __half_as_ushort(lines.x[i]);
+  }
+
+  // A strip's steps must be asked for in order.
+  __device__ __forceinline__ void load(Left& tile, const std::byte* unit, int strip, int step) {
+    Strip& state = strips_[strip];
+    if (step == 0) load_planes(state, unit, first_strip_ + strip);
+    if ((step * kTile & (span_ - 1)) == 0) {
+      const int spans_before = span_ == kTile ? step : step / 2;
+      load_grids(state, unit + kTile * kSharedLineBytes<Bits>, spans_before * kPanelLanes + strip * kTile);
+    }
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      unsigned codes = (state.low[i] >> (step * kLowBits) & 0x000f000f) | k1024;
+      if constexpr (kHighBits > 0) codes |= state.high[i] >> (step * kHighBits) << kLowBits & kHighMask;
+      const __half2 centered = __hsub2(bits_as<__half2>(codes), bits_as<__half2>(k1024 + kBias));
+      const __half2 weights = __hfma2(centered, state.scales[i], state.offsets[i]);
+      memcpy(static_cast<void*>(&tile.x[2 * i]), &weights, sizeof weights);
+    }
+  }
+
+ private:
+  static constexpr int kPairs = Left::num_elements / 2;
+  static constexpr int kHighBits = Bits - kLowBits;
+  // These have a value in each half. From 1024 on, float16 counts in ones, so a code can be written into its low bits.
+  static constexpr unsigned k1024 = 0x64006400;
+  static constexpr unsigned kBias = 0x00010001 << (Bits - 1);
+  static constexpr unsigned kHighMask = ((1 << kHighBits) - 1) * 0x00100010;
+
+  struct Strip {
+    unsigned low[kPairs];
+    unsigned high[kPairs];
+    __half2 scales[kPairs];
+    __half2 offsets[kPairs];
+  };
+
+  static __device__ __forceinline__ void load_field(unsigned (&words)[kPairs], const std::byte* unit, BitField field) {
+    Left plane;
+    Core::load(plane, reinterpret_cast<const __half*>(unit) + field.plane * kTile, kSharedLineBytes<Bits> / 2);
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      memcpy(&words[i], &plane.x[2 * i], sizeof words[i]);
+      words[i] >>= field.shift;
+    }
+  }
+
+  static __device__ __forceinline__ void load_planes(Strip& state, const std::byte* unit, int strip) {
+    load_field(state.low, unit, low_field(strip, 0));
+    if constexpr (kHighBits > 0) load_field(state.high, unit, high_field(Bits, strip, 0));
+  }
+
+  __device__ __forceinline__ void load_grids(Strip& state, const std::byte* grids, int first) const {
+    if (has_offsets_) {
+      spread_grids(state, reinterpret_cast<const unsigned*>(grids) + first);
+    } else {
+      spread_grids(state, reinterpret_cast<const unsigned short*>(grids) + first);
+    }
+  }
+
+  template <typename Grid>
+  __device__ __forceinline__ void spread_grids(Strip& state, const Grid* grids) const {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const unsigned first = grids[lanes_[2 * i]];
+      const unsigned second = grids[lanes_[2 * i + 1]];
+      state.scales[i] = bits_as<__half2>(__byte_perm(first, second, 0x5410));
+      state.offsets[i] = bits_as<__half2>(__byte_perm(first, second, 0x7632));
+    }
+  }
+
+  int first_strip_;
+  int span_;
+  bool has_offsets_;
+  int lanes_[2 * kPairs];  // Of each element, in the first strip.
+  Strip strips_[Strips];
+};
+
+}  // namespace outrider::cuda

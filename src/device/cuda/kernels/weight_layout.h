@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+
+#include "device/cuda/kernels/launch.h"
+
+// How a weight lies in a GPU's memory.
+//
+// A panel is 64 outputs (its lanes), in four strips of 16. It is a run of units of 64 inputs, so a block streams one
+// contiguous range. A unit is thus 16 tiles: four steps of inputs for each strip. It is stored as 16 lines, one for
+// each output of a strip, and a line has 16 values from each of several planes.
+//
+// For floats, a plane is simply a tile. For codes, a plane holds 16-bit words, each with bits from the same place in
+// several tiles: four planes have the low four bits of a strip's steps, and the others share the remaining bits. A
+// tensor-core load of a plane therefore leaves every code in the register that needs it, whatever the fragments'
+// layout. After its lines, a quantized unit has a grid for each span of inputs and each lane: a float16 scale, and any
+// offset.
+namespace outrider::cuda {
+
+inline constexpr int kPanelLanes = 64;
+inline constexpr int kUnitDepth = 64;
+inline constexpr int kStrips = kPanelLanes / kTile;
+inline constexpr int kSteps = kUnitDepth / kTile;
+inline constexpr int kLowBits = 4;
+
+// Where some bits of a code lie.
+struct BitField {
+  int plane;
+  int shift;
+};
+
+constexpr BitField low_field(int strip, int step) { return {strip, step * kLowBits}; }
+constexpr BitField high_field(int bits, int strip, int step) {
+  const int position = (strip * kSteps + step) * (bits - kLowBits);
+  return {kStrips + position / 16, position % 16};
+}
+
+constexpr int line_bytes(int bits) { return kStrips * kUnitDepth * bits / 8; }
+
+struct WeightLayout {
+  Element operand = Element::kFloat32;  // What it is multiplied as, which is float16 for codes.
+  int bits = 0;                         // Of a stored value: 4, 5, 6 or 8 for codes.
+  int span = kUnitDepth;                // Inputs that share a grid within a unit: 16, 32 or 64.
+  int grid_size = 0;                    // In bytes: 2, or 4 with an offset. Zero for floats.
+  int inputs = 0;
+  int outputs = 0;
+  int gated = 0;  // Whether a panel's first half gates its second.
+  int panels = 0;
+  int units = 0;          // In a panel.
+  int segment_units = 0;  // Units are summed in segments of this many, whose sums are then added in order.
+
+  constexpr bool is_quantized() const { return grid_size != 0; }
+  constexpr int depth() const { return units * kUnitDepth; }
+  constexpr int lanes() const { return panels * kPanelLanes; }
+  constexpr int segments() const { return divide_up(units, segment_units); }
+  constexpr int outputs_per_panel() const { return gated != 0 ? kPanelLanes / 2 : kPanelLanes; }
+
+  constexpr int grid_bytes() const { return kUnitDepth / span * kPanelLanes * grid_size; }
+  constexpr int unit_bytes() const { return kTile * line_bytes(bits) + grid_bytes(); }
+  constexpr std::size_t panel_bytes() const { return static_cast<std::size_t>(units) * unit_bytes(); }
+
+  // These are offsets in a panel.
+  constexpr int float_offset(int lane, int input) const {
+    return line_offset(lane, input) + (lane / kTile * kUnitDepth + input % kUnitDepth) * (bits / 8);
+  }
+  constexpr int word_offset(int lane, int input, int plane) const {
+    return line_offset(lane, input) + (plane * kTile + input % kTile) * 2;
+  }
+  constexpr int grid_offset(int lane, int input) const {
+    return input / kUnitDepth * unit_bytes() + kTile * line_bytes(bits) +
+           (input % kUnitDepth / span * kPanelLanes + lane) * grid_size;
+  }
+  constexpr int line_offset(int lane, int input) const {
+    return input / kUnitDepth * unit_bytes() + lane % kTile * line_bytes(bits);
+  }
+};
+
+}  // namespace outrider::cuda

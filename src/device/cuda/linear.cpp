@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "device/cuda/operations.h"
+#include "device/cuda/packed_update.h"
+
+namespace outrider::cuda {
+namespace {
+
+// Rows are multiplied a band at a time, which bounds the workspaces and still fills any GPU several times over.
+constexpr int kRowsPerBand = 2048;
+// Low-rank terms take as much room as the outputs, before any gating.
+constexpr int kRowsPerUpdatedBand = 1024;
+
+std::vector<LowRankTask> low_rank_tasks(std::span<const UpdatedRows> updates, int first_row, int rows) {
+  std::vector<LowRankTask> tasks;
+  for (const UpdatedRows& run : updates) {
+    const int end = std::min(run.first + run.count, first_row + rows);
+    for (int row = std::max(run.first, first_row); row < end; row += kTile) {
+      tasks.push_back(
+          {static_cast<const PackedUpdate&>(*run.update).view, row - first_row, std::min(kTile, end - row)});
+    }
+  }
+  return tasks;
+}
+
+void add_low_rank_terms(Context& context, const std::vector<LowRankTask>& tasks, const PrepareArgs& prepared,
+                        const WeightLayout& layout) {
+  Queue& queue = context.queue;
+  const std::size_t rows = prepared.input.count;
+  int ranks = 0;
+  for (const LowRankTask& task : tasks) ranks = std::max(ranks, task.update.ranks);
+  const LowRankArgs args{.tasks = queue.stage(tasks),
+                         .inputs = prepared.operands,
+                         .shrunk = context.shrunk.reserve(queue, (rows + kTile) * ranks * size_of(layout.operand)),
+                         .expanded = context.floats.reserve<float>(queue, rows * layout.lanes()),
+                         .finishes = prepared.finishes,
+                         .layout = layout,
+                         .task_count = static_cast<int>(tasks.size()),
+                         .most_ranks = ranks};
+  if (ranks > 0) queue.push(shrink(args));
+  queue.push(expand(args));
+}
+
+// The product reads only what has been prepared, so its output may be the input.
+void multiply_band(Context& context, const LinearOp& op, int first_row, int rows) {
+  Queue& queue = context.queue;
+  const auto& weight = static_cast<const PackedWeight&>(*op.weight);
+  const WeightLayout& layout = weight.layout;
+  const std::size_t row_bytes = static_cast<std::size_t>(layout.depth()) * size_of(layout.operand);
+  const PrepareArgs prepared{.input = op.input.slice(first_row, rows).columns(0, weight.inputs),
+                             .norm = view_of(op.norm),
+                             .input_order = pointer_to<int>(weight.device_input_order),
+                             .bias = pointer_to<float>(weight.device_bias),
+                             .operands = context.operands.reserve(queue, (rows + kTile) * row_bytes),
+                             .finishes = context.finishes.reserve<RowFinish>(queue, rows),
+                             .operand = layout.operand,
+                             .depth = layout.depth()};
+  queue.push(prepare_inputs(prepared));
+  if (const auto tasks = low_rank_tasks(op.updates, first_row, rows); !tasks.empty()) {
+    add_low_rank_terms(context, tasks, prepared, layout);
+  }
+
+  const MatmulPlan plan = plan_matmul(layout, rows, queue.traits());
+  queue.push(matmul({.weights = weight.data.get(),
+                     .layout = layout,
+                     .plan = plan,
+                     .inputs = prepared.operands,
+                     .finishes = prepared.finishes,
+                     .partials = context.partials.reserve<float>(queue, plan.partial_floats),
+                     .arrivals = pointer_to<unsigned>(context.arrivals),
+                     .output = op.output.slice(first_row, rows),
+                     .activation = static_cast<int>(op.activation),
+                     .accumulate = op.accumulate ? 1 : 0}));
+}
+
+}  // namespace
+
+void linear(Context& context, const LinearOp& op) {
+  if (!context.arrivals) context.arrivals = context.queue.allocate_zeros(kMostSplitTiles * sizeof(unsigned));
+  const int band = op.updates.empty() ? kRowsPerBand : kRowsPerUpdatedBand;
+  for (int row = 0; row < op.input.count; row += band) {
+    multiply_band(context, op, row, std::min(band, op.input.count - row));
+  }
+}
+
+void embed(Context& context, const EmbedOp& op) {
+  if (op.tokens.empty()) return;
+  const auto& table = static_cast<const PackedWeight&>(*op.table);
+  // A stray read would fault, and end every request.
+  for (const TokenId token : op.tokens) {
+    if (token < 0 || token >= table.layout.lanes()) fail("there is no row {} in a table of {}", token, table.outputs);
+  }
+  context.queue.push(embed_rows({.weights = table.data.get(),
+                                 .layout = table.layout,
+                                 .input_order = pointer_to<int>(table.device_input_order),
+                                 .tokens = context.queue.stage(op.tokens),
+                                 .output = op.output.slice(0, static_cast<int>(op.tokens.size())),
+                                 .scale = op.scale,
+                                 .accumulate = op.accumulate ? 1 : 0}));
+}
+
+}  // namespace outrider::cuda

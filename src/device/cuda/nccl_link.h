@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "device/cuda/queue.h"
+#include "device/link.h"
+
+namespace outrider::cuda {
+
+// As Device::connect. The ranks agree over `host`, so either all get a link or none does.
+std::unique_ptr<Link> connect_by_nccl(std::shared_ptr<Queue> queue, Link& host);
+
+}  // namespace outrider::cuda

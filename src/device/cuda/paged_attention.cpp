@@ -1,0 +1,98 @@
+#include "device/cuda/paged_attention.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "device/cuda/paged_cache.h"
+
+namespace outrider::cuda {
+namespace {
+
+// Tokens and output rows make no difference here.
+bool have_same_places(const StepPlan& a, const StepPlan& b) {
+  const auto of_row = [](const StepPlan::Row& row) { return std::tie(row.position, row.parent, row.slot); };
+  const auto of_sequence = [](const StepPlan::Sequence& sequence) {
+    return std::tie(sequence.first_row, sequence.chain_rows, sequence.rows, sequence.first_position, sequence.blocks);
+  };
+  return a.block_size == b.block_size && std::ranges::equal(a.rows, b.rows, {}, of_row, of_row) &&
+         std::ranges::equal(a.sequences, b.sequences, {}, of_sequence, of_sequence);
+}
+
+}  // namespace
+
+void PagedAttention::follow(const StepPlan& plan) {
+  if (epoch_ == context_->queue.epoch() && have_same_places(plan, plan_)) return;
+  slots_ = nullptr;
+  schedules_.clear();
+  plan_ = plan;
+  epoch_ = context_->queue.epoch();
+}
+
+const PagedAttention::StagedSchedule& PagedAttention::schedule_for(const AttentionShape& shape) {
+  const auto known = std::ranges::find(schedules_, shape, &StagedSchedule::shape);
+  if (known != schedules_.end()) return *known;
+  Queue& queue = context_->queue;
+  StagedSchedule staged{shape, schedule_attention(plan_, shape)};
+  staged.rows = queue.stage(staged.schedule.rows);
+  staged.split_rows = queue.stage(staged.schedule.split_rows);
+  staged.wide_tasks = queue.stage(staged.schedule.wide_tasks);
+  staged.narrow_tasks = queue.stage(staged.schedule.narrow_tasks);
+  staged.tables = queue.stage(staged.schedule.tables);
+  return schedules_.emplace_back(std::move(staged));
+}
+
+void PagedAttention::write_cache(const StepPlan& plan, const CacheWriteOp& op) {
+  if (op.keys.count == 0) return;
+  follow(plan);
+  if (slots_ == nullptr) {
+    std::vector<int> slots(plan.rows.size());
+    std::ranges::transform(plan.rows, slots.begin(), &StepPlan::Row::slot);
+    slots_ = context_->queue.stage(slots);
+  }
+  context_->queue.push(write_heads({.cache = static_cast<const PagedCache&>(*op.cache).layer(op.layer),
+                                    .queries = op.queries,
+                                    .keys = op.keys,
+                                    .values = op.values,
+                                    .rotation = op.rotation,
+                                    .query_norm = view_of(op.query_norm),
+                                    .key_norm = view_of(op.key_norm),
+                                    .slots = slots_ + op.first_row}));
+}
+
+void PagedAttention::attend(const StepPlan& plan, const AttentionOp& op) {
+  if (plan.rows.empty() || op.queries.width == 0) return;
+  follow(plan);
+  Queue& queue = context_->queue;
+  const CacheView cache = static_cast<const PagedCache&>(*op.cache).layer(op.layer);
+  const int heads = op.queries.width / cache.head_dim;
+  const AttentionShape shape{op.window,
+                             heads / cache.heads,
+                             cache.heads,
+                             partial_floats(cache),
+                             widest_task(cache, queue.traits()),
+                             queue.traits().multiprocessors};
+  const StagedSchedule& staged = schedule_for(shape);
+  const AttentionSchedule& schedule = staged.schedule;
+  const std::size_t floats = static_cast<std::size_t>(schedule.partials) * heads * shape.partial_floats;
+  AttentionArgs args{.cache = cache,
+                     .queries = op.queries,
+                     .output = op.output,
+                     .rows = staged.rows,
+                     .tables = staged.tables,
+                     .partials = context_->partials.reserve<float>(queue, floats),
+                     .split_rows = staged.split_rows,
+                     .block_size = plan.block_size,
+                     .group = shape.group,
+                     .scale = op.scale};
+  const auto run = [&](const AttentionTask* tasks, std::size_t count, int width) {
+    args.tasks = tasks;
+    args.count = static_cast<int>(count);
+    if (count > 0) queue.push(attend_tasks(args, width));
+  };
+  run(staged.wide_tasks, schedule.wide_tasks.size(), shape.widest_task);
+  run(staged.narrow_tasks, schedule.narrow_tasks.size(), kTile);
+  args.count = static_cast<int>(schedule.split_rows.size());
+  if (args.count > 0) queue.push(merge_partials(args));
+}
+
+}  // namespace outrider::cuda

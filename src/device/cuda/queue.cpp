@@ -1,0 +1,144 @@
+#include "device/cuda/queue.h"
+
+#include <chrono>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "base/stopwatch.h"
+
+namespace outrider::cuda {
+namespace {
+
+// About six layers. The GPU starts on those while the host is still describing the rest of the pass.
+constexpr std::size_t kLaunchesPerBatch = 64;
+// A kernel must ask for more shared memory than this.
+constexpr int kDefaultSharedBytes = 48 << 10;
+constexpr std::size_t kMostStagedBytes = 32 << 20;
+constexpr std::size_t kLandingBytes = 1 << 20;
+// A watched wait spins for about a small step, as the driver's own does, and then dozes.
+constexpr double kSpinSeconds = 0.02;
+constexpr std::chrono::microseconds kDoze(100);
+
+}  // namespace
+
+Queue::Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs)
+    : heap_(std::move(heap)),
+      traits_(traits),
+      stream_(make_stream(heap_->gpu())),
+      staging_(*heap_),
+      landing_(allocate_pinned(kLandingBytes)) {
+  if (use_graphs) graphs_.emplace(heap_->gpu());
+}
+
+// What was held back is dropped, since nobody can ask for its results any more.
+Queue::~Queue() {
+  if (succeeded(cudaSetDevice(heap_->gpu()))) succeeded(cudaStreamSynchronize(stream_.get()));
+  if (ticket_) heap_->end_work(*ticket_);
+}
+
+std::unique_lock<std::mutex> Queue::take_turn() {
+  std::unique_lock lock(mutex_);
+  check(cudaSetDevice(heap_->gpu()), "choosing the GPU");
+  if (staging_.used() > kMostStagedBytes) synchronize();
+  return lock;
+}
+
+void Queue::begin_work() {
+  if (!ticket_) ticket_ = heap_->begin_work();
+}
+
+void Queue::push(const Launch& launch) {
+  begin_work();
+  allow_shared_memory(launch);
+  batch_.push_back(launch);
+  if (batch_.size() == kLaunchesPerBatch) flush();
+}
+
+// The limit belongs to the GPU rather than the queue, so all queues set the same.
+void Queue::allow_shared_memory(const Launch& launch) {
+  if (launch.shared_bytes <= kDefaultSharedBytes || large_kernels_.contains(launch.kernel)) return;
+  check(cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, traits_.shared_bytes),
+        "asking for shared memory");
+  large_kernels_.insert(launch.kernel);
+}
+
+cudaStream_t Queue::flush() {
+  begin_work();
+  const std::vector<Launch> batch = std::exchange(batch_, {});
+  batch_.reserve(kLaunchesPerBatch);
+  staging_.send(stream_.get());
+  if (!graphs_ || !graphs_->replay(batch, stream_.get())) {
+    for (const Launch& launch : batch) check(launch.start(launch, stream_.get()), "starting a kernel");
+  }
+  return stream_.get();
+}
+
+void Queue::wait() {
+  if (!ticket_) return;
+  cudaStream_t stream = flush();
+  cudaError_t status = watchdog_ ? cudaStreamQuery(stream) : cudaStreamSynchronize(stream);
+  for (const Stopwatch stopwatch; status == cudaErrorNotReady; status = cudaStreamQuery(stream)) {
+    watchdog_(stopwatch.seconds());
+    if (stopwatch.seconds() < kSpinSeconds) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(kDoze);
+    }
+  }
+  check(status, "running kernels");
+  heap_->end_work(*std::exchange(ticket_, std::nullopt));
+}
+
+void Queue::synchronize() {
+  wait();
+  staging_.clear();
+  ++epoch_;
+  if (graphs_) graphs_->trim();
+}
+
+Memory Queue::allocate(std::size_t bytes) {
+  if (Memory memory = heap_->try_allocate(bytes)) return memory;
+  wait();
+  return heap_->allocate(bytes);
+}
+
+Memory Queue::allocate_zeros(std::size_t bytes) {
+  Memory memory = allocate(bytes);
+  check(cudaMemsetAsync(memory.get(), 0, bytes, flush()), "clearing memory");
+  wait();
+  return memory;
+}
+
+void Queue::copy(void* target, std::size_t target_pitch, const void* source, std::size_t source_pitch,
+                 const Region& shape, cudaMemcpyKind kind) {
+  // A copy of ordinary memory may block until the stream has finished, where no watchdog could end it.
+  if (watchdog_) wait();
+  check(shape.is_contiguous()
+            ? cudaMemcpyAsync(target, source, shape.bytes(), kind, flush())
+            : cudaMemcpy2DAsync(target, target_pitch, source, source_pitch, shape.row_bytes, shape.rows, kind, flush()),
+        kind == cudaMemcpyHostToDevice ? "copying to the GPU" : "copying from the GPU");
+  wait();
+}
+
+void Queue::write(const void* source, const Region& target) {
+  if (target.bytes() > 0) copy(target.data, target.pitch, source, target.row_bytes, target, cudaMemcpyHostToDevice);
+}
+
+void Queue::read(const Region& source, void* target) {
+  if (source.bytes() == 0) return;
+  void* landing = source.bytes() <= kLandingBytes ? landing_.get() : target;
+  copy(landing, source.row_bytes, source.data, source.pitch, source, cudaMemcpyDeviceToHost);
+  if (landing != target) std::memcpy(target, landing, source.bytes());
+}
+
+void Workspace::grow(Queue& queue, std::size_t bytes) {
+  capacity_ = 0;
+  memory_.reset();
+  // With some to spare, since a new address also means new graphs.
+  bytes += bytes / 4;
+  memory_ = queue.allocate(bytes);
+  capacity_ = bytes;
+}
+
+}  // namespace outrider::cuda

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+#include "device/cuda/status.h"
+
+namespace outrider::cuda {
+
+struct DestroyStream {
+  void operator()(cudaStream_t stream) const { succeeded(cudaStreamDestroy(stream)); }
+};
+
+using Stream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, DestroyStream>;
+
+// It never waits for another stream.
+inline Stream make_stream(int gpu) {
+  cudaStream_t stream = nullptr;
+  check(cudaSetDevice(gpu), "choosing the GPU");
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return Stream(stream);
+}
+
+}  // namespace outrider::cuda
