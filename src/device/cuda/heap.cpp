@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/error.h"
 #include "base/host.h"
@@ -24,8 +25,10 @@ std::size_t block_size(std::size_t bytes) {
 }  // namespace
 
 Heap::~Heap() {
-  for (const Block& block : set_aside_) give_back(block.data);
-  drop_spare_blocks();
+  // Every queue has ended its work, so nothing is set aside.
+  std::vector<std::byte*> unwanted;
+  drop_spare_blocks(unwanted);
+  give_back(unwanted);
 }
 
 DeviceMemory Heap::memory() const {
@@ -57,10 +60,9 @@ Memory Heap::allocate(std::size_t bytes) {
 }
 
 std::byte* Heap::take(std::size_t bytes) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto spare = spare_.find(bytes); spare != spare_.end()) {
+  if (const std::scoped_lock lock(mutex_); spare_.contains(bytes)) {
     spare_bytes_ -= bytes;
-    return spare_.extract(spare).mapped();
+    return spare_.extract(bytes).mapped();
   }
   check(cudaSetDevice(gpu_), "choosing the GPU");
   while (true) {
@@ -68,8 +70,12 @@ std::byte* Heap::take(std::size_t bytes) {
     const cudaError_t status = cudaMalloc(&data, bytes);
     if (succeeded(status)) return static_cast<std::byte*>(data);
     if (status != cudaErrorMemoryAllocation) check(status, "allocating memory");
-    if (spare_.empty()) return nullptr;
-    drop_spare_blocks();
+    std::vector<std::byte*> unwanted;
+    std::unique_lock lock(mutex_);
+    drop_spare_blocks(unwanted);
+    lock.unlock();
+    if (unwanted.empty()) return nullptr;
+    give_back(unwanted);
   }
 }
 
@@ -80,41 +86,46 @@ Heap::Ticket Heap::begin_work() {
 }
 
 void Heap::end_work(Ticket ticket) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   working_.erase(ticket);
-  collect();
+  collect(std::move(lock));
 }
 
 void Heap::release(std::byte* data, std::size_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   set_aside_.push_back({data, bytes, ++clock_});
-  collect();
+  collect(std::move(lock));
 }
 
-void Heap::collect() {
+void Heap::collect(std::unique_lock<std::mutex> lock) {
+  std::vector<std::byte*> unwanted;
   while (!set_aside_.empty() && (working_.empty() || set_aside_.front().released < *working_.begin())) {
     const Block block = set_aside_.front();
     set_aside_.pop_front();
     if (block.bytes > kLargestSpareBlock) {
-      give_back(block.data);
+      unwanted.push_back(block.data);
       continue;
     }
     // Starting afresh is rare, and clears out sizes that nobody asks for any more.
-    if (spare_bytes_ + block.bytes > kMostSpareBytes) drop_spare_blocks();
+    if (spare_bytes_ + block.bytes > kMostSpareBytes) drop_spare_blocks(unwanted);
     spare_.emplace(block.bytes, block.data);
     spare_bytes_ += block.bytes;
   }
+  lock.unlock();
+  give_back(unwanted);
 }
 
-void Heap::drop_spare_blocks() {
-  for (const auto& [bytes, data] : spare_) give_back(data);
+void Heap::drop_spare_blocks(std::vector<std::byte*>& unwanted) {
+  for (const auto& [bytes, data] : spare_) unwanted.push_back(data);
   spare_.clear();
   spare_bytes_ = 0;
 }
 
-// It fails only after a fault, which the next operation reports, or as the process ends.
-void Heap::give_back(std::byte* data) const {
-  if (succeeded(cudaSetDevice(gpu_))) succeeded(cudaFree(data));
+// This waits for the whole GPU, so the lock is not held. It fails only after a fault, which the next operation reports,
+// or as the process ends.
+void Heap::give_back(const std::vector<std::byte*>& unwanted) const {
+  if (unwanted.empty() || !succeeded(cudaSetDevice(gpu_))) return;
+  for (std::byte* data : unwanted) succeeded(cudaFree(data));
 }
 
 }  // namespace outrider::cuda

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <vector>
 
 #include "device/device.h"
 
@@ -52,9 +53,9 @@ class Heap : public std::enable_shared_from_this<Heap> {
 
   std::byte* take(std::size_t bytes);
   void release(std::byte* data, std::size_t bytes);
-  void collect();
-  void drop_spare_blocks();
-  void give_back(std::byte* data) const;
+  void collect(std::unique_lock<std::mutex> lock);
+  void drop_spare_blocks(std::vector<std::byte*>& unwanted);
+  void give_back(const std::vector<std::byte*>& unwanted) const;
 
   int gpu_;
   mutable std::mutex mutex_;

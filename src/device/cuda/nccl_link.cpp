@@ -14,6 +14,8 @@ namespace {
 constexpr double kPatienceSeconds = 300;
 // For the last transfers, which other ranks may still be waiting for.
 constexpr double kClosingSeconds = 5;
+// Once the driver holds about a thousand launches, the next one blocks where no watchdog can end it. This is 32 layers.
+constexpr int kMostQueuedExchanges = 66;
 
 class NcclLink final : public Link {
  public:
@@ -45,6 +47,8 @@ class NcclLink final : public Link {
 
   void exchange(std::span<const Transfer> transfers) override {
     const auto turn = queue_->take_turn();
+    if (std::exchange(epoch_, queue_->epoch()) != queue_->epoch()) queued_ = 0;
+    if (++queued_ > kMostQueuedExchanges) queue_->synchronize();
     cudaStream_t stream = queue_->flush();
     guarded([&] { nccl_.exchange(communicator_, rank_, transfers, stream); });
   }
@@ -69,6 +73,8 @@ class NcclLink final : public Link {
   int ranks_;
   double patience_ = kPatienceSeconds;
   std::string failure_;
+  int queued_ = 0;  // Exchanges in this epoch of the queue.
+  std::uint64_t epoch_ = 0;
 };
 
 // What each rank tells all others while they connect.

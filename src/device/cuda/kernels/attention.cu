@@ -88,14 +88,14 @@ class BlockAttention {
       const bool is_last = next >= task_.end;
       const bool ends_segment = is_last || next % kSegmentPositions == 0;
       const int next_slot = thread_index() < span ? slot_of(args_, task_, next + thread_index()) : kNoSlot;
-      keys_.finish(0);
+      keys_.finish(false);
       values_.start(slots);
       score_keys();
       if (thread_index() < span) next_slots[thread_index()] = next_slot;
       __syncthreads();
       if (!is_last) keys_.start(next_slots);
       weigh(first, next, ends_segment);
-      values_.finish(is_last ? 0 : 1);
+      values_.finish(!is_last);
       add_values(sums);
       if (ends_segment) close_segment(sums, totals);
       int* const used = slots;

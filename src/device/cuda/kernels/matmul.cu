@@ -39,6 +39,17 @@ constexpr int kRowTilesPerBand = 8;
 // Beyond this, the segments' sums would be more traffic than the weights.
 constexpr int kMostSplitRows = 256;
 
+// The instruction takes a constant, and the library's own search for it is much longer.
+__device__ __forceinline__ void wait_for_oldest(int stages) {
+  if (stages == 4) {
+    __pipeline_wait_prior(2);
+  } else if (stages == 3) {
+    __pipeline_wait_prior(1);
+  } else {
+    __pipeline_wait_prior(0);
+  }
+}
+
 // Byte offsets in a block's shared memory. The sums reuse the stages.
 struct SharedLayout {
   static constexpr int kFlag = kLineNumberBytes;
@@ -99,7 +110,7 @@ class BlockProduct {
       Sums sums;
       for_each_tile([&](int strip, int row) { Core::clear(sums[strip][row]); });
       for (const int end = min(unit + args_.layout.segment_units, end_unit); unit < end; ++unit) {
-        __pipeline_wait_prior(stages - 2);
+        wait_for_oldest(stages);
         __syncthreads();  // This stage has arrived for all threads, and all have finished with the last.
         fetch(unit + stages - 1, end_unit, free_stage);
         add_unit(sums, strips, stage_at(stage));

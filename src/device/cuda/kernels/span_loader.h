@@ -56,9 +56,9 @@ class SpanLoader {
     __pipeline_commit();
   }
 
-  // `later` batches of copies may still be on their way afterwards.
-  __device__ __forceinline__ void finish(int later) const {
-    __pipeline_wait_prior(later);
+  // If another span was started after this one, that may still be on its way afterwards.
+  __device__ __forceinline__ void finish(bool is_followed) const {
+    is_followed ? __pipeline_wait_prior(1) : __pipeline_wait_prior(0);
     __syncthreads();
     if (!is_coded()) return;
     // A chunk of codes was put where its values belong, so it widens in place.

@@ -36,14 +36,14 @@ class CodeStrips {
  public:
   // The whole block must call this.
   __device__ __forceinline__ CodeStrips(const WeightLayout& layout, int first_strip, void* scratch)
-      : first_strip_(first_strip), span_(layout.span), has_offsets_(layout.grid_size == 4) {
+      : first_strip_(first_strip), span_(layout.span), grid_size_(layout.grid_size) {
     auto* numbers = static_cast<__half*>(scratch);
     for (int i = thread_index(); i < kTile * kTile; i += block_threads()) numbers[i] = __ushort_as_half(i / kTile);
     __syncthreads();
     Left lines;
     Core::load(lines, numbers, kTile);
 #pragma unroll
-    for (int i = 0; i < 2 * kPairs; ++i) lanes_[i] = first_strip * kTile + __half_as_ushort(lines.x[i]);
+    for (int i = 0; i < 2 * kPairs; ++i) grids_[i] = (first_strip * kTile + __half_as_ushort(lines.x[i])) * grid_size_;
   }
 
   // A strip's steps must be asked for in order.
@@ -52,7 +52,9 @@ class CodeStrips {
     if (step == 0) load_planes(state, unit, first_strip_ + strip);
     if ((step * kTile & (span_ - 1)) == 0) {
       const int spans_before = span_ == kTile ? step : step / 2;
-      load_grids(state, unit + kTile * kSharedLineBytes<Bits>, spans_before * kPanelLanes + strip * kTile);
+      const std::byte* grids =
+          unit + kTile * kSharedLineBytes<Bits> + (spans_before * kPanelLanes + strip * kTile) * grid_size_;
+      grid_size_ == 4 ? load_grids<unsigned>(state, grids) : load_grids<unsigned short>(state, grids);
     }
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
@@ -94,20 +96,12 @@ class CodeStrips {
     if constexpr (kHighBits > 0) load_field(state.high, unit, high_field(Bits, strip, 0));
   }
 
-  __device__ __forceinline__ void load_grids(Strip& state, const std::byte* grids, int first) const {
-    if (has_offsets_) {
-      spread_grids(state, reinterpret_cast<const unsigned*>(grids) + first);
-    } else {
-      spread_grids(state, reinterpret_cast<const unsigned short*>(grids) + first);
-    }
-  }
-
   template <typename Grid>
-  __device__ __forceinline__ void spread_grids(Strip& state, const Grid* grids) const {
+  __device__ __forceinline__ void load_grids(Strip& state, const std::byte* grids) const {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      const unsigned first = grids[lanes_[2 * i]];
-      const unsigned second = grids[lanes_[2 * i + 1]];
+      const unsigned first = *reinterpret_cast<const Grid*>(grids + grids_[2 * i]);
+      const unsigned second = *reinterpret_cast<const Grid*>(grids + grids_[2 * i + 1]);
       state.scales[i] = bits_as<__half2>(__byte_perm(first, second, 0x5410));
       state.offsets[i] = bits_as<__half2>(__byte_perm(first, second, 0x7632));
     }
@@ -115,8 +109,8 @@ class CodeStrips {
 
   int first_strip_;
   int span_;
-  bool has_offsets_;
-  int lanes_[2 * kPairs];  // Of each element, in the first strip.
+  int grid_size_;
+  int grids_[2 * kPairs];  // The offset of each element's, in the first strip and span.
   Strip strips_[Strips];
 };
 
