@@ -15,7 +15,7 @@ constexpr int kDepthPerShrinkWarp = 256;
 
 // The grid is [task][tile of ranks].
 template <typename T>
-__global__ void __launch_bounds__(kMostShrinkWarps* kWarp) shrink_kernel(const LowRankArgs args) {
+__global__ void __launch_bounds__(kMostShrinkWarps* kWarp, 1) shrink_kernel(const LowRankArgs args) {
   using Core = TensorCore<T>;
   const LowRankTask task = args.tasks[blockIdx.x];
   const int first_rank = static_cast<int>(blockIdx.y) * kTile;
