@@ -145,7 +145,7 @@ void trees(Trial& trial) {
   check_tree(trial, kWindowCase, 15);
   if (trial.is_short()) return;
   for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase, kByteCase}) {
-    for (const int fork : {15, 255}) check_tree(trial, shape, fork);
+    for (const int fork : {15, 255, 300}) check_tree(trial, shape, fork);
   }
 }
 
