@@ -1,30 +1,30 @@
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-
-#include <nlohmann/json.hpp>
 
 #include "bindings/bindings.h"
 #include "bindings/waiting.h"
 #include "checkpoint/model_source.h"
 #include "prompts/prompt_file.h"
 
-// The files that `outrider train-draft` reads.
+// What `outrider train-draft` reads.
 namespace outrider::python {
 namespace {
 
-// Each conversation as JSON, and the problems, which may quote bytes that are not UTF-8.
-std::pair<std::vector<std::string>, nb::list> read_prompts(const std::filesystem::path& path) {
-  const PromptFile file = interruptibly([path] { return read_prompt_file(path); });
-  std::vector<std::string> conversations;
-  conversations.reserve(file.conversations.size());
-  for (const Json& conversation : file.conversations)
-    conversations.push_back(conversation.dump(-1, ' ', false, Json::error_handler_t::replace));
-  nb::list problems;
-  for (const std::string& problem : file.problems)
-    problems.append(nb::bytes(problem.data(), problem.size()).attr("decode")("utf-8", "replace"));
-  return {std::move(conversations), std::move(problems)};
+PromptSet read_prompts(const std::vector<std::filesystem::path>& paths) {
+  return interruptibly([paths] { return read_prompt_files(paths); });
+}
+
+nb::list warnings_of(const PromptSet& set) {
+  nb::list warnings;
+  for (const std::string& warning : set.warnings)
+    warnings.append(nb::bytes(warning.data(), warning.size()).attr("decode")("utf-8", "replace"));
+  return warnings;
+}
+
+std::filesystem::path find_folder(const std::string& name, const std::string& revision, const std::string& download_dir,
+                                  const std::string& token) {
+  return interruptibly([=] { return ModelSource(name, {revision, download_dir, token}).folder(); });
 }
 
 std::filesystem::path fetch_weights(const std::string& name, const std::string& download_dir,
@@ -39,7 +39,13 @@ std::filesystem::path fetch_weights(const std::string& name, const std::string& 
 }  // namespace
 
 void bind_training(nb::module_& module) {
-  module.def("read_prompt_file", read_prompts);
+  nb::class_<PromptSet>(module, "PromptSet")
+      .def("__len__", [](const PromptSet& set) { return set.prompts.size(); })
+      .def("__getitem__", [](const PromptSet& set, std::size_t index) { return set.prompts.at(index); })
+      .def_prop_ro("warnings", warnings_of);
+  module.def("read_prompt_files", read_prompts);
+  module.def("uses_host_memory", [](const Model& model) { return model.engine->info().uses_host_memory; });
+  module.def("find_folder", find_folder);
   module.def("fetch_weights", fetch_weights);
 }
 

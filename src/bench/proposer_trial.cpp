@@ -9,6 +9,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "outrider/engine.h"
@@ -22,7 +23,7 @@ double decoding_rate(const Tally& tally) {
   return ratio(static_cast<double>(tally.tokens - tally.replies), tally.decoding_seconds);
 }
 
-// Makes requests of conversations, as the server would.
+// Makes requests of prompts, as the server would.
 class RequestMaker {
  public:
   RequestMaker(Engine& engine, const TrialSettings& settings)
@@ -33,9 +34,9 @@ class RequestMaker {
         template_(adapter_ ? adapter_->chat_template() : engine.chat_template()),
         is_chat_(can_chat(template_)) {}
 
-  // Throws InvalidRequest if the conversation does not suit the model.
-  Request make(const Json& messages, std::int64_t seed) const {
-    Request request{.prompt = encode(messages), .params = engine_.info().default_params, .adapter = adapter_};
+  // Throws InvalidRequest if the prompt does not suit the model.
+  Request make(const Json& body, std::int64_t seed) const {
+    Request request{.prompt = encode(body), .params = engine_.info().default_params, .adapter = adapter_};
     const int room = engine_.info().max_model_len - static_cast<int>(request.prompt.size());
     request.params.max_tokens = std::clamp(room, 1, settings_.output_length);
     request.params.temperature = settings_.temperature;
@@ -55,8 +56,16 @@ class RequestMaker {
     }
   }
 
-  std::vector<TokenId> encode(const Json& messages) const {
-    if (is_chat_) return tokenizer_.encode(template_.render({.messages = &messages}), false);
+  std::vector<TokenId> encode(const Json& body) const {
+    const auto part = [&](const char* key) { return body.contains(key) ? &body.at(key) : nullptr; };
+    if (const Json* raw = part("prompt"))
+      return tokenizer_.encode(raw->get<std::string>(), body.value("add_special_tokens", true));
+    const Json& messages = body.at("messages");
+    const ChatInput chat{.messages = &messages,
+                         .tools = part("tools"),
+                         .documents = part("documents"),
+                         .kwargs = part("chat_template_kwargs")};
+    if (is_chat_) return tokenizer_.encode(template_.render(chat), false);
     std::string text;
     for (const Json& message : messages) text += (text.empty() ? "" : "\n\n") + message["content"].get<std::string>();
     return tokenizer_.encode(text, true);
@@ -70,12 +79,12 @@ class RequestMaker {
   bool is_chat_;
 };
 
-// The first usable conversation in each of equal stretches of the file, which is often sorted by kind. A repeated one
+// The first usable prompt in each of equal stretches of the file, which is often sorted by kind. A repeated one
 // is passed over, because suffix decoding would know its reply.
 std::vector<Request> sample_requests(Engine& engine, const TrialSettings& settings, std::int64_t seed,
-                                     const std::vector<Json>& conversations) {
+                                     const std::vector<std::string>& prompts) {
   const RequestMaker maker(engine, settings);
-  const std::int64_t size = std::ssize(conversations);
+  const std::int64_t size = std::ssize(prompts);
   const std::int64_t stretches = std::min<std::int64_t>(settings.prompts, size);
   std::vector<Request> requests;
   std::set<std::vector<TokenId>> seen;
@@ -83,7 +92,7 @@ std::vector<Request> sample_requests(Engine& engine, const TrialSettings& settin
   for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
     for (std::int64_t i = stretch * size / stretches; i < (stretch + 1) * size / stretches; ++i) {
       try {
-        Request request = maker.make(conversations[i], seed ^ i);
+        Request request = maker.make(parse_json(prompts[i], "a prompt"), seed ^ i);
         if (!seen.insert(request.prompt).second) continue;
         requests.push_back(std::move(request));
         break;
@@ -196,9 +205,9 @@ void check_model(EngineOptions options, const TrialSettings& settings) {
   if (!settings.adapter.empty()) plan.open_adapter({settings.adapter, settings.adapter}, false);
 }
 
-Trial run_trial(const EngineOptions& options, const TrialSettings& settings, const std::vector<Json>& conversations) {
+Trial run_trial(const EngineOptions& options, const TrialSettings& settings, const std::vector<std::string>& prompts) {
   Engine engine(options);
-  const std::vector<Request> requests = sample_requests(engine, settings, options.seed.value_or(0), conversations);
+  const std::vector<Request> requests = sample_requests(engine, settings, options.seed.value_or(0), prompts);
   warm_up(engine, requests, settings.concurrency);
 
   // Rounds are short, so that both sides meet the same machine, but long enough to keep a batch full most of the time.

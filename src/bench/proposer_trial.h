@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "outrider/json.h"
 #include "outrider/options.h"
 
 namespace outrider::bench {
@@ -48,7 +47,7 @@ struct Trial {
 // Throws Error for what would fail with every proposer, without loading any weights.
 void check_model(EngineOptions options, const TrialSettings& settings);
 
-// Loads an engine, answers a sample of the conversations with drafts and without in turn, and frees it.
-Trial run_trial(const EngineOptions& options, const TrialSettings& settings, const std::vector<Json>& conversations);
+// Loads an engine, answers a sample of a PromptSet's prompts with drafts and without in turn, and frees it.
+Trial run_trial(const EngineOptions& options, const TrialSettings& settings, const std::vector<std::string>& prompts);
 
 }  // namespace outrider::bench

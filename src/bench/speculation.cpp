@@ -66,22 +66,20 @@ EngineOptions read_engine_options(const Flags& flags, const TrialSettings& setti
   return options;
 }
 
-std::vector<Json> read_conversations(const std::string& path) {
-  constexpr std::size_t kShown = 10;
+std::vector<std::string> read_prompts(const std::string& path) {
   if (path.empty()) fail("--prompts is missing; give a file of them, as text with one a line, JSON or JSON Lines");
-  PromptFile file = read_prompt_file(path);
-  for (std::size_t i = 0; i < std::min(file.problems.size(), kShown); ++i) log::warning("Skipped {}", file.problems[i]);
-  if (file.problems.size() > kShown) log::warning("Skipped {} more", file.problems.size() - kShown);
-  return std::move(file.conversations);
+  PromptSet set = read_prompt_files({path});
+  for (const std::string& warning : set.warnings) log::warning("Prompts: {}", warning);
+  return std::move(set.prompts);
 }
 
 void try_candidate(Candidate& candidate, EngineOptions options, const TrialSettings& settings,
-                   const std::vector<Json>& conversations) {
+                   const std::vector<std::string>& prompts) {
   log::info("Trying {}", candidate.name);
   try {
     const std::string flags[] = {"--speculative-config", candidate.config};
     options.speculation = parse_flags(flags).engine.speculation;
-    candidate.trial = run_trial(options, settings, conversations);
+    candidate.trial = run_trial(options, settings, prompts);
   } catch (const std::exception& error) {
     candidate.error = error.what();
     log::warning("{} failed: {}", candidate.name, candidate.error);
@@ -106,13 +104,13 @@ void speculation(std::span<const std::string> arguments) {
   std::vector<Candidate> candidates;
   for (const std::string& name : names) candidates.push_back(make_candidate(name, fixed_chain));
   const EngineOptions options = read_engine_options(flags, settings);
-  const std::vector<Json> conversations = read_conversations(path);
+  const std::vector<std::string> prompts = read_prompts(path);
   check_model(options, settings);
 
   // The result is saved as it grows, so a bad path shows at once and an interrupted run keeps what it has measured.
   write_result(output, describe_candidates({}));
   for (std::size_t i = 0; i < candidates.size(); ++i) {
-    try_candidate(candidates[i], options, settings, conversations);
+    try_candidate(candidates[i], options, settings, prompts);
     write_result(output, describe_candidates(std::span(candidates).first(i + 1)));
   }
   print_candidates(candidates);

@@ -1,3 +1,3 @@
 outrider_library(prompts
-  SOURCES json_pieces.cpp prompt_file.cpp record.cpp
+  SOURCES entry_reader.cpp json_pieces.cpp prompt_file.cpp record.cpp sample.cpp text_window.cpp
   PUBLIC outrider_base)

@@ -9,7 +9,6 @@ namespace outrider::prompts {
 namespace {
 
 constexpr std::size_t kNone = std::string_view::npos;
-constexpr std::string_view kSeparators = " \t\n,:";
 
 // The place of the closing quote, or of the end of the line if there is none.
 std::size_t string_end(std::string_view text, std::size_t quote) {
@@ -44,6 +43,26 @@ std::string_view malformed_value(std::string_view text, std::size_t start, std::
 
 }  // namespace
 
+std::string nan_as_null(std::string_view text) {
+  std::string json;
+  std::size_t copied = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      i = string_end(text, i);
+      continue;
+    }
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!text.substr(i).starts_with(word)) continue;
+      json.append(text, copied, i - copied).append("null");
+      copied = i + word.size();
+      i = copied - 1;
+      break;
+    }
+  }
+  json.append(text, copied);
+  return json;
+}
+
 std::string_view first_value(std::string_view text) {
   if (text.starts_with('"')) return text.substr(0, string_end(text, 0) + 1);
   if (!text.starts_with('{') && !text.starts_with('[')) return text.substr(0, text.find_first_of(",\n"));
@@ -61,11 +80,16 @@ std::string_view first_value(std::string_view text) {
   return text;
 }
 
+std::string_view value_at(std::string_view text, std::size_t start) {
+  const std::string_view value = first_value(text.substr(start));
+  const bool is_valid = Json::accept(value) || Json::accept(nan_as_null(value));
+  return is_valid ? value : malformed_value(text, start, value.size());
+}
+
 std::vector<std::string_view> split_values(std::string_view text) {
   std::vector<std::string_view> values;
   for (std::size_t start = text.find_first_not_of(kSeparators); start != kNone;) {
-    std::string_view value = first_value(text.substr(start));
-    if (!Json::accept(value)) value = malformed_value(text, start, value.size());
+    const std::string_view value = value_at(text, start);
     values.push_back(value);
     start = text.find_first_not_of(kSeparators, start + value.size());
   }

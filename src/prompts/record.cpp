@@ -5,11 +5,15 @@
 #include <algorithm>
 #include <initializer_list>
 #include <nlohmann/json.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/files.h"
+#include "prompts/json_pieces.h"
 
 namespace outrider::prompts {
 namespace {
@@ -19,6 +23,21 @@ constexpr std::pair<const char*, const char*> kRoles[] = {
     {"model", "assistant"}, {"chatgpt", "assistant"},   {"bing", "assistant"},          {"bard", "assistant"},
     {"system", "system"},   {"developer", "developer"}, {"function_call", "assistant"}, {"tool", "tool"},
     {"function", "tool"},   {"observation", "tool"}};
+
+// In order of preference. The first few hold one conversation, and a list under any other is a column.
+constexpr const char* kPromptKeys[] = {"messages",    "conversations", "conversation", "turns",  "prompt",
+                                       "instruction", "question",      "query",        "problem"};
+constexpr auto kConversationKeys = std::span(kPromptKeys).first<4>();
+// What a row takes from the other columns.
+constexpr const char* kCompanionKeys[] = {"input",
+                                          "context",
+                                          "system",
+                                          "system_prompt",
+                                          "instructions",
+                                          "tools",
+                                          "documents",
+                                          "chat_template_kwargs",
+                                          "add_special_tokens"};
 
 struct Member {
   std::string_view key;
@@ -36,6 +55,11 @@ Member find(const Json& object, std::initializer_list<const char*> keys) {
     }
   }
   return {};
+}
+
+bool is_among(std::string_view key, std::span<const char* const> keys) {
+  const std::string name(key);
+  return std::ranges::any_of(keys, [&](const char* known) { return strcasecmp(known, name.c_str()) == 0; });
 }
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
@@ -59,13 +83,23 @@ Json make_message(std::string_view role, std::string content) {
   return {{"role", role}, {"content", std::move(content)}};
 }
 
+bool is_message(const Json& value) {
+  return find(value, {"role", "from"}) && find(value, {"content", "value", "text", "tool_calls"});
+}
+
+// Null if the speaker is unknown.
+const char* role_of(const std::string& speaker) {
+  const auto* role =
+      std::ranges::find_if(kRoles, [&](const auto& known) { return strcasecmp(known.first, speaker.c_str()) == 0; });
+  return role == std::end(kRoles) ? nullptr : role->second;
+}
+
 Json read_message(const Json& turn) {
   if (!is_message(turn)) fail("a turn needs `role` and `content`, or `from` and `value`, unlike {:.60}", turn.dump());
   const std::string speaker = text_of(find(turn, {"role", "from"}));
-  const auto* role =
-      std::ranges::find_if(kRoles, [&](const auto& known) { return strcasecmp(known.first, speaker.c_str()) == 0; });
-  if (role == std::end(kRoles)) fail("the role {:.60} is not system, user, assistant or tool", Json(speaker).dump());
-  Json message = make_message(role->second, text_of(find(turn, {"content", "value", "text"})));
+  const char* role = role_of(speaker);
+  if (role == nullptr) fail("the role {:.60} is not system, user, assistant or tool", Json(speaker).dump());
+  Json message = make_message(role, text_of(find(turn, {"content", "value", "text"})));
   for (const char* key : {"name", "tool_calls", "tool_call_id"}) {
     if (const Member member = find(turn, {key})) message[key] = *member.value;
   }
@@ -98,11 +132,11 @@ Json ask(std::string_view key, const Json& question, const std::string& context)
 }
 
 Member find_prompt(const Json& record) {
-  const std::initializer_list<const char*> keys{"messages",    "conversations", "conversation", "turns",  "prompt",
-                                                "instruction", "question",      "query",        "problem"};
-  if (const Member prompt = find(record, keys)) return prompt;
-  for (const char* key : keys) {
-    if (record.contains(key)) fail("`{}` is null", key);
+  for (const char* key : kPromptKeys) {
+    if (const Member prompt = find(record, {key}); prompt && !prompt.value->empty()) return prompt;
+  }
+  for (const char* key : kPromptKeys) {
+    if (record.contains(key)) fail("`{}` is {}", key, record[key].is_null() ? "null" : "empty");
   }
   // Beside any of those, these would be its context or its answer.
   if (const Member prompt = find(record, {"input", "text"})) return prompt;
@@ -121,42 +155,183 @@ std::string context_of(const Json& record, std::string_view key) {
   return "";
 }
 
-std::vector<Json> read_prompts(const Member& prompt, const std::string& context) {
+// Tables often hold a conversation as the text of its JSON.
+bool is_encoded_list(const Json& value) {
+  if (!value.is_string()) return false;
+  const auto& text = value.get_ref<const std::string&>();
+  const std::size_t bracket = text.find_first_not_of(kBlanks);
+  if (bracket == std::string::npos || text[bracket] != '[') return false;
+  const std::size_t item = text.find_first_not_of(kBlanks, bracket + 1);
+  return item != std::string::npos && std::string_view("{\"']").find(text[item]) != std::string_view::npos;
+}
+
+Json read_messages(const Member& prompt, const std::string& context) {
   const Json& value = *prompt.value;
-  std::vector<Json> conversations;
-  if (!value.is_array()) {
-    conversations.push_back(ask(prompt.key, value, context));
-  } else if (value.empty()) {
-    fail("`{}` is empty", prompt.key);
-  } else if (value.front().is_object()) {
-    conversations.push_back(read_turns(value));
-  } else if (prompt.key == "prompt") {
-    for (const Json& text : value) conversations.push_back(ask(prompt.key, text, context));
-  } else {
-    // Turns without roles, as in MT-Bench: the later ones follow replies that the file lacks.
-    conversations.push_back(ask(prompt.key, value.front(), context));
+  const bool is_conversation = is_among(prompt.key, kConversationKeys);
+  if (is_conversation && is_encoded_list(value)) {
+    const Json turns =
+        parse_json(nan_as_null(value.get_ref<const std::string&>()), fmt::format("the text in `{}`", prompt.key));
+    return read_messages({prompt.key, &turns}, context);
   }
-  return conversations;
+  if (!value.is_array()) return ask(prompt.key, value, context);
+  if (value.empty()) fail("`{}` is empty", prompt.key);
+  if (value.front().is_object()) return read_turns(value);
+  // Turns without roles, as in MT-Bench: the later ones follow replies that the file lacks.
+  return ask(prompt.key, is_conversation ? value.front() : value, context);
+}
+
+Json read_chat(const Json& row, const Member& prompt) {
+  Json messages = read_messages(prompt, context_of(row, prompt.key));
+  const std::string system = text_of(find(row, {"system", "system_prompt", "instructions"}));
+  if (!is_blank(system) && messages.front()["role"] != "system")
+    messages.insert(messages.begin(), make_message("system", system));
+  Json chat = Json::object();
+  chat["messages"] = std::move(messages);
+  if (prompt.key != "messages") return chat;  // Other layouts spell these in ways that templates do not know.
+  for (const char* key : {"tools", "documents", "chat_template_kwargs"}) {
+    const Member member = find(row, {key});
+    if (!member) continue;
+    Json value = is_encoded_list(*member.value)
+                     ? parse_json(member.value->get_ref<const std::string&>(), fmt::format("the text in `{}`", key))
+                     : *member.value;
+    if (value.is_structured() && !value.empty()) chat[key] = std::move(value);
+  }
+  return chat;
+}
+
+// The server gives such a prompt to the model as it is, so it often has the template's text already.
+Json read_completion(const Json& body, const Member& prompt) {
+  Json completion = Json::object();
+  completion["prompt"] = ask(prompt.key, *prompt.value, "").front().at("content");
+  if (const Member adds = find(body, {"add_special_tokens"}); adds && *adds.value == false)
+    completion["add_special_tokens"] = false;
+  return completion;
+}
+
+Json read_row(const Json& row, bool is_request) {
+  if (!row.is_object()) return read_chat(row, {row.is_array() ? "turns" : "prompt", &row});
+  const Member prompt = find_prompt(row);
+  return is_request && prompt.key == "prompt" ? read_completion(row, prompt) : read_chat(row, prompt);
+}
+
+// A column is a list, or as pandas writes it, an object with a member for each row.
+const Json& cell(const Json& column, std::size_t row) {
+  return column.is_array() ? column[row] : column.get_ref<const Json::object_t&>().data()[row].second;
+}
+
+bool have_same_rows(const Json& first, const Json& second) {
+  if (first.type() != second.type() || first.size() != second.size()) return false;
+  const auto same_key = [](const auto& a, const auto& b) { return a.first == b.first; };
+  return first.is_array() ||
+         std::ranges::equal(first.get_ref<const Json::object_t&>(), second.get_ref<const Json::object_t&>(), same_key);
+}
+
+bool is_column(const Json& record, const Member& prompt) {
+  const Json& value = *prompt.value;
+  if (!value.is_structured() || value.empty()) return false;
+  if (value.is_object()) {
+    const auto matches = [&](const Json& other) { return &other != &value && have_same_rows(value, other); };
+    return is_index(value.begin().key()) ||
+           (!find(value, {"text", "content"}) && std::any_of(record.begin(), record.end(), matches));
+  }
+  const Json& first = value.front();
+  if (first.is_array() || first.is_null()) return true;
+  return is_among(prompt.key, kConversationKeys) ? is_encoded_list(first) : first.is_string();
+}
+
+using TakeRow = std::function<void(const Json& row, std::size_t number)>;
+
+void split_columns(const Json& table, const Member& prompt, const TakeRow& take) {
+  Json row = Json::object();
+  std::vector<Member> columns{prompt};
+  for (const char* key : kCompanionKeys) {
+    const Member member = find(table, {key});
+    if (!member || member.value == prompt.value) continue;
+    // A list of objects, such as tools, is one value however long it is.
+    if (have_same_rows(*prompt.value, *member.value) &&
+        !(member.value->is_array() && member.value->front().is_object())) {
+      columns.push_back(member);
+    } else {
+      row[key] = *member.value;
+    }
+  }
+  for (std::size_t i = 0; i < prompt.value->size(); ++i) {
+    for (const Member& column : columns) row[std::string(column.key)] = cell(*column.value, i);
+    take(row, i + 1);
+  }
+}
+
+// As pandas writes with orient="split".
+void name_cells(const Json& names, const Json& rows, const TakeRow& take) {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    Json row = Json::object();
+    for (std::size_t j = 0; rows[i].is_array() && j < std::min(names.size(), rows[i].size()); ++j) {
+      if (names[j].is_string()) row[names[j].get<std::string>()] = rows[i][j];
+    }
+    take(rows[i].is_array() ? row : rows[i], i + 1);
+  }
+}
+
+// The number is 0 if the record is no table.
+void split_rows(const Json& record, const TakeRow& take) {
+  if (!record.is_object()) return take(record, 0);
+  const Member names = find(record, {"columns"});
+  const Member rows = find(record, {"data"});
+  const auto is_prompt_name = [](const Json& name) {
+    return name.is_string() && is_record_key(name.get<std::string>());
+  };
+  if (names && rows && names.value->is_array() && rows.value->is_array() &&
+      std::any_of(names.value->begin(), names.value->end(), is_prompt_name))
+    return name_cells(*names.value, *rows.value, take);
+  const Member prompt = find_prompt(record);
+  if (is_column(record, prompt)) return split_columns(record, prompt, take);
+  take(record, 0);
 }
 
 }  // namespace
 
-bool is_message(const Json& value) {
-  return find(value, {"role", "from"}) && find(value, {"content", "value", "text", "tool_calls"});
+void read_record(const Json& record, const std::function<void(const Json&)>& keep,
+                 const std::function<void(std::string_view)>& skip) {
+  const Member body = find(record, {"body"});
+  const bool is_request = body && body.value->is_object();
+  try {
+    split_rows(is_request ? *body.value : record, [&](const Json& row, std::size_t number) {
+      try {
+        keep(read_row(row, is_request));
+      } catch (const Error& error) {
+        skip(number == 0 ? error.what() : fmt::format("row {}: {}", number, error.what()));
+      }
+    });
+  } catch (const Error& error) {
+    skip(error.what());
+  }
 }
 
-std::vector<Json> read_record(const Json& record) {
-  if (!record.is_object()) return read_prompts({record.is_array() ? "turns" : "prompt", &record}, "");
-  if (const Member body = find(record, {"body"}); body && body.value->is_object()) return read_record(*body.value);
-
-  const Member prompt = find_prompt(record);
-  std::vector<Json> conversations = read_prompts(prompt, context_of(record, prompt.key));
-  const std::string system = text_of(find(record, {"system", "system_prompt", "instructions"}));
-  for (Json& messages : conversations) {
-    if (!is_blank(system) && messages.front()["role"] != "system")
-      messages.insert(messages.begin(), make_message("system", system));
+bool has_prompt(std::string_view text) {
+  bool found = false;
+  try {
+    read_record(parse_json(nan_as_null(text), ""), [&](const Json&) { found = true; }, [](std::string_view) {});
+  } catch (const Error&) {
+    return false;
   }
-  return conversations;
+  return found;
+}
+
+bool is_record_key(std::string_view key) {
+  constexpr const char* kOtherKeys[] = {"input", "text", "body", "columns"};
+  return is_among(key, kPromptKeys) || is_among(key, kOtherKeys);
+}
+
+bool is_index(std::string_view key) {
+  return !key.empty() && key.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool is_only_message(const Json& value) {
+  if (!is_message(value)) return false;
+  const Json& speaker = *find(value, {"role", "from"}).value;
+  const auto has = [&](const char* key) { return static_cast<bool>(find(value, {key})); };
+  return speaker.is_string() && role_of(speaker.get<std::string>()) != nullptr &&
+         std::ranges::none_of(kPromptKeys, has);
 }
 
 }  // namespace outrider::prompts

@@ -3,33 +3,51 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
+#include <memory>
 #include <nlohmann/json.hpp>
 
 #include "outrider/error.h"
+#include "outrider/json.h"
 
 namespace outrider {
 namespace {
 
-// The conversations as "role:content|role:content; ", and then the problems' lines as "!LINE ". Or else the error.
+std::string path_with(const std::string& extension) {
+  return testing::TempDir() + "prompts" + std::to_string(getpid()) + extension;
+}
+
+PromptSet read_set(const std::string& content, const std::string& extension = ".json",
+                   const PromptLimits& limits = {}) {
+  const std::shared_ptr<void> remover(nullptr, [&](void*) { std::filesystem::remove(path_with(extension)); });
+  std::ofstream(path_with(extension)) << content;
+  return read_prompt_files({path_with(extension)}, limits);
+}
+
+// Plain chats as "role:content|role:content; ", other prompts as they are, and then the problems' lines as "!LINE ".
+// Or else the error.
 std::string read(const std::string& content, const std::string& extension = ".json") {
-  const std::string path = testing::TempDir() + "prompts" + std::to_string(getpid()) + extension;
-  std::ofstream(path) << content;
+  const std::size_t path_size = path_with(extension).size();
   std::string summary;
   try {
-    const PromptFile file = read_prompt_file(path);
-    for (const Json& messages : file.conversations) {
-      for (const Json& message : messages) {
+    const PromptSet set = read_set(content, extension);
+    for (const std::string& prompt : set.prompts) {
+      const Json body = Json::parse(prompt);
+      if (body.size() > 1 || !body.contains("messages")) {
+        summary += prompt;
+        continue;
+      }
+      for (const Json& message : body["messages"]) {
         summary += message["role"].get<std::string>() + ":" + message["content"].get<std::string>();
-        summary += &message == &messages.back() ? "; " : "|";
+        summary += &message == &body["messages"].back() ? "; " : "|";
       }
     }
-    for (const std::string& problem : file.problems)
-      summary += "!" + std::to_string(std::stoi(problem.substr(path.size() + 1))) + " ";
+    for (const std::string& warning : set.warnings)
+      summary += "!" + std::to_string(std::stoi(warning.substr(std::size("skipped ") + path_size))) + " ";
   } catch (const Error& error) {
-    summary = std::string(error.what()).substr(path.size());
+    summary = std::string(error.what()).substr(path_size);
   }
-  std::filesystem::remove(path);
   return summary;
 }
 
@@ -47,6 +65,69 @@ TEST(PromptFile, ReadsEveryLayoutWhateverTheName) {
   }
   EXPECT_EQ(read("```json\n[\n  \"a\",\n  \"b\"\n]\n```\n", ".txt"), kBoth);
   EXPECT_EQ(read("\"a\"\n\"b\"\n", ".jsonl"), kBoth);
+}
+
+TEST(PromptFile, ReadsTablesAndKeyedRecords) {
+  for (const char* content :
+       {R"({"question": ["a", "b"], "answer": ["x", "y"]})", R"({"text": ["a", "b"]})",
+        R"({"turns": [["a", "later"], ["b"]]})", R"({"prompt": {"0": "a", "1": "b"}})",
+        R"({"prompt": {"x": "a", "y": "b"}, "score": {"x": 1, "y": NaN}})",
+        R"({"columns": ["id", "prompt"], "index": [0, 1], "data": [["x", "a"], ["y", "b"]]})",
+        R"({"x": {"prompt": "a"}, "y": {"prompt": "b"}})", R"({"1": "a", "2": "b"})",
+        R"({"x": [{"role": "user", "content": "a"}], "y": [{"role": "user", "content": "b"}]})",
+        R"([{"instruction": "a", "input": NaN}, {"prompt": "b", "score": -Infinity, "messages": []}])",
+        R"([{"messages": "[{\"role\": \"user\", \"content\": \"a\"}]"}, {"turns": "[\"b\", \"later\"]"}])",
+        R"([{"role": "user", "prompt": "a", "text": "x"}, {"role": "chef", "prompt": "b", "text": "y"}])",
+        R"([{"role": "teacher", "text": "a"}, {"role": "chef", "text": "b"}])"})
+    EXPECT_EQ(read(content), kBoth) << content;
+  EXPECT_EQ(read(R"({"instruction": ["a", null, "NaN"], "input": ["x", "y", NaN], "system": "s"})"),
+            "system:s|user:a\n\nx; system:s|user:NaN; !1 ");
+  EXPECT_EQ(read("{\"prompt\": \"a\"}\n{\"messages\": \"[{'role': 'user'}]\"}\n{\"prompt\": {\"text\": \"x\"}}"),
+            "user:a; !2 !3 ");
+}
+
+TEST(PromptFile, KeepsWhatShapesARequestsPrompt) {
+  const std::string chat =
+      R"({"messages":[{"role":"user","content":"a"}],"tools":[{"type":"function"}],"chat_template_kwargs":{"x":false}})";
+  const std::string completion = R"({"prompt":"<|user|>a","add_special_tokens":false})";
+  for (const std::string& body : {chat, completion}) EXPECT_EQ(read("{\"body\": " + body + "}"), body);
+  EXPECT_EQ(read(R"({"url": "/v1/completions", "body": {"prompt": ["a", "b"]}})"), R"({"prompt":"a"}{"prompt":"b"})");
+}
+
+TEST(PromptFile, LargeFilesAreReadLikeSmallOnes) {
+  struct Layout {
+    std::string start, before, after, between, end;
+  };
+  const Layout layouts[] = {{"", "", "", "\r\n", ""},
+                            {"", R"({"prompt": ")", "\"}", "\n", "\n"},
+                            {"[", R"({"prompt": ")", "\"}", ",", "]"},
+                            {"[\n", "{\n\"prompt\": \"", "\"\n}", ",\n", "\n]\n"},
+                            {"{\"data\": [\n", " \"", "\"", ",\n", "]}"}};
+  for (const Layout& layout : layouts) {
+    std::string content = layout.start;
+    std::string expected;
+    for (int i = 0; i < 100; ++i) {
+      const std::string text = std::to_string(i) + std::string(i == 95 ? 2'200'000 : 12'000, 'x');
+      content += (i == 0 ? "" : layout.between) + layout.before + text + layout.after;
+      expected += "user:" + text + "; ";
+    }
+    EXPECT_TRUE(read(content + layout.end, "") == expected) << layout.start << layout.before;
+  }
+  std::string lines = "{\"prompt\": \"cut\n";
+  for (int i = 0; i < 300; ++i) lines += R"({"prompt": "a", "padding": ")" + std::string(12'000, 'x') + "\"}\r\n";
+  EXPECT_EQ(read(lines + "{\"id\": 1}\n{\"prompt\": \"b\"}"), std::string(kBoth) + "!1 !302 ");
+}
+
+TEST(PromptFile, KeepsAnEvenSampleWithinTheLimits) {
+  std::string lines;
+  for (int i = 1000; i < 3000; ++i) lines += std::to_string(i) + "\n";
+  const PromptSet set = read_set(lines + lines, ".txt", {.prompts = 200});
+  ASSERT_EQ(set.prompts.size(), 200U);
+  EXPECT_EQ(set.warnings, std::vector<std::string>{"kept a sample of 200 of the 4000 prompts"});
+  EXPECT_TRUE(std::ranges::is_sorted(set.prompts));
+  const auto is_early = [](const std::string& prompt) { return prompt.find("\"1") != std::string::npos; };
+  EXPECT_NEAR(static_cast<double>(std::ranges::count_if(set.prompts, is_early)), 100, 25);
+  EXPECT_EQ(read_set(lines, ".txt", {.bytes = 200 * set.prompts.front().size()}).prompts, set.prompts);
 }
 
 TEST(PromptFile, TakesProseThatResemblesJsonAsItIs) {

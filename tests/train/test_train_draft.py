@@ -1,7 +1,10 @@
 """`outrider train-draft` on a small random model, and the engine's acceptance of what it makes."""
 
+import hashlib
 import json
+import os
 import random
+import shutil
 import signal
 import sys
 import time
@@ -9,11 +12,14 @@ import time
 import pytest
 import torch
 from outrider import LLM, SamplingParams
+from outrider.engine.arg_utils import open_model
 from outrider.lora.request import LoRARequest
 from outrider.train import __main__ as command
-from outrider.train import generation, trainer
+from outrider.train import job, questions, trainer
 from outrider.train.arguments import parse_arguments
+from outrider.train.budget import Interrupted
 from outrider.train.job import METHODS, run
+from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.samples import SampleStore
 from safetensors.torch import load_file
 from support.adapters import save_adapter
@@ -55,18 +61,21 @@ def prompts(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def words(model, prompts):
-    usual = ["--prompts", prompts, "--dtype=float32", "--threads=1", "--max-tokens=40"]
-    return lambda out, *flags, model=model: [str(word) for word in [model, *usual, "--out", out, *flags]]
+    def words(out, *flags, model=model, prompts=prompts):
+        usual = ["--prompts", prompts, "--dtype=float32", "--threads=1", "--max-tokens=40"]
+        return [str(word) for word in [model, *usual, "--out", out, *flags]]
+
+    return words
 
 
 @pytest.fixture(scope="module")
 def train(words):
     """Counts end the job long before the clock does, so that no result depends on the machine's speed."""
 
-    def train(out, *flags, epochs=3, **keywords):
+    def train(out, *flags, epochs=3, rounds=1, **keywords):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(trainer, "_MOST_EPOCHS", epochs)
-            patch.setattr(generation, "_MOST_ROUNDS", 1)
+            patch.setattr(questions, "_MOST_ROUNDS", rounds)
             run(parse_arguments(words(out, *flags, **keywords)), time.monotonic())
         return json.loads((out / "training.json").read_text())
 
@@ -154,14 +163,177 @@ def test_a_model_without_a_template_and_prompts_that_are_skipped(train, tmp_path
     assert served_tokens_per_step(model, out) == agrees(json.loads((out / "training.json").read_text()))
 
 
-def test_out_is_never_overwritten_in_silence(train, tmp_path):
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def written(path, lines):
+    path.write_text("\n".join(lines))
+    return path
+
+
+def in_asking_order(texts):
+    """Lines that are asked in the order of `texts`."""
+    order = list(range(len(texts)))
+    random.Random(0).shuffle(order)
+    return [texts[order.index(line)] for line in range(len(texts))]
+
+
+def interrupted_after_generating(train, *words, **keywords):
+    def interrupt(*_):
+        raise Interrupted(signal.SIGINT)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(trainer.Trainer, "run", interrupt)
+        train(*words, **keywords)
+
+
+@pytest.fixture
+def few(tmp_path):
+    return written(tmp_path / "few.txt", ["abc?", "def?", "gha?"])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_head_is_overwritten_only_if_asked(train, trained, few, tmp_path, method):
+    out = shutil.copytree(trained[method][0], tmp_path / "head")
+    (out / "notes.txt").write_text("mine")
+    before = contents(out)
+    with pytest.raises(ValueError, match="holds a draft head.*--overwrite"):
+        train(out)
+    with pytest.raises(ValueError, match="would destroy --prompts"):
+        train(out, "--overwrite", prompts=out / "held_out.jsonl")
+    assert contents(out) == before
+    report = train(out, "--overwrite", "--method", method, "--init", out, epochs=0.1, prompts=few)
+    assert report["replies"] == 3 and (out / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+def test_nothing_but_a_head_is_ever_overwritten(model, train, trained, tmp_path, flags):
+    copy, adapter, link = shutil.copytree(model, tmp_path / "model"), tmp_path / "adapter", tmp_path / "link"
+    save_adapter(model, adapter)
+    link.symlink_to(copy)
+    mixed = shutil.copytree(trained["eagle3"][0], tmp_path / "mixed")
+    shutil.copy(model / "model.safetensors", mixed)
     (tmp_path / "config.json").write_text("mine")
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(ValueError, match="not empty.*--overwrite"):
-        train(tmp_path)
-    assert (tmp_path / "config.json").read_text() == "mine"
-    train(tmp_path, "--overwrite", epochs=0.1)
-    assert (tmp_path / "config.json").read_text() != "mine" and (tmp_path / "notes.txt").read_text() == "mine"
+    before = contents(tmp_path)
+    for out, more, served, cause in [
+        (link, [], copy, "is the folder of MODEL"),
+        (adapter, ["--adapter", adapter], model, "is the folder of --adapter"),
+        (copy, [], model, "model.safetensors is not a draft head's"),
+        (adapter, [], model, "adapter_model.safetensors is not a draft head's"),
+        (mixed, [], model, "model.safetensors is not a draft head's"),
+        (tmp_path, [], model, "config.json is not a draft head's"),
+    ]:
+        with pytest.raises(ValueError, match=cause) as refusal:
+            train(out, *flags, *more, model=served)
+        assert "--overwrite" not in str(refusal.value)
+    assert contents(tmp_path) == before
+
+
+def test_a_prompt_that_is_too_long_is_not_the_one_held_out(train, tmp_path):
+    file = written(tmp_path / "prompts.txt", in_asking_order(["x" * 200, "abc?", "def?"]))
+    report = train(tmp_path / "head", "--max-model-len=128", epochs=0.1, rounds=2, prompts=file)
+    assert report["replies"] == 3 and "abc?" in (tmp_path / "head/held_out.jsonl").read_text()
+
+
+@pytest.fixture
+def curt_to(monkeypatch):
+    """Makes replies end after one token, for the questions that `chosen` picks by number."""
+
+    def curt_to(chosen):
+        def params(seed, **keywords):
+            asked.append(seed)
+            return SamplingParams(seed=seed, stop_token_ids=list(range(256)) if chosen(seed) else [], **keywords)
+
+        asked = []
+        monkeypatch.setattr("outrider.train.generation.SamplingParams", params)
+        return asked
+
+    return curt_to
+
+
+def test_a_held_out_prompt_without_a_reply_is_replaced(train, curt_to, tmp_path):
+    curt_to(lambda number: number == 0)
+    file = written(tmp_path / "prompts.txt", in_asking_order(["abc?", "def?", "gha?"]))
+    report = train(tmp_path / "head", epochs=0.1, rounds=2, prompts=file)
+    assert report["replies"] == 3  # The second reply to the prompt that is now held out is dropped.
+    assert "def?" in (tmp_path / "head/held_out.jsonl").read_text()
+
+
+def test_a_hopeless_job_fails_early_with_the_cause_and_leaves_nothing(train, curt_to, tmp_path):
+    out, asked = tmp_path / "head", curt_to(lambda _: False)
+    file = written(tmp_path / "prompts.txt", ["abc?", "x" * 200])
+    with pytest.raises(ValueError, match="too few replies.*the context holds 128"):
+        train(out, "--max-model-len=128", rounds=64, prompts=file)
+    assert len(asked) <= 1 and not any(out.iterdir())
+    for minutes, most_asked in [(30, 256 + 64), (1e-9, 2 * 64)]:
+        asked = curt_to(lambda _: True)
+        with pytest.raises(ValueError, match="too few replies.*under 3 tokens"):
+            train(out, "--minutes", minutes, rounds=64)
+        assert len(asked) <= most_asked and not any(out.iterdir())
+
+
+def test_batch_input_is_put_to_the_model_as_the_server_would(model, tmp_path):
+    chat = {"messages": [{"role": "user", "content": "a"}], "tools": [{"type": "function", "function": {"name": "f"}}]}
+    bodies = [chat | {"chat_template_kwargs": {"mood": "calm"}}, {"prompt": "<user>b"}]
+    prompts = Prompts([written(tmp_path / "batch", in_asking_order([json.dumps({"body": body}) for body in bodies]))])
+    engine = open_model(
+        {"model": model, "chat_template": "{{ tools[0].function.name if tools }} {{ mood }} {{ messages[0].content }}"}
+    )
+    form, read = PromptFormat(engine), [prompts.of_question(number) for number in range(2)]
+    assert [engine.decode(form.tokens(prompt), True) for prompt in read] == ["f calm a", "<user>b"]
+    lines = [json.loads(line) for line in form.batch_lines("model", [(prompt, 8) for prompt in read])]
+    assert [line["url"] for line in lines] == ["/v1/chat/completions", "/v1/completions"]
+    assert all(line["body"].items() >= body.items() for line, body in zip(lines, bodies, strict=True))
+
+
+def test_device_cpu_keeps_training_off_the_gpu(words, monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(job._Job, "run", lambda self: devices.append(self._device.type))
+    devices = []
+    for flags in (["--device=cpu"], []):
+        run(parse_arguments(words(tmp_path, *flags)), time.monotonic())
+    assert devices == ["cpu", "cuda"]
+
+
+def test_files_changed_in_place_are_not_resumed_with(model, train, trained, few, tmp_path):
+    copy, adapter, out = shutil.copytree(model, tmp_path / "model"), tmp_path / "adapter", tmp_path / "head"
+    start = shutil.copytree(trained["eagle3"][0], tmp_path / "start")
+    save_adapter(model, adapter)
+    flags, keywords = ["--adapter", adapter, "--init", start], {"model": copy, "prompts": few, "epochs": 0.1}
+    interrupted_after_generating(train, out, *flags, **keywords)
+    for flag, folder in [("MODEL", copy), ("--adapter", adapter), ("--init", start)]:
+        (file,) = folder.glob("*.safetensors")
+        weights = file.read_bytes()
+        file.write_bytes(weights[:-4] + bytes(byte ^ 1 for byte in weights[-4:]))
+        with pytest.raises(ValueError, match=f"the files of {flag} have changed"):
+            train(out, *flags, **keywords)
+        file.write_bytes(weights)
+    assert train(out, *flags, **keywords)["replies"] == 3
+
+
+def test_a_work_folder_of_version_1_resumes(train, tmp_path, capsys):
+    texts, out = ["abc?", "déf?", "gha?"], tmp_path / "head"
+    file = written(tmp_path / "prompts.txt", in_asking_order(texts))
+    interrupted_after_generating(train, out, prompts=file)
+    chats = "".join(f'[{{"role":"user","content":"{text}"}}]' for text in texts)
+    settings = json.loads((out / "unfinished/job.json").read_text())["job"]
+    settings["--prompts"] = hashlib.sha256(chats.encode()).hexdigest()
+    (out / "unfinished/job.json").write_text(json.dumps({"version": 1, "job": settings, "spent": 60}))
+    assert train(out, epochs=0.1, prompts=file)["replies"] == 3
+    assert "Resuming after 1.0 of" in capsys.readouterr().err
+
+
+def test_a_spent_budget_is_warned_of_and_the_result_is_synced_first(train, few, tmp_path, monkeypatch, capsys):
+    def fsync(descriptor):
+        if (out / "unfinished/job.json").exists():
+            synced.add(os.fstat(descriptor).st_ino)
+
+    out, synced = tmp_path / "head", set()
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert train(out, "--minutes=1e-9", prompts=few)["steps"] == 0
+    assert "--minutes ran out after 0 training steps" in capsys.readouterr().err
+    assert synced >= {path.stat().st_ino for path in [out, *out.iterdir()]}
 
 
 def test_a_run_resumes_after_being_killed_and_after_a_signal(model, words, train, tmp_path):

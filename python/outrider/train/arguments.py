@@ -56,7 +56,7 @@ def _own_parser() -> argparse.ArgumentParser:
         help="text with a prompt a line, JSON, JSON Lines or run-batch input",
     )
     add("--out", metavar="DIR", type=Path, required=True, help="where the head goes")
-    add("--overwrite", action="store_true", help="replace the head in a DIR that is not empty")
+    add("--overwrite", action="store_true", help="replace the draft head in DIR, but never a model")
     add("--adapter", metavar="PATH", help="train for this LoRA adapter")
     add("--init", metavar="HEAD", help="start from this head, and keep its shape and vocabulary")
     add("--minutes", metavar="N", type=_above(0, float), default=30, help="for the whole job (default: 30)")

@@ -1,7 +1,7 @@
 """Has the engine write replies, and stores them with the hidden states that it computed on the way."""
 
 import select
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -10,14 +10,19 @@ from torch import Tensor
 from outrider import _core
 from outrider.sampling_params import SamplingParams
 from outrider.train.budget import Budget, say
-from outrider.train.prompts import PromptFormat, Prompts, Question
+from outrider.train.prompts import PromptFormat, Prompts
+from outrider.train.questions import Question, Questions
 from outrider.train.samples import STATE_TYPE, SampleStore
 
 _MOST_OPEN_REQUESTS = 64
 _MOST_OPEN_BYTES = 1 << 30
-_MOST_ROUNDS = 64  # Further replies to the same prompts teach little.
+_MOST_USELESS_REPLIES = 256  # Before there is anything to train on. The prompts are shuffled, so the rest are alike.
 _SHORTEST_REPLY = 3  # Drafting starts after the first token, and is not credited with the last.
 _SECONDS_BETWEEN_SAVES = 2
+
+
+class TooFewReplies(ValueError):
+    pass
 
 
 @dataclass
@@ -42,17 +47,27 @@ class Generation:
         self._inbox = _core.Inbox()
         self._open: dict[int, _Reply] = {}
         self._tokens = sum(sample.reply_length for sample in store.samples)
-        self._kinds = {sample.is_held_out for sample in store.samples}
-        self._refusals: list[str] = []
+        self._questions = Questions(len(prompts), store.samples)
+        self._unasked = iter(self._questions)
+        self._answered = {sample.number % len(prompts): sample.is_held_out for sample in store.samples}
+        self._refused = 0
+        self._first_refusal = ""
+        self._failed = self._too_short = 0
         # One prompt's tokens and states. What others share with it, such as a system prompt, is not computed again.
         self._lead: tuple[list[int], Tensor] = [], torch.empty(0, store.width, dtype=STATE_TYPE)
 
     def run(self, budget: Budget, until: float, max_tokens: int, most_bytes: int, save: Callable[[], None]) -> None:
         """Goes past `until` only as long as there is nothing to train on, or nothing to measure with."""
-        questions = self._unanswered(max_tokens)
         saved = budget.spent()
-        while not budget.is_interrupted and (budget.spent() < until or not self._has_both_kinds()):
-            self._ask(questions, most_bytes)
+
+        def goes_on() -> bool:
+            return not budget.is_interrupted and (budget.spent() < until or not self._has_enough())
+
+        while goes_on():
+            while goes_on() and self._has_room(most_bytes) and not self._is_hopeless(budget):
+                if (question := next(self._unasked, None)) is None:
+                    break
+                self._ask(question, max_tokens)
             if not self._open:
                 break
             self._receive()
@@ -68,40 +83,39 @@ class Generation:
         budget.raise_if_interrupted()
         self._report(most_bytes)
 
-    def _unanswered(self, max_tokens: int) -> Iterator[tuple[Question, list[int], int]]:
-        answered = {sample.number for sample in self._store.samples}
-        for question in self._prompts.questions():
-            if question.number >= _MOST_ROUNDS * len(self._prompts):
-                return
-            if question.number in answered:
-                continue
-            try:
-                prompt = self._form.tokens(self._prompts.messages(question.number))
-                room = self._model.max_model_len - len(prompt)
-                if not prompt or room < _SHORTEST_REPLY:
-                    raise ValueError(f"it has {len(prompt)} tokens, and the context holds {self._model.max_model_len}")
-            except ValueError as error:
-                self._refuse(question, str(error))
-            else:
-                yield question, prompt, min(max_tokens, room)
-
-    def _ask(self, questions: Iterator[tuple[Question, list[int], int]], most_bytes: int) -> None:
+    def _has_room(self, most_bytes: int) -> bool:
         open_bytes = sum(reply.most_bytes for reply in self._open.values())
-        while len(self._open) < _MOST_OPEN_REQUESTS and open_bytes < _MOST_OPEN_BYTES:
-            if self._store.bytes + open_bytes >= most_bytes or (asked := next(questions, None)) is None:
-                return
-            question, prompt, max_tokens = asked
-            lead_tokens, lead_states = self._lead
-            shared = _shared_length(prompt, lead_tokens)
-            params = SamplingParams(
-                temperature=question.temperature, seed=question.number, max_tokens=max_tokens, detokenize=False
-            )
-            prepared = self._model.prepare(prompt, params._sampling(), 0, "")
-            prepared.ask_for_states(self._taps, shared)
-            request = prepared.submit(self._inbox, question.number, False)
-            size = self._store.size_of(len(prompt) + max_tokens)
-            self._open[question.number] = _Reply(question, prompt, request, size, [lead_states[:shared]])
-            open_bytes += size
+        return len(self._open) < _MOST_OPEN_REQUESTS and open_bytes < min(
+            _MOST_OPEN_BYTES, most_bytes - self._store.bytes
+        )
+
+    def _is_hopeless(self, budget: Budget) -> bool:
+        """Even if loading used up the budget, one batch of prompts gets its chance."""
+        useless = self._failed + self._too_short
+        is_late = budget.spent() >= budget.seconds and useless + self._refused >= _MOST_OPEN_REQUESTS
+        return (is_late or useless >= _MOST_USELESS_REPLIES) and not self._has_enough()
+
+    def _ask(self, question: Question, max_tokens: int) -> None:
+        try:
+            prompt = self._form.tokens(self._prompts.of_question(question.number))
+            room = self._model.max_model_len - len(prompt)
+            if not prompt or room < _SHORTEST_REPLY:
+                raise ValueError(f"it has {len(prompt)} tokens, and the context holds {self._model.max_model_len}")
+        except ValueError as error:
+            self._questions.strike(question)
+            self._refuse(question, str(error))
+            return
+        max_tokens = min(max_tokens, room)
+        lead_tokens, lead_states = self._lead
+        shared = _shared_length(prompt, lead_tokens)
+        params = SamplingParams(
+            temperature=question.temperature, seed=question.number, max_tokens=max_tokens, detokenize=False
+        )
+        prepared = self._model.prepare(prompt, params._sampling(), 0, "")
+        prepared.ask_for_states(self._taps, shared)
+        request = prepared.submit(self._inbox, question.number, False)
+        size = self._store.size_of(len(prompt) + max_tokens)
+        self._open[question.number] = _Reply(question, prompt, request, size, [lead_states[:shared]])
 
     def _receive(self) -> None:
         select.select([self._inbox], [], [], 0.5)
@@ -120,31 +134,48 @@ class Generation:
     def _keep(self, reply: _Reply, finish: _core.Finish) -> None:
         question = reply.question
         if finish.reason == "error":
+            self._failed += 1
             self._refuse(question, finish.error.decode(errors="replace"))
         elif len(reply.tokens) >= _SHORTEST_REPLY:
             states, is_cut = torch.cat(reply.states), finish.reason != "stop"
             self._store.add(question.number, question.is_held_out, reply.prompt, reply.tokens, is_cut, states)
-            self._kinds.add(question.is_held_out)
+            self._answered[question.number % len(self._prompts)] = question.is_held_out
+        elif finish.reason == "stop":
+            self._too_short += 1
 
     def _refuse(self, question: Question, cause: str) -> None:
         if question.number < len(self._prompts):
-            self._refusals.append(cause)
+            self._refused += 1
+            self._first_refusal = self._first_refusal or cause
 
-    def _has_both_kinds(self) -> bool:
-        under_way = {
-            reply.question.is_held_out for reply in self._open.values() if len(reply.tokens) >= _SHORTEST_REPLY
+    def _has_enough(self) -> bool:
+        """One prompt to train on, and another to hold out. Replies that are under way count, as they can be cut."""
+        if len(self._answered) > 1 and not all(self._answered.values()):
+            return True
+        answered = self._answered | {
+            number % len(self._prompts): reply.question.is_held_out
+            for number, reply in self._open.items()
+            if len(reply.tokens) >= _SHORTEST_REPLY
         }
-        return len(self._kinds | under_way) == 2
+        return len(answered) > 1 and not all(answered.values())
 
     def _report(self, most_bytes: int) -> None:
-        if self._refusals:
-            say(f"warning: skipped {len(self._refusals)} of the prompts. The first: {self._refusals[0]}")
         is_full = self._store.bytes >= most_bytes
+        losses = []
+        if self._refused:
+            losses.append(f"skipped {self._refused} of the prompts (the first: {self._first_refusal})")
+        if self._too_short:
+            losses.append(f"dropped {self._too_short} replies that ended in under {_SHORTEST_REPLY} tokens")
+        if not self._has_enough():
+            if is_full:
+                cause = "--max-disk-gib, or half of the free space, was reached. Allow more disk space"
+            else:
+                cause = f"the job {' and '.join(losses)}. Give more prompts that the model can answer at length"
+            raise TooFewReplies(f"there are too few replies to train on some and hold others out: {cause}")
+        for loss in losses:
+            say(f"warning: {loss}")
         if is_full:
             say("Generating ended early, at --max-disk-gib or half of the free space.")
-        if not self._has_both_kinds():
-            remedy = "allow more disk space" if is_full else "give more prompts that the model can answer"
-            raise ValueError(f"there are too few replies to train on some and hold others out; {remedy}")
 
 
 def _shared_length(first: list[int], second: list[int]) -> int:

@@ -20,12 +20,15 @@ from outrider.train.budget import Budget, say
 from outrider.train.checkpoint import Checkpoint
 from outrider.train.eagle import Eagle
 from outrider.train.eagle3 import Eagle3
-from outrider.train.generation import Generation
+from outrider.train.generation import Generation, TooFewReplies
 from outrider.train.head import Head
 from outrider.train.medusa import Medusa
 from outrider.train.mlp_speculator import MlpSpeculator
+from outrider.train.out_folder import check_out
 from outrider.train.prompts import PromptFormat, Prompts
+from outrider.train.questions import with_some_held_out
 from outrider.train.samples import SampleStore
+from outrider.train.sources import Sources
 from outrider.train.target import Target
 from outrider.train.trainer import Trainer
 from outrider.train.vocabulary import choose_vocabulary, count_tokens
@@ -35,7 +38,8 @@ METHODS: dict[str, type[Head]] = {"eagle3": Eagle3, "eagle": Eagle, "medusa": Me
 
 # The engine's keywords that decide what the stored tokens and states are.
 _DECISIVE_KEYWORDS = ("revision", "dtype", "quantization", "kv_cache_dtype", "tokenizer", "chat_template")
-_GENERATING_SHARE = {"cpu": 0.65, "cuda": 0.9}  # The engine runs on the CPU either way.
+# By the devices of the engine and the trainer. The slower gets more of the time.
+_GENERATING_SHARE = {("cpu", "cpu"): 0.65, ("cuda", "cuda"): 0.65, ("cpu", "cuda"): 0.9, ("cuda", "cpu"): 0.1}
 _NEW_RATE, _INIT_RATE = 0.018, 0.01
 _FITTED_ANCHORS = 24_000
 _ADAPTER_NAME = "adapter"
@@ -53,11 +57,17 @@ class _Replies:
 def run(arguments: Arguments, began: float) -> None:
     torch.set_flush_denormal(True)  # Softmax makes many such numbers, and a CPU is slow with them.
     prompts = Prompts(arguments.prompts)
+    sources = Sources(arguments)
     with claimed(arguments.out):
-        work = WorkFolder(arguments.out, arguments.overwrite, _describe(arguments, prompts))
+        check_out(arguments.out, arguments.overwrite, arguments.prompts, sources.folders)
+        work = WorkFolder(arguments.out, _describe(arguments, prompts), sources.fingerprints)
         if work.spent:
             say(f"Resuming after {work.spent / 60:.1f} of {arguments.minutes:g} minutes.")
-        _Job(arguments, prompts, work, Budget(60 * arguments.minutes, work.spent, began)).run()
+        try:
+            _Job(arguments, prompts, work, Budget(60 * arguments.minutes, work.spent, began)).run()
+        except TooFewReplies:
+            work.remove()  # It has nothing to resume, and would refuse other prompts.
+            raise
 
 
 def _describe(arguments: Arguments, prompts: Prompts) -> dict[str, Any]:
@@ -89,7 +99,9 @@ class _Job:
         self._work = work
         self._budget = budget
         self._method = METHODS[arguments.method]
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = torch.device(
+            "cuda" if arguments.engine.get("device") != "cpu" and torch.cuda.is_available() else "cpu"
+        )
         self._start_file = work.path / "start.pt"  # The head before training. Once it exists, generating is over.
 
     def run(self) -> None:
@@ -111,6 +123,9 @@ class _Job:
         if arguments.adapter:
             adapted = model.open_adapter(_ADAPTER_NAME, arguments.adapter, "", "")
         torch.set_num_threads(model.threads)
+        devices = "cpu" if _core.uses_host_memory(model) else "cuda", self._device.type
+        if devices == ("cuda", "cpu"):
+            say("warning: training runs on the CPU, as this PyTorch cannot use the GPU; install one built for CUDA")
         target = Target.read(model, adapted)
         # A head that does not fit is refused now, before any time goes into replies.
         taps = self._build(self._read_init(), target).taps if arguments.init else self._method.choose_taps(model.layers)
@@ -120,15 +135,20 @@ class _Job:
         if not self._start_file.exists():
             room = (shutil.disk_usage(self._work.path).free + store.bytes) // 2
             most_bytes = min(int(arguments.max_disk_gib * 2**30), room)
-            until = budget.seconds * _GENERATING_SHARE[self._device.type]
+            until = budget.seconds * _GENERATING_SHARE[devices]
             torch.set_num_threads(1)  # More would spin on the engine's cores.
             with budget.running():
                 generation = Generation(adapted, self._prompts, form, taps, store)
-                generation.run(budget, until, arguments.max_tokens, most_bytes, self._save_spent)
+                try:
+                    generation.run(budget, until, arguments.max_tokens, most_bytes, self._save_spent)
+                except BaseException:
+                    store.close()
+                    raise
             torch.set_num_threads(model.threads)
+        store.samples = with_some_held_out(store.samples, len(self._prompts))
         held_out = [
             # A reply that ended by itself had room for more.
-            (self._prompts.messages(sample.number), sample.reply_length + (not sample.is_cut))
+            (self._prompts.of_question(sample.number), sample.reply_length + (not sample.is_cut))
             for sample in store.select(held_out=True)
         ]
         lines = form.batch_lines(_ADAPTER_NAME if arguments.adapter else arguments.model, held_out)
@@ -177,7 +197,7 @@ class _Job:
             "reply_tokens": sum(sample.reply_length for sample in store.samples),
             "steps": trainer.progress.steps,
             "trained_tokens": trainer.progress.anchors,
-            "loss": round(trainer.progress.loss, 3),
+            "loss": round(trainer.progress.loss, 3) if trainer.progress.steps else None,
             "chain": head.longest_chain,
             "initial_tokens_per_step": round(trainer.progress.initial_tokens_per_step, 3),
             "tokens_per_step": round(trainer.tokens_per_step, 3),

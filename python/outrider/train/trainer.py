@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from outrider.train.batch import Batch, make_batch, take_samples
-from outrider.train.budget import Budget
+from outrider.train.budget import Budget, say
 from outrider.train.chains import chain_loss, tokens_per_step
 from outrider.train.head import Head
 from outrider.train.optimizer import Optimizer
@@ -90,10 +90,13 @@ class Trainer:
         if progress.steps == 0:
             progress.initial_tokens_per_step, progress.began = self.tokens_per_step, budget.spent()
         most_anchors = _MOST_EPOCHS * sum(sample.reply_length for sample in self._samples)
+        steps_before = progress.steps
         while not budget.is_interrupted:
             seconds = budget.seconds - 2 * measuring.seconds - progress.began
-            done = max((budget.spent() - progress.began) / max(seconds, 1e-9), progress.anchors / most_anchors)
-            if done >= 1 and progress.steps > 0:
+            done = max(
+                (budget.spent() - progress.began) / seconds if seconds > 0 else 1, progress.anchors / most_anchors
+            )
+            if done >= 1:
                 break
             self._step(next(batches), peak_rate * min((progress.steps + 1) / _WARM_UP_STEPS, _decay(done)))
             budget.show(f"training: loss {progress.loss:.2f}, {self.tokens_per_step:.2f} tokens per step held out")
@@ -102,6 +105,11 @@ class Trainer:
         if budget.is_interrupted:
             save()
             budget.raise_if_interrupted()
+        if progress.anchors < most_anchors and progress.steps < max(steps_before + 1, _WARM_UP_STEPS):
+            say(
+                f"warning: --minutes ran out after {progress.steps} training steps, so the head is published "
+                "unfinished. For a better one, train again with more, and name this one as --init"
+            )
         measuring.run()
 
     def _batches(self) -> Iterator[Batch]:

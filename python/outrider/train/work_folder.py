@@ -1,25 +1,37 @@
 """What an unfinished job keeps inside its output folder. Every file survives being killed at any moment."""
 
+import errno
 import fcntl
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-_NAME = "unfinished"
-_VERSION = 1
+WORK_NAME = "unfinished"
+_VERSION = 2  # Version 1 has no fingerprints.
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     """The path has its old contents or its new ones, never a part."""
     draft = path.with_name(path.name + ".part")
     write(draft)
-    with draft.open("rb") as file:
-        os.fsync(file.fileno())
+    _sync(draft)
     draft.replace(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -42,19 +54,20 @@ def claimed(out: Path) -> Iterator[None]:
 
 
 class WorkFolder:
-    def __init__(self, out: Path, overwrite: bool, job: Mapping[str, Any]) -> None:
-        """`job` has the settings that a resumed run must share."""
-        self.path = out / _NAME
+    def __init__(self, out: Path, job: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
+        """`job` has the settings that a resumed run must share, and `fingerprints` the contents of its files."""
+        self.path = out / WORK_NAME
         self._out = out
         self._job = dict(job)
+        self._fingerprints = dict(fingerprints)
         self._record = self.path / "job.json"
-        if not overwrite and any(entry != self.path for entry in out.iterdir()):
-            raise ValueError(f"{out} is not empty; name another --out, or pass --overwrite to replace the head in it")
         self.spent = self._read_spent()
 
     def save_spent(self, seconds: float) -> None:
         self.path.mkdir(exist_ok=True)
-        record = json.dumps({"version": _VERSION, "job": self._job, "spent": seconds})
+        record = json.dumps(
+            {"version": _VERSION, "job": self._job, "fingerprints": self._fingerprints, "spent": seconds}
+        )
         write_whole(self._record, lambda path: path.write_text(record))
 
     def publish(self, write: Callable[[Path], object]) -> None:
@@ -62,8 +75,17 @@ class WorkFolder:
         staged = self.path / "result"
         staged.mkdir(exist_ok=True)
         write(staged)
-        for file in staged.iterdir():
+        files = list(staged.iterdir())
+        for file in files:
+            _sync(file)
+        for file in files:
             file.replace(self._out / file.name)
+        for folder in (self._out, self._out.resolve().parent):
+            with suppress(PermissionError):  # A parent need not be readable.
+                _sync(folder)
+        self.remove()
+
+    def remove(self) -> None:
         shutil.rmtree(self.path)
 
     def _read_spent(self) -> float:
@@ -71,14 +93,22 @@ class WorkFolder:
             return 0
         try:
             record = json.loads(self._record.read_text())
-            is_known = record["version"] == _VERSION
+            is_known = record["version"] in (1, _VERSION)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             is_known = False
         if not is_known:
             raise ValueError(f"{self.path} is no job that this release can resume; remove it, or name another --out")
+        if not any(entry.stat().st_size for entry in self.path.iterdir() if entry != self._record):
+            return 0  # It ended before its first reply, so there is nothing to resume.
         if changed := [name for name, value in self._job.items() if record["job"].get(name) != value]:
             raise ValueError(
                 f"{self.path} holds a job with another {' and '.join(changed)}; "
                 "repeat that command to resume it, or remove the folder to start afresh"
+            )
+        before = record.get("fingerprints", self._fingerprints)
+        if changed := [name for name, value in self._fingerprints.items() if before.get(name) != value]:
+            raise ValueError(
+                f"the files of {' and '.join(changed)} have changed since the job in {self.path} began; "
+                "put the old ones back to resume it, or remove the folder to start afresh"
             )
         return float(record["spent"])

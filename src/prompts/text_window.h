@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace outrider::prompts {
+
+// The part of a file or pipe that is being read, with Unix line ends. Throws Error if it cannot be read.
+class TextWindow {
+ public:
+  explicit TextWindow(std::filesystem::path path);
+
+  // Has at least `bytes` lie ahead, unless the file ends first. Earlier views may then be invalid.
+  void fill(std::size_t bytes);
+  void advance(std::size_t bytes);
+
+  // It begins a little before the position, so that the line's indentation can be seen.
+  std::string_view text() const { return text_; }
+  std::size_t position() const { return position_; }
+  std::string_view ahead() const { return text().substr(position_); }
+  bool reaches_end() const { return std::feof(file_.get()) != 0; }
+  std::int64_t line() const { return line_; }
+
+ private:
+  void read_chunk();
+
+  std::filesystem::path path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::string text_;
+  std::size_t position_ = 0;
+  std::int64_t line_ = 1;
+  bool after_return_ = false;
+};
+
+}  // namespace outrider::prompts
