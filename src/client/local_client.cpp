@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/event_reader.h"
+#include "outrider/error.h"
 #include "server/api.h"
 
 namespace outrider::client {
@@ -94,7 +95,9 @@ class LocalClient::Exchange final : public http::Responder, public std::enable_s
 };
 
 LocalClient::LocalClient(Configuration config)
-    : api_(server::open_api(without_guards(std::move(config)))), last_tick_(SteadyClock::now()) {}
+    : api_(server::open_api(without_guards(std::move(config)),
+                            [this](const std::string& reason) { post([reason] { throw Error(reason); }); })),
+      last_tick_(SteadyClock::now()) {}
 
 LocalClient::~LocalClient() {
   for (const std::shared_ptr<Exchange>& exchange : std::exchange(open_, {})) exchange->cancel();

@@ -33,7 +33,8 @@ class LocalClient final : public Client {
 
   // Returns at once. A later `wait` calls `on_reply`.
   void start(std::string_view route, std::string body, std::function<void(Reply)> on_reply);
-  // Delivers what has arrived, after waiting up to a tenth of a second for something to.
+  // Delivers what has arrived, after waiting up to a tenth of a second for something to. Throws Error if the engine
+  // can never run again.
   void wait();
 
   http::Application& api() { return *api_; }

@@ -32,7 +32,7 @@ std::int64_t usual_adapter_bytes(const LoraOptions& lora, const MemoryNeeds& nee
 std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
   constexpr int kUsualPromptRows = 512;
   constexpr int kRowsPerSequence = 4;  // With drafts.
-  constexpr int kLogitCopies = 4;      // The model's, a proposer's, and two for selecting.
+  constexpr int kLogitCopies = 5;      // The model's, a proposer's, the ranks' parts, and two for selecting.
   const std::int64_t rows = std::int64_t{options.max_num_seqs} * kRowsPerSequence +
                             std::max(options.max_num_batched_tokens.value_or(kUsualPromptRows),
                                      options.enable_chunked_prefill ? 0 : needs.max_model_len);

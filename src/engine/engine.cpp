@@ -1,6 +1,5 @@
 #include "outrider/engine.h"
 
-#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -133,7 +132,7 @@ double Engine::measure_bandwidth() const {
 void serve_if_secondary_rank(const EngineOptions& options) {
   if (!parallel::is_secondary_rank(options.tensor_parallel_size)) return;
   validate_options(options);
-  std::_Exit(parallel::serve_first_rank(device_options(options)));
+  parallel::work_as_secondary_rank(device_options(options));
 }
 
 const char* version() { return OUTRIDER_VERSION; }

@@ -195,6 +195,7 @@ void StepLoop::step() {
 
 // A long load is no stall of the engine's, so the heartbeat goes on.
 void StepLoop::wait_for_adapters() {
+  context_.model.device().synchronize();  // Evicted adapters may be waiting in its queue to be freed.
   std::unique_lock lock(mutex_);
   heartbeat_ = Clock::now();
   wake_.wait_for(lock, std::chrono::seconds(1), [&] {

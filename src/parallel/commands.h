@@ -27,6 +27,9 @@ struct Free {
   const float* address = nullptr;
 };
 
+// What is loaded from now on shares no memory with what was loaded before, and so is freed on its own.
+struct BeginLoading {};
+
 struct LoadWeight {
   ObjectId id = 0;
   Split::Kind kind = Split::Kind::kAssembled;
@@ -118,10 +121,10 @@ struct Stop {};
 }  // namespace command
 
 using Command =
-    std::variant<command::Allocate, command::Free, command::LoadWeight, command::LoadUpdate, command::MakeCache,
-                 command::Release, command::Upload, command::UsePlan, command::Embed, command::Normalize,
-                 command::Linear, command::WriteCache, command::Attend, command::GatherRows, command::CopyRows,
-                 command::CopySlots, command::ReportMemory, command::Stop>;
+    std::variant<command::Allocate, command::Free, command::BeginLoading, command::LoadWeight, command::LoadUpdate,
+                 command::MakeCache, command::Release, command::Upload, command::UsePlan, command::Embed,
+                 command::Normalize, command::Linear, command::WriteCache, command::Attend, command::GatherRows,
+                 command::CopyRows, command::CopySlots, command::ReportMemory, command::Stop>;
 
 using Batch = std::vector<Command>;
 

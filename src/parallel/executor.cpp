@@ -52,8 +52,10 @@ void Executor::execute(const command::Allocate& command) { holdings_.add_buffer(
 
 void Executor::execute(const command::Free& command) { holdings_.free_buffer(command.address); }
 
+void Executor::execute(const command::BeginLoading& /*command*/) { loader_ = device_.make_loader(); }
+
 void Executor::execute(const command::LoadWeight& command) {
-  std::unique_ptr<Weight> own = command.own.parts.empty() ? nullptr : device_.load_weight(command.own);
+  std::unique_ptr<Weight> own = command.own.parts.empty() ? nullptr : loader().load_weight(command.own);
   if (own) report_.loaded_bytes += own->bytes;
   holdings_.add(command.id, HeldWeight{command.kind, command.shards, std::move(own)});
 }
@@ -61,7 +63,7 @@ void Executor::execute(const command::LoadWeight& command) {
 void Executor::execute(const command::LoadUpdate& command) {
   const auto& weight = holdings_.get<HeldWeight>(command.weight);
   std::unique_ptr<WeightUpdate> own =
-      weight.own ? device_.load_update(*weight.own, cut_update(command.spec, weight.shards[rank_])) : nullptr;
+      weight.own ? loader().load_update(*weight.own, cut_update(command.spec, weight.shards[rank_])) : nullptr;
   if (own) report_.loaded_bytes += own->bytes;
   holdings_.add(command.id, HeldUpdate{std::move(own)});
 }
@@ -155,9 +157,10 @@ void Executor::sum_products(const command::Linear& command, const HeldWeight& we
 
 void Executor::assemble_products(const command::Linear& command, const HeldWeight& weight) {
   const bool stays = weight.kind == Split::Kind::kOutputs;
+  const bool gets_all = weight.kind == Split::Kind::kAssembled || (!stays && rank_ == 0);
   std::vector<Collectives::Block> blocks(ranks_);
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (!stays || rank == rank_) blocks[rank] = {command.op.output.count, weight.shards[rank].outputs()};
+    if (gets_all || rank == rank_) blocks[rank] = {command.op.output.count, weight.shards[rank].outputs()};
   }
   const Rows own = collectives_.begin(blocks);
   if (weight.own) attempt([&] { multiply(command, weight, own, false); });

@@ -23,6 +23,7 @@ class Executor {
 
   void execute(const command::Allocate& command);
   void execute(const command::Free& command);
+  void execute(const command::BeginLoading& command);
   void execute(const command::LoadWeight& command);
   void execute(const command::LoadUpdate& command);
   void execute(const command::MakeCache& command);
@@ -40,12 +41,14 @@ class Executor {
   void execute(const command::ReportMemory& command);
   void execute(const command::Stop& command);
 
+  Device& loader() { return loader_ ? *loader_ : device_; }
   void multiply(const command::Linear& command, const Holdings::HeldWeight& weight, Rows output, bool accumulate);
   void sum_products(const command::Linear& command, const Holdings::HeldWeight& weight);
   void assemble_products(const command::Linear& command, const Holdings::HeldWeight& weight);
   void place(Rows values, Rows target, bool accumulate);
 
   Device& device_;
+  std::unique_ptr<Device> loader_;  // Without one, the device itself loads.
   Holdings& holdings_;
   int rank_;
   int ranks_;

@@ -2,7 +2,8 @@
 
 #include <pthread.h>
 
-#include <future>
+#include <cstdlib>
+#include <thread>
 #include <utility>
 
 #include "base/log.h"
@@ -10,15 +11,14 @@
 namespace outrider::parallel {
 namespace {
 
-// Closing the link tells the ranks that wait on it that this one has gone.
-bool serve_or_close(Channel& channel, std::unique_ptr<Link>& link) {
+void serve_or_leave(Channel& channel, std::unique_ptr<Link>& link, bool in_process) {
   try {
     channel.serve();
-    return true;
   } catch (const std::exception& error) {
     log::error("rank {} cannot go on: {}", link->rank(), error.what());
+    // The ranks that wait for this one must learn that it has gone.
+    if (!in_process) std::_Exit(EXIT_FAILURE);
     link.reset();
-    return false;
   }
 }
 
@@ -32,13 +32,12 @@ Rank::Rank(std::unique_ptr<Device> own_device, Links own_links)
       steps(*device, holdings, *links.steps, device->connect(*links.steps), links.in_process),
       loads(*loader, holdings, *links.loads, nullptr, links.in_process) {}
 
-bool Rank::serve() {
-  std::future<bool> loading = std::async(std::launch::async, [this] {
+void Rank::serve() {
+  const std::jthread loading([this] {
     pthread_setname_np(pthread_self(), "outrider-loader");
-    return serve_or_close(loads, links.loads);
+    serve_or_leave(loads, links.loads, links.in_process);
   });
-  const bool stepped = serve_or_close(steps, links.steps);
-  return loading.get() && stepped;
+  serve_or_leave(steps, links.steps, links.in_process);
 }
 
 }  // namespace outrider::parallel

@@ -17,8 +17,8 @@ struct Rank {
   // All ranks are made at once.
   Rank(std::unique_ptr<Device> own_device, Links own_links);
 
-  // On any rank but the first: works until the first is destroyed. Returns false if it had to give up.
-  bool serve();
+  // On any rank but the first: works until the first is destroyed. A process that cannot go on exits.
+  void serve();
 
   Links links;
   std::unique_ptr<Device> device;

@@ -31,7 +31,7 @@ std::string host_name() {
   return name.data();
 }
 
-void send_text(Link& link, const std::string& text) { send(link, 0, std::as_bytes(std::span(text))); }
+void send_text(Link& link, int to, const std::string& text) { send(link, to, std::as_bytes(std::span(text))); }
 
 std::string receive_text(Link& link, int from) {
   const std::vector<std::byte> bytes = receive(link, from);
@@ -59,16 +59,20 @@ Rank::Links join_processes() {
   return {std::move(links[0]), std::move(links[1])};
 }
 
-std::unique_ptr<Device> lead_processes(const DeviceOptions& options, const mpi::Launch& launch) {
+std::unique_ptr<Device> open_process_share(const DeviceOptions& options, const mpi::Launch& launch) {
   std::unique_ptr<Device> device = open_share(options, launch.local_rank, launch.local_ranks);
+  if (device->memory().is_host && mpi::leaves_cores_idle(launch))
+    log::warning("mpirun has confined rank {} to a few cores, and others are idle; give it --bind-to none",
+                 launch.rank);
+  return device;
+}
+
+std::unique_ptr<Device> lead_processes(const DeviceOptions& options, const mpi::Launch& launch) {
   Rank::Links links = join_processes();
+  std::unique_ptr<Device> device = open_process_share(options, launch);
+  for (int rank = 1; rank < launch.ranks; ++rank) send_text(*links.steps, rank, build_name());
   std::vector<std::string> hosts{host_name()};
-  for (int rank = 1; rank < launch.ranks; ++rank) {
-    const std::string build = receive_text(*links.steps, rank);
-    hosts.push_back(receive_text(*links.steps, rank));
-    if (build != build_name())
-      fail("rank {} on {} is another build; install the same on all hosts", rank, hosts.back());
-  }
+  for (int rank = 1; rank < launch.ranks; ++rank) hosts.push_back(receive_text(*links.steps, rank));
   return make_sharded_device(std::make_shared<Rank>(std::move(device), std::move(links)), std::move(hosts));
 }
 
@@ -115,15 +119,18 @@ std::unique_ptr<Device> open_ranks(const DeviceOptions& options, int ranks) {
 
 bool is_secondary_rank(int ranks) { return launch_for(ranks).value_or(mpi::Launch{}).rank > 0; }
 
-int serve_first_rank(const DeviceOptions& options) {
+void work_as_secondary_rank(const DeviceOptions& options) {
   const mpi::Launch launch = mpi::read_launch().value_or(mpi::Launch{});
-  std::unique_ptr<Device> device = open_share(options, launch.local_rank, launch.local_ranks);
-  log::info("Rank {} of {} runs on {}: {} kernels, {} thread{}", launch.rank, launch.ranks, host_name(),
-            device->kernels(), options.threads, options.threads == 1 ? "" : "s");
-  Rank::Links links = join_processes();
-  send_text(*links.steps, build_name());
-  send_text(*links.steps, host_name());
-  return Rank(std::move(device), std::move(links)).serve() ? EXIT_SUCCESS : EXIT_FAILURE;
+  while (true) {
+    Rank::Links links = join_processes();
+    if (receive_text(*links.steps, 0) != build_name())
+      fail("rank {} on {} is another build than rank 0; install the same on all hosts", launch.rank, host_name());
+    std::unique_ptr<Device> device = open_process_share(options, launch);
+    log::info("Rank {} of {} runs on {}: {} kernels, {} thread{}", launch.rank, launch.ranks, host_name(),
+              device->kernels(), options.threads, options.threads == 1 ? "" : "s");
+    send_text(*links.steps, 0, host_name());
+    Rank(std::move(device), std::move(links)).serve();
+  }
 }
 
 int processes_on_own_cores(int ranks) {

@@ -15,8 +15,9 @@ std::unique_ptr<Device> open_ranks(const DeviceOptions& options, int ranks);
 
 // Whether this process is one of mpirun's other ranks. Throws Error if mpirun started another number than `ranks`.
 bool is_secondary_rank(int ranks);
-// Works until the first rank's device is destroyed, and returns the process's exit status.
-int serve_first_rank(const DeviceOptions& options);
+// Works for each device that the first rank opens, and ends this process when that one's ends. Throws Error if it
+// cannot start.
+[[noreturn]] void work_as_secondary_rank(const DeviceOptions& options);
 
 // How many of the ranks' processes run on this one's cores.
 int processes_on_own_cores(int ranks);

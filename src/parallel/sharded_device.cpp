@@ -65,7 +65,10 @@ class ShardedDevice final : public Device {
   Device& own() const { return own_; }
 
   std::string kernels() const override { return own_.kernels(); }
-  std::unique_ptr<Device> make_loader() const override { return std::make_unique<ShardedDevice>(team_, true); }
+  std::unique_ptr<Device> make_loader() const override {
+    team_->first->loads.run({command::BeginLoading{}});
+    return std::make_unique<ShardedDevice>(team_, true);
+  }
   DeviceUsage usage() const override { return own_.usage(); }
   double measure_bandwidth() override { return own_.measure_bandwidth(); }
   double measure_arithmetic(DType dtype, const std::optional<BlockFormat>& blocks) override {

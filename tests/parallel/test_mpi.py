@@ -1,8 +1,10 @@
 """Tensor parallelism among the processes of mpirun."""
 
 import json
+import os
 import signal
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,7 +12,9 @@ from contextlib import suppress
 import psutil
 import pytest
 from support.adapters import save_adapter
+from support.models import tiny_model
 from support.mpi import is_gone, mpirun, rank_processes, two_hosts
+from support.package import FOLDER
 from support.proposers import PROPOSERS, speculation_flags
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, varied_requests
 from support.server import Server, binary, free_port, wait_until
@@ -36,6 +40,14 @@ def test_processes_give_the_bits_of_threads(tiny, ranks, draft_size, quantizatio
         loaded = server.post("/v1/load_lora_adapter", {"lora_name": "late", "lora_path": str(tmp_path / "adapter")})
         assert loaded.status_code == 200, loaded.text
         assert all_at_once(server, requests) == expected
+
+
+def test_weights_larger_than_one_message(tmp_path):
+    model = tiny_model(tmp_path, vocab_size=20_000)
+    with Server(model, "-tp", 2) as server:
+        expected = one_by_one(server, REQUESTS)
+    with Server(model, "-tp", 2, launcher=mpirun(2)) as server:
+        assert all_at_once(server, REQUESTS) == expected
 
 
 def cpu_seconds(processes):
@@ -74,6 +86,30 @@ def test_when_a_rank_dies_or_hangs(tiny, number):
         check_clients_hear_of(server, lambda: ranks[2].send_signal(number))
         assert server.process.wait(30) != 0
         wait_until(lambda: all(map(is_gone, ranks)), "the ranks to end")
+
+
+def test_when_a_rank_runs_out_of_memory(tiny):
+    with Server(tiny, "-tp", 2, launcher=mpirun(2)) as server:
+        second = rank_processes(server)[1]
+        second.rlimit(psutil.RLIMIT_AS, (second.memory_info().vms,) * 2)
+        response = server.post("/v1/completions", {"prompt": "a" * 500, "max_tokens": 1})
+        assert response.status_code == 500 and "rank 1" in response.text
+
+
+def test_a_script_may_make_engines_in_turn_and_leave_one_open(tiny):
+    script = f"""
+import ctypes, outrider
+for _ in range(2):
+    llm = None
+    llm = outrider.LLM({str(tiny)!r}, tensor_parallel_size=2)
+    print(llm.generate("abc", outrider.SamplingParams(temperature=0), use_tqdm=False)[0].outputs[0].token_ids)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(llm))
+"""
+    command, env = [*mpirun(2), sys.executable, "-c", script], os.environ | {"PYTHONPATH": str(FOLDER)}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr
+    first, second = result.stdout.splitlines()
+    assert first == second != "[]"
 
 
 @pytest.mark.parametrize("victim", ["first rank", "mpirun"])

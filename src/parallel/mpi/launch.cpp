@@ -38,4 +38,6 @@ int count_on_own_cores(const Launch& launch) {
   return std::max((launch.local_ranks * own + all - 1) / all, 1);
 }
 
+bool leaves_cores_idle(const Launch& launch) { return launch.local_ranks * cpus_of(0) < cpus_of(getppid()); }
+
 }  // namespace outrider::parallel::mpi

@@ -17,5 +17,7 @@ std::optional<Launch> read_launch();
 
 // How many of the host's ranks run on this one's cores, which depends on how mpirun has bound them.
 int count_on_own_cores(const Launch& launch);
+// Whether that binding leaves some of the host's cores to no rank.
+bool leaves_cores_idle(const Launch& launch);
 
 }  // namespace outrider::parallel::mpi

@@ -7,8 +7,9 @@
 
 namespace outrider::parallel::mpi {
 
-// Starts MPI, and makes `count` independent links among mpirun's processes. MPI ends with the last of them, and cannot
-// be started again. A rank that falls silent for a few seconds counts as lost.
+// Makes `count` independent links among mpirun's processes, of which one set may exist at a time. A rank that falls
+// silent for a few seconds counts as lost. MPI starts with the first call, and when the first rank's process exits, so
+// do the others.
 std::vector<std::unique_ptr<Link>> open_links(int count);
 
 }  // namespace outrider::parallel::mpi
