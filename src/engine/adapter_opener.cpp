@@ -149,25 +149,28 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   }
   DeclaredDraft draft = declare_draft(loaded_, options_, source, recipe.draft_folder);
   const std::int64_t draft_bytes = draft.own.weights ? draft.own.weights->bytes() : 0;
-  if (const std::int64_t available = loaded_.device->memory().available; files.bytes + draft_bytes > available) {
+  const EngineInfo& info = loaded_.info;
+  const std::int64_t cache_bytes =
+      draft.own.proposer ? draft.own.proposer->needs().cache_bytes_per_slot * info.cache_blocks * info.block_size : 0;
+  // On the host, a cache takes memory only as it fills.
+  const std::int64_t needed = files.bytes + draft_bytes + (info.uses_host_memory ? 0 : cache_bytes);
+  if (const std::int64_t available = loaded_.device->memory().available; needed > available) {
     fail(
         "not enough memory: the adapter {} needs {} and only {} is available; lower --max-cpu-loras or the cache's "
         "size",
-        source.name, describe_bytes(files.bytes + draft_bytes), describe_bytes(available));
+        source.name, describe_bytes(needed), describe_bytes(available));
   }
 
   const std::unique_ptr<Device> loader = loaded_.device->make_loader();
   const std::unique_ptr<Device> draft_loader = loaded_.draft_device.make_loader();
   auto weights = std::make_shared<AdapterWeights>();
   weights->adaptation = build_adaptation(files, *loader);
-  weights->bytes = weights->adaptation->bytes + draft_bytes;
+  weights->bytes = weights->adaptation->bytes + draft_bytes + cache_bytes;
   weights->draft.acceptance = recipe.acceptance;
   if (draft.own.proposer) {
-    const EngineInfo& info = loaded_.info;
     draft.own.weights->load(*draft_loader);
     draft.own.proposer->allocate_cache(info.cache_blocks, info.block_size);
     weights->draft.model = std::make_shared<DraftModel>(std::move(draft.own.proposer));
-    weights->bytes += weights->draft.model->needs.cache_bytes_per_slot * info.cache_blocks * info.block_size;
   }
   if (draft.adapter) {
     weights->draft.adaptation = build_adaptation(*draft.adapter, *draft_loader);

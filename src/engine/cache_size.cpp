@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "engine/scheduler.h"
 
 namespace outrider {
 namespace {
@@ -30,11 +31,10 @@ std::int64_t usual_adapter_bytes(const LoraOptions& lora, const MemoryNeeds& nee
 // A GPU's cache takes all that this leaves, so it must cover the largest step, on each rank. The host's rule covers
 // graphs and kernels, and the rounding of allocations.
 std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
-  constexpr int kUsualPromptRows = 512;
   constexpr int kRowsPerSequence = 4;  // With drafts.
   constexpr int kLogitCopies = 5;      // The model's, a proposer's, the ranks' parts, and two for selecting.
   const std::int64_t rows = std::int64_t{options.max_num_seqs} * kRowsPerSequence +
-                            std::max(options.max_num_batched_tokens.value_or(kUsualPromptRows),
+                            std::max(options.max_num_batched_tokens.value_or(default_prompt_rows(false)),
                                      options.enable_chunked_prefill ? 0 : needs.max_model_len);
   return rows * needs.row_bytes + std::int64_t{sizeof(float)} * kLogitCopies * kMostLogitRows * needs.vocab_size;
 }

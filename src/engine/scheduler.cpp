@@ -8,9 +8,8 @@
 namespace outrider {
 namespace {
 
-// Without a budget from the user: a step that no stream is waiting for has this many rows, and any other is kept to
-// this long. It always has room for some prompt rows, since with fewer the weights would be read for too little.
-constexpr int kIdleRows = 512;
+// Without a budget from the user, a step that a stream is waiting for is kept to this long.
+// It always has room for some prompt rows, since with fewer the weights would be read for too little.
 constexpr double kStepSeconds = 0.25;
 constexpr int kFewestPromptRows = 32;
 
@@ -105,7 +104,7 @@ Batch Scheduler::schedule() {
 // How many rows the batch can still give to a sequence that is not decoding.
 int Scheduler::prompt_rows(const Batch& batch, const Sequence& sequence, int decoding) const {
   const auto used = static_cast<int>(batch.work.rows);
-  int rows = std::clamp(options_.max_rows.value_or(decoding + kIdleRows) - used, 0, sequence.pending());
+  int rows = std::clamp(options_.max_rows.value_or(decoding + options_.prompt_rows) - used, 0, sequence.pending());
   if (!options_.chunk_prompts) return used == decoding || rows == sequence.pending() ? sequence.pending() : 0;
   if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
   if (options_.max_rows || decoding == 0) return rows;

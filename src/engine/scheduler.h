@@ -12,6 +12,9 @@
 
 namespace outrider {
 
+// In a step that no stream is waiting for. A GPU needs more to fill its multiprocessors.
+constexpr int default_prompt_rows(bool is_host) { return is_host ? 512 : 2048; }
+
 struct SchedulerOptions {
   int max_sequences = 256;
   std::optional<int> max_rows;  // Empty paces steps by their time.
@@ -20,6 +23,7 @@ struct SchedulerOptions {
   bool cache_prefixes = true;
   // Recomputes the last token of a cached prefix, for a proposer that needs its state.
   bool recompute_last_cached = false;
+  int prompt_rows = default_prompt_rows(true);  // Without `max_rows`.
 };
 
 struct Batch {

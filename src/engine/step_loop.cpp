@@ -32,7 +32,8 @@ SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOption
           .chunk_prompts = options.enable_chunked_prefill,
           .longest_chunk = options.long_prefill_token_threshold,
           .cache_prefixes = options.enable_prefix_caching,
-          .recompute_last_cached = loaded.speculator && loaded.speculator->needs().every_position};
+          .recompute_last_cached = loaded.speculator && loaded.speculator->needs().every_position,
+          .prompt_rows = default_prompt_rows(loaded.info.uses_host_memory)};
 }
 
 }  // namespace

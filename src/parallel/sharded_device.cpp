@@ -16,6 +16,7 @@ namespace {
 // In rows times bytes of weights. A decoding pass travels as one batch, but a long prompt's is sent a few layers at a
 // time, so that the engine can still show progress and abandon it.
 constexpr double kWorkPerBatch = 32e9;
+constexpr double kWorkPerBatchOnGpus = 1000 * kWorkPerBatch;
 
 // Owns every rank's share of an object.
 template <typename Interface>
@@ -48,6 +49,7 @@ struct Team {
   std::shared_ptr<Rank> first;
   std::vector<std::string> hosts;
   bool shares_memory = false;
+  double work_per_batch = 0;
   std::shared_ptr<Backlog> backlog = std::make_shared<Backlog>();
   std::atomic<ObjectId> last_id = 0;
 };
@@ -168,7 +170,7 @@ class ShardedDevice final : public Device {
     for (const auto& [first, count, update] : op.updates) linear.updates.push_back({{first, count}, id_of(update)});
     give(std::move(linear));
     queued_work_ += static_cast<double>(op.weight->bytes) * op.input.count;
-    if (queued_work_ > kWorkPerBatch) flush();
+    if (queued_work_ > team_->work_per_batch) flush();
   }
 
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override {
@@ -246,8 +248,9 @@ class ShardedDevice final : public Device {
 
 std::unique_ptr<Device> make_sharded_device(std::shared_ptr<Rank> first, std::vector<std::string> hosts) {
   auto team = std::make_shared<Team>();
-  team->shares_memory =
-      first->device->memory().is_host && std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
+  const bool is_host = first->device->memory().is_host;
+  team->shares_memory = is_host && std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
+  team->work_per_batch = is_host ? kWorkPerBatch : kWorkPerBatchOnGpus;
   team->first = std::move(first);
   team->hosts = std::move(hosts);
   return std::make_unique<ShardedDevice>(std::move(team), false);
