@@ -113,7 +113,7 @@ void fail_without_weights(std::string_view place, const FileNames& names, Weight
          others.front());
   }
   if (std::any_of(names.begin(), names.end(), [](const std::string& name) { return name.ends_with(".gguf"); })) {
-    fail("{} has only GGUF weights, which are not supported; use the model's safetensors release", place);
+    fail("{} has GGUF files, but none that begins a model; add the missing parts, or name another model", place);
   }
   fail("{} has no weights (model.safetensors, pytorch_model.bin or an index of shards); add them or name another model",
        place);

@@ -146,6 +146,10 @@ void HubCache::save_revision(const std::string& revision, const std::string& com
   if (find_commit(revision) != commit) replace_file(folder_ / "refs" / revision, commit);
 }
 
+void HubCache::save_header(const std::string& commit, const std::string& name, const std::string& bytes) const {
+  replace_file(header_file(commit, name), bytes);
+}
+
 void HubCache::add_file(const std::string& commit, const std::string& name, const HubFile& file,
                         const Filler& fill) const {
   const Descriptor lock = acquire_lock(locks_ / (file.blob_name() + ".lock"), name);

@@ -26,6 +26,10 @@ class HubCache {
   // Whether the files that every loader asks for are each present or known to be absent. Transformers leaves such
   // marks, but no listing.
   bool has_usual_files(const std::string& commit) const;
+  // The start of a GGUF file, which is kept outside the snapshot because it is not the file.
+  std::filesystem::path header_file(const std::string& commit, const std::string& name) const {
+    return folder_ / "headers" / commit / name;
+  }
   // What the file still needs of the disk.
   std::int64_t missing_bytes(const HubFile& file) const;
 
@@ -33,6 +37,7 @@ class HubCache {
   void require_space(std::int64_t bytes) const;
   void save_listing(const HubListing& listing) const;
   void save_revision(const std::string& revision, const std::string& commit) const;
+  void save_header(const std::string& commit, const std::string& name, const std::string& bytes) const;
   // Puts the file in the snapshot. `fill` completes its blob, unless another revision or process has done so.
   void add_file(const std::string& commit, const std::string& name, const HubFile& file, const Filler& fill) const;
 

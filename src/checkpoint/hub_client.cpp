@@ -170,6 +170,26 @@ HubFile HubClient::describe(const std::string& commit, const std::string& name) 
   return file;
 }
 
+std::string HubClient::read_range(const std::string& commit, const std::string& name, std::int64_t first,
+                                  std::int64_t count) {
+  struct Enough : std::exception {};
+  for (int failures = 0;;) {
+    std::string bytes;
+    std::int64_t skipped = 0;  // A server may ignore the range and send the whole file.
+    const auto receive = [&](const HttpResponse& reply, std::string_view piece) {
+      skipped = reply.status == 206 ? 0 : first;
+      if (std::ssize(bytes.append(piece)) >= skipped + count) throw Enough();
+    };
+    try {
+      HttpResponse response = http_.send({file_url(commit, name), settings_.download_timeout, first, receive});
+      if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
+      if (!should_retry(response, failures)) explain(response, commit, name);
+    } catch (const Enough&) {
+      return bytes.substr(skipped, count);
+    }
+  }
+}
+
 void HubClient::download(const std::string& commit, const std::string& name, const HubFile& file, PartialFile& target,
                          const Observer& observe) {
   const Transfer transfer{commit, name, file, target, observe};

@@ -23,6 +23,8 @@ class HubClient {
   HubListing list(const std::string& revision);
   // For a file that the listing only names.
   HubFile describe(const std::string& commit, const std::string& name);
+  // `count` bytes from `first`, which the file must have.
+  std::string read_range(const std::string& commit, const std::string& name, std::int64_t first, std::int64_t count);
   // Brings `target` to the file's size and checksum.
   void download(const std::string& commit, const std::string& name, const HubFile& file, PartialFile& target,
                 const Observer& observe);

@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/download_progress.h"
+#include "checkpoint/gguf/model_file.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/hub_client.h"
 
 namespace outrider {
@@ -89,7 +91,42 @@ void HubSnapshot::try_to_complete() {
   }
 }
 
+void HubSnapshot::choose_gguf(const std::string& wanted) {
+  const FileNames names = listing_ ? listing_->names() : list_files(folder());
+  if (wanted.empty() && !gguf::is_only_format(names)) return;
+  for (const std::string& part : gguf::part_names(gguf::choose_model(names, wanted, repository_))) {
+    if (!names.contains(part)) fail("{} lacks {}; name another revision or model", repository_, part);
+    gguf_parts_.insert(part);
+  }
+  if (missing_among(gguf_parts_).empty()) return;
+  for (const std::string& part : gguf_parts_) fetch_gguf_header(part);
+}
+
+void HubSnapshot::fetch_gguf_header(const std::string& name) {
+  constexpr std::int64_t kChunk = 1 << 20;
+  if (gguf::is_file(cache_.header_file(commit_, name))) return;
+  const std::string what = fmt::format("{} of {}", name, repository_);
+  require_network(what);
+  HubClient client(settings_, repository_);
+  const HubFile& listed = listing_->files.at(name);
+  const std::int64_t size = (listed.size >= 0 ? listed : client.describe(commit_, name)).size;
+  std::string start;
+  const gguf::Header header = gguf::parse_header(what, [&](std::string& bytes) {
+    const std::int64_t held = std::ssize(bytes);
+    if (held < size) start = bytes += client.read_range(commit_, name, held, std::min(held + kChunk, size - held));
+  });
+  if (name == *gguf_parts_.begin()) gguf::check_architecture(header);
+  cache_.save_header(commit_, name, start.substr(0, header.bytes));
+}
+
+std::filesystem::path HubSnapshot::model_path() const {
+  if (gguf_parts_.empty()) return folder();
+  const std::string& first = *gguf_parts_.begin();
+  return missing_among(gguf_parts_).empty() ? folder() / first : cache_.header_file(commit_, first);
+}
+
 void HubSnapshot::fetch_weights(WeightFormat format, WeightRole role) {
+  if (!gguf_parts_.empty()) return fetch_files(settings_, gguf_parts_);
   const bool is_cached = has_weights(format, role);
   if (!is_cached) fetch_listing(settings_);
   const FileNames names = listing_ ? listing_->names() : FileNames();
@@ -104,8 +141,10 @@ void HubSnapshot::fetch_weights(WeightFormat format, WeightRole role) {
 }
 
 bool HubSnapshot::must_download(WeightFormat format, WeightRole role) {
-  if (has_weights(format, role)) return false;
-  require_network(fmt::format("{} of {}", choose_listed_weights(format, role), repository_));
+  const bool is_gguf = !gguf_parts_.empty();
+  if (is_gguf ? missing_among(gguf_parts_).empty() : has_weights(format, role)) return false;
+  require_network(
+      fmt::format("{} of {}", is_gguf ? *gguf_parts_.begin() : choose_listed_weights(format, role), repository_));
   return true;
 }
 
@@ -124,7 +163,10 @@ bool HubSnapshot::has_descriptive_files() const {
 
 // Weights are fetched last, so a snapshot that has them was not interrupted: someone chose its files.
 bool HubSnapshot::may_serve_as_it_is() const {
-  if (commit_.empty() || choose_descriptive_files(list_files(folder())).empty()) return false;
+  if (commit_.empty()) return false;
+  const FileNames cached = list_files(folder());
+  if (gguf::is_only_format(cached)) return true;
+  if (choose_descriptive_files(cached).empty()) return false;
   return !listing_ || has_weights(WeightFormat::kAuto, WeightRole::kModel) ||
          has_weights(WeightFormat::kAuto, WeightRole::kAdapter);
 }

@@ -18,6 +18,11 @@ class HubSnapshot {
   HubSnapshot(std::string repository, const SourceOptions& options);
 
   std::filesystem::path folder() const { return cache_.snapshot(commit_); }
+  // Makes the model the GGUF file that `wanted` picks, or if that is empty, the one that is the repository's only
+  // model. Fetches its header, so that it can be checked before the rest is downloaded.
+  void choose_gguf(const std::string& wanted);
+  // The folder, or the GGUF file, or else its header.
+  std::filesystem::path model_path() const;
   void fetch_weights(WeightFormat format, WeightRole role);
   bool must_download(WeightFormat format, WeightRole role);
 
@@ -28,6 +33,7 @@ class HubSnapshot {
   FileNames missing_among(const FileNames& names) const;
 
   std::string choose_listed_weights(WeightFormat format, WeightRole role);
+  void fetch_gguf_header(const std::string& name);
   void try_to_complete();
   void fetch_descriptive_files(const HubSettings& settings);
   void fetch_listing(const HubSettings& settings);
@@ -40,6 +46,7 @@ class HubSnapshot {
   const HubCache cache_;
   std::string commit_;  // Empty until it is known.
   std::optional<HubListing> listing_;
+  FileNames gguf_parts_;  // Empty for other formats.
 };
 
 }  // namespace outrider

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/hub_snapshot.h"
 
 namespace outrider {
@@ -26,6 +27,14 @@ bool is_hub_id(std::string_view id) {
   return is_hub_name(id.substr(0, slash)) && (slash == std::string_view::npos || is_hub_name(id.substr(slash + 1)));
 }
 
+// Where SOURCE:QUANTIZATION or OWNER/NAME/FILE.gguf divides, if it is either.
+std::size_t find_gguf_choice(std::string_view name) {
+  const std::size_t colon = name.rfind(':');
+  if (colon != std::string_view::npos && colon > 0 && is_hub_name(name.substr(colon + 1))) return colon;
+  const std::size_t slash = name.find('/', name.find('/') + 1);
+  return name.ends_with(".gguf") && is_hub_id(name.substr(0, slash)) ? slash : std::string_view::npos;
+}
+
 void check_local_folder(const fs::path& folder) {
   std::error_code error;
   if (const fs::directory_iterator probe(folder, error); error) {
@@ -40,22 +49,40 @@ void check_local_folder(const fs::path& folder) {
 }  // namespace
 
 ModelSource::ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options) {
-  const fs::path path = expand_home(folder_or_hub_id);
+  const std::string& name = folder_or_hub_id;
+  const fs::path path = expand_home(name);
+  std::error_code ignored;
+  if (gguf::is_file(path)) {
+    folder_ = gguf::part_names(path).front();
+  } else if (const std::size_t cut = fs::exists(path, ignored) ? std::string::npos : find_gguf_choice(name);
+             cut != std::string::npos) {
+    open(name.substr(0, cut), name.substr(cut + 1), options);
+  } else {
+    open(name, "", options);
+  }
+}
+
+void ModelSource::open(const std::string& source, const std::string& gguf_model, const SourceOptions& options) {
+  const fs::path path = expand_home(source);
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (fs::is_directory(status)) {
     check_local_folder(path);
-    folder_ = path;
+    const FileNames names = list_files(path);
+    const bool is_gguf = !gguf_model.empty() || gguf::is_only_format(names);
+    folder_ = is_gguf ? path / gguf::choose_model(names, gguf_model, source) : path;
   } else if (fs::exists(status)) {
-    fail("{} is a file; name the folder that holds the model's files, or a Hub id", folder_or_hub_id);
-  } else if (is_hub_id(folder_or_hub_id)) {
-    snapshot_ = std::make_unique<HubSnapshot>(folder_or_hub_id, options);
-    folder_ = snapshot_->folder();
+    fail("{} is a file; name the folder that holds the model's files, a .gguf file or a Hub id", source);
+  } else if (is_hub_id(source) && !source.ends_with(".gguf")) {
+    snapshot_ = std::make_unique<HubSnapshot>(source, options);
+    snapshot_->choose_gguf(gguf_model);
   } else {
     fail("'{}' is neither a folder ({}) nor a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct; check its spelling",
-         folder_or_hub_id, error.message());
+         source, error.message());
   }
 }
+
+fs::path ModelSource::folder() const { return snapshot_ ? snapshot_->model_path() : folder_; }
 
 ModelSource::~ModelSource() = default;
 
@@ -68,7 +95,7 @@ bool ModelSource::must_download(WeightFormat format, WeightRole role) const {
 }
 
 bool ModelSource::is_folder_without_weights() const {
-  return !snapshot_ && std::ranges::none_of(list_files(folder_), looks_like_weights);
+  return !snapshot_ && !gguf::is_file(folder_) && std::ranges::none_of(list_files(folder_), looks_like_weights);
 }
 
 }  // namespace outrider

@@ -25,11 +25,12 @@ class HubSnapshot;
 class ModelSource {
  public:
   // Makes the configuration, tokenizer and template files available, as far as the model has them.
-  // Throws Error with the cause and the remedy.
+  // A GGUF model is FILE, SOURCE:QUANTIZATION or HUB_ID/FILE. Throws Error with the cause and the remedy.
   ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options);
   ~ModelSource();
 
-  const std::filesystem::path& folder() const { return folder_; }
+  // A GGUF model has no folder, and this is its first file. Until it is fetched, that may be only its header.
+  std::filesystem::path folder() const;
   // Adds the weight files to `folder()`.
   void fetch_weights(WeightFormat format, WeightRole role = WeightRole::kModel) const;
   // Whether that would download them. Throws Error, as that would, if the repository is known to have none.
@@ -38,6 +39,8 @@ class ModelSource {
   bool is_folder_without_weights() const;
 
  private:
+  void open(const std::string& source, const std::string& gguf_model, const SourceOptions& options);
+
   std::filesystem::path folder_;
   std::unique_ptr<HubSnapshot> snapshot_;  // Null for a local folder.
 };

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/gguf/model_file.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_file.h"
 
@@ -46,6 +48,7 @@ TensorMap open_weight_file(const fs::path& path) {
 }
 
 TensorMap open_weights(const fs::path& folder, WeightFormat format, WeightRole role) {
+  if (gguf::is_file(folder)) return gguf::ModelFile(folder).tensors();
   const FileNames names = list_files(folder);
   const auto chosen = choose_weight_file(names, format, role);
   if (!chosen) fail_without_weights(folder.string(), names, format, role);

@@ -1,5 +1,5 @@
 set(conformance
-  attention_checks.cpp attention_layer.cpp linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
+  attention_checks.cpp attention_layer.cpp code_checks.cpp linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
   row_checks.cpp selection_checks.cpp storage.cpp suite.cpp trial.cpp update_checks.cpp weight_checks.cpp)
 list(TRANSFORM conformance PREPEND conformance/)
 
@@ -9,6 +9,7 @@ outrider_library(device
     find_gpus.cpp
     open_device.cpp
     open_gpu.cpp
+    sections.cpp
     step_plan.cpp
     cpu/attention.cpp
     cpu/cache_write.cpp

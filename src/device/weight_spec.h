@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "base/coded_matrix.h"
 #include "base/host_tensor.h"
-#include "device/block_format.h"
 
 namespace outrider {
 
@@ -37,14 +38,29 @@ struct WeightSpec {
   struct Part {
     HostTensor matrix;
     std::optional<HostTensor> bias;
+    // If the checkpoint is quantized, the device keeps these as they are, and `matrix` is a view of their values.
+    std::optional<CodedMatrix> codes;
+
+    Part rows(int first, int count) const {
+      return {matrix.rows(first, count), bias ? std::optional(bias->rows(first, count)) : std::nullopt,
+              codes ? std::optional(codes->rows(first, count)) : std::nullopt};
+    }
+    bool is_stored_like(const Part& other) const {
+      return codes && other.codes ? codes->is_arranged_like(*other.codes) : !codes && !other.codes;
+    }
   };
 
   std::vector<Part> parts;            // Their outputs lie side by side.
   bool gated = false;                 // Instead, two parts of one shape give activation(first) * second.
   DType dtype = DType::kFloat32;      // Of the matrix unless it is quantized, and of its updates.
-  std::optional<BlockFormat> blocks;  // Quantizes it.
+  std::optional<BlockFormat> blocks;  // Quantizes the parts that have no codes, to a kHalf or a kFloat8 grid.
   std::vector<int> input_order;       // With `blocks`: the inputs as they are cut into groups. Empty is ascending.
   Split split;
+
+  // Then the output must not be the input, the weight is no table, and a gated pair is read as if it had no codes.
+  bool is_mixed() const {
+    return !std::ranges::all_of(parts, [&](const Part& part) { return part.is_stored_like(parts.front()); });
+  }
 };
 
 // An adapter's change to a weight: each part gives output_scale * (matrix + up x down) x input + bias.

@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
 #include "engine/cache_size.h"
 #include "engine/generation_config.h"
@@ -28,8 +29,8 @@ constexpr std::int64_t kDefaultPackedCacheBytes = std::int64_t{32} << 30;
 WeightFormat weight_format(const EngineOptions& options) {
   if (options.load_format == "safetensors") return WeightFormat::kSafetensors;
   if (options.load_format == "pt") return WeightFormat::kPickle;
-  if (options.load_format != "auto" && options.load_format != "dummy") {
-    fail("unknown load format \"{}\"; choose auto, safetensors, pt or dummy", options.load_format);
+  if (options.load_format != "auto" && options.load_format != "gguf" && options.load_format != "dummy") {
+    fail("unknown load format \"{}\"; choose auto, safetensors, pt, gguf or dummy", options.load_format);
   }
   return WeightFormat::kAuto;
 }
@@ -64,9 +65,20 @@ bool has_checkpoint(const SpeculationOptions& draft) {
          draft.method != "none";
 }
 
-Precision choose_precision(const Settings& config, const EngineOptions& options) {
+Precision choose_precision(const Settings& config, const std::optional<QuantizationScheme>& scheme,
+                           const EngineOptions& options) {
   const DType dtype = choose_dtype(config, options.dtype);
-  return {dtype, read_cache_dtype(options.kv_cache_dtype, dtype), read_quantization(options.quantization)};
+  return {dtype, read_cache_dtype(options.kv_cache_dtype, dtype), read_quantization(options.quantization, scheme)};
+}
+
+// A GGUF file says for itself how it is quantized, whatever config it is served with.
+std::optional<QuantizationScheme> find_scheme(const ModelSource& source, const Settings& config,
+                                              const EngineOptions& options) {
+  const std::filesystem::path path = source.folder();
+  const bool is_gguf = gguf::is_file(path);
+  if (options.load_format == "gguf" && !is_gguf)
+    fail("--load-format gguf needs a GGUF model; name a .gguf file, or {}:QUANTIZATION", options.model);
+  return read_quantization_scheme(is_gguf && !options.hf_config_path.empty() ? read_model_config(path) : config, path);
 }
 
 void check_defaults(const SamplingParams& defaults, const Vocabulary& vocabulary) {
@@ -163,20 +175,28 @@ DeclaredProposer LoadedModel::declare_draft(EngineOptions options) const {
 void LoadedModel::plan_model(const EngineOptions& options) {
   const ModelSource source = open_source(options.model, options.revision, options);
   const std::filesystem::path configs = config_folder(source, options);
-  const auto [config, length] = read_served_config(configs, options);
+  auto [config, length] = read_served_config(configs, options);
   info.architecture = find_family(config).architecture;
   requested_length = length;
-  const Precision precision = choose_precision(config, options);
+  const std::optional<QuantizationScheme> scheme = find_scheme(source, config, options);
+  Precision precision = choose_precision(config, scheme, options);
   GenerationConfig generation = read_generation_config(configs, config, options);
   plan_text(source, options);
 
-  weights.emplace(*device, open_tensors(source, options), precision, options.model);
+  std::optional<TensorMap> tensors = open_tensors(source, options);
+  if (scheme && tensors) gather_quantized_modules(*scheme, options.model, *tensors);
+  if (scheme && !tensors) precision.dummy_blocks = scheme->typical_format();
+  // A GGUF file that has just been fetched says more than its header did.
+  if (options.hf_config_path.empty() && source.folder() != configs)
+    config = read_served_config(source.folder(), options).settings;
+  weights.emplace(*device, std::move(tensors), precision, options.model);
   model = declare_model(config, *weights, requested_length);
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
   check_defaults(generation.defaults, *vocabulary);
 
   info.dtype = precision.quantization == Quantization::kNone ? name_of(precision.dtype) : options.quantization;
+  if (scheme) info.dtype = scheme->name;
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = device->kernels();
   info.threads = choose_threads(options);

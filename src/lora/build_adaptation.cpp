@@ -174,7 +174,8 @@ class AdaptationBuilder {
     if (std::ranges::any_of(modules, [](const ModuleTensors* tensors) { return tensors->weight.has_value(); })) {
       std::vector<WeightSpec::Part> parts = linear.stored().parts;
       for (const ModuleTensors* tensors : modules) {
-        if (tensors->weight) parts[tensors->module->part].matrix = *tensors->weight;
+        WeightSpec::Part& part = parts[tensors->module->part];
+        if (tensors->weight) part = {*tensors->weight, part.bias};
       }
       for (WeightSpec::Part& part : parts) {
         if (linear.is_transposed()) part.matrix = part.matrix.transposed();

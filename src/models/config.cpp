@@ -5,6 +5,8 @@
 #include <string>
 
 #include "base/error.h"
+#include "checkpoint/gguf/model_file.h"
+#include "checkpoint/gguf/names.h"
 #include "models/rope.h"
 
 namespace outrider {
@@ -24,6 +26,7 @@ std::optional<int> trained_length(const Settings& config) {
 }  // namespace
 
 Settings read_model_config(const std::filesystem::path& folder) {
+  if (gguf::is_file(folder)) return gguf::ModelFile(folder).config();
   if (!std::filesystem::exists(folder / "config.json")) {
     if (std::filesystem::exists(folder / "adapter_config.json")) {
       fail("{} holds a LoRA adapter, not a model; serve the adapter's base model", folder.string());

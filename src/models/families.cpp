@@ -17,10 +17,6 @@ constexpr Family kFamilies[] = {
 }  // namespace
 
 const Family& find_family(const Settings& config) {
-  if (const auto quantization = config.child("quantization_config")) {
-    fail("{} describes a checkpoint quantized with \"{}\", which is not supported; use the unquantized model",
-         config.origin(), quantization->text("quant_method").value_or("an unnamed method"));
-  }
   const std::vector<std::string> architectures = config.texts("architectures");
   const std::string model_type = config.text("model_type").value_or("");
   std::string supported;

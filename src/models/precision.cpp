@@ -20,12 +20,20 @@ int fitting_group(int inputs, std::initializer_list<int> sizes) {
 
 }  // namespace
 
-Quantization read_quantization(std::string_view name) {
+Quantization read_quantization(std::string_view name, const std::optional<QuantizationScheme>& scheme) {
   if (name.empty() || name == "none") return Quantization::kNone;
   if (name == "int8") return Quantization::kInt8;
   if (name == "int4") return Quantization::kInt4;
-  fail("the quantization \"{}\" is not supported; choose int8 or int4, which work with any unquantized checkpoint",
-       name);
+  // vLLM names its kernels too, as in gptq_marlin.
+  const std::string_view method = name.substr(0, name.find("_marlin"));
+  if (scheme ? method == scheme->name || (method == "fp8" && scheme->is_float8) : method == "gguf")
+    return Quantization::kNone;
+  if (scheme) fail("the checkpoint is quantized with {}, not {}; leave out --quantization", scheme->name, name);
+  if (name == "fp8") return Quantization::kFloat8;
+  fail(
+      "the checkpoint is not quantized with {}; name one that is, or choose int8, int4 or fp8, which work with any "
+      "unquantized checkpoint",
+      name);
 }
 
 DType read_cache_dtype(std::string_view name, DType model_dtype) {
@@ -38,8 +46,15 @@ DType read_cache_dtype(std::string_view name, DType model_dtype) {
   fail("unknown cache type \"{}\"; choose auto, bfloat16, float16, fp8, fp8_e4m3, fp8_e5m2 or int8", name);
 }
 
-std::optional<BlockFormat> choose_blocks(Quantization quantization, std::string_view name, int inputs) {
+std::optional<BlockFormat> choose_blocks(const Precision& precision, std::string_view name, int inputs) {
+  const Quantization quantization = precision.quantization;
+  const bool is_table = mentions(name, {"embed_", "lm_head", "wte", "wpe"});
+  if (precision.dummy_blocks && !is_table) return precision.dummy_blocks;
   if (quantization == Quantization::kNone) return {};
+  if (quantization == Quantization::kFloat8) {
+    if (is_table) return {};
+    return BlockFormat{8, fitting_group(inputs, {128, 96, 64, 32}), false, BlockFormat::Grid::kFloat8};
+  }
   const BlockFormat bytes{.bits = 8, .group = fitting_group(inputs, {128, 96, 64, 32})};
   if (quantization == Quantization::kInt8 || mentions(name, {"wpe"})) return bytes;
   // For their size, these matrices cost the most quality at four bits.

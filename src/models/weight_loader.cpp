@@ -47,7 +47,7 @@ bool are_interchangeable(const WeightSpec& a, const WeightSpec& b) {
 WeightLoader::WeightLoader(Device& device, std::optional<TensorMap> tensors, Precision precision, std::string origin)
     : device_(device), tensors_(std::move(tensors)), precision_(precision), origin_(std::move(origin)) {}
 
-const HostTensor* WeightLoader::find(std::string_view name) const {
+const CheckpointTensor* WeightLoader::find(std::string_view name) const {
   if (!tensors_) return nullptr;
   auto found = tensors_->find(name);
   for (const std::string_view root : {"model.", "transformer."}) {
@@ -71,6 +71,12 @@ HostTensor WeightLoader::take(const std::string& name, const std::vector<std::in
   return *tensor;
 }
 
+WeightSpec::Part WeightLoader::take_matrix(const std::string& name, const std::vector<std::int64_t>& shape) {
+  WeightSpec::Part part{take(name, shape)};
+  if (tensors_) part.codes = find(name)->codes;
+  return part;
+}
+
 void WeightLoader::ignore(std::string_view part) {
   if (!tensors_) return;
   for (const auto& [name, tensor] : *tensors_) {
@@ -80,13 +86,16 @@ void WeightLoader::ignore(std::string_view part) {
 
 Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layout layout) {
   WeightSpec spec{.gated = layout == Layout::kGated};
+  // Quantizers turn a transposed matrix the usual way round.
+  const CheckpointTensor* first = find(modules.front().name + ".weight");
+  const bool transposed = layout == Layout::kTransposed && (first == nullptr || !first->codes);
   for (const Module& module : modules) {
-    WeightSpec::Part& part = spec.parts.emplace_back();
-    part.matrix = layout == Layout::kTransposed ? take(module.name + ".weight", {inputs, module.outputs})
-                                                : take(module.name + ".weight", {module.outputs, inputs});
+    WeightSpec::Part& part =
+        spec.parts.emplace_back(transposed ? take_matrix(module.name + ".weight", {inputs, module.outputs})
+                                           : take_matrix(module.name + ".weight", {module.outputs, inputs}));
     if (module.bias) part.bias = take(module.name + ".bias", {module.outputs});
   }
-  Linear fused = linear(std::move(spec), layout == Layout::kTransposed);
+  Linear fused = linear(std::move(spec), transposed);
   for (int part = 0; part < std::ssize(modules); ++part) {
     modules_[modules[part].name] = {modules[part].name, ModuleInfo::Role::kProduct, modules[part].outputs, fused, part};
   }
@@ -130,7 +139,12 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
   const HostTensor& first = stored.parts.front().matrix;
   const auto inputs = static_cast<int>(first.shape[transposed ? 0 : 1]);
   stored.dtype = precision_.dtype;
-  stored.blocks = choose_blocks(precision_.quantization, first.name, inputs);
+  stored.blocks = choose_blocks(precision_, first.name, inputs);
+  if (stored.gated && stored.is_mixed()) {
+    log::warning("{} of {} is quantized unlike the matrix that it gates, so both are rounded to {}", first.name,
+                 origin_,
+                 stored.blocks ? fmt::format("{} bits", stored.blocks->bits) : std::string(name_of(stored.dtype)));
+  }
   std::int64_t parameters = 0;
   for (const WeightSpec::Part& part : stored.parts) parameters += part.matrix.elements();
 
@@ -202,11 +216,12 @@ const ModuleInfo* WeightLoader::find_module(ModuleInfo::Role role) const {
 }
 
 void WeightLoader::check_all_taken() const {
-  if (!tensors_ || taken_.size() == tensors_->size()) return;
+  if (!tensors_) return;
   std::vector<std::string> names;
   for (const auto& [name, tensor] : *tensors_) {
-    if (!taken_.contains(&tensor)) names.push_back(name);
+    if (!taken_.contains(&tensor) && !tensor.is_spare) names.push_back(name);
   }
+  if (names.empty()) return;
   fail("{} holds tensors that its config.json does not explain: {}; check that the two are of one model", origin_,
        list_first_few(names));
 }

@@ -53,10 +53,12 @@ class WeightLoader {
   Linear adopt(const Linear& other);
 
   // A checkpoint of a model without its head lacks the names' first part, such as "model.", and is read all the same.
-  const HostTensor* find(std::string_view name) const;
+  const CheckpointTensor* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }
   // Throws Error if the tensor is missing or has another shape.
   HostTensor take(const std::string& name, const std::vector<std::int64_t>& shape);
+  // The same, with its codes if it is quantized.
+  WeightSpec::Part take_matrix(const std::string& name, const std::vector<std::int64_t>& shape);
   // Accounts for the tensors whose names contain `part`, which are known not to matter.
   void ignore(std::string_view part);
 

@@ -23,8 +23,8 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .field = &engine.load_format,
        .help = "Which weight files to read. With dummy the weights are random, for benchmarks. vLLM's other readers of "
                "the same files count as auto, safetensors or pt.",
-       .choices = {"auto", "safetensors", "pt", "dummy", "hf", "fastsafetensors", "instanttensor", "runai_streamer",
-                   "npcache"}},
+       .choices = {"auto", "safetensors", "pt", "gguf", "dummy", "hf", "fastsafetensors", "instanttensor",
+                   "runai_streamer", "npcache"}},
       {.name = "dtype",
        .field = &engine.dtype,
        .help = "The type of the weights and the cache. With auto, a 16-bit checkpoint keeps its type and a 32-bit one "
@@ -32,8 +32,10 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .choices = {"auto", "bfloat16", "float16", "half", "float32", "float"}},
       {.name = "quantization",
        .field = &engine.quantization,
-       .help = "Quantizes the weights as they load. It is faster and smaller, at some cost in quality.",
-       .choices = {"none", "int8", "int4"},
+       .help = "int8, int4 and fp8 quantize the weights as they load, which is faster and smaller at some cost in "
+               "quality. A quantized checkpoint needs no option, and naming its method only checks it.",
+       .choices = {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
+                   "gguf"},
        .aliases = {"q"}},
       {.name = "kv-cache-dtype",
        .field = &engine.kv_cache_dtype,
@@ -207,7 +209,8 @@ std::vector<Option> speculation_options(SpeculationOptions& speculation) {
       {.name = "speculative-config.quantization",
        .field = &speculation.quantization,
        .help = "Quantizes the draft, which never changes a reply. By default it is int8, or none if not adaptive.",
-       .choices = {"none", "int8", "int4"},
+       .choices = {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
+                   "gguf"},
        .aliases = {"speculative-model-quantization"}},
       {.name = "speculative-config.num_speculative_tokens",
        .field = &speculation.num_speculative_tokens,

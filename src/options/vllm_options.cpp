@@ -86,7 +86,8 @@ struct LackingFeature {
 };
 
 constexpr auto kRefused = std::to_array<LackingFeature>({
-    {"quantized checkpoints", "quantization-config= quantization-param-path= qlora-adapter-name-or-path="},
+    {"other quantization settings than the checkpoint's and --quantization",
+     "quantization-config= quantization-param-path= qlora-adapter-name-or-path="},
     {"other devices than CPUs and the GPUs of CUDA_VISIBLE_DEVICES", "device-ids= override-neuron-config="},
     {"other ways to span hosts than mpirun", "nnodes/n=1 node-rank/r=0 headless"},
     {"pipeline, data, context and expert parallelism",

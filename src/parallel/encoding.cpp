@@ -51,6 +51,19 @@ class Writer {
     tensor.read(0, std::span(bytes_).last(tensor.bytes()));
   }
 
+  // The codes travel in place of their values.
+  void put(const WeightSpec::Part& part) {
+    put(part.bias);
+    put(part.codes.has_value());
+    if (!part.codes) return put(part.matrix);
+    const CodedMatrix& codes = *part.codes;
+    put(part.matrix.name);
+    put(codes.format);
+    for (const int size : {codes.outputs, codes.inputs, codes.depth}) put(size);
+    put(codes.input_order);
+    put(codes.band(0, codes.outputs));
+  }
+
  private:
   void append(std::span<const std::byte> bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); }
 
@@ -100,6 +113,18 @@ class Reader {
     auto shape = next<std::vector<std::int64_t>>();
     tensor = HostTensor::from_bytes(std::move(name), dtype, std::move(shape), next<Bytes>());
     tensor.identity = std::move(identity);
+  }
+
+  void get(WeightSpec::Part& part) {
+    get(part.bias);
+    if (!next<bool>()) return get(part.matrix);
+    auto name = next<std::string>();
+    CodedMatrix& codes = part.codes.emplace();
+    get(codes.format);
+    for (int* size : {&codes.outputs, &codes.inputs, &codes.depth}) get(*size);
+    get(codes.input_order);
+    codes.hold(next<CodedMatrix::Band>());
+    part.matrix = codes.dequantized(std::move(name));
   }
 
   void copy_to(std::span<std::byte> target) {

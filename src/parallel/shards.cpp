@@ -128,9 +128,10 @@ std::vector<Shard> plan_shards(const WeightSpec& spec, int ranks) {
 WeightSpec cut_weight(const WeightSpec& spec, const Shard& shard) {
   WeightSpec own{.gated = spec.gated, .dtype = spec.dtype, .blocks = spec.blocks};
   for (const auto& [index, rows] : shard.pieces) {
-    const WeightSpec::Part& whole = spec.parts[index];
-    own.parts.push_back({cut_columns(whole.matrix.rows(rows.first, rows.count), shard.inputs)});
-    if (whole.bias && shard.adds_bias) own.parts.back().bias = whole.bias->rows(rows.first, rows.count);
+    WeightSpec::Part& part = own.parts.emplace_back(spec.parts[index].rows(rows.first, rows.count));
+    if (part.codes) part.codes = part.codes->columns(shard.inputs.first, shard.inputs.count);
+    part.matrix = part.codes ? part.codes->dequantized(part.matrix.name) : cut_columns(part.matrix, shard.inputs);
+    if (!shard.adds_bias) part.bias.reset();
   }
   for (const int input : spec.input_order) {
     if (input >= shard.inputs.first && input < shard.inputs.end())

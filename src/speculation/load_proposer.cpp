@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
+#include "models/config.h"
 #include "speculation/proposers/draft_model.h"
 #include "speculation/proposers/eagle.h"
 #include "speculation/proposers/medusa.h"
@@ -40,13 +42,16 @@ DraftCheckpoint open_checkpoint(const EngineOptions& options) {
   const SpeculationOptions& speculation = options.speculation;
   const ModelSource source(speculation.model, {speculation.revision, options.download_dir, options.hf_token});
   DraftCheckpoint checkpoint{.name = speculation.model, .folder = source.folder()};
-  const auto config = source.folder() / "config.json";
-  checkpoint.config = std::filesystem::exists(config)
-                          ? Settings::read(config)
+  checkpoint.config = gguf::is_file(checkpoint.folder) || std::filesystem::exists(checkpoint.folder / "config.json")
+                          ? read_model_config(checkpoint.folder)
                           : Settings::parse("{}", fmt::format("the missing config.json of {}", checkpoint.name));
+  const auto scheme = read_quantization_scheme(checkpoint.config, checkpoint.folder);
   if (options.load_format != "dummy") {
     source.fetch_weights(WeightFormat::kAuto);
     checkpoint.tensors = open_weights(source.folder(), WeightFormat::kAuto);
+    if (scheme) gather_quantized_modules(*scheme, checkpoint.name, *checkpoint.tensors);
+    // A GGUF file that has just been fetched says more than its header did.
+    if (source.folder() != checkpoint.folder) checkpoint.config = read_model_config(source.folder());
   }
   return checkpoint;
 }
@@ -89,9 +94,12 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
   normalize_names(method, checkpoint);
   // A draft is bound by memory, and eight bits cost it next to no acceptance.
   Precision precision = target_weights.precision();
+  precision.dummy_blocks.reset();
   const bool unstated = speculation.quantization.empty();
   precision.quantization =
-      unstated && speculation.adaptive ? Quantization::kInt8 : read_quantization(speculation.quantization);
+      unstated && speculation.adaptive
+          ? Quantization::kInt8
+          : read_quantization(speculation.quantization, read_quantization_scheme(checkpoint.config, checkpoint.folder));
   auto weights = std::make_unique<WeightLoader>(device, std::move(checkpoint.tensors), precision,
                                                 fmt::format("the draft {} ({})", checkpoint.name, method));
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);

@@ -19,6 +19,7 @@ outrider_library(text
     tokenizer/pipeline.cpp
     tokenizer/pre_tokenizers.cpp
     tokenizer/read_byte_level.cpp
+    tokenizer/read_gguf.cpp
     tokenizer/read_sentencepiece.cpp
     tokenizer/read_tokenizer_json.cpp
     tokenizer/settings.cpp
@@ -27,7 +28,7 @@ outrider_library(text
     tokenizer/vocabulary.cpp
     tokenizer/word_level.cpp
   PUBLIC outrider_base
-  PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc ${SENTENCEPIECE_LIBRARY})
+  PRIVATE outrider_checkpoint PkgConfig::pcre2 PkgConfig::utf8proc ${SENTENCEPIECE_LIBRARY})
 
 add_subdirectory(chat)
 add_subdirectory(reply)

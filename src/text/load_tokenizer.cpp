@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/names.h"
 #include "text/tokenizer/readers.h"
 
 namespace outrider {
@@ -14,7 +16,11 @@ bool is_file(const std::filesystem::path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
-tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, const tokenization::Settings& settings) {
+tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, tokenization::Settings& settings) {
+  if (gguf::is_file(folder)) {
+    const Settings metadata = gguf::read_header(folder).metadata;
+    return tokenization::naming_file(folder, [&] { return tokenization::read_gguf(metadata, settings); });
+  }
   if (const auto path = folder / "tokenizer.json"; is_file(path)) return tokenization::read_tokenizer_json(path);
   if (const auto path = folder / "tokenizer.model"; is_file(path)) {
     const std::string content = read_file(path);
@@ -29,7 +35,7 @@ tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, const 
 }  // namespace
 
 bool has_tokenizer(const std::filesystem::path& folder) {
-  return is_file(folder / "tokenizer.json") || is_file(folder / "tokenizer.model") ||
+  return gguf::is_file(folder) || is_file(folder / "tokenizer.json") || is_file(folder / "tokenizer.model") ||
          (is_file(folder / "vocab.json") && is_file(folder / "merges.txt"));
 }
 

@@ -11,7 +11,7 @@ namespace outrider {
 bool has_tokenizer(const std::filesystem::path& folder);
 
 // Reads tokenizer.json, else tokenizer.model, else vocab.json with merges.txt, with the settings beside them.
-// The folder `additions` may have an added_tokens.json with further tokens.
+// A GGUF file may stand for the folder. The folder `additions` may have an added_tokens.json with further tokens.
 std::unique_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& folder,
                                                 const std::filesystem::path& additions = {});
 

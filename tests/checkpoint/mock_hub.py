@@ -30,7 +30,7 @@ class Reply:
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin", ".pt"))
+    return name.endswith((".safetensors", ".bin", ".pt", ".gguf"))
 
 
 def git_id(content):

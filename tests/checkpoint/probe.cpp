@@ -1,7 +1,7 @@
 // Fetches and reads a checkpoint for the Python tests.
 //
 //   checkpoint_probe SOURCE [stage=describe|fetch|read] [format=safetensors|pt] [role=adapter] [revision=...]
-//                    [download_dir=...] [token=...]
+//                    [download_dir=...] [token=...] [quantized=yes]
 //
 // It prints the folder and then, for each tensor, a line of name, type and shape followed by the tensor's bytes.
 
@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "checkpoint/model_source.h"
+#include "checkpoint/quantized/scheme.h"
 #include "checkpoint/weight_files.h"
 
 namespace outrider {
@@ -41,7 +42,12 @@ void run(const std::string& name, std::map<std::string, std::string> settings) {
   if (settings["stage"] == "describe") return;
   source.fetch_weights(format, role);
   if (settings["stage"] == "fetch") return;
-  for (const auto& [key, tensor] : open_weights(source.folder(), format, role)) print_tensor(tensor);
+  TensorMap tensors = open_weights(source.folder(), format, role);
+  if (settings.contains("quantized")) {
+    const Settings config = Settings::read(source.folder() / "config.json");
+    gather_quantized_modules(read_quantization_scheme(config, source.folder()).value(), name, tensors);
+  }
+  for (const auto& [key, tensor] : tensors) print_tensor(tensor);
 }
 
 }  // namespace

@@ -136,7 +136,7 @@ def test_pickled_code_is_refused_by_name_and_not_run(tmp_path, write):
     ("name", "content", "expected"),
     [
         ("config.json", b"{}", "has no weights"),
-        ("model.gguf", b"GGUF", "only GGUF"),
+        ("model.gguf", b"GGUF", "model.gguf is damaged"),
         ("adapter_model.safetensors", b"", "holds a LoRA adapter"),
         ("model-00002-of-00003.safetensors", b"", "add the index"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
@@ -150,7 +150,7 @@ def test_pickled_code_is_refused_by_name_and_not_run(tmp_path, write):
 def test_folders_without_usable_weights(tmp_path, name, content, expected):
     (tmp_path / name).write_bytes(content)
     assert expected in probe.refusal(tmp_path)
-    assert "is a file; name the folder" in probe.refusal(tmp_path / name)
+    assert (expected if name.endswith(".gguf") else "is a file; name the folder") in probe.refusal(tmp_path / name)
 
 
 def test_mismatched_and_missing_shards(tmp_path):

@@ -27,7 +27,8 @@ class Keywords(TypedDict, total=False):
     """The type of the weights and the cache. With auto, a 16-bit checkpoint keeps its type and a 32-bit one is
     narrowed."""
     quantization: str | None
-    """Quantizes the weights as they load. It is faster and smaller, at some cost in quality."""
+    """int8, int4 and fp8 quantize the weights as they load, which is faster and smaller at some cost in quality. A
+    quantized checkpoint needs no option, and naming its method only checks it."""
     kv_cache_dtype: str | None
     """The type of the KV cache. The 8-bit types halve its size, at some cost in quality."""
     packed_cache_dir: str | os.PathLike[str] | None

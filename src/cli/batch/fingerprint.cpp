@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 bool defines_model(const fs::path& file) {
   const std::string name = file.filename();
   return name.ends_with("config.json") || name.ends_with(".safetensors") || name.ends_with(".bin") ||
-         name.ends_with(".pt");
+         name.ends_with(".pt") || name.ends_with(".gguf");
 }
 
 std::uint64_t fingerprint_samples(const fs::path& path) {
@@ -32,7 +32,9 @@ std::uint64_t fingerprint_samples(const fs::path& path) {
 
 // A folder is known by samples of its files, because it may be moved, or be trained further where it is.
 std::uint64_t fingerprint_source(const std::string& model) {
-  if (std::error_code ignored; !fs::is_directory(model, ignored)) return fingerprint(model);
+  std::error_code ignored;
+  if (fs::is_regular_file(model, ignored)) return fingerprint_samples(model);
+  if (!fs::is_directory(model, ignored)) return fingerprint(model);
   std::uint64_t print = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(model)) {
     if (defines_model(entry) && entry.is_regular_file()) print += fingerprint_samples(entry);

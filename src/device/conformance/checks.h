@@ -9,6 +9,7 @@ namespace outrider::conformance {
 
 std::vector<Check> row_checks();
 std::vector<Check> weight_checks();
+std::vector<Check> code_checks();
 std::vector<Check> linear_checks();
 std::vector<Check> update_checks();
 std::vector<Check> attention_checks();

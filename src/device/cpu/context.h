@@ -38,6 +38,7 @@ struct Context {
   }
 
   const CodeKernels& codes(BlockFormat blocks) const {
+    if (blocks.grid == BlockFormat::Grid::kFloat8) return kernels.scaled_float8;
     if (blocks.bits == 4) return integers.bits4;
     if (blocks.bits == 5) return integers.bits5;
     return blocks.bits == 6 ? integers.bits6 : integers.bits8;

@@ -9,6 +9,7 @@
 #include "device/cpu/packed_update.h"
 #include "device/cpu/packed_weight.h"
 #include "device/cpu/tiled_cache.h"
+#include "device/sections.h"
 
 namespace outrider {
 namespace {
@@ -52,9 +53,12 @@ class CpuDevice final : public Device {
 
   void synchronize() override {}
 
-  std::int64_t weight_bytes(const WeightSpec& spec) const override { return lay_out_weight(context_, spec)->bytes; }
+  std::int64_t weight_bytes(const WeightSpec& spec) const override {
+    return needs_sections(spec) ? bytes_of_sections(*this, spec) : lay_out_weight(context_, spec)->bytes;
+  }
 
   std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override {
+    if (needs_sections(spec)) return load_sections(*this, spec);
     std::unique_ptr<cpu::PackedWeight> weight = lay_out_weight(context_, spec);
     weight->data = arena_.allocate(weight->bytes);
     if (!packed_cache_.load(context_, spec, *weight)) {
@@ -68,6 +72,7 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<WeightUpdate> load_update(const Weight& weight, const UpdateSpec& spec) override {
+    if (const auto* sectioned = as_sectioned(&weight)) return load_section_updates(*this, *sectioned, spec);
     return pack_update(context_, arena_, static_cast<const cpu::PackedWeight&>(weight), spec);
   }
 
@@ -88,7 +93,10 @@ class CpuDevice final : public Device {
     });
   }
 
-  void linear(const LinearOp& op) override { cpu::linear(context_, op); }
+  void linear(const LinearOp& op) override {
+    if (const auto* sectioned = as_sectioned(op.weight)) return multiply_sections(*this, *sectioned, op);
+    cpu::linear(context_, op);
+  }
 
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override { cpu::write_cache(context_, plan, op); }
 

@@ -91,11 +91,11 @@ class LinearPass {
     if (floats_.stride > 0) format_.to_input(values, weight_.depth, floats_.row(row));
     if (!weight_.input_order.empty()) {
       auto* ordered = context_.per_thread[thread].gathered.reserve<float>(weight_.depth);
-      std::ranges::transform(weight_.input_order, ordered, [&](int input) { return values[input]; });
-      std::fill(ordered + weight_.inputs, ordered + weight_.depth, 0.0F);
+      std::ranges::transform(weight_.input_order, ordered, [&](int input) { return input < 0 ? 0 : values[input]; });
+      std::fill(ordered + weight_.input_order.size(), ordered + weight_.depth, 0.0F);
       values = ordered;
     }
-    if (codes_ != nullptr) codes_->to_input(values, weight_.depth, weight_.blocks->group, quantized_.row(row));
+    if (codes_ != nullptr) codes_->to_input(values, weight_.depth, *weight_.blocks, quantized_.row(row));
   }
 
   // Multiplies each adapter's rows by its `down` matrices.

@@ -66,10 +66,11 @@ fs::path PackedCache::path_of(const WeightSpec& spec, const PackedWeight& weight
       fmt::format("{} {} {} {} {} {} {} {}", kVersion, weight.panel_width, weight.blocks->bits, weight.blocks->group,
                   weight.blocks->has_offsets, weight.gated, weight.inputs, weight.outputs);
   for (const WeightSpec::Part& part : spec.parts) {
-    if (part.matrix.identity.empty()) return {};
+    if (part.codes || part.matrix.identity.empty()) return {};
     key += "\n" + part.matrix.identity;
   }
 
+  if (weight.blocks->grid == BlockFormat::Grid::kFloat8) key += " float8";
   for (const int input : weight.input_order) key += fmt::format(" {}", input);
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
   return folder_ / fmt::format("v{}-{:016x}{:016x}{}", kVersion, hash.high64, hash.low64, kExtension);

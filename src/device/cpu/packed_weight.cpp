@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "device/sections.h"
 
 namespace outrider::cpu {
 namespace {
@@ -66,6 +67,25 @@ float* reorder_inputs(const PackedWeight& weight, const float* values, Workspace
   return ordered;
 }
 
+void pack_coded_panel(const Context& context, std::span<const CodedMatrix> parts, const PackedWeight& weight, int panel,
+                      Context::PerThread& scratch) {
+  const std::size_t depth = weight.depth;
+  const std::size_t groups = depth / weight.blocks->group;
+  const std::size_t lanes = weight.panel_width;
+  auto* rows = scratch.bytes.reserve<std::uint8_t>(lanes * depth);
+  auto* grids = scratch.gathered.reserve<GroupGrid>(lanes * groups);
+  if (panel == weight.panels - 1) {
+    std::fill_n(rows, lanes * depth, 0);
+    std::fill_n(grids, lanes * groups, GroupGrid{});
+  }
+  for (const PackedWeight::Piece& piece : weight.pieces(panel))
+    parts[piece.part].read(piece.first_row, piece.rows, rows + piece.lane * depth, grids + piece.lane * groups);
+  auto* steps = scratch.floats.reserve<std::byte>(lanes * depth);
+  transpose<std::uint32_t>(reinterpret_cast<const std::byte*>(rows), weight.panel_width, weight.depth / 4, steps);
+  context.codes(*weight.blocks)
+      .pack(steps, grids, weight.depth, *weight.blocks, weight.data.get() + panel * weight.panel_bytes);
+}
+
 template <std::size_t Unit>
 void gather_lane(const std::byte* lane, std::size_t steps, std::size_t lanes, std::byte* row) {
   for (std::size_t step = 0; step < steps; ++step) std::memcpy(row + step * Unit, lane + step * lanes * Unit, Unit);
@@ -99,7 +119,8 @@ void PackedWeight::scatter(int part, std::span<const float> values, float filler
 
 std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const WeightSpec& spec) {
   auto weight = std::make_unique<PackedWeight>();
-  for (const auto& [matrix, bias] : spec.parts) {
+  for (const WeightSpec::Part& part : spec.parts) {
+    const HostTensor& matrix = part.matrix;
     if (!is_plain_float(matrix.dtype)) {
       fail("tensor {} holds {} values; use a checkpoint in bfloat16, float16 or float32", matrix.name,
            name_of(matrix.dtype));
@@ -114,13 +135,17 @@ std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const Weigh
   weight->input_order = spec.input_order;
   weight->gated = spec.gated;
   weight->depth = round_up(weight->inputs, spec.blocks ? spec.blocks->group : kDepthAlignment);
+  if (const std::vector<CodedMatrix> codes = codes_of(spec); !codes.empty()) {
+    weight->blocks = codes.front().format;
+    weight->input_order = codes.front().input_order;
+    weight->depth = codes.front().depth;
+  }
   weight->panel_width = context.kernels.panel_width;
   weight->outputs_per_panel = spec.gated ? weight->panel_width / 2 : weight->panel_width;
   weight->panels = divide_up(weight->outputs, weight->outputs_per_panel);
   const std::size_t depth = weight->depth;
-  const std::size_t row_bytes =
-      spec.blocks ? depth * spec.blocks->bits / 8 + depth / spec.blocks->group * (spec.blocks->has_offsets ? 4 : 2)
-                  : depth * size_of(spec.dtype);
+  const std::size_t row_bytes = weight->blocks ? depth / weight->blocks->block_depth() * weight->blocks->block_bytes()
+                                               : depth * size_of(spec.dtype);
   weight->panel_bytes = row_bytes * weight->panel_width;
   weight->bytes = static_cast<std::int64_t>(weight->panel_bytes * weight->panels);
   return weight;
@@ -133,9 +158,10 @@ void interleave(const FormatKernels& format, const std::byte* rows, int lanes, i
 
 void pack_weight(Context& context, const WeightSpec& spec, PackedWeight& weight) {
   const DType dtype = weight.blocks ? DType::kFloat32 : weight.dtype;
-
+  const std::vector<CodedMatrix> codes = codes_of(spec);
   context.pool.run(weight.panels, [&](int panel, int thread) {
     Context::PerThread& scratch = context.per_thread[thread];
+    if (!codes.empty()) return pack_coded_panel(context, codes, weight, panel, scratch);
     const std::byte* rows = read_rows(spec, weight, panel, dtype, scratch);
     std::byte* target = weight.data.get() + panel * weight.panel_bytes;
     if (!weight.blocks) return interleave(context.format(dtype), rows, weight.panel_width, weight.depth, target);
@@ -153,7 +179,9 @@ void unpack_output(const Context& context, const PackedWeight& weight, int outpu
   if (weight.blocks) {
     float* stored = weight.input_order.empty() ? values : workspace.reserve<float>(weight.depth);
     context.codes(*weight.blocks).dequantize(panel, lane, weight.depth, *weight.blocks, stored);
-    for (std::size_t i = 0; i < weight.input_order.size(); ++i) values[weight.input_order[i]] = stored[i];
+    for (std::size_t i = 0; i < weight.input_order.size(); ++i) {
+      if (weight.input_order[i] >= 0) values[weight.input_order[i]] = stored[i];
+    }
     return;
   }
   const FormatKernels& format = context.format(weight.dtype);

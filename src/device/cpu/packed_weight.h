@@ -23,7 +23,7 @@ struct PackedWeight : Weight {
 
   DType dtype = DType::kFloat32;
   std::optional<BlockFormat> blocks;
-  std::vector<int> input_order;
+  std::vector<int> input_order;  // With -1 for padding, where that is not all at the end.
   bool gated = false;
   std::vector<int> part_rows;
   int depth = 0;  // The inputs, padded.

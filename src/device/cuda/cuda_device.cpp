@@ -1,4 +1,5 @@
 #include "device/cuda/cuda_device.h"
+#include "device/sections.h"
 
 #include <utility>
 
@@ -64,12 +65,16 @@ class CudaDevice final : public Device {
   }
 
   std::int64_t weight_bytes(const WeightSpec& spec) const override {
-    return lay_out_weight(spec, queue().traits())->bytes;
+    return needs_sections(spec) ? bytes_of_sections(*this, spec) : lay_out_weight(spec, queue().traits())->bytes;
   }
 
-  std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override { return packer_.load(queue(), spec); }
+  std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override {
+    if (needs_sections(spec)) return load_sections(*this, spec);
+    return packer_.load(queue(), spec);
+  }
 
   std::unique_ptr<WeightUpdate> load_update(const Weight& weight, const UpdateSpec& spec) override {
+    if (const auto* sectioned = as_sectioned(&weight)) return load_section_updates(*this, *sectioned, spec);
     return pack_update(queue(), static_cast<const PackedWeight&>(weight), spec);
   }
 
@@ -89,6 +94,7 @@ class CudaDevice final : public Device {
   }
 
   void linear(const LinearOp& op) override {
+    if (const auto* sectioned = as_sectioned(op.weight)) return multiply_sections(*this, *sectioned, op);
     in_turn([&] { cuda::linear(*context_, op); });
   }
 

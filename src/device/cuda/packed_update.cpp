@@ -100,8 +100,9 @@ class UpdatePacker {
       for (std::size_t rank = 0; rank < static_cast<std::size_t>(spec_.parts[index].rank); ++rank) {
         const float* source = &spec_.parts[index].down[rank * weight_.inputs];
         float* target = &down_[(first_ranks_[index] + rank) * depth];
-        for (int i = 0; i < weight_.inputs; ++i) {
-          target[i] = source[weight_.input_order.empty() ? i : weight_.input_order[i]];
+        for (int i = 0; i < weight_.layout.inputs; ++i) {
+          if (const int input = weight_.input_order.empty() ? i : weight_.input_order[i]; input >= 0)
+            target[i] = source[input];
         }
       }
     }

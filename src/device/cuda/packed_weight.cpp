@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "device/sections.h"
 
 namespace outrider::cuda {
 namespace {
@@ -43,7 +44,8 @@ void PackedWeight::scatter(int part, std::span<const float> values, float filler
 
 std::unique_ptr<PackedWeight> lay_out_weight(const WeightSpec& spec, const GpuTraits& gpu) {
   auto weight = std::make_unique<PackedWeight>();
-  for (const auto& [matrix, bias] : spec.parts) {
+  for (const WeightSpec::Part& part : spec.parts) {
+    const HostTensor& matrix = part.matrix;
     if (!is_plain_float(matrix.dtype)) {
       fail("tensor {} holds {} values; use a checkpoint in bfloat16, float16 or float32", matrix.name,
            name_of(matrix.dtype));
@@ -55,18 +57,22 @@ std::unique_ptr<PackedWeight> lay_out_weight(const WeightSpec& spec, const GpuTr
   weight->inputs = static_cast<int>(spec.parts.front().matrix.shape[1]);
 
   WeightLayout& layout = weight->layout;
-  layout.operand = spec.blocks ? Element::kFloat16 : operand_for(spec.dtype, gpu);
-  layout.bits = spec.blocks ? spec.blocks->bits : 8 * size_of(layout.operand);
-  if (spec.blocks) {
-    layout.span = std::gcd(spec.blocks->group, kUnitDepth);
-    layout.grid_size = spec.blocks->has_offsets ? 4 : 2;
-    weight->input_order = spec.input_order;
+  const std::vector<CodedMatrix> codes = codes_of(spec);
+  const std::optional<BlockFormat> blocks = codes.empty() ? spec.blocks : codes.front().format;
+  layout.operand = blocks ? Element::kFloat16 : operand_for(spec.dtype, gpu);
+  layout.bits = blocks ? blocks->bits : 8 * size_of(layout.operand);
+  if (blocks) {
+    layout.span = std::gcd(blocks->group, kUnitDepth);
+    layout.grid_size = blocks->has_offsets ? 4 : 2;
+    layout.is_float8 = blocks->grid == BlockFormat::Grid::kFloat8 ? 1 : 0;
+    weight->input_order = codes.empty() ? spec.input_order : codes.front().input_order;
   }
-  layout.inputs = weight->inputs;
+  layout.inputs = std::max(weight->inputs, static_cast<int>(weight->input_order.size()));
   layout.outputs = weight->outputs;
   layout.gated = spec.gated ? 1 : 0;
   layout.panels = std::max(divide_up(layout.outputs, layout.outputs_per_panel()), 1);
   layout.units = std::max(divide_up(layout.inputs, kUnitDepth), 1);
+  if (!weight->input_order.empty()) weight->input_order.resize(layout.depth(), -1);
   const int segments = std::min(divide_up(kWantedBlocks, layout.panels), kMostSegments);
   layout.segment_units = std::max(divide_up(layout.units, segments), kFewestSegmentUnits);
   weight->bytes = static_cast<std::int64_t>(layout.panel_bytes() * layout.panels);

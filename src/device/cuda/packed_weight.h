@@ -20,8 +20,8 @@ struct PackedWeight : Weight {
 
   WeightLayout layout;
   std::vector<int> part_rows;
-  std::vector<int> input_order;
-  std::vector<float> bias;  // For each lane, or empty.
+  std::vector<int> input_order;  // Empty, or for the whole depth, with -1 for padding.
+  std::vector<float> bias;       // For each lane, or empty.
   Memory data;
   Memory device_input_order;
   Memory device_bias;

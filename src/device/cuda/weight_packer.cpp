@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "device/cpu/packed_cache.h"
 #include "device/cuda/quantized_weight.h"
+#include "device/sections.h"
 
 namespace outrider::cuda {
 namespace {
@@ -83,6 +84,30 @@ void pack_codes(const QuantizedWeight& source, const PackedWeight& weight, int p
   }
 }
 
+// The kernel makes each weight a float16, from a float16 scale and an offset at the middle code.
+Grid round_grid(const GroupGrid& exact, BlockFormat format) {
+  const float scale = exact.scale * static_cast<float>(exact.scale_factor);
+  if (format.grid == BlockFormat::Grid::kFloat8) return {to_float16(scale * 256)};
+  const auto steps = static_cast<float>((1 << (format.bits - 1)) - exact.zero);
+  return {to_float16(scale), to_float16(steps * scale + exact.offset * static_cast<float>(exact.offset_factor))};
+}
+
+void pack_given_codes(std::span<const CodedMatrix> parts, const PackedWeight& weight, int panel, std::byte* target) {
+  QuantizedOutput output{.group = parts.front().format.group};
+  for (const PackedWeight::Piece& piece : weight.pieces(panel)) {
+    const CodedMatrix& matrix = parts[piece.part];
+    const CodedMatrix::Band band = matrix.band(piece.first_row, piece.rows);
+    for (int row = 0; row < piece.rows; ++row) {
+      const auto codes = band.codes.begin() + std::ptrdiff_t{row} * matrix.depth;
+      output.codes.assign(codes, codes + matrix.depth);
+      output.grids.clear();
+      for (int group = 0; group < matrix.groups(); ++group)
+        output.grids.push_back(round_grid(band.grids[row * matrix.groups() + group], matrix.format));
+      pack_output(weight.layout, output, piece.lane + row, target);
+    }
+  }
+}
+
 }  // namespace
 
 struct WeightPacker::Host {
@@ -112,7 +137,8 @@ std::unique_ptr<PackedWeight> WeightPacker::load(Queue& queue, const WeightSpec&
   if (!host_) host_ = std::make_unique<Host>(options_);
   cpu::Context& context = host_->context;
   std::optional<QuantizedWeight> quantized;
-  if (spec.blocks) quantized.emplace(context, host_->cache, spec);
+  const std::vector<CodedMatrix> codes = codes_of(spec);
+  if (spec.blocks && codes.empty()) quantized.emplace(context, host_->cache, spec);
   const int panels = weight->layout.panels;
   const std::size_t panel_bytes = weight->layout.panel_bytes();
   const int slab_panels = std::max(static_cast<int>(kSlabBytes / panel_bytes), context.pool.threads());
@@ -122,6 +148,7 @@ std::unique_ptr<PackedWeight> WeightPacker::load(Queue& queue, const WeightSpec&
     context.pool.run(count, [&](int index, int thread) {
       std::byte* target = slab + index * panel_bytes;
       std::memset(target, 0, panel_bytes);
+      if (!codes.empty()) return pack_given_codes(codes, *weight, first + index, target);
       quantized ? pack_codes(*quantized, *weight, first + index, target)
                 : pack_floats(spec, *weight, first + index, context.per_thread[thread], target);
     });

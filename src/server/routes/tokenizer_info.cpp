@@ -2,6 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
 #include "server/api_error.h"
 #include "server/routes/routes.h"
@@ -37,6 +39,12 @@ Json read_settings(const EngineOptions& options) {
   const fs::path folder = tokenizer_folder(options);
   const fs::path config = folder / "tokenizer_config.json";
   Json settings = is_file(config) ? read_json_file(config) : Json::object();
+  if (gguf::is_file(folder)) {
+    const Settings metadata = gguf::read_header(folder).metadata;
+    settings = gguf::special_tokens(metadata);
+    if (const auto own = gguf::chat_templates(metadata); own.contains("default"))
+      settings["chat_template"] = own.at("default");
+  }
   for (Json& member : settings) flatten_tokens(member);
   for (const char* local_path : {"vocab_file", "merges_file", "tokenizer_file"}) settings.erase(local_path);
   settings.emplace("tokenizer_class", "PreTrainedTokenizerFast");

@@ -7,4 +7,4 @@ list(TRANSFORM jinja_sources PREPEND ../jinja/)
 outrider_library(chat
   SOURCES chat_template.cpp content_format.cpp conversation.cpp json_value.cpp template_files.cpp ${jinja_sources}
   PUBLIC outrider_base
-  PRIVATE PkgConfig::utf8proc)
+  PRIVATE outrider_checkpoint PkgConfig::utf8proc)

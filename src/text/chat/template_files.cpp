@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/names.h"
 #include "text/chat/json_value.h"
 
 namespace outrider::chat {
@@ -71,9 +73,17 @@ Dict read_special_tokens(const fs::path& folder, const Value& config) {
   return tokens;
 }
 
+TemplateFiles read_gguf(const fs::path& path) {
+  const Settings metadata = gguf::read_header(path).metadata;
+  TemplateFiles files{gguf::chat_templates(metadata)};
+  for (const auto& [role, text] : gguf::special_tokens(metadata)) files.special_tokens.set(Value(role), Value(text));
+  return files;
+}
+
 }  // namespace
 
 TemplateFiles read_template_files(const fs::path& folder) {
+  if (gguf::is_file(folder)) return read_gguf(folder);
   const fs::path config_path = folder / "tokenizer_config.json";
   const fs::path processor_path = folder / "chat_template.json";
   const Value config = read_object(config_path);

@@ -19,16 +19,6 @@ PreTokenizer split_into_words(int digits) {
   return split_pre_tokenizer(Pattern::regex(expression), SplitBehavior::kIsolated);
 }
 
-Pipeline byte_level_pipeline(Family family, const Settings& settings) {
-  Pipeline pipeline;
-  if (family == Family::kQwen2) pipeline.normalizers.push_back(unicode_normalizer(UnicodeForm::kNfc));
-  if (family != Family::kGpt2) pipeline.pre_tokenizers.push_back(split_into_words(family == Family::kQwen2 ? 1 : 3));
-  pipeline.pre_tokenizers.push_back(
-      byte_level_pre_tokenizer(settings.add_prefix_space.value_or(false), family == Family::kGpt2));
-  pipeline.decoder.add_byte_level();
-  return pipeline;
-}
-
 std::string_view take_line(std::string_view& text) {
   std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
@@ -73,7 +63,18 @@ Vocabulary read_tiktoken_vocabulary(std::string_view content) {
   return {std::move(pieces), std::move(ids)};
 }
 
-// tiktoken lists no merges: any two tokens that spell a third merge into it, lowest id first.
+}  // namespace
+
+Pipeline byte_level_pipeline(Family family, const Settings& settings) {
+  Pipeline pipeline;
+  if (family == Family::kQwen2) pipeline.normalizers.push_back(unicode_normalizer(UnicodeForm::kNfc));
+  if (family != Family::kGpt2) pipeline.pre_tokenizers.push_back(split_into_words(family == Family::kQwen2 ? 1 : 3));
+  pipeline.pre_tokenizers.push_back(
+      byte_level_pre_tokenizer(settings.add_prefix_space.value_or(false), family == Family::kGpt2));
+  pipeline.decoder.add_byte_level();
+  return pipeline;
+}
+
 std::vector<Merge> implied_merges(const Vocabulary& vocabulary) {
   std::vector<Merge> merges;
   for (TokenId token = 0; token < vocabulary.size(); ++token) {
@@ -89,8 +90,6 @@ std::vector<Merge> implied_merges(const Vocabulary& vocabulary) {
   }
   return merges;
 }
-
-}  // namespace
 
 Pipeline read_vocab_and_merges(const std::filesystem::path& vocab, const std::filesystem::path& merges,
                                const Settings& settings) {

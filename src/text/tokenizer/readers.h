@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/settings.h"
 #include "text/tokenizer/pipeline.h"
 
 // One reader for each file format. Those that take a path name it in their errors.
@@ -16,6 +17,13 @@ Pipeline read_vocab_and_merges(const std::filesystem::path& vocab, const std::fi
 Pipeline read_sentencepiece(const std::string& content, const Settings& settings);
 Pipeline read_tiktoken(std::string_view content, const Settings& settings);
 bool is_tiktoken(std::string_view content);
+// The metadata holds the settings too.
+Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings);
+
+// All but the model, as the family's convention has it.
+Pipeline byte_level_pipeline(Family family, const Settings& settings);
+// For formats that list no merges: any two tokens that spell a third merge into it, lowest id first.
+std::vector<Merge> implied_merges(const Vocabulary& vocabulary);
 
 // Returns read(), and adds the path to any Error that it throws.
 template <typename Read>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/block_format.h"
+#include "base/block_format.h"
 #include "device/cpu/kernels/simd.h"
 
 // How quantized weights are stored. A step covers four inputs: each lane holds one output's four codes, a byte each.
@@ -44,20 +44,5 @@ struct Codes {
     if constexpr (Bits > 4) add(kPlanes - 1, (codes & 0xf0f0f0f0) >> 4 << (step * kHighBits));
   }
 };
-
-inline constexpr int kScaleBytes = kPanelWidth * 2;
-
-OUTRIDER_INLINE int header_bytes(BlockFormat format) { return format.has_offsets ? 2 * kScaleBytes : kScaleBytes; }
-OUTRIDER_INLINE int group_bytes(BlockFormat format) {
-  return header_bytes(format) + format.group * format.bits / 8 * kPanelWidth;
-}
-
-OUTRIDER_INLINE Floats load_scales(const std::byte* group, int vector) {
-  return widen_float16(load<Halves>(group + vector * sizeof(Halves)));
-}
-
-OUTRIDER_INLINE Floats load_offsets(const std::byte* group, int vector) {
-  return load_scales(group + kScaleBytes, vector);
-}
 
 }  // namespace outrider::cpu::OUTRIDER_ISA

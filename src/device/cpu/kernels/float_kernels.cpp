@@ -1,6 +1,7 @@
 #include "device/cpu/kernels/attention.h"
 #include "device/cpu/kernels/elementwise.h"
 #include "device/cpu/kernels/epilogue.h"
+#include "device/cpu/kernels/float8_matmul.h"
 #include "device/cpu/kernels/float_matmul.h"
 #include "device/cpu/kernels/kernels.h"
 
@@ -23,6 +24,13 @@ constexpr FormatKernels format_kernels() {
   return kernels;
 }
 
+constexpr CodeKernels kFloat8Kernels{.input_size = sizeof(float),
+                                     .to_input = Float8Kernel::to_input,
+                                     .multiply = Float8Kernel::multiply,
+                                     .pack = Float8Kernel::pack,
+                                     .dequantize = Float8Kernel::dequantize,
+                                     .run_at_peak = run_at_peak<Float32>};
+
 extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
                                         .tile_rows = kTileRows,
                                         .float32 = format_kernels<Float32>(),
@@ -31,6 +39,7 @@ extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
                                         .float8_e4m3 = format_kernels<Float8<3>>(),
                                         .float8_e5m2 = format_kernels<Float8<2>>(),
                                         .int8 = format_kernels<Int8>(),
+                                        .scaled_float8 = kFloat8Kernels,
                                         .finish = finish,
                                         .merge = merge,
                                         .normalize = normalize,

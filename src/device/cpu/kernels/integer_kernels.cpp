@@ -1,5 +1,6 @@
 #include "device/cpu/kernels/integer_matmul.h"
 #include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernels/pack_codes.h"
 #include "device/cpu/kernels/quantize.h"
 
 namespace outrider::cpu::OUTRIDER_ISA {
@@ -9,6 +10,7 @@ constexpr CodeKernels kCodeKernels{.input_size = sizeof(typename Dot<Bits>::Inpu
                                    .to_input = quantize_inputs<Bits>,
                                    .multiply = multiply_codes<Bits>,
                                    .quantize = quantize_panel<Bits>,
+                                   .pack = pack_codes<Bits>,
                                    .dequantize = dequantize_output<Bits>,
                                    .run_at_peak = run_codes_at_peak<Bits>};
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cpu/kernels/grids.h"
 #include "device/cpu/kernels/integer_dot.h"
 #include "device/cpu/kernels/panel_walk.h"
 
@@ -7,7 +8,7 @@
 namespace outrider::cpu::OUTRIDER_ISA {
 
 // `Wide` takes the arithmetic of five bits, for groups of four-bit codes that are too long to sum in 16 bits.
-template <int Bits, bool Wide = false>
+template <int Bits, typename Grids, bool Wide = false>
 struct IntegerKernel {
   using Unit = Codes<Bits>;
   using Arithmetic = Dot<Wide ? 5 : Bits>;
@@ -26,22 +27,24 @@ struct IntegerKernel {
       for (int i = 0; i < Height * kPanelWidth; i += kLanes) store(sums + i, opaque(Floats{}));
     }
     Prefetcher<Streaming> prefetcher(pass);
-    for (int groups = pass.steps; groups > 0; --groups) {
-      const std::byte* const group_input = input;
-      const std::byte* const group_weights = weights;
-      prefetcher.template advance<kScaleBytes>();
-      if (has_offsets) prefetcher.template advance<kScaleBytes>();
-      input += sizeof(InputGroup);
-      weights += has_offsets ? 2 * kScaleBytes : kScaleBytes;
-
-      Tile<Ints, Height, kTileVectors> tile;
-      tile.for_each([&](Ints& sum, int row, int)
-                        OUTRIDER_INLINE_LAMBDA { sum = opaque(Ints{} + start_of(header(group_input, stride, row))); });
-      sum_group(tile, units, input, stride, weights, prefetcher);
-      if (has_offsets) {
-        scale_group<true>(tile, group_input, stride, group_weights, sums);
-      } else {
-        scale_group<false>(tile, group_input, stride, group_weights, sums);
+    for (int blocks = pass.steps; blocks > 0; --blocks) {
+      const std::byte* const block = weights;
+      prefetcher.template advance<Grids::kScaleBytes>();
+      if (has_offsets) prefetcher.template advance<Grids::kOffsetBytes>();
+      weights += Grids::kScaleBytes + (has_offsets ? Grids::kOffsetBytes : 0);
+      for (int group = 0; group < Grids::kGroups; ++group) {
+        const std::byte* const group_input = input;
+        input += sizeof(InputGroup);
+        Tile<Ints, Height, kTileVectors> tile;
+        tile.for_each([&](Ints& sum, int row, int) OUTRIDER_INLINE_LAMBDA {
+          sum = opaque(Ints{} + start_of(header(group_input, stride, row)));
+        });
+        sum_group(tile, units, input, stride, weights, prefetcher);
+        if (has_offsets) {
+          scale_group<true>(tile, group_input, stride, block, group, sums);
+        } else {
+          scale_group<false>(tile, group_input, stride, block, group, sums);
+        }
       }
     }
   }
@@ -128,11 +131,11 @@ struct IntegerKernel {
 
   template <bool HasOffsets, int Height>
   static OUTRIDER_INLINE void scale_group(Tile<Ints, Height, kTileVectors>& tile, const std::byte* input,
-                                          std::ptrdiff_t stride, const std::byte* group, float* sums) {
+                                          std::ptrdiff_t stride, const std::byte* block, int group, float* sums) {
     OUTRIDER_UNROLL
     for (int vector = 0; vector < kTileVectors; ++vector) {
-      const Floats scales = load_scales(group, vector);
-      const Floats offsets = HasOffsets ? load_offsets(group, vector) : Floats{};
+      const Floats scales = Grids::scales(block, group, vector);
+      const Floats offsets = HasOffsets ? Grids::offsets(block, group, vector) : Floats{};
       forget_memory();
       OUTRIDER_UNROLL
       for (int row = 0; row < Height; ++row) {
@@ -145,15 +148,20 @@ struct IntegerKernel {
   }
 };
 
-template <int Bits>
-void multiply_codes(const PanelProduct& product) {
+template <int Bits, typename Grids>
+void multiply_blocks(const PanelProduct& product) {
   const int group = product.blocks.group;
   const auto input_bytes = static_cast<int>(sizeof(InputGroup) + group * sizeof(typename Dot<Bits>::Input));
-  if constexpr (requires { Dot<Bits>::kLongestGroup; }) {
-    if (group > Dot<Bits>::kLongestGroup)
-      return walk_panels<IntegerKernel<Bits, true>>(product, {group, group_bytes(product.blocks), input_bytes});
+  const StepSize step{Grids::kGroups * group, block_bytes(product.blocks), Grids::kGroups * input_bytes};
+  if constexpr (Grids::kGroups == 1 && requires { Dot<Bits>::kLongestGroup; }) {
+    if (group > Dot<Bits>::kLongestGroup) return walk_panels<IntegerKernel<Bits, Grids, true>>(product, step);
   }
-  walk_panels<IntegerKernel<Bits>>(product, {group, group_bytes(product.blocks), input_bytes});
+  walk_panels<IntegerKernel<Bits, Grids>>(product, step);
+}
+
+template <int Bits>
+void multiply_codes(const PanelProduct& product) {
+  with_grids<Bits>(product.blocks, [&]<typename Grids>() { multiply_blocks<Bits, Grids>(product); });
 }
 
 template <int Bits>

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
+#include "base/block_format.h"
 #include "device/activation.h"
-#include "device/block_format.h"
 
 // The single-threaded inner loops. They are compiled once for each instruction set, and these tables are all that they
 // share with the rest of the program: an inline function shared with them might be linked in the form that needs
@@ -85,10 +85,24 @@ struct FormatKernels {
   double (*run_at_peak)(int rounds);
 };
 
+// For quantized weights with one kind of code. A panel is a run of blocks: scales, any offsets, and then the codes.
+struct CodeKernels {
+  int input_size;  // Of one code.
+  void (*to_input)(const float* values, int count, BlockFormat format, std::byte* input);
+  void (*multiply)(const PanelProduct& product);
+  // From [depth][panel_width] values. Only for float16 grids.
+  void (*quantize)(const float* values, int depth, BlockFormat format, std::byte* panel);
+  // From [depth / 4][panel_width][4] codes and [panel_width][group] grids.
+  void (*pack)(const std::byte* codes, const GroupGrid* grids, int depth, BlockFormat format, std::byte* panel);
+  void (*dequantize)(const std::byte* panel, int output, int depth, BlockFormat format, float* values);
+  double (*run_at_peak)(int rounds);
+};
+
 struct FloatKernels {
   int panel_width;
   int tile_rows;
   FormatKernels float32, bfloat16, float16, float8_e4m3, float8_e5m2, int8;
+  CodeKernels scaled_float8;
 
   void (*finish)(const Epilogue& epilogue);
   void (*merge)(const PartialAttention& later, int rows, int depth, const PartialAttention& sum);
@@ -113,17 +127,6 @@ struct InputGroup {
   float code_sum;
   int start;  // Where the integer sums begin, which takes away the bias of the weights' codes.
   int unused;
-};
-
-// For weights of one number of bits. A panel is a run of groups: float16 scales, any offsets, and then the codes.
-struct CodeKernels {
-  int input_size;  // Of one code.
-  void (*to_input)(const float* values, int count, int group, std::byte* input);
-  void (*multiply)(const PanelProduct& product);
-  // From [depth][panel_width] values.
-  void (*quantize)(const float* values, int depth, BlockFormat format, std::byte* panel);
-  void (*dequantize)(const std::byte* panel, int output, int depth, BlockFormat format, float* values);
-  double (*run_at_peak)(int rounds);
 };
 
 struct IntegerKernels {

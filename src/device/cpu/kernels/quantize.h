@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/cpu/kernels/elementwise.h"
+#include "device/cpu/kernels/grids.h"
 #include "device/cpu/kernels/integer_dot.h"
 #include "device/cpu/kernels/kernels.h"
 
@@ -8,8 +9,9 @@
 namespace outrider::cpu::OUTRIDER_ISA {
 
 template <int Bits>
-void quantize_inputs(const float* values, int count, int group, std::byte* input) {
+void quantize_inputs(const float* values, int count, BlockFormat format, std::byte* input) {
   using Input = typename Dot<Bits>::Input;
+  const int group = format.group;
   for (const float* end = values + count; values < end; values += group) {
     // A value that is not finite makes the scale so too, and with it every output of the row.
     const float largest = largest_magnitude(values, group);
@@ -28,8 +30,8 @@ void quantize_inputs(const float* values, int count, int group, std::byte* input
     const auto add = [](auto a, auto b) { return a + b; };
     const int total = reduce(sums, add);
     const int first_pairs = reduce((lane_numbers() & 2) == 0 ? sums : Ints{}, add);
-    store(input,
-          InputGroup{largest / 127, static_cast<float>(total), Dot<Bits>::start(first_pairs, total - first_pairs), 0});
+    const int start = format.is_centered() ? Dot<Bits>::start(first_pairs, total - first_pairs) : 0;
+    store(input, InputGroup{largest / 127, static_cast<float>(total), start, 0});
     input = reinterpret_cast<std::byte*>(codes + group);
   }
 }
@@ -129,17 +131,18 @@ class GroupFit {
 template <int Bits>
 void quantize_panel(const float* values, int depth, BlockFormat format, std::byte* panel) {
   using Unit = Codes<Bits>;
-  for (int first = 0; first < depth; first += format.group, panel += group_bytes(format)) {
-    __builtin_memset(panel, 0, group_bytes(format));
+  for (int first = 0; first < depth; first += format.group, panel += block_bytes(format)) {
+    __builtin_memset(panel, 0, block_bytes(format));
     for (int vector = 0; vector < kTileVectors; ++vector) {
       GroupFit<Bits> fit(values + std::ptrdiff_t{first} * kPanelWidth + vector * kLanes, format.group);
       const auto grid = format.has_offsets ? fit.search() : fit.symmetric();
       store(panel + vector * sizeof(Halves), narrow_to_float16(grid.scale));
-      if (format.has_offsets) store(panel + kScaleBytes + vector * sizeof(Halves), narrow_to_float16(grid.offset));
+      if (format.has_offsets)
+        store(panel + HalfGrids::kScaleBytes + vector * sizeof(Halves), narrow_to_float16(grid.offset));
 
       // The codes are for the grid as it was stored.
-      const Floats inverse = fit.inverse_of(load_scales(panel, vector));
-      const Floats shift = format.has_offsets ? -load_offsets(panel, vector) * inverse : Floats{};
+      const Floats inverse = fit.inverse_of(HalfGrids::scales(panel, 0, vector));
+      const Floats shift = format.has_offsets ? -HalfGrids::offsets(panel, 0, vector) * inverse : Floats{};
       for (int step = 0; step < format.group / kStepDepth; ++step) {
         Words codes{};
         OUTRIDER_UNROLL
@@ -149,24 +152,6 @@ void quantize_panel(const float* values, int depth, BlockFormat format, std::byt
         }
         Unit::pack(codes, step % Unit::kSteps, vector,
                    panel + header_bytes(format) + step / Unit::kSteps * Unit::kBytes);
-      }
-    }
-  }
-}
-
-template <int Bits>
-void dequantize_output(const std::byte* panel, int output, int depth, BlockFormat format, float* values) {
-  using Unit = Codes<Bits>;
-  const int vector = output / kLanes;
-  const int lane = output % kLanes;
-  for (int first = 0; first < depth; first += format.group, panel += group_bytes(format)) {
-    const float scale = load_scales(panel, vector)[lane];
-    const float offset = format.has_offsets ? load_offsets(panel, vector)[lane] : 0;
-    for (int step = 0; step < format.group / kStepDepth; ++step) {
-      const std::byte* unit = panel + header_bytes(format) + step / Unit::kSteps * Unit::kBytes;
-      const std::uint32_t codes = Unit::unpack(unit, step % Unit::kSteps, vector)[lane];
-      for (int byte = 0; byte < kStepDepth; ++byte) {
-        *values++ = static_cast<float>(static_cast<int>(codes >> (8 * byte) & 0xff) - Unit::kBias) * scale + offset;
       }
     }
   }

@@ -73,7 +73,7 @@ struct SharedLayout {
   int sum_bytes;
 };
 
-template <typename T, int Bits, Blocking Choice>
+template <typename T, int Bits, bool Float8, Blocking Choice>
 class BlockProduct {
   using Core = TensorCore<T>;
   static constexpr int kPanels = shape_of(Choice).panels;
@@ -83,7 +83,8 @@ class BlockProduct {
   static constexpr int kThreads = shape_of(Choice).threads();
   static constexpr int kRows = shape_of(Choice).rows();
   static constexpr int kSize = sizeof(T);
-  using Strips = std::conditional_t<Bits == 8 * kSize, FloatStrips<T, kWarpStrips>, CodeStrips<Bits, kWarpStrips>>;
+  using Strips =
+      std::conditional_t<Bits == 8 * kSize, FloatStrips<T, kWarpStrips>, CodeStrips<Bits, kWarpStrips, Float8>>;
   using Sums = typename Core::Sums[kWarpStrips][kWarpRowTiles];
 
  public:
@@ -236,7 +237,7 @@ class BlockProduct {
 };
 
 // The grid is [tile of rows in a band][panels][band and segment].
-template <typename T, int Bits, Blocking Choice>
+template <typename T, int Bits, bool Float8, Blocking Choice>
 __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking::kManyRows ? 1 : 3)
     matmul_kernel(const MatmulArgs args) {
   constexpr BlockShape kShape = shape_of(Choice);
@@ -246,7 +247,8 @@ __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking
   if (row_tile * kShape.rows() >= args.output.count) return;
   const int units = splits > 1 ? args.layout.segment_units : args.layout.units;
 
-  BlockProduct<T, Bits, Choice> product(args, row_tile * kShape.rows(), static_cast<int>(blockIdx.y) * kShape.panels);
+  BlockProduct<T, Bits, Float8, Choice> product(args, row_tile * kShape.rows(),
+                                                static_cast<int>(blockIdx.y) * kShape.panels);
   const auto& tile = product.multiply(segment * units, min((segment + 1) * units, args.layout.units));
   if constexpr (kShape.panels == 1) {
     constexpr int kFloats = kShape.rows() * kPanelLanes;
@@ -259,16 +261,17 @@ __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking
   write_outputs<2 * kShape.warp_row_tiles>(tile, shared_at<RowFinish>(SharedLayout::kFinishes), args);
 }
 
-template <typename T, int Bits = 8 * sizeof(T)>
+template <typename T, int Bits = 8 * sizeof(T), bool Float8 = false>
 auto kernel_for(Blocking blocking) {
   if constexpr (!std::is_same_v<T, float>) {
-    if (blocking == Blocking::kManyRows) return &matmul_kernel<T, Bits, Blocking::kManyRows>;
+    if (blocking == Blocking::kManyRows) return &matmul_kernel<T, Bits, Float8, Blocking::kManyRows>;
   }
-  return blocking == Blocking::kFewRows ? &matmul_kernel<T, Bits, Blocking::kFewRows>
-                                        : &matmul_kernel<T, Bits, Blocking::kSomeRows>;
+  return blocking == Blocking::kFewRows ? &matmul_kernel<T, Bits, Float8, Blocking::kFewRows>
+                                        : &matmul_kernel<T, Bits, Float8, Blocking::kSomeRows>;
 }
 
 auto kernel_for(const WeightLayout& layout, Blocking blocking) {
+  if (layout.is_float8 != 0) return kernel_for<__half, 8, true>(blocking);
   if (layout.bits == 4) return kernel_for<__half, 4>(blocking);
   if (layout.bits == 5) return kernel_for<__half, 5>(blocking);
   if (layout.bits == 6) return kernel_for<__half, 6>(blocking);

@@ -46,12 +46,16 @@ __global__ void __launch_bounds__(kMostThreads) prepare_kernel(const PrepareArgs
 
   T* operands = reinterpret_cast<T*>(args.operands) + static_cast<std::size_t>(blockIdx.x) * args.depth;
   for_each_value(
-      args.depth, [&](int i) { return i < width ? load(args.input_order != nullptr ? args.input_order[i] : i) : 0; },
+      args.depth,
+      [&](int i) {
+        const int source = args.input_order != nullptr ? args.input_order[i] : i;
+        return source >= 0 && source < width ? load(source) : 0;
+      },
       [&](int i, float value) { operands[i] = narrow<T>(value * factor); });
   if (thread_index() == 0) args.finishes[blockIdx.x] = {nullptr, args.bias, nullptr, 1 / factor, 0};
 }
 
-// The exact value, as on the CPU.
+// Without rounding the product to float16.
 __device__ __forceinline__ float read_weight(const WeightLayout& layout, const std::byte* panel, int lane, int input) {
   const auto word_at = [&](int offset) { return *reinterpret_cast<const unsigned short*>(panel + offset); };
   const auto half_at = [&](int offset) { return __half2float(__ushort_as_half(word_at(offset))); };
@@ -68,6 +72,7 @@ __device__ __forceinline__ float read_weight(const WeightLayout& layout, const s
   int code = read(low_field(strip, step), kLowBits);
   if (layout.bits > kLowBits) code |= read(high_field(layout.bits, strip, step), layout.bits - kLowBits) << kLowBits;
   const int grid = layout.grid_offset(lane, input);
+  if (layout.is_float8 != 0) return __half2float(__ushort_as_half(widen_float8_pair(code))) * half_at(grid);
   const float offset = layout.grid_size == 4 ? half_at(grid + 2) : 0;
   return static_cast<float>(code - (1 << (layout.bits - 1))) * half_at(grid) + offset;
 }
@@ -77,7 +82,9 @@ __global__ void __launch_bounds__(kMostThreads) embed_kernel(const EmbedArgs arg
   const std::byte* panel = args.weights + token / kPanelLanes * args.layout.panel_bytes();
   float* output = own_row(args.output);
   for (int i = thread_index(); i < args.layout.inputs; i += block_threads()) {
-    float& target = output[args.input_order != nullptr ? args.input_order[i] : i];
+    const int input = args.input_order != nullptr ? args.input_order[i] : i;
+    if (input < 0) continue;
+    float& target = output[input];
     const float value = read_weight(args.layout, panel, token % kPanelLanes, i) * args.scale;
     target = (args.accumulate != 0 ? target : 0) + value;
   }

@@ -28,7 +28,7 @@ class FloatStrips {
 };
 
 // Dequantizes in registers, two weights to an instruction. Each becomes the float16 nearest to its exact value.
-template <int Bits, int Strips>
+template <int Bits, int Strips, bool Float8>
 class CodeStrips {
   using Core = TensorCore<__half>;
   using Left = Core::Left;
@@ -60,7 +60,8 @@ class CodeStrips {
     for (int i = 0; i < kPairs; ++i) {
       unsigned codes = (state.low[i] >> (step * kLowBits) & 0x000f000f) | k1024;
       if constexpr (kHighBits > 0) codes |= state.high[i] >> (step * kHighBits) << kLowBits & kHighMask;
-      const __half2 centered = __hsub2(bits_as<__half2>(codes), bits_as<__half2>(k1024 + kBias));
+      const __half2 centered = Float8 ? bits_as<__half2>(widen_float8_pair(codes & 0x00ff00ff))
+                                      : __hsub2(bits_as<__half2>(codes), bits_as<__half2>(k1024 + kBias));
       const __half2 weights = __hfma2(centered, state.scales[i], state.offsets[i]);
       memcpy(static_cast<void*>(&tile.x[2 * i]), &weights, sizeof weights);
     }

@@ -35,6 +35,9 @@ constexpr BitField high_field(int bits, int strip, int step) {
   return {kStrips + position / 16, position % 16};
 }
 
+// An E4M3 code in each half becomes a float16 of 2^-8 times its value.
+constexpr unsigned widen_float8_pair(unsigned codes) { return (codes + (codes & 0x00800080)) << 7; }
+
 constexpr int line_bytes(int bits) { return kStrips * kUnitDepth * bits / 8; }
 
 struct WeightLayout {
@@ -42,7 +45,8 @@ struct WeightLayout {
   int bits = 0;                         // Of a stored value: 4, 5, 6 or 8 for codes.
   int span = kUnitDepth;                // Inputs that share a grid within a unit: 16, 32 or 64.
   int grid_size = 0;                    // In bytes: 2, or 4 with an offset. Zero for floats.
-  int inputs = 0;
+  int is_float8 = 0;                    // Whether the codes are E4M3 numbers. The scales are then times 2^8.
+  int inputs = 0;                       // With the padding among them, if they have an order.
   int outputs = 0;
   int gated = 0;  // Whether a panel's first half gates its second.
   int panels = 0;

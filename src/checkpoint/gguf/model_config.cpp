@@ -1,0 +1,118 @@
+// GGUF's metadata as Transformers' config.
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numbers>
+
+#include "base/error.h"
+#include "checkpoint/gguf/model_file.h"
+
+namespace outrider::gguf {
+namespace {
+
+constexpr double kDefaultTheta = 10000;
+constexpr std::string_view kRopeFactors = "rope_freqs.weight";
+// A file names one or two of the tokens that end a reply, and the rest are known by their spelling.
+constexpr std::string_view kEndings[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
+                                         "<|end|>",    "<|endoftext|>", "<end_of_turn>"};
+
+std::vector<int> ending_tokens(const Settings& metadata) {
+  std::vector<int> ids;
+  for (const char* role : {"eos", "eot", "eom"}) {
+    if (const auto id = metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", role))) ids.push_back(*id);
+  }
+  const std::vector<std::string> tokens = metadata.texts("tokenizer.ggml.tokens");
+  for (int id = 0; id < std::ssize(tokens); ++id) {
+    if (std::ranges::count(kEndings, tokens[id]) > 0 && std::ranges::count(ids, id) == 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+// The file has only what each frequency is divided by. Llama 3's settings differ in the largest of those alone.
+Json llama3_scaling(const std::vector<float>& divisors, double theta, const std::string& origin) {
+  constexpr double kOriginalLength = 8192;
+  constexpr double kLow = 1;
+  constexpr double kHigh = 4;
+  const double factor = std::ranges::max(divisors);
+  for (std::size_t pair = 0; pair < divisors.size(); ++pair) {
+    const double frequency = std::pow(theta, -static_cast<double>(pair) / static_cast<double>(divisors.size()));
+    const double kept =
+        std::clamp((kOriginalLength * frequency / (2 * std::numbers::pi) - kLow) / (kHigh - kLow), 0.0, 1.0);
+    if (!(std::abs(std::lerp(1 / factor, 1.0, kept) * divisors[pair] - 1) < 1e-3)) {
+      fail("{} scales RoPE in another way than Llama 3; name the original model with --hf-config-path", origin);
+    }
+  }
+  return {{"rope_type", "llama3"},
+          {"factor", factor},
+          {"low_freq_factor", kLow},
+          {"high_freq_factor", kHigh},
+          {"original_max_position_embeddings", static_cast<int>(kOriginalLength)}};
+}
+
+}  // namespace
+
+int ModelFile::head_dim() const {
+  return metadata_.size(key("attention.key_length"),
+                        metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count")));
+}
+
+Json ModelFile::describe_rope() const {
+  if (metadata_.size(key("rope.dimension_count"), head_dim()) != head_dim())
+    fail("{} rotates only a part of each head, which is not supported; use another model", metadata_.origin());
+  if (const auto factors = tensors_.find(kRopeFactors); factors != tensors_.end()) {
+    const auto& [file, entry] = factors->second;
+    if (file->size() < entry.offset + entry.bytes) return {};
+    return llama3_scaling(open(factors->second).to_floats(), metadata_.positive(key("rope.freq_base"), kDefaultTheta),
+                          metadata_.origin());
+  }
+  const double factor =
+      metadata_.number(key("rope.scaling.factor")).value_or(metadata_.number(key("rope.scale_linear")).value_or(0));
+  const std::string type = metadata_.text(key("rope.scaling.type")).value_or("linear");
+  if (type == "none" || factor == 0) return {};
+  Json scaling{{"rope_type", type}, {"factor", factor}};
+  for (const auto& [own, theirs] : {std::pair("original_context_length", "original_max_position_embeddings"),
+                                    {"yarn_beta_fast", "beta_fast"},
+                                    {"yarn_beta_slow", "beta_slow"},
+                                    {"yarn_attn_factor", "attention_factor"}}) {
+    if (const auto value = metadata_.number(key("rope.scaling.") + own)) scaling[theirs] = *value;
+  }
+  return scaling;
+}
+
+// By the type that takes the most bytes.
+Json ModelFile::describe_quantization() const {
+  std::map<const TensorType*, std::uint64_t> bytes;
+  for (const auto& [name, tensor] : tensors_) bytes[tensor.entry.type] += tensor.entry.bytes;
+  const TensorType& type = *std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
+  if (type.decode == nullptr) return {};
+  return {{"quant_method", "gguf"}, {"type", type.name}, {"bits", type.format.bits}, {"group_size", 32}};
+}
+
+Settings ModelFile::config() const {
+  const auto embedding = tensors_.find("token_embd.weight");
+  if (embedding == tensors_.end()) fail("{} has no token_embd.weight; name a whole model", metadata_.origin());
+  const int heads = metadata_.size(key("attention.head_count"));
+  const bool has_halves =
+      std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.entry.type->name == "F16"; });
+  return {{{"model_type", architecture_},
+           {"dtype", has_halves ? "float16" : "bfloat16"},
+           {"vocab_size", embedding->second.entry.shape.front()},
+           {"hidden_size", metadata_.size(key("embedding_length"))},
+           {"intermediate_size", metadata_.size(key("feed_forward_length"))},
+           {"num_hidden_layers", metadata_.size(key("block_count"))},
+           {"num_attention_heads", heads},
+           {"num_key_value_heads", metadata_.size(key("attention.head_count_kv"), heads)},
+           {"head_dim", head_dim()},
+           {"max_position_embeddings", metadata_.size(key("context_length"))},
+           {"rms_norm_eps", metadata_.positive(key("attention.layer_norm_rms_epsilon"))},
+           {"rope_theta", metadata_.positive(key("rope.freq_base"), kDefaultTheta)},
+           {"rope_scaling", describe_rope()},
+           {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},
+           {"mlp_bias", tensors_.contains("blk.0.ffn_down.bias")},
+           {"tie_word_embeddings", !tensors_.contains("output.weight")},
+           {"eos_token_id", ending_tokens(metadata_)},
+           {"quantization_config", describe_quantization()}},
+          metadata_.origin()};
+}
+
+}  // namespace outrider::gguf

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/file_names.h"
+
+// Which GGUF files make up a model.
+namespace outrider::gguf {
+
+// Whether the path is a GGUF file, which stands wherever a model's folder would.
+bool is_file(const std::filesystem::path& path);
+
+// All the parts of a split model, from the name of any. Any other name gives itself.
+std::vector<std::string> part_names(const std::string& name);
+
+// Whether the names hold a GGUF model, and no weights of another kind.
+bool is_only_format(const FileNames& names);
+// The first part of the model that `wanted` picks: a file's name, a quantization such as Q4_K_M, or if it is empty
+// the only one. Throws Error listing what `place` has.
+std::string choose_model(const FileNames& names, std::string_view wanted, std::string_view place);
+
+}  // namespace outrider::gguf

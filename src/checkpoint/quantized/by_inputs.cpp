@@ -1,0 +1,106 @@
+// GPTQ and AWQ, whose tensors have the outputs along their rows.
+#include "checkpoint/quantized/module.h"
+
+namespace outrider::quantized {
+namespace {
+
+// The nibble of a word that holds each of eight outputs.
+constexpr int kAwqNibbles[] = {0, 4, 1, 5, 2, 6, 3, 7};
+
+std::vector<std::byte> read_columns(const Columns& columns, const HostTensor& matrix, std::int64_t first,
+                                    std::int64_t count) {
+  std::vector<std::byte> bytes(count * matrix.shape[0] * size_of(matrix.dtype));
+  columns->read(matrix, first, count, bytes.data());
+  return bytes;
+}
+
+void read_scales(const Columns& columns, const HostTensor& scales, int first, int count, GroupGrid* grids) {
+  std::vector<float> values(count * scales.shape[0]);
+  convert(read_columns(columns, scales, first, count).data(), scales.dtype, reinterpret_cast<std::byte*>(values.data()),
+          DType::kFloat32, values.size());
+  for (const float value : values) *grids++ = {.scale = value};
+}
+
+// Calls visit(output * rows + row, code) for some outputs of a matrix that packs each row's codes along the outputs.
+template <typename Visit>
+void for_each_code(const Columns& columns, const HostTensor& words, int bits, bool is_awq, int first, int count,
+                   const Visit& visit) {
+  constexpr int kRun = 32;  // So many codes end with a word, whatever their bits.
+  const int unit = bits == 3 ? kRun : kRun / bits;
+  const int start = first / unit * unit;
+  const std::int64_t first_word = words_for(start, bits);
+  const std::int64_t rows = words.shape[0];
+  const std::vector<std::byte> band =
+      read_columns(columns, words, first_word, words_for(first + count, bits) - first_word);
+  for (int output = 0; output < count; ++output) {
+    const int index = first + output - start;
+    const int place = is_awq ? index / 8 * 8 + kAwqNibbles[index % 8] : index;
+    if (bits == 4) {
+      const std::byte* bytes = &band[place / 8 * rows * 4 + place % 8 / 2];
+      for (std::int64_t row = 0; row < rows; ++row)
+        visit(output * rows + row, std::to_integer<int>(bytes[4 * row]) >> (place % 2 * 4) & 15);
+    } else {
+      for (std::int64_t row = 0; row < rows; ++row)
+        visit(output * rows + row, code_at(&band[4 * row], rows, bits, place));
+    }
+  }
+}
+
+}  // namespace
+
+CodedMatrix read_gptq(Module& module, const QuantizationScheme& scheme, const Columns& columns) {
+  const HostTensor words = module.take_words("qweight");
+  const HostTensor zeros = module.take_words("qzeros");
+  const HostTensor scales = module.take_scales("scales");
+  const std::optional<HostTensor> index = module.take_if_present("g_idx");
+  const std::int64_t groups = scales.shape[0];
+  const std::int64_t outputs = words.shape[1];
+  // The config may give some modules other bits.
+  const int bits =
+      words_for(outputs, scheme.bits) == zeros.shape[1] ? scheme.bits : static_cast<int>(zeros.shape[1] * 32 / outputs);
+  if (bits != 2 && bits != 3 && bits != 4 && bits != 8) module.refuse(zeros, "is not of 2, 3, 4 or 8 bits");
+  const std::int64_t inputs = index && index->elements() > 0 ? index->elements() : words.shape[0] * 32 / bits;
+  module.require_shape(words, {words_for(inputs, bits), outputs});
+  module.require_shape(zeros, {groups, words_for(outputs, bits)});
+  module.require_shape(scales, {groups, outputs});
+
+  const auto read = [=](int first, int count, std::uint8_t* codes, GroupGrid* grids) {
+    const std::vector<std::byte> band = read_columns(columns, words, first, count);
+    for (std::int64_t row = 0; row < count; ++row)
+      unpack_codes(&band[row * words.shape[0] * 4], bits, inputs, codes + row * inputs);
+    read_scales(columns, scales, first, count, grids);
+    if (scheme.ignores_zeros) {
+      for (GroupGrid& grid : std::span(grids, count * groups)) grid.zero = static_cast<std::int16_t>(1 << (bits - 1));
+      return;
+    }
+    for_each_code(columns, zeros, bits, false, first, count, [&](std::int64_t at, int zero) {
+      grids[at].zero = static_cast<std::int16_t>((zero + scheme.zero_bias) % (1 << bits));
+    });
+  };
+  return arrange_codes(integer_format(bits, scales.dtype, !scheme.ignores_zeros), static_cast<int>(outputs),
+                       module.groups_of_inputs(index, scales, inputs, groups, scheme.group), static_cast<int>(groups),
+                       read);
+}
+
+CodedMatrix read_awq(Module& module, const QuantizationScheme& scheme, const Columns& columns) {
+  const HostTensor words = module.take_words("qweight");
+  const HostTensor zeros = module.take_words("qzeros");
+  const HostTensor scales = module.take_scales("scales");
+  const std::int64_t groups = scales.shape[0];
+  const std::int64_t outputs = words.shape[1] * 8;
+  module.require_shape(zeros, {groups, words.shape[1]});
+  module.require_shape(scales, {groups, outputs});
+
+  const auto read = [=](int first, int count, std::uint8_t* codes, GroupGrid* grids) {
+    for_each_code(columns, words, 4, true, first, count,
+                  [=](std::int64_t at, int code) { codes[at] = static_cast<std::uint8_t>(code); });
+    read_scales(columns, scales, first, count, grids);
+    for_each_code(columns, zeros, 4, true, first, count,
+                  [=](std::int64_t at, int zero) { grids[at].zero = static_cast<std::int16_t>(zero); });
+  };
+  return arrange_codes(integer_format(4, scales.dtype, true), static_cast<int>(outputs),
+                       module.groups_of_inputs({}, scales, words.shape[0], groups, scheme.group),
+                       static_cast<int>(groups), read);
+}
+
+}  // namespace outrider::quantized

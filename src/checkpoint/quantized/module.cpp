@@ -1,0 +1,166 @@
+#include "checkpoint/quantized/module.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace outrider {
+namespace quantized {
+namespace {
+
+constexpr std::int64_t kLongestSide = 1 << 24;
+
+bool is_matrix(const HostTensor& tensor) {
+  return tensor.shape.size() == 2 && std::ranges::min(tensor.shape) > 0 &&
+         std::ranges::max(tensor.shape) <= kLongestSide;
+}
+
+}  // namespace
+
+std::optional<HostTensor> Module::take_if_present(std::string_view suffix) {
+  auto entry = tensors_.extract(fmt::format("{}.{}", name_, suffix));
+  if (!entry) return {};
+  return entry.mapped();
+}
+
+HostTensor Module::take(std::string_view suffix) {
+  if (auto tensor = take_if_present(suffix)) return *tensor;
+  fail("{} has no tensor {}.{}; the weights are incomplete, so fetch them again", origin_, name_, suffix);
+}
+
+HostTensor Module::take_words(std::string_view suffix) {
+  HostTensor words = take(suffix);
+  if (words.dtype != DType::kInt32 || !is_matrix(words)) refuse(words, "is not a matrix of int32");
+  return words;
+}
+
+HostTensor Module::take_bytes(std::string_view suffix) {
+  HostTensor bytes = take(suffix);
+  if ((bytes.dtype != DType::kInt8 && bytes.dtype != DType::kFloat8E4M3) || !is_matrix(bytes))
+    refuse(bytes, "has a scale but is not a matrix of int8 or float8_e4m3fn");
+  return bytes;
+}
+
+HostTensor Module::take_scales(std::string_view suffix) {
+  HostTensor scales = take(suffix);
+  if (scales.shape.size() < 2) scales.shape.resize(2, 1);
+  if (!is_plain_float(scales.dtype) || !is_matrix(scales)) refuse(scales, "is not a matrix of floats");
+  return scales;
+}
+
+std::optional<HostTensor> Module::like_scales(std::optional<HostTensor> zeros, const HostTensor& scales) const {
+  if (!zeros) return {};
+  if (zeros->dtype != DType::kInt8 || zeros->elements() != scales.elements())
+    refuse(*zeros, "is not an int8 for each scale");
+  zeros->shape = scales.shape;
+  return zeros;
+}
+
+void Module::require_shape(const HostTensor& tensor, const std::vector<std::int64_t>& shape) const {
+  if (tensor.shape != shape) refuse(tensor, fmt::format("should have the shape {}", describe_shape(shape)));
+}
+
+void Module::refuse(const HostTensor& tensor, std::string_view cause) const {
+  fail("tensor {} of {}, which is {} {}, {}; check that the weights and their quantization_config are of one model",
+       tensor.name, origin_, name_of(tensor.dtype), describe_shape(tensor.shape), cause);
+}
+
+int Module::span_of(const HostTensor& scales, std::int64_t size, std::int64_t count, int stated) const {
+  if (stated > 0 && (size + stated - 1) / stated == count) return stated;
+  if (size % count != 0) refuse(scales, fmt::format("does not divide {} weights evenly", size));
+  return static_cast<int>(size / count);
+}
+
+std::vector<int> Module::groups_of_inputs(const std::optional<HostTensor>& index, const HostTensor& scales,
+                                          std::int64_t inputs, std::int64_t groups, int stated) const {
+  if (index && index->elements() > 0) {
+    require_shape(*index, {inputs});
+    const std::vector<std::int64_t> listed = index->to_integers();
+    const auto [lowest, highest] = std::ranges::minmax(listed);
+    if (lowest >= 0 && highest < groups) return {listed.begin(), listed.end()};
+    // An index that was never filled in is all -1.
+    if (lowest != -1 || highest != -1)
+      refuse(*index, fmt::format("names other groups than the {} that there are", groups));
+  }
+  const int span = span_of(scales, inputs, groups, stated);
+  std::vector<int> group_of(inputs);
+  for (int input = 0; input < inputs; ++input) group_of[input] = input / span;
+  return group_of;
+}
+
+BlockFormat integer_format(int bits, DType scale_type, bool has_zero_points) {
+  const int stored = bits <= 4 ? 4 : 8;
+  const bool has_offsets = has_zero_points || bits != stored;
+  const bool fits_halves = scale_type == DType::kFloat16 && !has_offsets;
+  return {stored, 0, has_offsets, fits_halves ? BlockFormat::Grid::kHalf : BlockFormat::Grid::kSingle};
+}
+
+std::uint8_t code_at(const std::byte* words, std::int64_t stride, int bits, std::int64_t index) {
+  const auto word = [=](std::int64_t number) {
+    std::uint32_t value = 0;
+    std::memcpy(&value, words + number * stride * sizeof value, sizeof value);
+    return std::uint64_t{value};
+  };
+  const std::int64_t bit = index * bits;
+  const std::uint64_t pair = word(bit / 32) | (bit % 32 + bits > 32 ? word(bit / 32 + 1) << 32 : 0);
+  return pair >> (bit % 32) & ((1U << bits) - 1);
+}
+
+void unpack_codes(const std::byte* __restrict words, int bits, std::int64_t count, std::uint8_t* __restrict codes) {
+  std::int64_t done = 0;
+  if (bits == 8) std::memcpy(codes, words, done = count);
+  if (bits == 4) {
+    for (std::int64_t pair = 0; pair < count / 2; ++pair) {
+      codes[2 * pair] = std::to_integer<std::uint8_t>(words[pair]) & 15;
+      codes[2 * pair + 1] = std::to_integer<std::uint8_t>(words[pair]) >> 4;
+    }
+    done = count / 2 * 2;
+  }
+  for (; done < count; ++done) codes[done] = code_at(words, 1, bits, done);
+}
+
+}  // namespace quantized
+
+namespace {
+
+using Method = QuantizationScheme::Method;
+
+// Activations and the cache get their scales as they are computed.
+constexpr std::string_view kUnusedScales[] = {"input_scale", "input_zero_point", "output_scale", "output_zero_point",
+                                              "q_scale",     "k_scale",          "v_scale",      "kv_scale",
+                                              "prob_scale",  "q_zero_point",     "k_zero_point", "v_zero_point"};
+
+// `suffix` is that of a tensor of the module. One of them marks each format.
+std::optional<CodedMatrix> read_module(quantized::Module& module, std::string_view suffix,
+                                       const QuantizationScheme& scheme, const quantized::Columns& columns,
+                                       bool is_packed) {
+  if (suffix == "qweight" && scheme.method == Method::kGptq) return read_gptq(module, scheme, columns);
+  if (suffix == "qweight" && scheme.method == Method::kAwq) return read_awq(module, scheme, columns);
+  if (suffix != "weight_scale" && suffix != "weight_scale_inv") return {};
+  return is_packed ? read_packed(module, scheme) : read_bytes(module, scheme, suffix);
+}
+
+}  // namespace
+
+void gather_quantized_modules(const QuantizationScheme& scheme, std::string_view origin, TensorMap& tensors) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : tensors) names.push_back(name);
+  const auto columns = std::make_shared<ColumnReader>();
+  for (const std::string& name : names) {
+    const std::size_t dot = name.rfind('.');
+    if (dot == std::string::npos || !tensors.contains(name)) continue;
+    const std::string prefix = name.substr(0, dot);
+    const std::string suffix = name.substr(dot + 1);
+    if (std::ranges::count(kUnusedScales, suffix) > 0) tensors.erase(name);
+    quantized::Module module(prefix, origin, tensors);
+    auto codes = read_module(module, suffix, scheme, columns, tensors.contains(prefix + ".weight_packed"));
+    if (!codes) continue;
+    tensors.insert_or_assign(prefix + ".weight", CheckpointTensor(prefix + ".weight", std::move(*codes)));
+    // AutoGPTQ gives every module a bias, which is zeros where the model has none.
+    if (const auto bias = tensors.find(prefix + ".bias"); bias != tensors.end())
+      bias->second.is_spare = std::ranges::all_of(bias->second.to_floats(), [](float value) { return value == 0; });
+  }
+}
+
+}  // namespace outrider

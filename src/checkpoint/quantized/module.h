@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/quantized/column_reader.h"
+#include "checkpoint/quantized/scheme.h"
+
+// What the readers of the quantized formats share.
+namespace outrider::quantized {
+
+// One module's tensors, which it takes out of a checkpoint's. Its methods throw Error naming what does not fit.
+class Module {
+ public:
+  Module(std::string name, std::string_view origin, TensorMap& tensors)
+      : name_(std::move(name)), origin_(origin), tensors_(tensors) {}
+
+  std::optional<HostTensor> take_if_present(std::string_view suffix);
+  HostTensor take(std::string_view suffix);
+  // Of int32 words.
+  HostTensor take_words(std::string_view suffix);
+  // Of int8 or E4M3.
+  HostTensor take_bytes(std::string_view suffix);
+  // As a matrix, whatever its dimensions.
+  HostTensor take_scales(std::string_view suffix);
+  // Signed bytes, one for each scale.
+  std::optional<HostTensor> like_scales(std::optional<HostTensor> zeros, const HostTensor& scales) const;
+  void require_shape(const HostTensor& tensor, const std::vector<std::int64_t>& shape) const;
+  [[noreturn]] void refuse(const HostTensor& tensor, std::string_view cause) const;
+
+  // How many of `size` values each of `count` scales covers. `stated` is used if it fits.
+  int span_of(const HostTensor& scales, std::int64_t size, std::int64_t count, int stated) const;
+  // Each input's group: as `index` lists them, or else in runs.
+  std::vector<int> groups_of_inputs(const std::optional<HostTensor>& index, const HostTensor& scales,
+                                    std::int64_t inputs, std::int64_t groups, int stated) const;
+
+ private:
+  std::string name_;
+  std::string_view origin_;
+  TensorMap& tensors_;
+};
+
+// The smallest format that holds such codes and scales exactly.
+BlockFormat integer_format(int bits, DType scale_type, bool has_zero_points);
+
+inline std::int64_t words_for(std::int64_t codes, int bits) { return (codes * bits + 31) / 32; }
+// Codes lie end to end in little-endian words, the first in the lowest bits.
+void unpack_codes(const std::byte* words, int bits, std::int64_t count, std::uint8_t* codes);
+std::uint8_t code_at(const std::byte* words, std::int64_t stride, int bits, std::int64_t index);
+
+using Columns = std::shared_ptr<ColumnReader>;
+CodedMatrix read_gptq(Module& module, const QuantizationScheme& scheme, const Columns& columns);
+CodedMatrix read_awq(Module& module, const QuantizationScheme& scheme, const Columns& columns);
+// compressed-tensors' packed integers.
+CodedMatrix read_packed(Module& module, const QuantizationScheme& scheme);
+// A byte for each weight, int8 or E4M3, with scales for the tensor, for channels, groups or blocks.
+CodedMatrix read_bytes(Module& module, const QuantizationScheme& scheme, std::string_view scale_suffix);
+
+}  // namespace outrider::quantized

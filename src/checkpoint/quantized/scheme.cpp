@@ -1,0 +1,127 @@
+#include "checkpoint/quantized/scheme.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.h"
+
+namespace outrider {
+namespace {
+
+using Method = QuantizationScheme::Method;
+
+[[noreturn]] void refuse(const Settings& settings, std::string_view what) {
+  fail(
+      "{} describes a checkpoint quantized with {}, which is not supported; use the model's GPTQ, AWQ, FP8, W4A16, "
+      "W8A8, GGUF or unquantized release",
+      settings.origin(), what);
+}
+
+std::string lowercase_text(const Settings& settings, std::string_view key, std::string_view fallback) {
+  std::string text = settings.text(key).value_or(std::string(fallback));
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+int group_size(const Settings& settings) {
+  return std::max(settings.integer("group_size").value_or(settings.integer("q_group_size").value_or(0)), 0);
+}
+
+void read_block(const Settings& settings, std::string_view key, QuantizationScheme& scheme) {
+  if (!settings.has(key)) return;
+  const std::vector<int> sides = settings.integers(key);
+  if (sides.size() != 2 || std::ranges::min(sides) < 1) fail("\"{}\" in {} must be two sizes", key, settings.origin());
+  scheme.block_outputs = sides[0];
+  scheme.group = sides[1];
+}
+
+QuantizationScheme read_gptq(const Settings& settings) {
+  const std::string format = lowercase_text(settings, "checkpoint_format", lowercase_text(settings, "format", "gptq"));
+  if (format != "gptq" && format != "gptq_v2") refuse(settings, fmt::format("GPTQ in the format \"{}\"", format));
+  if (settings.is_set("is_marlin_format")) refuse(settings, "GPTQ in the format \"marlin\"");
+  const int bits = settings.size("bits");
+  if (bits != 2 && bits != 3 && bits != 4 && bits != 8) refuse(settings, fmt::format("GPTQ of {} bits", bits));
+  return {.method = Method::kGptq,
+          .name = "gptq",
+          .bits = bits,
+          .group = group_size(settings),
+          .ignores_zeros = settings.flag("sym").value_or(false) && !settings.is_set("dynamic"),
+          .zero_bias = format == "gptq" ? 1 : 0};
+}
+
+QuantizationScheme read_awq(const Settings& settings) {
+  if (const std::string version = lowercase_text(settings, "version", "gemm"); version != "gemm")
+    refuse(settings, fmt::format("AWQ of the version \"{}\"", version));
+  const int bits = settings.size(settings.has("w_bit") ? "w_bit" : "bits");
+  if (bits != 4) refuse(settings, fmt::format("AWQ of {} bits", bits));
+  return {.method = Method::kAwq, .name = "awq", .bits = bits, .group = group_size(settings)};
+}
+
+QuantizationScheme read_float8(const Settings& settings) {
+  if (const std::string format = lowercase_text(settings, "fmt", "e4m3"); format != "e4m3")
+    refuse(settings, fmt::format("FP8 in the format \"{}\"", format));
+  QuantizationScheme scheme{.method = Method::kFloat8, .name = "fp8", .bits = 8, .is_float8 = true};
+  read_block(settings, "weight_block_size", scheme);
+  return scheme;
+}
+
+void check_compression(const Settings& settings) {
+  constexpr std::string_view kFormats[] = {"pack-quantized",  "int-quantized",   "float-quantized",
+                                           "naive-quantized", "mixed-precision", "dense"};
+  if (const std::string format = settings.text("format").value_or("dense"); std::ranges::count(kFormats, format) == 0)
+    refuse(settings, fmt::format("compressed-tensors in the format \"{}\"", format));
+}
+
+QuantizationScheme read_compressed_tensors(const Settings& settings) {
+  check_compression(settings);
+  if (const auto sparsity = settings.child("sparsity_config")) check_compression(*sparsity);
+  if (settings.is_set("transform_config")) refuse(settings, "compressed-tensors' transforms");
+  QuantizationScheme scheme{.method = Method::kCompressedTensors, .name = "compressed-tensors"};
+  const Settings groups = settings.child("config_groups").value_or(Settings());
+  for (const std::string& name : groups.keys()) {
+    const Settings group = groups.child(name).value_or(Settings());
+    check_compression(group);
+    const auto weights = group.child("weights");
+    if (!weights) continue;
+    scheme.bits = weights->size("num_bits", 8);
+    scheme.is_float8 = weights->text("type") == "float";
+    if (scheme.bits > 8 || (scheme.is_float8 && scheme.bits != 8))
+      refuse(settings, fmt::format("{} of {} bits", scheme.is_float8 ? "floats" : "integers", scheme.bits));
+    if (weights->has("group_size")) scheme.group = group_size(*weights);
+    read_block(*weights, "block_structure", scheme);
+  }
+  return scheme;
+}
+
+QuantizationScheme read_method(const Settings& settings, std::string_view fallback) {
+  const std::string method = lowercase_text(settings, "quant_method", fallback);
+  if (method == "gptq") return read_gptq(settings);
+  if (method == "awq") return read_awq(settings);
+  if (method == "fp8") return read_float8(settings);
+  if (method == "compressed-tensors" || method == "compressed_tensors") return read_compressed_tensors(settings);
+  if (method != "gguf") refuse(settings, fmt::format("\"{}\"", method));
+  return {.method = Method::kGguf, .name = "gguf", .bits = settings.size("bits", 8), .group = group_size(settings)};
+}
+
+}  // namespace
+
+BlockFormat QuantizationScheme::typical_format() const {
+  if (is_float8) return {8, 128, false, BlockFormat::Grid::kFloat8};
+  return {bits > 6 ? 8 : std::max(bits, 4), group == 32 || group == 64 ? group : 128};
+}
+
+std::optional<QuantizationScheme> read_quantization_scheme(const Settings& config,
+                                                           const std::filesystem::path& folder) {
+  for (const char* key : {"quantization_config", "compression_config"}) {
+    if (config.is_set(key)) return read_method(*config.child(key), "an unnamed method");
+  }
+  for (const auto& [file, method] : {std::pair("quantize_config.json", "gptq"),
+                                     {"quant_config.json", "awq"},
+                                     {"hf_quant_config.json", "modelopt"}}) {
+    if (std::error_code ignored; std::filesystem::exists(folder / file, ignored))
+      return read_method(Settings::read(folder / file), method);
+  }
+  return {};
+}
+
+}  // namespace outrider

@@ -1,0 +1,131 @@
+"""Quantized checkpoints of small models. compressed-tensors writes and dequantizes its own. The makers' tools for the
+other formats need a GPU, so those are written here from their definitions."""
+
+import functools
+import shutil
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from support.models import edit_config
+
+SHAPE = {"hidden_size": 128, "intermediate_size": 320, "num_attention_heads": 4, "head_dim": 32}
+
+
+def _pack(codes, bits):
+    """Each row's codes end to end, the first in the lowest bits."""
+    stream = (codes.numpy()[..., None] >> np.arange(bits) & 1).reshape(len(codes), -1).astype(np.uint8)
+    return torch.tensor(np.ascontiguousarray(np.packbits(stream, axis=1, bitorder="little")).view(np.int32))
+
+
+def _round(weight, bits, groups, symmetric):
+    """Codes, float16 scales, zero points and the values that they stand for. Input i is in group `groups[i]`."""
+    largest = torch.stack([weight[:, groups == group].abs().amax(1) for group in range(groups.max() + 1)], 1)
+    scales = (largest * 2 / (2**bits - 1)).half()
+    zeros = 2 ** (bits - 1) + (0 if symmetric else 1) * torch.randint(-1, 2, scales.shape)
+    codes = (weight / scales[:, groups] + zeros[:, groups]).round().clamp(0, 2**bits - 1).long()
+    return codes, scales, zeros, (codes - zeros[:, groups]) * scales[:, groups].float()
+
+
+def gptq(weight, name, bits=4, group_size=64, desc_act=False, sym=False, checkpoint_format="gptq"):
+    inputs = weight.shape[1]
+    # The keys get an order of their own, though the makers' tools give them that of the queries.
+    order = torch.randperm(inputs, generator=torch.Generator().manual_seed(int("k_proj" in name)))
+    groups = (order if desc_act else torch.arange(inputs)) // (group_size if group_size > 0 else inputs)
+    codes, scales, zeros, values = _round(weight, bits, groups, sym)
+    stored = {
+        "qweight": _pack(codes, bits).T,
+        "qzeros": _pack(zeros.T - (1 if checkpoint_format == "gptq" else 0), bits),
+        "scales": scales.T,
+        "g_idx": groups.int(),
+        "bias": torch.zeros(len(weight)).half(),
+    }
+    config = {"bits": bits, "group_size": group_size, "desc_act": desc_act, "sym": sym}
+    return stored, values, config | {"quant_method": "gptq", "checkpoint_format": checkpoint_format}
+
+
+def awq(weight, _name):
+    codes, scales, zeros, values = _round(weight, 4, torch.arange(weight.shape[1]) // 64, False)
+    order = torch.arange(len(weight)).view(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].flatten()
+    stored = {"qweight": _pack(codes[order].T, 4), "qzeros": _pack(zeros[order].T, 4), "scales": scales.T}
+    return stored, values, {"quant_method": "awq", "bits": 4, "group_size": 64, "zero_point": True, "version": "GEMM"}
+
+
+def _blocks(weight, sides, reduce):
+    rows = [[reduce(block) for block in band.split(sides[1], 1)] for band in weight.split(sides[0])]
+    return torch.tensor(rows)
+
+
+def fp8(weight, _name, block=None):
+    sides = block or weight.shape
+    scales = _blocks(weight.abs(), sides, torch.max) / 448
+    spread = scales.repeat_interleave(sides[0], 0).repeat_interleave(sides[1], 1)[: len(weight), : weight.shape[1]]
+    codes = (weight / spread).to(torch.float8_e4m3fn)
+    stored = {"weight_scale_inv": scales} if block else {"weight_scale": scales[0, 0], "input_scale": torch.tensor(1.0)}
+    return stored | {"weight": codes}, codes.float() * spread, {"quant_method": "fp8", "weight_block_size": block}
+
+
+def compressed(weight, _name, layout, scale_type=torch.bfloat16, **arguments):
+    from compressed_tensors.compressors import BaseCompressor
+    from compressed_tensors.quantization import QuantizationArgs, QuantizationConfig, QuantizationScheme
+    from compressed_tensors.quantization.utils import calculate_qparams
+
+    scheme = QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(**arguments))
+    if arguments["strategy"] in ("group", "channel"):
+        extremes = weight.view(len(weight), -1, arguments.get("group_size", weight.shape[1])).aminmax(dim=2)
+    elif arguments["strategy"] == "block":
+        extremes = [_blocks(weight, arguments["block_structure"], reduce) for reduce in (torch.min, torch.max)]
+    else:
+        extremes = weight.aminmax()
+    scale, zero = calculate_qparams(*extremes, scheme.weights)
+    # With float32 copies of the scales, it dequantizes without rounding the weights to 16 bits.
+    tensors = {"weight": weight, "weight_scale": scale.to(scale_type).float(), "weight_zero_point": zero}
+    compressor = BaseCompressor.get_value_from_registry(layout)
+    stored = compressor.compress(tensors, scheme)
+    values = compressor.decompress(stored, scheme)["weight"]
+    config = QuantizationConfig(config_groups={"group_0": scheme}, format=layout, ignore=["lm_head"])
+    return stored | {"weight_scale": scale.to(scale_type)}, values, config.model_dump(mode="json")
+
+
+_packed = functools.partial(compressed, layout="pack-quantized")
+_int8 = functools.partial(compressed, layout="int-quantized", num_bits=8)
+_float8 = functools.partial(compressed, layout="float-quantized", num_bits=8, type="float")
+FORMATS = {
+    "gptq": functools.partial(gptq, sym=True, group_size=128),
+    "gptq-desc-act": functools.partial(gptq, desc_act=True),
+    "gptq-v2-channels": functools.partial(gptq, group_size=-1, checkpoint_format="gptq_v2"),
+    "gptq-2-bits": functools.partial(gptq, bits=2, group_size=32),
+    "gptq-3-bits": functools.partial(gptq, bits=3, sym=True),
+    "gptq-3-bits-zeros": functools.partial(gptq, bits=3),
+    "gptq-8-bits": functools.partial(gptq, bits=8),
+    "awq": awq,
+    "fp8-tensor": fp8,
+    "fp8-block": functools.partial(fp8, block=[128, 128]),
+    "w4a16": functools.partial(_packed, num_bits=4, strategy="group", group_size=64),
+    "w4a16-asymmetric": functools.partial(_packed, num_bits=4, strategy="group", group_size=32, symmetric=False),
+    "w8a16": functools.partial(_packed, num_bits=8, strategy="channel", scale_type=torch.float16),
+    "w8a8": functools.partial(_int8, strategy="channel", scale_type=torch.float32),
+    "w8a8-asymmetric": functools.partial(_int8, strategy="tensor", symmetric=False, scale_type=torch.float32),
+    "compressed-fp8-channel": functools.partial(_float8, strategy="channel"),
+    "compressed-fp8-block": functools.partial(_float8, strategy="block", block_structure=[32, 64]),
+}
+
+
+def save_quantized(source, folder, form):
+    """Returns the weights that the checkpoint stands for."""
+    torch.manual_seed(0)
+    shutil.copytree(source, folder)
+    weights = load_file(source / "model.safetensors")
+    tensors = dict(weights)
+    for name in [name for name in weights if name.endswith("_proj.weight")]:
+        stored, weights[name], config = FORMATS[form](tensors.pop(name), name)
+        tensors = {name.removesuffix("weight") + key: value.contiguous() for key, value in stored.items()} | tensors
+    save_file(tensors, folder / "model.safetensors")
+    edit_config(folder, quantization_config=config)
+    return weights
+
+
+def save_dequantized(source, folder, weights):
+    shutil.copytree(source, folder)
+    save_file({name: value.contiguous() for name, value in weights.items()}, folder / "model.safetensors")
+    return folder

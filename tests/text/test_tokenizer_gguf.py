@@ -1,0 +1,88 @@
+"""The vocabularies in GGUF files, against the tokenizers that they were made from."""
+
+import io
+import json
+
+import gguf
+import pytest
+import sentencepiece
+from support.gguf_files import finish
+from support.tokenizer_probe import SENTENCES, assert_matches_tokenizers, encode, error_of, sample_texts
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def splitting(digits):
+    words = pre_tokenizers.Split(Regex(WORDS.replace("DIGITS", digits)), "isolated")
+    return [words, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+
+
+STAGES = {
+    "gpt-2": [pre_tokenizers.ByteLevel(add_prefix_space=False)],
+    "smollm": [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)],
+    "qwen2": splitting(r"\p{N}"),
+    "llama-bpe": splitting(r"\p{N}{1,3}"),
+}
+
+
+def save(path, **fields):
+    writer = gguf.GGUFWriter(path, "llama")
+    for name, value in fields.items():
+        getattr(writer, f"add_{name}")(value)
+    finish(writer)
+    return path
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_byte_pairs(tmp_path, name):
+    tokenizer = Tokenizer(models.BPE(ignore_merges=name == "llama-bpe"))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name == "qwen2" else [])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(STAGES[name])
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=["<|end|>"])
+    tokenizer.train_from_iterator(SENTENCES, trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    path = save(
+        tmp_path / "vocabulary.gguf",
+        tokenizer_model="gpt2",
+        tokenizer_pre=name,
+        token_list=sorted(model["vocab"], key=model["vocab"].get),
+        token_types=[gguf.TokenType.CONTROL] + [gguf.TokenType.NORMAL] * (len(model["vocab"]) - 1),
+        token_merges=[" ".join(pair) for pair in model["merges"]],
+    )
+    assert_matches_tokenizers(path, tokenizer, sample_texts(["<|end|>"]))
+
+
+def test_scored_pieces(tmp_path):
+    proto = io.BytesIO()
+    options = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(SENTENCES),
+        model_writer=proto,
+        model_type="bpe",
+        vocab_size=700,
+        byte_fallback=True,
+        **options,
+    )
+    oracle = sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
+    ids = range(oracle.get_piece_size())
+    path = save(
+        tmp_path / "vocabulary.gguf",
+        tokenizer_model="llama",
+        token_list=[oracle.id_to_piece(id) for id in ids],
+        token_scores=[oracle.get_score(id) for id in ids],
+        token_types=[
+            2 if oracle.is_unknown(id) else 3 if oracle.is_control(id) else 6 if oracle.is_byte(id) else 1 for id in ids
+        ],
+        bos_token_id=oracle.bos_id(),
+    )
+    texts = sample_texts()
+    assert encode(path, texts, add_special_tokens=True) == oracle.encode(texts, add_bos=True)
+
+
+def test_an_unknown_way_to_split_is_refused(tmp_path):
+    message = error_of(save(tmp_path / "vocabulary.gguf", tokenizer_model="gpt2", tokenizer_pre="novel"))
+    assert '"novel"' in message and "--tokenizer" in message
