@@ -117,6 +117,27 @@ void ragged_batch(Trial& trial) {
   }
 }
 
+// More partial results than a GPU keeps at once. A narrow window across two segments makes them with little work.
+void many_sequences(Trial& trial) {
+  constexpr AttentionCase kShape{DType::kBFloat16, {16, 1, 128}, 6};
+  constexpr int kFirst = 256;
+  constexpr int kChoices = 5;
+  const DeviceMemory memory = trial.device().memory();
+  const std::int64_t sequences = memory.is_host ? 20 : std::clamp<std::int64_t>(memory.limit >> 22, 270, 4500);
+  Matrix projections(kFirst - kChoices, kShape.width());
+  projections.append(trial.random(2 * kChoices, kShape.width()));
+  AttentionLayer layer(trial, trial.device(), kShape, 16, projections);
+  layer.write(layer.chain(kFirst - kChoices, kChoices));
+  const Matrix expected = layer.run(layer.chain(kFirst, kChoices));
+  StepPlan batch;
+  std::vector<int> choices;
+  for (int sequence = 0; sequence < sequences; ++sequence) {
+    layer.add_chain(batch, 0, kFirst + choices.emplace_back(sequence % kChoices), 1);
+  }
+  const Placed queries = trial.place(projections.slice(kFirst, kChoices).gathered(choices));
+  trial.expect_same("the result", layer.attend(batch, queries), expected.gathered(choices));
+}
+
 // The chain goes astray after `fork` tokens, where one of two branches has the right ones.
 void check_tree(Trial& trial, const AttentionCase& shape, int fork) {
   trial.about(fmt::format("{}, fork at {}", shape.name(), fork));
@@ -143,7 +164,7 @@ void check_tree(Trial& trial, const AttentionCase& shape, int fork) {
 
 void trees(Trial& trial) {
   check_tree(trial, kWindowCase, 15);
-  if (trial.is_short()) return;
+  if (trial.is_short()) return check_tree(trial, kByteCase, 300);
   for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase, kByteCase}) {
     for (const int fork : {15, 255, 300}) check_tree(trial, shape, fork);
   }
@@ -242,9 +263,10 @@ std::vector<Check> attention_checks() {
           {"attention/head-shapes", head_shapes, true},
           {"attention/long-context", long_context, true},
           {"attention/ragged-batch", ragged_batch},
+          {"attention/many-sequences", many_sequences},
           {"attention/trees", trees, true},
           {"attention/norms-and-rotation", norms_and_rotation, true},
-          {"attention/unseen-extremes", unseen_extremes},
+          {"attention/unseen-extremes", unseen_extremes, true},
           {"attention/not-finite", not_finite}};
 }
 

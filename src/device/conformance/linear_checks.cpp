@@ -95,6 +95,29 @@ void large_products(Trial& trial) {
   check_large_product(trial, std::array{kBFloats}, 600);
 }
 
+// A GPU divides a long sum among blocks if there are few rows, as in every step of decoding, and never for 257. Each
+// round has new inputs, so that what an earlier one left behind would show.
+void split_sums(Trial& trial) {
+  constexpr int kRows = 40;
+  const Matrix input = trial.random(257, trial.is_short() ? 1030 : 1500);
+  const Matrix matrix = trial.random(trial.is_short() ? 70 : 140, input.width);
+  const Matrix expected = product(input.slice(0, 4), matrix);
+  for (const Storage& storage : {kBFloats, kNibbles}) {
+    trial.about(storage.name());
+    const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
+    const LinearOp op{.weight = weight.get()};
+    const Matrix unsplit = trial.multiply(trial.twin(), op, input);
+    trial.expect_close("the product", unsplit.slice(0, 4), expected, storage.tolerance());
+    for (int round = 0; round < (trial.is_short() ? 2 : 5); ++round) {
+      for (const int count : {kRows, 1}) {
+        const int first = round * (kRows + 1) + count;
+        trial.expect_same(count == 1 ? "a row alone" : "a part of the batch",
+                          trial.multiply(trial.device(), op, input.slice(first, count)), unsplit.slice(first, count));
+      }
+    }
+  }
+}
+
 void epilogue(Trial& trial) {
   const Matrix input = trial.random(3, 50);
   const Matrix gate = trial.random(37, 50, 0.15F);
@@ -157,9 +180,13 @@ void not_finite(Trial& trial) {
 }  // namespace
 
 std::vector<Check> linear_checks() {
-  return {{"linear/formats", formats, true}, {"linear/shapes", shapes},
-          {"linear/batches", batches},       {"linear/large-products", large_products, true},
-          {"linear/epilogue", epilogue},     {"linear/in-place", in_place},
+  return {{"linear/formats", formats, true},
+          {"linear/split-sums", split_sums, true},
+          {"linear/shapes", shapes},
+          {"linear/batches", batches},
+          {"linear/large-products", large_products, true},
+          {"linear/epilogue", epilogue},
+          {"linear/in-place", in_place},
           {"linear/not-finite", not_finite}};
 }
 

@@ -10,7 +10,7 @@ void embeddings(Trial& trial) {
   const Matrix table = trial.random(70, 100);
   const std::vector<TokenId> tokens{69, 0, 33, 33, 16};
   const Matrix start = trial.random(5, 100);
-  for (const Storage& storage : kAllStorages) {
+  for (const Storage& storage : trial.is_short() ? std::span<const Storage>(kUsualStorages) : kAllStorages) {
     trial.about(storage.name());
     const WeightSpec spec{{{table.tensor()}}, false, storage.dtype, storage.blocks};
     const auto weight = trial.device().load_weight(spec);
@@ -95,7 +95,7 @@ void extreme_codes(Trial& trial) {
 }  // namespace
 
 std::vector<Check> weight_checks() {
-  return {{"weights/embeddings", embeddings},
+  return {{"weights/embeddings", embeddings, true},
           {"weights/checkpoint-types", checkpoint_types},
           {"weights/searched-grid", searched_grid},
           {"weights/input-order", input_order},
