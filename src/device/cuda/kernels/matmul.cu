@@ -39,6 +39,9 @@ constexpr int kRowTilesPerBand = 8;
 // Beyond this, the segments' sums would be more traffic than the weights.
 constexpr int kMostSplitRows = 256;
 
+// The driver keeps this much of a multiprocessor's shared memory for each block. One block may have all the rest.
+constexpr int kReservedBytes = 1 << 10;
+
 // The instruction takes a constant, and the library's own search for it is much longer.
 __device__ __forceinline__ void wait_for_oldest(int stages) {
   if (stages == 4) {
@@ -285,9 +288,10 @@ MatmulPlan plan_matmul(const WeightLayout& layout, int rows, const GpuTraits& gp
   const auto tiles = [&](Blocking blocking) {
     return divide_up(rows, shape_of(blocking).rows()) * divide_up(layout.panels, shape_of(blocking).panels);
   };
-  const auto fits = [&](Blocking blocking, int stages) {
-    return SharedLayout(blocking, layout).bytes(stages) <= gpu.shared_bytes;
+  const auto blocks_that_fit = [&](Blocking blocking, int stages) {
+    return (gpu.shared_bytes + kReservedBytes) / (SharedLayout(blocking, layout).bytes(stages) + kReservedBytes);
   };
+  const auto fits = [&](Blocking blocking, int stages) { return blocks_that_fit(blocking, stages) > 0; };
   MatmulPlan plan;
   if (rows > kTile && fits(Blocking::kSomeRows, 2)) plan.blocking = Blocking::kSomeRows;
   if (rows > shape_of(Blocking::kSomeRows).rows() && layout.operand != Element::kFloat32 &&
@@ -296,9 +300,12 @@ MatmulPlan plan_matmul(const WeightLayout& layout, int rows, const GpuTraits& gp
   }
   // Where copies block, only other blocks can hide them, and more stages would leave no room for those.
   plan.stages = gpu.copies_in_background ? shape_of(plan.blocking).stages : 2;
-  while (plan.stages > 2 && !fits(plan.blocking, plan.stages)) --plan.stages;
+  // A second block hides more than another stage would. The largest tiles have registers for only one.
+  const int wanted_blocks = plan.blocking == Blocking::kManyRows ? 1 : 2;
+  while (plan.stages > 2 && blocks_that_fit(plan.blocking, plan.stages) < wanted_blocks) --plan.stages;
 
-  const int resident = gpu.multiprocessors * (plan.blocking == Blocking::kFewRows ? 4 : 2);
+  const int resident = gpu.multiprocessors * std::min(blocks_that_fit(plan.blocking, plan.stages),
+                                                      plan.blocking == Blocking::kFewRows ? 4 : 2);
   if (plan.blocking != Blocking::kManyRows && layout.segments() > 1 && rows <= kMostSplitRows &&
       tiles(plan.blocking) < std::min(resident, kMostSplitTiles)) {
     plan.splits = layout.segments();

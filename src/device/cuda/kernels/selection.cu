@@ -33,6 +33,11 @@ __device__ __forceinline__ float share_of(float weight, Mass total) {
   return weight * kMassOfOne / static_cast<float>(total);
 }
 
+// At most 1 - uniform, and so at most -log(uniform), from the leading bits of the token's noise.
+__device__ __forceinline__ float least_divisor(std::uint64_t key, TokenId token) {
+  return static_cast<float>(static_cast<unsigned>(~noise::advance(key, token) >> 40)) * 0x1p-24F;
+}
+
 __device__ __forceinline__ bool allows(const DeviceSpan<std::uint32_t>& mask, int token) {
   return mask.size == 0 || (token / 32 < mask.size && (mask.data[token / 32] >> token % 32 & 1) != 0);
 }
@@ -134,7 +139,7 @@ class RowSelector {
     Weights weights{score_of(best), 1 / row_.temperature, fminf(row_.min_p, 1), 0};
     if (row_.top_k > 0 && row_.top_k < row_.width) weights.boundary = find_nth_best(logits_, row_.top_k, kScoreDigits);
     if (row_.top_p < 1) weights.boundary = find_nucleus(weights);
-    const TokenId token = is_typical(weights) ? row_.typical.draft : draw(weights);
+    const TokenId token = is_typical(weights) ? row_.typical.draft : draw(weights, column_of(best));
     if (row_.reports && row_.original == nullptr) process_logits(weights);
     return token;
   }
@@ -159,7 +164,7 @@ class RowSelector {
     return draft_weight * unit > fminf(rule.threshold, rule.alpha * expf(-static_cast<float>(entropy) / kMassOfOne));
   }
 
-  __device__ __forceinline__ TokenId draw(const Weights& weights) const {
+  __device__ __forceinline__ TokenId draw(const Weights& weights, int likeliest) const {
     const std::uint64_t key = row_.noise_key;
     const auto merit = [&](int column, float logit) {
       const float weight = weights(column, logit);
@@ -168,7 +173,12 @@ class RowSelector {
       const double uniform = noise::uniform(key, token_of(column));
       return weight / -(uniform < 0.5 ? logf(static_cast<float>(uniform)) : log1pf(static_cast<float>(uniform - 1)));
     };
-    const Rank winner = logits_.best([&](int column, float logit) { return rank_of(merit(column, logit), column); });
+    // Doubles are slow too. A token that cannot reach the likeliest one's merit, with room for rounding, needs none.
+    const float bar = merit(likeliest, weights.best) * 0.99F;
+    const Rank winner = logits_.best([&](int column, float logit) {
+      const bool has_chance = weights(column, logit) >= bar * least_divisor(key, token_of(column));
+      return has_chance ? rank_of(merit(column, logit), column) : 0;
+    });
     if (row_.rank_choices) rank_choices(merit, column_of(winner), score_of(winner));
     return token_of(column_of(winner));
   }
