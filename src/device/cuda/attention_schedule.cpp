@@ -11,11 +11,23 @@ namespace outrider::cuda {
 namespace {
 
 constexpr int kEndless = std::numeric_limits<int>::max();
-// 64 MB. A step that would need more has plenty of work without splitting any further.
-constexpr std::int64_t kMostPartialFloats = 16 << 20;
+// A wave's partial results take 1 MB for each multiprocessor, up to 64 MB. That is work enough to fill the GPU.
+constexpr int kPartialFloatsPerMultiprocessor = 256 << 10;
+constexpr int kMostPartialFloats = 16 << 20;
 
 int segments_of(const AttentionRow& row) {
   return divide_up(row.end, kSegmentPositions) - row.begin / kSegmentPositions;
+}
+
+std::int64_t partials_of(std::span<const AttentionRow> rows) {
+  std::int64_t partials = 0;
+  for (const AttentionRow& row : rows) partials += segments_of(row);
+  return partials;
+}
+
+int partials_per_wave(const AttentionShape& shape) {
+  return std::min(shape.multiprocessors * kPartialFloatsPerMultiprocessor, kMostPartialFloats) /
+         (shape.kv_heads * shape.group * shape.partial_floats);
 }
 
 // The positions that any of the rows sees.
@@ -25,27 +37,30 @@ AttentionRow extent_of(std::span<const AttentionRow> rows) {
 
 // The longest start first, so that none is left running alone. Empty tasks then round the count up to one of four in
 // each power of two, so that a graph outlasts the growth of the contexts.
-void arrange(std::vector<AttentionTask>& tasks) {
+int move_arranged(std::vector<AttentionTask>& tasks, std::vector<AttentionTask>& target) {
   std::ranges::stable_sort(tasks, std::greater(), [](const AttentionTask& task) { return task.end - task.begin; });
   tasks.resize(round_up(tasks.size(), std::max<std::size_t>(std::bit_floor(tasks.size()) / 4, 1)));
+  target.insert(target.end(), tasks.begin(), tasks.end());
+  const auto count = static_cast<int>(tasks.size());
+  tasks.clear();
+  return count;
 }
 
 class Scheduler {
  public:
-  Scheduler(const StepPlan& plan, const AttentionShape& shape) : plan_(plan), shape_(shape) {
+  Scheduler(const StepPlan& plan, const AttentionShape& shape)
+      : plan_(plan), shape_(shape), room_(partials_per_wave(shape)) {
     schedule_.rows.resize(plan.rows.size());
   }
 
   AttentionSchedule run() && {
-    int tasks = 0;
     for (const StepPlan::Sequence& sequence : plan_.sequences) {
-      tasks += divide_up(sequence.rows * shape_.group, shape_.widest_task) * shape_.kv_heads;
+      if (sequence.rows > 0) measure(sequence);
     }
     for (const StepPlan::Sequence& sequence : plan_.sequences) {
-      if (sequence.rows > 0) add_sequence(sequence, tasks < 2 * shape_.multiprocessors);
+      if (sequence.rows > 0) add_sequence(sequence);
     }
-    arrange(schedule_.narrow_tasks);
-    arrange(schedule_.wide_tasks);
+    end_wave();
     return std::move(schedule_);
   }
 
@@ -59,29 +74,61 @@ class Scheduler {
     int path_begin = kEndless;
   };
 
-  void add_sequence(const StepPlan::Sequence& sequence, bool gpu_has_room) {
-    const std::span<AttentionRow> rows = std::span(schedule_.rows).subspan(sequence.first_row, sequence.rows);
+  std::span<AttentionRow> rows_at(int first, int count) { return std::span(schedule_.rows).subspan(first, count); }
+
+  void measure(const StepPlan::Sequence& sequence) {
+    const std::span<AttentionRow> rows = rows_at(sequence.first_row, sequence.rows);
     for (int i = 0; i < sequence.rows; ++i) {
       const int end = plan_.rows[sequence.first_row + i].position + 1;
       rows[i] = {std::min(end, std::max(sequence.first_position, shape_.window > 0 ? end - shape_.window : 0)), end};
     }
-    const std::vector<Band> bands = bands_of(sequence);
-    const AttentionRow extent = extent_of(rows);
+    const std::int64_t blocks = divide_up(sequence.rows * shape_.group, shape_.widest_task) * shape_.kv_heads;
+    work_ += blocks * segments_of(extent_of(rows));
+  }
+
+  bool is_worth_splitting(const StepPlan::Sequence& sequence) {
+    const std::span<const AttentionRow> rows = rows_at(sequence.first_row, sequence.rows);
+    const std::int64_t segments = segments_of(extent_of(rows));
+    if (segments < 2) return false;
     // Few rows cannot hide the latency of a long context in one block. A tree's rows can share most segments.
-    const bool is_worth_splitting =
-        gpu_has_room || sequence.rows * shape_.group <= shape_.widest_task || bands.size() > 1;
-    if (segments_of(extent) < 2 || !is_worth_splitting || !reserve_partials(sequence.first_row, rows)) {
+    if (sequence.rows * shape_.group <= shape_.widest_task || sequence.rows > sequence.chain_rows) return true;
+    // Otherwise, only if its blocks would outlast the rest of the step, and by far if each wave reads its context
+    // again.
+    const std::int64_t span = segments * shape_.multiprocessors;
+    return partials_of(rows) <= room_ ? 2 * span > work_ : span > 2 * work_;
+  }
+
+  void add_sequence(const StepPlan::Sequence& sequence) {
+    const std::vector<Band> bands = bands_of(sequence);
+    if (!is_worth_splitting(sequence)) {
       for (const Band& band : bands) add_tasks(band, 0, kEndless);
       return;
     }
+    const int end_row = sequence.first_row + sequence.rows;
+    for (int row = sequence.first_row; row < end_row;) {
+      if (partials_ > 0 && partials_ + partials_of(rows_at(row, end_row - row)) > room_) end_wave();
+      const int rows = reserve_partials(row, end_row);
+      add_segments(bands, row, rows);
+      row += rows;
+    }
+  }
+
+  // A task for each segment, of some of a sequence's rows.
+  void add_segments(const std::vector<Band>& bands, int first_row, int rows) {
+    const AttentionRow extent = extent_of(rows_at(first_row, rows));
     const int first_fork = std::ranges::min(bands, {}, &Band::path_begin).path_begin;
     for (int first = extent.begin / kSegmentPositions * kSegmentPositions; first < extent.end;
          first += kSegmentPositions) {
       const int end = first + kSegmentPositions;
       if (end <= first_fork) {
-        add_tasks({sequence.first_row, sequence.rows, bands.front().blocks}, first, end);
-      } else {
-        for (const Band& band : bands) add_tasks(band, first, end);
+        add_tasks({first_row, rows, bands.front().blocks}, first, end);
+        continue;
+      }
+      for (Band band : bands) {
+        const int end_row = std::min(band.first_row + band.rows, first_row + rows);
+        band.first_row = std::max(band.first_row, first_row);
+        band.rows = end_row - band.first_row;
+        add_tasks(band, first, end);
       }
     }
   }
@@ -105,16 +152,21 @@ class Scheduler {
     return bands;
   }
 
-  // Returns false if there is no room for them.
-  bool reserve_partials(int first_row, std::span<AttentionRow> rows) {
-    std::int64_t partials = schedule_.partials;
-    for (const AttentionRow& row : rows) partials += segments_of(row);
-    if (partials * shape_.kv_heads * shape_.group * shape_.partial_floats > kMostPartialFloats) return false;
-    for (AttentionRow& row : rows) {
-      row.partial = std::exchange(schedule_.partials, schedule_.partials + segments_of(row));
-      schedule_.split_rows.push_back(first_row++);
-    }
-    return true;
+  // Returns for how many of the rows this wave had room. It takes one in any case.
+  int reserve_partials(int first_row, int end_row) {
+    int row = first_row;
+    do {
+      schedule_.rows[row].partial = std::exchange(partials_, partials_ + segments_of(schedule_.rows[row]));
+      schedule_.split_rows.push_back(row++);
+      ++split_rows_;
+    } while (row < end_row && partials_ + segments_of(schedule_.rows[row]) <= room_);
+    return row - first_row;
+  }
+
+  void end_wave() {
+    schedule_.waves.push_back({move_arranged(narrow_tasks_, schedule_.narrow_tasks),
+                               move_arranged(wide_tasks_, schedule_.wide_tasks), std::exchange(split_rows_, 0)});
+    schedule_.partials = std::max(schedule_.partials, std::exchange(partials_, 0));
   }
 
   void add_tasks(const Band& band, int begin, int end) {
@@ -126,13 +178,20 @@ class Scheduler {
       const AttentionTask task{
           first,     queries,        std::max(begin, extent.begin), std::min(end, extent.end), band.blocks,
           band.path, band.path_begin};
-      if (task.begin < task.end) (queries <= kTile ? schedule_.narrow_tasks : schedule_.wide_tasks).push_back(task);
+      if (task.begin < task.end) (queries <= kTile ? narrow_tasks_ : wide_tasks_).push_back(task);
     }
   }
 
   const StepPlan& plan_;
   const AttentionShape& shape_;
+  int room_;               // For a wave's partials.
+  std::int64_t work_ = 0;  // The segments that all blocks would read, if nothing were split.
   AttentionSchedule schedule_;
+  // Of the current wave.
+  std::vector<AttentionTask> narrow_tasks_;
+  std::vector<AttentionTask> wide_tasks_;
+  int split_rows_ = 0;
+  int partials_ = 0;
 };
 
 }  // namespace

@@ -19,6 +19,13 @@ struct AttentionShape {
   bool operator==(const AttentionShape&) const = default;
 };
 
+// Tasks that run together, and the rows whose partial results are then merged. The next wave reuses their room.
+struct AttentionWave {
+  int narrow_tasks = 0;  // How many of the schedule's it takes, after those of earlier waves.
+  int wide_tasks = 0;
+  int split_rows = 0;
+};
+
 // How a step's attention is divided among blocks, which cannot change a bit of it.
 struct AttentionSchedule {
   std::vector<AttentionRow> rows;
@@ -26,7 +33,8 @@ struct AttentionSchedule {
   std::vector<AttentionTask> narrow_tasks;  // Of at most one tile of queries.
   std::vector<AttentionTask> wide_tasks;
   std::vector<int> split_rows;
-  int partials = 0;
+  std::vector<AttentionWave> waves;
+  int partials = 0;  // The most in any wave.
 };
 
 AttentionSchedule schedule_attention(const StepPlan& plan, const AttentionShape& shape);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "device/cuda/paged_cache.h"
 
@@ -84,15 +85,20 @@ void PagedAttention::attend(const StepPlan& plan, const AttentionOp& op) {
                      .block_size = plan.block_size,
                      .group = shape.group,
                      .scale = op.scale};
-  const auto run = [&](const AttentionTask* tasks, std::size_t count, int width) {
-    args.tasks = tasks;
-    args.count = static_cast<int>(count);
+  const auto run = [&](const AttentionTask*& tasks, int count, int width) {
+    args.tasks = std::exchange(tasks, tasks + count);
+    args.count = count;
     if (count > 0) queue.push(attend_tasks(args, width));
   };
-  run(staged.wide_tasks, schedule.wide_tasks.size(), shape.widest_task);
-  run(staged.narrow_tasks, schedule.narrow_tasks.size(), kTile);
-  args.count = static_cast<int>(schedule.split_rows.size());
-  if (args.count > 0) queue.push(merge_partials(args));
+  const AttentionTask* wide_tasks = staged.wide_tasks;
+  const AttentionTask* narrow_tasks = staged.narrow_tasks;
+  for (const AttentionWave& wave : schedule.waves) {
+    run(wide_tasks, wave.wide_tasks, shape.widest_task);
+    run(narrow_tasks, wave.narrow_tasks, kTile);
+    args.count = wave.split_rows;
+    if (args.count > 0) queue.push(merge_partials(args));
+    args.split_rows += wave.split_rows;
+  }
 }
 
 }  // namespace outrider::cuda
