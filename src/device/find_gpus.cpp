@@ -19,6 +19,11 @@ using State = cuda::GpuSurvey::State;
 
 constexpr const char* kModuleName = "liboutrider_cuda.so";
 
+// NCCL would otherwise use the virtual memory API, which virtual GPUs lack. These are set before main, since setenv is
+// unsafe once there are threads.
+[[maybe_unused]] const int kPlainDeviceMemory = setenv("NCCL_CUMEM_ENABLE", "0", /*replace=*/0);
+[[maybe_unused]] const int kPlainHostMemory = setenv("NCCL_CUMEM_HOST_ENABLE", "0", /*replace=*/0);
+
 FoundGpus none(State state, std::string problem) { return {{state, std::move(problem)}}; }
 
 bool has_gpu_node() {
@@ -31,6 +36,16 @@ bool has_gpu_node() {
   return false;
 }
 
+// The driver gives one answer for GPUs that are absent, hidden on purpose, or out of this process's reach.
+FoundGpus explain_no_device() {
+  if (std::getenv("CUDA_VISIBLE_DEVICES") != nullptr || !has_gpu_node()) {
+    return none(State::kNoGpu, "the NVIDIA driver shows no GPU; check CUDA_VISIBLE_DEVICES");
+  }
+  return none(State::kUnusable,
+              "this host has an NVIDIA GPU, but its driver shows none; check that this process may open /dev/nvidia*, "
+              "and with `nvidia-smi` that a GPU in MIG mode has an instance");
+}
+
 // Asks the driver itself, so that a build without the module knows of a GPU too. Empty if there may be one to use.
 std::optional<FoundGpus> ask_driver() {
   constexpr int kStubLibrary = 34;
@@ -38,7 +53,7 @@ std::optional<FoundGpus> ask_driver() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
   const auto start = reinterpret_cast<int (*)(unsigned)>(driver != nullptr ? dlsym(driver, "cuInit") : nullptr);
   const int status = start != nullptr ? start(0) : kStubLibrary;
-  if (status == kNoDevice) return none(State::kNoGpu, "the NVIDIA driver shows no GPU; check CUDA_VISIBLE_DEVICES");
+  if (status == kNoDevice) return explain_no_device();
   if (status != kStubLibrary) return std::nullopt;
   if (!has_gpu_node()) {
     return none(State::kNoDriver, "no NVIDIA driver was found; install one, or start the container with --gpus all");

@@ -28,7 +28,7 @@ def mebibytes(text):
 
 def driver(folder, status):
     """The environment of a host whose driver starts with this status, and does nothing else."""
-    source = f"int cuInit(unsigned flags) {{ return {status}; }}"
+    source = f"#include <stdlib.h>\nint cuInit(unsigned flags) {{ return {status}; }}"
     subprocess.run(["gcc", "-shared", "-xc", "-", "-o", folder / "libcuda.so.1"], input=source, text=True, check=True)
     return {"LD_LIBRARY_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
 
@@ -88,6 +88,13 @@ def test_a_build_without_the_module_asks_the_driver(tiny, installed, tmp_path):
     assert plan(tiny, env=driver(tmp_path, no_device), program=installed)["Device"] == "CPU"
     result = outrider("serve", tiny, env=driver(tmp_path, 0), program=installed)
     assert result.returncode == 1 and "has no CUDA module" in result.stderr and "--device cpu" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["NCCL_CUMEM_ENABLE", "NCCL_CUMEM_HOST_ENABLE"])
+def test_nccl_is_kept_from_the_virtual_memory_api_unless_asked(tiny, installed, tmp_path, name):
+    env = driver(tmp_path, f'getenv("{name}") && *getenv("{name}") == \'0\' ? 100 : 0')
+    assert plan(tiny, env=env, program=installed)["Device"] == "CPU"
+    assert "has no CUDA module" in outrider("serve", tiny, env=env | {name: "1"}, program=installed).stderr
 
 
 def test_the_program_finds_the_module_of_its_installation(tiny, installed, tmp_path):
