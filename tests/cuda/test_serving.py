@@ -108,6 +108,20 @@ def test_a_pass_waits_once_and_one_gpu_never_loads_nccl(model, flags, tmp_path, 
     assert after["nccl_loads"] == 0
 
 
+def test_only_small_steps_become_graphs(model, flags, tmp_path):
+    report = tmp_path / "report.json"
+    with Server(model, *flags, *NO_SPECULATION, "--no-enable-prefix-caching", env=emulated(report=report)) as server:
+
+        def captures(rows):
+            before = counts(report)["graph_captures"]
+            for _ in range(5):
+                complete(server, prompt=TOKENS[:rows], max_tokens=1)
+            return counts(report)["graph_captures"] - before
+
+        assert captures(7) > 0
+        assert captures(40) == 0
+
+
 def test_a_gpu_whose_optional_features_fail_still_serves(model, flags):
     def replies(profile):
         with Server(model, *flags, *NO_SPECULATION, env=emulated(profile)) as server:

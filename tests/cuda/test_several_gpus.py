@@ -1,6 +1,9 @@
 """One model on four GPUs, with an EAGLE head on the first alone."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from support.adapters import save_adapter
 from support.gpu import SMALL_CACHE, counts, emulated, real
 from support.heads import Eagle, Target
 from support.models import tiny_model
@@ -57,6 +60,28 @@ def test_by_any_route_the_bits_are_those_of_plain_decoding(
     assert serve_with_drafts(qwen2, eagle, cpu_scores, emulated(profile, gpus=4, report=report) | library) == plain
     assert (counts(report)["nccl_transfers"] > 100) == uses_nccl
     assert (counts(report)["nccl_loads"] > 0) == (not library)
+    assert counts(report)["risked_deadlocks"] == 0
+
+
+def test_ranks_that_start_nccl_give_it_up_for_one_that_cannot(qwen2, plain):
+    with Server(qwen2, *FLAGS, *NO_SPECULATION, env=emulated("full", gpus=4, nccl_fails_on=2)) as server:
+        assert "rank 2 cannot start NCCL" in server.log()
+        assert all_at_once(server, REQUESTS[:2]) == plain[:2]
+    assert server.process.returncode == 0
+
+
+def test_loading_adapters_during_steps_risks_no_deadlock(qwen2, plain, tmp_path):
+    report = tmp_path / "report.json"
+    save_adapter(qwen2, tmp_path / "adapter")
+    adapter = {"lora_name": "new", "lora_path": str(tmp_path / "adapter")}
+    env = emulated("full", gpus=4, report=report) | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    with Server(qwen2, *FLAGS, *NO_SPECULATION, "--enable-lora", env=env) as server, ThreadPoolExecutor() as pool:
+        replies = pool.submit(all_at_once, server, REQUESTS)
+        while not replies.done():
+            assert server.post("/v1/load_lora_adapter", adapter).status_code == 200
+            assert server.post("/v1/unload_lora_adapter", {"lora_name": "new"}).status_code == 200
+        assert replies.result() == plain
+    assert counts(report)["nccl_transfers"] > 100 and counts(report)["risked_deadlocks"] == 0
 
 
 def test_real_gpus(qwen2, eagle, cpu_scores):

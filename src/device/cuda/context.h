@@ -10,8 +10,8 @@ namespace outrider::cuda {
 
 // What every operation works with. No two operations overlap, so they share the workspaces.
 struct Context {
-  Context(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs)
-      : queue(std::move(heap), traits, use_graphs) {}
+  Context(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs, std::weak_ptr<Queue> parent)
+      : queue(std::move(heap), traits, use_graphs, std::move(parent)) {}
 
   Queue queue;
   Workspace operands;

@@ -13,24 +13,27 @@
 namespace outrider::cuda {
 namespace {
 
+// Larger steps hide the cost of their launches, and come in so many shapes that graphs would be rebuilt all the time.
+constexpr int kMostGraphRows = 32;
+
 class CudaDevice final : public Device {
  public:
-  // A loader finishes each operation before it returns, so that another device can use the result at once.
+  // A loader has a parent. It finishes each operation before it returns, so that the parent can use the result at once.
   CudaDevice(std::string name, std::shared_ptr<Heap> heap, const GpuTraits& traits, const DeviceOptions& options,
-             bool is_loader)
+             const std::shared_ptr<Queue>& parent)
       : name_(std::move(name)),
-        is_loader_(is_loader),
-        context_(std::make_shared<Context>(std::move(heap), traits, !options.eager && !is_loader)),
+        is_loader_(parent != nullptr),
+        context_(std::make_shared<Context>(std::move(heap), traits, !options.eager && !is_loader_, parent)),
         attention_(*context_),
         packer_(options) {}
 
   std::string kernels() const override { return name_; }
   DeviceMemory memory() const override { return queue().heap()->memory(); }
-  std::unique_ptr<Link> connect(Link& host) override { return connect_by_nccl({context_, &queue()}, host); }
+  std::unique_ptr<Link> connect(Link& host) override { return connect_by_nccl(shared_queue(), host); }
 
   std::unique_ptr<Device> make_loader() const override {
     in_turn([&] { queue().synchronize(); });
-    return std::make_unique<CudaDevice>(name_, queue().heap(), queue().traits(), DeviceOptions{}, true);
+    return std::make_unique<CudaDevice>(name_, queue().heap(), queue().traits(), DeviceOptions{}, shared_queue());
   }
 
   DeviceUsage usage() const override { return {}; }
@@ -95,7 +98,10 @@ class CudaDevice final : public Device {
 
   void linear(const LinearOp& op) override {
     if (const auto* sectioned = as_sectioned(op.weight)) return multiply_sections(*this, *sectioned, op);
-    in_turn([&] { cuda::linear(*context_, op); });
+    in_turn([&] {
+      if (op.input.count > kMostGraphRows) queue().forgo_graph();
+      cuda::linear(*context_, op);
+    });
   }
 
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override {
@@ -128,6 +134,7 @@ class CudaDevice final : public Device {
 
  private:
   Queue& queue() const { return context_->queue; }
+  std::shared_ptr<Queue> shared_queue() const { return {context_, &queue()}; }
 
   template <typename Operation>
   void in_turn(const Operation& operation) const {
@@ -147,7 +154,7 @@ class CudaDevice final : public Device {
 
 std::unique_ptr<Device> make_cuda_device(const std::string& name, const GpuTraits& traits,
                                          const DeviceOptions& options) {
-  return std::make_unique<CudaDevice>(name, std::make_shared<Heap>(options.local_rank), traits, options, false);
+  return std::make_unique<CudaDevice>(name, std::make_shared<Heap>(options.local_rank), traits, options, nullptr);
 }
 
 }  // namespace outrider::cuda

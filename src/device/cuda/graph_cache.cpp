@@ -45,6 +45,7 @@ bool GraphCache::replay(std::span<const Launch> launches, cudaStream_t stream) {
 }
 
 GraphCache::Executable GraphCache::build(std::span<const Launch> launches) {
+  const StallingCall stalling;
   // In this mode, other threads may go on allocating meanwhile.
   cudaError_t status = cudaStreamBeginCapture(capture_.get(), cudaStreamCaptureModeThreadLocal);
   cudaGraphExec_t executable = nullptr;

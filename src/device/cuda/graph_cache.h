@@ -24,7 +24,10 @@ class GraphCache {
 
  private:
   struct DestroyGraph {
-    void operator()(cudaGraphExec_t graph) const { succeeded(cudaGraphExecDestroy(graph)); }
+    void operator()(cudaGraphExec_t graph) const {
+      const StallingCall stalling;
+      succeeded(cudaGraphExecDestroy(graph));
+    }
   };
   using Executable = std::unique_ptr<std::remove_pointer_t<cudaGraphExec_t>, DestroyGraph>;
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "device/cuda/driver_gate.h"
 #include "device/cuda/kernels/launch.h"
 #include "device/cuda/status.h"
 
@@ -65,6 +66,7 @@ std::byte* Heap::take(std::size_t bytes) {
     return spare_.extract(bytes).mapped();
   }
   check(cudaSetDevice(gpu_), "choosing the GPU");
+  const StallingCall stalling;
   while (true) {
     void* data = nullptr;
     const cudaError_t status = cudaMalloc(&data, bytes);
@@ -125,6 +127,7 @@ void Heap::drop_spare_blocks(std::vector<std::byte*>& unwanted) {
 // or as the process ends.
 void Heap::give_back(const std::vector<std::byte*>& unwanted) const {
   if (unwanted.empty() || !succeeded(cudaSetDevice(gpu_))) return;
+  const StallingCall stalling;
   for (std::byte* data : unwanted) succeeded(cudaFree(data));
 }
 

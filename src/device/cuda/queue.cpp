@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/stopwatch.h"
+#include "device/cuda/driver_gate.h"
 
 namespace outrider::cuda {
 namespace {
@@ -22,9 +23,10 @@ constexpr std::chrono::microseconds kDoze(100);
 
 }  // namespace
 
-Queue::Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs)
+Queue::Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs, std::weak_ptr<Queue> parent)
     : heap_(std::move(heap)),
       traits_(traits),
+      parent_(std::move(parent)),
       stream_(make_stream(heap_->gpu())),
       staging_(*heap_),
       landing_(allocate_pinned(kLandingBytes)) {
@@ -50,9 +52,20 @@ void Queue::begin_work() {
 
 void Queue::push(const Launch& launch) {
   begin_work();
+  load_kernel(launch.kernel);
   allow_shared_memory(launch);
   batch_.push_back(launch);
   if (batch_.size() == kLaunchesPerBatch) flush();
+}
+
+// The driver would load it at its first launch. CUDA_MODULE_LOADING=EAGER would also load every other library's
+// kernels.
+void Queue::load_kernel(const void* kernel) {
+  if (loaded_kernels_.contains(kernel)) return;
+  const StallingCall stalling;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  loaded_kernels_.insert(kernel);
 }
 
 // The limit belongs to the GPU rather than the queue, so all queues set the same.
@@ -68,7 +81,7 @@ cudaStream_t Queue::flush() {
   const std::vector<Launch> batch = std::exchange(batch_, {});
   batch_.reserve(kLaunchesPerBatch);
   staging_.send(stream_.get());
-  if (!graphs_ || !graphs_->replay(batch, stream_.get())) {
+  if (std::exchange(forgoes_graph_, false) || !graphs_ || !graphs_->replay(batch, stream_.get())) {
     for (const Launch& launch : batch) check(launch.start(launch, stream_.get()), "starting a kernel");
   }
   return stream_.get();
@@ -86,7 +99,7 @@ void Queue::wait() {
       std::this_thread::sleep_for(kDoze);
     }
   }
-  check(status, "running kernels");
+  check_fatal(status, "running kernels");
   heap_->end_work(*std::exchange(ticket_, std::nullopt));
 }
 
@@ -100,6 +113,10 @@ void Queue::synchronize() {
 Memory Queue::allocate(std::size_t bytes) {
   if (Memory memory = heap_->try_allocate(bytes)) return memory;
   wait();
+  if (const std::shared_ptr<Queue> parent = parent_.lock()) {
+    const auto turn = parent->take_turn();
+    parent->wait();
+  }
   return heap_->allocate(bytes);
 }
 

@@ -34,7 +34,8 @@ class Queue {
   // Called again and again while the queue is waited for, with the seconds so far. It may throw to end the wait.
   using Watchdog = std::function<void(double seconds)>;
 
-  Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs);
+  // A loader's queue has a parent, which shares its heap. It may take the parent's turn, and never the reverse.
+  Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs, std::weak_ptr<Queue> parent = {});
   ~Queue();
 
   const std::shared_ptr<Heap>& heap() const { return heap_; }
@@ -44,6 +45,8 @@ class Queue {
   [[nodiscard]] std::unique_lock<std::mutex> take_turn();
 
   void push(const Launch& launch);
+  // Keeps the batch that is being gathered from becoming a graph.
+  void forgo_graph() { forgoes_graph_ = true; }
   // Copies values to the GPU for later launches. They last until `epoch` changes, which it never does within a turn
   // except by `synchronize`. Null for none.
   template <typename Range>
@@ -53,7 +56,7 @@ class Queue {
   }
   std::uint64_t epoch() const { return epoch_; }
 
-  // Throws Error only if there is no room even after queued work has let go of its memory.
+  // Throws Error only if there is no room even after queued work, the parent's too, has let go of its memory.
   Memory allocate(std::size_t bytes);
   // Both of these wait, so that any queue can use the memory.
   Memory allocate_zeros(std::size_t bytes);
@@ -78,17 +81,21 @@ class Queue {
  private:
   void wait();
   void begin_work();
+  void load_kernel(const void* kernel);
   void allow_shared_memory(const Launch& launch);
   void copy(void* target, std::size_t target_pitch, const void* source, std::size_t source_pitch, const Region& shape,
             cudaMemcpyKind kind);
 
   std::shared_ptr<Heap> heap_;
   GpuTraits traits_;
+  std::weak_ptr<Queue> parent_;
   std::mutex mutex_;
   Stream stream_;
   Staging staging_;
   std::optional<GraphCache> graphs_;
   std::vector<Launch> batch_;
+  bool forgoes_graph_ = false;
+  std::unordered_set<const void*> loaded_kernels_;
   std::unordered_set<const void*> large_kernels_;
   Memory landing_;  // Pinned, for small results.
   std::optional<Heap::Ticket> ticket_;

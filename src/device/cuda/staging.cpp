@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "device/cuda/driver_gate.h"
 #include "device/cuda/kernels/launch.h"
 #include "device/cuda/status.h"
 
@@ -18,12 +19,18 @@ std::size_t room_for(std::size_t bytes) {
   return bytes > kLargestStep ? round_up(bytes, kLargestStep) : std::bit_ceil(std::max(bytes, kSmallestEntry));
 }
 
+void free_pinned(std::byte* data) {
+  const StallingCall stalling;
+  succeeded(cudaFreeHost(data));
+}
+
 }  // namespace
 
 Memory allocate_pinned(std::size_t bytes) {
+  const StallingCall stalling;
   void* data = nullptr;
   if (!succeeded(cudaMallocHost(&data, bytes))) return cpu::map_memory(bytes);
-  return {static_cast<std::byte*>(data), [](std::byte* pinned) { succeeded(cudaFreeHost(pinned)); }};
+  return {static_cast<std::byte*>(data), free_pinned};
 }
 
 const std::byte* Staging::add(std::span<const std::byte> bytes) {

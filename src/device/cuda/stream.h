@@ -3,18 +3,23 @@
 #include <memory>
 #include <type_traits>
 
+#include "device/cuda/driver_gate.h"
 #include "device/cuda/status.h"
 
 namespace outrider::cuda {
 
 struct DestroyStream {
-  void operator()(cudaStream_t stream) const { succeeded(cudaStreamDestroy(stream)); }
+  void operator()(cudaStream_t stream) const {
+    const StallingCall stalling;
+    succeeded(cudaStreamDestroy(stream));
+  }
 };
 
 using Stream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, DestroyStream>;
 
 // It never waits for another stream.
 inline Stream make_stream(int gpu) {
+  const StallingCall stalling;
   cudaStream_t stream = nullptr;
   check(cudaSetDevice(gpu), "choosing the GPU");
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -38,6 +39,7 @@ struct Offer {
 struct Clique {
   std::map<int, Gpu*> members;
   std::map<std::pair<int, int>, std::deque<std::shared_ptr<Offer>>> unmatched;  // By sender and receiver.
+  std::map<std::pair<int, int>, int> surplus;                                   // Of queued sends over queued receives.
 };
 
 }  // namespace
@@ -116,6 +118,15 @@ void check(Driver& driver, const Transfer& transfer) {
   }
 }
 
+void count_queued(Driver& driver, const Transfer& transfer) {
+  const int rank = transfer.communicator->rank;
+  const auto route = transfer.is_send ? std::pair(rank, transfer.peer) : std::pair(transfer.peer, rank);
+  int& surplus = transfer.communicator->clique->surplus[route];
+  driver.lone_transfers -= std::abs(surplus);
+  surplus += transfer.is_send ? 1 : -1;
+  driver.lone_transfers += std::abs(surplus);
+}
+
 ncclResult_t add(Transfer transfer, ncclDataType_t type) {
   if (type == ncclFloat32) transfer.bytes *= sizeof(float);
   ncclGroupStart();
@@ -147,7 +158,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank) {
   return nccl_call([&](Driver& driver) {
-    if (!driver.settings.has_extras()) throw Failure{cudaErrorNotSupported};
+    if (!driver.settings.has_extras() || std::cmp_equal(rank, driver.settings.nccl_fails_on))
+      throw Failure{cudaErrorNotSupported};
     Id given{};
     std::memcpy(&given, id.internal, sizeof(given));
     if (given.process != getpid()) fail(cudaErrorInvalidValue, "NCCL: the id was not made in this process");
@@ -200,6 +212,7 @@ ncclResult_t ncclGroupEnd() {
     std::map<cudaStream_t, std::vector<Transfer>> by_stream;
     for (const Transfer& transfer : std::exchange(group, {})) {
       check(driver, transfer);
+      count_queued(driver, transfer);
       by_stream[transfer.stream].push_back(transfer);
     }
     for (auto& [stream, transfers] : by_stream)

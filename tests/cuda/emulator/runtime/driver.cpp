@@ -172,9 +172,11 @@ void Driver::write_report() const {
       "{:511}\n",
       fmt::format(
           R"({{"launches": {}, "kernels": {}, "graph_captures": {}, "graph_launches": {}, "synchronizations": {}, )"
-          R"("allocations": {}, "nccl_loads": {}, "nccl_communicators": {}, "nccl_transfers": {}}})",
+          R"("allocations": {}, "nccl_loads": {}, "nccl_communicators": {}, "nccl_transfers": {}, )"
+          R"("risked_deadlocks": {}}})",
           counts.launches, counts.kernels, counts.graph_captures, counts.graph_launches, counts.synchronizations,
-          counts.allocations, counts.nccl_loads, counts.nccl_communicators, counts.nccl_transfers));
+          counts.allocations, counts.nccl_loads, counts.nccl_communicators, counts.nccl_transfers,
+          counts.risked_deadlocks));
   const int file = open(settings.report_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
   if (write(file, text.data(), text.size()) < 0) print({cudaErrorUnknown, "cannot write " + settings.report_path});
   close(file);

@@ -72,7 +72,7 @@ struct Gpu {
 
 struct Counts {
   std::uint64_t launches, kernels, graph_captures, graph_launches, synchronizations, allocations;
-  std::uint64_t nccl_loads, nccl_communicators, nccl_transfers;
+  std::uint64_t nccl_loads, nccl_communicators, nccl_transfers, risked_deadlocks;
 };
 
 // Objects that the API names by opaque pointers.
@@ -129,6 +129,8 @@ class Driver {
   void forbid_during_capture(const char* call);
   void forbid_during_capture(const char* call, Stream& stream);
 
+  // For calls that may wait for the GPU with the driver's locks held, which keeps other threads from launching.
+  void count_stalling_call() { counts.risked_deadlocks += lone_transfers > 0 ? 1 : 0; }
   void count_synchronization();
   void write_report() const;
 
@@ -138,6 +140,7 @@ class Driver {
   const Settings settings = Settings::from_environment();
   std::mutex mutex;
   Counts counts{};
+  int lone_transfers = 0;  // NCCL's sends and receives whose other half has not been queued.
   Block block{settings};
   Arena pinned{std::nullopt};
   std::deque<Gpu> gpus;

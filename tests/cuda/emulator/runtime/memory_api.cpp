@@ -29,6 +29,7 @@ void* allocate_on_gpu(Driver& driver, std::size_t bytes) {
 void* allocate_on_host(Driver& driver, std::size_t bytes, bool is_supported) {
   driver.current_gpu();
   driver.forbid_during_capture("an allocation");
+  driver.count_stalling_call();
   if (!is_supported) throw Failure{cudaErrorNotSupported};
   ++driver.counts.allocations;
   return bytes ? driver.pinned.allocate(bytes) : nullptr;
@@ -46,6 +47,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 cudaError_t cudaMalloc(void** pointer, std::size_t bytes) {
   return api_call([&](Driver& driver) {
     driver.forbid_during_capture("cudaMalloc");
+    driver.count_stalling_call();
     *pointer = allocate_on_gpu(driver, bytes);
   });
 }
@@ -77,6 +79,7 @@ cudaError_t cudaFree(void* pointer) {
   if (!owner) return cudaFreeHost(pointer);  // Null, or managed.
   return api_call([&](Driver& driver) {
     driver.forbid_during_capture("cudaFree");
+    driver.count_stalling_call();
     driver.finish(*owner);
     owner->used_bytes -= footprint(owner->memory.free(pointer));
   });
@@ -87,6 +90,7 @@ cudaError_t cudaFreeHost(void* pointer) {
     Gpu& gpu = driver.current_gpu();
     if (!pointer) return;
     driver.forbid_during_capture("cudaFreeHost");
+    driver.count_stalling_call();
     driver.finish(gpu);
     driver.pinned.free(pointer);
   });

@@ -75,6 +75,7 @@ Settings Settings::from_environment() {
   settings.memory_bytes = number("OUTRIDER_EMULATED_MEMORY", 1 << 30);
   settings.seed = number("OUTRIDER_EMULATED_SEED", 0);
   settings.fault_after = number("OUTRIDER_EMULATED_FAULT_AFTER", kUnlimited);
+  settings.nccl_fails_on = number("OUTRIDER_EMULATED_NCCL_FAILS_ON", kUnlimited);
   settings.report_path = variable("OUTRIDER_EMULATED_REPORT");
   return settings;
 }

@@ -26,6 +26,7 @@ struct Settings {
   std::size_t memory_bytes = 0;
   std::uint64_t seed = 0;
   std::uint64_t fault_after = 0;
+  std::uint64_t nccl_fails_on = 0;
   std::string report_path;
 };
 

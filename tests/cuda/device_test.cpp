@@ -1,0 +1,99 @@
+// What the conformance suite cannot see of the CUDA device.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "device/cuda/attention_schedule.h"
+#include "device/open_device.h"
+
+namespace outrider::cuda {
+namespace {
+
+TEST(Loader, GetsTheMemoryThatAnUnfinishedStepHasLetGoOf) {
+  constexpr std::size_t kFloats = 10 << 20;
+  setenv("OUTRIDER_CUDA_MODULE", EMULATED_MODULE, 1);
+  setenv("OUTRIDER_EMULATED_MEMORY", "67108864", 1);
+  setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+  const auto device = open_device({.kind = "cuda"});
+  const auto loader = device->make_loader();
+  Buffer evicted = device->allocate(kFloats);
+  const Buffer sum = upload_vector(*device, std::vector{1.0F});
+  device->upload(std::vector{2.0F}, {evicted.get(), 1, 1, 1});
+  device->add_rows({evicted.get(), 1, 1, 1}, {sum.get(), 1, 1, 1});
+  evicted.reset();
+
+  const Buffer loaded = loader->allocate(kFloats);
+  EXPECT_EQ(device->download({sum.get(), 1, 1, 1}), std::vector{3.0F});
+  EXPECT_THROW(loader->allocate(kFloats), Error);
+}
+
+// Llama 3.1 8B on an H100.
+constexpr AttentionShape kShape{
+    .group = 4, .kv_heads = 8, .partial_floats = 130, .widest_task = 64, .multiprocessors = 132};
+
+void add_sequence(StepPlan& plan, int context, int chain, int branches = 0) {
+  plan.block_size = 256;
+  plan.add_sequence(std::vector<int>((context + chain + branches) / plan.block_size + 1));
+  const int last = plan.add_chain(std::vector<TokenId>(chain), context);
+  for (int branch = 0; branch < branches; ++branch) plan.add_branch(0, last);
+}
+
+// Every row is split, and a wave reads all that its rows see, once, into partial results that do not overlap.
+void expect_sound_waves(const StepPlan& plan) {
+  const AttentionSchedule schedule = schedule_attention(plan, kShape);
+  EXPECT_GT(schedule.waves.size(), 1U);
+  EXPECT_LE(schedule.partials * kShape.kv_heads * kShape.group * kShape.partial_floats, 16 << 20);
+  ASSERT_EQ(schedule.split_rows.size(), plan.rows.size());
+  auto narrow = schedule.narrow_tasks.begin();
+  auto wide = schedule.wide_tasks.begin();
+  auto split = schedule.split_rows.begin();
+  for (const AttentionWave& wave : schedule.waves) {
+    std::map<int, int> read;  // Positions, by query.
+    for (int i = 0; i < wave.narrow_tasks + wave.wide_tasks; ++i) {
+      const AttentionTask task = i < wave.narrow_tasks ? *narrow++ : *wide++;
+      ASSERT_LE(task.end - task.begin, kSegmentPositions);
+      for (int query = task.first_query; query < task.first_query + task.queries; ++query) {
+        read[query] += std::max(std::min(task.end, schedule.rows[query / kShape.group].end) - task.begin, 0);
+      }
+    }
+    std::map<int, int> seen;
+    int partials = 0;
+    for (int i = 0; i < wave.split_rows; ++i, ++split) {
+      const int positions = plan.rows[*split].position + 1;
+      for (int head = 0; head < kShape.group; ++head) seen[*split * kShape.group + head] = positions;
+      EXPECT_EQ(schedule.rows[*split].partial, partials);
+      partials += divide_up(positions, kSegmentPositions);
+    }
+    EXPECT_EQ(read, seen);
+    EXPECT_LE(partials, schedule.partials);
+  }
+}
+
+TEST(AttentionSchedule, SplitsEveryOneOfManyLongContexts) {
+  StepPlan plan;
+  for (int sequence = 1; sequence <= 40; ++sequence) add_sequence(plan, 3200 * sequence, 1 + sequence % 3);
+  expect_sound_waves(plan);
+}
+
+TEST(AttentionSchedule, SplitsATreeThatNeedsSeveralWaves) {
+  StepPlan plan;
+  add_sequence(plan, (128 << 10) - 5, 10, 12);
+  expect_sound_waves(plan);
+}
+
+TEST(AttentionSchedule, SplitsAShortChunkOfALongPromptAmongShortContexts) {
+  StepPlan plan;
+  for (int sequence = 0; sequence < 64; ++sequence) add_sequence(plan, 300, 1);
+  add_sequence(plan, 100'000, 40);
+  expect_sound_waves(plan);
+}
+
+TEST(AttentionSchedule, LeavesAChunkThatFillsTheGpuWhole) {
+  StepPlan plan;
+  add_sequence(plan, 100'000, 512);
+  EXPECT_EQ(schedule_attention(plan, kShape).partials, 0);
+}
+
+}  // namespace
+}  // namespace outrider::cuda
