@@ -9,7 +9,7 @@ outrider_library(checkpoint
     stored_tensor.cpp torch_file.cpp weight_files.cpp zip_directory.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/names.cpp gguf/types.cpp
     quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/module.cpp
-    quantized/scheme.cpp
+    quantized/mxfp4.cpp quantized/scheme.cpp
   PUBLIC outrider_base
   PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::libzip)
 # These loops touch every weight, and are worth vectorizing.

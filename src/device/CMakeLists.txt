@@ -1,5 +1,6 @@
 set(conformance
-  attention_checks.cpp attention_layer.cpp code_checks.cpp linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
+  attention_checks.cpp attention_layer.cpp code_checks.cpp expert_checks.cpp
+  linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
   row_checks.cpp selection_checks.cpp storage.cpp suite.cpp trial.cpp update_checks.cpp weight_checks.cpp)
 list(TRANSFORM conformance PREPEND conformance/)
 
@@ -14,6 +15,7 @@ outrider_library(device
     cpu/attention.cpp
     cpu/cache_write.cpp
     cpu/cpu_device.cpp
+    cpu/experts.cpp
     cpu/kernel_sets.cpp
     cpu/limits.cpp
     cpu/linear.cpp

@@ -4,6 +4,11 @@
 
 namespace outrider {
 
-enum class Activation : std::uint8_t { kNone, kRelu, kSilu, kGelu, kGeluTanh };
+enum class Activation : std::uint8_t { kNone, kRelu, kSilu, kGelu, kGeluTanh, kClampedSwish };
+
+// kClampedSwish is x * sigmoid(slope * x) of an x that is at most the limit. What it gates is clamped to the limit on
+// both sides, and raised by one.
+inline constexpr float kSwishSlope = 1.702F;
+inline constexpr float kSwishLimit = 7;
 
 }  // namespace outrider

@@ -92,6 +92,28 @@ struct LinearOp {
   bool accumulate = false;
   Rows output;
   std::span<const UpdatedRows> updates;  // In order of their rows.
+  float cap = 0;  // If not zero, an activated x becomes cap * tanh(x / cap). Not for a weight that is split by inputs.
+};
+
+// A mixture of experts. Each row goes to those with its highest scores, the lowest ids among equals, and gets the sum
+// of share * down(activation(up(input))) in order of id. The shares are the softmax of the scores.
+struct ExpertsOp {
+  static constexpr int kMostExperts = 1024;
+
+  // The experts' matrices have the same shapes and formats.
+  struct Expert {
+    const Weight* up = nullptr;
+    const Weight* down = nullptr;
+  };
+
+  Rows input;
+  Rows scores;  // A column for each expert.
+  std::span<const Expert> experts;
+  int chosen = 0;           // For each row.
+  bool renormalize = true;  // Whether the softmax is over the chosen experts alone.
+  Activation activation = Activation::kNone;
+  bool accumulate = false;
+  Rows output;
 };
 
 struct EmbedOp {
@@ -123,6 +145,8 @@ struct AttentionOp {
   float scale = 1;
   int window = 0;  // How many positions a row sees, itself included. Zero is all.
   Rows output;
+  float cap = 0;                 // If not zero, a scaled score x becomes cap * tanh(x / cap).
+  const float* sinks = nullptr;  // On the device. For each query head, a score that takes weight but has no value.
 };
 
 struct SlotCopy {
@@ -175,6 +199,7 @@ class Device {
   virtual void embed(const EmbedOp& op) = 0;
   virtual void normalize(Rows input, const NormOp& norm, Activation activation, Rows output) = 0;
   virtual void linear(const LinearOp& op) = 0;
+  virtual void mix_experts(const ExpertsOp& op) = 0;
   virtual void write_cache(const StepPlan& plan, const CacheWriteOp& op) = 0;
   virtual void attend(const StepPlan& plan, const AttentionOp& op) = 0;
   // Target row i becomes source row `rows[i]`, in order, so ascending rows may be gathered in place.

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "models/config.h"
+#include "models/families.h"
 #include "models/llama.h"
 
 namespace outrider {
@@ -16,7 +17,7 @@ Settings apply_overrides(Settings config, const EngineOptions& options) {
       config = config.patched(Settings::parse(
           rope->has("rope_theta") ? R"({"rope_scaling": null, "rope_theta": null})" : R"({"rope_scaling": null})", ""));
     }
-    config = config.patched(overrides);
+    config = config.patched(overrides).patched(overrides.child("text_config").value_or(Settings()));
   }
   if (!options.rope_scaling.empty()) {
     Settings::parse(options.rope_scaling, "--rope-scaling");
@@ -42,7 +43,7 @@ int choose_length(const EngineOptions& options, int limit, std::string_view reas
 }  // namespace
 
 ServedConfig read_served_config(const std::filesystem::path& folder, const EngineOptions& options) {
-  Settings config = apply_overrides(read_model_config(folder), options);
+  Settings config = complete_config(apply_overrides(complete_config(read_model_config(folder)), options));
   int limit = context_limit(config);
   std::string_view reason = "that the model was made for; lower it, extend the context with --rope-scaling";
   if (const int window = options.disable_sliding_window ? attention_window(config) : 0; window > 0) {

@@ -121,7 +121,7 @@ class AdapterReader {
         if (tensors.contains(name.substr(0, wrapper) + name.substr(name.rfind('.')))) continue;
       }
       // VeLoRA's projection serves only training.
-      if (name.ends_with(".lora_velora_embed")) continue;
+      if (name.ends_with(".lora_velora_embed") || model_.is_left_out(name)) continue;
       const std::string bare = without_wrappers(name);
       std::string_view path = bare;
       const auto* ending =
@@ -133,6 +133,12 @@ class AdapterReader {
         continue;
       }
       if (is_low_rank(ending->slot) && !is_targeted(module->name, limits_.target_modules)) continue;
+      if (module->role == Role::kExpert) {
+        fail(
+            "the adapter {} changes the expert {}, but adapters may change only a mixture's other modules; merge it "
+            "into the model",
+            name_, module->name);
+      }
       keep(*module, ending->slot, tensor);
       paths_[module->name] = path;
       if (ending->slot == &ModuleTensors::trained_rows)

@@ -8,6 +8,7 @@
 
 #include "device/scratch.h"
 #include "lora/host_matrix.h"
+#include "models/tensor_views.h"
 
 namespace outrider {
 namespace {
@@ -104,6 +105,8 @@ class AdaptationBuilder {
         add_table(tensors);
       } else if (tensors.module->has_tokens()) {
         add_head(tensors);
+      } else if (!tensors.module->part_rows.empty()) {
+        add_rearranged(tensors);
       } else {
         fused[tensors.module->linear.key()].push_back(&tensors);
       }
@@ -135,7 +138,11 @@ class AdaptationBuilder {
   void add_norm(const ModuleTensors& tensors) {
     Norm norm = tensors.module->norm;
     const float* key = norm.weight.get();
-    if (tensors.weight) norm.weight = upload_vector(device_, finite_floats(*tensors.weight));
+    if (tensors.weight) {
+      std::vector<float> weights = finite_floats(*tensors.weight);
+      for (float& weight : weights) weight += norm.offset;
+      norm.weight = upload_vector(device_, weights);
+    }
     if (tensors.bias) norm.bias = upload_vector(device_, finite_floats(*tensors.bias));
     result_->norms.emplace(key, std::move(norm));
   }
@@ -185,6 +192,25 @@ class AdaptationBuilder {
     UpdateSpec spec{std::vector<UpdateSpec::Part>(linear.stored().parts.size())};
     for (const ModuleTensors* tensors : modules) spec.parts[tensors->module->part] = update_of(*tensors);
     set_update(matrix, linear, spec);
+  }
+
+  // Each part counts as a module of its own, with its rows of the adapter's tensors.
+  void add_rearranged(const ModuleTensors& whole) {
+    const std::vector<std::vector<int>>& part_rows = whole.module->part_rows;
+    std::vector<ModuleInfo> modules(part_rows.size(), {.name = whole.module->name, .linear = whole.module->linear});
+    std::vector<ModuleTensors> parts(part_rows.size(), whole);
+    std::vector<const ModuleTensors*> all;
+    for (int index = 0; index < std::ssize(parts); ++index) {
+      ModuleTensors& part = parts[index];
+      modules[index].part = index;
+      modules[index].outputs = part.rows = static_cast<int>(part_rows[index].size());
+      part.module = &modules[index];
+      for (std::optional<HostTensor>* tensor : {&part.up, &part.up_bias, &part.magnitude, &part.weight, &part.bias}) {
+        if (*tensor) *tensor = select_rows(**tensor, part_rows[index]);
+      }
+      all.push_back(&part);
+    }
+    add_product(all);
   }
 
   // PEFT saves a whole table where a few rows, or none, were trained. Only those that differ are kept.

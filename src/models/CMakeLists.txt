@@ -4,13 +4,19 @@ outrider_library(models
     config.cpp
     dummy_tensor.cpp
     families.cpp
+    gemma.cpp
     gpt2.cpp
+    gpt_neox.cpp
+    gpt_oss.cpp
     layer_stack.cpp
     layers.cpp
     llama.cpp
+    mixtures.cpp
     model.cpp
+    phi3.cpp
     precision.cpp
     rope.cpp
+    tensor_views.cpp
     token_matrices.cpp
     weight_loader.cpp
   PUBLIC outrider_checkpoint outrider_device)

@@ -39,10 +39,12 @@ Settings read_model_config(const std::filesystem::path& folder) {
 int context_limit(const Settings& config) {
   double length = trained_length(config).value_or(kAssumedContext);
   const RopeSettings rope = read_rope_settings(config);
+  // Gemma 3 states its length with the scaling counted in.
+  const bool is_final = config.text("model_type").value_or("").starts_with("gemma3");
   if (rope.type == "yarn") {
     length = rope.parameters.size("original_max_position_embeddings", static_cast<int>(length)) *
              rope.parameters.positive("factor");
-  } else if (rope.type == "linear" || rope.type == "dynamic") {
+  } else if ((rope.type == "linear" && !is_final) || rope.type == "dynamic") {
     length *= rope.parameters.positive("factor");
   }
   return static_cast<int>(std::clamp(length, 1.0, kLongestContext));

@@ -1,5 +1,6 @@
 #include "models/families.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -8,28 +9,68 @@
 namespace outrider {
 namespace {
 
+constexpr std::string_view kGemma2 = R"({
+  "attn_logit_softcapping": 50, "final_logit_softcapping": 30, "sliding_window_pattern": 2,
+  "max_position_embeddings": 8192, "num_key_value_heads": 4, "tie_word_embeddings": true})";
+// The multimodal checkpoints state only what differs from these.
+constexpr std::string_view kGemma3 = R"({
+  "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+  "num_attention_heads": 8, "num_key_value_heads": 4, "max_position_embeddings": 131072, "tie_word_embeddings": true,
+  "sliding_window_pattern": 6,
+  "rope_parameters": {"full_attention": {"rope_theta": 1e6}, "sliding_attention": {"rope_theta": 1e4}}})";
+constexpr std::string_view kPhi3 = R"({"rms_norm_eps": 1e-5, "sliding_window": null})";
+constexpr std::string_view kMixtral =
+    R"({"rms_norm_eps": 1e-5, "sliding_window": null, "rope_parameters": {"rope_theta": 1e6}})";
+constexpr std::string_view kGptOss = R"({
+  "rms_norm_eps": 1e-5, "sliding_window": 128, "sliding_window_pattern": 2,
+  "rope_parameters": {"rope_type": "yarn", "rope_theta": 150000, "factor": 32, "truncate": false,
+                      "original_max_position_embeddings": 4096}})";
+
 constexpr Family kFamilies[] = {
-    {"LlamaForCausalLM", "llama", build_llama}, {"MistralForCausalLM", "mistral", build_mistral},
-    {"Qwen2ForCausalLM", "qwen2", build_qwen2}, {"Qwen3ForCausalLM", "qwen3", build_qwen3},
+    {"LlamaForCausalLM", "llama", build_llama},
+    {"MistralForCausalLM", "mistral", build_mistral, true},
+    {"MixtralForCausalLM", "mixtral", build_mixtral, true, kMixtral},
+    {"Qwen2ForCausalLM", "qwen2", build_qwen2},
+    {"Qwen3ForCausalLM", "qwen3", build_qwen3},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", build_qwen3_moe},
+    {"Gemma2ForCausalLM", "gemma2", build_gemma2, true, kGemma2},
+    {"Gemma3ForCausalLM", "gemma3_text", build_gemma3, true, kGemma3},
+    {"Gemma3ForConditionalGeneration", "gemma3", build_gemma3, true, kGemma3},
+    {"Phi3ForCausalLM", "phi3", build_phi3, true, kPhi3},
     {"GPT2LMHeadModel", "gpt2", build_gpt2},
+    {"GPTNeoXForCausalLM", "gpt_neox", build_gpt_neox},
+    {"GptOssForCausalLM", "gpt_oss", build_gpt_oss, true, kGptOss},
 };
+
+const Family* family_of(const Settings& config) {
+  const std::vector<std::string> architectures = config.texts("architectures");
+  for (const Family& family : kFamilies) {
+    // The type alone would also let in classifiers and reward models, so it counts only where no class is named.
+    if (architectures.empty() && config.text("model_type") == family.model_type) return &family;
+    if (std::ranges::find(architectures, family.architecture) != architectures.end()) return &family;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
 const Family& find_family(const Settings& config) {
-  const std::vector<std::string> architectures = config.texts("architectures");
-  const std::string model_type = config.text("model_type").value_or("");
+  if (const Family* family = family_of(config)) return *family;
   std::string supported;
-  for (const Family& family : kFamilies) {
-    // The type alone would also let in classifiers and reward models, so it counts only where no class is named.
-    if (architectures.empty() && model_type == family.model_type) return family;
-    for (const std::string& architecture : architectures) {
-      if (architecture == family.architecture) return family;
-    }
+  for (const Family& family : kFamilies)
     supported += (supported.empty() ? "" : ", ") + std::string(family.architecture);
-  }
+  const std::vector<std::string> architectures = config.texts("architectures");
   fail("the architecture \"{}\" in {} is not supported; choose a model of one of these: {}",
-       architectures.empty() ? model_type : architectures.front(), config.origin(), supported);
+       architectures.empty() ? config.text("model_type").value_or("") : architectures.front(), config.origin(),
+       supported);
+}
+
+Settings complete_config(const Settings& config) {
+  const Family* family = family_of(config);
+  if (family == nullptr) return config;
+  return Settings::parse(family->defaults, config.origin())
+      .patched(config.child("text_config").value_or(Settings()))
+      .patched(config);
 }
 
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len) {

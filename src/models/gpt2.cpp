@@ -28,9 +28,8 @@ DecoderLayer gpt2_layer(const Settings& config, WeightLoader& loader, int index,
           .attention_scale = scale,
           .attention_output = projection("attn.c_proj", hidden, hidden),
           .mlp_norm = loader.layer_norm(prefix + "ln_2", hidden, epsilon_of(config)),
-          .up = projection("mlp.c_fc", hidden, inner),
-          .activation = read_activation(config, "activation_function", "gelu_new"),
-          .down = projection("mlp.c_proj", inner, hidden)};
+          .mlps = {{projection("mlp.c_fc", hidden, inner), projection("mlp.c_proj", inner, hidden)}},
+          .activation = read_activation(config, "activation_function", "gelu_new")};
 }
 
 }  // namespace
@@ -55,7 +54,7 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
   loader.ignore(".attn.masked_bias");
   return {.embedding = embedding,
           .positions = loader.positions({"transformer.wpe", positions}, hidden),
-          .stack = {loader.device(), std::move(layers), heads, std::nullopt, loader.precision().cache_dtype},
+          .stack = {loader.device(), std::move(layers), heads, {}, loader.precision().cache_dtype},
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
           .head = loader.head(embedding, tied)};
 }

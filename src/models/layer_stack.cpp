@@ -1,5 +1,6 @@
 #include "models/layer_stack.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "models/adaptation.h"
@@ -15,22 +16,25 @@ std::optional<NormOp> op_of(const std::optional<Norm>& norm, const Adaptation* a
 
 }  // namespace
 
-LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::optional<Rope> rope,
+LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::vector<Rope> ropes,
                        DType dtype)
     : device_(&device),
       layers_(std::move(layers)),
       heads_(heads),
-      rope_(std::move(rope)),
+      ropes_(std::move(ropes)),
       cache_shape_{static_cast<int>(layers_.size()), heads.kv_heads, heads.head_dim, dtype, heads.heads},
       rotation_(device),
       wide_(device),
-      attended_(device) {
+      attended_(device),
+      branch_(device) {
   // A rank then has whole heads and its own part of the MLP, and the ranks meet only twice in a layer.
   for (const DecoderLayer& layer : layers_) {
     layer.query_key_value.split({Split::Kind::kOutputs, heads});
     layer.attention_output.split({Split::Kind::kInputs, heads});
-    layer.up.split({Split::Kind::kOutputs});
-    layer.down.split({Split::Kind::kInputs});
+    for (const Mlp& mlp : layer.mlps) {
+      mlp.up.split({Split::Kind::kOutputs});
+      mlp.down.split({Split::Kind::kInputs});
+    }
   }
 }
 
@@ -38,19 +42,25 @@ PassSize LayerStack::pass_size() const {
   PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()),
                 .operations_per_pair = 4.0 * heads_.query_width() * layers()};
   for (const DecoderLayer& layer : layers_) {
-    for (const Linear* linear : {&layer.query_key_value, &layer.attention_output, &layer.up, &layer.down}) {
-      size.body.add(*linear);
+    size.body.add(layer.query_key_value);
+    size.body.add(layer.attention_output);
+    const int chosen = layer.router ? layer.router->chosen : 1;
+    for (const Mlp& mlp : std::span(layer.mlps).first(chosen)) {
+      size.body.add(mlp.up);
+      size.body.add(mlp.down);
     }
+    if (!layer.router) continue;
+    size.body.add(layer.router->scores);
+    const auto experts = static_cast<double>(layer.mlps.size());
+    const Mlp& any = layer.mlps.front();
+    size.other_expert_bytes += (experts - chosen) * static_cast<double>(any.up.bytes() + any.down.bytes());
+    size.chosen_share = chosen / experts;
   }
   return size;
 }
 
 Rows LayerStack::run(const StepPlan& plan, Rows residual, const Options& options) {
-  Rows rotation;
-  if (rope_) {
-    rotation = rotation_.rows(residual.count, rope_->width());
-    device_->upload(rope_->rotations(plan), rotation);
-  }
+  const std::vector<Rows> rotations = upload_rotations(plan);
   for (int index = 0; index < layers(); ++index) {
     if (options.between_layers) options.between_layers();
     for (int tap = 0; tap < std::ssize(options.taps); ++tap) {
@@ -59,12 +69,13 @@ Rows LayerStack::run(const StepPlan& plan, Rows residual, const Options& options
     }
     const DecoderLayer& layer = layers_[index];
     const Rows queries = cache_rows(plan, index, index == 0 ? options.first_input.value_or(residual) : residual,
-                                    rotation, options.adapted);
+                                    rotations.empty() ? Rows{} : rotations[layer.rope], options.adapted);
     // Once the last layer has cached a row, only an output row has any further use.
     const bool last = index + 1 == layers();
     if (last && plan.output_rows.empty()) return residual.slice(0, 0);
     const Rows attended = attended_.rows(residual.count, heads_.query_width());
-    device_->attend(plan, {queries, cache_.get(), index, layer.attention_scale, layer.window, attended});
+    device_->attend(plan, {queries, cache_.get(), index, layer.attention_scale, layer.window, attended,
+                           layer.attention_cap, layer.sinks.get()});
     if (last) {
       residual = keep_rows(residual, plan.output_rows);
       finish_layer(layer, keep_rows(attended, plan.output_rows), residual,
@@ -74,6 +85,19 @@ Rows LayerStack::run(const StepPlan& plan, Rows residual, const Options& options
     }
   }
   return residual;
+}
+
+std::vector<Rows> LayerStack::upload_rotations(const StepPlan& plan) {
+  if (ropes_.empty()) return {};
+  const auto count = static_cast<int>(plan.rows.size());
+  const int widest = std::ranges::max_element(ropes_, {}, &Rope::width)->width();
+  const Rows all = rotation_.rows(count * static_cast<int>(ropes_.size()), widest);
+  std::vector<Rows> rotations;
+  for (const Rope& rope : ropes_) {
+    rotations.push_back(all.slice(count * static_cast<int>(rotations.size()), count).columns(0, rope.width()));
+    device_->upload(rope.rotations(plan), rotations.back());
+  }
+  return rotations;
 }
 
 // Returns the rows' queries.
@@ -107,16 +131,53 @@ Rows LayerStack::keep_rows(Rows source, std::span<const int> rows) {
   return kept;
 }
 
+// write(accumulate, output) computes the branch.
+template <typename Write>
+void LayerStack::add_branch(const std::optional<Norm>& norm, Rows residual, std::span<const AdaptedRows> adapted,
+                            const Write& write) {
+  if (!norm) return write(true, residual);
+  const Rows branch = branch_.rows(residual.count, residual.width);
+  write(false, branch);
+  norm->apply(*device_, branch, branch, adapted);
+  device_->add_rows(branch, residual);
+}
+
 void LayerStack::finish_layer(const DecoderLayer& layer, Rows attended, Rows residual,
                               std::span<const AdaptedRows> adapted) {
-  layer.attention_output.apply({.input = attended, .accumulate = true, .output = residual, .adapted = adapted});
-  const Rows inner = wide_.rows(residual.count, layer.up.outputs());
-  layer.up.apply({.input = residual,
-                  .norm = &layer.mlp_norm,
-                  .activation = layer.activation,
-                  .output = inner,
-                  .adapted = adapted});
-  layer.down.apply({.input = inner, .accumulate = true, .output = residual, .adapted = adapted});
+  const auto add_product = [&](const Linear& linear, Rows input, const std::optional<Norm>& norm) {
+    add_branch(norm, residual, adapted, [&](bool accumulate, Rows output) {
+      linear.apply({.input = input, .accumulate = accumulate, .output = output, .adapted = adapted});
+    });
+  };
+  if (!layer.parallel) add_product(layer.attention_output, attended, layer.attention_output_norm);
+  if (layer.router) {
+    return add_branch(layer.mlp_output_norm, residual, adapted,
+                      [&](bool accumulate, Rows output) { mix_experts(layer, residual, accumulate, output, adapted); });
+  }
+  const Mlp& mlp = layer.mlps.front();
+  const Rows inner = wide_.rows(residual.count, mlp.up.outputs());
+  mlp.up.apply({.input = residual,
+                .norm = &layer.mlp_norm,
+                .activation = layer.activation,
+                .output = inner,
+                .adapted = adapted});
+  if (layer.parallel) add_product(layer.attention_output, attended, layer.attention_output_norm);
+  add_product(mlp.down, inner, layer.mlp_output_norm);
+}
+
+void LayerStack::mix_experts(const DecoderLayer& layer, Rows residual, bool accumulate, Rows output,
+                             std::span<const AdaptedRows> adapted) {
+  const Router& router = layer.router.value();
+  const Rows both = wide_.rows(residual.count, residual.width + router.scores.outputs());
+  const Rows input = both.columns(0, residual.width);
+  const Rows scores = both.columns(residual.width, router.scores.outputs());
+  layer.mlp_norm.apply(*device_, residual, input, adapted);
+  router.scores.apply({.input = input, .output = scores, .adapted = adapted});
+  std::vector<ExpertsOp::Expert> experts;
+  experts.reserve(layer.mlps.size());
+  for (const Mlp& mlp : layer.mlps) experts.push_back({&mlp.up.weight(), &mlp.down.weight()});
+  device_->mix_experts(
+      {input, scores, experts, router.chosen, router.renormalize, layer.activation, accumulate, output});
 }
 
 }  // namespace outrider

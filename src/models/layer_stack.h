@@ -12,20 +12,39 @@
 
 namespace outrider {
 
+// down(activation(up(input)))
+struct Mlp {
+  Linear up;
+  Linear down;
+};
+
+// Sends each row to some of a layer's MLPs, which are then its experts.
+struct Router {
+  Linear scores;
+  int chosen = 0;
+  bool renormalize = true;  // Whether the shares of the chosen experts add up to one.
+};
+
 // residual += attention(norm(residual)), then residual += mlp(norm(residual)).
 struct DecoderLayer {
   std::optional<Norm> attention_norm;
   Linear query_key_value;
   std::optional<Norm> query_norm;
   std::optional<Norm> key_norm;
+  int rope = 0;  // Which of the stack's.
   float attention_scale = 1;
-  int window = 0;  // Zero is unlimited.
+  float attention_cap = 0;  // Zero is none.
+  Buffer sinks;             // For each head, or null.
+  int window = 0;           // Zero is unlimited.
   Linear attention_output;
+  std::optional<Norm> attention_output_norm;
 
+  bool parallel = false;  // Whether the MLP reads the residual as it was before attention. Not with a router.
   Norm mlp_norm;
-  Linear up;
+  std::optional<Router> router;
+  std::vector<Mlp> mlps;  // One, unless there is a router.
   Activation activation = Activation::kNone;
-  Linear down;
+  std::optional<Norm> mlp_output_norm;
 };
 
 // Decoder layers and their cache: the body of a model, or of a draft head.
@@ -39,7 +58,7 @@ class LayerStack {
     std::function<void()> between_layers;  // May throw, to abandon the pass.
   };
 
-  LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::optional<Rope> rope, DType dtype);
+  LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::vector<Rope> ropes, DType dtype);
 
   int layers() const { return static_cast<int>(layers_.size()); }
   PassSize pass_size() const;
@@ -51,19 +70,26 @@ class LayerStack {
   Rows run(const StepPlan& plan, Rows residual, const Options& options);
 
  private:
+  std::vector<Rows> upload_rotations(const StepPlan& plan);
   Rows cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation, std::span<const AdaptedRows> adapted);
   Rows keep_rows(Rows source, std::span<const int> rows);
   void finish_layer(const DecoderLayer& layer, Rows attended, Rows residual, std::span<const AdaptedRows> adapted);
+  void mix_experts(const DecoderLayer& layer, Rows residual, bool accumulate, Rows output,
+                   std::span<const AdaptedRows> adapted);
+  template <typename Write>
+  void add_branch(const std::optional<Norm>& norm, Rows residual, std::span<const AdaptedRows> adapted,
+                  const Write& write);
 
   Device* device_;
   std::vector<DecoderLayer> layers_;
   HeadShape heads_;
-  std::optional<Rope> rope_;
+  std::vector<Rope> ropes_;
   CacheShape cache_shape_;
   std::unique_ptr<KvCache> cache_;
   Scratch rotation_;
-  Scratch wide_;  // Queries, keys and values, and later the MLP's inner state.
+  Scratch wide_;  // Queries, keys and values, and later the MLP's inner state, or the experts' input and scores.
   Scratch attended_;
+  Scratch branch_;  // What has yet to be normalized before it joins the residual.
 };
 
 }  // namespace outrider

@@ -50,13 +50,19 @@ void embed_changed(Device& device, const Change& change, EmbedOp op) {
 
 }  // namespace
 
-void Norm::apply(Device& device, Rows rows, std::span<const AdaptedRows> adapted) const {
+void Norm::apply(Device& device, Rows input, Rows output, std::span<const AdaptedRows> adapted) const {
   split_rows(
-      rows.count, adapted, [&](const Adaptation* adaptation) { return adapted_norm(this, adaptation) != this; },
+      input.count, adapted, [&](const Adaptation* adaptation) { return adapted_norm(this, adaptation) != this; },
       [&](int first, int count, const Adaptation* adaptation) {
-        device.normalize(rows.slice(first, count), adapted_norm(this, adaptation)->op(), Activation::kNone,
-                         rows.slice(first, count));
+        device.normalize(input.slice(first, count), adapted_norm(this, adaptation)->op(), Activation::kNone,
+                         output.slice(first, count));
       });
+}
+
+Linear Linear::with_cap(float cap) const {
+  Linear copy = *this;
+  copy.cap_ = cap;
+  return copy;
 }
 
 std::int64_t Linear::bytes() const {
@@ -79,7 +85,8 @@ void Linear::apply(const Call& call) const {
                              .activation = call.activation,
                              .accumulate = call.accumulate,
                              .output = call.output.slice(first, count).columns(column, weight->outputs),
-                             .updates = updates});
+                             .updates = updates,
+                             .cap = cap_});
   };
   const auto replacement = [&](const Adaptation* adaptation) {
     const Change* change = adaptation != nullptr ? find(adaptation->products, key()) : nullptr;

@@ -25,9 +25,11 @@ struct Norm {
   Buffer bias;
   float epsilon = 0;
   bool centered = false;
+  float offset = 0;  // What has been added to the checkpoint's weights.
 
   NormOp op() const { return {weight.get(), bias.get(), epsilon, centered}; }
-  void apply(Device& device, Rows rows, std::span<const AdaptedRows> adapted) const;
+  // The output may be the input.
+  void apply(Device& device, Rows input, Rows output, std::span<const AdaptedRows> adapted) const;
 };
 
 // One of the checkpoint's modules, such as model.layers.0.self_attn.q_proj.
@@ -71,6 +73,11 @@ class Linear {
 
   // Before the loader has run.
   void split(const Split& split) const { shared_->stored.split = split; }
+  void keep_unquantized() const { shared_->stored.blocks.reset(); }
+
+  // A copy whose products x become cap * tanh(x / cap). Zero is no cap.
+  Linear with_cap(float cap) const;
+  float cap() const { return cap_; }
 
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;
@@ -90,6 +97,7 @@ class Linear {
   };
 
   std::shared_ptr<Shared> shared_;
+  float cap_ = 0;
 };
 
 }  // namespace outrider

@@ -31,17 +31,9 @@ int qwen_window(const Settings& config, int layer) {
 
 ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
                  const std::function<LlamaVariant(int layer)>& variant) {
-  const bool tied = config.flag("tie_word_embeddings").value_or(false);
-  const Linear embedding = loader.embedding({"model.embed_tokens", config.size("vocab_size")}, shape.hidden, tied);
-  std::vector<DecoderLayer> layers;
-  for (int layer = 0; layer < config.size("num_hidden_layers"); ++layer) {
-    layers.push_back(llama_layer(loader, fmt::format("model.layers.{}.", layer), shape, variant(layer)));
-  }
-  return {.embedding = embedding,
-          .stack = {loader.device(), std::move(layers), shape.heads, Rope(config, shape.heads.head_dim, max_model_len),
-                    loader.precision().cache_dtype},
-          .final_norm = loader.rms_norm("model.norm", shape.hidden, shape.epsilon),
-          .head = loader.head(embedding, tied)};
+  return llama_model(
+      config, loader, shape, {Rope(config, shape.heads.head_dim, max_model_len)},
+      [&](const std::string& prefix, int index) { return llama_layer(loader, prefix, shape, variant(index)); });
 }
 
 }  // namespace
@@ -60,38 +52,70 @@ LlamaLayerShape::LlamaLayerShape(const Settings& config, int default_head_dim)
   }
 }
 
-DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
-                         const LlamaVariant& variant) {
+DecoderLayer llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                             const LlamaVariant& variant) {
   const std::string attention = prefix + "self_attn.";
   const HeadShape& heads = shape.heads;
-  DecoderLayer layer{
-      .query_key_value = loader.linear({{attention + "q_proj", heads.query_width(), variant.query_key_value_bias},
-                                        {attention + "k_proj", heads.key_width(), variant.query_key_value_bias},
-                                        {attention + "v_proj", heads.key_width(), variant.query_key_value_bias}},
-                                       variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden),
-      .attention_scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
-      .window = variant.window,
-      .attention_output =
-          loader.linear({{attention + "o_proj", shape.hidden, variant.output_bias}}, heads.query_width()),
-      .mlp_norm = loader.rms_norm(prefix + "post_attention_layernorm", shape.hidden, shape.epsilon),
-      .up = loader.linear({{prefix + "mlp.gate_proj", shape.inner, variant.mlp_bias},
-                           {prefix + "mlp.up_proj", shape.inner, variant.mlp_bias}},
-                          shape.hidden, WeightLoader::Layout::kGated),
-      .activation = shape.activation,
-      .down = loader.linear({{prefix + "mlp.down_proj", shape.hidden, variant.mlp_bias}}, shape.inner)};
-  if (variant.attention_norm)
-    layer.attention_norm = loader.rms_norm(prefix + "input_layernorm", shape.hidden, shape.epsilon);
+  const bool bias = variant.query_key_value_bias;
+  std::vector<Module> projections{{attention + "q_proj", heads.query_width(), bias},
+                                  {attention + "k_proj", heads.key_width(), bias},
+                                  {attention + "v_proj", heads.key_width(), bias}};
+  if (variant.fused_query_key_value)
+    projections = {{attention + "qkv_proj", heads.query_width() + 2 * heads.key_width(), bias}};
+  DecoderLayer layer{.query_key_value = loader.linear(
+                         projections, variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden),
+                     .attention_scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
+                     .window = variant.window,
+                     .attention_output = loader.linear({{attention + "o_proj", shape.hidden, variant.output_bias}},
+                                                       heads.query_width()),
+                     .mlp_norm = shape.norm(loader, prefix + "post_attention_layernorm"),
+                     .activation = shape.activation};
+  if (variant.attention_norm) layer.attention_norm = shape.norm(loader, prefix + "input_layernorm");
   if (variant.head_norms) {
-    layer.query_norm = loader.rms_norm(attention + "q_norm", heads.head_dim, shape.epsilon);
-    layer.key_norm = loader.rms_norm(attention + "k_norm", heads.head_dim, shape.epsilon);
+    layer.query_norm = loader.rms_norm(attention + "q_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
+    layer.key_norm = loader.rms_norm(attention + "k_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
   }
   // Old versions of Transformers saved the frequencies, which follow from the config.
   loader.ignore(attention + "rotary_emb.");
   return layer;
 }
 
+Mlp llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias) {
+  return {loader.linear({{prefix + "mlp.gate_proj", shape.inner, bias}, {prefix + "mlp.up_proj", shape.inner, bias}},
+                        shape.hidden, WeightLoader::Layout::kGated),
+          loader.linear({{prefix + "mlp.down_proj", shape.hidden, bias}}, shape.inner)};
+}
+
+DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                         const LlamaVariant& variant) {
+  DecoderLayer layer = llama_attention(loader, prefix, shape, variant);
+  layer.mlps = {llama_mlp(loader, prefix, shape, variant.mlp_bias)};
+  return layer;
+}
+
+ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
+                       std::vector<Rope> ropes,
+                       const std::function<DecoderLayer(const std::string& prefix, int index)>& make_layer) {
+  const bool tied = config.flag("tie_word_embeddings").value_or(false);
+  const Linear embedding = loader.embedding({"model.embed_tokens", config.size("vocab_size")}, shape.hidden, tied);
+  std::vector<DecoderLayer> layers;
+  for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
+    layers.push_back(make_layer(fmt::format("model.layers.{}.", index), index));
+  }
+  return {.embedding = embedding,
+          .stack = {loader.device(), std::move(layers), shape.heads, std::move(ropes), loader.precision().cache_dtype},
+          .final_norm = shape.norm(loader, "model.norm"),
+          .head = loader.head(embedding, tied)};
+}
+
+bool is_sliding_layer(const Settings& config, int layer) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (layer < std::ssize(types)) return types[layer] == "sliding_attention";
+  return (layer + 1) % config.size("sliding_window_pattern") != 0;
+}
+
 int attention_window(const Settings& config) {
-  const bool slides = find_family(config).build == build_mistral || config.flag("use_sliding_window").value_or(false);
+  const bool slides = find_family(config).slides || config.flag("use_sliding_window").value_or(false);
   return slides ? sliding_window(config) : 0;
 }
 

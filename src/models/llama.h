@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <string>
+#include <vector>
 
 #include "base/settings.h"
-#include "models/layer_stack.h"
+#include "models/model.h"
 #include "models/weight_loader.h"
 
 // Llama's decoder layer, which its relatives and the EAGLE heads vary.
@@ -17,11 +19,17 @@ struct LlamaLayerShape {
   HeadShape heads;
   float epsilon;
   Activation activation;
+  float norm_offset = 0;
+
+  Norm norm(WeightLoader& loader, const std::string& module) const {
+    return loader.rms_norm(module, hidden, epsilon, norm_offset);
+  }
 };
 
 struct LlamaVariant {
   bool attention_norm = true;
   int attention_inputs = 0;  // Zero is the hidden size.
+  bool fused_query_key_value = false;
   bool query_key_value_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
@@ -29,8 +37,20 @@ struct LlamaVariant {
   int window = 0;
 };
 
+// Everything of a layer but its MLP's matrices.
+DecoderLayer llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                             const LlamaVariant& variant);
+Mlp llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias);
 DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                          const LlamaVariant& variant);
+
+// A model under Llama's names, whose layers `make_layer` gives.
+ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
+                       std::vector<Rope> ropes,
+                       const std::function<DecoderLayer(const std::string& prefix, int index)>& make_layer);
+
+// Whether `layer_types` makes a layer slide. Without them, all do but the last of each `sliding_window_pattern`.
+bool is_sliding_layer(const Settings& config, int layer);
 
 // How many positions the model's sliding layers see. Zero if its config has no window.
 int attention_window(const Settings& config);

@@ -19,14 +19,15 @@ Rows Model::forward(const StepPlan& plan, const LayerStack::Options& options) {
   const Rows residual = residual_.rows(static_cast<int>(plan.rows.size()), hidden_size());
   std::vector<TokenId> ids;
   for (const StepPlan::Row& row : plan.rows) ids.push_back(row.token);
-  parts_.embedding.look_up({.tokens = ids, .output = residual, .adapted = options.adapted});
+  parts_.embedding.look_up(
+      {.tokens = ids, .scale = parts_.embedding_scale, .output = residual, .adapted = options.adapted});
   if (parts_.positions) {
     ids.clear();
     for (const StepPlan::Row& row : plan.rows) ids.push_back(row.position);
     parts_.positions->look_up({.tokens = ids, .accumulate = true, .output = residual, .adapted = options.adapted});
   }
   const Rows states = parts_.stack.run(plan, residual, options);
-  parts_.final_norm.apply(*device_, states, select_adapted_rows(options.adapted, plan.output_rows));
+  parts_.final_norm.apply(*device_, states, states, select_adapted_rows(options.adapted, plan.output_rows));
   return states;
 }
 

@@ -9,6 +9,7 @@ namespace outrider {
 // What a family builds.
 struct ModelParts {
   Linear embedding;
+  float embedding_scale = 1;
   std::optional<Linear> positions;  // Learned position embeddings.
   LayerStack stack;
   Norm final_norm;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "models/layers.h"
 
 namespace outrider {
@@ -16,10 +18,17 @@ struct PassSize {
     }
   };
 
-  Weights body;
+  // Rows are taken to choose their experts independently.
+  double body_bytes(double rows) const {
+    return rows > 0 ? body.bytes + other_expert_bytes * (1 - std::pow(1 - chosen_share, std::fmax(rows - 1, 0))) : 0;
+  }
+
+  Weights body;  // With as many experts as one row has.
   Weights head;  // Only for the rows that need logits.
   double cache_bytes_per_token = 0;
   double operations_per_pair = 0;  // Of a row and a token that it attends to.
+  double other_expert_bytes = 0;
+  double chosen_share = 1;  // Of the experts, by one row.
 };
 
 }  // namespace outrider

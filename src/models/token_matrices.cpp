@@ -26,7 +26,7 @@ std::vector<float> logits_of(const Model& model, std::span<const float> states, 
   const Rows inputs = input.rows(count, model.hidden_size());
   const Rows logits = output.rows(count, std::max(tokens, model.vocab_size()));
   device.upload(states, inputs);
-  model.head().apply({.input = inputs, .output = logits, .adapted = all_adapted(count, adaptation)});
+  model.head().with_cap(0).apply({.input = inputs, .output = logits, .adapted = all_adapted(count, adaptation)});
   return device.download(logits.columns(0, tokens));
 }
 

@@ -9,6 +9,7 @@
 #include "base/listing.h"
 #include "base/log.h"
 #include "models/dummy_tensor.h"
+#include "models/tensor_views.h"
 
 namespace outrider {
 namespace {
@@ -53,6 +54,10 @@ const CheckpointTensor* WeightLoader::find(std::string_view name) const {
   for (const std::string_view root : {"model.", "transformer."}) {
     if (found == tensors_->end() && name.starts_with(root)) found = tensors_->find(name.substr(root.size()));
   }
+  for (const auto& [own, stored] : aliases_) {
+    if (found == tensors_->end() && name.starts_with(own))
+      found = tensors_->find(stored + std::string(name.substr(own.size())));
+  }
   return found == tensors_->end() ? nullptr : &found->second;
 }
 
@@ -84,6 +89,16 @@ void WeightLoader::ignore(std::string_view part) {
   }
 }
 
+void WeightLoader::leave_out(std::string_view part) {
+  ignore(part);
+  left_out_.emplace_back(part);
+}
+
+bool WeightLoader::is_left_out(std::string_view name) const {
+  return std::ranges::any_of(left_out_,
+                             [&](const std::string& part) { return name.find(part) != std::string_view::npos; });
+}
+
 Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layout layout) {
   WeightSpec spec{.gated = layout == Layout::kGated};
   // Quantizers turn a transposed matrix the usual way round.
@@ -100,6 +115,24 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
     modules_[modules[part].name] = {modules[part].name, ModuleInfo::Role::kProduct, modules[part].outputs, fused, part};
   }
   return fused;
+}
+
+Linear WeightLoader::rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
+                                Layout layout) {
+  WeightSpec::Part whole = take_matrix(module.name + ".weight", {module.outputs, inputs});
+  if (module.bias) whole.bias = take(module.name + ".bias", {module.outputs});
+  WeightSpec spec{.gated = layout == Layout::kGated};
+  for (const std::vector<int>& rows : part_rows) spec.parts.push_back(select_outputs(whole, rows));
+  Linear made = linear(std::move(spec));
+  modules_[module.name] = {
+      .name = module.name, .outputs = module.outputs, .linear = made, .part_rows = std::move(part_rows)};
+  return made;
+}
+
+Linear WeightLoader::expert(const std::vector<Module>& modules, int inputs, Layout layout) {
+  Linear matrix = linear(modules, inputs, layout);
+  for (const Module& module : modules) modules_[module.name].role = ModuleInfo::Role::kExpert;
+  return matrix;
 }
 
 Linear WeightLoader::tokens(const Module& module, int width) {
@@ -163,7 +196,7 @@ Linear WeightLoader::adopt(const Linear& other) {
   if (other.shared_->device == &device_) return other;
   const auto [copy, is_new] = adopted_.try_emplace(other.key());
   if (is_new) copy->second = linear(other.stored(), other.is_transposed());
-  return copy->second;
+  return copy->second.with_cap(other.cap());
 }
 
 void WeightLoader::borrow_from(const WeightLoader& lender, bool in_any_format) {
@@ -185,27 +218,34 @@ std::int64_t WeightLoader::bytes() const {
   return total;
 }
 
-Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered) {
+Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered, float offset) {
   if (!(epsilon >= 0)) fail("the norms of {} have a negative epsilon; restore its config.json", origin_);
-  const auto vector = [&](const char* ending) {
-    return upload_vector(device_, take(module + ending, {width}).to_floats());
+  const auto vector = [&](const char* ending, float added) {
+    std::vector<float> values = take(module + ending, {width}).to_floats();
+    for (float& value : values) value += added;
+    return upload_vector(device_, values);
   };
-  Norm made{vector(".weight"), centered ? vector(".bias") : nullptr, epsilon, centered};
+  Norm made{vector(".weight", offset), centered ? vector(".bias", 0) : nullptr, epsilon, centered, offset};
   modules_[module] = {.name = module, .role = ModuleInfo::Role::kNorm, .outputs = width, .norm = made};
   return made;
 }
 
-Norm WeightLoader::rms_norm(const std::string& module, int width, float epsilon) {
-  return norm(module, width, epsilon, false);
+Norm WeightLoader::rms_norm(const std::string& module, int width, float epsilon, float offset) {
+  return norm(module, width, epsilon, false, offset);
 }
 
 Norm WeightLoader::layer_norm(const std::string& module, int width, float epsilon) {
-  return norm(module, width, epsilon, true);
+  return norm(module, width, epsilon, true, 0);
 }
 
 const ModuleInfo* WeightLoader::find_module(std::string_view name) const {
   for (const char* root : {"", "model.", "transformer."}) {
     if (const auto found = modules_.find(root + std::string(name)); found != modules_.end()) return &found->second;
+  }
+  for (const auto& [own, stored] : aliases_) {
+    if (!name.starts_with(stored)) continue;
+    if (const auto found = modules_.find(own + std::string(name.substr(stored.size()))); found != modules_.end())
+      return &found->second;
   }
   return nullptr;
 }

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/weight_files.h"
@@ -16,7 +17,7 @@ namespace outrider {
 
 // Where one of the checkpoint's modules ended up, so that an adapter can find it by name.
 struct ModuleInfo {
-  enum class Role : std::uint8_t { kProduct, kHead, kEmbedding, kPositions, kNorm };
+  enum class Role : std::uint8_t { kProduct, kHead, kEmbedding, kPositions, kNorm, kExpert };
 
   bool is_table() const { return role == Role::kEmbedding || role == Role::kPositions; }
   bool has_tokens() const { return role == Role::kEmbedding || role == Role::kHead; }
@@ -27,6 +28,8 @@ struct ModuleInfo {
   Linear linear;
   int part = 0;
   Norm norm;
+  // If the module was rearranged, its outputs that make up each part of `linear`.
+  std::vector<std::vector<int>> part_rows;
 };
 
 // Hands out a checkpoint's tensors as layers. Matrices are only declared at first, so that every name and shape is
@@ -61,16 +64,27 @@ class WeightLoader {
   WeightSpec::Part take_matrix(const std::string& name, const std::vector<std::int64_t>& shape);
   // Accounts for the tensors whose names contain `part`, which are known not to matter.
   void ignore(std::string_view part);
+  // The same for a module that is not served, such as a vision tower. Adapters' tensors for it are left out too.
+  void leave_out(std::string_view part);
+  bool is_left_out(std::string_view name) const;
+  // Lets the checkpoint, and adapters, have names that begin with `stored` where the family's begin with `own`.
+  void add_alias(std::string own, std::string stored) { aliases_.emplace_back(std::move(own), std::move(stored)); }
 
   Linear linear(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   Linear linear(WeightSpec stored, bool transposed = false);
+  // A module that holds several matrices, or has its outputs in another order: each part is made of the listed ones.
+  Linear rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
+                    Layout layout = Layout::kPlain);
+  // Like `linear`, but adapters cannot change it.
+  Linear expert(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   // An embedding table or a head.
   Linear tokens(const Module& module, int width);
   Linear positions(const Module& module, int width);
   Linear embedding(const Module& module, int width, bool tied);
   // The model's lm_head, which is the embedding itself if they are tied.
   Linear head(const Linear& embedding, bool tied);
-  Norm rms_norm(const std::string& module, int width, float epsilon);
+  // `offset` is added to the stored weights.
+  Norm rms_norm(const std::string& module, int width, float epsilon, float offset = 0);
   Norm layer_norm(const std::string& module, int width, float epsilon);
 
   const std::map<std::string, ModuleInfo, std::less<>>& modules() const { return modules_; }
@@ -85,12 +99,14 @@ class WeightLoader {
   void load(Device& loader);
 
  private:
-  Norm norm(const std::string& module, int width, float epsilon, bool centered);
+  Norm norm(const std::string& module, int width, float epsilon, bool centered, float offset);
 
   Device& device_;
   std::optional<TensorMap> tensors_;
   Precision precision_;
   std::string origin_;
+  std::vector<std::pair<std::string, std::string>> aliases_;
+  std::vector<std::string> left_out_;
   std::set<const HostTensor*> taken_;
   std::vector<Linear> declared_;
   std::map<std::string, ModuleInfo, std::less<>> modules_;

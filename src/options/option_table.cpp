@@ -35,7 +35,7 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .help = "int8, int4 and fp8 quantize the weights as they load, which is faster and smaller at some cost in "
                "quality. A quantized checkpoint needs no option, and naming its method only checks it.",
        .choices = {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
-                   "gguf"},
+                   "gguf", "mxfp4"},
        .aliases = {"q"}},
       {.name = "kv-cache-dtype",
        .field = &engine.kv_cache_dtype,
@@ -210,7 +210,7 @@ std::vector<Option> speculation_options(SpeculationOptions& speculation) {
        .field = &speculation.quantization,
        .help = "Quantizes the draft, which never changes a reply. By default it is int8, or none if not adaptive.",
        .choices = {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
-                   "gguf"},
+                   "gguf", "mxfp4"},
        .aliases = {"speculative-model-quantization"}},
       {.name = "speculative-config.num_speculative_tokens",
        .field = &speculation.num_speculative_tokens,

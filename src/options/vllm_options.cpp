@@ -59,7 +59,7 @@ constexpr std::string_view kIgnored =
     "offload-prefetch-step= offload-params... cpu-offload-params... sleep-mode-offload-cudagraph "
     "sleep-preserve-parameter-names... enable-nccl-comm-suspend enable-flash-late-interaction max-lora-cls-labels= "
     "logits-processor-pattern= "
-    // Settings of models with experts, recurrent layers or shared caches, which are refused.
+    // Choices of kernels for experts, and settings of models with recurrent layers or shared caches, which are refused.
     "moe-backend= enable-mixed-moe-lora-format enable-moe-shared-loras sparse-indexer-topk-backend= "
     "gdn-prefill-backend= kda-prefill-backend= kda-decode-backend= mamba-backend= mamba-ssu-algorithm= "
     "mamba-cache-philox-rounds= mamba-cache-dtype= mamba-cache-mode= mamba-ssm-cache-dtype= mamba-block-size= "
@@ -101,7 +101,7 @@ constexpr auto kRefused = std::to_array<LackingFeature>({
     {"sleep mode and weight transfer", "enable-sleep-mode weight-transfer-config="},
     {"embedding and scoring models",
      "task=auto,generate runner=auto,generate convert=auto,none pooler-config/override-pooler-config="},
-    {"diffusion models and mixtures of experts",
+    {"diffusion models and reports of routed experts",
      "diffusion-config/dc= aux-output-config= enable-return-routed-experts"},
     {"images and audio",
      "allowed-local-media-path= allowed-media-domains... enable-mm-embeds media-io-kwargs= mm-encoder-only "

@@ -87,6 +87,16 @@ struct Linear {
   std::vector<Updated> updates;
 };
 
+struct MixExperts {
+  struct Expert {
+    ObjectId up = 0;
+    ObjectId down = 0;
+  };
+
+  ExpertsOp op;
+  std::vector<Expert> experts;
+};
+
 struct WriteCache {
   CacheWriteOp op;
   ObjectId cache = 0;
@@ -123,8 +133,8 @@ struct Stop {};
 using Command =
     std::variant<command::Allocate, command::Free, command::BeginLoading, command::LoadWeight, command::LoadUpdate,
                  command::MakeCache, command::Release, command::Upload, command::UsePlan, command::Embed,
-                 command::Normalize, command::Linear, command::WriteCache, command::Attend, command::GatherRows,
-                 command::CopyRows, command::CopySlots, command::ReportMemory, command::Stop>;
+                 command::Normalize, command::Linear, command::MixExperts, command::WriteCache, command::Attend,
+                 command::GatherRows, command::CopyRows, command::CopySlots, command::ReportMemory, command::Stop>;
 
 using Batch = std::vector<Command>;
 

@@ -37,8 +37,9 @@ void Executor::attempt(const Work& work) {
 Report Executor::run(const Batch& batch) {
   for (const Command& command : batch) {
     const auto execute_held = [&] { std::visit([this](const auto& held) { execute(held); }, command); };
-    // These two exchange results, and so guard only their own work.
-    if (std::holds_alternative<command::Linear>(command) || std::holds_alternative<command::Embed>(command)) {
+    // These exchange results, and so guard only their own work.
+    if (std::holds_alternative<command::Linear>(command) || std::holds_alternative<command::Embed>(command) ||
+        std::holds_alternative<command::MixExperts>(command)) {
       execute_held();
     } else {
       attempt(execute_held);
@@ -71,7 +72,7 @@ void Executor::execute(const command::LoadUpdate& command) {
 void Executor::execute(const command::MakeCache& command) {
   const HeadShare heads = share_heads(command.shape, rank_, ranks_);
   auto own = heads.keys.count > 0 ? device_.make_cache(cut_cache(command.shape, heads), command.slots) : nullptr;
-  holdings_.add(command.id, HeldCache{heads, std::move(own)});
+  holdings_.add(command.id, HeldCache{heads, std::move(own), command.shape.head_dim});
 }
 
 void Executor::execute(const command::Release& command) { holdings_.release(command.id); }
@@ -120,7 +121,10 @@ void Executor::execute(const command::Normalize& command) {
 
 void Executor::execute(const command::Linear& command) {
   const auto& weight = holdings_.get<HeldWeight>(command.weight);
-  if (weight.kind == Split::Kind::kInputs) return sum_products(command, weight);
+  if (weight.kind == Split::Kind::kInputs) {
+    return sum_terms(command.op.output, command.op.accumulate, weight.own != nullptr,
+                     [&](Rows term) { multiply(command, weight, term, false); });
+  }
   const std::vector<Range>& columns = weight.shards[rank_].columns;
   if (weight.kind != Split::Kind::kOutputs || columns.size() > 1) return assemble_products(command, weight);
   if (columns.empty()) return;
@@ -144,15 +148,33 @@ void Executor::multiply(const command::Linear& command, const HeldWeight& weight
   device_.linear(op);
 }
 
-void Executor::sum_products(const command::Linear& command, const HeldWeight& weight) {
-  const Rows& output = command.op.output;
+// Every rank holds a part of every expert, and routes alike.
+void Executor::execute(const command::MixExperts& command) {
+  const auto own_weight = [&](ObjectId id) { return holdings_.get<HeldWeight>(id).own.get(); };
+  sum_terms(command.op.output, command.op.accumulate, own_weight(command.experts.front().up) != nullptr,
+            [&](Rows term) {
+              std::vector<ExpertsOp::Expert> experts;
+              experts.reserve(command.experts.size());
+              for (const auto [up, down] : command.experts) experts.push_back({own_weight(up), own_weight(down)});
+              ExpertsOp op = command.op;
+              op.input = holdings_.own(op.input);
+              op.scores = holdings_.own(op.scores);
+              op.experts = experts;
+              op.accumulate = false;
+              op.output = term;
+              device_.mix_experts(op);
+            });
+}
+
+template <typename Write>
+void Executor::sum_terms(Rows output, bool accumulate, bool has_term, const Write& write) {
   const Rows own = collectives_.begin(std::vector(ranks_, Collectives::Block{output.count, output.width}));
   attempt([&] {
-    if (weight.own) return multiply(command, weight, own, false);
+    if (has_term) return write(own);
     device_.upload(std::vector<float>(static_cast<std::size_t>(own.count) * own.width), own);
   });
   const Rows total = collectives_.sum();
-  attempt([&] { place(total, holdings_.own(output), command.op.accumulate); });
+  attempt([&] { place(total, holdings_.own(output), accumulate); });
 }
 
 void Executor::assemble_products(const command::Linear& command, const HeldWeight& weight) {
@@ -183,7 +205,7 @@ void Executor::place(Rows values, Rows target, bool accumulate) {
 }
 
 void Executor::execute(const command::WriteCache& command) {
-  const auto& [heads, cache] = holdings_.get<HeldCache>(command.cache);
+  const auto& [heads, cache, head_dim] = holdings_.get<HeldCache>(command.cache);
   if (!cache) return;
   CacheWriteOp op = command.op;
   op.queries = columns_of(holdings_.own(op.queries), heads.queries);
@@ -197,12 +219,13 @@ void Executor::execute(const command::WriteCache& command) {
 }
 
 void Executor::execute(const command::Attend& command) {
-  const auto& [heads, cache] = holdings_.get<HeldCache>(command.cache);
+  const auto& [heads, cache, head_dim] = holdings_.get<HeldCache>(command.cache);
   if (!cache) return;
   AttentionOp op = command.op;
   op.queries = columns_of(holdings_.own(op.queries), heads.queries);
   op.output = columns_of(holdings_.own(op.output), heads.queries);
   op.cache = cache.get();
+  if (op.sinks != nullptr) op.sinks = holdings_.own(op.sinks) + heads.queries.first / head_dim;
   device_.attend(plan_, op);
 }
 

@@ -33,6 +33,7 @@ class Executor {
   void execute(const command::Embed& command);
   void execute(const command::Normalize& command);
   void execute(const command::Linear& command);
+  void execute(const command::MixExperts& command);
   void execute(const command::WriteCache& command);
   void execute(const command::Attend& command);
   void execute(const command::GatherRows& command);
@@ -43,7 +44,9 @@ class Executor {
 
   Device& loader() { return loader_ ? *loader_ : device_; }
   void multiply(const command::Linear& command, const Holdings::HeldWeight& weight, Rows output, bool accumulate);
-  void sum_products(const command::Linear& command, const Holdings::HeldWeight& weight);
+  // write(term) gives this rank's term, if it has one.
+  template <typename Write>
+  void sum_terms(Rows output, bool accumulate, bool has_term, const Write& write);
   void assemble_products(const command::Linear& command, const Holdings::HeldWeight& weight);
   void place(Rows values, Rows target, bool accumulate);
 

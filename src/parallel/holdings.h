@@ -29,6 +29,7 @@ class Holdings {
   struct HeldCache {
     HeadShare heads;
     std::unique_ptr<KvCache> own;
+    int head_dim = 0;
   };
 
   using Object = std::variant<HeldWeight, HeldUpdate, HeldCache>;

@@ -169,8 +169,15 @@ class ShardedDevice final : public Device {
     command::Linear linear{op, id_of(op.weight)};
     for (const auto& [first, count, update] : op.updates) linear.updates.push_back({{first, count}, id_of(update)});
     give(std::move(linear));
-    queued_work_ += static_cast<double>(op.weight->bytes) * op.input.count;
-    if (queued_work_ > team_->work_per_batch) flush();
+    add_work(op.weight->bytes, op.input.count);
+  }
+
+  void mix_experts(const ExpertsOp& op) override {
+    if (op.input.count == 0) return;
+    command::MixExperts mix{op};
+    for (const auto [up, down] : op.experts) mix.experts.push_back({id_of(up), id_of(down)});
+    give(std::move(mix));
+    add_work(op.experts.front().up->bytes + op.experts.front().down->bytes, op.input.count * op.chosen);
   }
 
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override {
@@ -219,6 +226,11 @@ class ShardedDevice final : public Device {
     } else {
       team_->backlog->add(std::move(command));
     }
+  }
+
+  void add_work(std::int64_t weight_bytes, int rows) {
+    queued_work_ += static_cast<double>(weight_bytes) * rows;
+    if (queued_work_ > team_->work_per_batch) flush();
   }
 
   void use(const StepPlan& plan) {

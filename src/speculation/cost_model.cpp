@@ -34,7 +34,7 @@ CostModel::CostModel(const PassSize& size) : size_(size) {
 
 double CostModel::predict(const Vector& logs, const Work& work) const {
   const double sharpness = 1 + std::exp(logs[kCorner]);
-  const double bytes = (work.rows > 0 ? size_.body.bytes : 0) + (work.logit_rows > 0 ? size_.head.bytes : 0);
+  const double bytes = size_.body_bytes(work.rows) + (work.logit_rows > 0 ? size_.head.bytes : 0);
   const double operations = work.rows * size_.body.operations_per_row + work.logit_rows * size_.head.operations_per_row;
   return rounded_maximum(bytes * std::exp(logs[kWeightByte]), operations * std::exp(logs[kWeightOperation]),
                          sharpness) +

@@ -141,4 +141,24 @@ def test_published_configs():
     parameters = 134_515_008
     weights = kibibytes(plan(DATA / "model_configs/SmolLM2-135M")["Weights"])
     assert weights == pytest.approx(2 * parameters / 1024, rel=0.01)
-    assert "not supported" in dry_run(DATA / "model_configs/gpt-oss-20b").stderr
+    assert "not supported" in dry_run(DATA / "model_configs/DeepSeek-V3").stderr
+
+
+# In billions, without any vision tower.
+PARAMETERS = {
+    "gemma-2-2b-it": 2.61,
+    "gemma-3-1b-it": 1.0,
+    "gemma-3-multimodal": 27.0,
+    "Phi-3-mini-128k-instruct": 3.82,
+    "Mixtral-8x7B": 46.7,
+    "Qwen3-30B-A3B": 30.5,
+}
+
+
+@pytest.mark.parametrize("folder", sorted(DATA.glob("model_configs/*")), ids=lambda folder: folder.name)
+def test_every_published_config_is_understood_or_refused_with_its_reason(folder):
+    result = dry_run(folder)
+    assert result.returncode == 0 or re.search("not supported|memory", result.stderr), result.stderr
+    if folder.name in PARAMETERS:
+        sizes = [float(size) for size in re.findall(r"([\d.]+) GiB", result.stdout + result.stderr)]
+        assert pytest.approx(2e9 * PARAMETERS[folder.name] / 2**30, rel=0.03) in sizes

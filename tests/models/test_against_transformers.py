@@ -3,10 +3,20 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support.models import edit_config, load_reference, reference_logits, reference_scores, tiny_model
+from support.models import (
+    GEMMA,
+    TOKENS,
+    edit_config,
+    load_reference,
+    randomize,
+    reference_logits,
+    reference_scores,
+    save_byte_tokenizer,
+    tiny_model,
+)
 from support.replies import complete, prompt_scores, random_tokens
 from support.server import ROOT, SMALL_MODEL, Server
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, Gemma3Config, Gemma3ForConditionalGeneration
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 LLAMA3 = {
@@ -15,6 +25,16 @@ LLAMA3 = {
     "low_freq_factor": 1.0,
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1, 1.1, 1.3, 1.6, 2, 3],
+    "long_factor": [1.2, 2, 4, 7, 11, 16],
+}
+GEMMA_ROPES = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
 }
 VARIANTS = {
     "llama": ("llama", {}),
@@ -34,6 +54,17 @@ VARIANTS = {
     "qwen3": ("qwen3", {}),
     "gpt2": ("gpt2", {}),
     "gpt2-scaled": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu", "n_inner": 50}),
+    "gemma2": ("gemma2", {}),
+    "gemma3": ("gemma3_text", {}),
+    "gemma3-scaled": ("gemma3_text", {"rope_parameters": GEMMA_ROPES, "final_logit_softcapping": 4.0}),
+    "phi3": ("phi3", {}),
+    "phi3-partial": ("phi3", {"partial_rotary_factor": 0.5, "tie_word_embeddings": True, "sliding_window": None}),
+    "gpt-neox": ("gpt_neox", {}),
+    "gpt-neox-sequential": ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False, "rotary_pct": 1.0}),
+    "mixtral": ("mixtral", {}),
+    "qwen3-moe": ("qwen3_moe", {}),
+    "qwen3-moe-partly-dense": ("qwen3_moe", {"mlp_only_layers": [0], "norm_topk_prob": False}),
+    "gpt-oss": ("gpt_oss", {}),
 }
 
 
@@ -47,11 +78,13 @@ def assert_same_greedy_tokens(server, reference, prompt, count):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_random_model_in_float32(variant, tmp_path):
+def test_random_model_in_float32(variant, tmp_path, record_property):
     family, config = VARIANTS[variant]
     reference = load_reference(tiny_model(tmp_path, family, **config))
     with Server(tmp_path, "--dtype", "float32") as server:
-        assert largest_error(server, reference, random_tokens(600)) < 0.002
+        error = largest_error(server, reference, random_tokens(600))
+        record_property("largest_error", float(error))
+        assert error < 0.002
         assert_same_greedy_tokens(server, reference, random_tokens(250, seed=1), 30)
 
 
@@ -62,6 +95,34 @@ def test_dynamic_rope_is_fixed_from_the_longest_length(tmp_path):
     with Server(tmp_path, "--dtype", "float32", "--max-model-len", 200) as server:
         scores = torch.tensor(prompt_scores(server, tokens[:-1]))
     assert (scores - reference_scores(reference, tokens)[:-1]).abs().max() < 0.002
+
+
+@pytest.mark.parametrize("length", [128, 400], ids=["short", "long"])
+def test_longrope_is_fixed_from_the_longest_length(length, tmp_path):
+    tiny_model(tmp_path, "phi3", rope_parameters=dict(LONGROPE), original_max_position_embeddings=128)
+    reference = load_reference(tmp_path)
+    edit_config(tmp_path, remove=["rope_parameters"], rope_scaling=LONGROPE)
+    with Server(tmp_path, "--dtype", "float32", "--max-model-len", length) as server:
+        assert largest_error(server, reference, random_tokens(length - 1)) < 0.002
+
+
+def test_gemma3_inside_its_multimodal_checkpoint(tmp_path):
+    """With the config as it is published: in the older spelling, and without what is Transformers' default."""
+    text = GEMMA | {
+        "vocab_size": TOKENS,
+        "num_hidden_layers": 6,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    }
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = Gemma3Config(text_config=dict(text), vision_config=vision | {"image_size": 32}, mm_tokens_per_image=4)
+    torch.manual_seed(0)
+    reference = randomize(Gemma3ForConditionalGeneration(config)).eval()
+    reference.save_pretrained(tmp_path)
+    save_byte_tokenizer(tmp_path)
+    edit_config(tmp_path, remove=["tie_word_embeddings"], text_config=text)
+    with Server(tmp_path, "--dtype", "float32") as server:
+        assert "the longest request is 1024 tokens" in server.log()
+        assert largest_error(server, reference, random_tokens(300)) < 0.002
 
 
 def test_older_config_spelling_and_overrides(tmp_path):
@@ -129,6 +190,15 @@ def test_real_model_in_float32(model, record_property):
         record_property("largest_error", float(error))
         assert error < 0.02
         assert_same_greedy_tokens(server, reference, tokens[:40], 40)
+
+
+def test_real_pythia_in_float32(record_property):
+    """Its attention scores are so large that float32 itself rounds them visibly."""
+    model = "EleutherAI/pythia-70m"
+    with Server(model, "--dtype", "float32") as server:
+        error = largest_error(server, load_reference(model), english_tokens(model, 600))
+    record_property("largest_error", float(error))
+    assert error < 0.1
 
 
 def test_real_model_in_bfloat16_over_4000_tokens(record_property):

@@ -57,6 +57,7 @@ class WatchedDevice final : public Device {
     inner_->normalize(input, norm, activation, output);
   }
   void linear(const LinearOp& op) override { inner_->linear(op); }
+  void mix_experts(const ExpertsOp& op) override { inner_->mix_experts(op); }
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override { inner_->write_cache(plan, op); }
   void attend(const StepPlan& plan, const AttentionOp& op) override { inner_->attend(plan, op); }
   void gather_rows(Rows source, std::span<const int> rows, Rows target) override {

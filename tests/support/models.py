@@ -24,12 +24,21 @@ DECODER = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 1024,
 }
+GEMMA = DECODER | {"head_dim": 20, "query_pre_attn_scalar": 14, "sliding_window": 21}
+MIXTURE = DECODER | {"num_local_experts": 5, "num_experts_per_tok": 2}
 DEFAULTS = {
     "llama": DECODER,
     "mistral": DECODER | {"sliding_window": 21},
     "qwen2": DECODER,
     "qwen3": DECODER | {"head_dim": 20},
     "gpt2": {"n_embd": 72, "n_layer": 2, "n_head": 3, "n_positions": 1024},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
+    "gemma3_text": GEMMA | {"num_hidden_layers": 3, "sliding_window_pattern": 2},
+    "phi3": DECODER | {"pad_token_id": None, "sliding_window": 21},
+    "gpt_neox": DECODER | {"num_attention_heads": 3},
+    "mixtral": MIXTURE,
+    "qwen3_moe": MIXTURE | {"head_dim": 20, "moe_intermediate_size": 44, "norm_topk_prob": True},
+    "gpt_oss": MIXTURE | {"head_dim": 20, "sliding_window": 21, "max_position_embeddings": 131072},
 }
 
 
@@ -46,19 +55,26 @@ def save_byte_tokenizer(folder, size=TOKENS):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
+@torch.no_grad()
+def randomize(model):
+    """Every weight, bias and norm becomes random, and large enough that leaving one out shows."""
+    neutral_gain = 0 if model.config.model_type.startswith("gemma") else 1
+    for name, weight in model.named_parameters():
+        if name.endswith("gate_up_proj_bias"):
+            weight.normal_(0, 3)  # Reaches the limits of gpt-oss's activation.
+        elif weight.dim() >= 2:
+            weight.normal_(0, 1.5 / min(weight.shape[-2:]) ** 0.5)
+        else:
+            weight.normal_(0 if name.endswith("bias") else neutral_gain, 0.2)
+    return model
+
+
 def tiny_model(folder, family="llama", seed=0, **config):
-    """Every weight, bias and norm is random, and large enough that leaving one out shows."""
     folder = Path(folder)
     settings = {"vocab_size": TOKENS, "bos_token_id": None, "eos_token_id": END} | DEFAULTS[family] | config
     torch.manual_seed(seed)
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if weight.dim() == 2:
-                weight.normal_(0, 1.5 / min(weight.shape) ** 0.5)
-            else:
-                weight.normal_(0 if name.endswith("bias") else 1, 0.2)
-    model.save_pretrained(folder)
+    randomize(model).save_pretrained(folder)
     save_byte_tokenizer(folder)
     return folder
 
@@ -70,7 +86,10 @@ def edit_config(folder, remove=(), **changes):
 
 
 def load_reference(model):
-    return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+    reference = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+    if getattr(reference.config, "attn_logit_softcapping", None):
+        reference.set_attn_implementation("eager")  # The default one leaves the cap out.
+    return reference
 
 
 @torch.no_grad()

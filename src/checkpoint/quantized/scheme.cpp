@@ -99,6 +99,8 @@ QuantizationScheme read_method(const Settings& settings, std::string_view fallba
   if (method == "awq") return read_awq(settings);
   if (method == "fp8") return read_float8(settings);
   if (method == "compressed-tensors" || method == "compressed_tensors") return read_compressed_tensors(settings);
+  // Only gpt-oss has it, and reads its stacked experts itself.
+  if (method == "mxfp4") return {.method = Method::kMxfp4, .name = "mxfp4", .bits = 5, .group = 32};
   if (method != "gguf") refuse(settings, fmt::format("\"{}\"", method));
   return {.method = Method::kGguf, .name = "gguf", .bits = settings.size("bits", 8), .group = group_size(settings)};
 }

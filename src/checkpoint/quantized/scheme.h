@@ -14,7 +14,7 @@ namespace outrider {
 
 // How a checkpoint's config says that it is quantized. Which modules are, the tensors themselves show.
 struct QuantizationScheme {
-  enum class Method : std::uint8_t { kGptq, kAwq, kCompressedTensors, kFloat8, kGguf };
+  enum class Method : std::uint8_t { kGptq, kAwq, kCompressedTensors, kFloat8, kGguf, kMxfp4 };
 
   Method method = Method::kGptq;
   std::string name;  // As --quantization spells it.

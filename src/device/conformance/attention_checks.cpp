@@ -66,6 +66,14 @@ void head_shapes(Trial& trial) {
   }
 }
 
+void caps_and_sinks(Trial& trial) {
+  for (const AttentionCase& shape : {AttentionCase{DType::kFloat32, {2, 1, 20}, 0, 1.5F},
+                                     {DType::kFloat32, {4, 2, 8}, 40, 0, true},
+                                     {DType::kInt8, {2, 1, 16}, 0, 1.5F, true}}) {
+    check_chain(trial, shape, {1, 258, 1, 3});
+  }
+}
+
 void long_context(Trial& trial) {
   constexpr int kLength = 1100;
   constexpr int kRows = 20;
@@ -259,7 +267,8 @@ void not_finite(Trial& trial) {
 }  // namespace
 
 std::vector<Check> attention_checks() {
-  return {{"attention/cache-types", cache_types, true},
+  return {{"attention/caps-and-sinks", caps_and_sinks},
+          {"attention/cache-types", cache_types, true},
           {"attention/head-shapes", head_shapes, true},
           {"attention/long-context", long_context, true},
           {"attention/ragged-batch", ragged_batch},

@@ -28,9 +28,10 @@ Matrix AttentionCase::attend(const Matrix& projections) const {
     const int key = shape.query_width() + head / (shape.heads / shape.kv_heads) * size;
     const Matrix scores = product(rows.slice(seen - 1, 1).columns(head * size, size), rows.columns(key, size));
     std::vector<double> sums(size);
-    double total = 0;
+    double total = has_sinks ? std::exp(sink(head)) : 0;
     for (int row = 0; row < seen; ++row) {
-      const double weight = std::exp(double{scores.values[row]} * scale());
+      const double score = double{scores.values[row]} * scale();
+      const double weight = std::exp(cap != 0 ? cap * std::tanh(score / cap) : score);
       for (int i = 0; i < size; ++i) sums[i] += weight * rows.at(row, key + shape.key_width() + i);
       total += weight;
     }
@@ -86,7 +87,11 @@ Placed AttentionLayer::write(const StepPlan& plan, const CacheWriteOp& op) {
 Matrix AttentionLayer::attend(const StepPlan& plan, const Placed& projections) {
   const Rows queries = projections.rows.columns(0, case_.shape.query_width());
   const Placed output = trial_.blank(queries.count, queries.width, layout_);
-  device_.attend(plan, {queries, cache_.get(), kLayer, case_.scale(), case_.window, output.rows});
+  std::vector<float> values(case_.shape.heads);
+  std::ranges::transform(counting(0, case_.shape.heads), values.begin(), AttentionCase::sink);
+  const Buffer sinks = case_.has_sinks ? upload_vector(device_, values) : nullptr;
+  device_.attend(plan,
+                 {queries, cache_.get(), kLayer, case_.scale(), case_.window, output.rows, case_.cap, sinks.get()});
   return trial_.read(output);
 }
 

@@ -12,11 +12,14 @@ struct AttentionCase {
   DType dtype = DType::kFloat32;
   HeadShape shape;
   int window = 0;
+  float cap = 0;
+  bool has_sinks = false;
 
   std::string name() const;
   // Of a row of queries, keys and values.
   int width() const { return shape.query_width() + 2 * shape.key_width(); }
   float scale() const;
+  static float sink(int head) { return static_cast<float>(2 * head - 1); }
   // The reference, for the last row of `projections` after the others.
   Matrix attend(const Matrix& projections) const;
 };

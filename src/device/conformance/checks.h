@@ -12,6 +12,7 @@ std::vector<Check> weight_checks();
 std::vector<Check> code_checks();
 std::vector<Check> linear_checks();
 std::vector<Check> update_checks();
+std::vector<Check> expert_checks();
 std::vector<Check> attention_checks();
 std::vector<Check> selection_checks();
 std::vector<Check> pass_checks();

@@ -148,6 +148,17 @@ void epilogue(Trial& trial) {
   }
 }
 
+void cap(Trial& trial) {
+  constexpr float kCap = 3;
+  const Matrix input = trial.random(3, 50);
+  const Matrix matrix = trial.random(37, 50);
+  Matrix expected = product(input, matrix);
+  for (float& value : expected.values) value = kCap * std::tanh(value / kCap);
+  const auto weight = kFloats.load(trial.device(), {{matrix.tensor()}});
+  trial.expect_close("the result", trial.multiply(trial.device(), {.weight = weight.get(), .cap = kCap}, input),
+                     expected, kFloats.tolerance());
+}
+
 void in_place(Trial& trial) {
   const Matrix matrix = trial.random(150, 150);
   for (const Storage& storage : {kFloats, kBFloats, kNibbles}) {
@@ -186,6 +197,7 @@ std::vector<Check> linear_checks() {
           {"linear/batches", batches},
           {"linear/large-products", large_products, true},
           {"linear/epilogue", epilogue},
+          {"linear/cap", cap},
           {"linear/in-place", in_place},
           {"linear/not-finite", not_finite}};
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -113,13 +114,15 @@ class BandAttention {
     const int first = segment * kSegmentPositions;
     locate_tiles(first, std::max(begins_[0], first));
     format_.attend({packed_, queries_, cache_.depth(), op_.scale, begins_, begins_ + queries_, first, tiles_.data(),
-                    upcoming_.data(), partial_at(partial)});
+                    upcoming_.data(), partial_at(partial), op_.cap});
   }
 
   void write_outputs(const PartialAttention& sum) const {
     for (int query = 0; query < queries_; ++query) {
       const float* output = sum.outputs + std::ptrdiff_t{query} * cache_.depth();
-      const float inverse = 1 / sum.totals[query];
+      const float sink =
+          op_.sinks != nullptr ? std::exp(op_.sinks[head_ * group_ + query % group_] - sum.maxima[query]) : 0;
+      const float inverse = 1 / (sum.totals[query] + sink);
       std::transform(output, output + head_dim_, head_of(op_.output, query),
                      [inverse](float value) { return value * inverse; });
     }

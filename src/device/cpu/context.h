@@ -59,6 +59,7 @@ struct Context {
   ThreadPool pool;
   std::vector<PerThread> per_thread;
   Workspace shared;
+  Workspace routed;  // The experts' rows, which outlast the products that use `shared`.
 };
 
 }  // namespace outrider::cpu

@@ -98,6 +98,8 @@ class CpuDevice final : public Device {
     cpu::linear(context_, op);
   }
 
+  void mix_experts(const ExpertsOp& op) override { cpu::mix_experts(context_, op); }
+
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override { cpu::write_cache(context_, plan, op); }
 
   void attend(const StepPlan& plan, const AttentionOp& op) override { cpu::attend(context_, plan, op); }

@@ -35,32 +35,66 @@ class LinearPass {
         weight_(static_cast<const PackedWeight&>(*op.weight)),
         format_(context.format(weight_.dtype)),
         codes_(weight_.blocks ? &context.codes(*weight_.blocks) : nullptr),
-        rows_(op.input.count) {}
+        rows_(op.input.count) {
+    measure_inputs();
+  }
 
   void run() {
-    reserve_inputs();
+    place_inputs(context_.shared.reserve<std::byte>(input_bytes()));
     context_.for_each_row(rows_, weight_.depth, [&](int row, int thread) { prepare_row(row, thread); });
     shrink();
+    context_.pool.run(plan_tasks(context_.pool.threads() * kTasksPerThread),
+                      [&](int task, int thread) { run_task(task, thread); });
+  }
 
-    const int threads = context_.pool.threads();
-    const int span = std::clamp(weight_.panels / (threads * kTasksPerThread), 1, kOutputsPerTask / weight_.panel_width);
-    const int spans = divide_up(weight_.panels, span);
-    // A task has all rows, unless there are too few panels to occupy the threads.
-    const int tile_rows = codes_ != nullptr ? context_.integers.tile_rows : context_.kernels.tile_rows;
-    const int tiles = divide_up(rows_, tile_rows);
-    const int bands = std::clamp(tiles / kFewestTilesPerTask, 1, divide_up(threads * kTasksPerThread, spans));
-    const int band = divide_up(tiles, bands) * tile_rows;
-    context_.pool.run(divide_up(rows_, band) * spans, [&](int task, int thread) {
-      const int panel = task % spans * span;
-      const int row = task / spans * band;
-      multiply(panel, std::min(span, weight_.panels - panel), row, std::min(band, rows_ - row), thread);
+  // The same phases, with one job for each. A job's items are numbered through the passes.
+  static void run_together(Context& context, std::span<LinearPass> passes) {
+    std::size_t bytes = 0;
+    for (const LinearPass& pass : passes) bytes += pass.input_bytes();
+    auto* memory = context.shared.reserve<std::byte>(bytes);
+    const int wanted = divide_up(context.pool.threads() * kTasksPerThread, static_cast<int>(passes.size()));
+    std::vector<int> first_rows{0};
+    std::vector<int> first_tasks{0};
+    for (LinearPass& pass : passes) {
+      pass.place_inputs(memory);
+      memory += pass.input_bytes();
+      first_rows.push_back(first_rows.back() + pass.rows_);
+      first_tasks.push_back(first_tasks.back() + pass.plan_tasks(wanted));
+    }
+    const auto owner = [](const std::vector<int>& firsts, int item) {
+      return std::ranges::upper_bound(firsts, item) - firsts.begin() - 1;
+    };
+    context.for_each_row(first_rows.back(), passes.front().weight_.depth, [&](int row, int thread) {
+      const auto pass = owner(first_rows, row);
+      passes[pass].prepare_row(row - first_rows[pass], thread);
+    });
+    context.pool.run(first_tasks.back(), [&](int task, int thread) {
+      const auto pass = owner(first_tasks, task);
+      passes[pass].run_task(task - first_tasks[pass], thread);
     });
   }
 
  private:
   static const PackedUpdate& update_of(const UpdatedRows& run) { return static_cast<const PackedUpdate&>(*run.update); }
 
-  void reserve_inputs() {
+  // Returns their number. A task has all rows, unless there are too few panels for as many as are wanted.
+  int plan_tasks(int wanted) {
+    span_ = std::clamp(weight_.panels / wanted, 1, kOutputsPerTask / weight_.panel_width);
+    spans_ = divide_up(weight_.panels, span_);
+    const int tile_rows = codes_ != nullptr ? context_.integers.tile_rows : context_.kernels.tile_rows;
+    const int tiles = divide_up(rows_, tile_rows);
+    const int bands = std::clamp(tiles / kFewestTilesPerTask, 1, divide_up(wanted, spans_));
+    band_ = divide_up(tiles, bands) * tile_rows;
+    return divide_up(rows_, band_) * spans_;
+  }
+
+  void run_task(int task, int thread) const {
+    const int panel = task % spans_ * span_;
+    const int row = task / spans_ * band_;
+    multiply(panel, std::min(span_, weight_.panels - panel), row, std::min(band_, rows_ - row), thread);
+  }
+
+  void measure_inputs() {
     const std::ptrdiff_t depth = weight_.depth;
     if (codes_ == nullptr || !op_.updates.empty()) floats_ = Inputs(depth * format_.input_size);
     if (codes_ != nullptr) {
@@ -70,7 +104,12 @@ class LinearPass {
     std::ptrdiff_t strips = 0;
     for (const UpdatedRows& run : op_.updates) strips = std::max<std::ptrdiff_t>(strips, update_of(run).down_strips);
     if (strips > 0) shrunk_ = Inputs(strips * weight_.panel_width / 2 * format_.input_size);
-    floats_.data = context_.shared.reserve<std::byte>(rows_ * (floats_.stride + quantized_.stride + shrunk_.stride));
+  }
+
+  std::size_t input_bytes() const { return rows_ * (floats_.stride + quantized_.stride + shrunk_.stride); }
+
+  void place_inputs(std::byte* memory) {
+    floats_.data = memory;
     quantized_.data = floats_.row(rows_);
     shrunk_.data = quantized_.row(rows_);
   }
@@ -207,7 +246,8 @@ class LinearPass {
                              .accumulate = op_.accumulate,
                              .output = op_.output.row(row) + column,
                              .output_stride = op_.output.stride,
-                             .output_width = std::min(weight_.outputs_per_panel, weight_.outputs - column)});
+                             .output_width = std::min(weight_.outputs_per_panel, weight_.outputs - column),
+                             .cap = op_.cap});
   }
 
   Context& context_;
@@ -219,12 +259,24 @@ class LinearPass {
   Inputs floats_;
   Inputs quantized_;
   Inputs shrunk_;
+  int span_ = 0;  // A task's panels.
+  int spans_ = 0;
+  int band_ = 0;  // A task's rows.
 };
 
 }  // namespace
 
 void linear(Context& context, const LinearOp& op) {
   if (op.input.count > 0) LinearPass(context, op).run();
+}
+
+void linear_group(Context& context, std::span<const LinearOp> ops) {
+  std::vector<LinearPass> passes;
+  passes.reserve(ops.size());
+  for (const LinearOp& op : ops) {
+    if (op.input.count > 0) passes.emplace_back(context, op);
+  }
+  if (!passes.empty()) LinearPass::run_together(context, passes);
 }
 
 void embed(Context& context, const EmbedOp& op) {

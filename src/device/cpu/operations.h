@@ -14,6 +14,9 @@ inline void normalize_row(const Context& context, const float* input, int width,
 
 void embed(Context& context, const EmbedOp& op);
 void linear(Context& context, const LinearOp& op);
+// Products of one shape, without updates, in one job.
+void linear_group(Context& context, std::span<const LinearOp> ops);
+void mix_experts(Context& context, const ExpertsOp& op);
 void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op);
 void attend(Context& context, const StepPlan& plan, const AttentionOp& op);
 void select_tokens(Context& context, Rows logits, std::span<const RowSampling> rows, std::span<Selection> selections);

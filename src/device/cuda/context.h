@@ -19,6 +19,7 @@ struct Context {
   Workspace partials;
   Workspace shrunk;
   Workspace floats;
+  Workspace routes;
   Memory arrivals;
 };
 

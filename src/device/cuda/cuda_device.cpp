@@ -104,6 +104,10 @@ class CudaDevice final : public Device {
     });
   }
 
+  void mix_experts(const ExpertsOp& op) override {
+    in_turn([&] { cuda::mix_experts(*context_, op); });
+  }
+
   void write_cache(const StepPlan& plan, const CacheWriteOp& op) override {
     in_turn([&] { attention_.write_cache(plan, op); });
   }

@@ -72,7 +72,8 @@ void multiply_band(Context& context, const LinearOp& op, int first_row, int rows
                      .arrivals = pointer_to<unsigned>(context.arrivals),
                      .output = op.output.slice(first_row, rows),
                      .activation = static_cast<int>(op.activation),
-                     .accumulate = op.accumulate ? 1 : 0}));
+                     .accumulate = op.accumulate ? 1 : 0,
+                     .cap = Cap::at(op.cap)}));
 }
 
 }  // namespace

@@ -84,7 +84,9 @@ void PagedAttention::attend(const StepPlan& plan, const AttentionOp& op) {
                      .split_rows = staged.split_rows,
                      .block_size = plan.block_size,
                      .group = shape.group,
-                     .scale = op.scale};
+                     .scale = op.scale,
+                     .cap = Cap::at(op.cap * kLog2E),
+                     .sinks = op.sinks};
   const auto run = [&](const AttentionTask*& tasks, int count, int width) {
     args.tasks = std::exchange(tasks, tasks + count);
     args.count = count;

@@ -114,8 +114,9 @@ class DraftModelProposer final : public Proposer {
 
 }  // namespace
 
-std::unique_ptr<Proposer> make_draft_model_proposer(const Settings& config, WeightLoader& loader,
+std::unique_ptr<Proposer> make_draft_model_proposer(const Settings& stored, WeightLoader& loader,
                                                     const DraftTarget& target) {
+  const Settings config = complete_config(stored);
   const int context = std::min(context_limit(config), target.max_model_len);
   Model model = declare_model(config, loader, context);
   if (std::abs(model.vocab_size() - target.model.vocab_size()) > kLargestPadding) {

@@ -57,7 +57,7 @@ class EagleProposer final : public Proposer {
     const Rows outputs = run(tracks, true);
     const Norm* norm = head_.final_norm ? &*head_.final_norm : nullptr;
     if (norm != nullptr && head_.output_is_normalized)
-      std::exchange(norm, nullptr)->apply(device_, outputs, adapted_rows(tracks));
+      std::exchange(norm, nullptr)->apply(device_, outputs, outputs, adapted_rows(tracks));
     for (int i = 0; i < outputs.count; ++i) {
       auto& track = static_cast<EagleTrack&>(*tracks[i]);
       device_.copy_rows(outputs.slice(i, 1), track.output.rows(1, hidden_));
@@ -158,7 +158,7 @@ class EagleProposer final : public Proposer {
 
   Rows forward(const StepPlan& plan, Rows states, bool from_target, std::span<const AdaptedRows> adapted) {
     const auto normalize = [&](Rows rows, const std::optional<Norm>& norm) {
-      if (norm) norm->apply(device_, rows, adapted);
+      if (norm) norm->apply(device_, rows, rows, adapted);
     };
     const Rows residual = residual_.rows(states.count, hidden_);
     const Rows pairs = pairs_.rows(states.count, 2 * hidden_);

@@ -42,7 +42,10 @@ LayerStack load_stack(const Settings& decoder, WeightLoader& loader, const Draft
     layers.push_back(llama_layer(loader, prefix, shape, variant));
   }
   loader.ignore("rotary_emb.inv_freq");
-  return {loader.device(), std::move(layers), shape.heads, Rope(decoder, shape.heads.head_dim, target.max_model_len),
+  return {loader.device(),
+          std::move(layers),
+          shape.heads,
+          {Rope(decoder, shape.heads.head_dim, target.max_model_len)},
           loader.precision().cache_dtype};
 }
 

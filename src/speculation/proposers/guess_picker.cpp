@@ -5,23 +5,10 @@
 
 #include "base/error.h"
 #include "models/adaptation.h"
+#include "models/tensor_views.h"
 
 namespace outrider {
 namespace {
-
-HostTensor select_rows(const HostTensor& matrix, std::vector<TokenId> rows) {
-  const std::size_t row_bytes = matrix.shape[1] * size_of(matrix.dtype);
-  const std::vector<std::int64_t> shape = {std::ssize(rows), matrix.shape[1]};
-  const auto read = [matrix, row_bytes, rows = std::move(rows)](std::size_t offset, std::span<std::byte> target) {
-    for (std::size_t done = 0; done < target.size();) {
-      const std::size_t within = (offset + done) % row_bytes;
-      const std::size_t count = std::min(row_bytes - within, target.size() - done);
-      matrix.read(rows[(offset + done) / row_bytes] * row_bytes + within, target.subspan(done, count));
-      done += count;
-    }
-  };
-  return {matrix.name, matrix.dtype, shape, read};
-}
 
 std::int64_t rows_of(const HostTensor* tensor) {
   return tensor == nullptr || tensor->shape.empty() ? 0 : tensor->shape[0];

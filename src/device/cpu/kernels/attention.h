@@ -104,6 +104,9 @@ __attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int
     for (int i = first; i < last; i += kLanes)
       store(scores + i, load(scores + i) * scales_at<Format>(segment, i, false));
   }
+  if (const float cap = segment.cap; cap != 0) {
+    for (int i = first; i < last; i += kLanes) store(scores + i, capped(load(scores + i), cap));
+  }
   mask(first, smaller(begin, last));
   mask(larger(end, first) / kLanes * kLanes, last);
 

@@ -22,6 +22,15 @@ OUTRIDER_INLINE Floats exponential(Floats x) {
   return x < -87.0F ? Floats{} : series * scale;
 }
 
+// Keeps NaN.
+OUTRIDER_INLINE Floats at_most(Floats x, float limit) { return x > limit ? splat(limit) : x; }
+
+// cap * tanh(x / cap)
+OUTRIDER_INLINE Floats capped(Floats x, float cap) {
+  const Floats growth = exponential(at_most(x * (2 / cap), 80));
+  return cap * ((growth - 1.0F) / (growth + 1.0F));
+}
+
 // x * sigmoid(y)
 OUTRIDER_INLINE Floats gate_by_sigmoid(Floats x, Floats y) { return x / (1.0F + exponential(smaller(splat(87), -y))); }
 
@@ -49,8 +58,15 @@ OUTRIDER_INLINE Floats activated(Floats x, Activation activation) {
       return gelu(x);
     case Activation::kGeluTanh:
       return gate_by_sigmoid(x, 1.59576912F * multiply_add(0.044715F * x * x, x, x));
+    case Activation::kClampedSwish:
+      return gate_by_sigmoid(at_most(x, kSwishLimit), kSwishSlope * at_most(x, kSwishLimit));
   }
   __builtin_unreachable();
+}
+
+// What an activated gate multiplies.
+OUTRIDER_INLINE Floats gated_value(Floats x, Activation activation) {
+  return activation == Activation::kClampedSwish ? 1.0F - at_most(-at_most(x, kSwishLimit), kSwishLimit) : x;
 }
 
 inline void activate(float* values, int count, Activation activation) {

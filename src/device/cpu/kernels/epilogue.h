@@ -22,7 +22,8 @@ inline void finish(const Epilogue& epilogue) {
         __builtin_prefetch(output + kRowsAhead * epilogue.output_stride + column, 1, 3);
       const int left = epilogue.output_width - column;
       Floats value = activated(affine(column), epilogue.activation);
-      if (epilogue.gated) value *= affine(column + kPanelWidth / 2);
+      if (epilogue.cap != 0) value = capped(value, epilogue.cap);
+      if (epilogue.gated) value *= gated_value(affine(column + kPanelWidth / 2), epilogue.activation);
       if (epilogue.accumulate) value += load_up_to(output + column, left);
       store_up_to(output + column, left, value);
     }

@@ -45,6 +45,7 @@ struct Epilogue {
   float* output;
   std::ptrdiff_t output_stride;
   int output_width;
+  float cap;  // Zero is none.
 };
 
 // A softmax-weighted sum over some positions, for each of several query rows.
@@ -65,6 +66,7 @@ struct AttentionSegment {
   const std::byte* const* tiles;     // kSegmentTiles of them; only the visible ones are read.
   const std::byte* const* upcoming;  // What to prefetch while reading each tile.
   PartialAttention result;
+  float cap;  // Of the scores. Zero is none.
 };
 
 // For one floating-point type of weights, or one type of cache.

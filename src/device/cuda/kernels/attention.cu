@@ -181,14 +181,13 @@ class BlockAttention {
   }
 
   __device__ __forceinline__ void weigh(int first, int end, bool ends_segment) const {
-    constexpr float kLog2E = 1.44269504F;
     static_assert(kThreads / kQueryLanes == kTile);
     for (int tile = 0; tile < QueryTiles; ++tile) {
       // The weights of a warp that has no queries left reach only sums that nobody reads.
       if (tile * kTile + warp_index() * (kWarp / kQueryLanes) >= task_.queries) return;
       const int query = tile * kTile + thread_index() / kQueryLanes;
       weigh_scores(states()[query], scores() + query * kScoreStride,
-                   shared_at<T>(shared_.weights) + query * kWeightStride, first, end, args_.scale * kLog2E,
+                   shared_at<T>(shared_.weights) + query * kWeightStride, first, end, args_.scale * kLog2E, args_.cap,
                    ends_segment);
     }
   }
@@ -253,7 +252,7 @@ class BlockAttention {
     if (feature >= size) return;
     const QueryState& state = states()[query];
     if (state.row.partial == AttentionRow::kWhole) {
-      features_of(args_.output, query)[feature] = sum * (1 / state.all.total);
+      features_of(args_.output, query)[feature] = sum * final_factor(state.all, args_.sinks, head_of(query));
       return;
     }
     const int segment = task_.begin / kSegmentPositions;

@@ -7,6 +7,8 @@ namespace outrider::cuda {
 // Attention is summed in segments of this many positions, counted from position 0 and merged in order.
 inline constexpr int kSegmentPositions = 256;
 
+inline constexpr float kLog2E = 1.44269504F;
+
 struct AttentionRow {
   static constexpr int kWhole = -1;
 
@@ -39,7 +41,9 @@ struct AttentionArgs {
   int block_size;
   int group;  // Query heads for each key head.
   float scale;
-  int count;  // Of tasks, or of split rows.
+  int count;           // Of tasks, or of split rows.
+  Cap cap;             // In units of log2, like the scores.
+  const float* sinks;  // For each query head, or null.
 };
 
 // A sum of values, the largest score, and the sum of weights relative to that.

@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(kMostHeadDim) merge_kernel(const AttentionArgs
   for (int segment = 0; segment < segments; ++segment, partial += stride) {
     sum = merge(all, {partial[size], partial[size + 1]})(sum, partial[feature]);
   }
-  args.output.data[index * args.output.stride + blockIdx.y * size + feature] = sum * (1 / all.total);
+  args.output.data[index * args.output.stride + blockIdx.y * size + feature] =
+      sum * final_factor(all, args.sinks, static_cast<int>(blockIdx.y));
 }
 
 }  // namespace

@@ -26,6 +26,14 @@ constexpr int size_of(Element element) {
   return element == Element::kFloat32 ? 4 : element <= Element::kFloat16 ? 2 : 1;
 }
 
+// Turns x into limit * tanh(x / limit). Zero is no cap.
+struct Cap {
+  static constexpr Cap at(float limit) { return {limit, limit != 0 ? 1 / limit : 0}; }
+
+  float limit = 0;
+  float inverse = 0;
+};
+
 // What kernels are chosen by. Only `has_bfloat16` can change a result's bits.
 struct GpuTraits {
   int multiprocessors = 0;

@@ -91,11 +91,12 @@ class BlockProduct {
   using Sums = typename Core::Sums[kWarpStrips][kWarpRowTiles];
 
  public:
-  __device__ __forceinline__ BlockProduct(const MatmulArgs& args, int first_row, int first_panel)
+  __device__ __forceinline__ BlockProduct(const MatmulArgs& args, const RowTile& rows, int first_panel)
       : args_(args),
+        weights_(args.experts != nullptr ? args.experts[rows.expert].weights : args.weights),
         grid_bytes_(Bits == 8 * kSize ? 0 : args.layout.grid_bytes()),
         shared_(shape_of(Choice), Bits, kSize, grid_bytes_),
-        tile_{shared_at<float>(shared_.first_stage), first_row, min(kRows, args.output.count - first_row), first_panel},
+        tile_{shared_at<float>(shared_.first_stage), rows.first_row, rows.rows, first_panel},
         warp_strip_(warp_index() % kStripWarps * kWarpStrips),
         warp_row_(warp_index() / kStripWarps * kWarpRowTiles * kTile) {}
 
@@ -186,7 +187,7 @@ class BlockProduct {
     constexpr int kLineChunks = line_bytes(Bits) / kChunkBytes;
     constexpr int kCodeBytes = kTile * line_bytes(Bits);
     const std::byte* source =
-        args_.weights + static_cast<std::size_t>(panel * args_.layout.units + unit) * (kCodeBytes + grid_bytes_);
+        weights_ + static_cast<std::size_t>(panel * args_.layout.units + unit) * (kCodeBytes + grid_bytes_);
     for_each_chunk<kTile * kLineChunks>([&](unsigned chunk) {
       __pipeline_memcpy_async(target + (chunk + chunk / kLineChunks) * kChunkBytes, source + chunk * kChunkBytes,
                               kChunkBytes);
@@ -232,12 +233,18 @@ class BlockProduct {
   }
 
   const MatmulArgs& args_;
+  const std::byte* weights_;
   int grid_bytes_;
   SharedLayout shared_;
   SumTile<kPanels> tile_;
   int warp_strip_;
   int warp_row_;
 };
+
+__device__ __forceinline__ RowTile rows_of(const MatmulArgs& args, int tile, int height) {
+  if (args.tiles != nullptr) return tile < args.tile_count ? args.tiles[tile] : RowTile{};
+  return {tile * height, min(height, args.output.count - tile * height), 0};
+}
 
 // The grid is [tile of rows in a band][panels][band and segment].
 template <typename T, int Bits, bool Float8, Blocking Choice>
@@ -247,11 +254,11 @@ __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking
   const int splits = args.plan.splits;
   const int segment = static_cast<int>(blockIdx.z) % splits;
   const int row_tile = static_cast<int>(blockIdx.z / splits * gridDim.x + blockIdx.x);
-  if (row_tile * kShape.rows() >= args.output.count) return;
+  const RowTile rows = rows_of(args, row_tile, kShape.rows());
+  if (rows.rows <= 0) return;
   const int units = splits > 1 ? args.layout.segment_units : args.layout.units;
 
-  BlockProduct<T, Bits, Float8, Choice> product(args, row_tile * kShape.rows(),
-                                                static_cast<int>(blockIdx.y) * kShape.panels);
+  BlockProduct<T, Bits, Float8, Choice> product(args, rows, static_cast<int>(blockIdx.y) * kShape.panels);
   const auto& tile = product.multiply(segment * units, min((segment + 1) * units, args.layout.units));
   if constexpr (kShape.panels == 1) {
     constexpr int kFloats = kShape.rows() * kPanelLanes;
@@ -314,9 +321,12 @@ MatmulPlan plan_matmul(const WeightLayout& layout, int rows, const GpuTraits& gp
   return plan;
 }
 
+int tile_rows(const MatmulPlan& plan) { return shape_of(plan.blocking).rows(); }
+
 Launch matmul(const MatmulArgs& args) {
   const BlockShape shape = shape_of(args.plan.blocking);
-  const int row_tiles = divide_up(args.output.count, shape.rows());
+  const int row_tiles =
+      args.tiles != nullptr ? static_cast<int>(args.tile_count) : divide_up(args.output.count, shape.rows());
   const int bands = divide_up(row_tiles, kRowTilesPerBand);
   const dim3 grid(divide_up(row_tiles, bands), divide_up(args.layout.panels, shape.panels), bands * args.plan.splits);
   return {kernel_for(args.layout, args.plan.blocking), grid, shape.threads(),

@@ -28,6 +28,20 @@ struct MatmulPlan {
 // A split product has no more tiles than this.
 inline constexpr int kMostSplitTiles = 1024;
 
+// What differs among matrices of one layout.
+struct ExpertView {
+  const std::byte* weights;
+  const int* input_order;  // Either may be null.
+  const float* bias;
+};
+
+// The rows of one block, and whose they are.
+struct RowTile {
+  int first_row;
+  int rows;
+  int expert;
+};
+
 struct MatmulArgs {
   const std::byte* weights;
   WeightLayout layout;
@@ -39,9 +53,16 @@ struct MatmulArgs {
   Rows output;
   int activation;
   int accumulate;
+  Cap cap;
+  // If given, these take the place of `weights`, and of tiles that follow one another. The plan must not split.
+  const ExpertView* experts;
+  const RowTile* tiles;
+  std::int64_t tile_count;
 };
 
 MatmulPlan plan_matmul(const WeightLayout& layout, int rows, const GpuTraits& gpu);
+// The most rows that a block of the plan takes.
+int tile_rows(const MatmulPlan& plan);
 Launch matmul(const MatmulArgs& args);
 
 }  // namespace outrider::cuda

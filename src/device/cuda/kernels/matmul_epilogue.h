@@ -61,6 +61,7 @@ template <int Batch, int Panels>
 __device__ __forceinline__ void write_outputs(const SumTile<Panels>& tile, const RowFinish* finishes,
                                               const MatmulArgs& args) {
   const bool gated = args.layout.gated != 0;
+  const auto activation = static_cast<Activation>(args.activation);
   const int per_panel = args.layout.outputs_per_panel();
   const int columns = Panels * per_panel;
   const int column = thread_index() % columns;
@@ -81,14 +82,14 @@ __device__ __forceinline__ void write_outputs(const SumTile<Panels>& tile, const
       const float* sums = tile.sums + row * SumTile<Panels>::kStride + tile_lane;
       earlier[i] = args.accumulate != 0 ? outputs[row * args.output.stride] : 0;
       values[i] = finished(sums[0], finishes[row], lane);
-      factors[i] = gated ? finished(sums[kPanelLanes / 2], finishes[row], lane + kPanelLanes / 2) : 1;
+      factors[i] =
+          gated ? gated_value(finished(sums[kPanelLanes / 2], finishes[row], lane + kPanelLanes / 2), activation) : 1;
     }
 #pragma unroll
     for (int i = 0; i < Batch; ++i) {
       const int row = first + i * row_step;
       if (row >= tile.rows) break;
-      outputs[row * args.output.stride] =
-          activated(values[i], static_cast<Activation>(args.activation)) * factors[i] + earlier[i];
+      outputs[row * args.output.stride] = capped(activated(values[i], activation), args.cap) * factors[i] + earlier[i];
     }
   }
 }

@@ -134,8 +134,21 @@ __device__ __forceinline__ float activated(float x, Activation activation) {
   if (activation == Activation::kNone) return x;
   if (activation == Activation::kRelu) return x < 0 ? 0 : x;
   if (activation == Activation::kGelu) return 0.5F * x * erfcf(-0.70710678F * x);
-  const float gate = activation == Activation::kSilu ? x : 1.59576912F * fmaf(0.044715F * x * x, x, x);
+  if (activation == Activation::kClampedSwish && x > kSwishLimit) x = kSwishLimit;
+  const float gate = activation == Activation::kSilu           ? x
+                     : activation == Activation::kClampedSwish ? kSwishSlope * x
+                                                               : 1.59576912F * fmaf(0.044715F * x * x, x, x);
   return x / (1 + expf(fminf(87, -gate)));
+}
+
+// What an activated gate multiplies.
+__device__ __forceinline__ float gated_value(float x, Activation activation) {
+  if (activation != Activation::kClampedSwish) return x;
+  return (x > kSwishLimit ? kSwishLimit : x < -kSwishLimit ? -kSwishLimit : x) + 1;
+}
+
+__device__ __forceinline__ float capped(float x, Cap cap) {
+  return cap.limit != 0 ? cap.limit * tanhf(x * cap.inverse) : x;
 }
 
 // Calls visit(T{}) with the type that tensor cores multiply.

@@ -44,15 +44,17 @@ __global__ void __launch_bounds__(kMostThreads) prepare_kernel(const PrepareArgs
   const auto load = [&](int i) { return normalized(input[i], i); };
   const float factor = std::is_same_v<T, __half> ? float16_factor(width, load) : 1;
 
+  const ExpertView own = args.experts != nullptr ? args.experts[args.row_experts[blockIdx.x]]
+                                                 : ExpertView{nullptr, args.input_order, args.bias};
   T* operands = reinterpret_cast<T*>(args.operands) + static_cast<std::size_t>(blockIdx.x) * args.depth;
   for_each_value(
       args.depth,
       [&](int i) {
-        const int source = args.input_order != nullptr ? args.input_order[i] : i;
+        const int source = own.input_order != nullptr ? own.input_order[i] : i;
         return source >= 0 && source < width ? load(source) : 0;
       },
       [&](int i, float value) { operands[i] = narrow<T>(value * factor); });
-  if (thread_index() == 0) args.finishes[blockIdx.x] = {nullptr, args.bias, nullptr, 1 / factor, 0};
+  if (thread_index() == 0) args.finishes[blockIdx.x] = {nullptr, own.bias, nullptr, 1 / factor, 0};
 }
 
 // Without rounding the product to float16.

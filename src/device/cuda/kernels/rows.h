@@ -33,6 +33,9 @@ struct PrepareArgs {
   RowFinish* finishes;
   Element operand;
   int depth;
+  // If given, each row has the order and the bias of its expert instead.
+  const ExpertView* experts;
+  const int* row_experts;
 };
 
 struct EmbedArgs {

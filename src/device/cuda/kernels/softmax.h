@@ -34,6 +34,11 @@ __device__ __forceinline__ Blend merge(Weighing& all, const Weighing& segment) {
   return blend;
 }
 
+// What a query's sums are finally multiplied by.
+__device__ __forceinline__ float final_factor(const Weighing& all, const float* sinks, int head) {
+  return 1 / (sinks != nullptr ? all.total + exp2f(sinks[head] * kLog2E - all.maximum) : all.total);
+}
+
 struct QueryState {
   AttentionRow row;
   Weighing segment;
@@ -46,7 +51,7 @@ struct QueryState {
 // zero, so its sums are the same whichever other queries share its task. The whole warp must call this.
 template <typename T>
 __device__ __forceinline__ void weigh_scores(QueryState& state, const float* scores, T* weights, int first, int end,
-                                             float scale, bool ends_segment) {
+                                             float scale, Cap cap, bool ends_segment) {
   constexpr int kRuns = kMostSpan / kQueryLanes / 4;
   const int lane = thread_index() % kQueryLanes;
   const int seen_begin = state.row.begin - first;
@@ -63,7 +68,7 @@ __device__ __forceinline__ void weigh_scores(QueryState& state, const float* sco
     const float raw[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      values[run][i] = offset + i >= seen_begin && offset + i < seen_end ? raw[i] * scale : -kInfinity;
+      values[run][i] = offset + i >= seen_begin && offset + i < seen_end ? capped(raw[i] * scale, cap) : -kInfinity;
       maximum = fmaxf(maximum, values[run][i]);
     }
   }

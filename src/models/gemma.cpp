@@ -1,0 +1,68 @@
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "models/config.h"
+#include "models/families.h"
+#include "models/llama.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kDefaultHeadDim = 256;
+
+float read_cap(const Settings& config, const char* key) {
+  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
+}
+
+// Gemma 3 normalizes queries and keys where Gemma 2 caps their products, and its sliding layers have their own RoPE.
+ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_model_len, bool is_third) {
+  if (config.is_set("use_bidirectional_attention"))
+    fail("{} describes an embedding model, whose attention looks ahead; choose one that generates text",
+         config.origin());
+  LlamaLayerShape shape(config, kDefaultHeadDim);
+  shape.activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
+  shape.norm_offset = 1;
+  std::vector<Rope> ropes{Rope(config, shape.heads.head_dim, max_model_len)};
+  if (is_third) ropes.emplace_back(config, read_sliding_rope_settings(config), shape.heads.head_dim, max_model_len);
+
+  const bool bias = config.flag("attention_bias").value_or(false);
+  ModelParts parts = llama_model(config, loader, shape, std::move(ropes), [&](const std::string& prefix, int index) {
+    const bool slides = is_sliding_layer(config, index);
+    DecoderLayer layer = llama_layer(loader, prefix, shape,
+                                     {.query_key_value_bias = bias,
+                                      .output_bias = bias,
+                                      .head_norms = is_third,
+                                      .window = slides ? attention_window(config) : 0});
+    layer.rope = is_third && slides ? 1 : 0;
+    layer.attention_scale =
+        static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kDefaultHeadDim)));
+    layer.attention_cap = is_third ? 0 : read_cap(config, "attn_logit_softcapping");
+    // Here post_attention_layernorm really follows attention.
+    layer.attention_output_norm =
+        std::exchange(layer.mlp_norm, shape.norm(loader, prefix + "pre_feedforward_layernorm"));
+    layer.mlp_output_norm = shape.norm(loader, prefix + "post_feedforward_layernorm");
+    return layer;
+  });
+  parts.embedding_scale = std::sqrt(static_cast<float>(shape.hidden));
+  parts.head = parts.head.with_cap(read_cap(config, "final_logit_softcapping"));
+  return parts;
+}
+
+}  // namespace
+
+ModelParts build_gemma2(const Settings& config, WeightLoader& loader, int max_model_len) {
+  return build_gemma(config, loader, max_model_len, false);
+}
+
+ModelParts build_gemma3(const Settings& config, WeightLoader& loader, int max_model_len) {
+  // The multimodal checkpoints, as published and as later versions of Transformers name them.
+  loader.add_alias("", "language_model.");
+  loader.add_alias("model.", "model.language_model.");
+  loader.leave_out("vision_tower.");
+  loader.leave_out("multi_modal_projector.");
+  return build_gemma(config, loader, max_model_len, true);
+}
+
+}  // namespace outrider

@@ -1,0 +1,77 @@
+#include <vector>
+
+#include "base/error.h"
+#include "checkpoint/quantized/mxfp4.h"
+#include "models/families.h"
+#include "models/llama.h"
+#include "models/mixtures.h"
+#include "models/tensor_views.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kDefaultHeadDim = 64;
+
+// One tensor holds a matrix of every expert, and gates alternate with the values that they gate. Unquantized, each
+// matrix is [inputs, outputs].
+Mlp plain_expert(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, int id, int experts) {
+  const auto take = [&](const std::string& name, int inputs, int outputs) {
+    return WeightSpec::Part{entry_of(loader.take(name, {experts, inputs, outputs}), id),
+                            entry_of(loader.take(name + "_bias", {experts, outputs}), id)};
+  };
+  const WeightSpec::Part both = take(prefix + "gate_up_proj", shape.hidden, 2 * shape.inner);
+  const auto half = [&](int first) {
+    return WeightSpec::Part{every_second(both.matrix, first), every_second(both.bias.value(), first)};
+  };
+  return {loader.linear(WeightSpec{.parts = {half(0), half(1)}, .gated = true}, true),
+          loader.linear(WeightSpec{.parts = {take(prefix + "down_proj", shape.inner, shape.hidden)}}, true)};
+}
+
+Mlp mxfp4_expert(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, int id, int experts) {
+  const auto take = [&](const std::string& name, int inputs, int outputs) {
+    if (inputs % kMxfp4Group != 0) fail("{} has {} inputs, which MXFP4 cannot hold; restore config.json", name, inputs);
+    const int groups = inputs / kMxfp4Group;
+    const CodedMatrix codes =
+        read_mxfp4(entry_of(loader.take(name + "_blocks", {experts, outputs, groups, kMxfp4Group / 2}), id),
+                   entry_of(loader.take(name + "_scales", {experts, outputs, groups}), id));
+    return WeightSpec::Part{codes.dequantized(name), entry_of(loader.take(name + "_bias", {experts, outputs}), id),
+                            codes};
+  };
+  const WeightSpec::Part both = take(prefix + "gate_up_proj", shape.hidden, 2 * shape.inner);
+  const auto half = [&](int first) {
+    std::vector<int> rows = consecutive(0, shape.inner);
+    for (int& row : rows) row = 2 * row + first;
+    return select_outputs(both, rows);
+  };
+  return {loader.linear(WeightSpec{.parts = {half(0), half(1)}, .gated = true}),
+          loader.linear(WeightSpec{.parts = {take(prefix + "down_proj", shape.inner, shape.hidden)}})};
+}
+
+}  // namespace
+
+ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_model_len) {
+  if (static_cast<float>(config.number("swiglu_limit").value_or(kSwishLimit)) != kSwishLimit ||
+      static_cast<float>(config.number("swiglu_alpha").value_or(kSwishSlope)) != kSwishSlope) {
+    fail("{} changes swiglu_limit or swiglu_alpha; only {} and {} are supported", config.origin(), kSwishLimit,
+         kSwishSlope);
+  }
+  LlamaLayerShape shape(config, kDefaultHeadDim);
+  shape.activation = Activation::kClampedSwish;
+  const Rope rope(config, shape.heads.head_dim, max_model_len);
+  const bool bias = config.flag("attention_bias").value_or(true);
+  return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
+    const int window = is_sliding_layer(config, index) ? attention_window(config) : 0;
+    DecoderLayer layer =
+        llama_attention(loader, prefix, shape, {.query_key_value_bias = bias, .output_bias = bias, .window = window});
+    layer.sinks =
+        upload_vector(loader.device(), loader.take(prefix + "self_attn.sinks", {shape.heads.heads}).to_floats());
+    const Router& router = layer.router.emplace(load_router(config, loader, prefix + "mlp.router", true));
+    const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks") ? mxfp4_expert : plain_expert;
+    const int experts = router.scores.outputs();
+    for (int id = 0; id < experts; ++id)
+      layer.mlps.push_back(expert(loader, prefix + "mlp.experts.", shape, id, experts));
+    return layer;
+  });
+}
+
+}  // namespace outrider

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "device/weight_spec.h"
+
+// Parts of a tensor, which read from it on demand.
+namespace outrider {
+
+// `count` numbers from `first` on.
+std::vector<int> consecutive(int first, int count);
+
+// These entries of the first dimension, in this order.
+HostTensor select_rows(const HostTensor& tensor, std::vector<int> rows);
+// These outputs, with their biases and any codes.
+WeightSpec::Part select_outputs(const WeightSpec::Part& part, const std::vector<int>& rows);
+
+// One entry of the first dimension, without that dimension.
+HostTensor entry_of(const HostTensor& tensor, int index);
+
+// Every second value along the last dimension, which is even, from `first`.
+HostTensor every_second(const HostTensor& tensor, int first);
+
+}  // namespace outrider

@@ -1,0 +1,91 @@
+"""What every family gets from the shared layers: one answer, drafts, quantization, adapters, ranks and the GPU."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from support.adapters import module_flags, save_adapter
+from support.gpu import SMALL_CACHE, emulated
+from support.models import DEFAULTS, load_reference, reference_scores, tiny_model
+from support.proposers import speculation_flags
+from support.refusal import refusal
+from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
+from support.server import Server
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+TOKENS = random_tokens(70)
+REQUESTS = varied_requests(11, most_tokens=30)
+FLOAT32 = ("--dtype", "float32")
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+# The families whose modules are not simply those of the adapters' own tests.
+ADAPTERS = {
+    "gemma2": {"modules_to_save": ["post_attention_layernorm", "pre_feedforward_layernorm", "lm_head"]},
+    "gemma3_text": {"target_modules": ["embed_tokens", *ATTENTION], "modules_to_save": ["q_norm"]},
+    "phi3": {"use_dora": True},
+    "gpt_neox": {"use_dora": True, "bias": "all"},
+    "mixtral": {"target_modules": ATTENTION, "modules_to_save": ["post_attention_layernorm"]},
+    "qwen3_moe": {"target_modules": ATTENTION},
+    "gpt_oss": {"target_modules": ATTENTION},
+}
+
+
+@pytest.fixture(scope="module", params=DEFAULTS)
+def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(family, tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp(family), family)
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    return reference_scores(load_reference(model), TOKENS)
+
+
+def errors(server, expected, **fields):
+    return (torch.tensor(prompt_scores(server, TOKENS, **fields)) - expected).abs()
+
+
+@pytest.mark.parametrize("method", ["ngram", "draft_model"])
+def test_one_answer_with_drafts_batches_and_chunks(model, method):
+    with Server(model, *NO_SPECULATION, "--threads", 1, "--no-enable-prefix-caching") as server:
+        plain = one_by_one(server, REQUESTS)
+    draft = {"method": method} | ({"model": str(model)} if method == "draft_model" else {})
+    flags = ["--threads", 2, "--block-size", 11, "--long-prefill-token-threshold", 70]
+    with Server(model, *speculation_flags(draft, adaptive=False), *flags) as server:
+        assert all_at_once(server, REQUESTS) == plain
+        assert server.metrics()["vllm:spec_decode_num_accepted_tokens_total"] > 0
+
+
+@pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
+def test_quantized(model, expected, quantization, tolerance):
+    with Server(model, "--quantization", quantization) as server:
+        assert 0 < errors(server, expected).median() < tolerance
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_with_an_adapter_on_ranks(family, model, expected, ranks, tmp_path):
+    adapted = reference_scores(save_adapter(model, tmp_path, **ADAPTERS.get(family, {})), TOKENS)
+    assert (adapted - expected).abs().max() > 0.02
+    with Server(model, *FLOAT32, *module_flags({"adapter": tmp_path}), "--tensor-parallel-size", ranks) as server:
+        assert errors(server, expected).max() < 0.002
+        assert errors(server, adapted, model="adapter").max() < 0.002
+
+
+def test_on_an_emulated_gpu(model, expected):
+    with Server(model, *FLOAT32, *SMALL_CACHE, "--max-model-len", 128, "--device", "cuda", env=emulated()) as server:
+        assert errors(server, expected).max() < 0.002
+
+
+def test_an_adapter_that_changes_an_expert_is_refused(tmp_path):
+    model, adapter = tiny_model(tmp_path / "model", "qwen3_moe"), tmp_path / "adapter"
+    adapter.mkdir()
+    (adapter / "adapter_config.json").write_text(json.dumps({"r": 2}))
+    module = "base_model.model.model.layers.0.mlp.experts.3.up_proj"
+    tensors = {f"{module}.lora_A.weight": torch.ones(2, 72), f"{module}.lora_B.weight": torch.ones(44, 2)}
+    save_file(tensors, adapter / "adapter_model.safetensors")
+    assert "changes the expert model.layers.0.mlp.experts.3.up_proj" in refusal(model, *module_flags({"a": adapter}))

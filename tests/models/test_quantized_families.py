@@ -1,0 +1,53 @@
+"""Families whose quantized matrices are cut up or rearranged as they load."""
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support import quantized
+from support.gpu import SMALL_CACHE, emulated
+from support.models import edit_config, load_reference, reference_scores, tiny_model
+from support.replies import prompt_scores, random_tokens
+from support.server import Server
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+TOKENS = random_tokens(48)
+PLACES = {"cpu": [], "ranks": ["--tensor-parallel-size", 3], "cuda": ["--device", "cuda", *SMALL_CACHE]}
+
+
+def assert_close_everywhere(model, plain, record_property):
+    """Inputs are rounded to 8 bits, which now and then sends a token to another expert. Hence the median."""
+    expected = reference_scores(load_reference(plain), TOKENS)
+    for place, flags in PLACES.items():
+        env = emulated() if place == "cuda" else None
+        with Server(model, "--dtype", "float32", "--max-model-len", 64, *flags, env=env) as server:
+            error = (torch.tensor(prompt_scores(server, TOKENS)) - expected).abs().median()
+        record_property(place, float(error))
+        assert error < 0.06, place
+
+
+@pytest.mark.parametrize(
+    ("family", "form", "config"),
+    [("phi3", "gptq-desc-act", {}), ("qwen3_moe", "gptq-desc-act", {"moe_intermediate_size": 128})],
+)
+def test_other_tools_formats(family, form, config, tmp_path, record_property):
+    source = tiny_model(tmp_path / "source", family, **quantized.SHAPE, **config)
+    weights = quantized.save_quantized(source, tmp_path / "model", form)
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model", plain, record_property)
+
+
+def test_mxfp4(tmp_path, record_property):
+    model = tiny_model(tmp_path / "model", "gpt_oss", **quantized.SHAPE)
+    weights = load_file(model / "model.safetensors")
+    tensors = dict(weights)
+    for name in [name for name in weights if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(119, 123, blocks.shape[:-1], dtype=torch.uint8)
+        blocks[:, 0], scales[:, 0] = 0, 0
+        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        weights[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    plain = quantized.save_dequantized(model, tmp_path / "plain", weights)
+    save_file(tensors, model / "model.safetensors")
+    edit_config(model, quantization_config={"quant_method": "mxfp4"})
+    assert_close_everywhere(model, plain, record_property)
