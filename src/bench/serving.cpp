@@ -172,7 +172,8 @@ void serve(std::span<const std::string> arguments) {
   flags.refuse_the_rest();
   if (model.empty()) fail("--model is needed, for its tokenizer");
 
-  const auto tokenizer = load_tokenizer(ModelSource(tokenizer_name.empty() ? model : tokenizer_name, {}).folder());
+  const auto tokenizer = load_tokenizer(
+      ModelSource(tokenizer_name.empty() ? model : tokenizer_name, {.is_for_description = true}).folder());
   std::vector<std::string> bodies;
   for (const Prompt& prompt : workload.prompts(*tokenizer, random)) {
     shared["max_tokens"] = prompt.output_length;

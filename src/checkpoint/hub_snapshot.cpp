@@ -91,9 +91,9 @@ void HubSnapshot::try_to_complete() {
   }
 }
 
-void HubSnapshot::choose_gguf(const std::string& wanted) {
+void HubSnapshot::choose_gguf(const std::string& wanted, bool is_for_description) {
   const FileNames names = listing_ ? listing_->names() : list_files(folder());
-  if (wanted.empty() && !gguf::is_only_format(names)) return;
+  if (wanted.empty() && !gguf::is_implied(names, is_for_description)) return;
   for (const std::string& part : gguf::part_names(gguf::choose_model(names, wanted, repository_))) {
     if (!names.contains(part)) fail("{} lacks {}; name another revision or model", repository_, part);
     gguf_parts_.insert(part);

@@ -20,7 +20,7 @@ class HubSnapshot {
   std::filesystem::path folder() const { return cache_.snapshot(commit_); }
   // Makes the model the GGUF file that `wanted` picks, or if that is empty, the one that is the repository's only
   // model. Fetches its header, so that it can be checked before the rest is downloaded.
-  void choose_gguf(const std::string& wanted);
+  void choose_gguf(const std::string& wanted, bool is_for_description);
   // The folder, or the GGUF file, or else its header.
   std::filesystem::path model_path() const;
   void fetch_weights(WeightFormat format, WeightRole role);

@@ -69,13 +69,15 @@ void ModelSource::open(const std::string& source, const std::string& gguf_model,
   if (fs::is_directory(status)) {
     check_local_folder(path);
     const FileNames names = list_files(path);
-    const bool is_gguf = !gguf_model.empty() || gguf::is_only_format(names);
+    const bool is_gguf = !gguf_model.empty() || gguf::is_implied(names, options.is_for_description);
     folder_ = is_gguf ? path / gguf::choose_model(names, gguf_model, source) : path;
   } else if (fs::exists(status)) {
     fail("{} is a file; name the folder that holds the model's files, a .gguf file or a Hub id", source);
-  } else if (is_hub_id(source) && !source.ends_with(".gguf")) {
+  } else if (source.ends_with(".gguf")) {
+    fail("cannot open {}: {}; check its path", source, error.message());
+  } else if (is_hub_id(source)) {
     snapshot_ = std::make_unique<HubSnapshot>(source, options);
-    snapshot_->choose_gguf(gguf_model);
+    snapshot_->choose_gguf(gguf_model, options.is_for_description);
   } else {
     fail("'{}' is neither a folder ({}) nor a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct; check its spelling",
          source, error.message());

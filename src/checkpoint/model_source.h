@@ -16,6 +16,8 @@ struct SourceOptions {
   std::string revision;      // Empty is the main branch.
   std::string download_dir;  // Empty is the Hugging Face cache.
   std::string token;         // Empty is the environment's.
+  // Only its config or tokenizer is wanted, so GGUF files that lie beside those do not stand for it.
+  bool is_for_description = false;
 };
 
 class HubSnapshot;

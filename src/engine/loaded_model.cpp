@@ -39,15 +39,20 @@ ModelSource open_source(const std::string& name, const std::string& revision, co
   return {name, {revision, options.download_dir, options.hf_token}};
 }
 
+std::filesystem::path description_folder(const std::string& name, const std::string& revision,
+                                         const EngineOptions& options) {
+  return ModelSource(name, {revision, options.download_dir, options.hf_token, true}).folder();
+}
+
 std::filesystem::path config_folder(const ModelSource& source, const EngineOptions& options) {
   if (options.hf_config_path.empty()) return source.folder();
-  return open_source(options.hf_config_path, options.revision, options).folder();
+  return description_folder(options.hf_config_path, options.revision, options);
 }
 
 std::filesystem::path tokenizer_folder(const ModelSource& source, const EngineOptions& options) {
   if (options.tokenizer.empty() && options.tokenizer_revision.empty()) return source.folder();
   const std::string& name = options.tokenizer.empty() ? options.model : options.tokenizer;
-  return open_source(name, options.tokenizer_revision, options).folder();
+  return description_folder(name, options.tokenizer_revision, options);
 }
 
 // Whether a plan must take the weights' shapes from the config alone.

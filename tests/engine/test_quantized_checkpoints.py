@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from checkpoint.mock_hub import REPOSITORY, MockHub
 from gguf import GGMLQuantizationType as Type
 from support import gguf_files, quantized
 from support.adapters import module_flags, save_adapter
@@ -103,7 +104,7 @@ def test_fp8_rounds_as_torch_does(tmp_path, family):
             assert error(server, reference) < 1e-3
 
 
-def test_gguf_has_its_own_text_and_llama3_scaling(tmp_path):
+def test_gguf_has_its_own_text_and_llama3_scaling(tmp_path, request):
     rope = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "original_max_position_embeddings": 8192}
     rope |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
     source = tiny_model(tmp_path / "source", **gguf_files.SHAPE, rope_parameters=rope, max_position_embeddings=9000)
@@ -114,7 +115,14 @@ def test_gguf_has_its_own_text_and_llama3_scaling(tmp_path):
     messages = [{"role": "user", "content": "Grüße!"}]
     tokenizer = AutoTokenizer.from_pretrained(source)
     expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
-    for flags in ([], ["--tokenizer", source, "--hf-config-path", source, "--load-format", "gguf"]):
-        with Server(model, "--dtype", "float32", *flags) as server:
+    (source / "model.safetensors").unlink()
+    for name in ("one.gguf", "other.gguf"):
+        (source / name).write_bytes(b"What lies beside a config and a tokenizer is not read.")
+    hub = MockHub({"tiny-F32.gguf": model.read_bytes()})
+    request.addfinalizer(hub.close)
+    env = {"HF_ENDPOINT": hub.origin, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    overrides = ["--tokenizer", source, "--hf-config-path", source, "--load-format", "gguf"]
+    for arguments in ([model], [f"{REPOSITORY}:F32"], [model, *overrides]):
+        with Server(*arguments, "--dtype", "float32", env=env) as server:
             assert error(server, reference) < 1e-4
             assert server.post("/tokenize", {"messages": messages}).json()["tokens"] == expected

@@ -87,6 +87,23 @@ def compressed(weight, _name, layout, scale_type=torch.bfloat16, **arguments):
     return stored | {"weight_scale": scale.to(scale_type)}, values, config.model_dump(mode="json")
 
 
+def reordered(weight, name):
+    """As older versions of compressed-tensors wrote `actorder: group`."""
+    from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
+
+    order = torch.randperm(weight.shape[1], generator=torch.Generator().manual_seed(0))
+    places = order.argsort()
+    stored, values, config = compressed(
+        weight[:, order], name, "pack-quantized", num_bits=4, group_size=64, strategy="group"
+    )
+    codes = unpack_from_int32(stored["weight_packed"], 4, weight.shape)[:, places]
+    return (
+        stored | {"weight_packed": pack_to_int32(codes, 4), "weight_g_idx": (places // 64).int()},
+        values[:, places],
+        config,
+    )
+
+
 _packed = functools.partial(compressed, layout="pack-quantized")
 _int8 = functools.partial(compressed, layout="int-quantized", num_bits=8)
 _float8 = functools.partial(compressed, layout="float-quantized", num_bits=8, type="float")
@@ -103,6 +120,7 @@ FORMATS = {
     "fp8-block": functools.partial(fp8, block=[128, 128]),
     "w4a16": functools.partial(_packed, num_bits=4, strategy="group", group_size=64),
     "w4a16-asymmetric": functools.partial(_packed, num_bits=4, strategy="group", group_size=32, symmetric=False),
+    "w4a16-reordered": reordered,
     "w8a16": functools.partial(_packed, num_bits=8, strategy="channel", scale_type=torch.float16),
     "w8a8": functools.partial(_int8, strategy="channel", scale_type=torch.float32),
     "w8a8-asymmetric": functools.partial(_int8, strategy="tensor", symmetric=False, scale_type=torch.float32),

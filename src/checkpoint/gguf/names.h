@@ -18,6 +18,10 @@ std::vector<std::string> part_names(const std::string& name);
 
 // Whether the names hold a GGUF model, and no weights of another kind.
 bool is_only_format(const FileNames& names);
+// Whether a source with these names means its GGUF model, though none was asked for.
+inline bool is_implied(const FileNames& names, bool is_for_description) {
+  return is_only_format(names) && !(is_for_description && !choose_descriptive_files(names).empty());
+}
 // The first part of the model that `wanted` picks: a file's name, a quantization such as Q4_K_M, or if it is empty
 // the only one. Throws Error listing what `place` has.
 std::string choose_model(const FileNames& names, std::string_view wanted, std::string_view place);

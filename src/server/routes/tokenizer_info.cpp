@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 fs::path tokenizer_folder(const EngineOptions& options) {
   const bool is_models_own = options.tokenizer.empty() && options.tokenizer_revision.empty();
   const SourceOptions source{is_models_own ? options.revision : options.tokenizer_revision, options.download_dir,
-                             options.hf_token};
+                             options.hf_token, !is_models_own};
   return ModelSource(options.tokenizer.empty() ? options.model : options.tokenizer, source).folder();
 }
 
