@@ -61,6 +61,30 @@ def test_close_to_transformers(tmp_path, form, family, config):
         assert error(server, load_reference(plain)) < TOLERANCE
 
 
+LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.75}
+LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair in range(24)]}
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("gemma2", {"query_pre_attn_scalar": 64}),
+        ("gemma3_text", {"query_pre_attn_scalar": 64, "num_hidden_layers": 6, "sliding_window_pattern": 6}),
+        ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 32}),
+        ("mixtral", {}),
+        ("qwen3_moe", {"moe_intermediate_size": 64}),
+    ],
+)
+def test_gguf_architectures(tmp_path, family, config):
+    model, plain = save(tmp_path / "exact", "F32", family, **config)
+    with Server(model, "--dtype", "float32", "--threads", 1) as server:
+        assert error(server, load_reference(plain)) < 1e-3
+    model, plain = save(tmp_path / "quantized", "Q4_0", family, **config)
+    with Server(model, "--threads", 1) as server:
+        # Rounding may also change which experts a token gets.
+        assert error(server, load_reference(plain)) < 2 * TOLERANCE
+
+
 @pytest.mark.parametrize("place", ["cpu", "threads", "mpi", "cuda"])
 def test_adapters_on_every_device(saved, tmp_path, place):
     model, plain = saved

@@ -11,10 +11,18 @@ namespace outrider::gguf {
 namespace {
 
 constexpr double kDefaultTheta = 10000;
-constexpr std::string_view kRopeFactors = "rope_freqs.weight";
 // A file names one or two of the tokens that end a reply, and the rest are known by their spelling.
 constexpr std::string_view kEndings[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
                                          "<|end|>",    "<|endoftext|>", "<end_of_turn>"};
+
+// Settings that only some families have, with Transformers' names for them.
+constexpr std::pair<const char*, const char*> kFamilyKeys[] = {{"attention.sliding_window", "sliding_window"},
+                                                               {"attn_logit_softcapping", "attn_logit_softcapping"},
+                                                               {"final_logit_softcapping", "final_logit_softcapping"},
+                                                               {"rope.freq_base_swa", "rope_local_base_freq"},
+                                                               {"expert_count", "num_local_experts"},
+                                                               {"expert_used_count", "num_experts_per_tok"},
+                                                               {"expert_feed_forward_length", "moe_intermediate_size"}};
 
 std::vector<int> ending_tokens(const Settings& metadata) {
   std::vector<int> ids;
@@ -56,14 +64,23 @@ int ModelFile::head_dim() const {
                         metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count")));
 }
 
+std::vector<float> ModelFile::factors(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) return {};
+  const auto& [file, entry] = found->second;
+  return file->size() < entry.offset + entry.bytes ? std::vector<float>() : open(found->second, name).to_floats();
+}
+
 Json ModelFile::describe_rope() const {
-  if (metadata_.size(key("rope.dimension_count"), head_dim()) != head_dim())
+  if (model_type_ != "phi3" && metadata_.size(key("rope.dimension_count"), head_dim()) != head_dim())
     fail("{} rotates only a part of each head, which is not supported; use another model", metadata_.origin());
-  if (const auto factors = tensors_.find(kRopeFactors); factors != tensors_.end()) {
-    const auto& [file, entry] = factors->second;
-    if (file->size() < entry.offset + entry.bytes) return {};
-    return llama3_scaling(open(factors->second).to_floats(), metadata_.positive(key("rope.freq_base"), kDefaultTheta),
-                          metadata_.origin());
+  if (const std::vector<float> divisors = factors("rope_freqs.weight"); !divisors.empty())
+    return llama3_scaling(divisors, metadata_.positive(key("rope.freq_base"), kDefaultTheta), metadata_.origin());
+  if (const std::vector<float> far = factors("rope_factors_long.weight"); !far.empty()) {
+    return {{"rope_type", "longrope"},
+            {"long_factor", far},
+            {"short_factor", factors("rope_factors_short.weight")},
+            {"original_max_position_embeddings", metadata_.size(key("rope.scaling.original_context_length"))}};
   }
   const double factor =
       metadata_.number(key("rope.scaling.factor")).value_or(metadata_.number(key("rope.scale_linear")).value_or(0));
@@ -77,6 +94,25 @@ Json ModelFile::describe_rope() const {
     if (const auto value = metadata_.number(key("rope.scaling.") + own)) scaling[theirs] = *value;
   }
   return scaling;
+}
+
+Json ModelFile::describe_family() const {
+  Json config = Json::object();
+  if (model_type_ == "llama") return config;
+  for (const auto& [own, theirs] : kFamilyKeys) {
+    if (const double value = metadata_.number(key(own)).value_or(0); value > 0) config[theirs] = value;
+  }
+  if (model_type_ == "qwen3_moe") config["norm_topk_prob"] = true;
+  // The extra half survives the rounding down of the share times the head's width.
+  if (const int width = metadata_.size(key("rope.dimension_count"), head_dim()); width < head_dim())
+    config["partial_rotary_factor"] = (width + 0.5) / head_dim();
+  if (model_type_.starts_with("gemma")) {
+    // No file says how scores are scaled. Only the 27B models, known by their depth, do not use the head's width.
+    const bool is_largest = metadata_.size(key("block_count")) == (model_type_ == "gemma2" ? 46 : 62);
+    config["query_pre_attn_scalar"] =
+        is_largest ? metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count")) : head_dim();
+  }
+  return config;
 }
 
 // By the type that takes the most bytes.
@@ -94,25 +130,26 @@ Settings ModelFile::config() const {
   const int heads = metadata_.size(key("attention.head_count"));
   const bool has_halves =
       std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.entry.type->name == "F16"; });
-  return {{{"model_type", architecture_},
-           {"dtype", has_halves ? "float16" : "bfloat16"},
-           {"vocab_size", embedding->second.entry.shape.front()},
-           {"hidden_size", metadata_.size(key("embedding_length"))},
-           {"intermediate_size", metadata_.size(key("feed_forward_length"))},
-           {"num_hidden_layers", metadata_.size(key("block_count"))},
-           {"num_attention_heads", heads},
-           {"num_key_value_heads", metadata_.size(key("attention.head_count_kv"), heads)},
-           {"head_dim", head_dim()},
-           {"max_position_embeddings", metadata_.size(key("context_length"))},
-           {"rms_norm_eps", metadata_.positive(key("attention.layer_norm_rms_epsilon"))},
-           {"rope_theta", metadata_.positive(key("rope.freq_base"), kDefaultTheta)},
-           {"rope_scaling", describe_rope()},
-           {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},
-           {"mlp_bias", tensors_.contains("blk.0.ffn_down.bias")},
-           {"tie_word_embeddings", !tensors_.contains("output.weight")},
-           {"eos_token_id", ending_tokens(metadata_)},
-           {"quantization_config", describe_quantization()}},
-          metadata_.origin()};
+  const Settings common{{{"model_type", model_type_},
+                         {"dtype", has_halves ? "float16" : "bfloat16"},
+                         {"vocab_size", embedding->second.entry.shape.front()},
+                         {"hidden_size", metadata_.size(key("embedding_length"))},
+                         {"intermediate_size", metadata_.size(key("feed_forward_length"))},
+                         {"num_hidden_layers", metadata_.size(key("block_count"))},
+                         {"num_attention_heads", heads},
+                         {"num_key_value_heads", metadata_.size(key("attention.head_count_kv"), heads)},
+                         {"head_dim", head_dim()},
+                         {"max_position_embeddings", metadata_.size(key("context_length"))},
+                         {"rms_norm_eps", metadata_.positive(key("attention.layer_norm_rms_epsilon"))},
+                         {"rope_theta", metadata_.positive(key("rope.freq_base"), kDefaultTheta)},
+                         {"rope_scaling", describe_rope()},
+                         {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},
+                         {"mlp_bias", tensors_.contains("blk.0.ffn_down.bias")},
+                         {"tie_word_embeddings", !tensors_.contains("output.weight")},
+                         {"eos_token_id", ending_tokens(metadata_)},
+                         {"quantization_config", describe_quantization()}},
+                        metadata_.origin()};
+  return common.patched({describe_family(), metadata_.origin()});
 }
 
 }  // namespace outrider::gguf

@@ -18,7 +18,7 @@ class ModelFile {
   // Reads the headers alone. Throws Error naming an architecture or a type that is not supported.
   explicit ModelFile(const std::filesystem::path& first_part);
 
-  // What config.json would say. Llama 3's RoPE scaling is in a tensor, so files that are only headers give none.
+  // What config.json would say. Some RoPE scalings are in tensors, so files that are only headers give none.
   Settings config() const;
   TensorMap tensors() const;
 
@@ -32,14 +32,18 @@ class ModelFile {
   int head_dim() const;
   Json describe_rope() const;
   Json describe_quantization() const;
-  CheckpointTensor open(const Located& tensor) const;
+  Json describe_family() const;
+  // Empty if the tensor is absent, or its file is only a header.
+  std::vector<float> factors(const std::string& name) const;
+  CheckpointTensor open(const Located& tensor, const std::string& name) const;
 
   Settings metadata_;
   std::string architecture_;
+  std::string_view model_type_;
   std::map<std::string, Located, std::less<>> tensors_;
 };
 
-// Throws Error naming the architecture unless it is supported. `header` is of a model's first part.
-void check_architecture(const Header& header);
+// Returns Transformers' model_type, or throws Error naming the architecture. `header` is of a model's first part.
+std::string_view check_architecture(const Header& header);
 
 }  // namespace outrider::gguf

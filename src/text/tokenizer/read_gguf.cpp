@@ -89,6 +89,11 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings) {
     if (types[id] == kUnknown || types[id] == kControl || types[id] == kUserDefined)
       pipeline.added_tokens.push_back({.content = tokens[id], .id = id, .special = types[id] != kUserDefined});
   }
+  // Phi-3's markers swallow the whitespace after them, which no file says.
+  if (model == "llama" && metadata.text("general.architecture") == "phi3") {
+    for (AddedToken& token : pipeline.added_tokens)
+      token.rstrip = token.content != "<unk>" && token.content != "<s>" && token.content != "<|endoftext|>";
+  }
   auto roles = gguf::special_tokens(metadata);
   settings.bos_token = roles["bos_token"];
   settings.eos_token = roles["eos_token"];
