@@ -42,7 +42,7 @@ def main() -> None:
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, args.steps)
     lines = iter(args.examples.read_text().splitlines())
     for step in range(args.steps):
-        loss = sum(loss_on_answer(model, tokenizer, next(lines)) for _ in range(EXAMPLES_PER_STEP)) / EXAMPLES_PER_STEP
+        loss = torch.stack([loss_on_answer(model, tokenizer, next(lines)) for _ in range(EXAMPLES_PER_STEP)]).mean()
         torch.autograd.backward(loss)
         optimizer.step()
         optimizer.zero_grad()
