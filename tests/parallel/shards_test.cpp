@@ -42,7 +42,7 @@ TEST(Shards, AnMlpIsCutAtTheSamePlacesInBothMatricesAndAboutEvenly) {
         ASSERT_EQ(up[rank].is_empty(), down[rank].is_empty());
         if (up[rank].is_empty()) continue;
         EXPECT_EQ(up[rank].columns.front(), down[rank].inputs);
-        EXPECT_LE(up[rank].outputs(), inner / ranks * 1.125 + 1);
+        EXPECT_LE(up[rank].outputs(), 1.125 * inner / ranks + 1);
         total += up[rank].outputs();
       }
       EXPECT_EQ(total, inner);

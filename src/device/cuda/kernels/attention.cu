@@ -129,7 +129,10 @@ class BlockAttention {
 
   // A tile of line numbers tells a lane which query each of its sums belongs to.
   __device__ __forceinline__ void find_own_queries() {
-    for (int i = thread_index(); i < kTile * kTile; i += kThreads) scores()[i] = static_cast<float>(i / kTile);
+    for (int i = thread_index(); i < kTile * kTile; i += kThreads) {
+      const int line = i / kTile;
+      scores()[i] = static_cast<float>(line);
+    }
     __syncthreads();
     typename Core::Sums lines;
     Core::load_sums(lines, scores(), kTile);

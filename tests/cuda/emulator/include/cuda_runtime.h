@@ -13,8 +13,13 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // One block runs at a time.
 #define __shared__ static
+#ifdef __clang__
+// Clang cannot take the attribute's argument from a template's, so its builds leave the bound unchecked.
+#define __launch_bounds__(...)
+#else
 // The bound is written before the kernel's entry, as that many no-ops. The runtime counts them.
 #define __launch_bounds__(threads, ...) __attribute__((patchable_function_entry((threads), (threads))))
+#endif
 
 // As with nvcc, .cpp files see the runtime's functions but not those of device code.
 #ifdef __CUDA_ARCH__
