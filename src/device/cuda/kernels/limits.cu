@@ -37,20 +37,20 @@ __global__ void __launch_bounds__(kThreads) multiply_kernel(const PeakArgs args)
   }
   for (int round = 0; round < args.count; ++round) {
 #pragma unroll
-    for (int chain = 0; chain < kChains; ++chain) {
+    for (auto& chain : sums) {
       if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-        for (float& sum : sums[chain].x) sum = fmaf(sum, factor, factor);
+        for (float& sum : chain.x) sum = fmaf(sum, factor, factor);
       } else {
-        Core::add_product(sums[chain], left, right);
+        Core::add_product(chain, left, right);
       }
     }
   }
   float total = 0;
 #pragma unroll
-  for (int chain = 0; chain < kChains; ++chain) {
+  for (const auto& chain : sums) {
 #pragma unroll
-    for (const float sum : sums[chain].x) total += sum;
+    for (const float sum : chain.x) total += sum;
   }
   if (total != 0) floats[0] = total;
 }
