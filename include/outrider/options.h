@@ -14,7 +14,7 @@ struct SpeculationOptions {
   std::string method;
   std::string model;
   std::string revision;
-  std::string quantization;  // none, int8 or int4. Left empty, it is int8 if `adaptive`, and otherwise none.
+  std::string quantization;  // As for the model. Left empty, it is int8 if `adaptive`, and otherwise none.
   std::optional<int> num_speculative_tokens;
   bool adaptive = true;
   std::optional<int> prompt_lookup_min;
@@ -53,7 +53,7 @@ struct EngineOptions {
   std::string hf_token;
   std::string load_format = "auto";  // auto, safetensors, pt or dummy.
   std::string dtype = "auto";        // auto, bfloat16, float16 (half) or float32 (float).
-  std::string quantization;          // none, int8 or int4.
+  std::string quantization;          // none, int8, int4, fp8, or the method of a quantized checkpoint.
   std::string kv_cache_dtype = "auto";
   std::string packed_cache_dir;
   std::optional<std::int64_t> packed_cache_size;
