@@ -95,8 +95,20 @@ struct LinearOp {
   float cap = 0;  // If not zero, an activated x becomes cap * tanh(x / cap). Not for a weight that is split by inputs.
 };
 
-// A mixture of experts. Each row goes to those with its highest scores, the lowest ids among equals, and gets the sum
-// of share * down(activation(up(input))) in order of id. The shares are the softmax of the scores.
+// How a row's scores rank its experts and become their shares. By default the scores themselves rank, and the shares
+// are their softmax.
+struct Gating {
+  bool sigmoid = false;         // Instead, each score's sigmoid is both its rank and its share.
+  const float* bias = nullptr;  // On the device. Added to each expert's rank, but not to its share.
+  // Consecutive experts form equal groups, and a row chooses only within its best, which must hold enough experts.
+  int groups = 1;
+  int chosen_groups = 1;
+  bool groups_by_best_two = false;  // Whether a group ranks by the sum of its best two, rather than by its best.
+  float scale = 1;                  // Of the shares, after any renormalizing.
+};
+
+// A mixture of experts. Each row goes to those that rank highest for it, the lowest ids among equals, and gets the sum
+// of share * down(activation(up(input))) in order of id.
 struct ExpertsOp {
   static constexpr int kMostExperts = 1024;
 
@@ -106,14 +118,28 @@ struct ExpertsOp {
     const Weight* down = nullptr;
   };
 
+  // An adapter's changes to an expert. Either may be null.
+  struct Update {
+    const WeightUpdate* up = nullptr;
+    const WeightUpdate* down = nullptr;
+  };
+
+  struct UpdatedRun {
+    int first = 0;
+    int count = 0;
+    std::span<const Update> experts;  // One for each.
+  };
+
   Rows input;
   Rows scores;  // A column for each expert.
   std::span<const Expert> experts;
   int chosen = 0;           // For each row.
-  bool renormalize = true;  // Whether the softmax is over the chosen experts alone.
+  bool renormalize = true;  // Whether the shares of the chosen experts add up to one.
   Activation activation = Activation::kNone;
   bool accumulate = false;
   Rows output;
+  Gating gating;
+  std::span<const UpdatedRun> updates;  // In order of their rows.
 };
 
 struct EmbedOp {
