@@ -69,6 +69,10 @@ struct CacheShape {
   int head_dim = 0;
   DType dtype = DType::kFloat32;  // The 8-bit types get a scale for each key and each value.
   int query_heads = 0;            // Only for dividing the cache among ranks.
+  // If not zero, only keys are stored, and a value is this many of its key's first features, though never all of them.
+  int latent_dim = 0;
+
+  int value_dim() const { return latent_dim > 0 ? latent_dim : head_dim; }
 };
 
 // Keys and values for numbered slots, in the device's own layout.
@@ -154,13 +158,15 @@ struct EmbedOp {
 struct CacheWriteOp {
   Rows queries;
   Rows keys;
-  Rows values;
+  Rows values;  // Not for a latent cache.
   std::optional<NormOp> query_norm;
   std::optional<NormOp> key_norm;
   Rows rotation;  // For each row, n cosines and n sines that turn features i and i + n. May be empty.
   KvCache* cache = nullptr;
   int layer = 0;
-  int first_row = 0;  // Of the plan.
+  int first_row = 0;         // Of the plan.
+  int first_rotated = 0;     // The feature of a head from which the rotation counts.
+  bool interleaved = false;  // Whether it turns features 2i and 2i + 1 instead.
 };
 
 // Each row attends to its sequence's cached tokens, its ancestors and itself.

@@ -31,6 +31,13 @@ struct Split {
   Kind kind = Kind::kAssembled;
   // If given, the outputs are queries, keys and values, or the inputs are the results of attention.
   std::optional<HeadShape> heads;
+  int head_dim = 0;  // Or, if not zero, they are query heads of this size and nothing else.
+};
+
+// Makes a matrix block-diagonal: its rows are cut evenly among heads, and each head multiplies inputs of its own.
+struct PerHead {
+  int heads = 0;
+  int carried = 0;  // Features after each head's inputs, which follow its outputs unchanged.
 };
 
 // The checkpoint's matrices, each [outputs, inputs], that one linear operation multiplies by.
@@ -56,6 +63,9 @@ struct WeightSpec {
   std::optional<BlockFormat> blocks;  // Quantizes the parts that have no codes, to a kHalf or a kFloat8 grid.
   std::vector<int> input_order;       // With `blocks`: the inputs as they are cut into groups. Empty is ascending.
   Split split;
+  // For one part. Such a weight takes no norm, update, activation or cap, does not accumulate, and is no table. Its
+  // output must not be its input. Ranks divide it by heads, as Split::Kind::kOutputs.
+  std::optional<PerHead> per_head;
 
   // Then the output must not be the input, the weight is no table, and a gated pair is read as if it had no codes.
   bool is_mixed() const {
