@@ -10,6 +10,7 @@ outrider_library(device
     find_gpus.cpp
     open_device.cpp
     open_gpu.cpp
+    per_head.cpp
     sections.cpp
     step_plan.cpp
     cpu/attention.cpp
@@ -17,12 +18,14 @@ outrider_library(device
     cpu/cpu_device.cpp
     cpu/experts.cpp
     cpu/kernel_sets.cpp
+    cpu/latent_tiles.cpp
     cpu/limits.cpp
     cpu/linear.cpp
     cpu/memory.cpp
     cpu/packed_cache.cpp
     cpu/packed_update.cpp
     cpu/packed_weight.cpp
+    cpu/per_head.cpp
     cpu/selection.cpp
     cpu/thread_pool.cpp
     cpu/tiled_cache.cpp

@@ -222,8 +222,10 @@ void Executor::execute(const command::Attend& command) {
   const auto& [heads, cache, head_dim] = holdings_.get<HeldCache>(command.cache);
   if (!cache) return;
   AttentionOp op = command.op;
+  const int value_dim = op.output.width / (op.queries.width / head_dim);
   op.queries = columns_of(holdings_.own(op.queries), heads.queries);
-  op.output = columns_of(holdings_.own(op.output), heads.queries);
+  op.output = holdings_.own(op.output).columns(heads.queries.first / head_dim * value_dim,
+                                               heads.queries.count / head_dim * value_dim);
   op.cache = cache.get();
   if (op.sinks != nullptr) op.sinks = holdings_.own(op.sinks) + heads.queries.first / head_dim;
   device_.attend(plan_, op);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "device/per_head.h"
+
 namespace outrider::parallel {
 namespace {
 
@@ -20,6 +22,7 @@ Range scaled(Range range, int factor) { return {range.first * factor, range.coun
 
 std::vector<Range> share_outputs(const Split& split, int outputs, int rank, int ranks) {
   if (split.kind == Split::Kind::kInputs) return {{0, outputs}};
+  if (split.head_dim > 0) return {share_of(outputs, rank, ranks, split.head_dim)};
   if (!split.heads) return {share_features(outputs, rank, ranks)};
   const auto [queries, keys] = share_heads(*split.heads, rank, ranks);
   const int first_key = split.heads->query_width() + keys.first;
@@ -28,6 +31,7 @@ std::vector<Range> share_outputs(const Split& split, int outputs, int rank, int 
 
 Range share_inputs(const Split& split, int inputs, int rank, int ranks) {
   if (split.kind != Split::Kind::kInputs) return {0, inputs};
+  if (split.head_dim > 0) return share_of(inputs, rank, ranks, split.head_dim);
   return split.heads ? share_heads(*split.heads, rank, ranks).queries : share_features(inputs, rank, ranks);
 }
 
@@ -41,6 +45,15 @@ void add_pieces(const WeightSpec& spec, Range columns, std::vector<Shard::Piece>
     if (first < end) pieces.push_back({part, {first, end - first}});
     if (!spec.gated) offset += rows_of(spec.parts[part]);
   }
+}
+
+Shard share_blocks(const WeightSpec& spec, int rank, int ranks) {
+  const Range heads = share_of(spec.per_head.value().heads, rank, ranks);
+  if (heads.count == 0) return {};
+  const HeadBlock block(spec);
+  return {.pieces = {{0, scaled(heads, block.outputs)}},
+          .columns = {scaled(heads, block.output_stride())},
+          .inputs = scaled(heads, block.input_stride())};
 }
 
 HostTensor cut_columns(HostTensor matrix, Range columns) {
@@ -104,9 +117,13 @@ int Shard::outputs() const {
   return std::transform_reduce(columns.begin(), columns.end(), 0, std::plus(), [](Range range) { return range.count; });
 }
 
-int inputs_of(const WeightSpec& spec) { return static_cast<int>(spec.parts.front().matrix.shape[1]); }
+int inputs_of(const WeightSpec& spec) {
+  if (spec.per_head) return spec.per_head->heads * HeadBlock(spec).input_stride();
+  return static_cast<int>(spec.parts.front().matrix.shape[1]);
+}
 
 int outputs_of(const WeightSpec& spec) {
+  if (spec.per_head) return spec.per_head->heads * HeadBlock(spec).output_stride();
   return std::transform_reduce(spec.parts.begin(), spec.parts.end(), 0, std::plus(), rows_of) / (spec.gated ? 2 : 1);
 }
 
@@ -114,6 +131,10 @@ std::vector<Shard> plan_shards(const WeightSpec& spec, int ranks) {
   std::vector<Shard> shards(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     Shard& shard = shards[rank];
+    if (spec.per_head) {
+      shard = share_blocks(spec, rank, ranks);
+      continue;
+    }
     shard.inputs = share_inputs(spec.split, inputs_of(spec), rank, ranks);
     shard.adds_bias = shard.inputs.first == 0;
     for (const Range columns : share_outputs(spec.split, outputs_of(spec), rank, ranks)) {
@@ -129,6 +150,10 @@ WeightSpec cut_weight(const WeightSpec& spec, const Shard& shard) {
   WeightSpec own{.gated = spec.gated, .dtype = spec.dtype, .blocks = spec.blocks};
   for (const auto& [index, rows] : shard.pieces) {
     WeightSpec::Part& part = own.parts.emplace_back(spec.parts[index].rows(rows.first, rows.count));
+    if (spec.per_head) {
+      own.per_head = {rows.count / HeadBlock(spec).outputs, spec.per_head->carried};
+      return own;
+    }
     if (part.codes) part.codes = part.codes->columns(shard.inputs.first, shard.inputs.count);
     part.matrix = part.codes ? part.codes->dequantized(part.matrix.name) : cut_columns(part.matrix, shard.inputs);
     if (!shard.adds_bias) part.bias.reset();

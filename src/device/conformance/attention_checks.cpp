@@ -74,6 +74,10 @@ void caps_and_sinks(Trial& trial) {
   }
 }
 
+constexpr AttentionCase latent_case(DType dtype, int heads, int latent_dim, int rotary) {
+  return {.dtype = dtype, .shape = {heads, 1, latent_dim + rotary}, .latent_dim = latent_dim};
+}
+
 void long_context(Trial& trial) {
   constexpr int kLength = 1100;
   constexpr int kRows = 20;
@@ -178,22 +182,35 @@ void trees(Trial& trial) {
   }
 }
 
-// `rotation` has a row's cosines and then its sines.
-Matrix rotated(const Matrix& head, const Matrix& rotation) {
+void latent(Trial& trial) {
+  check_chain(trial, latent_case(DType::kBFloat16, 2, 512, 64), {33, 1});
+  if (trial.is_short()) return;
+  check_chain(trial, latent_case(DType::kFloat16, 20, 24, 6), {17, 1});
+  check_tree(trial, latent_case(DType::kFloat16, 1, 272, 16), 255);
+  for (const DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kInt8, DType::kFloat8E4M3}) {
+    check_chain(trial, latent_case(dtype, 2, 24, 8), {1, 2, 250, 6, 1});
+    check_tree(trial, latent_case(dtype, 3, 16, 4), 15);
+  }
+}
+
+// `rotation` has a row's cosines and then its sines, and `op` says which features they turn.
+Matrix rotated(const Matrix& head, const Matrix& rotation, const CacheWriteOp& op) {
   Matrix output = head;
   const int pairs = rotation.width / 2;
   for (int row = 0; row < head.count; ++row) {
     for (int i = 0; i < pairs; ++i) {
       const float cosine = rotation.at(row, i);
       const float sine = rotation.at(row, pairs + i);
-      output.at(row, i) = head.at(row, i) * cosine - head.at(row, pairs + i) * sine;
-      output.at(row, pairs + i) = head.at(row, pairs + i) * cosine + head.at(row, i) * sine;
+      const int x = op.first_rotated + (op.interleaved ? 2 * i : i);
+      const int y = x + (op.interleaved ? 1 : pairs);
+      output.at(row, x) = head.at(row, x) * cosine - head.at(row, y) * sine;
+      output.at(row, y) = head.at(row, y) * cosine + head.at(row, x) * sine;
     }
   }
   return output;
 }
 
-void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool has_norms) {
+void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool has_norms, CacheWriteOp op = {}) {
   constexpr int kRows = 9;
   trial.about(fmt::format("{}, {} pairs{}", shape.name(), pairs, has_norms ? ", norms" : ""));
   const auto [heads, kv_heads, size] = shape.shape;
@@ -201,16 +218,16 @@ void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool
   const Matrix rotation = trial.random(kRows, 2 * pairs, 0.6F);
   const Matrix gain = trial.random(2, size, 0.2F) + Matrix(1, 1, 1);
   Matrix positioned(kRows, 0);
-  for (int head = 0; head < heads + 2 * kv_heads; ++head) {
+  for (int head = 0; head < shape.width() / size; ++head) {
     Matrix part = projections.columns(head * size, size);
     const bool is_value = head >= heads + kv_heads;
     if (has_norms && !is_value) part = normalized(part, 0.1F, false) * gain.slice(head < heads ? 0 : 1, 1);
-    positioned = side_by_side(positioned, is_value ? part : rotated(part, rotation));
+    positioned = side_by_side(positioned, is_value ? part : rotated(part, rotation, op));
   }
 
   const Placed gains = trial.place(gain);
   const Placed turns = trial.place(rotation, Layout::kSkewed);
-  CacheWriteOp op{.rotation = turns.rows};
+  op.rotation = turns.rows;
   if (has_norms) {
     op.query_norm = NormOp{.weight = gains.rows.row(0), .epsilon = 0.1F};
     op.key_norm = NormOp{.weight = gains.rows.row(1), .epsilon = 0.1F};
@@ -220,7 +237,7 @@ void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool
   const Placed written = layer.write(plan, op);
   trial.expect_close("the queries", trial.read(written).columns(0, heads * size), positioned.columns(0, heads * size),
                      tolerance_of(DType::kFloat32));
-  Matrix expected(0, heads * size);
+  Matrix expected(0, shape.output_width());
   for (int end = 1; end <= kRows; ++end) expected.append(shape.attend(positioned.slice(0, end)));
   trial.expect_close("the result", layer.attend(plan, written), expected, tolerance_of(shape.dtype));
 }
@@ -232,6 +249,9 @@ void norms_and_rotation(Trial& trial) {
   check_positioning(trial, kFloatCase, 3, true);
   check_positioning(trial, {DType::kInt8, {2, 1, 80}}, 16, false);
   check_positioning(trial, {DType::kFloat16, {1, 1, 256}}, 128, true);
+  check_positioning(trial, kFloatCase, 4, false, {.first_rotated = 7});
+  check_positioning(trial, latent_case(DType::kFloat32, 3, 21, 70), 35, false,
+                    {.first_rotated = 21, .interleaved = true});
 }
 
 // A tensor core aligns its products to the largest before it adds them. One with a weight of zero must not count.
@@ -250,12 +270,15 @@ void unseen_extremes(Trial& trial) {
 }
 
 void not_finite(Trial& trial) {
-  for (const AttentionCase& shape : {kFloatCase, kBFloatCase, kHalfCase, kByteCase, kFloat8Case}) {
+  for (const AttentionCase& shape :
+       {kFloatCase, kBFloatCase, kHalfCase, kByteCase, kFloat8Case, latent_case(DType::kFloat32, 2, 12, 4),
+        latent_case(DType::kBFloat16, 2, 16, 4), latent_case(DType::kInt8, 1, 28, 4)}) {
     trial.about(shape.name());
     Matrix projections = trial.random(10, shape.width());
     AttentionLayer clean(trial, trial.device(), shape, 16, projections);
     const Matrix expected = clean.run(clean.chain(0, 9));
-    projections.values.back() = std::numeric_limits<float>::infinity();
+    projections.at(9, shape.latent_dim > 0 ? shape.shape.query_width() : shape.width() - 1) =
+        std::numeric_limits<float>::infinity();
     AttentionLayer spoiled(trial, trial.device(), shape, 16, projections);
     const Matrix output = spoiled.run(spoiled.chain(0, 10));
     trial.expect(std::isnan(output.values.back()), "a row that sees an infinite value is not NaN");
@@ -274,6 +297,7 @@ std::vector<Check> attention_checks() {
           {"attention/ragged-batch", ragged_batch},
           {"attention/many-sequences", many_sequences},
           {"attention/trees", trees, true},
+          {"attention/latent", latent, true},
           {"attention/norms-and-rotation", norms_and_rotation, true},
           {"attention/unseen-extremes", unseen_extremes, true},
           {"attention/not-finite", not_finite}};

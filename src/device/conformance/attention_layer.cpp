@@ -13,8 +13,9 @@ constexpr int kLayer = 1;
 }  // namespace
 
 std::string AttentionCase::name() const {
-  return fmt::format("{}, {} heads of {} on {}{}", name_of(dtype), shape.heads, shape.head_dim, shape.kv_heads,
-                     window > 0 ? fmt::format(", window {}", window) : "");
+  return fmt::format("{}, {} heads of {} on {}{}{}", name_of(dtype), shape.heads, shape.head_dim, shape.kv_heads,
+                     window > 0 ? fmt::format(", window {}", window) : "",
+                     latent_dim > 0 ? fmt::format(", latent {}", latent_dim) : "");
 }
 
 float AttentionCase::scale() const { return 1 / std::sqrt(static_cast<float>(shape.head_dim)); }
@@ -23,19 +24,20 @@ Matrix AttentionCase::attend(const Matrix& projections) const {
   const int size = shape.head_dim;
   const int seen = window > 0 ? std::min(window, projections.count) : projections.count;
   const Matrix rows = projections.slice(projections.count - seen, seen);
-  Matrix output(1, shape.query_width());
+  Matrix output(1, output_width());
   for (int head = 0; head < shape.heads; ++head) {
     const int key = shape.query_width() + head / (shape.heads / shape.kv_heads) * size;
     const Matrix scores = product(rows.slice(seen - 1, 1).columns(head * size, size), rows.columns(key, size));
-    std::vector<double> sums(size);
+    const int value = latent_dim > 0 ? key : key + shape.key_width();
+    std::vector<double> sums(value_dim());
     double total = has_sinks ? std::exp(sink(head)) : 0;
     for (int row = 0; row < seen; ++row) {
       const double score = double{scores.values[row]} * scale();
       const double weight = std::exp(cap != 0 ? cap * std::tanh(score / cap) : score);
-      for (int i = 0; i < size; ++i) sums[i] += weight * rows.at(row, key + shape.key_width() + i);
+      for (int i = 0; i < value_dim(); ++i) sums[i] += weight * rows.at(row, value + i);
       total += weight;
     }
-    for (int i = 0; i < size; ++i) output.at(0, head * size + i) = static_cast<float>(sums[i] / total);
+    for (int i = 0; i < value_dim(); ++i) output.at(0, head * value_dim() + i) = static_cast<float>(sums[i] / total);
   }
   return output;
 }
@@ -49,8 +51,9 @@ AttentionLayer::AttentionLayer(Trial& trial, Device& device, const AttentionCase
       layout_(block_size % 2 == 0 ? Layout::kAligned : Layout::kSkewed),
       projections_(std::move(projections)),
       blocks_each_(projections_.count / block_size + 1),
-      cache_(device.make_cache({kLayer + 1, shape.shape.kv_heads, shape.shape.head_dim, shape.dtype, shape.shape.heads},
-                               kSequences * blocks_each_ * block_size)) {}
+      cache_(device.make_cache(
+          {kLayer + 1, shape.shape.kv_heads, shape.shape.head_dim, shape.dtype, shape.shape.heads, shape.latent_dim},
+          kSequences * blocks_each_ * block_size)) {}
 
 void AttentionLayer::add_chain(StepPlan& plan, int sequence, int first, int count, int first_position) const {
   // The sequences' blocks alternate, and descend.
@@ -77,16 +80,17 @@ Placed AttentionLayer::write(const StepPlan& plan, const CacheWriteOp& op) {
   for (const auto& [first, count] : {std::pair(0, cut), std::pair(cut, placed.rows.count - cut)}) {
     if (count == 0) continue;
     const Rows rows = placed.rows.slice(first, count);
+    const Rows values = case_.latent_dim > 0 ? Rows{} : rows.columns(queries + keys, keys);
     device_.write_cache(
-        plan, {rows.columns(0, queries), rows.columns(queries, keys), rows.columns(queries + keys, keys), op.query_norm,
-               op.key_norm, op.rotation.slice(first, count), cache_.get(), kLayer, first});
+        plan, {rows.columns(0, queries), rows.columns(queries, keys), values, op.query_norm, op.key_norm,
+               op.rotation.slice(first, count), cache_.get(), kLayer, first, op.first_rotated, op.interleaved});
   }
   return placed;
 }
 
 Matrix AttentionLayer::attend(const StepPlan& plan, const Placed& projections) {
   const Rows queries = projections.rows.columns(0, case_.shape.query_width());
-  const Placed output = trial_.blank(queries.count, queries.width, layout_);
+  const Placed output = trial_.blank(queries.count, case_.output_width(), layout_);
   std::vector<float> values(case_.shape.heads);
   std::ranges::transform(counting(0, case_.shape.heads), values.begin(), AttentionCase::sink);
   const Buffer sinks = case_.has_sinks ? upload_vector(device_, values) : nullptr;

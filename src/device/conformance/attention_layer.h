@@ -14,10 +14,13 @@ struct AttentionCase {
   int window = 0;
   float cap = 0;
   bool has_sinks = false;
+  int latent_dim = 0;
 
   std::string name() const;
-  // Of a row of queries, keys and values.
-  int width() const { return shape.query_width() + 2 * shape.key_width(); }
+  // Of a row of queries, keys and any values.
+  int width() const { return shape.query_width() + (latent_dim > 0 ? 1 : 2) * shape.key_width(); }
+  int value_dim() const { return latent_dim > 0 ? latent_dim : shape.head_dim; }
+  int output_width() const { return shape.heads * value_dim(); }
   float scale() const;
   static float sink(int head) { return static_cast<float>(2 * head - 1); }
   // The reference, for the last row of `projections` after the others.

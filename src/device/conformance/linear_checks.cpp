@@ -188,6 +188,41 @@ void not_finite(Trial& trial) {
   }
 }
 
+void per_head(Trial& trial) {
+  struct Case {
+    Storage storage;
+    PerHead blocks;
+    int inputs;
+    int outputs;
+    int rows;
+  };
+  for (const auto& [storage, blocks, inputs, outputs, rows] :
+       {Case{kFloats, {5, 6}, 20, 70, 19}, Case{kBFloats, {3, 64}, 128, 512, 3}, Case{kHalves, {2, 0}, 40, 9, 270},
+        Case{kBytes, {2, 1}, 96, 16, 5}}) {
+    trial.about(fmt::format("{}, {} heads of {} x {}", storage.name(), blocks.heads, outputs, inputs));
+    const Matrix matrix = trial.random(blocks.heads * outputs, inputs);
+    const Matrix bias = trial.random(1, matrix.count, 5);
+    const auto weight = trial.device().load_weight({.parts = {{matrix.tensor(), bias.vector()}},
+                                                    .dtype = storage.dtype,
+                                                    .blocks = storage.blocks,
+                                                    .split = {Split::Kind::kOutputs},
+                                                    .per_head = blocks});
+    const int stride = inputs + blocks.carried;
+    const Matrix input = trial.random(rows, blocks.heads * stride);
+    const Matrix together = trial.multiply(trial.twin(), {.weight = weight.get()}, input, Layout::kSkewed);
+    for (int head = 0; head < blocks.heads; ++head) {
+      const int first = head * (outputs + blocks.carried);
+      const Matrix expected = product(input.columns(head * stride, inputs), matrix.slice(head * outputs, outputs));
+      trial.expect_close("a head's product", together.columns(first, outputs),
+                         expected + bias.columns(head * outputs, outputs), storage.tolerance());
+      trial.expect_same("the carried features", together.columns(first + outputs, blocks.carried),
+                        input.columns(head * stride + inputs, blocks.carried));
+    }
+    trial.expect_same("a row alone", trial.multiply(trial.device(), {.weight = weight.get()}, input.slice(rows - 1, 1)),
+                      together.slice(rows - 1, 1));
+  }
+}
+
 }  // namespace
 
 std::vector<Check> linear_checks() {
@@ -198,6 +233,7 @@ std::vector<Check> linear_checks() {
           {"linear/large-products", large_products, true},
           {"linear/epilogue", epilogue},
           {"linear/cap", cap},
+          {"linear/per-head", per_head},
           {"linear/in-place", in_place},
           {"linear/not-finite", not_finite}};
 }

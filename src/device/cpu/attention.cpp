@@ -103,7 +103,7 @@ class BandAttention {
     begins_ = reinterpret_cast<int*>(padded + cache_.depth());
     std::fill(padded + head_dim_, padded + cache_.depth(), 0.0F);
     for (int query = 0; query < queries_; ++query) {
-      std::copy_n(head_of(op_.queries, query), head_dim_, padded);
+      std::copy_n(head_of(op_.queries, query, head_dim_), head_dim_, padded);
       format_.to_input(padded, cache_.depth(), packed_ + query * query_bytes);
       begins_[query] = begin_of(query);
       begins_[queries_ + query] = end_of(query);
@@ -112,24 +112,27 @@ class BandAttention {
 
   void run_segment(int segment, float* partial) {
     const int first = segment * kSegmentPositions;
-    locate_tiles(first, std::max(begins_[0], first));
+    const int begin = std::max(begins_[0], first);
+    locate_tiles(first, begin);
+    if (cache_.shape().latent_dim > 0) expand_tiles(begin - first, std::min(end_ - first, kSegmentPositions));
     format_.attend({packed_, queries_, cache_.depth(), op_.scale, begins_, begins_ + queries_, first, tiles_.data(),
                     upcoming_.data(), partial_at(partial), op_.cap});
   }
 
   void write_outputs(const PartialAttention& sum) const {
+    const int size = cache_.shape().value_dim();
     for (int query = 0; query < queries_; ++query) {
       const float* output = sum.outputs + std::ptrdiff_t{query} * cache_.depth();
       const float sink =
           op_.sinks != nullptr ? std::exp(op_.sinks[head_ * group_ + query % group_] - sum.maxima[query]) : 0;
       const float inverse = 1 / (sum.totals[query] + sink);
-      std::transform(output, output + head_dim_, head_of(op_.output, query),
+      std::transform(output, output + size, head_of(op_.output, query, size),
                      [inverse](float value) { return value * inverse; });
     }
   }
 
-  float* head_of(Rows rows, int query) const {
-    return rows.row(band_.first_row + query / group_) + std::ptrdiff_t{head_ * group_ + query % group_} * head_dim_;
+  float* head_of(Rows rows, int query, int size) const {
+    return rows.row(band_.first_row + query / group_) + std::ptrdiff_t{head_ * group_ + query % group_} * size;
   }
 
   const std::byte* tile_at(int position, int head) const {
@@ -157,6 +160,16 @@ class BandAttention {
     for (int row = band_.first_row; row >= chain_end; row = plan_.rows[row].parent) {
       const StepPlan::Row& ancestor = plan_.rows[row];
       if (ancestor.position >= begin && ancestor.position < end) place(ancestor.slot, ancestor.position - first);
+    }
+  }
+
+  // The kernel wants keys and values in different orders. All the band's queries share the cost of making the latter.
+  void expand_tiles(int begin, int end) {
+    const std::size_t size = 2 * cache_.tile_bytes();
+    auto* expanded = scratch_.expanded.reserve<std::byte>(kSegmentTiles * size);
+    for (int index = begin / kTileSlots; index < divide_up(end, kTileSlots); ++index) {
+      cache_.expand(tiles_[index], expanded + index * size);
+      tiles_[index] = expanded + index * size;
     }
   }
 

@@ -19,12 +19,16 @@ float scale_head(const Context& context, float* head, int depth, float wanted) {
   return largest / wanted;
 }
 
+bool can_be_stored(const Context& context, DType dtype, const float* head, int depth) {
+  return context.kernels.largest_magnitude(head, depth) <= (dtype == DType::kFloat16 ? 65504 : 0x1p127F);
+}
+
 // Turns a key and the value after it into a lane's contents.
 void encode_lane(const Context& context, DType dtype, float* key, int depth, std::byte* lane) {
   // Attention multiplies the values of slots that a row does not see by zero, which is harmless only if they are
   // finite. So a value that cannot be stored is replaced, and its key made NaN: rows that do see it still fail.
   float* value = key + depth;
-  if (!(context.kernels.largest_magnitude(value, depth) <= (dtype == DType::kFloat16 ? 65504 : 0x1p127F))) {
+  if (!can_be_stored(context, dtype, value, depth)) {
     std::fill_n(value, depth, 0.0F);
     key[0] = std::numeric_limits<float>::quiet_NaN();
   }
@@ -35,6 +39,29 @@ void encode_lane(const Context& context, DType dtype, float* key, int depth, std
     std::memcpy(lane + std::ptrdiff_t{2} * depth, scales, sizeof scales);
   }
   format.to_stored(key, 2 * depth, lane);
+}
+
+// The same for a key that is also the value. Its last feature is no part of that, and so can hold the NaN.
+void encode_latent_lane(const Context& context, DType dtype, float* key, int depth, std::byte* lane) {
+  if (!can_be_stored(context, dtype, key, depth)) {
+    std::fill_n(key, depth, 0.0F);
+    key[depth - 1] = std::numeric_limits<float>::quiet_NaN();
+  }
+  const FormatKernels& format = context.format(dtype);
+  if (format.scaled_to != 0) {
+    const float scale = scale_head(context, key, depth, format.scaled_to);
+    std::memcpy(lane + depth, &scale, sizeof scale);
+  }
+  format.to_stored(key, depth, lane);
+}
+
+void rotate_neighbors(float* features, const float* cosines, const float* sines, int pairs) {
+  for (int i = 0; i < pairs; ++i, features += 2) {
+    const float x = features[0];
+    const float y = features[1];
+    features[0] = x * cosines[i] - y * sines[i];
+    features[1] = y * cosines[i] + x * sines[i];
+  }
 }
 
 }  // namespace
@@ -50,7 +77,8 @@ void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op)
   const auto position_head = [&](float* head, const std::optional<NormOp>& norm, int row) {
     if (norm) normalize_row(context, head, shape.head_dim, *norm, head);
     const int pairs = op.rotation.width / 2;
-    if (pairs > 0) context.kernels.rotate(head, op.rotation.row(row), op.rotation.row(row) + pairs, pairs);
+    const auto rotate = op.interleaved ? rotate_neighbors : context.kernels.rotate;
+    if (pairs > 0) rotate(head + op.first_rotated, op.rotation.row(row), op.rotation.row(row) + pairs, pairs);
   };
   context.pool.run(shape.kv_heads * bands, [&](int task, int thread) {
     const std::ptrdiff_t size = shape.head_dim;
@@ -65,9 +93,14 @@ void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op)
         position_head(op.queries.row(row) + query * size, op.query_norm, row);
       }
       std::copy_n(op.keys.row(row) + head * size, size, key);
-      std::copy_n(op.values.row(row) + head * size, size, value);
       position_head(key, op.key_norm, row);
-      encode_lane(context, shape.dtype, key, depth, stored);
+      if (shape.latent_dim > 0) {
+        std::fill(key + size, key + depth, 0.0F);
+        encode_latent_lane(context, shape.dtype, key, depth, stored);
+      } else {
+        std::copy_n(op.values.row(row) + head * size, size, value);
+        encode_lane(context, shape.dtype, key, depth, stored);
+      }
       const int slot = plan.rows[op.first_row + row].slot;
       cache.write_lane(stored, cache.tile(op.layer, head, slot), slot % kTileSlots);
     }

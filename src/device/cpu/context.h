@@ -15,6 +15,7 @@ struct Context {
     Workspace floats;
     Workspace bytes;
     Workspace gathered;
+    Workspace expanded;
   };
 
   Context(const KernelSet& chosen, int threads, const ThreadPool::Placement& place)

@@ -9,6 +9,7 @@
 #include "device/cpu/packed_update.h"
 #include "device/cpu/packed_weight.h"
 #include "device/cpu/tiled_cache.h"
+#include "device/per_head.h"
 #include "device/sections.h"
 
 namespace outrider {
@@ -54,10 +55,12 @@ class CpuDevice final : public Device {
   void synchronize() override {}
 
   std::int64_t weight_bytes(const WeightSpec& spec) const override {
+    if (spec.per_head) return bytes_of_heads(*this, spec);
     return needs_sections(spec) ? bytes_of_sections(*this, spec) : lay_out_weight(context_, spec)->bytes;
   }
 
   std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override {
+    if (spec.per_head) return load_heads(*this, spec);
     if (needs_sections(spec)) return load_sections(*this, spec);
     std::unique_ptr<cpu::PackedWeight> weight = lay_out_weight(context_, spec);
     weight->data = arena_.allocate(weight->bytes);
@@ -95,7 +98,7 @@ class CpuDevice final : public Device {
 
   void linear(const LinearOp& op) override {
     if (const auto* sectioned = as_sectioned(op.weight)) return multiply_sections(*this, *sectioned, op);
-    cpu::linear(context_, op);
+    as_per_head(op.weight) != nullptr ? cpu::multiply_heads(context_, op) : cpu::linear(context_, op);
   }
 
   void mix_experts(const ExpertsOp& op) override { cpu::mix_experts(context_, op); }

@@ -14,6 +14,8 @@ inline void normalize_row(const Context& context, const float* input, int width,
 
 void embed(Context& context, const EmbedOp& op);
 void linear(Context& context, const LinearOp& op);
+// The same for a PerHeadWeight.
+void multiply_heads(Context& context, const LinearOp& op);
 // Products of one shape, without updates, in one job.
 void linear_group(Context& context, std::span<const LinearOp> ops);
 void mix_experts(Context& context, const ExpertsOp& op);

@@ -6,25 +6,27 @@
 namespace outrider::cpu {
 namespace {
 
+std::size_t vectors_of(const CacheShape& shape) { return shape.latent_dim > 0 ? 1 : 2; }
+
 std::size_t bytes_per_lane(const CacheShape& shape) {
   const std::size_t size = size_of(shape.dtype);
-  return 2 * (size * round_up(shape.head_dim, kDepthAlignment) + (size == 1 ? sizeof(float) : 0));
+  return vectors_of(shape) * (size * round_up(shape.head_dim, kDepthAlignment) + (size == 1 ? sizeof(float) : 0));
 }
 
 // Keys are [feature / Group][lane][Group] and values [lane / Group][feature][Group], as the kernel sums the former
 // over features and the latter over lanes. Calls move(offset in the tile, offset in the run, size).
 template <std::size_t Size, std::size_t Group, typename Move>
-void walk_lane(std::size_t depth, std::size_t lane, const Move& move) {
+void walk_lane(std::size_t depth, std::size_t vectors, std::size_t lane, const Move& move) {
   for (std::size_t feature = 0; feature < depth; feature += Group) {
     move((feature * kTileSlots + lane * Group) * Size, feature * Size, std::integral_constant<int, Size * Group>());
   }
   const std::size_t values = (kTileSlots + lane / Group * Group) * depth + lane % Group;
-  for (std::size_t feature = 0; feature < depth; ++feature) {
+  for (std::size_t feature = 0; vectors == 2 && feature < depth; ++feature) {
     move((values + feature * Group) * Size, (depth + feature) * Size, std::integral_constant<int, Size>());
   }
-  for (std::size_t scale = 0; Size == 1 && scale < 2; ++scale) {
-    move(2 * depth * kTileSlots + (scale * kTileSlots + lane) * sizeof(float), 2 * depth + scale * sizeof(float),
-         std::integral_constant<int, sizeof(float)>());
+  for (std::size_t scale = 0; Size == 1 && scale < vectors; ++scale) {
+    move(vectors * depth * kTileSlots + (scale * kTileSlots + lane) * sizeof(float),
+         vectors * depth + scale * sizeof(float), std::integral_constant<int, sizeof(float)>());
   }
 }
 
@@ -44,13 +46,13 @@ std::size_t TiledCache::bytes_per_slot(const CacheShape& shape) {
 template <typename Move>
 void TiledCache::for_each_run(int lane, const Move& move) const {
   if (shape_.dtype == DType::kFloat32) {
-    walk_lane<4, 1>(depth_, lane, move);
+    walk_lane<4, 1>(depth_, vectors_of(shape_), lane, move);
   } else if (size_of(shape_.dtype) == 1) {
-    walk_lane<1, 1>(depth_, lane, move);
+    walk_lane<1, 1>(depth_, vectors_of(shape_), lane, move);
   } else if (group_ == 2) {
-    walk_lane<2, 2>(depth_, lane, move);
+    walk_lane<2, 2>(depth_, vectors_of(shape_), lane, move);
   } else {
-    walk_lane<2, 1>(depth_, lane, move);
+    walk_lane<2, 1>(depth_, vectors_of(shape_), lane, move);
   }
 }
 

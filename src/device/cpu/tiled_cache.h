@@ -9,7 +9,7 @@ namespace outrider::cpu {
 
 // Keys and values as [stripe][layer][head][tile], in tiles that the attention kernel multiplies as they lie. A stripe
 // of 16 tiles lets a head's consecutive blocks stream from memory, while a cache that fills from its first slot
-// touches memory from its start.
+// touches memory from its start. The tiles of a latent cache have keys alone, and must first be expanded.
 class TiledCache : public KvCache {
  public:
   TiledCache(const Context& context, const CacheShape& shape, int slots);
@@ -27,10 +27,13 @@ class TiledCache : public KvCache {
     return memory_.get() + (first + slot / kTileSlots % kStripeTiles) * tile_bytes_;
   }
 
-  // A lane's contents as one run: `depth` stored values of the key, as many of the value, and any two scales.
+  // A lane's contents as one run: `depth` stored values of the key, as many of any value, and any scales.
   void read_lane(const std::byte* tile, int lane, std::byte* key_and_value) const;
   void write_lane(const std::byte* key_and_value, std::byte* tile, int lane) const;
   std::size_t lane_bytes() const { return tile_bytes_ / kTileSlots; }
+
+  // Writes a latent tile as an ordinary one, of twice the size, whose values are its keys.
+  void expand(const std::byte* tile, std::byte* target) const;
 
  private:
   static constexpr int kStripeTiles = 16;

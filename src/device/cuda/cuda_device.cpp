@@ -1,4 +1,5 @@
 #include "device/cuda/cuda_device.h"
+#include "device/per_head.h"
 #include "device/sections.h"
 
 #include <utility>
@@ -68,10 +69,12 @@ class CudaDevice final : public Device {
   }
 
   std::int64_t weight_bytes(const WeightSpec& spec) const override {
+    if (spec.per_head) return bytes_of_heads(*this, spec);
     return needs_sections(spec) ? bytes_of_sections(*this, spec) : lay_out_weight(spec, queue().traits())->bytes;
   }
 
   std::unique_ptr<Weight> load_weight(const WeightSpec& spec) override {
+    if (spec.per_head) return load_heads(*this, spec);
     if (needs_sections(spec)) return load_sections(*this, spec);
     return packer_.load(queue(), spec);
   }
@@ -100,7 +103,7 @@ class CudaDevice final : public Device {
     if (const auto* sectioned = as_sectioned(op.weight)) return multiply_sections(*this, *sectioned, op);
     in_turn([&] {
       if (op.input.count > kMostGraphRows) queue().forgo_graph();
-      cuda::linear(*context_, op);
+      as_per_head(op.weight) != nullptr ? multiply_heads(*context_, op) : cuda::linear(*context_, op);
     });
   }
 

@@ -10,6 +10,8 @@ namespace outrider::cuda {
 
 void embed(Context& context, const EmbedOp& op);
 void linear(Context& context, const LinearOp& op);
+// The same for a PerHeadWeight.
+void multiply_heads(Context& context, const LinearOp& op);
 void mix_experts(Context& context, const ExpertsOp& op);
 
 void upload(Context& context, std::span<const float> values, Rows target);

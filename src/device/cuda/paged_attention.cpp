@@ -57,7 +57,9 @@ void PagedAttention::write_cache(const StepPlan& plan, const CacheWriteOp& op) {
                                     .rotation = op.rotation,
                                     .query_norm = view_of(op.query_norm),
                                     .key_norm = view_of(op.key_norm),
-                                    .slots = slots_ + op.first_row}));
+                                    .slots = slots_ + op.first_row,
+                                    .first_rotated = op.first_rotated,
+                                    .interleaved = op.interleaved ? 1 : 0}));
 }
 
 void PagedAttention::attend(const StepPlan& plan, const AttentionOp& op) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "device/cuda/kernels/attention.h"
 
 namespace outrider::cuda {
 namespace {
@@ -14,6 +15,8 @@ Element stored_for(DType dtype, const GpuTraits& gpu) {
   if (dtype == DType::kFloat8E5M2) return Element::kFloat8E5M2;
   return dtype == DType::kInt8 ? Element::kInt8 : operand_for(dtype, gpu);
 }
+
+int vectors_of(const CacheShape& shape) { return shape.latent_dim > 0 ? 1 : 2; }
 
 // Groups copies so that those of a wave can run at once, and each follows all earlier ones that touch its slots.
 std::vector<std::vector<uint2>> in_waves(std::span<const SlotCopy> copies) {
@@ -42,9 +45,17 @@ PagedCache::PagedCache(Queue& queue, const CacheShape& shape, int slots)
            .heads = shape.layers * shape.kv_heads,
            .head_dim = shape.head_dim,
            .depth = round_up(shape.head_dim, kTile),
+           .value_dim = shape.value_dim(),
+           .vectors = vectors_of(shape),
            .stored = stored_for(shape.dtype, queue.traits()),
            .operand = operand_for(shape.dtype, queue.traits())} {
-  if (shape.head_dim > kMostHeadDim) {
+  if (!can_attend(all_, queue.traits())) {
+    if (all_.is_latent()) {
+      fail(
+          "this GPU cannot attend to latent keys of {} features in {}; use --device cpu, or a 16-bit --dtype if they "
+          "have at most {} and their values {}",
+          shape.head_dim, name_of(shape.dtype), kMostLatentKey, kMostLatentDim);
+    }
     fail("a GPU takes heads of up to {} features, and this model's have {}; use --device cpu", kMostHeadDim,
          shape.head_dim);
   }
@@ -56,7 +67,7 @@ PagedCache::PagedCache(Queue& queue, const CacheShape& shape, int slots)
 std::int64_t PagedCache::bytes_per_slot(const CacheShape& shape) {
   const std::size_t size = outrider::size_of(shape.dtype);
   const std::size_t vector = size * round_up(shape.head_dim, kTile) + (size == 1 ? sizeof(float) : 0);
-  return static_cast<std::int64_t>(2 * vector * shape.layers * shape.kv_heads);
+  return static_cast<std::int64_t>(vectors_of(shape) * vector * shape.layers * shape.kv_heads);
 }
 
 CacheView PagedCache::layer(int index) const {

@@ -4,7 +4,8 @@
 
 // Flash attention. A block walks a task's positions in spans that are counted from position 0. Its four warps divide
 // the positions when they score keys and the features when they sum values, so all are busy even for a single row.
-// Values arrive while keys are scored, and the next keys while values are summed.
+// Values arrive while keys are scored, and the next keys while values are summed. Latent keys are read once and serve
+// as the values too; there, other blocks hide the wait.
 namespace outrider::cuda {
 namespace {
 
@@ -14,26 +15,33 @@ constexpr int kScoreStride = kMostSpan + 4;
 // The most that a span of keys takes. With the values, four narrow tasks then share a large multiprocessor, and
 // the widest float32 heads still fit the 64 KB of the smallest.
 constexpr int kSpanBytes = 16 << 10;
+// Latent keys have the room of the values too: 32 positions of 576 features in 16 bits.
+constexpr int kLatentSpanBytes = 36 << 10;
 // A lane holds eight sums of each tile, and as many totals. Eight tiles for a warp thus take half of its registers.
 constexpr int kMostWarpTiles = 8;
+static_assert(kMostLatentDim == kMostWarpTiles * kWarps * kTile);
 
 constexpr int feature_tiles_for(int query_tiles) {
   return query_tiles > 2 ? kMostWarpTiles / query_tiles : kMostHeadDim / kTile / kWarps;
 }
 
+constexpr int span_for(int position_bytes, int room) {
+  return position_bytes * kMostSpan <= room       ? kMostSpan
+         : position_bytes * kMostSpan <= 2 * room ? kMostSpan / 2
+                                                  : kMostSpan / 4;
+}
+
 // Byte offsets in a block's shared memory. The scores come first.
 struct SharedLayout {
-  constexpr SharedLayout(int depth, int operand_size, int width)
-      : span(depth * operand_size * kMostSpan <= kSpanBytes       ? kMostSpan
-             : depth * operand_size * kMostSpan <= 2 * kSpanBytes ? kMostSpan / 2
-                                                                  : kMostSpan / 4),
+  constexpr SharedLayout(int depth, int operand_size, int width, bool is_latent)
+      : span(span_for(depth * operand_size, is_latent ? kLatentSpanBytes : kSpanBytes)),
         weights(width * kScoreStride * 4),
         slots(weights + width * (kMostSpan * operand_size + kLinePadding)),
         scales(slots + 2 * kMostSpan * 4),
         states(scales + 2 * kMostSpan * 4),
         queries(states + round_up(width * static_cast<int>(sizeof(QueryState)), 128)),
         keys(queries + width * (depth * operand_size + kLinePadding)),
-        values(keys + span * (depth * operand_size + kLinePadding)),
+        values(is_latent ? keys : keys + span * (depth * operand_size + kLinePadding)),
         bytes(values + span * (depth * operand_size + kLinePadding)) {}
 
   int span;
@@ -47,11 +55,11 @@ struct SharedLayout {
   int bytes;
 };
 
-template <typename T, int QueryTiles>
+template <typename T, int QueryTiles, bool Latent>
 class BlockAttention {
   using Core = TensorCore<T>;
   static constexpr int kWidth = QueryTiles * kTile;
-  static constexpr int kFeatureTiles = feature_tiles_for(QueryTiles);  // Of each warp.
+  static constexpr int kFeatureTiles = Latent ? kMostWarpTiles : feature_tiles_for(QueryTiles);  // Of each warp.
   static constexpr int kWeightStride = kMostSpan + kLinePadding / sizeof(T);
   static constexpr int kElements = Core::Sums::num_elements;
   using Sums = typename Core::Sums[QueryTiles][kFeatureTiles];
@@ -61,7 +69,7 @@ class BlockAttention {
       : args_(args),
         task_(task),
         head_(head),
-        shared_(args.cache.depth, sizeof(T), kWidth),
+        shared_(args.cache.depth, sizeof(T), kWidth, Latent),
         keys_(args.cache, args.cache.index(head, 0), shared_.span, shared_at<T>(shared_.keys),
               shared_at<float>(shared_.scales)),
         values_(args.cache, args.cache.index(head, 0) + 1, shared_.span, shared_at<T>(shared_.values),
@@ -89,15 +97,19 @@ class BlockAttention {
       const bool ends_segment = is_last || next % kSegmentPositions == 0;
       const int next_slot = thread_index() < span ? slot_of(args_, task_, next + thread_index()) : kNoSlot;
       keys_.finish(false);
-      values_.start(slots);
+      if (!Latent) values_.start(slots);
       score_keys();
       if (thread_index() < span) next_slots[thread_index()] = next_slot;
       __syncthreads();
-      if (!is_last) keys_.start(next_slots);
+      if (!Latent && !is_last) keys_.start(next_slots);
       weigh(first, next, ends_segment);
-      values_.finish(!is_last);
+      Latent ? __syncthreads() : values_.finish(!is_last);
       add_values(sums);
       if (ends_segment) close_segment(sums, totals);
+      if (Latent && !is_last) {
+        __syncthreads();
+        keys_.start(next_slots);
+      }
       int* const used = slots;
       slots = next_slots;
       next_slots = used;
@@ -114,8 +126,8 @@ class BlockAttention {
   __device__ __forceinline__ int head_of(int query) const {
     return head_ * args_.group + (task_.first_query + query) % args_.group;
   }
-  __device__ __forceinline__ float* features_of(const Rows& rows, int query) const {
-    return rows.data + row_of(query) * rows.stride + head_of(query) * args_.cache.head_dim;
+  __device__ __forceinline__ float* features_of(const Rows& rows, int query, int size) const {
+    return rows.data + row_of(query) * rows.stride + head_of(query) * size;
   }
 
   template <typename Visit>
@@ -148,7 +160,7 @@ class BlockAttention {
   __device__ __forceinline__ void load_queries() const {
     for (int query = thread_index() / kQueryLanes; query < kWidth; query += kThreads / kQueryLanes) {
       const bool exists = query < task_.queries;
-      const float* source = features_of(args_.queries, exists ? query : 0);
+      const float* source = features_of(args_.queries, exists ? query : 0, args_.cache.head_dim);
       const int size = exists ? args_.cache.head_dim : 0;
       T* target = shared_at<T>(shared_.queries) + query * keys_.stride();
 #pragma unroll 8
@@ -196,7 +208,7 @@ class BlockAttention {
   }
 
   __device__ __forceinline__ void add_values(Sums& sums) const {
-    if (first_feature(0) >= args_.cache.depth) return;
+    if (first_feature(0) >= args_.cache.value_dim) return;
     for_each_tile([&](int query, int feature) {
 #pragma unroll
       for (int i = 0; i < kElements; ++i) sums[query][feature].x[i] *= own_state(query, i).rescale;
@@ -210,7 +222,7 @@ class BlockAttention {
       }
 #pragma unroll
       for (int feature = 0; feature < kFeatureTiles; ++feature) {
-        if (first_feature(feature) >= args_.cache.depth) break;
+        if (first_feature(feature) >= args_.cache.value_dim) break;
         typename Core::Right values;
         Core::load(values, values_.lines() + position * values_.stride() + first_feature(feature), values_.stride());
 #pragma unroll
@@ -236,7 +248,7 @@ class BlockAttention {
     float* columns = scores() + warp_index() * kTile;
 #pragma unroll
     for (int feature = 0; feature < kFeatureTiles; ++feature) {
-      if (first_feature(feature) >= args_.cache.depth) break;
+      if (first_feature(feature) >= args_.cache.value_dim) break;
 #pragma unroll
       for (int tile = 0; tile < QueryTiles; ++tile) {
         Core::store(columns + tile * kTile * kScoreStride, totals[tile][feature], kScoreStride);
@@ -251,11 +263,11 @@ class BlockAttention {
   }
 
   __device__ __forceinline__ void write_result(int query, int feature, float sum) const {
-    const int size = args_.cache.head_dim;
+    const int size = args_.cache.value_dim;
     if (feature >= size) return;
     const QueryState& state = states()[query];
     if (state.row.partial == AttentionRow::kWhole) {
-      features_of(args_.output, query)[feature] = sum * final_factor(state.all, args_.sinks, head_of(query));
+      features_of(args_.output, query, size)[feature] = sum * final_factor(state.all, args_.sinks, head_of(query));
       return;
     }
     const int segment = task_.begin / kSegmentPositions;
@@ -273,34 +285,46 @@ class BlockAttention {
   const AttentionTask& task_;
   int head_;
   SharedLayout shared_;
-  SpanLoader<T> keys_;
-  SpanLoader<T> values_;
+  SpanLoader<T, Latent> keys_;
+  SpanLoader<T, Latent> values_;
   int own_states_[kElements];  // As offsets, for the first tile of queries.
 };
 
 // The grid is [task, key head].
-template <typename T, int QueryTiles>
-__global__ void __launch_bounds__(kThreads, QueryTiles == 1 ? 3 : 1) attention_kernel(const AttentionArgs args) {
+template <typename T, int QueryTiles, bool Latent>
+__global__ void __launch_bounds__(kThreads, QueryTiles == 1 && !Latent ? 3 : 1)
+    attention_kernel(const AttentionArgs args) {
   const AttentionTask task = args.tasks[blockIdx.x / args.cache.heads];
   if (task.queries == 0) return;
-  BlockAttention<T, QueryTiles>(args, task, static_cast<int>(blockIdx.x % args.cache.heads)).run();
+  BlockAttention<T, QueryTiles, Latent>(args, task, static_cast<int>(blockIdx.x % args.cache.heads)).run();
 }
 
 template <typename T>
-auto kernel_for(int width) {
+auto kernel_for(int width, bool is_latent) {
+  if (is_latent) return &attention_kernel<T, 1, true>;
   if constexpr (!std::is_same_v<T, float>) {
-    if (width > kTile) return width == 2 * kTile ? &attention_kernel<T, 2> : &attention_kernel<T, 4>;
+    if (width > kTile) return width == 2 * kTile ? &attention_kernel<T, 2, false> : &attention_kernel<T, 4, false>;
   }
-  return &attention_kernel<T, 1>;
+  return &attention_kernel<T, 1, false>;
+}
+
+int shared_bytes_for(const CacheView& cache, int width) {
+  return SharedLayout(cache.depth, size_of(cache.operand), width, cache.is_latent()).bytes;
 }
 
 }  // namespace
 
+bool can_attend(const CacheView& cache, const GpuTraits& gpu) {
+  if (!cache.is_latent()) return cache.head_dim <= kMostHeadDim;
+  return cache.value_dim <= kMostLatentDim && cache.head_dim <= kMostLatentKey &&
+         shared_bytes_for(cache, kTile) <= gpu.shared_bytes;
+}
+
 int widest_task(const CacheView& cache, const GpuTraits& gpu) {
-  if (cache.operand == Element::kFloat32) return kTile;
+  if (cache.operand == Element::kFloat32 || cache.is_latent()) return kTile;
   for (const int tiles : {4, 2}) {
     if (cache.depth <= feature_tiles_for(tiles) * kWarps * kTile &&
-        SharedLayout(cache.depth, size_of(cache.operand), tiles * kTile).bytes <= gpu.shared_bytes) {
+        shared_bytes_for(cache, tiles * kTile) <= gpu.shared_bytes) {
       return tiles * kTile;
     }
   }
@@ -309,9 +333,9 @@ int widest_task(const CacheView& cache, const GpuTraits& gpu) {
 
 Launch attend_tasks(const AttentionArgs& args, int width) {
   const CacheView& cache = args.cache;
-  return {with_operand(cache.operand, [&](auto operand) { return kernel_for<decltype(operand)>(width); }),
-          dim3(args.count * cache.heads), kThreads, SharedLayout(cache.depth, size_of(cache.operand), width).bytes,
-          args};
+  return {with_operand(cache.operand,
+                       [&](auto operand) { return kernel_for<decltype(operand)>(width, cache.is_latent()); }),
+          dim3(args.count * cache.heads), kThreads, shared_bytes_for(cache, width), args};
 }
 
 }  // namespace outrider::cuda

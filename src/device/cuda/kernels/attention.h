@@ -47,8 +47,10 @@ struct AttentionArgs {
 };
 
 // A sum of values, the largest score, and the sum of weights relative to that.
-constexpr int partial_floats(const CacheView& cache) { return cache.head_dim + 2; }
+constexpr int partial_floats(const CacheView& cache) { return cache.value_dim + 2; }
 
+// Whether a block has the registers and the shared memory for such heads.
+bool can_attend(const CacheView& cache, const GpuTraits& gpu);
 // The most queries that a task can have.
 int widest_task(const CacheView& cache, const GpuTraits& gpu);
 // `width` is a tile, or the above.

@@ -1,13 +1,15 @@
+#include <algorithm>
+
 #include "device/cuda/kernels/attention.h"
 #include "device/cuda/kernels/softmax.h"
 
 namespace outrider::cuda {
 namespace {
 
-// The grid is [split row][query head], and a thread takes a feature.
+// The grid is [split row][query head][features], and a thread takes a feature.
 __global__ void __launch_bounds__(kMostHeadDim) merge_kernel(const AttentionArgs args) {
-  const int size = args.cache.head_dim;
-  const int feature = thread_index();
+  const int size = args.cache.value_dim;
+  const int feature = static_cast<int>(blockIdx.z) * kMostHeadDim + thread_index();
   if (feature >= size) return;
   const int index = args.split_rows[blockIdx.x];
   const AttentionRow row = args.rows[index];
@@ -28,8 +30,9 @@ __global__ void __launch_bounds__(kMostHeadDim) merge_kernel(const AttentionArgs
 }  // namespace
 
 Launch merge_partials(const AttentionArgs& args) {
-  return {&merge_kernel, dim3(args.count, args.cache.heads * args.group), round_up(args.cache.head_dim, kWarp), 0,
-          args};
+  const int size = args.cache.value_dim;
+  return {&merge_kernel, dim3(args.count, args.cache.heads * args.group, divide_up(size, kMostHeadDim)),
+          std::min(round_up(size, kWarp), kMostHeadDim), 0, args};
 }
 
 }  // namespace outrider::cuda

@@ -28,15 +28,18 @@ class Head {
     for (int i = lane_index(); i < size_; i += kWarp) values_[i] = normalized(values_[i], i);
   }
 
-  __device__ __forceinline__ void rotate(const Rows& rotation) {
+  __device__ __forceinline__ void rotate(const CacheWriteArgs& args) {
+    const Rows& rotation = args.rotation;
     const int pairs = rotation.width / 2;
     __syncwarp();
     for (int i = lane_index(); i < pairs; i += kWarp) {
       const float* turn = rotation.data + blockIdx.x * rotation.stride + i;
-      const float x = values_[i];
-      const float y = values_[pairs + i];
-      values_[i] = x * turn[0] - y * turn[pairs];
-      values_[pairs + i] = y * turn[0] + x * turn[pairs];
+      float* first = values_ + args.first_rotated + (args.interleaved != 0 ? 2 * i : i);
+      float* second = first + (args.interleaved != 0 ? 1 : pairs);
+      const float x = *first;
+      const float y = *second;
+      *first = x * turn[0] - y * turn[pairs];
+      *second = y * turn[0] + x * turn[pairs];
     }
     __syncwarp();
   }
@@ -48,8 +51,13 @@ class Head {
     return __uint_as_float(reduce_lanes(largest, Larger{}));
   }
 
-  __device__ __forceinline__ void fill(float value) {
-    for (int i = lane_index(); i < size_; i += kWarp) values_[i] = value;
+  __device__ __forceinline__ bool fits(const CacheView& cache) const {
+    return largest_magnitude() <= (cache.operand == Element::kFloat16 ? 65504 : 0x1p127F);
+  }
+
+  // All zeros but the last feature.
+  __device__ __forceinline__ void clear(float last = 0) {
+    for (int i = lane_index(); i < size_; i += kWarp) values_[i] = i + 1 < size_ ? 0 : last;
   }
 
   __device__ __forceinline__ void store(const Rows& rows, int head) const {
@@ -91,20 +99,25 @@ __global__ void __launch_bounds__(kHeadsPerBlock* kWarp) write_kernel(const Cach
     if ((head - cache.heads) * size >= args.queries.width) return;
     Head query(memory, args.queries, head - cache.heads, size);
     query.normalize(args.query_norm);
-    query.rotate(args.rotation);
+    query.rotate(args);
     query.store(args.queries, head - cache.heads);
     return;
   }
   const std::size_t index = cache.index(head, args.slots[blockIdx.x]);
   Head key(memory, args.keys, head, size);
-  Head value(memory + size, args.values, head, size);
   key.normalize(args.key_norm);
-  key.rotate(args.rotation);
+  key.rotate(args);
   // Attention multiplies the values of slots that a row does not see by zero, which is harmless only if they are
-  // finite. So a value that cannot be stored is replaced, and its key made NaN: rows that do see it still fail.
-  if (!(value.largest_magnitude() <= (cache.operand == Element::kFloat16 ? 65504 : 0x1p127F))) {
-    value.fill(0);
-    key.fill(std::numeric_limits<float>::quiet_NaN());
+  // finite. So a value that cannot be stored is replaced, and its key gets a NaN: rows that do see it still fail.
+  constexpr float kSpoiled = std::numeric_limits<float>::quiet_NaN();
+  if (cache.is_latent()) {
+    if (!key.fits(cache)) key.clear(kSpoiled);
+    return key.store(cache, index);
+  }
+  Head value(memory + size, args.values, head, size);
+  if (!value.fits(cache)) {
+    value.clear();
+    key.clear(kSpoiled);
   }
   key.store(cache, index);
   value.store(cache, index + 1);
@@ -118,10 +131,11 @@ __global__ void __launch_bounds__(kCopiesPerBlock* kWarp) copy_kernel(const Slot
   const uint2 copy = args.copies[number];
   const std::size_t from = cache.index(static_cast<int>(blockIdx.y), static_cast<int>(copy.x));
   const std::size_t to = cache.index(static_cast<int>(blockIdx.y), static_cast<int>(copy.y));
-  for (int i = lane_index(); i < 2 * cache.vector_bytes() / kChunkBytes; i += kWarp) {
+  for (int i = lane_index(); i < cache.vectors * cache.vector_bytes() / kChunkBytes; i += kWarp) {
     reinterpret_cast<uint4*>(cache.vector(to))[i] = reinterpret_cast<const uint4*>(cache.vector(from))[i];
   }
-  if (cache.scales != nullptr && lane_index() < 2) cache.scales[to + lane_index()] = cache.scales[from + lane_index()];
+  if (cache.scales != nullptr && lane_index() < cache.vectors)
+    cache.scales[to + lane_index()] = cache.scales[from + lane_index()];
 }
 
 }  // namespace

@@ -5,6 +5,9 @@
 namespace outrider::cuda {
 
 inline constexpr int kMostHeadDim = 256;
+// Of a latent cache: its values, and its whole keys.
+inline constexpr int kMostLatentDim = 512;
+inline constexpr int kMostLatentKey = 640;
 
 // Keys and values as [head][slot][key, value][feature], so that a block of slots is one contiguous run.
 struct CacheView {
@@ -14,12 +17,17 @@ struct CacheView {
   int heads = 0;
   int head_dim = 0;
   int depth = 0;  // That, padded with zeros to whole tiles.
+  int value_dim = 0;
+  int vectors = 2;  // In a slot. A latent cache has the key alone.
   Element stored = Element::kFloat32;
   Element operand = Element::kFloat32;  // What attention multiplies.
 
+  constexpr bool is_latent() const { return vectors == 1; }
   constexpr int vector_bytes() const { return depth * size_of(stored); }
   // Of a key. Its value is next.
-  constexpr std::size_t index(int head, int slot) const { return 2 * (static_cast<std::size_t>(head) * slots + slot); }
+  constexpr std::size_t index(int head, int slot) const {
+    return vectors * (static_cast<std::size_t>(head) * slots + slot);
+  }
   constexpr std::byte* vector(std::size_t index) const { return entries + index * vector_bytes(); }
 };
 
@@ -32,6 +40,8 @@ struct CacheWriteArgs {
   NormView query_norm;
   NormView key_norm;
   const int* slots;  // For each row.
+  int first_rotated;
+  int interleaved;
 };
 
 // No slot that is written may appear twice.

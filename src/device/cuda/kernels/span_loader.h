@@ -19,7 +19,7 @@ __device__ __forceinline__ int slot_of(const AttentionArgs& args, const Attentio
 
 // Gathers the keys, or the values, of a span of positions into shared memory. Any slot may hold any position, so the
 // size of blocks makes no difference. The whole block must call each method.
-template <typename T>
+template <typename T, bool Latent>
 class SpanLoader {
  public:
   // `first_index` is the cache's for slot 0.
@@ -36,7 +36,7 @@ class SpanLoader {
     const int chunk_values = is_coded() ? kChunkBytes : kChunkBytes / static_cast<int>(sizeof(T));
     for (int line = thread_index() / kLineLanes; line < span_; line += block_threads() / kLineLanes) {
       const int slot = slots[line];
-      const std::size_t index = first_index_ + 2 * static_cast<std::size_t>(max(slot, 0));
+      const std::size_t index = first_index_ + (Latent ? 1 : 2) * static_cast<std::size_t>(max(slot, 0));
       const std::byte* source = cache_.vector(index);
       for (int chunk = thread_index() % kLineLanes; chunk < chunks; chunk += kLineLanes) {
         T* target = lines_ + line * stride() + chunk * chunk_values;
@@ -63,7 +63,10 @@ class SpanLoader {
     if (!is_coded()) return;
     // A chunk of codes was put where its values belong, so it widens in place.
     for (int line = thread_index() / kLineLanes; line < span_; line += block_threads() / kLineLanes) {
-      const float scale = scales_[line];
+      // A latent key is its own value too, so its NaN is kept to the last feature, which no value includes.
+      const float stored_scale = scales_[line];
+      const bool is_spoiled = Latent && !(stored_scale < kInfinity);
+      const float scale = is_spoiled ? 0 : stored_scale;
       for (int chunk = thread_index() % kLineLanes; chunk < cache_.depth / kChunkBytes; chunk += kLineLanes) {
         T* values = lines_ + line * stride() + chunk * kChunkBytes;
         const uint4 codes = *reinterpret_cast<const uint4*>(values);
@@ -71,6 +74,7 @@ class SpanLoader {
         store_four(values + 4, decode_four(cache_.stored, codes.y, scale));
         store_four(values + 8, decode_four(cache_.stored, codes.z, scale));
         store_four(values + 12, decode_four(cache_.stored, codes.w, scale));
+        if (is_spoiled && (chunk + 1) * kChunkBytes == cache_.depth) values[kChunkBytes - 1] = narrow<T>(stored_scale);
       }
     }
     __syncthreads();

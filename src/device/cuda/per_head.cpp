@@ -1,0 +1,81 @@
+#include "device/per_head.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "device/cuda/kernels/per_head.h"
+#include "device/cuda/operations.h"
+#include "device/cuda/packed_weight.h"
+
+namespace outrider::cuda {
+namespace {
+
+// Bounds the workspaces, which hold each row once for each head.
+constexpr int kRowsPerBand = 256;
+
+const ExpertView* stage_heads(Queue& queue, const PerHeadWeight& weight) {
+  std::vector<ExpertView> views;
+  views.reserve(weight.heads.size());
+  for (const auto& head : weight.heads) {
+    const auto& packed = static_cast<const PackedWeight&>(*head);
+    views.push_back(
+        {packed.data.get(), pointer_to<int>(packed.device_input_order), pointer_to<float>(packed.device_bias)});
+  }
+  return queue.stage(views);
+}
+
+void multiply_band(Context& context, const PerHeadWeight& weight, const ExpertView* views, Rows input, Rows output) {
+  Queue& queue = context.queue;
+  const HeadBlock& block = weight.block;
+  const WeightLayout& layout = static_cast<const PackedWeight&>(*weight.heads.front()).layout;
+  const MatmulPlan alone = plan_matmul(layout, input.count, queue.traits());
+  const MatmulPlan plan{.blocking = alone.blocking, .stages = alone.stages};
+  const auto heads = static_cast<int>(weight.heads.size());
+  const int count = heads * input.count;
+  const int tiles = heads * divide_up(input.count, tile_rows(plan));
+
+  auto* floats = context.floats.reserve<float>(queue, static_cast<std::size_t>(count) * (block.inputs + block.outputs));
+  const Rows head_inputs{floats, count, block.inputs, block.inputs};
+  auto* row_heads =
+      reinterpret_cast<int*>(context.routes.reserve(queue, count * sizeof(int) + tiles * sizeof(RowTile)));
+  const PerHeadArgs args{.input = input,
+                         .output = output,
+                         .head_inputs = head_inputs,
+                         .head_outputs = {head_inputs.row(count), count, block.outputs, block.outputs},
+                         .row_heads = row_heads,
+                         .tiles = reinterpret_cast<RowTile*>(row_heads + count),
+                         .tile_rows = tile_rows(plan),
+                         .carried = block.carried};
+  const std::size_t row_bytes = static_cast<std::size_t>(layout.depth()) * size_of(layout.operand);
+  const PrepareArgs prepared{.input = head_inputs,
+                             .operands = context.operands.reserve(queue, (count + kTile) * row_bytes),
+                             .finishes = context.finishes.reserve<RowFinish>(queue, count),
+                             .operand = layout.operand,
+                             .depth = layout.depth(),
+                             .experts = views,
+                             .row_experts = row_heads};
+  queue.push(separate_heads(args));
+  queue.push(prepare_inputs(prepared));
+  queue.push(matmul({.layout = layout,
+                     .plan = plan,
+                     .inputs = prepared.operands,
+                     .finishes = prepared.finishes,
+                     .output = args.head_outputs,
+                     .experts = views,
+                     .tiles = args.tiles,
+                     .tile_count = tiles}));
+  queue.push(join_heads(args));
+}
+
+}  // namespace
+
+void multiply_heads(Context& context, const LinearOp& op) {
+  const auto& weight = static_cast<const PerHeadWeight&>(*op.weight);
+  const ExpertView* views = stage_heads(context.queue, weight);
+  for (int row = 0; row < op.input.count; row += kRowsPerBand) {
+    const int rows = std::min(kRowsPerBand, op.input.count - row);
+    multiply_band(context, weight, views, op.input.slice(row, rows), op.output.slice(row, rows));
+  }
+}
+
+}  // namespace outrider::cuda
