@@ -29,4 +29,13 @@ const Norm* adapted_norm(const Norm* norm, const Adaptation* adaptation) {
   return found == adaptation->norms.end() ? norm : &found->second;
 }
 
+std::vector<ExpertsOp::UpdatedRun> expert_updates(std::span<const AdaptedRows> runs, const Linear& first_up) {
+  std::vector<ExpertsOp::UpdatedRun> updates;
+  for (const auto& [first, count, adaptation] : runs) {
+    const auto found = adaptation->mixtures.find(first_up.key());
+    if (found != adaptation->mixtures.end()) updates.push_back({first, count, found->second});
+  }
+  return updates;
+}
+
 }  // namespace outrider

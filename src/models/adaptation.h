@@ -34,6 +34,8 @@ struct Adaptation {
   std::unordered_map<const void*, Change> products;  // Both by Linear::key().
   std::unordered_map<const void*, Change> tables;
   std::unordered_map<const float*, Norm> norms;  // By the weight that they replace.
+  // The updates among `products` for each of a layer's experts, by the key of the first one's up projection.
+  std::unordered_map<const void*, std::vector<ExpertsOp::Update>> mixtures;
   std::int64_t bytes = 0;
 };
 
@@ -45,6 +47,9 @@ std::vector<AdaptedRows> select_adapted_rows(std::span<const AdaptedRows> runs, 
 
 // The norm that rows under `adaptation` use in place of `norm`. Either may be null.
 const Norm* adapted_norm(const Norm* norm, const Adaptation* adaptation);
+
+// The runs whose adapters change the experts that begin with `first_up`.
+std::vector<ExpertsOp::UpdatedRun> expert_updates(std::span<const AdaptedRows> runs, const Linear& first_up);
 
 // Cuts `count` rows into spans, and calls visit(first, count, adaptation) for each in order. A run for which `is_apart`
 // holds is a span of its own. The other rows, adapted or not, stay together and get null.

@@ -68,8 +68,10 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
     const Router& router = layer.router.emplace(load_router(config, loader, prefix + "mlp.router", true));
     const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks") ? mxfp4_expert : plain_expert;
     const int experts = router.scores.outputs();
-    for (int id = 0; id < experts; ++id)
-      layer.mlps.push_back(expert(loader, prefix + "mlp.experts.", shape, id, experts));
+    for (int id = 0; id < experts; ++id) {
+      const Mlp& mlp = layer.mlps.emplace_back(expert(loader, prefix + "mlp.experts.", shape, id, experts));
+      loader.add_expert(prefix + "mlp.experts", {.interleaved = true}, mlp.up, mlp.down);
+    }
     return layer;
   });
 }

@@ -176,8 +176,8 @@ void LayerStack::mix_experts(const DecoderLayer& layer, Rows residual, bool accu
   std::vector<ExpertsOp::Expert> experts;
   experts.reserve(layer.mlps.size());
   for (const Mlp& mlp : layer.mlps) experts.push_back({&mlp.up.weight(), &mlp.down.weight()});
-  device_->mix_experts(
-      {input, scores, experts, router.chosen, router.renormalize, layer.activation, accumulate, output});
+  device_->mix_experts({input, scores, experts, router.chosen, router.renormalize, layer.activation, accumulate, output,
+                        router.gating, expert_updates(adapted, layer.mlps.front().up)});
 }
 
 }  // namespace outrider

@@ -23,6 +23,8 @@ struct Router {
   Linear scores;
   int chosen = 0;
   bool renormalize = true;  // Whether the shares of the chosen experts add up to one.
+  Gating gating;
+  Buffer bias;  // What `gating` points to, if anything.
 };
 
 // residual += attention(norm(residual)), then residual += mlp(norm(residual)).

@@ -6,26 +6,42 @@
 #include "base/error.h"
 #include "models/families.h"
 #include "models/llama.h"
+#include "models/tensor_views.h"
 
 namespace outrider {
 namespace {
 
-struct ExpertNames {
-  const char* gate;
-  const char* up;
-  const char* down;
-};
+Mlp separate_expert(WeightLoader& loader, const std::string& prefix, const ExpertNames& names, int hidden, int inner) {
+  return {
+      loader.linear({{prefix + names.gate, inner}, {prefix + names.up, inner}}, hidden, WeightLoader::Layout::kGated),
+      loader.linear({{prefix + names.down, hidden}}, inner)};
+}
 
-// From a `block` that has a router named gate, and gated MLPs under experts.0 and so on.
-void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
-                 const ExpertNames& names, int inner) {
-  const Router& router = layer.router.emplace(load_router(config, loader, block + "gate"));
-  const int hidden = router.scores.inputs();
-  for (int id = 0; id < router.scores.outputs(); ++id) {
-    const std::string prefix = fmt::format("{}experts.{}.", block, id);
-    layer.mlps.push_back({loader.expert({{prefix + names.gate, inner}, {prefix + names.up, inner}}, hidden,
-                                        WeightLoader::Layout::kGated),
-                          loader.expert({{prefix + names.down, hidden}}, inner)});
+// As Transformers 5 holds them: one tensor has a matrix of every expert, with its gates before their values.
+Mlp fused_expert(WeightLoader& loader, const std::string& mixture, int id, int experts, int hidden, int inner) {
+  const HostTensor both = entry_of(loader.take(mixture + ".gate_up_proj", {experts, 2 * inner, hidden}), id);
+  const HostTensor down = entry_of(loader.take(mixture + ".down_proj", {experts, hidden, inner}), id);
+  return {loader.linear(WeightSpec{.parts = {{both.rows(0, inner)}, {both.rows(inner, inner)}}, .gated = true}),
+          loader.linear(WeightSpec{.parts = {{down}}})};
+}
+
+int count_experts(const Settings& config) {
+  for (const char* key : {"n_routed_experts", "num_experts"}) {
+    if (config.has(key)) return config.size(key);
+  }
+  return config.size("num_local_experts");
+}
+
+void load_groups(Router& router, const Settings& config) {
+  Gating& gating = router.gating;
+  gating.groups = config.size("n_group", 1);
+  gating.chosen_groups = config.size("topk_group", gating.groups);
+  const int experts = router.scores.outputs();
+  const int members = experts / gating.groups;
+  if (experts % gating.groups != 0 || gating.chosen_groups > gating.groups ||
+      gating.chosen_groups * members < router.chosen || (gating.groups_by_best_two && members < 2)) {
+    fail("{} cannot give each token {} of {} experts from {} of {} equal groups; restore its n_group and topk_group",
+         config.origin(), router.chosen, experts, gating.chosen_groups, gating.groups);
   }
 }
 
@@ -37,7 +53,7 @@ bool is_dense_qwen_layer(const Settings& config, int index) {
 }  // namespace
 
 Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, bool bias) {
-  const int experts = config.size(config.has("num_experts") ? "num_experts" : "num_local_experts");
+  const int experts = count_experts(config);
   const int chosen = config.size("num_experts_per_tok");
   if (chosen > experts || experts > ExpertsOp::kMostExperts) {
     fail("{} gives each token {} of {} experts; a layer may have at most {}, and a token no more than its layer",
@@ -49,11 +65,51 @@ Router load_router(const Settings& config, WeightLoader& loader, const std::stri
   return {scores, chosen};
 }
 
+void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
+                 const ExpertNames& names, int inner) {
+  const Router& router = layer.router.emplace(load_router(config, loader, block + "gate"));
+  const int hidden = router.scores.inputs();
+  const int experts = router.scores.outputs();
+  const std::string mixture = block + "experts";
+  const bool is_fused = loader.has(mixture + ".gate_up_proj");
+  for (int id = 0; id < experts; ++id) {
+    const Mlp& mlp = layer.mlps.emplace_back(
+        is_fused ? fused_expert(loader, mixture, id, experts, hidden, inner)
+                 : separate_expert(loader, fmt::format("{}.{}.", mixture, id), names, hidden, inner));
+    loader.add_expert(mixture, names, mlp.up, mlp.down);
+  }
+}
+
+void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module,
+                 bool sigmoid) {
+  const std::string scoring = config.text("scoring_func").value_or(sigmoid ? "sigmoid" : "softmax");
+  const std::string method = config.text("topk_method").value_or(sigmoid ? "noaux_tc" : "greedy");
+  const bool is_biased = method == "noaux_tc";
+  if (is_biased ? scoring != "sigmoid"
+                : scoring != "softmax" || (method != "greedy" && method != "group_limited_greedy")) {
+    fail(
+        "{} has the scoring_func {} with the topk_method {}; only sigmoid with noaux_tc, and softmax with greedy or "
+        "group_limited_greedy, are supported",
+        config.origin(), scoring, method);
+  }
+  if (is_biased) {
+    const HostTensor bias = loader.take(module + ".e_score_correction_bias", {router.scores.outputs()});
+    router.bias = upload_vector(loader.device(), bias.to_floats());
+  }
+  router.renormalize = config.flag("norm_topk_prob").value_or(sigmoid);
+  router.gating = {.sigmoid = is_biased,
+                   .bias = router.bias.get(),
+                   .groups_by_best_two = is_biased,
+                   .scale = static_cast<float>(config.positive("routed_scaling_factor", 1))};
+  if (method != "greedy") load_groups(router, config);
+}
+
 ModelParts build_mixtral(const Settings& config, WeightLoader& loader, int max_model_len) {
   const LlamaLayerShape shape(config);
   const Rope rope(config, shape.heads.head_dim, max_model_len);
   return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int /*index*/) {
     DecoderLayer layer = llama_attention(loader, prefix, shape, {.window = attention_window(config)});
+    loader.add_alias(prefix + "block_sparse_moe.", prefix + "mlp.");  // Its name since Transformers 5.
     add_experts(layer, config, loader, prefix + "block_sparse_moe.", {"w1", "w3", "w2"}, shape.inner);
     return layer;
   });
@@ -68,8 +124,7 @@ ModelParts build_qwen3_moe(const Settings& config, WeightLoader& loader, int max
   return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
     if (is_dense_qwen_layer(config, index)) return llama_layer(loader, prefix, shape, variant);
     DecoderLayer layer = llama_attention(loader, prefix, shape, variant);
-    add_experts(layer, config, loader, prefix + "mlp.", {"gate_proj", "up_proj", "down_proj"},
-                config.size("moe_intermediate_size"));
+    add_experts(layer, config, loader, prefix + "mlp.", {}, config.size("moe_intermediate_size"));
     layer.router.value().renormalize = config.flag("norm_topk_prob").value_or(false);
     return layer;
   });

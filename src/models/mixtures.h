@@ -11,4 +11,12 @@ namespace outrider {
 // The router of a mixture of experts. It has an output for each of them.
 Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, bool bias = false);
 
+// Gives the layer a router named `block` + gate, and the gated MLPs under `block` + experts.
+void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
+                 const ExpertNames& names, int inner);
+
+// Makes a router choose as DeepSeek's do. `sigmoid` is V3's way, and the default for its scoring_func.
+void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module,
+                 bool sigmoid = true);
+
 }  // namespace outrider

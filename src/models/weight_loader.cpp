@@ -43,6 +43,20 @@ bool are_interchangeable(const WeightSpec& a, const WeightSpec& b) {
          std::ranges::equal(a.parts, b.parts, same);
 }
 
+template <typename Info>
+const Info* find_named(const std::map<std::string, Info, std::less<>>& infos,
+                       std::span<const std::pair<std::string, std::string>> aliases, std::string_view name) {
+  for (const char* root : {"", "model.", "transformer."}) {
+    if (const auto found = infos.find(root + std::string(name)); found != infos.end()) return &found->second;
+  }
+  for (const auto& [own, stored] : aliases) {
+    if (!name.starts_with(stored)) continue;
+    if (const auto found = infos.find(own + std::string(name.substr(stored.size()))); found != infos.end())
+      return &found->second;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 WeightLoader::WeightLoader(Device& device, std::optional<TensorMap> tensors, Precision precision, std::string origin)
@@ -129,10 +143,15 @@ Linear WeightLoader::rearranged(const Module& module, int inputs, std::vector<st
   return made;
 }
 
-Linear WeightLoader::expert(const std::vector<Module>& modules, int inputs, Layout layout) {
-  Linear matrix = linear(modules, inputs, layout);
-  for (const Module& module : modules) modules_[module.name].role = ModuleInfo::Role::kExpert;
-  return matrix;
+void WeightLoader::add_expert(const std::string& mixture, const ExpertNames& names, const Linear& up,
+                              const Linear& down) {
+  MixtureInfo& info = mixtures_[mixture];
+  const auto add = [&](const char* ending, const Linear& linear, int part) {
+    const std::string name = fmt::format("{}.{}.{}", mixture, info.experts.size(), ending);
+    return &(modules_[name] = {name, ModuleInfo::Role::kExpert, linear.outputs(), linear, part});
+  };
+  info.experts.push_back({add(names.gate, up, 0), add(names.up, up, 1), add(names.down, down, 0)});
+  info.interleaved = names.interleaved;
 }
 
 Linear WeightLoader::tokens(const Module& module, int width) {
@@ -239,15 +258,11 @@ Norm WeightLoader::layer_norm(const std::string& module, int width, float epsilo
 }
 
 const ModuleInfo* WeightLoader::find_module(std::string_view name) const {
-  for (const char* root : {"", "model.", "transformer."}) {
-    if (const auto found = modules_.find(root + std::string(name)); found != modules_.end()) return &found->second;
-  }
-  for (const auto& [own, stored] : aliases_) {
-    if (!name.starts_with(stored)) continue;
-    if (const auto found = modules_.find(own + std::string(name.substr(stored.size()))); found != modules_.end())
-      return &found->second;
-  }
-  return nullptr;
+  return find_named(modules_, aliases_, name);
+}
+
+const MixtureInfo* WeightLoader::find_mixture(std::string_view name) const {
+  return find_named(mixtures_, aliases_, name);
 }
 
 const ModuleInfo* WeightLoader::find_module(ModuleInfo::Role role) const {

@@ -32,6 +32,26 @@ struct ModuleInfo {
   std::vector<std::vector<int>> part_rows;
 };
 
+// What a family calls the modules of an expert.
+struct ExpertNames {
+  const char* gate = "gate_proj";
+  const char* up = "up_proj";
+  const char* down = "down_proj";
+  bool interleaved = false;  // Whether gates alternate with their values where the two are one matrix.
+};
+
+// A layer's experts, which an adapter may change all at once.
+struct MixtureInfo {
+  struct Expert {
+    const ModuleInfo* gate = nullptr;
+    const ModuleInfo* up = nullptr;
+    const ModuleInfo* down = nullptr;
+  };
+
+  std::vector<Expert> experts;
+  bool interleaved = false;
+};
+
 // Hands out a checkpoint's tensors as layers. Matrices are only declared at first, so that every name and shape is
 // checked, and the memory is known, before anything large is read.
 class WeightLoader {
@@ -75,8 +95,8 @@ class WeightLoader {
   // A module that holds several matrices, or has its outputs in another order: each part is made of the listed ones.
   Linear rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
                     Layout layout = Layout::kPlain);
-  // Like `linear`, but adapters cannot change it.
-  Linear expert(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
+  // Makes a gated pair and its down projection the next expert of `mixture`, such as model.layers.0.mlp.experts.
+  void add_expert(const std::string& mixture, const ExpertNames& names, const Linear& up, const Linear& down);
   // An embedding table or a head.
   Linear tokens(const Module& module, int width);
   Linear positions(const Module& module, int width);
@@ -91,6 +111,8 @@ class WeightLoader {
   // Null if there is none. As for tensors, the name's first part may be missing.
   const ModuleInfo* find_module(std::string_view name) const;
   const ModuleInfo* find_module(ModuleInfo::Role role) const;
+  const std::map<std::string, MixtureInfo, std::less<>>& mixtures() const { return mixtures_; }
+  const MixtureInfo* find_mixture(std::string_view name) const;
 
   // Throws Error naming the tensors that nothing took.
   void check_all_taken() const;
@@ -110,6 +132,7 @@ class WeightLoader {
   std::set<const HostTensor*> taken_;
   std::vector<Linear> declared_;
   std::map<std::string, ModuleInfo, std::less<>> modules_;
+  std::map<std::string, MixtureInfo, std::less<>> mixtures_;
   std::map<const void*, Linear> adopted_;
 };
 

@@ -93,8 +93,14 @@ struct MixExperts {
     ObjectId down = 0;
   };
 
+  struct Updated {
+    Range rows;
+    std::vector<Expert> updates;  // Zero is none.
+  };
+
   ExpertsOp op;
   std::vector<Expert> experts;
+  std::vector<Updated> runs;
 };
 
 struct WriteCache {

@@ -150,20 +150,32 @@ void Executor::multiply(const command::Linear& command, const HeldWeight& weight
 
 // Every rank holds a part of every expert, and routes alike.
 void Executor::execute(const command::MixExperts& command) {
+  const bool has_term = holdings_.get<HeldWeight>(command.experts.front().up).own != nullptr;
+  sum_terms(command.op.output, command.op.accumulate, has_term, [&](Rows term) { mix(command, term); });
+}
+
+void Executor::mix(const command::MixExperts& command, Rows output) {
   const auto own_weight = [&](ObjectId id) { return holdings_.get<HeldWeight>(id).own.get(); };
-  sum_terms(command.op.output, command.op.accumulate, own_weight(command.experts.front().up) != nullptr,
-            [&](Rows term) {
-              std::vector<ExpertsOp::Expert> experts;
-              experts.reserve(command.experts.size());
-              for (const auto [up, down] : command.experts) experts.push_back({own_weight(up), own_weight(down)});
-              ExpertsOp op = command.op;
-              op.input = holdings_.own(op.input);
-              op.scores = holdings_.own(op.scores);
-              op.experts = experts;
-              op.accumulate = false;
-              op.output = term;
-              device_.mix_experts(op);
-            });
+  const auto own_update = [&](ObjectId id) { return id != 0 ? holdings_.get<HeldUpdate>(id).own.get() : nullptr; };
+  std::vector<ExpertsOp::Expert> experts;
+  experts.reserve(command.experts.size());
+  for (const auto [up, down] : command.experts) experts.push_back({own_weight(up), own_weight(down)});
+  std::vector<std::vector<ExpertsOp::Update>> updates(command.runs.size());
+  std::vector<ExpertsOp::UpdatedRun> runs;
+  for (const auto& [rows, ids] : command.runs) {
+    std::vector<ExpertsOp::Update>& own = updates[runs.size()];
+    for (const auto [up, down] : ids) own.push_back({own_update(up), own_update(down)});
+    runs.push_back({rows.first, rows.count, own});
+  }
+  ExpertsOp op = command.op;
+  op.input = holdings_.own(op.input);
+  op.scores = holdings_.own(op.scores);
+  op.experts = experts;
+  op.accumulate = false;
+  op.output = output;
+  op.gating.bias = holdings_.own(op.gating.bias);
+  op.updates = runs;
+  device_.mix_experts(op);
 }
 
 template <typename Write>

@@ -44,6 +44,7 @@ class Executor {
 
   Device& loader() { return loader_ ? *loader_ : device_; }
   void multiply(const command::Linear& command, const Holdings::HeldWeight& weight, Rows output, bool accumulate);
+  void mix(const command::MixExperts& command, Rows output);
   // write(term) gives this rank's term, if it has one.
   template <typename Write>
   void sum_terms(Rows output, bool accumulate, bool has_term, const Write& write);

@@ -176,6 +176,11 @@ class ShardedDevice final : public Device {
     if (op.input.count == 0) return;
     command::MixExperts mix{op};
     for (const auto [up, down] : op.experts) mix.experts.push_back({id_of(up), id_of(down)});
+    const auto id_or_zero = [](const WeightUpdate* update) { return update != nullptr ? id_of(update) : 0; };
+    for (const auto& [first, count, updates] : op.updates) {
+      mix.runs.push_back({{first, count}});
+      for (const auto [up, down] : updates) mix.runs.back().updates.push_back({id_or_zero(up), id_or_zero(down)});
+    }
     give(std::move(mix));
     add_work(op.experts.front().up->bytes + op.experts.front().down->bytes, op.input.count * op.chosen);
   }

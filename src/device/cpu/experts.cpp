@@ -16,30 +16,100 @@ struct Choice {
   int place = 0;  // Among all rows' choices, sorted by expert.
 };
 
-// Fills `choices` in order of id.
-void route(const ExpertsOp& op, int row, Context::PerThread& scratch, std::span<Choice> choices) {
-  const std::span<const float> scores(op.scores.row(row), op.experts.size());
-  const auto key = [&](int id) {
-    return std::isnan(scores[id]) ? -std::numeric_limits<float>::infinity() : scores[id];
-  };
-  const std::span ids(scratch.bytes.reserve<int>(scores.size()), scores.size());
+constexpr float kLowest = -std::numeric_limits<float>::infinity();
+
+float sigmoid(float score) { return 1 / (1 + std::exp(-score)); }
+float as_rank(float value) { return std::isnan(value) ? kLowest : value; }
+
+// Orders all ids so that the `count` highest in rank come first.
+std::span<int> best_first(std::span<const float> ranks, int count, Workspace& memory) {
+  const std::span ids(memory.reserve<int>(ranks.size()), ranks.size());
   std::iota(ids.begin(), ids.end(), 0);
-  std::partial_sort(ids.begin(), ids.begin() + op.chosen, ids.end(),
-                    [&](int a, int b) { return key(a) != key(b) ? key(a) > key(b) : a < b; });
-  const float best = scores[ids.front()];
-  std::sort(ids.begin(), ids.begin() + op.chosen);
-  float total = 0;
-  for (const int id : op.renormalize ? ids.first(op.chosen) : ids) total += std::exp(scores[id] - best);
-  for (int i = 0; i < op.chosen; ++i) choices[i] = {ids[i], std::exp(scores[ids[i]] - best) / total};
+  std::partial_sort(ids.begin(), ids.begin() + count, ids.end(),
+                    [&](int a, int b) { return ranks[a] != ranks[b] ? ranks[a] > ranks[b] : a < b; });
+  return ids;
 }
 
-// Gives each choice its place. Returns where each expert's rows begin, and then the end.
+// Gives the lowest rank to the experts outside the best groups.
+void close_groups(const Gating& gating, std::span<float> ranks, Context::PerThread& scratch) {
+  const std::size_t size = ranks.size() / gating.groups;
+  const std::span group_ranks(scratch.gathered.reserve<float>(gating.groups), gating.groups);
+  for (int group = 0; group < gating.groups; ++group) {
+    float best = kLowest;
+    float second = kLowest;
+    for (const float rank : ranks.subspan(group * size, size)) {
+      second = std::max(second, std::min(best, rank));
+      best = std::max(best, rank);
+    }
+    group_ranks[group] = gating.groups_by_best_two ? as_rank(best + second) : best;
+  }
+  for (const int group : best_first(group_ranks, gating.chosen_groups, scratch.bytes).subspan(gating.chosen_groups))
+    std::ranges::fill(ranks.subspan(group * size, size), kLowest);
+}
+
+// `ids` are all the experts, with those of `choices` first.
+void set_shares(const ExpertsOp& op, const float* scores, std::span<const int> ids, std::span<Choice> choices) {
+  const std::span<const int> summed = op.renormalize ? ids.first(op.chosen) : ids;
+  float best = kLowest;
+  for (const int id : summed) best = std::max(best, scores[id]);
+  const auto weight = [&](int id) { return op.gating.sigmoid ? sigmoid(scores[id]) : std::exp(scores[id] - best); };
+  float total = 1;
+  if (op.renormalize || !op.gating.sigmoid) {
+    total = 1e-20F;  // Sigmoids may all be zero.
+    for (const int id : summed) total += weight(id);
+  }
+  for (int i = 0; i < op.chosen; ++i) choices[i] = {ids[i], weight(ids[i]) / total * op.gating.scale};
+}
+
+// Fills `choices` in order of id.
+void route(const ExpertsOp& op, int row, Context::PerThread& scratch, std::span<Choice> choices) {
+  const Gating& gating = op.gating;
+  const float* scores = op.scores.row(row);
+  const std::span ranks(scratch.floats.reserve<float>(op.experts.size()), op.experts.size());
+  for (std::size_t id = 0; id < ranks.size(); ++id)
+    ranks[id] = as_rank((gating.sigmoid ? sigmoid(scores[id]) : scores[id]) + (gating.bias ? gating.bias[id] : 0));
+  if (gating.chosen_groups < gating.groups) close_groups(gating, ranks, scratch);
+  const std::span<int> ids = best_first(ranks, op.chosen, scratch.bytes);
+  std::ranges::sort(ids.first(op.chosen));
+  set_shares(op, scores, ids, choices);
+}
+
+// Gives each choice its place, and keeps an expert's rows in order. Returns where those begin, and then the end.
 std::vector<int> sort_by_expert(std::span<Choice> choices, std::size_t experts) {
   std::vector<int> firsts(experts + 1);
   for (Choice& choice : choices) choice.place = firsts[choice.expert + 1]++;
   std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
   for (Choice& choice : choices) choice.place += firsts[choice.expert];
   return firsts;
+}
+
+// Among one expert's rows.
+struct OwnUpdates {
+  std::vector<UpdatedRows> up;
+  std::vector<UpdatedRows> down;
+};
+
+void add_updated_row(std::vector<UpdatedRows>& runs, int row, const WeightUpdate* update) {
+  if (update == nullptr) return;
+  if (!runs.empty() && runs.back().update == update && runs.back().first + runs.back().count == row) {
+    ++runs.back().count;
+  } else {
+    runs.push_back({row, 1, update});
+  }
+}
+
+// Empty if no row has any.
+std::vector<OwnUpdates> sort_updates(const ExpertsOp& op, std::span<const Choice> choices,
+                                     std::span<const int> firsts) {
+  const std::size_t chosen = op.chosen;
+  std::vector<OwnUpdates> sorted(op.updates.empty() ? 0 : op.experts.size());
+  for (const ExpertsOp::UpdatedRun& run : op.updates) {
+    for (const auto& [id, share, place] : choices.subspan(run.first * chosen, run.count * chosen)) {
+      add_updated_row(sorted[id].up, place - firsts[id], run.experts[id].up);
+      add_updated_row(sorted[id].down, place - firsts[id], run.experts[id].down);
+    }
+  }
+  return sorted;
 }
 
 void combine(const ExpertsOp& op, int row, std::span<const Choice> choices, Rows results, Context::PerThread& scratch) {
@@ -78,6 +148,7 @@ void mix_experts(Context& context, const ExpertsOp& op) {
     std::copy_n(op.input.row(index / op.chosen), inputs.width, inputs.row(choices[index].place));
   });
 
+  const std::vector<OwnUpdates> updates = sort_updates(op, choices, firsts);
   std::vector<LinearOp> ups;
   std::vector<LinearOp> downs;
   for (std::size_t id = 0; id < op.experts.size(); ++id) {
@@ -86,6 +157,9 @@ void mix_experts(Context& context, const ExpertsOp& op) {
     ups.push_back(
         {.input = own(inputs), .weight = op.experts[id].up, .activation = op.activation, .output = own(inner)});
     downs.push_back({.input = own(inner), .weight = op.experts[id].down, .output = own(results)});
+    if (updates.empty()) continue;
+    ups.back().updates = updates[id].up;
+    downs.back().updates = updates[id].down;
   }
   linear_group(context, ups);
   linear_group(context, downs);

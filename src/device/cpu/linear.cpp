@@ -42,7 +42,7 @@ class LinearPass {
   void run() {
     place_inputs(context_.shared.reserve<std::byte>(input_bytes()));
     context_.for_each_row(rows_, weight_.depth, [&](int row, int thread) { prepare_row(row, thread); });
-    shrink();
+    shrink(context_, {this, 1});
     context_.pool.run(plan_tasks(context_.pool.threads() * kTasksPerThread),
                       [&](int task, int thread) { run_task(task, thread); });
   }
@@ -68,6 +68,7 @@ class LinearPass {
       const auto pass = owner(first_rows, row);
       passes[pass].prepare_row(row - first_rows[pass], thread);
     });
+    shrink(context, passes);
     context.pool.run(first_tasks.back(), [&](int task, int thread) {
       const auto pass = owner(first_tasks, task);
       passes[pass].run_task(task - first_tasks[pass], thread);
@@ -75,6 +76,14 @@ class LinearPass {
   }
 
  private:
+  struct ShrinkTask {
+    const LinearPass* pass;
+    const PackedUpdate* update;
+    int strip;
+    int row;
+    int rows;
+  };
+
   static const PackedUpdate& update_of(const UpdatedRows& run) { return static_cast<const PackedUpdate&>(*run.update); }
 
   // Returns their number. A task has all rows, unless there are too few panels for as many as are wanted.
@@ -138,37 +147,37 @@ class LinearPass {
   }
 
   // Multiplies each adapter's rows by its `down` matrices.
-  void shrink() const {
-    struct Task {
-      const PackedUpdate* update;
-      int strip;
-      int row;
-      int rows;
-    };
-    std::vector<Task> tasks;
+  static void shrink(Context& context, std::span<const LinearPass> passes) {
+    std::vector<ShrinkTask> tasks;
+    for (const LinearPass& pass : passes) pass.add_shrink_tasks(tasks);
+    context.pool.run(static_cast<int>(tasks.size()),
+                     [&](int index, int thread) { tasks[index].pass->shrink_strip(tasks[index], thread); });
+  }
+
+  void add_shrink_tasks(std::vector<ShrinkTask>& tasks) const {
     for (const UpdatedRows& run : op_.updates) {
       for (int row = run.first; row < run.first + run.count; row += kRowsPerShrink) {
         for (int strip = 0; strip < update_of(run).down_strips; ++strip) {
-          tasks.push_back({&update_of(run), strip, row, std::min(kRowsPerShrink, run.first + run.count - row)});
+          tasks.push_back({this, &update_of(run), strip, row, std::min(kRowsPerShrink, run.first + run.count - row)});
         }
       }
     }
+  }
+
+  void shrink_strip(const ShrinkTask& task, int thread) const {
     const std::ptrdiff_t width = weight_.panel_width;
-    context_.pool.run(static_cast<int>(tasks.size()), [&](int index, int thread) {
-      const auto [update, strip, row, rows] = tasks[index];
-      auto* sums = context_.per_thread[thread].floats.reserve<float>(rows * width);
-      format_.multiply_half({.input = floats_.row(row),
-                             .input_stride = floats_.stride,
-                             .rows = rows,
-                             .weights = update->down.get() + strip * update->down_strip_bytes,
-                             .panels = 1,
-                             .depth = weight_.depth,
-                             .sums = sums});
-      for (int i = 0; i < rows; ++i) {
-        format_.to_input(sums + i * width, weight_.panel_width / 2,
-                         shrunk_.row(row + i) + strip * width / 2 * format_.input_size);
-      }
-    });
+    auto* sums = context_.per_thread[thread].floats.reserve<float>(task.rows * width);
+    format_.multiply_half({.input = floats_.row(task.row),
+                           .input_stride = floats_.stride,
+                           .rows = task.rows,
+                           .weights = task.update->down.get() + task.strip * task.update->down_strip_bytes,
+                           .panels = 1,
+                           .depth = weight_.depth,
+                           .sums = sums});
+    for (int i = 0; i < task.rows; ++i) {
+      format_.to_input(sums + i * width, weight_.panel_width / 2,
+                       shrunk_.row(task.row + i) + task.strip * width / 2 * format_.input_size);
+    }
   }
 
   void multiply(int first_panel, int panels, int first_row, int rows, int thread) const {

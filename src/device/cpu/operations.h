@@ -16,7 +16,7 @@ void embed(Context& context, const EmbedOp& op);
 void linear(Context& context, const LinearOp& op);
 // The same for a PerHeadWeight.
 void multiply_heads(Context& context, const LinearOp& op);
-// Products of one shape, without updates, in one job.
+// Products of one shape, in the jobs of one.
 void linear_group(Context& context, std::span<const LinearOp> ops);
 void mix_experts(Context& context, const ExpertsOp& op);
 void write_cache(Context& context, const StepPlan& plan, const CacheWriteOp& op);

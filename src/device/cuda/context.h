@@ -20,6 +20,8 @@ struct Context {
   Workspace shrunk;
   Workspace floats;
   Workspace routes;
+  Workspace expert_tasks;
+  Workspace expert_rows;
   Memory arrivals;
 };
 

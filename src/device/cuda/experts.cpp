@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "base/error.h"
 #include "device/cuda/kernels/routing.h"
 #include "device/cuda/operations.h"
-#include "device/cuda/packed_weight.h"
+#include "device/cuda/packed_update.h"
 
 namespace outrider::cuda {
 namespace {
@@ -15,6 +16,7 @@ struct ExpertGroup {
   WeightLayout layout;
   MatmulPlan plan;
   const ExpertView* views;
+  LowRankTasks terms;
 };
 
 ExpertGroup stage_group(Queue& queue, const ExpertsOp& op, const Weight* ExpertsOp::Expert::* matrix) {
@@ -45,6 +47,7 @@ void multiply(Context& context, const ExpertGroup& group, const RoutingArgs& rou
                              .experts = group.views,
                              .row_experts = routing.place_experts};
   queue.push(prepare_inputs(prepared));
+  add_low_rank_terms(context, group.terms, prepared, group.layout);
   queue.push(matmul({.layout = group.layout,
                      .plan = group.plan,
                      .inputs = prepared.operands,
@@ -61,46 +64,124 @@ RoutingArgs plan_routing(Context& context, const ExpertsOp& op, Rows results, in
   const auto experts = static_cast<int>(op.experts.size());
   // Only each expert's last tile is not full.
   const int tiles = std::min(results.count, results.count / height + experts);
-  std::byte* memory =
-      context.routes.reserve(context.queue, count * (sizeof(Choice) + 2 * sizeof(int)) + tiles * sizeof(RowTile));
+  std::byte* memory = context.routes.reserve(
+      context.queue, count * sizeof(Choice) + (2 * count + experts) * sizeof(int) + tiles * sizeof(RowTile));
   auto* places = reinterpret_cast<int*>(memory + count * sizeof(Choice));
-  return {.scores = op.scores.columns(0, experts),
-          .results = results,
+  return {.results = results,
           .output = op.output,
           .choices = reinterpret_cast<Choice*>(memory),
           .place_rows = places,
           .place_experts = places + count,
-          .tiles = reinterpret_cast<RowTile*>(places + 2 * count),
+          .first_places = places + 2 * count,
+          .tiles = reinterpret_cast<RowTile*>(places + 2 * count + experts),
           .tile_count = tiles,
           .tile_rows = height,
           .chosen = op.chosen,
-          .renormalize = op.renormalize ? 1 : 0,
+          .experts = experts,
           .accumulate = op.accumulate ? 1 : 0};
 }
 
-}  // namespace
+ChoosingArgs plan_choosing(const ExpertsOp& op, const RoutingArgs& routing) {
+  return {.scores = op.scores.columns(0, routing.experts),
+          .bias = op.gating.bias,
+          .choices = routing.choices,
+          .chosen = op.chosen,
+          .renormalize = op.renormalize ? 1 : 0,
+          .sigmoid = op.gating.sigmoid ? 1 : 0,
+          .groups = op.gating.groups,
+          .chosen_groups = op.gating.chosen_groups,
+          .groups_by_best_two = op.gating.groups_by_best_two ? 1 : 0,
+          .scale = op.gating.scale};
+}
 
-void mix_experts(Context& context, const ExpertsOp& op) {
-  if (op.input.count == 0) return;
+// Also raises the groups' ranks to those of the updates.
+const ExpertUpdate* stage_updates(Queue& queue, std::span<const ExpertsOp::Update> updates, ExpertGroup& up,
+                                  ExpertGroup& down) {
+  const auto view = [](const WeightUpdate* update, LowRankTasks& terms) -> const UpdateView* {
+    if (update == nullptr) return nullptr;
+    const auto& packed = static_cast<const PackedUpdate&>(*update);
+    terms.most_ranks = std::max(terms.most_ranks, packed.view.ranks);
+    return packed.device_view;
+  };
+  std::vector<ExpertUpdate> views;
+  views.reserve(updates.size());
+  for (const ExpertsOp::Update& update : updates)
+    views.push_back({view(update.up, up.terms), view(update.down, down.terms)});
+  return queue.stage(views);
+}
+
+// Which rows meet which update is known only to the GPU, so it makes the tasks. The host only bounds their number.
+void group_updated_rows(Context& context, const ExpertsOp& op, const RoutingArgs& routing, ExpertGroup& up,
+                        ExpertGroup& down) {
   Queue& queue = context.queue;
-  const ExpertGroup up = stage_group(queue, op, &ExpertsOp::Expert::up);
-  const ExpertGroup down = stage_group(queue, op, &ExpertsOp::Expert::down);
+  std::map<const ExpertsOp::Update*, const ExpertUpdate*> staged;
+  std::vector<ExpertRun> runs;
+  int done = 0;
+  int count = 0;
+  for (const auto& [first, rows, updates] : op.updates) {
+    const ExpertUpdate*& views = staged[updates.data()];
+    if (views == nullptr) views = stage_updates(queue, updates, up, down);
+    if (done < first) runs.push_back({nullptr, done, first - done});
+    runs.push_back({views, first, rows});
+    done = first + rows;
+    count += std::min(rows * op.chosen, rows * op.chosen / kTile + routing.experts);
+  }
+  if (done < op.input.count) runs.push_back({nullptr, done, op.input.count - done});
+  auto* tasks = context.expert_tasks.reserve<LowRankTask>(queue, std::size_t{2} * count);
+  up.terms = {tasks, count, up.terms.most_ranks};
+  down.terms = {tasks + count, count, down.terms.most_ranks};
+  queue.push(group_by_run({routing, queue.stage(runs), tasks, tasks + count, static_cast<int>(runs.size()), count}));
+}
+
+void mix_band(Context& context, const ExpertsOp& op) {
+  Queue& queue = context.queue;
+  ExpertGroup up = stage_group(queue, op, &ExpertsOp::Expert::up);
+  ExpertGroup down = stage_group(queue, op, &ExpertsOp::Expert::down);
 
   // Each expert's rows lie together. Its results take the place of its inputs.
   const int count = op.input.count * op.chosen;
   const int stride = std::max(op.input.width, op.output.width);
-  auto* memory = context.floats.reserve<float>(queue, static_cast<std::size_t>(count) * (stride + up.layout.outputs));
+  auto* memory =
+      context.expert_rows.reserve<float>(queue, static_cast<std::size_t>(count) * (stride + up.layout.outputs));
   const Rows inputs{memory, count, op.input.width, stride};
   const Rows results{memory, count, op.output.width, stride};
   const Rows inner{inputs.row(count), count, up.layout.outputs, up.layout.outputs};
 
   const RoutingArgs routing = plan_routing(context, op, results, std::min(tile_rows(up.plan), tile_rows(down.plan)));
-  queue.push(choose_experts(routing));
+  queue.push(choose_experts(plan_choosing(op, routing)));
   queue.push(sort_by_expert(routing));
+  if (!op.updates.empty()) group_updated_rows(context, op, routing, up, down);
   queue.push(move_rows({op.input, inputs, routing.place_rows, 0}));
   multiply(context, up, routing, inputs, op.activation, inner);
   multiply(context, down, routing, inner, Activation::kNone, results);
   queue.push(combine_experts(routing));
+}
+
+// What lies of the runs within a band, counted from its first row.
+std::vector<ExpertsOp::UpdatedRun> runs_within(std::span<const ExpertsOp::UpdatedRun> runs, int first, int rows) {
+  std::vector<ExpertsOp::UpdatedRun> within;
+  for (const ExpertsOp::UpdatedRun& run : runs) {
+    const int begin = std::max(run.first - first, 0);
+    const int end = std::min(run.first + run.count - first, rows);
+    if (begin < end) within.push_back({begin, end - begin, run.experts});
+  }
+  return within;
+}
+
+}  // namespace
+
+void mix_experts(Context& context, const ExpertsOp& op) {
+  const int band = op.updates.empty() ? op.input.count : kRowsPerUpdatedBand;
+  for (int first = 0; first < op.input.count; first += band) {
+    const int rows = std::min(band, op.input.count - first);
+    const std::vector<ExpertsOp::UpdatedRun> runs = runs_within(op.updates, first, rows);
+    ExpertsOp own = op;
+    own.input = op.input.slice(first, rows);
+    own.scores = op.scores.slice(first, rows);
+    own.output = op.output.slice(first, rows);
+    own.updates = runs;
+    mix_band(context, own);
+  }
 }
 
 }  // namespace outrider::cuda

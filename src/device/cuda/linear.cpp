@@ -10,10 +10,8 @@ namespace {
 
 // Rows are multiplied a band at a time, which bounds the workspaces and still fills any GPU several times over.
 constexpr int kRowsPerBand = 2048;
-// Low-rank terms take as much room as the outputs, before any gating.
-constexpr int kRowsPerUpdatedBand = 1024;
 
-std::vector<LowRankTask> low_rank_tasks(std::span<const UpdatedRows> updates, int first_row, int rows) {
+LowRankTasks stage_tasks(Queue& queue, std::span<const UpdatedRows> updates, int first_row, int rows) {
   std::vector<LowRankTask> tasks;
   for (const UpdatedRows& run : updates) {
     const int end = std::min(run.first + run.count, first_row + rows);
@@ -22,25 +20,9 @@ std::vector<LowRankTask> low_rank_tasks(std::span<const UpdatedRows> updates, in
           {static_cast<const PackedUpdate&>(*run.update).view, row - first_row, std::min(kTile, end - row)});
     }
   }
-  return tasks;
-}
-
-void add_low_rank_terms(Context& context, const std::vector<LowRankTask>& tasks, const PrepareArgs& prepared,
-                        const WeightLayout& layout) {
-  Queue& queue = context.queue;
-  const std::size_t rows = prepared.input.count;
   int ranks = 0;
   for (const LowRankTask& task : tasks) ranks = std::max(ranks, task.update.ranks);
-  const LowRankArgs args{.tasks = queue.stage(tasks),
-                         .inputs = prepared.operands,
-                         .shrunk = context.shrunk.reserve(queue, (rows + kTile) * ranks * size_of(layout.operand)),
-                         .expanded = context.floats.reserve<float>(queue, rows * layout.lanes()),
-                         .finishes = prepared.finishes,
-                         .layout = layout,
-                         .task_count = static_cast<int>(tasks.size()),
-                         .most_ranks = ranks};
-  if (ranks > 0) queue.push(shrink(args));
-  queue.push(expand(args));
+  return {queue.stage(tasks), static_cast<int>(tasks.size()), ranks};
 }
 
 // The product reads only what has been prepared, so its output may be the input.
@@ -58,9 +40,7 @@ void multiply_band(Context& context, const LinearOp& op, int first_row, int rows
                              .operand = layout.operand,
                              .depth = layout.depth()};
   queue.push(prepare_inputs(prepared));
-  if (const auto tasks = low_rank_tasks(op.updates, first_row, rows); !tasks.empty()) {
-    add_low_rank_terms(context, tasks, prepared, layout);
-  }
+  add_low_rank_terms(context, stage_tasks(queue, op.updates, first_row, rows), prepared, layout);
 
   const MatmulPlan plan = plan_matmul(layout, rows, queue.traits());
   queue.push(matmul({.weights = weight.data.get(),
@@ -77,6 +57,24 @@ void multiply_band(Context& context, const LinearOp& op, int first_row, int rows
 }
 
 }  // namespace
+
+void add_low_rank_terms(Context& context, const LowRankTasks& tasks, const PrepareArgs& prepared,
+                        const WeightLayout& layout) {
+  if (tasks.count == 0) return;
+  Queue& queue = context.queue;
+  const std::size_t rows = prepared.input.count;
+  const int ranks = tasks.most_ranks;
+  const LowRankArgs args{.tasks = tasks.tasks,
+                         .inputs = prepared.operands,
+                         .shrunk = context.shrunk.reserve(queue, (rows + kTile) * ranks * size_of(layout.operand)),
+                         .expanded = context.floats.reserve<float>(queue, rows * layout.lanes()),
+                         .finishes = prepared.finishes,
+                         .layout = layout,
+                         .task_count = tasks.count,
+                         .most_ranks = ranks};
+  if (ranks > 0) queue.push(shrink(args));
+  queue.push(expand(args));
+}
 
 void linear(Context& context, const LinearOp& op) {
   if (!context.arrivals) context.arrivals = context.queue.allocate_zeros(kMostSplitTiles * sizeof(unsigned));

@@ -25,6 +25,11 @@ class Sections {
     return offset;
   }
 
+  template <typename T>
+  void set(std::size_t offset, const T& value) {
+    std::ranges::copy(std::as_bytes(std::span(&value, 1)), bytes_.data() + offset);
+  }
+
   const std::vector<std::byte>& bytes() const { return bytes_; }
 
  private:
@@ -76,8 +81,9 @@ class UpdatePacker {
     const std::size_t strips = sections.add(strips_);
     const std::size_t scale = sections.add(scale_);
     const std::size_t bias = sections.add(bias_);
+    const std::size_t own_view = sections.add(std::vector<UpdateView>(1));
     const auto turn = queue.take_turn();
-    update->data = queue.allocate_copy(sections.bytes());
+    update->data = queue.allocate(sections.bytes().size());
     update->bytes = std::ssize(sections.bytes());
     const std::byte* data = update->data.get();
     view.down = data + down;
@@ -86,6 +92,9 @@ class UpdatePacker {
     if (!scale_.empty()) view.scale = reinterpret_cast<const float*>(data + scale);
     if (!bias_.empty()) view.bias = reinterpret_cast<const float*>(data + bias);
     view.ranks = ranks();
+    sections.set(own_view, view);
+    update->device_view = reinterpret_cast<const UpdateView*>(data + own_view);
+    queue.write(sections.bytes().data(), {update->data.get(), sections.bytes().size()});
     return update;
   }
 

@@ -10,7 +10,8 @@ namespace outrider::cuda {
 // An adapter's change to a weight, in the type that the weight is multiplied as.
 struct PackedUpdate : WeightUpdate {
   UpdateView view;
-  Memory data;  // All that the view points to.
+  const UpdateView* device_view = nullptr;  // A copy, for tasks that the GPU makes itself.
+  Memory data;                              // That, and all that it points to.
 };
 
 // Takes the queue's turn only while it copies.

@@ -55,6 +55,7 @@ template <typename T>
 __global__ void __launch_bounds__(kStrips* kWarp) expand_kernel(const LowRankArgs args) {
   using Core = TensorCore<T>;
   const LowRankTask task = args.tasks[blockIdx.x];
+  if (task.rows == 0) return;
   const int strip_index = static_cast<int>(blockIdx.y) * kStrips + warp_index();
   const UpStrip strip = task.update.strips[strip_index];
   const T* up = reinterpret_cast<const T*>(task.update.up) + strip.offset;

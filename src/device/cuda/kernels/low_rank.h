@@ -24,7 +24,7 @@ struct UpdateView {
   float expanded_factor = 1;
 };
 
-// Up to a tile of rows.
+// Up to a tile of rows. One that has none does nothing.
 struct LowRankTask {
   UpdateView update;
   int first_row = 0;

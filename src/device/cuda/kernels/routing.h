@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/buffer.h"
-#include "device/cuda/kernels/matmul.h"
+#include "device/cuda/kernels/low_rank.h"
 
 // The routing of a mixture of experts. It stays on the GPU, so the launches do not depend on it, and can be replayed.
 namespace outrider::cuda {
@@ -13,23 +13,61 @@ struct Choice {
   int place;  // Among all rows' choices, sorted by expert.
 };
 
-struct RoutingArgs {
+// As ExpertsOp and its Gating say.
+struct ChoosingArgs {
   Rows scores;
+  const float* bias;  // Or null.
+  Choice* choices;
+  int chosen;
+  int renormalize;
+  int sigmoid;
+  int groups;
+  int chosen_groups;
+  int groups_by_best_two;
+  float scale;
+  int unused;
+};
+
+struct RoutingArgs {
   Rows results;  // By place.
   Rows output;
   Choice* choices;
   int* place_rows;
   int* place_experts;
-  RowTile* tiles;  // Those that are not needed get no rows.
+  int* first_places;  // Of each expert.
+  RowTile* tiles;     // Those that are not needed get no rows.
   int tile_count;
   int tile_rows;
   int chosen;
-  int renormalize;
+  int experts;
   std::int64_t accumulate;
 };
 
-Launch choose_experts(const RoutingArgs& args);
+// An adapter's changes to one expert. Either may be null.
+struct ExpertUpdate {
+  const UpdateView* up;
+  const UpdateView* down;
+};
+
+struct ExpertRun {
+  const ExpertUpdate* updates;  // For each expert, or null for the model's own rows.
+  int first_row;
+  int rows;
+};
+
+struct GroupingArgs {
+  RoutingArgs routing;
+  const ExpertRun* runs;  // They cover all rows.
+  LowRankTask* up_tasks;  // Those that are not needed get no rows.
+  LowRankTask* down_tasks;
+  int run_count;
+  int task_count;
+};
+
+Launch choose_experts(const ChoosingArgs& args);
 Launch sort_by_expert(const RoutingArgs& args);
+// Sorts each expert's rows by run, and makes the tasks of their low-rank terms.
+Launch group_by_run(const GroupingArgs& args);
 Launch combine_experts(const RoutingArgs& args);
 
 }  // namespace outrider::cuda
