@@ -2,62 +2,113 @@
 
 #include <algorithm>
 #include <cassert>
+#include <utility>
 
 namespace outrider {
 
-BlockPool::BlockPool(int blocks, int block_size) : total_(blocks), block_size_(block_size) {}
+BlockPool::BlockPool(int blocks, Paging paging)
+    : total_(blocks), paging_(std::move(paging)), prefixes_(paging_.groups()) {}
 
-// The previous block's entry stands for every earlier token, and for the scope.
-std::string BlockPool::key_of(const BlockTable& table, std::string_view scope, std::span<const TokenId> tokens) const {
-  const auto block = tokens.subspan(static_cast<std::size_t>(table.published_) * block_size_, block_size_);
-  std::string key(reinterpret_cast<const char*>(&table.last_entry_), sizeof table.last_entry_);
-  key.append(reinterpret_cast<const char*>(block.data()), block.size_bytes());
-  if (table.published_ == 0) key += scope;
-  return key;
+std::span<const TokenId> BlockPool::tokens_of(std::span<const TokenId> tokens, int index) const {
+  return tokens.subspan(static_cast<std::size_t>(index) * block_size(), block_size());
+}
+
+// A prefix is usable if each group still has the blocks that its window reaches from there.
+std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens) {
+  std::vector<PrefixTree::Node*> path;
+  std::vector<int> present_since(paging_.groups());
+  int usable = 0;
+  for (int end = 1; end <= std::ssize(tokens) / block_size(); ++end) {
+    PrefixTree::Node* node = prefixes_.find(path.empty() ? nullptr : path.back(), scope, tokens_of(tokens, end - 1));
+    if (node == nullptr) break;
+    path.push_back(node);
+    bool is_usable = true;
+    for (int group = 0; group < paging_.groups(); ++group) {
+      if (node->blocks[group] == kNoBlock) present_since[group] = end;
+      is_usable &= present_since[group] <= paging_.first_block(group, end * block_size());
+    }
+    if (is_usable) usable = end;
+  }
+  path.resize(usable);
+  return path;
 }
 
 int BlockPool::reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens) {
-  assert(table.blocks_.empty());
-  while (table.published_ < std::ssize(tokens) / block_size_) {
-    const auto found = index_.find(key_of(table, scope, tokens));
-    if (found == index_.end()) break;
-    hold(found->second.block);
-    table.blocks_.push_back(found->second.block);
-    table.last_entry_ = found->second.serial;
-    ++table.published_;
+  assert(table.blocks().empty());
+  const std::vector<PrefixTree::Node*> path = find_usable_prefix(scope, tokens);
+  if (path.empty()) return 0;
+  table.published_ = static_cast<int>(path.size());
+  table.prefix_ = path.back();
+  PrefixTree::hold(table.prefix_);
+  table.groups_.resize(paging_.groups());
+  for (int group = 0; group < paging_.groups(); ++group) {
+    auto& [blocks, first] = table.groups_[group];
+    first = paging_.first_block(group, table.published_ * block_size());
+    blocks.resize(first);
+    for (const PrefixTree::Node* node : std::span(path).subspan(first)) hold(blocks.emplace_back(node->blocks[group]));
   }
-  return table.published_ * block_size_;
+  return table.published_ * block_size();
 }
 
-int BlockPool::shortfall(const BlockTable& table, int tokens) const {
-  return std::max(0, (tokens + block_size_ - 1) / block_size_ - static_cast<int>(table.blocks_.size()));
-}
-
-bool BlockPool::grow(BlockTable& table, int tokens) {
-  const int needed = shortfall(table, tokens);
+template <typename EndOf>
+bool BlockPool::extend(BlockTable& table, int spare, const EndOf& end_of) {
+  table.groups_.resize(paging_.groups());
+  std::int64_t needed = spare;
+  for (int group = 0; group < paging_.groups(); ++group)
+    needed += std::max<std::int64_t>(0, end_of(group) - std::ssize(table.blocks(group)));
   if (needed > free_blocks()) return false;
-  for (int i = 0; i < needed; ++i) table.blocks_.push_back(take());
+  for (int group = 0; group < paging_.groups(); ++group) {
+    std::vector<int>& blocks = table.groups_[group].blocks;
+    for (const int end = end_of(group); std::ssize(blocks) < end;) blocks.push_back(take());
+  }
   return true;
 }
 
+bool BlockPool::grow(BlockTable& table, int tokens, int spare) {
+  return extend(table, spare, [&](int group) { return paging_.end_block(group, table.first_block(group), tokens); });
+}
+
+bool BlockPool::grow_fully(BlockTable& table, int tokens) {
+  return extend(table, 0, [&](int /*group*/) { return (tokens + block_size() - 1) / block_size(); });
+}
+
 void BlockPool::shrink(BlockTable& table, int tokens) {
-  // Last block first, so that the end of a prefix is evicted before its start.
-  while (std::ssize(table.blocks_) > (tokens + block_size_ - 1) / block_size_) {
-    release(table.blocks_.back());
-    table.blocks_.pop_back();
+  const int kept = (tokens + block_size() - 1) / block_size();
+  const auto length = [](const BlockTable::Group& group) { return std::ssize(group.blocks); };
+  // Last position first, so that the end of a prefix is evicted before its start.
+  for (auto end = length(*std::ranges::max_element(table.groups_, {}, length)); end > kept; --end) {
+    for (auto& [blocks, first] : table.groups_) {
+      if (std::ssize(blocks) < end) continue;
+      if (end > first) release(blocks.back());
+      blocks.pop_back();
+    }
   }
-  if (table.blocks_.empty()) table = {};
-  assert(table.published_ <= std::ssize(table.blocks_));
+  if (kept == 0) prefixes_.release(std::exchange(table, {}).prefix_);
+  assert(table.published_ <= kept);
+}
+
+void BlockPool::slide(BlockTable& table, int computed) {
+  for (int group = 0; group < std::ssize(table.groups_); ++group) {
+    auto& [blocks, first] = table.groups_[group];
+    for (; first < paging_.first_block(group, computed); ++first) release(std::exchange(blocks[first], 0));
+  }
 }
 
 void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed) {
-  while (table.published_ < std::ssize(computed) / block_size_) {
-    const int block = table.blocks_[table.published_];
-    // Another sequence may have computed the same block meanwhile. Its entry stays, and this one's continue from it.
-    const auto [entry, added] = index_.try_emplace(key_of(table, scope, computed), Entry{block, ++serials_});
-    if (added) blocks_[block].key = &entry->first;
-    table.last_entry_ = entry->second.serial;
-    ++table.published_;
+  for (; table.published_ < std::ssize(computed) / block_size(); ++table.published_) {
+    PrefixTree::Node& node = prefixes_.find_or_add(table.prefix_, scope, tokens_of(computed, table.published_));
+    PrefixTree::hold(&node);
+    prefixes_.release(std::exchange(table.prefix_, &node));
+    for (int group = 0; group < paging_.groups(); ++group) {
+      // Another sequence may have computed the same block meanwhile, and then that one stays.
+      if (node.blocks[group] != kNoBlock) continue;
+      assert(table.published_ >= table.first_block(group));
+      node.blocks[group] = table.blocks(group)[table.published_];
+      Block& block = blocks_[node.blocks[group]];
+      block.group = group;
+      block.prefix = &node;
+      PrefixTree::hold(&node);
+    }
   }
 }
 
@@ -72,8 +123,9 @@ int BlockPool::take() {
   } else {
     block = idle_.front();
     idle_.pop_front();
-    index_.erase(index_.find(*blocks_[block].key));
-    blocks_[block].key = nullptr;
+    Block& evicted = blocks_[block];
+    evicted.prefix->blocks[evicted.group] = kNoBlock;
+    prefixes_.release(std::exchange(evicted.prefix, nullptr));
   }
   hold(block);
   return block;
@@ -82,13 +134,13 @@ int BlockPool::take() {
 void BlockPool::hold(int block) {
   if (blocks_[block].holders++ > 0) return;
   ++held_;
-  if (blocks_[block].key != nullptr) idle_.erase(blocks_[block].idle);
+  if (blocks_[block].prefix != nullptr) idle_.erase(blocks_[block].idle);
 }
 
 void BlockPool::release(int block) {
   if (--blocks_[block].holders > 0) return;
   --held_;
-  if (blocks_[block].key != nullptr) {
+  if (blocks_[block].prefix != nullptr) {
     blocks_[block].idle = idle_.insert(idle_.end(), block);
   } else {
     empty_.push_back(block);

@@ -1,78 +1,85 @@
 #pragma once
 
-#include <cstdint>
 #include <list>
 #include <span>
-#include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
-#include "outrider/token.h"
+#include "cache/paging.h"
+#include "cache/prefix_tree.h"
 
 namespace outrider {
 
-// The blocks that one sequence holds, in order of position.
+// The blocks that one sequence holds in each group of layers, in order of position.
 class BlockTable {
  public:
-  std::span<const int> blocks() const { return blocks_; }
+  // Those before `first_block` have been given back. Their entries are valid blocks, but not the sequence's own.
+  std::span<const int> blocks(int group = 0) const { return groups_[group].blocks; }
+  int first_block(int group = 0) const { return groups_[group].first; }
 
  private:
   friend class BlockPool;
 
-  std::vector<int> blocks_;
-  int published_ = 0;             // How many leading blocks the prefix index knows the tokens of.
-  std::uint64_t last_entry_ = 0;  // The index's entry for the last of them.
+  struct Group {
+    std::vector<int> blocks;
+    int first = 0;
+  };
+
+  std::vector<Group> groups_ = std::vector<Group>(1);
+  int published_ = 0;                   // How many leading blocks the prefix tree knows the tokens of.
+  PrefixTree::Node* prefix_ = nullptr;  // The node of the last of them.
 };
 
 // Hands out the KV cache's blocks, and remembers the tokens of full ones so that a later prompt can share them.
-//
-// The index compares tokens, not hashes of them, so a hit is never wrong. Sequences share only within a `scope`.
-// A block that only the index holds counts as free. It is taken last, and the least recently used goes first.
+// Sequences share only within a `scope`. A block that only the prefix tree holds counts as free. It is taken last, and
+// the least recently used goes first.
 class BlockPool {
  public:
-  BlockPool(int blocks, int block_size);
+  BlockPool(int blocks, Paging paging);
 
-  int block_size() const { return block_size_; }
+  const Paging& paging() const { return paging_; }
+  int block_size() const { return paging_.block_size; }
   int total_blocks() const { return total_; }
   int free_blocks() const { return total_ - held_; }
+  std::size_t known_prefixes() const { return prefixes_.size(); }
 
-  // Gives an empty table the longest run of indexed blocks that `tokens` begins with. Returns their tokens' number.
+  // Gives an empty table the longest prefix of `tokens` that it can go on from. Returns that prefix's length.
   int reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens);
-  // How many more blocks the table needs to hold that many tokens.
-  int shortfall(const BlockTable& table, int tokens) const;
-  // Does nothing and returns false if too few blocks are free.
-  bool grow(BlockTable& table, int tokens);
-  // Gives back the blocks that `tokens` tokens do not need.
+  // Takes what a sequence of so many tokens needs for its next step, and in groups without a window for all of them.
+  // Does nothing and returns false unless `spare` blocks would stay free.
+  bool grow(BlockTable& table, int tokens, int spare = 0);
+  // Likewise, but for every one of the tokens in every group.
+  bool grow_fully(BlockTable& table, int tokens);
+  // Gives back the blocks after `tokens` tokens.
   void shrink(BlockTable& table, int tokens);
-  // Indexes the full blocks of `computed`, whose keys and values the table must hold.
+  // Gives back those that have left their group's window. Any that are to be published must have been.
+  void slide(BlockTable& table, int computed);
+  // Offers others the full blocks of `computed`, whose keys and values the table must hold.
   void publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed);
 
  private:
-  struct Entry {
-    int block;
-    std::uint64_t serial;
-  };
-
   struct Block {
     int holders = 0;
-    const std::string* key = nullptr;  // In the index, or null.
-    std::list<int>::iterator idle;     // Valid while it is indexed and has no holder.
+    int group = 0;
+    PrefixTree::Node* prefix = nullptr;  // If it is published.
+    std::list<int>::iterator idle;       // Valid while it is published and has no holder.
   };
 
-  std::string key_of(const BlockTable& table, std::string_view scope, std::span<const TokenId> tokens) const;
+  std::vector<PrefixTree::Node*> find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens);
+  std::span<const TokenId> tokens_of(std::span<const TokenId> tokens, int index) const;
+  template <typename EndOf>
+  bool extend(BlockTable& table, int spare, const EndOf& end_of);
   int take();
   void hold(int block);
   void release(int block);
 
   int total_;
-  int block_size_;
+  Paging paging_;
   int held_ = 0;
   std::vector<Block> blocks_;  // Those ever used. Reusing them first leaves the rest of the cache untouched.
   std::vector<int> empty_;
   std::list<int> idle_;  // Least recently used first.
-  std::unordered_map<std::string, Entry> index_;
-  std::uint64_t serials_ = 0;
+  PrefixTree prefixes_;
 };
 
 }  // namespace outrider

@@ -11,6 +11,7 @@ outrider_library(device
     open_device.cpp
     open_gpu.cpp
     per_head.cpp
+    recent_plans.cpp
     sections.cpp
     step_plan.cpp
     cpu/attention.cpp

@@ -151,7 +151,8 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   const std::int64_t draft_bytes = draft.own.weights ? draft.own.weights->bytes() : 0;
   const EngineInfo& info = loaded_.info;
   const std::int64_t cache_bytes =
-      draft.own.proposer ? draft.own.proposer->needs().cache_bytes_per_slot * info.cache_blocks * info.block_size : 0;
+      draft.own.proposer ? draft.own.proposer->needs().cache_bytes_per_slot * loaded_.pool_blocks() * info.block_size
+                         : 0;
   // On the host, a cache takes memory only as it fills.
   const std::int64_t needed = files.bytes + draft_bytes + (info.uses_host_memory ? 0 : cache_bytes);
   if (const std::int64_t available = loaded_.device->memory().available; needed > available) {
@@ -169,7 +170,7 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   weights->draft.acceptance = recipe.acceptance;
   if (draft.own.proposer) {
     draft.own.weights->load(*draft_loader);
-    draft.own.proposer->allocate_cache(info.cache_blocks, info.block_size);
+    draft.own.proposer->allocate_cache(loaded_.pool_blocks(), info.block_size);
     weights->draft.model = std::make_shared<DraftModel>(std::move(draft.own.proposer));
   }
   if (draft.adapter) {

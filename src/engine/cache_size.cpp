@@ -64,7 +64,8 @@ std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& n
   if (options.gpu_memory_utilization) {
     return std::min(left, share_of(memory.limit, *options.gpu_memory_utilization) - (memory.available - left));
   }
-  const std::int64_t one_request = needs.cache_bytes_per_token * (needs.max_model_len + options.block_size);
+  const std::int64_t blocks = needs.paging.blocks_for(needs.max_model_len) / needs.paging.groups() + 1;
+  const std::int64_t one_request = needs.cache_bytes_per_token * options.block_size * blocks;
   return std::clamp(one_request, left / 2, share_of(left, 0.9));
 }
 
@@ -113,13 +114,13 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
     // Beyond every sequence at full length twice over, more would hardly help the prefix cache.
     blocks = std::min(bytes / block_bytes, 2 * per_request * std::max(options.max_num_seqs, 64));
   }
-  blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size);
+  blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size / needs.paging.groups());
 
   const std::int64_t cache_bytes = blocks * block_bytes;
   const std::int64_t adapter_bytes =
       memory.is_host ? (memory.available - needs.weight_bytes - cache_bytes) / 2 : left - cache_bytes;
-  const auto capacity = static_cast<int>(blocks * options.block_size);
-  if (capacity >= needs.max_model_len) return {static_cast<int>(blocks), needs.max_model_len, adapter_bytes};
+  const int capacity = needs.paging.longest_sequence(blocks * needs.paging.groups(), needs.max_model_len);
+  if (capacity == needs.max_model_len) return {static_cast<int>(blocks), needs.max_model_len, adapter_bytes};
   const bool may_shorten = options.max_model_len == EngineOptions::kFitToCache || (!options.max_model_len && !is_given);
   if (!may_shorten || capacity < 2) {
     fail(

@@ -11,6 +11,7 @@
 #include "engine/cache_size.h"
 #include "engine/generation_config.h"
 #include "engine/id_tokenizer.h"
+#include "engine/scheduler.h"
 #include "engine/served_config.h"
 #include "models/config.h"
 #include "models/families.h"
@@ -251,18 +252,22 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   const DeviceMemory memory = device->memory();
   // What a draft takes of the first GPU, the cache cannot use on any other either.
   const int draft_copies = &draft_device != device.get() && !memory.is_host ? info.ranks : 1;
-  const MemoryNeeds needs{
-      .weight_bytes = weights->bytes() + info.draft_bytes * draft_copies,
-      .cache_bytes_per_token = model->stack().cache_bytes_per_slot() +
-                               (speculator ? speculator->needs().cache_bytes_per_slot * draft_copies : 0),
-      .max_model_len = requested_length,
-      .row_bytes = row_bytes(*model),
-      .vocab_size = model->vocab_size()};
+  const std::int64_t own_bytes = weights->bytes();
+  paging = {options.block_size, model->stack().group_by_window(requested_length),
+            scheduler_options(options, memory.is_host).most_prompt_rows()};
+  const std::int64_t slot_bytes = model->stack().cache_bytes_per_slot() +
+                                  (speculator ? speculator->needs().cache_bytes_per_slot * draft_copies : 0);
+  const MemoryNeeds needs{.weight_bytes = own_bytes + info.draft_bytes * draft_copies,
+                          .cache_bytes_per_token = slot_bytes * paging.groups(),
+                          .paging = paging,
+                          .max_model_len = requested_length,
+                          .row_bytes = row_bytes(*model),
+                          .vocab_size = model->vocab_size()};
   const CacheSize cache = choose_cache_size(options, needs, memory);
   info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;
-  info.weight_bytes = weights->bytes() + info.draft_bytes;
+  info.weight_bytes = own_bytes + info.draft_bytes;
   info.max_model_len = cache.max_model_len;
   info.block_size = options.block_size;
   info.cache_blocks = cache.blocks;
@@ -279,8 +284,8 @@ void LoadedModel::load() {
   const Stopwatch loading;
   weights->load(*device);
   if (draft_weights) draft_weights->load(draft_device);
-  model->stack().allocate_cache(info.cache_blocks * info.block_size);
-  if (speculator) speculator->allocate_cache(info.cache_blocks, info.block_size);
+  model->stack().allocate_cache(pool_blocks() * info.block_size);
+  if (speculator) speculator->allocate_cache(pool_blocks(), info.block_size);
   log::info("Loaded the weights in {:.1f} s", loading.seconds());
 }
 

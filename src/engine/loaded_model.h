@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "cache/paging.h"
 #include "lora/residency.h"
 #include "models/model.h"
 #include "outrider/engine.h"
@@ -24,6 +25,8 @@ struct LoadedModel {
 
   // The proposer that `options` name, checked against this model.
   DeclaredProposer declare_draft(EngineOptions options) const;
+  // What users count as one block, a position of every layer, is one of the pool's for each group.
+  int pool_blocks() const { return info.cache_blocks * paging.groups(); }
 
   const Stage stage;
   std::unique_ptr<Device> device;
@@ -38,6 +41,7 @@ struct LoadedModel {
   std::unique_ptr<WeightLoader> draft_weights;  // Each of these is null without its feature.
   std::unique_ptr<Speculator> speculator;
   std::unique_ptr<Residency> adapters;
+  Paging paging;
   EngineInfo info;
 
  private:

@@ -23,6 +23,21 @@ void add_share(Batch& batch, Sequence& sequence, int rows) {
 
 }  // namespace
 
+int SchedulerOptions::most_prompt_rows() const {
+  if (!chunk_prompts) return std::numeric_limits<int>::max();
+  const int rows = max_rows.value_or(prompt_rows);
+  return longest_chunk > 0 ? std::min(rows, longest_chunk) : rows;
+}
+
+SchedulerOptions scheduler_options(const EngineOptions& options, bool is_host) {
+  return {.max_sequences = options.max_num_seqs,
+          .max_rows = options.max_num_batched_tokens,
+          .chunk_prompts = options.enable_chunked_prefill,
+          .longest_chunk = options.long_prefill_token_threshold,
+          .cache_prefixes = options.enable_prefix_caching,
+          .prompt_rows = default_prompt_rows(is_host)};
+}
+
 bool Scheduler::MoreUrgent::operator()(const std::unique_ptr<Sequence>& a, const std::unique_ptr<Sequence>& b) const {
   return std::tie(a->request->priority, a->request->id, a->index) <
          std::tie(b->request->priority, b->request->id, b->index);
@@ -161,7 +176,7 @@ void Scheduler::preempt_least_urgent() {
   ++counters_.preemptions;
 }
 
-// Takes the blocks for all of a waiting sequence's tokens, so that no prompt is preempted by its own growth.
+// Takes as many blocks as a waiting sequence's tokens will need, so that no prompt is preempted by its own growth.
 bool Scheduler::take_blocks(Sequence& sequence) {
   if (running() >= options_.max_sequences) return false;
   if (options_.cache_prefixes) {
@@ -172,9 +187,8 @@ bool Scheduler::take_blocks(Sequence& sequence) {
         pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
   }
   // Leaving others a little to grow into spares a preemption in the very next step.
-  const int headroom = (running() + pool_.block_size() - 1) / pool_.block_size();
-  return pool_.shortfall(sequence.table, sequence.size()) + headroom <= pool_.free_blocks() &&
-         pool_.grow(sequence.table, sequence.size());
+  const int headroom = (running() + pool_.block_size() - 1) / pool_.block_size() * pool_.paging().groups();
+  return pool_.grow(sequence.table, sequence.size(), headroom);
 }
 
 // Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is.
@@ -212,6 +226,7 @@ void Scheduler::settle(Sequence& sequence) {
     pool_.publish(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(sequence.computed));
   }
   pool_.shrink(sequence.table, sequence.size());
+  pool_.slide(sequence.table, sequence.computed);
 }
 
 std::vector<std::unique_ptr<Sequence>> Scheduler::remove(const std::function<bool(const Sequence&)>& matches,

@@ -24,7 +24,12 @@ struct SchedulerOptions {
   // Recomputes the last token of a cached prefix, for a proposer that needs its state.
   bool recompute_last_cached = false;
   int prompt_rows = default_prompt_rows(true);  // Without `max_rows`.
+
+  // That one sequence can get in a step.
+  int most_prompt_rows() const;
 };
+
+SchedulerOptions scheduler_options(const EngineOptions& options, bool is_host);
 
 struct Batch {
   struct Share {
@@ -59,7 +64,8 @@ class Scheduler {
   std::vector<std::string> adapter_names(bool of_running) const;
   // Empty only if every sequence is waiting for its adapter.
   Batch schedule();
-  // After a step: offers what the sequence computed to the prefix cache, and frees the blocks that drafts borrowed.
+  // After a step: offers what the sequence computed to the prefix cache, and frees the blocks that drafts borrowed
+  // or a window has left behind.
   void settle(Sequence& sequence);
   // Frees the blocks of the matching sequences, and hands them over. The waiting ones can be skipped, as they are many.
   std::vector<std::unique_ptr<Sequence>> remove(const std::function<bool(const Sequence&)>& matches, bool waiting_too);

@@ -54,7 +54,7 @@ class Step {
     select_tokens();
     device_.synchronize();  // A step without logits has waited for nothing yet.
     context_.cost.observe(work_, stopwatch.seconds());
-    for (std::size_t i = 0; i < batch_.shares.size(); ++i) commit(batch_.shares[i], plan_.sequences[i]);
+    for (std::size_t i = 0; i < batch_.shares.size(); ++i) commit(batch_.shares[i], i);
     return static_cast<int>(plan_.rows.size());
   }
 
@@ -90,7 +90,7 @@ class Step {
                               sequence.computed, sequence.weights ? sequence.weights->draft : DraftChoice{});
         // Drafts make do with free blocks: they are never worth a preemption.
         sequence.drafting->borrow_slots = [&pool = context_.pool, &sequence](int slots) {
-          return pool.grow(sequence.table, sequence.size() + slots);
+          return pool.grow_fully(sequence.table, sequence.size() + slots);
         };
       }
       sequence.drafting->tokens_left = sequence.reply.tokens_left();
@@ -168,11 +168,29 @@ class Step {
     return tapped_.columns(first_taps_.at(layers) * width, static_cast<int>(layers.size()) * width);
   }
 
+  // The plan's rows again, in another group's blocks.
+  StepPlan plan_for_group(int group) const {
+    StepPlan plan = plan_;
+    for (std::size_t i = 0; i < plan.sequences.size(); ++i) {
+      StepPlan::Sequence& sequence = plan.sequences[i];
+      const std::span<const int> blocks = batch_.shares[i].sequence->table.blocks(group);
+      sequence.blocks.assign(blocks.begin(), blocks.end());
+      const std::span rows = std::span(plan.rows).subspan(sequence.first_row, sequence.rows);
+      int position = rows.front().position;
+      for (StepPlan::Row& row : rows) row.slot = plan.slot_of(sequence, position++);
+    }
+    return plan;
+  }
+
   void forward() {
+    for (int group = 1; group < context_.pool.paging().groups(); ++group) group_plans_.push_back(plan_for_group(group));
     tapped_ = context_.tapped.rows(taps_.empty() ? 0 : static_cast<int>(plan_.rows.size()),
                                    static_cast<int>(taps_.size()) * context_.model.hidden_size());
-    states_ = context_.model.forward(
-        plan_, {.adapted = adapted_, .taps = taps_, .tapped = tapped_, .between_layers = context_.between_layers});
+    states_ = context_.model.forward(plan_, {.adapted = adapted_,
+                                             .taps = taps_,
+                                             .tapped = tapped_,
+                                             .between_layers = context_.between_layers,
+                                             .group_plans = group_plans_});
   }
 
   RowSampling describe(const Choice& choice) const {
@@ -215,11 +233,11 @@ class Step {
     return nullptr;
   }
 
-  void commit(const Batch::Share& share, const StepPlan::Sequence& planned) {
+  void commit(const Batch::Share& share, std::size_t index) {
     Sequence& sequence = *share.sequence;
     const int size_before = sequence.size();
     std::vector<int> path(share.rows);  // The rows that the cache keeps.
-    std::iota(path.begin(), path.end(), planned.first_row);
+    std::iota(path.begin(), path.end(), plan_.sequences[index].first_row);
     for (const int row : path) {
       if (outputs_[row].selection == kNone || choices_[outputs_[row].selection].given == kNoToken) continue;
       if (Selection* selection = selection_of(row, sequence))
@@ -232,7 +250,7 @@ class Step {
       if (sequence.reply.tokens_left() == 0) {
         sequence.reply.end(FinishReason::kLength);
       } else {
-        emit(sequence, planned, path);
+        emit(sequence, index, path);
       }
     }
     if (sequence.request->hidden_states) report_states(sequence, path);
@@ -244,8 +262,8 @@ class Step {
   }
 
   // Verification is this walk: emit a row's token, and go on to the child that drafted the same one.
-  void emit(Sequence& sequence, const StepPlan::Sequence& planned, std::vector<int>& path) {
-    const int end_row = planned.first_row + planned.rows;
+  void emit(Sequence& sequence, std::size_t index, std::vector<int>& path) {
+    const int end_row = plan_.sequences[index].first_row + plan_.sequences[index].rows;
     while (Selection* selection = selection_of(path.back(), sequence)) {
       sequence.tokens.push_back(selection->token);
       sequence.sampler.append(selection->token);
@@ -257,9 +275,19 @@ class Step {
       sequence.reply.add(selection->token, std::move(selection->scores), child < end_row);
       if (sequence.reply.has_ended() || child == end_row) return;
       path.push_back(child);
-      const SlotCopy move{plan_.rows[child].slot, plan_.slot_of(planned, plan_.rows[child].position)};
-      if (move.from != move.to) context_.model.stack().copy_slots({&move, 1});
+      move_to_own_slot(index, child);
     }
+  }
+
+  // A branch has only borrowed its slot.
+  void move_to_own_slot(std::size_t index, int row) {
+    const auto move_in = [&](const StepPlan& plan) {
+      return SlotCopy{plan.rows[row].slot, plan.slot_of(plan.sequences[index], plan.rows[row].position)};
+    };
+    std::vector<SlotCopy> moves{move_in(plan_)};
+    if (moves.front().from == moves.front().to) return;
+    for (const StepPlan& plan : group_plans_) moves.push_back(move_in(plan));
+    context_.model.stack().copy_slots(moves);
   }
 
   // Positions that are computed again after a preemption have been reported already.
@@ -306,6 +334,7 @@ class Step {
   const Batch& batch_;
   Work work_;
   StepPlan plan_;
+  std::vector<StepPlan> group_plans_;  // For each group of layers after the first.
   std::vector<AdaptedRows> adapted_;
   std::vector<int> taps_;
   std::map<std::vector<int>, int> first_taps_;  // Where each reader's layers begin among them.

@@ -26,14 +26,10 @@ std::chrono::duration<double> longest_stall() {
 
 bool has_ended(const Sequence& sequence) { return sequence.reply.has_ended(); }
 
-SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOptions& options) {
-  return {.max_sequences = options.max_num_seqs,
-          .max_rows = options.max_num_batched_tokens,
-          .chunk_prompts = options.enable_chunked_prefill,
-          .longest_chunk = options.long_prefill_token_threshold,
-          .cache_prefixes = options.enable_prefix_caching,
-          .recompute_last_cached = loaded.speculator && loaded.speculator->needs().every_position,
-          .prompt_rows = default_prompt_rows(loaded.info.uses_host_memory)};
+SchedulerOptions scheduler_options_for(const LoadedModel& loaded, const EngineOptions& options) {
+  SchedulerOptions scheduling = scheduler_options(options, loaded.info.uses_host_memory);
+  scheduling.recompute_last_cached = loaded.speculator && loaded.speculator->needs().every_position;
+  return scheduling;
 }
 
 }  // namespace
@@ -41,9 +37,9 @@ SchedulerOptions scheduler_options(const LoadedModel& loaded, const EngineOption
 StepLoop::StepLoop(LoadedModel& loaded, const EngineOptions& options)
     : longest_stall_(longest_stall()),
       adapters_(loaded.adapters.get()),
-      pool_(loaded.info.cache_blocks, loaded.info.block_size),
+      pool_(loaded.pool_blocks(), loaded.paging),
       context_(*loaded.model, loaded.speculator.get(), pool_),
-      scheduler_(scheduler_options(loaded, options), pool_, context_.cost),
+      scheduler_(scheduler_options_for(loaded, options), pool_, context_.cost),
       stats_(context_.totals),
       thread_([this] { serve(); }) {
   if (adapters_ == nullptr) return;

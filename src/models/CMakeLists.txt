@@ -8,6 +8,7 @@ outrider_library(models
     gpt2.cpp
     gpt_neox.cpp
     gpt_oss.cpp
+    layer_groups.cpp
     layer_stack.cpp
     layers.cpp
     llama.cpp

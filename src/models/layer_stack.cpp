@@ -22,6 +22,7 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
       layers_(std::move(layers)),
       heads_(heads),
       ropes_(std::move(ropes)),
+      groups_(group_layers(std::vector<int>(layers_.size()))),
       cache_shape_{static_cast<int>(layers_.size()), heads.kv_heads, heads.head_dim, dtype, heads.heads},
       rotation_(device),
       wide_(device),
@@ -38,8 +39,16 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
   }
 }
 
+std::vector<int> LayerStack::group_by_window(int longest) {
+  std::vector<int> windows;
+  for (const DecoderLayer& layer : layers_) windows.push_back(layer.window < longest ? layer.window : 0);
+  groups_ = group_layers(windows);
+  cache_shape_.layers = groups_.size;
+  return groups_.windows;
+}
+
 PassSize LayerStack::pass_size() const {
-  PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()),
+  PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()) * layers() / groups_.size,
                 .operations_per_pair = 4.0 * heads_.query_width() * layers()};
   for (const DecoderLayer& layer : layers_) {
     size.body.add(layer.query_key_value);
@@ -68,14 +77,16 @@ Rows LayerStack::run(const StepPlan& plan, Rows residual, const Options& options
       device_->copy_rows(residual, options.tapped.columns(tap * residual.width, residual.width));
     }
     const DecoderLayer& layer = layers_[index];
-    const Rows queries = cache_rows(plan, index, index == 0 ? options.first_input.value_or(residual) : residual,
+    const auto [group, cache_layer] = groups_.places[index];
+    const StepPlan& places = group == 0 ? plan : options.group_plans[group - 1];
+    const Rows queries = cache_rows(places, index, index == 0 ? options.first_input.value_or(residual) : residual,
                                     rotations.empty() ? Rows{} : rotations[layer.rope], options.adapted);
     // Once the last layer has cached a row, only an output row has any further use.
     const bool last = index + 1 == layers();
     if (last && plan.output_rows.empty()) return residual.slice(0, 0);
     const Rows attended = attended_.rows(residual.count, heads_.query_width());
-    device_->attend(plan, {queries, cache_.get(), index, layer.attention_scale, layer.window, attended,
-                           layer.attention_cap, layer.sinks.get()});
+    device_->attend(places, {queries, cache_.get(), cache_layer, layer.attention_scale, layer.window, attended,
+                             layer.attention_cap, layer.sinks.get()});
     if (last) {
       residual = keep_rows(residual, plan.output_rows);
       finish_layer(layer, keep_rows(attended, plan.output_rows), residual,
@@ -119,7 +130,7 @@ Rows LayerStack::cache_rows(const StepPlan& plan, int index, Rows input, Rows ro
                                 .key_norm = op_of(layer.key_norm, adaptation),
                                 .rotation = rotation.slice(first, count),
                                 .cache = cache_.get(),
-                                .layer = index,
+                                .layer = groups_.places[index].layer,
                                 .first_row = first});
   });
   return projected.columns(0, heads_.query_width());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/scratch.h"
+#include "models/layer_groups.h"
 #include "models/layers.h"
 #include "models/pass_size.h"
 #include "models/rope.h"
@@ -57,13 +58,18 @@ class LayerStack {
     std::optional<Rows> first_input;  // What the first layer attends from, in place of the residual.
     std::span<const int> taps;        // Layers whose input is copied, side by side, into `tapped`.
     Rows tapped;
-    std::function<void()> between_layers;  // May throw, to abandon the pass.
+    std::function<void()> between_layers;   // May throw, to abandon the pass.
+    std::span<const StepPlan> group_plans;  // The same rows in the blocks of each group of layers after the first.
   };
 
   LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::vector<Rope> ropes, DType dtype);
 
   int layers() const { return static_cast<int>(layers_.size()); }
   PassSize pass_size() const;
+  // Until this, all layers are one group, which keeps every block. Returns each group's window, or zero if it has none
+  // that a sequence of `longest` tokens can outgrow.
+  std::vector<int> group_by_window(int longest);
+  // A slot holds one position of one group.
   std::int64_t cache_bytes_per_slot() const { return device_->bytes_per_slot(cache_shape_); }
   void allocate_cache(int slots) { cache_ = device_->make_cache(cache_shape_, slots); }
   void copy_slots(std::span<const SlotCopy> copies) { device_->copy_slots(*cache_, copies); }
@@ -86,6 +92,7 @@ class LayerStack {
   std::vector<DecoderLayer> layers_;
   HeadShape heads_;
   std::vector<Rope> ropes_;
+  LayerGroups groups_;
   CacheShape cache_shape_;
   std::unique_ptr<KvCache> cache_;
   Scratch rotation_;

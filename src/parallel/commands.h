@@ -60,7 +60,9 @@ struct Upload {
 
 // For the operations that follow.
 struct UsePlan {
-  StepPlan plan;
+  int index = 0;  // Among the recent plans.
+  bool is_new = false;
+  StepPlan plan;  // Empty unless it is new.
 };
 
 struct Embed {

@@ -147,7 +147,6 @@ Bytes encode_value(const Value& value) {
 
 Bytes encode(const Batch& batch) { return encode_value(batch); }
 Bytes encode(const Report& report) { return encode_value(report); }
-Bytes encode(const StepPlan& plan) { return encode_value(plan); }
 
 Batch decode_batch(std::span<const std::byte> message) { return Reader(message).next<Batch>(); }
 Report decode_report(std::span<const std::byte> message) { return Reader(message).next<Report>(); }

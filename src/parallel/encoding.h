@@ -14,7 +14,6 @@ using Bytes = std::vector<std::byte>;
 // Reads the tensors that the batch holds.
 Bytes encode(const Batch& batch);
 Bytes encode(const Report& report);
-Bytes encode(const StepPlan& plan);
 
 Batch decode_batch(std::span<const std::byte> message);
 Report decode_report(std::span<const std::byte> message);

@@ -81,7 +81,10 @@ void Executor::execute(const command::Upload& command) {
   device_.upload(command.values, holdings_.own(command.target));
 }
 
-void Executor::execute(const command::UsePlan& command) { plan_ = command.plan; }
+void Executor::execute(const command::UsePlan& command) {
+  plan_index_ = command.index;
+  if (command.is_new) plans_.at(plan_index_) = command.plan;
+}
 
 // Each rank looks up the tokens that it holds, and all put the rows back in order.
 void Executor::execute(const command::Embed& command) {
@@ -227,7 +230,7 @@ void Executor::execute(const command::WriteCache& command) {
   op.key_norm = holdings_.own(op.key_norm);
   op.rotation = holdings_.own(op.rotation);
   op.cache = cache.get();
-  device_.write_cache(plan_, op);
+  device_.write_cache(plans_.at(plan_index_), op);
 }
 
 void Executor::execute(const command::Attend& command) {
@@ -240,7 +243,7 @@ void Executor::execute(const command::Attend& command) {
                                                heads.queries.count / head_dim * value_dim);
   op.cache = cache.get();
   if (op.sinks != nullptr) op.sinks = holdings_.own(op.sinks) + heads.queries.first / head_dim;
-  device_.attend(plan_, op);
+  device_.attend(plans_.at(plan_index_), op);
 }
 
 void Executor::execute(const command::GatherRows& command) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
+#include "device/recent_plans.h"
 #include "parallel/collectives.h"
 #include "parallel/commands.h"
 #include "parallel/holdings.h"
@@ -57,7 +59,8 @@ class Executor {
   int rank_;
   int ranks_;
   Collectives collectives_;
-  StepPlan plan_;
+  std::array<StepPlan, RecentPlans::kKept> plans_;
+  int plan_index_ = 0;
   Report report_;
 };
 

@@ -1,4 +1,5 @@
 #include "parallel/sharded_device.h"
+#include "device/recent_plans.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,7 +8,6 @@
 #include <utility>
 
 #include "parallel/backlog.h"
-#include "parallel/encoding.h"
 #include "parallel/ranks.h"
 
 namespace outrider::parallel {
@@ -239,10 +239,9 @@ class ShardedDevice final : public Device {
   }
 
   void use(const StepPlan& plan) {
-    Bytes contents = encode(plan);
-    if (contents == plan_) return;
-    give(command::UsePlan{plan});
-    plan_ = std::move(contents);
+    const auto [index, is_new] = plans_.use(plan);
+    if (std::exchange(plan_index_, index) != index || is_new)
+      give(command::UsePlan{index, is_new, is_new ? plan : StepPlan{}});
   }
 
   void flush() {
@@ -258,7 +257,8 @@ class ShardedDevice final : public Device {
   Channel& channel_;
   int ranks_;
   double queued_work_ = 0;
-  Bytes plan_;  // The one that the ranks have.
+  RecentPlans plans_;  // Those that the ranks have.
+  int plan_index_ = 0;
 };
 
 }  // namespace

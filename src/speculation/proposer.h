@@ -21,7 +21,8 @@ struct Stream {
   int prompt_size;
   std::string_view scope;  // Nothing learned from a stream's text may reach a stream of another scope.
   const Sampler& sampler;
-  // A proposer's own cache has the target's slots, so it needs no paging of its own.
+  // A proposer's own cache has the slots of the target's first group of layers, so it needs no paging of its own.
+  // If that group has a sliding window, so in effect has the proposer.
   const BlockTable& table;
   const std::function<void()>* between_layers = nullptr;  // For long passes to call, as the target's do.
   const Adaptation* adaptation = nullptr;                 // For the proposer's own weights.

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -11,12 +12,23 @@ namespace {
 
 using Tokens = std::vector<TokenId>;
 
+// In chunks, as the scheduler does it.
 void compute(BlockPool& pool, const Tokens& tokens, std::string_view scope = "") {
+  const auto size = static_cast<int>(tokens.size());
   BlockTable table;
-  pool.reuse_prefix(table, scope, tokens);
-  ASSERT_TRUE(pool.grow(table, static_cast<int>(tokens.size())));
-  pool.publish(table, scope, tokens);
+  for (int computed = pool.reuse_prefix(table, scope, tokens); computed < size;) {
+    ASSERT_TRUE(pool.grow(table, size));
+    computed = std::min(size, computed + pool.paging().longest_chunk);
+    pool.publish(table, scope, std::span(tokens).first(computed));
+    pool.slide(table, computed);
+  }
   pool.shrink(table, 0);
+}
+
+Tokens counting(int size, TokenId first = 0) {
+  Tokens tokens(size);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
 }
 
 int hits(BlockPool& pool, const Tokens& tokens, std::string_view scope = "") {
@@ -27,7 +39,7 @@ int hits(BlockPool& pool, const Tokens& tokens, std::string_view scope = "") {
 }
 
 TEST(BlockPool, SharesWholeBlocksOfOnePrefixAndScope) {
-  BlockPool pool(8, 2);
+  BlockPool pool(8, {2});
   compute(pool, {1, 2, 3, 4, 5}, "a");
   EXPECT_EQ(pool.free_blocks(), 8);
   EXPECT_EQ(hits(pool, {1, 2, 3, 4, 5, 6}, "a"), 4);
@@ -37,7 +49,7 @@ TEST(BlockPool, SharesWholeBlocksOfOnePrefixAndScope) {
 }
 
 TEST(BlockPool, EvictsTheEndOfTheLeastRecentPrefix) {
-  BlockPool pool(4, 1);
+  BlockPool pool(4, {1});
   compute(pool, {1, 2});
   compute(pool, {3, 4});
   compute(pool, {1, 2});
@@ -46,43 +58,100 @@ TEST(BlockPool, EvictsTheEndOfTheLeastRecentPrefix) {
   EXPECT_EQ(hits(pool, {3, 4}), 1);
 }
 
-TEST(BlockPool, UnderRandomUseEveryHeldBlockKeepsItsText) {
+TEST(BlockPool, AWindowNeedsOnlyItsOwnBlocksOfAPrefix) {
+  const Paging paging{.block_size = 2, .windows = {4}, .longest_chunk = 3};
+  EXPECT_EQ(paging.blocks_for(100), 4);
+  BlockPool pool(4, paging);
+  compute(pool, counting(100));
+  EXPECT_EQ(hits(pool, counting(101)), 100);
+  EXPECT_EQ(hits(pool, counting(97)), 96);
+  EXPECT_EQ(hits(pool, counting(95)), 0);
+  compute(pool, counting(8, 200));
+  EXPECT_EQ(pool.known_prefixes(), 4);
+}
+
+TEST(Paging, TheLongestSequenceIsLimitedByTheGroupsWithoutAWindow) {
+  const Paging paging{.block_size = 4, .windows = {0, 8, 8}, .longest_chunk = 5};
+  EXPECT_EQ(paging.longest_sequence(7, 1000), 8);
+  EXPECT_EQ(paging.longest_sequence(30, 1000), (30 - 2 * 4) * 4);
+  EXPECT_EQ(paging.longest_sequence(30, 50), 50);
+}
+
+// Sequences take turns to compute, and what each block holds is tracked beside the pool.
+class RandomUse : public testing::TestWithParam<std::vector<int>> {
+ protected:
   struct User {
     Tokens tokens;
+    int computed = 0;
     BlockTable table;
   };
-  std::mt19937 random(3);
-  BlockPool pool(12, 2);
-  std::vector<User> users(4);
-  std::map<int, Tokens> contents;  // Each block's text, from the start of its sequence.
-  int reused = 0;
-  for (int round = 0; round < 5000; ++round) {
-    User& user = users[random() % users.size()];
-    pool.shrink(user.table, 0);
-    user.tokens.resize(random() % 11);
-    for (TokenId& token : user.tokens) token = random() % 5 == 0 ? 1 : 0;
-    const int cached = pool.reuse_prefix(user.table, "", user.tokens);
-    reused += cached;
-    if (!pool.grow(user.table, static_cast<int>(user.tokens.size()))) user.tokens.resize(cached);
-    const auto text_of = [](const User& owner, std::size_t index) {
-      return Tokens(owner.tokens.begin(), owner.tokens.begin() + std::min(std::ssize(owner.tokens),
-                                                                          static_cast<std::ptrdiff_t>(2 * index + 2)));
-    };
-    for (std::size_t i = cached / 2; i < user.table.blocks().size(); ++i)
-      contents[user.table.blocks()[i]] = text_of(user, i);
-    pool.publish(user.table, "", user.tokens);
+  using Contents = std::pair<int, Tokens>;  // A slot's group, and the text up to its position.
 
-    std::set<int> held;
-    for (const User& other : users) {
-      for (std::size_t i = 0; i < other.table.blocks().size(); ++i) {
-        ASSERT_EQ(contents[other.table.blocks()[i]], text_of(other, i));
-        held.insert(other.table.blocks()[i]);
-      }
-    }
-    ASSERT_EQ(pool.free_blocks(), 12 - std::ssize(held));
+  void restart(User& user) {
+    pool_.shrink(user.table, 0);
+    user.tokens.resize(1 + random_() % 17);
+    for (TokenId& token : user.tokens) token = random_() % 12 == 0 ? 1 : 0;
+    user.computed = pool_.reuse_prefix(user.table, "", user.tokens);
+    reused_ += user.computed;
   }
-  EXPECT_GT(reused, 5000);
+
+  void advance(User& user) {
+    const auto size = static_cast<int>(user.tokens.size());
+    if (user.computed == size || !pool_.grow(user.table, size)) return restart(user);
+    const int end = std::min(size, user.computed + 1 + static_cast<int>(random_() % paging_.longest_chunk));
+    for (int group = 0; group < paging_.groups(); ++group) {
+      for (int at = user.computed; at < end; ++at) slots_[slot_of(user, group, at)] = contents_of(user, group, at);
+    }
+    user.computed = end;
+    pool_.publish(user.table, "", std::span(user.tokens).first(end));
+    pool_.slide(user.table, end);
+  }
+
+  int slot_of(const User& user, int group, int position) const {
+    const std::span<const int> blocks = user.table.blocks(group);
+    const int index = position / paging_.block_size;
+    EXPECT_TRUE(index >= user.table.first_block(group) && index < std::ssize(blocks));
+    return blocks[index] * paging_.block_size + position % paging_.block_size;
+  }
+
+  static Contents contents_of(const User& user, int group, int position) {
+    return {group, Tokens(user.tokens.begin(), user.tokens.begin() + position + 1)};
+  }
+
+  void check(const User& user, std::set<int>& held) {
+    if (user.computed == 0) return;
+    std::int64_t own = 0;
+    for (int group = 0; group < paging_.groups(); ++group) {
+      const int window = paging_.windows[group];
+      for (int at = window > 0 ? std::max(0, user.computed - window) : 0; at < user.computed; ++at)
+        ASSERT_EQ(slots_[slot_of(user, group, at)], contents_of(user, group, at));
+      const std::span<const int> blocks = user.table.blocks(group).subspan(user.table.first_block(group));
+      held.insert(blocks.begin(), blocks.end());
+      own += std::ssize(blocks);
+    }
+    ASSERT_LE(own, paging_.blocks_for(static_cast<int>(user.tokens.size())));
+  }
+
+  std::mt19937 random_{3};
+  Paging paging_{.block_size = 2, .windows = GetParam(), .longest_chunk = 3};
+  BlockPool pool_{static_cast<int>(2 * paging_.blocks_for(17)), paging_};
+  std::map<int, Contents> slots_;
+  int reused_ = 0;
+};
+
+TEST_P(RandomUse, EverySequenceFindsItsOwnTextInTheSlotsThatItReads) {
+  std::vector<User> users(4);
+  for (int round = 0; round < 5000 && !HasFailure(); ++round) {
+    advance(users[random_() % users.size()]);
+    std::set<int> held;
+    for (const User& user : users) check(user, held);
+    ASSERT_EQ(pool_.free_blocks(), pool_.total_blocks() - std::ssize(held));
+  }
+  EXPECT_GT(reused_, 1000);
 }
+
+INSTANTIATE_TEST_SUITE_P(BlockPool, RandomUse,
+                         testing::Values(std::vector{0}, std::vector{3}, std::vector{0, 4, 4}, std::vector{1, 5}));
 
 }  // namespace
 }  // namespace outrider

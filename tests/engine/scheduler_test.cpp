@@ -13,8 +13,8 @@ using Shares = std::map<RequestId, int>;
 
 class SchedulerTest : public testing::Test {
  protected:
-  void start(const SchedulerOptions& options, int blocks = 1000) {
-    pool_.emplace(blocks, 4);
+  void start(const SchedulerOptions& options, int blocks = 1000, const std::vector<int>& windows = {0}) {
+    pool_.emplace(blocks, Paging{4, windows, options.most_prompt_rows()});
     scheduler_.emplace(options, *pool_, cost_);
   }
 
@@ -78,6 +78,15 @@ TEST_F(SchedulerTest, TheNewestIsPreemptedAndResumesFromThePrefixCache) {
   EXPECT_EQ(scheduler_->counters().preemptions, 1);
   scheduler_->remove([](const Sequence& sequence) { return sequence.request->id == 1; }, false);
   EXPECT_EQ(step(), (Shares{{2, 1}}));
+}
+
+TEST_F(SchedulerTest, AWindowLetsALongPromptRunInFewBlocks) {
+  start({.max_rows = 10}, 26 + 6, {0, 8});
+  add(100, 0);
+  for (int chunk = 0; chunk < 10; ++chunk) EXPECT_EQ(step(), (Shares{{1, 10}}));
+  EXPECT_EQ(step(), (Shares{{1, 1}}));
+  EXPECT_EQ(pool_->free_blocks(), 3);
+  EXPECT_EQ(scheduler_->counters().preemptions, 0);
 }
 
 TEST_F(SchedulerTest, AMoreUrgentRequestTakesThePlaceOfALessUrgentOne) {

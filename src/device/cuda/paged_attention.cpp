@@ -1,54 +1,43 @@
 #include "device/cuda/paged_attention.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "device/cuda/paged_cache.h"
 
 namespace outrider::cuda {
-namespace {
 
-// Tokens and output rows make no difference here.
-bool have_same_places(const StepPlan& a, const StepPlan& b) {
-  const auto of_row = [](const StepPlan::Row& row) { return std::tie(row.position, row.parent, row.slot); };
-  const auto of_sequence = [](const StepPlan::Sequence& sequence) {
-    return std::tie(sequence.first_row, sequence.chain_rows, sequence.rows, sequence.first_position, sequence.blocks);
-  };
-  return a.block_size == b.block_size && std::ranges::equal(a.rows, b.rows, {}, of_row, of_row) &&
-         std::ranges::equal(a.sequences, b.sequences, {}, of_sequence, of_sequence);
+PagedAttention::StagedPlan& PagedAttention::follow(const StepPlan& plan) {
+  if (std::exchange(epoch_, context_->queue.epoch()) != context_->queue.epoch()) {
+    plans_.forget();
+    staged_ = {};
+  }
+  const auto [index, is_new] = plans_.use(plan);
+  if (is_new) staged_.at(index) = {};
+  return staged_.at(index);
 }
 
-}  // namespace
-
-void PagedAttention::follow(const StepPlan& plan) {
-  if (epoch_ == context_->queue.epoch() && have_same_places(plan, plan_)) return;
-  slots_ = nullptr;
-  schedules_.clear();
-  plan_ = plan;
-  epoch_ = context_->queue.epoch();
-}
-
-const PagedAttention::StagedSchedule& PagedAttention::schedule_for(const AttentionShape& shape) {
-  const auto known = std::ranges::find(schedules_, shape, &StagedSchedule::shape);
-  if (known != schedules_.end()) return *known;
+const PagedAttention::StagedSchedule& PagedAttention::schedule_for(const StepPlan& plan, const AttentionShape& shape) {
+  std::deque<StagedSchedule>& schedules = follow(plan).schedules;
+  const auto known = std::ranges::find(schedules, shape, &StagedSchedule::shape);
+  if (known != schedules.end()) return *known;
   Queue& queue = context_->queue;
-  StagedSchedule staged{shape, schedule_attention(plan_, shape)};
+  StagedSchedule staged{shape, schedule_attention(plan, shape)};
   staged.rows = queue.stage(staged.schedule.rows);
   staged.split_rows = queue.stage(staged.schedule.split_rows);
   staged.wide_tasks = queue.stage(staged.schedule.wide_tasks);
   staged.narrow_tasks = queue.stage(staged.schedule.narrow_tasks);
   staged.tables = queue.stage(staged.schedule.tables);
-  return schedules_.emplace_back(std::move(staged));
+  return schedules.emplace_back(std::move(staged));
 }
 
 void PagedAttention::write_cache(const StepPlan& plan, const CacheWriteOp& op) {
   if (op.keys.count == 0) return;
-  follow(plan);
-  if (slots_ == nullptr) {
+  StagedPlan& staged = follow(plan);
+  if (staged.slots == nullptr) {
     std::vector<int> slots(plan.rows.size());
     std::ranges::transform(plan.rows, slots.begin(), &StepPlan::Row::slot);
-    slots_ = context_->queue.stage(slots);
+    staged.slots = context_->queue.stage(slots);
   }
   context_->queue.push(write_heads({.cache = static_cast<const PagedCache&>(*op.cache).layer(op.layer),
                                     .queries = op.queries,
@@ -57,14 +46,13 @@ void PagedAttention::write_cache(const StepPlan& plan, const CacheWriteOp& op) {
                                     .rotation = op.rotation,
                                     .query_norm = view_of(op.query_norm),
                                     .key_norm = view_of(op.key_norm),
-                                    .slots = slots_ + op.first_row,
+                                    .slots = staged.slots + op.first_row,
                                     .first_rotated = op.first_rotated,
                                     .interleaved = op.interleaved ? 1 : 0}));
 }
 
 void PagedAttention::attend(const StepPlan& plan, const AttentionOp& op) {
   if (plan.rows.empty() || op.queries.width == 0) return;
-  follow(plan);
   Queue& queue = context_->queue;
   const CacheView cache = static_cast<const PagedCache&>(*op.cache).layer(op.layer);
   const int heads = op.queries.width / cache.head_dim;
@@ -74,7 +62,7 @@ void PagedAttention::attend(const StepPlan& plan, const AttentionOp& op) {
                              partial_floats(cache),
                              widest_task(cache, queue.traits()),
                              queue.traits().multiprocessors};
-  const StagedSchedule& staged = schedule_for(shape);
+  const StagedSchedule& staged = schedule_for(plan, shape);
   const AttentionSchedule& schedule = staged.schedule;
   const std::size_t floats = static_cast<std::size_t>(schedule.partials) * heads * shape.partial_floats;
   AttentionArgs args{.cache = cache,

@@ -1,14 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 
 #include "device/cuda/attention_schedule.h"
 #include "device/cuda/context.h"
+#include "device/recent_plans.h"
 
 namespace outrider::cuda {
 
-// The two operations that follow a StepPlan. Every layer is given the same plan, which is sent to the GPU only once.
+// The two operations that follow a StepPlan. A group of layers shares a plan, which is sent to the GPU only once.
 // Both need the queue's turn.
 class PagedAttention {
  public:
@@ -28,15 +30,19 @@ class PagedAttention {
     const int* tables = nullptr;
   };
 
-  void follow(const StepPlan& plan);
-  const StagedSchedule& schedule_for(const AttentionShape& shape);
+  struct StagedPlan {
+    const int* slots = nullptr;
+    std::deque<StagedSchedule> schedules;
+  };
+
+  StagedPlan& follow(const StepPlan& plan);
+  const StagedSchedule& schedule_for(const StepPlan& plan, const AttentionShape& shape);
 
   Context* context_;
-  // The rest is valid for this plan, during this epoch of the queue.
-  StepPlan plan_;
+  // The rest is valid during this epoch of the queue.
   std::uint64_t epoch_ = 0;
-  const int* slots_ = nullptr;
-  std::deque<StagedSchedule> schedules_;
+  RecentPlans plans_;
+  std::array<StagedPlan, RecentPlans::kKept> staged_;
 };
 
 }  // namespace outrider::cuda

@@ -12,7 +12,9 @@ bool BlockTags::step(const Stream& stream, Cursor& cursor) const {
   for (int i = 0; i < block_size_; ++i) {
     cursor.hash = noise::advance(cursor.hash, stream.tokens[cursor.blocks * block_size_ + i]);
   }
-  const int block = stream.table.blocks()[cursor.blocks++];
+  const int index = cursor.blocks++;
+  if (index < stream.table.first_block()) return true;
+  const int block = stream.table.blocks()[index];
   return block < std::ssize(tags_) && tags_[block] == cursor.hash;
 }
 
@@ -27,7 +29,7 @@ int BlockTags::held_since(const Stream& stream, int end) const {
 
 int BlockTags::held_until(const Stream& stream, Cursor cursor, int end) const {
   int held = cursor.blocks;
-  while (held < end / block_size_ && step(stream, cursor)) ++held;
+  while (held < std::min(end, end_of(stream)) / block_size_ && step(stream, cursor)) ++held;
   return held * block_size_;
 }
 
@@ -38,9 +40,9 @@ void BlockTags::clear(const Stream& stream, int begin, int end) {
 }
 
 void BlockTags::set(const Stream& stream, Cursor& cursor, int begin, int end) {
-  while (cursor.blocks < std::min(end, stream.committed()) / block_size_) {
+  while (cursor.blocks < std::min({end, stream.committed(), end_of(stream)}) / block_size_) {
     const int block = stream.table.blocks()[cursor.blocks];
-    const bool whole = cursor.blocks * block_size_ >= begin;
+    const bool whole = cursor.blocks * block_size_ >= std::max(begin, begin_of(stream));
     step(stream, cursor);
     if (block >= std::ssize(tags_)) tags_.resize(block + 1);
     if (whole) tags_[block] = cursor.hash;

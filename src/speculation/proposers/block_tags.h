@@ -19,6 +19,9 @@ class BlockTags {
 
   int block_size() const { return block_size_; }
   void set_block_size(int block_size) { block_size_ = block_size; }
+  // The positions that the stream has blocks for.
+  int begin_of(const Stream& stream) const { return stream.table.first_block() * block_size_; }
+  int end_of(const Stream& stream) const { return static_cast<int>(stream.table.blocks().size()) * block_size_; }
 
   // The start of the run of blocks that hold this stream's text and stop at position `end`; or else `end`.
   int held_since(const Stream& stream, int end) const;
@@ -30,7 +33,7 @@ class BlockTags {
   void set(const Stream& stream, Cursor& cursor, int begin, int end);
 
  private:
-  // Passes one block, and returns whether it holds this stream's text.
+  // Passes one block, and returns whether it holds this stream's text or has been given back.
   bool step(const Stream& stream, Cursor& cursor) const;
 
   int block_size_ = 1;

@@ -48,11 +48,12 @@ class DraftModelProposer final : public Proposer {
   void catch_up(Track& track, int rows) override {
     if (!track.can_guess()) return;
     Track* const tracks[] = {&track};
-    for (; rows > 0 && track.backlog() > 1; rows -= kMostRows) {
+    auto& own = static_cast<ModelTrack&>(track);
+    for (; rows > 0 && own.cacheable() > 0; rows -= kMostRows) {
       StepPlan plan{.block_size = tags_.block_size()};
-      add_rows(plan, static_cast<ModelTrack&>(track), std::min({rows, track.backlog() - 1, kMostRows}));
+      add_rows(plan, own, std::min({rows, own.cacheable(), kMostRows}));
       forward(plan, tracks);
-      static_cast<ModelTrack&>(track).tag_blocks();
+      own.tag_blocks();
     }
     model_.device().synchronize();
   }
@@ -63,6 +64,8 @@ class DraftModelProposer final : public Proposer {
 
     bool can_guess() const override { return stream.length() <= proposer.context_; }
     int backlog() const override { return stream.length() - next_position(); }
+    // The rows before the guess's own, as far as a long prompt has blocks yet.
+    int cacheable() const { return std::min(stream.length() - 1, proposer.tags_.end_of(stream)) - next_position(); }
 
     // Streams share their prefix's blocks, so another may fill them at any time.
     int next_position() const {
@@ -102,7 +105,7 @@ class DraftModelProposer final : public Proposer {
       tokens.push_back(token < model_.vocab_size() ? token : 0);
     }
     tags_.clear(track.stream, track.cached, track.cached + count);
-    plan.add_sequence(track.stream.table.blocks());
+    plan.add_sequence(track.stream.table.blocks(), tags_.begin_of(track.stream));
     return plan.add_chain(tokens, std::exchange(track.cached, track.cached + count));
   }
 

@@ -105,6 +105,15 @@ class EagleProposer final : public Proposer {
       memory = std::move(grown);
     }
 
+    // The states of positions whose blocks the target has given back have nowhere to go.
+    void drop_stale_states() {
+      const int stale = std::min(proposer.tags_.begin_of(stream) - cached, waiting.count);
+      if (stale <= 0) return;
+      waiting = waiting.slice(stale, waiting.count - stale);
+      cached += stale;
+      first_position = cached;
+    }
+
     // Completes the blocks that the next turn of a conversation will be given.
     void finish() override { proposer.catch_up(*this, backlog()); }
 
@@ -122,6 +131,7 @@ class EagleProposer final : public Proposer {
   // Runs each track's waiting states, or else its latest output. Without a guess, the last state is left waiting.
   Rows run(std::span<Track* const> tracks, bool guessing) {
     const bool from_target = static_cast<const EagleTrack&>(*tracks.front()).guesses == 0;
+    for (Track* track : tracks) static_cast<EagleTrack&>(*track).drop_stale_states();
     int rows = 0;
     for (const Track* track : tracks) rows += track->backlog() - (guessing ? 0 : 1);
     const Rows states = states_.rows(rows, from_target && head_.reduce ? head_.reduce->inputs() : hidden_);
@@ -152,7 +162,7 @@ class EagleProposer final : public Proposer {
     for (int position = first; position < first + states.count; ++position) {
       tokens.push_back(stream.at(position) < head_.embedding.outputs() ? stream.at(position) : 0);
     }
-    plan.add_sequence(stream.table.blocks(), track.first_position);
+    plan.add_sequence(stream.table.blocks(), std::max(track.first_position, tags_.begin_of(stream)));
     plan.add_chain(tokens, first);
   }
 

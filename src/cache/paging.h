@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace outrider {
+
+// How a sequence's positions map to blocks. A model's layers form groups of equal size, and a block holds some
+// positions of one group, so that all groups draw on one pool. A group with a sliding window holds only the blocks that
+// the next step will read or write.
+struct Paging {
+  int block_size = 1;
+  std::vector<int> windows{0};  // For each group. Zero is unlimited.
+  int longest_chunk = 1;        // The most rows of its prompt that a sequence gets in one step.
+
+  int groups() const { return static_cast<int>(windows.size()); }
+  // The first block that a sequence needs once it has computed so many positions. It may compute the last one again.
+  int first_block(int group, int computed) const;
+  // The end of the blocks that it holds, given the first, for so many tokens.
+  int end_block(int group, int first, int tokens) const;
+  // The most that a sequence of so many tokens holds at once, in all groups.
+  std::int64_t blocks_for(int tokens) const;
+  // The longest sequence, up to `limit`, that so many blocks can serve.
+  int longest_sequence(std::int64_t blocks, int limit) const;
+};
+
+}  // namespace outrider
