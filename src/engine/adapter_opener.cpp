@@ -163,7 +163,8 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   }
 
   const std::unique_ptr<Device> loader = loaded_.device->make_loader();
-  const std::unique_ptr<Device> draft_loader = loaded_.draft_device.make_loader();
+  const bool has_draft = draft.own.proposer || draft.adapter;
+  const std::unique_ptr<Device> draft_loader = has_draft ? loaded_.draft_device.make_loader() : nullptr;
   auto weights = std::make_shared<AdapterWeights>();
   weights->adaptation = build_adaptation(files, *loader);
   weights->bytes = weights->adaptation->bytes + draft_bytes + cache_bytes;

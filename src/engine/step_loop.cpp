@@ -125,8 +125,11 @@ void StepLoop::serve() {
       } else {
         context_.model.device().synchronize();
       }
+    } catch (const DeviceLost& loss) {
+      give_up(loss.what());
     } catch (const Error& error) {
-      give_up(error.what());
+      log::error("the engine failed between steps: {}", error.what());
+      end_all(FinishReason::kError, error.what(), false);
     }
   }
 }
