@@ -63,6 +63,12 @@ def test_by_any_route_the_bits_are_those_of_plain_decoding(
     assert counts(report)["risked_deadlocks"] == 0
 
 
+def test_nccl_whose_calls_do_not_block(qwen2, plain):
+    with Server(qwen2, *FLAGS, *NO_SPECULATION, env=emulated("full", gpus=4) | {"NCCL_COMM_BLOCKING": "0"}) as server:
+        assert all_at_once(server, REQUESTS[:2]) == plain[:2]
+        assert "cannot start NCCL" not in server.log()
+
+
 def test_ranks_that_start_nccl_give_it_up_for_one_that_cannot(qwen2, plain):
     with Server(qwen2, *FLAGS, *NO_SPECULATION, env=emulated("full", gpus=4, nccl_fails_on=2)) as server:
         assert "rank 2 cannot start NCCL" in server.log()

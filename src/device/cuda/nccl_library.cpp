@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <string>
+#include <thread>
 
 #include "base/error.h"
 #include "base/host.h"
@@ -11,6 +12,7 @@ namespace outrider::cuda {
 namespace {
 
 constexpr int kSuccess = 0;
+constexpr int kInProgress = 7;
 constexpr int kInt8 = 0;
 
 }  // namespace
@@ -38,6 +40,16 @@ void Nccl::check(Result result) const {
   if (result != kSuccess) fail("{}; NCCL_DEBUG=WARN tells more", get_error_string_(result));
 }
 
+// With NCCL_COMM_BLOCKING=0 a call returns early, and neither the communicator nor the stream may be used until it
+// ends.
+Nccl::Result Nccl::finish(Communicator communicator, Result result) const {
+  while (result == kInProgress) {
+    std::this_thread::yield();
+    if (const Result asking = get_async_error_(communicator, &result); asking != kSuccess) return asking;
+  }
+  return result;
+}
+
 Nccl::Id Nccl::make_id() const {
   Id id{};
   check(get_unique_id_(&id));
@@ -46,7 +58,10 @@ Nccl::Id Nccl::make_id() const {
 
 Nccl::Communicator Nccl::join(const Id& id, int rank, int ranks) const {
   Communicator communicator = nullptr;
-  check(init_rank_(&communicator, ranks, id, rank));
+  if (const Result begun = init_rank_(&communicator, ranks, id, rank); begun != kInProgress) check(begun);
+  const Result result = finish(communicator, kInProgress);  // It may claim success while it is still at work.
+  if (result != kSuccess) abort(communicator);
+  check(result);
   return communicator;
 }
 
@@ -64,7 +79,8 @@ void Nccl::exchange(Communicator communicator, int rank, std::span<const Link::T
       result = receive_(incoming.data(), incoming.size(), kInt8, peer, communicator, stream);
     }
   }
-  const Result ended = group_end_();  // Even after a failure, or the thread would stay in the group.
+  // Even after a failure, or the thread would stay in the group.
+  const Result ended = finish(communicator, group_end_());
   check(result != kSuccess ? result : ended);
 }
 

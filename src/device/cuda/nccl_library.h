@@ -34,6 +34,7 @@ class Nccl {
   using Result = int;
 
   void check(Result result) const;
+  Result finish(Communicator communicator, Result result) const;
 
   Result (*get_unique_id_)(Id* id);
   Result (*init_rank_)(Communicator* communicator, int ranks, Id id, int rank);

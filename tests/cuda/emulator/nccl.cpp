@@ -48,6 +48,7 @@ struct ncclComm {
   std::shared_ptr<Clique> clique;
   int rank;
   bool is_closed = false;
+  int polls_left = 0;  // Until its last call has ended.
 };
 
 namespace {
@@ -72,6 +73,14 @@ ncclResult_t nccl_call(Body body) {
   if (error == cudaErrorInvalidValue) return ncclInvalidArgument;
   if (error == cudaErrorIllegalState) return ncclInvalidUsage;
   return error == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+// With NCCL_COMM_BLOCKING=0, a call ends only once ncclCommGetAsyncError has said so.
+ncclResult_t leave_unfinished(ncclComm_t communicator) {
+  const char* blocking = std::getenv("NCCL_COMM_BLOCKING");
+  if (!communicator || !blocking || *blocking != '0') return ncclSuccess;
+  communicator->polls_left = 2;
+  return ncclInProgress;
 }
 
 void post(Driver& driver, const std::shared_ptr<Offer>& offer) {
@@ -109,6 +118,7 @@ void check(Driver& driver, const Transfer& transfer) {
   const ncclComm* communicator = transfer.communicator;
   if (!communicator || communicator->is_closed)
     fail(cudaErrorInvalidValue, "NCCL: the communicator is null, or was destroyed");
+  if (communicator->polls_left > 0) fail(cudaErrorInvalidValue, "NCCL: the last call has not ended");
   const std::map<int, Gpu*>& members = communicator->clique->members;
   const Gpu* gpu = members.at(communicator->rank);
   if (!members.contains(transfer.peer)) fail(cudaErrorInvalidValue, "NCCL: there is no rank {}", transfer.peer);
@@ -174,13 +184,14 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId 
     for (const auto& member : clique->members) gpus.insert(member.second);
     if (std::ssize(gpus) < ranks) fail(cudaErrorIllegalState, "NCCL: two ranks share a GPU");
     *communicator = &communicators.emplace_back(ncclComm{clique, rank});
+    leave_unfinished(*communicator);
     ++driver.counts.nccl_communicators;
     driver.write_report();
   });
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* result) {
-  *result = ncclSuccess;
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* result) {
+  *result = communicator->polls_left > 0 && --communicator->polls_left > 0 ? ncclInProgress : ncclSuccess;
   return ncclSuccess;
 }
 
@@ -208,7 +219,8 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return ncclInvalidUsage;
   if (--group_depth > 0) return ncclSuccess;
-  return nccl_call([](Driver& driver) {
+  ncclComm_t communicator = group.empty() ? nullptr : group.front().communicator;
+  const ncclResult_t result = nccl_call([](Driver& driver) {
     std::map<cudaStream_t, std::vector<Transfer>> by_stream;
     for (const Transfer& transfer : std::exchange(group, {})) {
       check(driver, transfer);
@@ -218,6 +230,7 @@ ncclResult_t ncclGroupEnd() {
     for (auto& [stream, transfers] : by_stream)
       driver.enqueue(driver.stream(stream), exchange(driver, std::move(transfers)));
   });
+  return result == ncclSuccess ? leave_unfinished(communicator) : result;
 }
 
 ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
