@@ -134,15 +134,17 @@ struct CopySlots {
 
 struct ReportMemory {};
 
+struct MeasureBandwidth {};
+
 struct Stop {};
 
 }  // namespace command
 
-using Command =
-    std::variant<command::Allocate, command::Free, command::BeginLoading, command::LoadWeight, command::LoadUpdate,
-                 command::MakeCache, command::Release, command::Upload, command::UsePlan, command::Embed,
-                 command::Normalize, command::Linear, command::MixExperts, command::WriteCache, command::Attend,
-                 command::GatherRows, command::CopyRows, command::CopySlots, command::ReportMemory, command::Stop>;
+using Command = std::variant<command::Allocate, command::Free, command::BeginLoading, command::LoadWeight,
+                             command::LoadUpdate, command::MakeCache, command::Release, command::Upload,
+                             command::UsePlan, command::Embed, command::Normalize, command::Linear, command::MixExperts,
+                             command::WriteCache, command::Attend, command::GatherRows, command::CopyRows,
+                             command::CopySlots, command::ReportMemory, command::MeasureBandwidth, command::Stop>;
 
 using Batch = std::vector<Command>;
 
@@ -150,7 +152,9 @@ using Batch = std::vector<Command>;
 struct Report {
   std::string error;  // The first, if any command failed.
   std::int64_t loaded_bytes = 0;
-  DeviceMemory memory;  // If that was asked for.
+  // If they were asked for.
+  DeviceMemory memory;
+  double bandwidth = 0;
 };
 
 }  // namespace outrider::parallel

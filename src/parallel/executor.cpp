@@ -261,6 +261,10 @@ void Executor::execute(const command::CopySlots& command) {
 
 void Executor::execute(const command::ReportMemory& /*command*/) { report_.memory = device_.memory(); }
 
+void Executor::execute(const command::MeasureBandwidth& /*command*/) {
+  report_.bandwidth = device_.measure_bandwidth();
+}
+
 void Executor::execute(const command::Stop& /*command*/) {}
 
 }  // namespace outrider::parallel

@@ -42,6 +42,7 @@ class Executor {
   void execute(const command::CopyRows& command);
   void execute(const command::CopySlots& command);
   void execute(const command::ReportMemory& command);
+  void execute(const command::MeasureBandwidth& command);
   void execute(const command::Stop& command);
 
   Device& loader() { return loader_ ? *loader_ : device_; }

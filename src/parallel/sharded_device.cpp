@@ -72,9 +72,16 @@ class ShardedDevice final : public Device {
     return std::make_unique<ShardedDevice>(team_, true);
   }
   DeviceUsage usage() const override { return own_.usage(); }
-  double measure_bandwidth() override { return own_.measure_bandwidth(); }
   double measure_arithmetic(DType dtype, const std::optional<BlockFormat>& blocks) override {
     return own_.measure_arithmetic(dtype, blocks);
+  }
+
+  // All read at once, as in a step, so that ranks which share a memory do not each count the whole of it.
+  double measure_bandwidth() override {
+    flush();
+    double total = 0;
+    for (const Report& report : channel_.run({command::MeasureBandwidth{}})) total += report.bandwidth;
+    return total;
   }
 
   // As though every rank had as little as the poorest.
