@@ -1,5 +1,18 @@
+# All that a rank runs.
+set(rank_files)
+foreach(folder base checkpoint device parallel)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ../${folder}/*.h ../${folder}/*.cpp ../${folder}/*.cu)
+  list(APPEND rank_files ${files})
+endforeach()
+add_custom_command(OUTPUT build_name.cpp
+  COMMAND ${CMAKE_COMMAND} -DVERSION=${PROJECT_VERSION} "-DFILES=${rank_files}"
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/build_name.cmake
+  DEPENDS build_name.cmake ${rank_files}
+  VERBATIM)
+
 outrider_library(parallel
   SOURCES
+    ${CMAKE_CURRENT_BINARY_DIR}/build_name.cpp
     channel.cpp
     collectives.cpp
     encoding.cpp
@@ -19,4 +32,3 @@ outrider_library(parallel
 # Only its header: the library is loaded when mpirun has started the process.
 pkg_check_modules(OPEN_MPI REQUIRED ompi-c)
 target_include_directories(outrider_parallel SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
-set_source_files_properties(ranks.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

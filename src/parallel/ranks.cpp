@@ -13,6 +13,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "device/open_device.h"
+#include "parallel/build_name.h"
 #include "parallel/messages.h"
 #include "parallel/mpi/launch.h"
 #include "parallel/mpi/world.h"
@@ -21,9 +22,6 @@
 
 namespace outrider::parallel {
 namespace {
-
-// Commands have the layout of memory, so all processes must be of one build.
-std::string build_name() { return fmt::format("{}/{}", OUTRIDER_VERSION, sizeof(Command)); }
 
 std::string host_name() {
   std::array<char, 256> name{};
@@ -123,8 +121,10 @@ void work_as_secondary_rank(const DeviceOptions& options) {
   const mpi::Launch launch = mpi::read_launch().value_or(mpi::Launch{});
   while (true) {
     Rank::Links links = join_processes();
-    if (receive_text(*links.steps, 0) != build_name())
-      fail("rank {} on {} is another build than rank 0; install the same on all hosts", launch.rank, host_name());
+    if (const std::string first = receive_text(*links.steps, 0); first != build_name()) {
+      fail("rank {} on {} runs Outrider {}, but rank 0 runs {}; install the same on all hosts", launch.rank,
+           host_name(), build_name(), first);
+    }
     std::unique_ptr<Device> device = open_process_share(options, launch);
     log::info("Rank {} of {} runs on {}: {} kernels, {} thread{}", launch.rank, launch.ranks, host_name(),
               device->kernels(), options.threads, options.threads == 1 ? "" : "s");

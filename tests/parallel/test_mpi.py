@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -128,6 +129,27 @@ def test_a_failed_start_ends_all_ranks(tiny, flags, message):
     command = [*mpirun(2), binary(), "serve", tiny, "--port", free_port(), *flags]
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
     assert result.returncode != 0 and message in result.stderr
+
+
+def test_ranks_built_from_other_sources_are_refused(tiny, tmp_path):
+    other = tmp_path / "outrider"
+    other.write_bytes(re.sub(rb"\(sources \w{12}\)", b"(sources 0123456789ab)", binary().read_bytes()))
+    other.chmod(0o755)
+    serve = ["serve", tiny, "--port", free_port(), "-tp", 2]
+    command = [*mpirun(1), binary(), *serve, ":", "-np", 1, other, *serve]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
+    assert result.returncode != 0 and "(sources 0123456789ab), but rank 0 runs" in result.stderr
+
+
+def test_a_script_that_has_started_mpi_itself_gets_an_error(tiny):
+    script = f"""
+import ctypes, outrider
+ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL).MPI_Init(None, None)
+outrider.LLM({str(tiny)!r}, tensor_parallel_size=2)
+"""
+    command, env = [*mpirun(2), sys.executable, "-c", script], os.environ | {"PYTHONPATH": str(FOLDER)}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert result.returncode != 0 and "MPI is already in use" in result.stderr
 
 
 def test_ranks_on_two_hosts_until_the_cable_is_cut(tiny, tmp_path):

@@ -23,6 +23,7 @@ Library::Library() {
     pointer = reinterpret_cast<Pointer>(dlsym(file, name));
     if (pointer == nullptr) fail("{} has no {}; install Open MPI 4 or later", kFile, name);
   };
+  find(is_started, "MPI_Initialized");
   find(init_thread, "MPI_Init_thread");
   find(finalize, "MPI_Finalize");
   find(set_error_handler, "MPI_Comm_set_errhandler");
@@ -30,6 +31,7 @@ Library::Library() {
   find(start_sending, "MPI_Isend");
   find(start_receiving, "MPI_Irecv");
   find(test_all, "MPI_Testall");
+  find(cancel, "MPI_Cancel");
   find(free_request, "MPI_Request_free");
   find(probe, "MPI_Iprobe");
   find(receive, "MPI_Recv");

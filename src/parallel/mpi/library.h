@@ -10,6 +10,7 @@ struct Library {
   // Throws Error if it is not installed.
   Library();
 
+  decltype(&MPI_Initialized) is_started;
   decltype(&MPI_Init_thread) init_thread;
   decltype(&MPI_Finalize) finalize;
   decltype(&MPI_Comm_set_errhandler) set_error_handler;
@@ -17,6 +18,7 @@ struct Library {
   decltype(&MPI_Isend) start_sending;
   decltype(&MPI_Irecv) start_receiving;
   decltype(&MPI_Testall) test_all;
+  decltype(&MPI_Cancel) cancel;
   decltype(&MPI_Request_free) free_request;
   decltype(&MPI_Iprobe) probe;
   decltype(&MPI_Recv) receive;

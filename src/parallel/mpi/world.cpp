@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <future>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -25,9 +26,11 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr int kPulseTag = 0;
-constexpr int kFarewellTag = 1;
-constexpr int kFirstLinkTag = 2;
+// They share a tag, so a farewell never overtakes a pulse. MPI may read them until it ends.
+constexpr char kPulse = 0;
+constexpr char kFarewell = 1;
+constexpr int kSignalTag = 0;
+constexpr int kFirstLinkTag = 1;
 constexpr auto kPulseInterval = 100ms;
 // Counted in pulses rather than time, so that a job which was suspended as a whole loses nobody.
 constexpr int kMostSilentPulses = 60;
@@ -42,6 +45,15 @@ constexpr auto kPollingPerByte = 20ns;  // A transfer advances only while both e
 
 std::atomic<int> warned_pulses = 0;
 std::atomic<int> open_link_count = 0;
+
+using Requests = std::vector<MPI_Request>;
+
+// Forgets them once all are done.
+int test(const Library& mpi, Requests& requests, int& is_done) {
+  const int code = mpi.test_all(static_cast<int>(requests.size()), requests.data(), &is_done, MPI_STATUSES_IGNORE);
+  if (is_done != 0) requests.clear();
+  return code;
+}
 
 // MPI itself, and the pulses that the first rank exchanges with each other one.
 class World {
@@ -58,6 +70,19 @@ class World {
 
   const Launch& launch() const { return launch_; }
 
+  // Calls use(library, requests) with the unfinished transfers of `tag`.
+  template <typename Use>
+  void call(int tag, const Use& use) {
+    call([&](const Library& mpi) { return use(mpi, transfers_[tag]); });
+  }
+
+ private:
+  struct Partner {
+    int rank = 0;
+    int silent_pulses = 0;
+    bool has_left = false;
+  };
+
   // Calls use(library) with no other thread in MPI. After a loss MPI is left alone, with its transfers unfinished.
   template <typename Use>
   void call(const Use& use) {
@@ -68,8 +93,14 @@ class World {
     if (!loss_.empty()) throw DeviceLost(loss_);
   }
 
- private:
   World() : launch_(read_launch().value_or(Launch{})) {
+    // MPI aborts a process that starts it twice.
+    int is_started = 0;
+    library_.is_started(&is_started);
+    if (is_started != 0) fail("MPI is already in use in this process, perhaps by mpi4py; leave it to the engine");
+    for (int other = 0; other < launch_.ranks; ++other) {
+      if ((other == 0) != (launch_.rank == 0)) partners_.push_back({other});
+    }
     std::promise<void> starting;
     std::future<void> started = starting.get_future();
     thread_ = std::jthread(
@@ -88,59 +119,72 @@ class World {
     std::signal(SIGCONT, [](int) { warned_pulses = kWarnedPulses; });
     starting.set_value();
     try {
-      for (std::vector<int> silences(launch_.ranks); !stop.stop_requested(); pulse(silences)) {
-        std::this_thread::sleep_for(kPulseInterval);
-        if (launch_.rank == 0 || !take_signals(0, kFarewellTag)) continue;
-        finalize();
-        std::_Exit(EXIT_SUCCESS);
+      const bool is_first = launch_.rank == 0;
+      while (!stop.stop_requested() && !partners_.front().has_left) {
+        signal(kPulse);
+        listen();
       }
       // Any other rank ends by itself only when it has failed, which mpirun must notice.
-      if (launch_.rank != 0) return;
-      for (int other = 1; other < launch_.ranks; ++other) signal(other, kFarewellTag);
+      if (!is_first && !partners_.front().has_left) return;
       finalize();
+      if (!is_first) std::_Exit(EXIT_SUCCESS);
     } catch (const DeviceLost&) {  // NOLINT(bugprone-empty-catch): the links' users are told
     }
   }
 
+  // MPI may end only when every signal has been received and no transfer is open, such as the wait for another engine.
   // The lock is kept, so that other threads stay out of MPI for the moment that the process has left.
   void finalize() {
+    signal(kFarewell);
+    while (!std::ranges::all_of(partners_, &Partner::has_left)) listen();
     mutex_.lock();
+    for (auto& [tag, requests] : transfers_) {
+      for (MPI_Request& request : requests) library_.cancel(&request);
+      int is_done = 0;
+      test(library_, requests, is_done);
+    }
     library_.finalize();
   }
 
-  void pulse(std::vector<int>& silences) {
-    const int limit = warned_pulses > 0 && --warned_pulses > 0 ? kMostSilentPulsesAfterWarning : kMostSilentPulses;
-    for (int other = 0; other < launch_.ranks; ++other) {
-      if ((other == 0) == (launch_.rank == 0)) continue;
-      signal(other, kPulseTag);
-      silences[other] = take_signals(other, kPulseTag) ? 0 : silences[other] + 1;
-      if (silences[other] <= limit) continue;
-      const std::scoped_lock lock(mutex_);
-      loss_ = fmt::format("rank {} has stopped answering", other);
+  void signal(const char& value) {
+    for (const Partner& partner : partners_) {
+      MPI_Request request = nullptr;
+      call([&](const Library& mpi) {
+        return mpi.start_sending(&value, 1, mpi.byte, partner.rank, kSignalTag, mpi.world, &request);
+      });
+      call([&](const Library& mpi) { return mpi.free_request(&request); });
     }
   }
 
-  void signal(int other, int tag) {
-    MPI_Request request = nullptr;
-    call([&](const Library& mpi) { return mpi.start_sending(nullptr, 0, mpi.byte, other, tag, mpi.world, &request); });
-    call([&](const Library& mpi) { return mpi.free_request(&request); });
+  // Lasts for one pulse.
+  void listen() {
+    std::this_thread::sleep_for(kPulseInterval);
+    const int limit = warned_pulses > 0 && --warned_pulses > 0 ? kMostSilentPulsesAfterWarning : kMostSilentPulses;
+    for (Partner& partner : partners_) {
+      ++partner.silent_pulses;
+      take_signals(partner);
+      if (partner.has_left || partner.silent_pulses <= limit) continue;
+      const std::scoped_lock lock(mutex_);
+      loss_ = fmt::format("rank {} has stopped answering", partner.rank);
+    }
   }
 
-  // Returns whether any has come.
-  bool take_signals(int other, int tag) {
-    bool has_come = false;
+  void take_signals(Partner& partner) {
     // A probe that finds nothing only then reads the network, so it takes two to be sure.
     for (int misses = 0; misses < 2;) {
       int is_there = 0;
-      call([&](const Library& mpi) { return mpi.probe(other, tag, mpi.world, &is_there, MPI_STATUS_IGNORE); });
+      call([&](const Library& mpi) {
+        return mpi.probe(partner.rank, kSignalTag, mpi.world, &is_there, MPI_STATUS_IGNORE);
+      });
       misses += is_there == 0 ? 1 : 0;
       if (is_there == 0) continue;
+      char value = kPulse;
       call([&](const Library& mpi) {
-        return mpi.receive(nullptr, 0, mpi.byte, other, tag, mpi.world, MPI_STATUS_IGNORE);
+        return mpi.receive(&value, 1, mpi.byte, partner.rank, kSignalTag, mpi.world, MPI_STATUS_IGNORE);
       });
-      has_come = true;
+      partner.silent_pulses = 0;
+      partner.has_left = value == kFarewell;
     }
-    return has_come;
   }
 
   std::string describe(int code) const {
@@ -154,6 +198,8 @@ class World {
   const Library library_;
   std::mutex mutex_;
   std::string loss_;
+  std::map<int, Requests> transfers_;  // By tag.
+  std::vector<Partner> partners_;      // The thread's own.
   std::jthread thread_;
 };
 
@@ -167,7 +213,6 @@ class MpiLink final : public Link {
 
   void exchange(std::span<const Transfer> transfers) override {
     for (std::size_t done = 0;; done += kLargestMessage) {
-      requests_.clear();
       std::size_t bytes = 0;
       for (int other = 0; other < ranks(); ++other) {
         if (other == rank()) continue;
@@ -185,8 +230,8 @@ class MpiLink final : public Link {
   int start(Function Library::* function, std::span<Byte> bytes, std::size_t done, int other) {
     if (done >= bytes.size()) return 0;
     const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
-    world_.call([&](const Library& mpi) {
-      return (mpi.*function)(&bytes[done], count, mpi.byte, other, tag_, mpi.world, &requests_.emplace_back());
+    world_.call(tag_, [&](const Library& mpi, Requests& requests) {
+      return (mpi.*function)(&bytes[done], count, mpi.byte, other, tag_, mpi.world, &requests.emplace_back());
     });
     return count;
   }
@@ -195,9 +240,7 @@ class MpiLink final : public Link {
   void wait(Clock::duration polling) {
     const Clock::time_point began = Clock::now();
     for (int is_done = 0;;) {
-      world_.call([&](const Library& mpi) {
-        return mpi.test_all(static_cast<int>(requests_.size()), requests_.data(), &is_done, MPI_STATUSES_IGNORE);
-      });
+      world_.call(tag_, [&](const Library& mpi, Requests& requests) { return test(mpi, requests, is_done); });
       if (is_done != 0) return;
       if (const Clock::duration waited = Clock::now() - began; waited < polling) {
         std::this_thread::yield();
@@ -209,7 +252,6 @@ class MpiLink final : public Link {
 
   World& world_ = World::get();
   int tag_;
-  std::vector<MPI_Request> requests_;
 };
 
 }  // namespace
