@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "base/host.h"
-#include "server/json_writer.h"
+#include "text/tokenizer/unicode.h"
 
 namespace outrider::cli {
 
@@ -15,7 +15,7 @@ bool is_capable_terminal(int descriptor) { return isatty(descriptor) != 0 && env
 std::string printable(std::string_view text) {
   std::string shown;
   unsigned char previous = 0;
-  for (const unsigned char byte : server::to_valid_utf8(text)) {
+  for (const unsigned char byte : tokenization::repair_utf8(text)) {
     // U+0080 to U+009F are controls too.
     const bool is_high_control = previous == 0xc2 && byte < 0xa0;
     if (is_high_control) shown.pop_back();

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "grammar/end_of_reasoning.h"
 #include "grammar/schema_narrowing.h"
 
 namespace outrider::grammar {
@@ -142,11 +143,16 @@ xgrammar::Grammar answer_rules(const StructuredOutput& output, const JsonSchema*
   return is_ebnf ? xgrammar::Grammar::FromEBNF(output.source) : xgrammar::Grammar::FromLark(output.source, tokens);
 }
 
-xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, const xgrammar::TokenizerInfo& tokens) {
+xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, std::string_view closing,
+                                  const xgrammar::TokenizerInfo& tokens) {
   Json format = {{"type", "tag"},
                  {"begin", marks.is_open ? "" : marks.begin},
                  {"content", {{"type", "any_text"}}},
-                 {"end", marks.end}};
+                 {"end", closing}};
+  if (closing != marks.end) {
+    const Json rest = {{"type", "const_string"}, {"value", marks.end.substr(closing.size())}};
+    format = {{"type", "sequence"}, {"elements", Json::array({format, rest})}};
+  }
   if (!marks.is_open) format = {{"type", "optional"}, {"content", format}};
   return from_tag({{"type", "structural_tag"}, {"format", format}}, tokens);
 }
@@ -156,13 +162,17 @@ xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, const xgrammar::T
 Compiler::Compiler(const xgrammar::TokenizerInfo& tokens, int threads)
     : tokens_(tokens), plain_(tokens, threads, false), caching_(tokens, threads, true, kSharedRuleBytes) {}
 
-Compiled Compiler::compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning) {
+Compiled Compiler::compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                           const Tokenizer& tokenizer) {
   std::shared_ptr<const JsonSchema> schema;
   if (output.kind == Kind::kJsonSchema) schema = std::make_shared<JsonSchema>(parse_json(output.source, "the schema"));
   xgrammar::Grammar rules = answer_rules(output, schema.get(), tokens_);
   if (!schema && std::ranges::count(rules.ToString(), '\n') > kMostRules)
     fail("it may have at most {} rules", kMostRules);
-  if (reasoning) rules = xgrammar::Grammar::Concat({reasoning_rules(*reasoning, tokens_), rules});
+  if (reasoning) {
+    const std::string_view closing = end_of_reasoning(*reasoning, tokenizer);
+    rules = xgrammar::Grammar::Concat({reasoning_rules(*reasoning, closing, tokens_), rules});
+  }
   const bool has_json = schema || output.kind == Kind::kStructuralTag;
   return {has_json ? caching_.CompileGrammar(with_sound_json(print(rules))) : plain_.CompileGrammar(rules), schema,
           reasoning};

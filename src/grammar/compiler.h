@@ -7,6 +7,7 @@
 
 #include "grammar/json_schema.h"
 #include "outrider/request.h"
+#include "outrider/tokenizer.h"
 
 namespace outrider::grammar {
 
@@ -23,7 +24,8 @@ class Compiler {
   Compiler(const xgrammar::TokenizerInfo& tokens, int threads);
 
   // The rules of a whole reply, reasoning included. Throws for a form that is malformed or cannot be enforced.
-  Compiled compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning);
+  Compiled compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                   const Tokenizer& tokenizer);
 
  private:
   xgrammar::TokenizerInfo tokens_;

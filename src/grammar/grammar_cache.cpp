@@ -82,8 +82,8 @@ class GrammarCache::Impl {
     const std::scoped_lock lock(entry->mutex);
     if (entry->grammar) return entry->grammar;
 
-    entry->grammar =
-        std::make_shared<const Compiled>(compiler_of(*entry->language, alphabet).compile(output, reasoning));
+    entry->grammar = std::make_shared<const Compiled>(
+        compiler_of(*entry->language, alphabet).compile(output, reasoning, *alphabet.tokenizer));
     const std::size_t bytes = entry->grammar->rules.MemorySizeBytes();
     const std::scoped_lock cache_lock(mutex_);
     entry->bytes += bytes;

@@ -345,7 +345,8 @@ std::vector<Option> reply_options(EngineOptions& engine, ServerOptions& server) 
       {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Let the model decide whether to call a tool.",
        kSwitch},
       {"tool-call-parser", &server.tool_call_parser,
-       "How the model writes its calls: hermes, llama3_json, mistral, pythonic or qwen3_coder."},
+       "How the model writes its calls: deepseek_v3, deepseek_v31, hermes, llama3_json, mistral, openai (the default "
+       "for gpt-oss), phi4_mini_json, pythonic or qwen3_coder."},
       {.name = "tool-strict-level",
        .field = &server.tool_strict_level,
        .help = "What a call that the model chooses must keep to: the schemas of strict tools (auto), also the tools' "
@@ -353,7 +354,8 @@ std::vector<Option> reply_options(EngineOptions& engine, ServerOptions& server) 
        .choices = {"auto", "function", "parameter"}},
       {.name = "reasoning-parser",
        .field = &server.reasoning_parser,
-       .help = "How the model marks its reasoning: deepseek_r1 or qwen3.",
+       .help = "How the model marks its reasoning: deepseek_r1, deepseek_v3, openai_gptoss (the default for gpt-oss) "
+               "or qwen3.",
        .aliases = {"structured-outputs-config.reasoning_parser", "reasoning-config.reasoning_parser"}},
       {"reasoning-config", {}, "An object whose reasoning_parser is the flag above.", kJson},
       {"reasoning-config.reasoning_start_str", &server.reasoning_start_str,

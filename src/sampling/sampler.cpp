@@ -28,6 +28,7 @@ Sampler::Sampler(const SamplingRules& rules, std::uint64_t seed, std::span<const
 void Sampler::append(TokenId token) {
   output_.push_back(token);
   if (grammar_) grammar_->append(token);
+  if (rules_->thinking) rules_->thinking->advance(thinking_, token);
   if (rules_->penalizes()) ++counts_[token];
 }
 
@@ -56,7 +57,7 @@ RowSampling Sampler::describe_given(TokenId token) const {
 
 std::span<const std::uint32_t> Sampler::allowed(std::span<const TokenId> ahead) const {
   if (rules_->thinking) {
-    if (const auto end_mark = rules_->thinking->allowed(output_, ahead); !end_mark.empty()) return end_mark;
+    if (const auto end_mark = rules_->thinking->allowed(thinking_, ahead); !end_mark.empty()) return end_mark;
   }
   return rules_->allowed.empty() ? rules_->vocabulary->known : rules_->allowed;
 }

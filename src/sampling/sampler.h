@@ -37,6 +37,7 @@ class Sampler {
   std::uint64_t seed_;
   int prompt_size_;
   std::unique_ptr<grammar::Cursor> grammar_;
+  ThinkingBudget::Progress thinking_;
   std::vector<TokenId> output_;
   std::map<TokenId, int> counts_;  // In the output, under penalties. A token of the prompt alone has a count of zero.
 };

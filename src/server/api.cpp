@@ -6,7 +6,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "server/adapter_registry.h"
-#include "server/chat/chat_request.h"
+#include "server/chat/reply_options.h"
 #include "server/generations.h"
 #include "server/http/server.h"
 #include "server/metrics.h"
@@ -41,6 +41,7 @@ class Api final : public http::Application {
                  metrics_,       generations_,         config_.engine},
         router_(service_, workers_, slow_workers_),
         stats_log_(metrics_, !config_.server.disable_log_stats) {
+    settle_reply_options(config_.server, engine_->info().architecture);
     engine_->on_step([this](int tokens) { metrics_.record_step(tokens); });
     engine_->on_failure(std::move(on_failure));
   }
@@ -77,7 +78,7 @@ class Api final : public http::Application {
   }
 
  private:
-  const Configuration config_;
+  Configuration config_;
   const std::unique_ptr<Tracer> tracer_;  // Before the engine, so that a wrong endpoint is found at once.
   std::unique_ptr<Engine> engine_;
   AdapterRegistry adapters_;

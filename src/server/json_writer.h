@@ -48,7 +48,4 @@ class JsonWriter {
   bool after_value_ = false;
 };
 
-// `bytes` with U+FFFD in place of each run that forms no character, as Python decodes with errors="replace".
-std::string to_valid_utf8(std::string_view bytes);
-
 }  // namespace outrider::server

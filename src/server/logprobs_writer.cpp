@@ -5,6 +5,8 @@
 #include <limits>
 #include <unordered_set>
 
+#include "text/tokenizer/unicode.h"
+
 namespace outrider::server {
 namespace {
 
@@ -101,7 +103,7 @@ void LogprobsWriter::write_prompt(JsonWriter& json, std::span<const TokenLogprob
 }
 
 std::string LogprobsWriter::text_of(TokenId token) const {
-  return tokens_as_ids_ ? "token_id:" + std::to_string(token) : to_valid_utf8(tokenizer_.bytes(token));
+  return tokens_as_ids_ ? "token_id:" + std::to_string(token) : tokenization::repair_utf8(tokenizer_.bytes(token));
 }
 
 // Tokens that are parts of characters read alike, and then the likeliest keeps the key.

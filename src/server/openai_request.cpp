@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "server/structured_request.h"
 
 namespace outrider::server {
 namespace {
@@ -89,7 +88,6 @@ void read_sampling(const Body& body, SamplingParams& params) {
   params.allowed_token_ids = body["allowed_token_ids"].optional<std::vector<TokenId>>();
   body["bad_words"].read(params.bad_words);
   body["speculation"].read(params.speculation);
-  params.structured_output = read_structured_output(body);
   if (const int budget = body["thinking_token_budget"].value_or(-1); budget != -1)
     params.thinking_token_budget = budget;
 }

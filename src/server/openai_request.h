@@ -11,7 +11,8 @@
 // The fields that completions and chat completions share. Their ranges are the engine's to check.
 namespace outrider::server {
 
-// Everything but the prompt, max_tokens and logprobs. Refuses the fields that ask for a lacking feature.
+// Everything but the prompt, max_tokens, logprobs and the structured output. Refuses the fields that ask for a lacking
+// feature.
 Request read_request(const Body& body, const ServedModel& model);
 
 // `id_prefix` is such as "cmpl-".

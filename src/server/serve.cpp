@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "outrider/engine.h"
 #include "server/api.h"
-#include "server/chat/chat_request.h"
+#include "server/chat/reply_options.h"
 #include "server/http/server.h"
 #include "server/http/tls.h"
 #include "server/traces/trace_settings.h"

@@ -73,7 +73,7 @@ bool allows_any_whitespace(const Field& pattern) {
 
 }  // namespace
 
-std::optional<StructuredOutput> read_structured_output(const Body& body) {
+DemandedForm read_structured_output(const Body& body) {
   std::vector<Demand> demands = read_demands(body);
   const Field outputs = body["structured_outputs"];
   if (demands.empty()) {
@@ -89,12 +89,7 @@ std::optional<StructuredOutput> read_structured_output(const Body& body) {
   output.any_whitespace = !outputs["disable_any_whitespace"].value_or(false) &&
                           allows_any_whitespace(outputs["whitespace_pattern"]) &&
                           allows_any_whitespace(body["guided_whitespace_pattern"]);
-  return output;
-}
-
-std::string structured_output_field(const Body& body) {
-  const std::vector<Demand> demands = read_demands(body);
-  return demands.empty() ? "structured_outputs" : demands.front().field;
+  return {demands.front().field, std::move(output)};
 }
 
 }  // namespace outrider::server

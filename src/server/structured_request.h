@@ -8,10 +8,12 @@
 
 namespace outrider::server {
 
-// From `response_format`, `structured_outputs` or the older `guided_*` fields, of which one may ask for a form.
-std::optional<StructuredOutput> read_structured_output(const Body& body);
+struct DemandedForm {
+  std::string field = "structured_outputs";  // The one that asked, for errors to name.
+  std::optional<StructuredOutput> output;
+};
 
-// The name of the field that asked.
-std::string structured_output_field(const Body& body);
+// From `response_format`, `structured_outputs` or the older `guided_*` fields, of which one may ask for a form.
+DemandedForm read_structured_output(const Body& body);
 
 }  // namespace outrider::server

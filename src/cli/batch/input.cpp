@@ -12,7 +12,7 @@
 #include "base/files.h"
 #include "cli/batch/fingerprint.h"
 #include "client/transfer.h"
-#include "server/json_writer.h"
+#include "text/tokenizer/unicode.h"
 
 namespace outrider::cli::batch {
 namespace {
@@ -40,7 +40,7 @@ void refuse_other_formats(const File& file, const std::string& name) {
 }
 
 Json parse_object(std::string_view text) {
-  if (server::to_valid_utf8(text) != text) fail("it is not valid UTF-8; save the file as UTF-8");
+  if (!tokenization::is_valid_utf8(text)) fail("it is not valid UTF-8; save the file as UTF-8");
   Json line;
   try {
     line = parse_json(text, "it");

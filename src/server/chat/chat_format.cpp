@@ -111,7 +111,7 @@ ChatFormat::Choice& ChatFormat::choice_at(int index) {
   choice.conversation = &conversations_[index / n_];
   choice.parser = choice.conversation->make_parser();
   if (const auto& rules = choice.conversation->reasoning) {
-    choice.by_token = std::make_unique<reply::ReasoningParser>(*rules, std::make_unique<ReplyParser>());
+    choice.by_token = rules->make_parser();
   }
   return choice;
 }
@@ -125,12 +125,8 @@ std::vector<ReplyPiece> ChatFormat::parse(const OutputDelta& output, Choice& cho
 }
 
 void ChatFormat::count_reasoning(std::span<const TokenId> tokens, Choice& choice) {
-  std::vector<ReplyPiece> unused;
   for (const TokenId token : tokens) {
-    const bool was_inside = choice.by_token->is_inside();
-    choice.by_token->push(tokenizer_.bytes(token), unused);
-    unused.clear();
-    if (!was_inside || !choice.by_token->is_inside()) continue;
+    if (!choice.by_token->counts_as_reasoning(tokenizer_.bytes(token))) continue;
     ++choice.reasoning_tokens;
     ++all_reasoning_tokens_;
   }

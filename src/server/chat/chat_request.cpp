@@ -17,18 +17,10 @@ std::optional<int> read_logprobs(const Body& body) {
   return std::nullopt;
 }
 
-void check_reasoning_marks(const ServerOptions& options) {
-  const std::string& begin = options.reasoning_start_str;
-  const std::string& end = options.reasoning_end_str;
-  if (options.reasoning_parser.empty()) {
-    if (begin.empty() == end.empty()) return;
-    fail("--reasoning-config needs both reasoning_start_str and reasoning_end_str, or a reasoning_parser");
-  }
-  if ((begin.empty() || begin == reply::kThinkBegin) && (end.empty() || end.ends_with(reply::kThinkEnd))) return;
-  fail(
-      "beside a reasoning parser, reasoning_start_str of --reasoning-config must be {}, and reasoning_end_str must end "
-      "with {}",
-      reply::kThinkBegin, reply::kThinkEnd);
+// A response_format describes content, of which a reply that must call a tool has none.
+void check_form(const DemandedForm& form, const ToolChoice& choice) {
+  if (!form.output || !choice.is_forced() || form.field == "response_format") return;
+  reject(form.field, "{} cannot be used with a tool_choice that demands a call", form.field);
 }
 
 }  // namespace
@@ -38,6 +30,9 @@ ChatRequest read_chat_request(const Body& body, const Service& service) {
   const ToolChoice choice = read_tool_choice(body);
 
   Request request = read_request(body, model);
+  DemandedForm form = read_structured_output(body);
+  check_form(form, choice);
+  request.params.structured_output = std::move(form.output);
   const Field max_tokens = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
   request.params.max_tokens = max_tokens.optional<int>();
   if (request.params.max_tokens.value_or(1) < 1) reject(max_tokens.name(), "{} must be at least 1", max_tokens.name());
@@ -52,7 +47,7 @@ ChatRequest read_chat_request(const Body& body, const Service& service) {
           .field_names = {{"prompt", "messages"},
                           {"logprobs", "top_logprobs"},
                           {"max_tokens", max_tokens.name()},
-                          {"structured_outputs", has_own_form ? structured_output_field(body) : "tools"}},
+                          {"structured_outputs", has_own_form ? form.field : "tools"}},
           .make_parser = [parsing] { return parsing.make_parser(); },
           .prompt_text = std::move(prompt.text),
           .reasoning = parsing.reasoning,
@@ -66,15 +61,6 @@ void add_to_job(ChatRequest chat, Job& job) {
   job.field_names = std::move(chat.field_names);
   job.requests.push_back(std::move(chat.request));
   job.checks.push_back(std::move(chat.check));
-}
-
-void check_reply_options(const ServerOptions& options) {
-  if (options.enable_auto_tool_choice && options.tool_call_parser.empty()) {
-    fail("--enable-auto-tool-choice needs --tool-call-parser, to say how the model writes its calls");
-  }
-  if (!options.tool_call_parser.empty()) reply::find_call_format(options.tool_call_parser);
-  if (!options.reasoning_parser.empty()) reply::find_reasoning_format(options.reasoning_parser);
-  check_reasoning_marks(options);
 }
 
 }  // namespace outrider::server

@@ -35,7 +35,4 @@ ChatRequest read_chat_request(const Body& body, const Service& service);
 
 void add_to_job(ChatRequest chat, Job& job);
 
-// Throws Error if the options name no known parser, need one, or have marks of reasoning that cannot be used.
-void check_reply_options(const ServerOptions& options);
-
 }  // namespace outrider::server

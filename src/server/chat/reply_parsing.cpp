@@ -7,19 +7,14 @@
 #include "server/chat/chat_prompt.h"
 #include "server/chat/strict_tools.h"
 #include "server/chat/tool_schemas.h"
-#include "server/structured_request.h"
 #include "text/reply/mark_filter.h"
 
 namespace outrider::server {
 namespace {
 
 using Mode = ToolChoice::Mode;
-using reply::kThinkBegin;
-using reply::kThinkEnd;
 
-reply::CallFormat format_of(const ToolChoice& choice, const ServerOptions& server) {
-  if (choice.mode == Mode::kNamed) return reply::bare_arguments_format();
-  if (choice.mode == Mode::kRequired) return reply::call_list_format();
+reply::CallFormat format_of_chosen_calls(const ServerOptions& server) {
   if (!server.enable_auto_tool_choice) {
     reject("tool_choice",
            "\"auto\" tool choice requires --enable-auto-tool-choice and --tool-call-parser; without them, set "
@@ -39,12 +34,15 @@ reply::CallRules rules_of(const ToolChoice& choice, bool stream) {
   return rules;
 }
 
-// A response_format describes content, of which such a reply has none.
-void force_calls(const Body& body, const ToolChoice& choice, SamplingParams& params) {
-  if (const std::string field = structured_output_field(body); params.structured_output && field != "response_format") {
-    reject(field, "{} cannot be used with a tool_choice that demands a call", field);
+// Sets the grammar of a reply that must call a tool, and returns the format in which that has the calls.
+reply::CallFormat force_calls(const ToolChoice& choice, const ServerOptions& server, SamplingParams& params) {
+  if (!server.tool_call_parser.empty()) {
+    reply::CallFormat own = reply::find_call_format(server.tool_call_parser);
+    params.structured_output = own.header_of != nullptr ? grammar_of_headed_call(choice, own) : std::nullopt;
+    if (params.structured_output) return own;
   }
   params.structured_output = StructuredOutput{.source = schema_of_forced_calls(choice)};
+  return choice.mode == Mode::kNamed ? reply::bare_arguments_format() : reply::call_list_format();
 }
 
 // Only Hermes's calls have a grammar, and a request's own comes first. Other calls are checked once they are written.
@@ -74,24 +72,38 @@ Thinking thinking_after(std::string_view prompt, const Body& body, std::string_v
   return text.ends_with(reply::without_trailing_space(end_mark)) ? Thinking::kOver : Thinking::kUndecided;
 }
 
-std::optional<reply::ReasoningRules> plan_reasoning(const Body& body, const ToolChoice& choice, std::string_view prompt,
+// `picks_header` says that what follows the reasoning need not be the answer, because it may be a call's own message.
+std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat& format, bool picks_header,
+                                                    const Body& body, const ToolChoice& choice, std::string_view prompt,
                                                     const Service& service, SamplingParams& params) {
-  const reply::ReasoningFormat format = reply::find_reasoning_format(service.options.reasoning_parser);
-  const Thinking thinking = thinking_after(prompt, body, kThinkBegin, kThinkEnd);
+  const std::string to_next_message = std::string(format.end).append(format.next_message);
+  const std::string to_answer = to_next_message + std::string(format.answer_header);
+  const Thinking thinking = thinking_after(prompt, body, format.begin, to_answer);
+  reply::ReasoningRules rules{.maker = format.make_parser,
+                              .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
+                              .is_shown = body["include_reasoning"].value_or(true)};
   // A grammar that binds the reply from its first token makes that the answer, whatever the prompt has opened.
   const bool binds_all = params.structured_output && service.engine_options.constrain_reasoning;
   if (thinking == Thinking::kOver || (thinking == Thinking::kOpen && binds_all)) {
     params.thinking_token_budget.reset();
-    return {};
+    return format.next_message.empty() ? std::nullopt : std::optional(rules);  // More messages may still follow.
   }
   // A grammar must not wait for the end of reasoning that may never have begun.
-  const bool is_open = thinking == Thinking::kOpen || (format.may_omit_begin && !params.structured_output);
-  params.reasoning = ReasoningMarks{std::string(kThinkBegin), std::string(kThinkEnd), is_open};
+  rules.starts_inside = thinking == Thinking::kOpen || (format.may_omit_begin && !params.structured_output);
   const std::string& forced = service.options.reasoning_end_str;
-  params.reasoning->last_words = forced.substr(0, forced.rfind(kThinkEnd));
-  return reply::ReasoningRules{.starts_inside = is_open,
-                               .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
-                               .is_shown = body["include_reasoning"].value_or(true)};
+  params.reasoning = ReasoningMarks{.begin = std::string(format.begin),
+                                    .end = picks_header ? to_next_message : to_answer,
+                                    .is_open = rules.starts_inside,
+                                    .last_words = forced.substr(0, forced.rfind(format.end))};
+  return rules;
+}
+
+// Not every checkpoint lists them among its end tokens.
+void stop_at(const std::vector<std::string_view>& marks, const Tokenizer& tokenizer, SamplingParams& params) {
+  if (params.ignore_eos) return;
+  for (const std::string_view mark : marks) {
+    if (const std::optional<TokenId> token = tokenizer.find(mark)) params.stop_token_ids.push_back(*token);
+  }
 }
 
 // Without a parser, the marks of --reasoning-config serve only the budget.
@@ -124,7 +136,7 @@ std::shared_ptr<const reply::Marks> other_special_tokens(const std::vector<std::
 std::unique_ptr<ReplyParser> ReplyParsing::make_parser() const {
   std::unique_ptr<ReplyParser> parser =
       call_format ? call_format->make_parser(call_rules) : std::make_unique<ReplyParser>();
-  if (reasoning) parser = std::make_unique<reply::ReasoningParser>(*reasoning, std::move(parser));
+  if (reasoning) parser = reasoning->make_parser(std::move(parser));
   if (hidden_tokens) parser = reply::make_mark_filter(hidden_tokens, std::move(parser));
   return parser;
 }
@@ -146,19 +158,22 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std:
   ReplyParsing parsing;
   std::vector<std::string_view> marks;
   if (choice.mode != Mode::kNone) {
-    parsing.call_format = format_of(choice, server);
+    parsing.call_format = choice.is_forced() ? force_calls(choice, server, params) : format_of_chosen_calls(server);
     parsing.call_rules = std::make_shared<const reply::CallRules>(rules_of(choice, body["stream"].value_or(false)));
     marks = parsing.call_format->marks;
   }
-  if (choice.is_forced()) force_calls(body, choice, params);
   if (server.reasoning_parser.empty()) {
     plan_budget(body, prompt, server, params);
   } else {
-    parsing.reasoning = plan_reasoning(body, choice, prompt, service, params);
+    const reply::ReasoningFormat format = reply::find_reasoning_format(server.reasoning_parser);
+    const bool picks_header = parsing.call_format && parsing.call_format->header_of != nullptr &&
+                              (choice.is_forced() || !params.structured_output);
+    parsing.reasoning = plan_reasoning(format, picks_header, body, choice, prompt, service, params);
+    if (parsing.reasoning) marks.insert(marks.end(), format.marks.begin(), format.marks.end());
+    stop_at(format.last_marks, tokenizer, params);
   }
   if (choice.mode == Mode::kAuto) parsing.strict_tools = StrictTools::read(choice, server.tool_strict_level);
   if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, server, params);
-  if (parsing.reasoning) marks.insert(marks.end(), {kThinkBegin, kThinkEnd});
   if (params.skip_special_tokens) parsing.hidden_tokens = other_special_tokens(marks, tokenizer);
   if (parsing.hidden_tokens) params.skip_special_tokens = params.spaces_between_special_tokens = false;
   return parsing;

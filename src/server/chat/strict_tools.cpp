@@ -2,22 +2,18 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "grammar/schema_check.h"
-#include "grammar/schema_narrowing.h"
 #include "server/chat/tool_schemas.h"
 
 namespace outrider::server {
 namespace {
 
-// A structural tag refuses the keywords that no grammar enforces, so such a schema is left to the check.
+// Any other schema is left to the check.
 Json schema_inside_tag(const grammar::JsonSchema* schema) {
-  std::set<std::string> loose;
-  if (schema != nullptr) grammar::narrow_schema(*schema, loose);
-  return schema != nullptr && loose.empty() ? schema->root() : Json{{"type", "object"}};
+  return schema != nullptr && fits_in_tag(*schema) ? schema->root() : Json{{"type", "object"}};
 }
 
 }  // namespace
@@ -35,14 +31,10 @@ std::shared_ptr<const StrictTools> StrictTools::read(const ToolChoice& choice, s
 
 StructuredOutput StrictTools::hermes_grammar() const {
   Json tag = {{"triggers", Json::array({"<tool_call>"})}};
-  try {
-    for (const auto& [name, schema] : schemas_) {
-      tag["structures"].push_back({{"begin", "<tool_call>\n{\"name\": " + Json(name).dump() + ", \"arguments\": "},
-                                   {"schema", schema_inside_tag(schema.get())},
-                                   {"end", "}\n</tool_call>"}});
-    }
-  } catch (const Error& error) {
-    reject("tools", "the parameters of a strict tool cannot be enforced: {}", error.what());
+  for (const auto& [name, schema] : schemas_) {
+    tag["structures"].push_back({{"begin", "<tool_call>\n{\"name\": " + Json(name).dump() + ", \"arguments\": "},
+                                 {"schema", schema_inside_tag(schema.get())},
+                                 {"end", "}\n</tool_call>"}});
   }
   return {.kind = StructuredOutput::Kind::kStructuralTag, .source = tag.dump()};
 }

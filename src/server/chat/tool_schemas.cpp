@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
+#include "grammar/schema_narrowing.h"
+#include "text/reply/scanner.h"
 
 namespace outrider::server {
 namespace {
@@ -82,6 +85,16 @@ std::unique_ptr<const grammar::JsonSchema> schema_of_arguments(const Tool& tool)
   }
 }
 
+bool fits_in_tag(const grammar::JsonSchema& schema) {
+  std::set<std::string> loose;
+  try {
+    grammar::narrow_schema(schema, loose);
+  } catch (const Error& error) {
+    reject("tools", "the parameters of a tool cannot be enforced: {}", error.what());
+  }
+  return loose.empty();
+}
+
 std::string schema_of_forced_calls(const ToolChoice& choice) {
   if (choice.mode == ToolChoice::Mode::kNamed) return schema_of_arguments(choice.tools.front())->root().dump();
   Json calls = Json::array();
@@ -95,6 +108,20 @@ std::string schema_of_forced_calls(const ToolChoice& choice) {
   Json list = {{"type", "array"}, {"minItems", 1}, {"maxItems", choice.parallel ? kMostRequiredCalls : 1}};
   list["items"]["anyOf"] = std::move(calls);
   return list.dump();
+}
+
+std::optional<StructuredOutput> grammar_of_headed_call(const ToolChoice& choice, const reply::CallFormat& format) {
+  Json calls = Json::array();
+  for (const Tool& tool : choice.tools) {
+    const std::unique_ptr<const grammar::JsonSchema> schema = schema_of_arguments(tool);
+    if (!std::ranges::all_of(tool.name, reply::is_name_character) || !fits_in_tag(*schema)) return {};
+    calls.push_back({{"type", "tag"},
+                     {"begin", format.header_of(tool.name)},
+                     {"content", {{"type", "json_schema"}, {"json_schema", schema->root()}}},
+                     {"end", ""}});
+  }
+  const Json tag = {{"format", {{"type", "or"}, {"elements", std::move(calls)}}}};
+  return StructuredOutput{.kind = StructuredOutput::Kind::kStructuralTag, .source = tag.dump()};
 }
 
 }  // namespace outrider::server

@@ -16,13 +16,9 @@ using Kind = Section::Kind;
 
 int count_reasoning_tokens(std::span<const TokenId> tokens, const Tokenizer& tokenizer,
                            const reply::ReasoningRules& rules) {
-  reply::ReasoningParser parser(rules, std::make_unique<ReplyParser>());
-  return static_cast<int>(std::ranges::count_if(tokens, [&](TokenId token) {
-    const bool was_inside = parser.is_inside();
-    std::vector<ReplyPiece> unused;
-    parser.push(tokenizer.bytes(token), unused);
-    return was_inside && parser.is_inside();
-  }));
+  const std::unique_ptr<reply::ReasoningParser> parser = rules.make_parser();
+  return static_cast<int>(std::ranges::count_if(
+      tokens, [&](TokenId token) { return parser->counts_as_reasoning(tokenizer.bytes(token)); }));
 }
 
 class ResponsesFormat final : public SectionedFormat {

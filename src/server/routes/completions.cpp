@@ -118,6 +118,8 @@ void completions(const Service& service, const Call& call) {
 
   Request shared = read_request(body, model);
   SamplingParams& params = shared.params;
+  DemandedForm form = read_structured_output(body);
+  params.structured_output = std::move(form.output);
   params.max_tokens = body["max_tokens"].optional<int>();
   if (params.max_tokens == 0 && !echo) reject("max_tokens", "max_tokens must be at least 1, or 0 together with echo");
   params.logprobs = read_logprobs(body["logprobs"]);
@@ -128,7 +130,7 @@ void completions(const Service& service, const Call& call) {
   const std::optional<int> fallback =
       body["max_tokens"].is_given() ? model.info.default_params.max_tokens : kDefaultMaxTokens;
 
-  Job job{.stream = reply.stream, .field_names = {{"structured_outputs", structured_output_field(body)}}};
+  Job job{.stream = reply.stream, .field_names = {{"structured_outputs", form.field}}};
   std::vector<Prompt> prompts;
   const std::vector<Field> given = read_prompts(body["prompt"], params.n);
   limit_copies(body, "prompt", given.size());

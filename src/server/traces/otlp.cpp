@@ -3,7 +3,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "outrider/engine.h"
-#include "server/json_writer.h"
+#include "text/tokenizer/unicode.h"
 
 namespace outrider::server {
 namespace {
@@ -29,7 +29,9 @@ constexpr int kServerKind = 2;
 constexpr int kErrorCode = 2;
 
 // A collector drops the whole batch for one string that is not UTF-8.
-void write_text(pbf_writer& out, int number, std::string_view text) { out.add_string(number, to_valid_utf8(text)); }
+void write_text(pbf_writer& out, int number, std::string_view text) {
+  out.add_string(number, tokenization::repair_utf8(text));
+}
 
 void write_attribute(pbf_writer out, const Attribute& attribute) {
   write_text(out, field::kKey, attribute.name);

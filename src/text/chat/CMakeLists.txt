@@ -5,6 +5,8 @@ set(jinja_sources
 list(TRANSFORM jinja_sources PREPEND ../jinja/)
 
 outrider_library(chat
-  SOURCES chat_template.cpp content_format.cpp conversation.cpp json_value.cpp template_files.cpp ${jinja_sources}
+  SOURCES
+    chat_template.cpp content_format.cpp conversation.cpp harmony_input.cpp json_value.cpp template_files.cpp
+    ${jinja_sources}
   PUBLIC outrider_base
   PRIVATE outrider_checkpoint PkgConfig::utf8proc)

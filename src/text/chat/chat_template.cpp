@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "text/chat/conversation.h"
+#include "text/chat/harmony_input.h"
 #include "text/chat/json_value.h"
 #include "text/chat/template_files.h"
 #include "text/jinja/error.h"
@@ -42,6 +43,7 @@ CompiledTemplate compile(const std::string& source, std::optional<ContentFormat>
   compiled.style.content_format = format ? *format : chat::detect_content_format(compiled.body);
   compiled.style.knows_developer_role =
       source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos;
+  compiled.style.is_harmony = chat::is_harmony_template(source);
   return compiled;
 }
 
@@ -132,6 +134,7 @@ struct ChatTemplate::Impl {
     variables.set("documents", optional_objects(input.documents, "documents"));
     variables.set("add_generation_prompt", input.add_generation_prompt);
     add_kwargs(optional_value(input.kwargs), variables);
+    if (style.is_harmony) chat::fit_harmony_variables(variables);
     try {
       std::string prompt = jinja::render(compiled.body, variables);
       return input.continue_final_message ? chat::cut_at_mark(prompt, final_text) : std::move(prompt);

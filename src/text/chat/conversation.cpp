@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "text/chat/harmony_input.h"
 #include "text/chat/json_value.h"
 #include "text/jinja/strings.h"
 
@@ -16,13 +17,6 @@ using jinja::Value;
 
 // The space shows whether the template trims the message.
 constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
-
-Value with_member(const Value& object, const Value& key, Value value) {
-  Dict copy;
-  copy.update(object.dict());
-  copy.set(key, std::move(value));
-  return copy;
-}
 
 void require(bool holds, const std::string& field, std::string_view wanted) {
   if (!holds) reject(field, "{} must be {}", field, wanted);
@@ -141,12 +135,15 @@ Value prepare_message(const Value& message, const std::string& field, ContentFor
 
 bool has_role(const Value& message, std::string_view role) { return member(message, "role").string() == role; }
 
-// A template that predates the developer role gets all instructions as one leading system message.
+bool is_instruction(const Value& message) { return has_role(message, "system") || has_role(message, "developer"); }
+
+// A template that predates the developer role gets all instructions as one leading system message. So does Harmony's,
+// which would drop any but the first.
 Items merge_instructions(const Items& messages, ContentFormat format) {
   Items instructions;
   Items merged(1);
   for (const Value& message : messages) {
-    if (has_role(message, "system") || has_role(message, "developer")) {
+    if (is_instruction(message)) {
       instructions.push_back(join(texts_of(member(message, "content"), "messages"), "\n"));
     } else {
       merged.push_back(message);
@@ -172,8 +169,11 @@ Items prepare_messages(const Value& messages, const MessageStyle& style) {
     prepared.push_back(prepare_message(message, fmt::format("messages[{}]", prepared.size()), style.content_format));
   }
   const auto is_developer = [](const Value& message) { return has_role(message, "developer"); };
-  if (style.knows_developer_role || std::ranges::none_of(prepared, is_developer)) return prepared;
-  return merge_instructions(prepared, style.content_format);
+  if ((!style.knows_developer_role && std::ranges::any_of(prepared, is_developer)) ||
+      (style.is_harmony && std::any_of(prepared.begin() + 1, prepared.end(), is_instruction))) {
+    prepared = merge_instructions(prepared, style.content_format);
+  }
+  return style.is_harmony ? with_one_call_each(prepared) : prepared;
 }
 
 std::string mark_end_of_final_message(Items& messages) {

@@ -12,6 +12,7 @@ namespace outrider::chat {
 struct MessageStyle {
   ContentFormat content_format = ContentFormat::kString;
   bool knows_developer_role = false;
+  bool is_harmony = false;
 };
 
 // Checks the messages of an OpenAI request and reshapes them for a template. Throws InvalidRequest.

@@ -33,4 +33,11 @@ jinja::Value parse_value(std::string_view text, std::string_view what) { return 
 
 jinja::Value read_value(const std::filesystem::path& path) { return to_value(read_json_file(path)); }
 
+jinja::Value with_member(const jinja::Value& object, const jinja::Value& key, jinja::Value value) {
+  jinja::Dict copy;
+  copy.update(object.dict());
+  copy.set(key, std::move(value));
+  return copy;
+}
+
 }  // namespace outrider::chat

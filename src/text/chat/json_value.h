@@ -13,6 +13,8 @@ jinja::Value to_value(const Json& json);
 
 // None if `object` is no object or lacks the key.
 jinja::Value member(const jinja::Value& object, std::string_view key);
+// A copy of the object, in which the key has this value.
+jinja::Value with_member(const jinja::Value& object, const jinja::Value& key, jinja::Value value);
 
 // These throw Error for malformed JSON.
 jinja::Value parse_value(std::string_view text, std::string_view what);

@@ -15,11 +15,17 @@ struct CallFormat {
   std::unique_ptr<ReplyParser> (*make_parser)(std::shared_ptr<const CallRules> rules);
   std::vector<std::string_view> marks;  // Those that a tokenizer may have as special tokens.
   bool has_short_ids = false;           // Its chat templates take only ids of nine letters and digits.
+  // If a call is only a header and then its arguments. A grammar can then demand it as the model would write it.
+  std::string (*header_of)(std::string_view name) = nullptr;
 };
 
+CallFormat deepseek_v3_format();
+CallFormat deepseek_v31_format();
+CallFormat harmony_call_format();
 CallFormat hermes_format();
 CallFormat llama3_json_format();
 CallFormat mistral_format();
+CallFormat phi4_mini_json_format();
 CallFormat pythonic_format();
 CallFormat qwen3_coder_format();
 

@@ -1,35 +1,57 @@
 #include "text/reply/reasoning.h"
 
+#include <cstdint>
 #include <utility>
 
 #include "base/error.h"
+#include "text/reply/channels.h"
 
 namespace outrider::reply {
+namespace {
 
-ReasoningFormat find_reasoning_format(std::string_view name) {
-  if (name == "deepseek_r1") return {.may_omit_begin = true};
-  if (name == "qwen3") return {.may_end_with_call = true};
-  fail("unknown --reasoning-parser \"{}\"; choose deepseek_r1 or qwen3", name);
-}
+constexpr std::string_view kThinkBegin = "<think>";
+constexpr std::string_view kThinkEnd = "</think>";
 
-ReasoningParser::ReasoningParser(const ReasoningRules& rules, std::unique_ptr<ReplyParser> answer)
-    : rules_(rules), answer_(std::move(answer)) {}
+// <think>...</think>, at the start of a reply.
+class ThinkParser final : public ReasoningParser {
+ public:
+  ThinkParser(const ReasoningRules& rules, std::unique_ptr<ReplyParser> answer)
+      : rules_(rules), answer_(std::move(answer)) {}
 
-void ReasoningParser::push(std::string_view text, std::vector<ReplyPiece>& pieces) {
+  void push(std::string_view text, std::vector<ReplyPiece>& pieces) override;
+  void finish(std::vector<ReplyPiece>& pieces) override;
+
+  bool is_inside() const override { return state_ == State::kStart ? rules_.starts_inside : state_ == State::kInside; }
+
+ private:
+  enum class State : std::uint8_t { kStart, kInside, kAfterCall, kAnswer };
+
+  void read_start();
+  void read_reasoning(std::vector<ReplyPiece>& pieces);
+  void write_reasoning(std::vector<ReplyPiece>& pieces);
+  void write_answer(std::vector<ReplyPiece>& pieces);
+
+  ReasoningRules rules_;
+  std::unique_ptr<ReplyParser> answer_;
+  Scanner in_;
+  State state_ = State::kStart;
+};
+
+void ThinkParser::push(std::string_view text, std::vector<ReplyPiece>& pieces) {
   in_.append(text);
   if (state_ == State::kStart) read_start();
   if (state_ == State::kInside || state_ == State::kAfterCall) read_reasoning(pieces);
   if (state_ == State::kAnswer) write_answer(pieces);
 }
 
-void ReasoningParser::finish(std::vector<ReplyPiece>& pieces) {
+void ThinkParser::finish(std::vector<ReplyPiece>& pieces) {
   in_.take(in_.rest().size());
   is_inside() ? write_reasoning(pieces) : write_answer(pieces);
   answer_->finish(pieces);
 }
 
 // A model may repeat the begin mark with which its prompt ended.
-void ReasoningParser::read_start() {
+void ThinkParser::read_start() {
   static const Marks kMarks({kThinkBegin});
   in_.skip_space();
   const Outcome outcome = in_.take_one_of(kMarks).outcome;
@@ -38,7 +60,7 @@ void ReasoningParser::read_start() {
   state_ = outcome == Outcome::kYes || rules_.starts_inside ? State::kInside : State::kAnswer;
 }
 
-void ReasoningParser::read_reasoning(std::vector<ReplyPiece>& pieces) {
+void ThinkParser::read_reasoning(std::vector<ReplyPiece>& pieces) {
   static const Marks kEnd({kThinkEnd});
   static const Marks kEndOrCall({kThinkEnd, "<tool_call>"});
   if (state_ == State::kInside) {
@@ -55,14 +77,36 @@ void ReasoningParser::read_reasoning(std::vector<ReplyPiece>& pieces) {
   state_ = State::kAnswer;
 }
 
-void ReasoningParser::write_reasoning(std::vector<ReplyPiece>& pieces) {
+void ThinkParser::write_reasoning(std::vector<ReplyPiece>& pieces) {
   const std::string_view text = in_.release();
   if (rules_.is_shown) add_piece(ReplyPiece::Kind::kReasoning, text, pieces);
 }
 
-void ReasoningParser::write_answer(std::vector<ReplyPiece>& pieces) {
+void ThinkParser::write_answer(std::vector<ReplyPiece>& pieces) {
   in_.take(in_.rest().size());
   answer_->push(in_.release(), pieces);
+}
+
+}  // namespace
+
+bool ReasoningParser::counts_as_reasoning(std::string_view token) {
+  const bool was_inside = is_inside();
+  std::vector<ReplyPiece> unused;
+  push(token, unused);
+  return was_inside && is_inside();
+}
+
+ReasoningFormat find_reasoning_format(std::string_view name) {
+  if (name == harmony::kReasoningParser) return harmony::reasoning_format();
+  if (name != "deepseek_r1" && name != "deepseek_v3" && name != "qwen3") {
+    fail("unknown --reasoning-parser \"{}\"; choose deepseek_r1, deepseek_v3, openai_gptoss or qwen3", name);
+  }
+  return {.make_parser = make_reasoning_parser<ThinkParser>,
+          .begin = kThinkBegin,
+          .end = kThinkEnd,
+          .marks = {kThinkBegin, kThinkEnd},
+          .may_omit_begin = name == "deepseek_r1",
+          .may_end_with_call = name == "qwen3"};
 }
 
 }  // namespace outrider::reply

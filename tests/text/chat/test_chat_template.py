@@ -103,7 +103,8 @@ def test_real_template(render, tmp_path, path):
     folder = write_folder(tmp_path, {"tokenizer_config.json": config, "chat_template.jinja": path.read_text("utf-8")})
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     rendered = 0
-    for messages in CONVERSATIONS:
+    # The last has two calls in one message, of which gpt-oss's template would drop one. See test_harmony_input.py.
+    for messages in CONVERSATIONS[:-1] if "gpt-oss" in path.name else CONVERSATIONS:
         for options in OPTIONS:
             expected = apply(tokenizer, messages, **options)
             reply = render(folder=folder, messages=as_sent(messages), **options)

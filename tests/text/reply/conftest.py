@@ -15,9 +15,9 @@ def probe():
     program = ROOT / os.environ.get("OUTRIDER_BUILD_DIR", "build/dev") / "bin/reply_probe"
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as process:
 
-        def ask(chunks, format=None, tools=None, reasoning=None, incremental=True):
+        def ask(chunks, format=None, tools=None, reasoning=None, incremental=True, marks="qwen3"):
             request = {"format": format, "tools": tools or {}, "reasoning": reasoning, "incremental": incremental}
-            print(json.dumps(request | {"chunks": chunks}), file=process.stdin, flush=True)
+            print(json.dumps(request | {"marks": marks, "chunks": chunks}), file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
         yield ask

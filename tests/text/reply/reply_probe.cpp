@@ -19,8 +19,10 @@ std::unique_ptr<ReplyParser> make_parser(const Json& request) {
     parser = find_call_format(request["format"].get<std::string>()).make_parser(std::make_shared<CallRules>(rules));
   }
   if (request["reasoning"].is_null()) return parser;
-  const ReasoningRules rules{.starts_inside = request["reasoning"] == "open", .may_end_with_call = true};
-  return std::make_unique<ReasoningParser>(rules, std::move(parser));
+  const ReasoningRules rules{.maker = find_reasoning_format(request["marks"].get<std::string>()).make_parser,
+                             .starts_inside = request["reasoning"] == "open",
+                             .may_end_with_call = true};
+  return rules.make_parser(std::move(parser));
 }
 
 Json describe(const std::vector<ReplyPiece>& pieces) {

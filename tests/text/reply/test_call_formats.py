@@ -9,9 +9,12 @@ ALPHABET = [*"ab \"'\\\n\t{}[](),:=<>é😀", "<tool_call>", "</tool_call>", "[T
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 # One call of f with a=1 in each format, with a place for its value.
 SHAPES = {
+    "deepseek_v3": '<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{"a": %s}\n```<｜tool▁call▁end｜>',
+    "deepseek_v31": '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a": %s}<｜tool▁call▁end｜>',
     "hermes": '<tool_call>\n{"name": "f", "arguments": {"a": %s}}\n</tool_call>',
     "llama3_json": '<|python_tag|>{"name": "f", "parameters": {"a": %s}}',
     "mistral": '[TOOL_CALLS]f[ARGS]{"a": %s}',
+    "phi4_mini_json": 'functools[{"name": "f", "arguments": {"a": %s}}]',
     "pythonic": "[f(a=%s)]",
     "qwen3_coder": "<tool_call>\n<function=f>\n<parameter=a>\n%s\n</parameter>\n</function>\n</tool_call>",
 }
@@ -64,6 +67,8 @@ def rendered_turn(template, calls, begin, end):
 CHATML = ("<|im_start|>assistant\n", "<|im_end|>")
 LLAMA = ("assistant<|end_header_id|>\n\n", "<|eot_id|>")
 MISTRAL = ("[/INST]", "</s>")
+DEEPSEEK = ("<｜Assistant｜>", "<｜end▁of▁sentence｜>")
+DEEPSEEK_R1 = ("Hi<｜Assistant｜>", "<｜end▁of▁sentence｜><｜Assistant｜>")  # It adds a turn for the content.
 
 
 @pytest.mark.parametrize(
@@ -76,6 +81,8 @@ MISTRAL = ("[/INST]", "</s>")
         ("meta-llama-Llama-3.2-3B-Instruct", "llama4_json", LLAMA, 1),
         ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", MISTRAL, 3),
         ("Mistral-Small-3.2-24B-Instruct-2506", "mistral", MISTRAL, 3),
+        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "deepseek_v3", DEEPSEEK_R1, 3),
+        ("deepseek-ai-DeepSeek-V3.1", "deepseek_v31", DEEPSEEK, 3),
         ("Qwen3-Coder", "qwen3_coder", CHATML, 3),
         ("Qwen3.5-4B", "qwen3_xml", CHATML, 3),
     ],
@@ -132,6 +139,9 @@ def test_json_is_accepted_just_where_python_accepts_it(parse):
         ("llama3_json", 'So: {"name": "f", "parameters": {"a": 1}}', "So:", [F]),
         ("mistral", 'Wait.[TOOL_CALLS] [{"name": "f", "arguments": {"a": 1}}, {"name": "g"}]', "Wait.", [F, G]),
         ("mistral", '[TOOL_CALLS]f{"a": 1}[TOOL_CALLS]g[ARGS]{}', "", [F, G]),
+        ("phi4_mini_json", 'See functools. functools[{"name": "f", "parameters": {"a": 1}}]', "See functools.", [F]),
+        ("phi4_mini_json", '<|tool_call|>[{"name": "g"}, {"name": "g"}]<|/tool_call|>', "", [G, G]),
+        ("deepseek_v3", f"So.{SHAPES['deepseek_v3'] % 1}\n{SHAPES['deepseek_v3'] % 1}```", "So.\n```", [F, F]),
         ("llama4_pythonic", "<|python_start|>[f(a=1),\n g(),]<|python_end|>", "", [F, G]),
         ("pythonic", "See [1]. [f(a=1)]", "See [1].", [F]),
         ("qwen3_coder", "<function=f><parameter=a>1</parameter></function><function=g></function>", "", [F, G]),

@@ -1,4 +1,4 @@
-#include "text/reply/call_parser.h"
+#include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/json_calls.h"
 
@@ -9,51 +9,27 @@ constexpr std::string_view kOpen = "<tool_call>";
 constexpr std::string_view kClose = "</tool_call>";
 
 // <tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>
-class HermesParser final : public CallParser {
+class HermesParser final : public CallLoop {
  public:
-  using CallParser::CallParser;
+  using CallLoop::CallLoop;
 
  private:
-  enum class State : std::uint8_t { kContent, kCall, kAfterCall };
-
-  bool step() override {
-    if (state_ == State::kContent) return read_content();
-    return state_ == State::kCall ? read_call() : read_after_call();
-  }
-
-  bool read_content() {
+  bool find_call() override {
     static const Marks kMarks({kOpen});
-    if (content_until(kMarks).empty()) return false;
-    in_.take(kOpen.size());
-    return expect_call();
-  }
-
-  bool expect_call() {
     calls_ = JsonCallsReader();
-    state_ = State::kCall;
-    return true;
+    return take_content_and(kMarks);
   }
 
-  bool read_call() {
-    const Outcome outcome = calls_.read(in_, out_);
-    if (outcome == Outcome::kNotYet) return false;
-    state_ = outcome == Outcome::kYes ? State::kAfterCall : State::kContent;
-    return true;
-  }
+  Outcome read_call() override { return calls_.read(in_, out_); }
 
   // Models sometimes leave the closing mark out, or put several calls before it.
-  bool read_after_call() {
+  Outcome read_after_call() override {
     static const Marks kMarks({kClose});
-    in_.skip_space();
-    if (in_.peek() == '{') return expect_call();
-    const Outcome outcome = in_.take_one_of(kMarks).outcome;
-    if (outcome == Outcome::kNotYet) return false;
-    if (outcome == Outcome::kYes) in_.release();
-    state_ = State::kContent;
-    return true;
+    calls_ = JsonCallsReader();
+    if (in_.skip_space() && in_.peek() == '{') return Outcome::kYes;
+    return drop_one_of(kMarks) == Outcome::kNotYet ? Outcome::kNotYet : Outcome::kNo;
   }
 
-  State state_ = State::kContent;
   JsonCallsReader calls_;
 };
 

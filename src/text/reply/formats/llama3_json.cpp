@@ -1,4 +1,4 @@
-#include "text/reply/call_parser.h"
+#include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/json_calls.h"
 
@@ -8,52 +8,29 @@ namespace {
 constexpr std::string_view kTag = "<|python_tag|>";
 
 // <|python_tag|>{"name": "f", "parameters": {"a": 1}}; {"name": "g", "parameters": {}}, where the tag is optional.
-class Llama3JsonParser final : public CallParser {
+class Llama3JsonParser final : public CallLoop {
  public:
-  using CallParser::CallParser;
+  using CallLoop::CallLoop;
 
  private:
-  enum class State : std::uint8_t { kContent, kCall, kAfterCall };
-
-  bool step() override {
-    if (state_ == State::kContent) return read_content();
-    return state_ == State::kCall ? read_call() : read_after_call();
-  }
-
-  bool read_content() {
+  bool find_call() override {
     static const Marks kMarks({kTag, "{"});
     const std::string_view mark = content_until(kMarks);
-    if (mark.empty()) return false;
-    if (mark != kTag) return expect_call(out_.has_content() ? Evidence::kNone : Evidence::kPosition);
-    in_.take(kTag.size());
-    return expect_call(Evidence::kMark);
+    if (mark == kTag) in_.take(kTag.size());
+    const Evidence without_tag = out_.has_content() ? Evidence::kNone : Evidence::kPosition;
+    calls_ = JsonCallsReader(mark == kTag ? Evidence::kMark : without_tag);
+    return !mark.empty();
   }
 
-  bool expect_call(Evidence evidence) {
-    calls_ = JsonCallsReader(evidence);
-    state_ = State::kCall;
-    return true;
+  Outcome read_call() override { return calls_.read(in_, out_); }
+
+  Outcome read_after_call() override {
+    static const Marks kSeparators({";", ","});
+    if (drop_all_of(kSeparators) == Outcome::kNotYet) return Outcome::kNotYet;
+    calls_ = JsonCallsReader(Evidence::kPosition);
+    return in_.peek() == '{' ? Outcome::kYes : Outcome::kNo;
   }
 
-  bool read_call() {
-    const Outcome outcome = calls_.read(in_, out_);
-    if (outcome == Outcome::kNotYet) return false;
-    state_ = outcome == Outcome::kYes ? State::kAfterCall : State::kContent;
-    return true;
-  }
-
-  bool read_after_call() {
-    if (!in_.skip_space()) return false;
-    if (in_.take_if(';') || in_.take_if(',')) {
-      in_.release();
-      return true;
-    }
-    if (in_.peek() == '{') return expect_call(Evidence::kPosition);
-    state_ = State::kContent;
-    return true;
-  }
-
-  State state_ = State::kContent;
   JsonCallsReader calls_;
 };
 

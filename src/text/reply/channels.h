@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string_view>
+
+#include "text/reply/reasoning.h"
+
+// gpt-oss writes a reply as several messages, each with a header that names its channel and perhaps a recipient.
+namespace outrider::reply::harmony {
+
+// The format's names as --reasoning-parser and as --tool-call-parser. Each needs the other.
+inline constexpr std::string_view kReasoningParser = "openai_gptoss";
+inline constexpr std::string_view kCallParser = "openai";
+
+inline constexpr std::string_view kMessage = "<|message|>";
+inline constexpr std::string_view kCallBegin = "<|channel|>commentary to=functions.";
+
+// Its parser makes reasoning of the analysis channel. The answer gets the other messages without their headers, but a
+// function's after kCallBegin, the name and kMessage.
+ReasoningFormat reasoning_format();
+
+}  // namespace outrider::reply::harmony

@@ -1,0 +1,40 @@
+#include "text/reply/call_loop.h"
+#include "text/reply/formats.h"
+#include "text/reply/json_calls.h"
+
+namespace outrider::reply {
+namespace {
+
+constexpr std::string_view kWord = "functools[";
+constexpr std::string_view kOpen = "<|tool_call|>";
+constexpr std::string_view kClose = "<|/tool_call|>";
+
+// functools[{"name": "f", "arguments": {"a": 1}}], or that list between the two marks of the model's own tokenizer.
+class Phi4MiniParser final : public CallLoop {
+ public:
+  using CallLoop::CallLoop;
+
+ private:
+  bool find_call() override {
+    static const Marks kMarks({kWord, kOpen});
+    const std::string_view mark = content_until(kMarks);
+    in_.take(mark == kWord ? mark.size() - 1 : mark.size());  // The bracket is the list's.
+    calls_ = JsonCallsReader();
+    return !mark.empty();
+  }
+
+  Outcome read_call() override { return calls_.read(in_, out_); }
+
+  Outcome read_after_call() override {
+    static const Marks kMarks({kClose});
+    return drop_all_of(kMarks);
+  }
+
+  JsonCallsReader calls_;
+};
+
+}  // namespace
+
+CallFormat phi4_mini_json_format() { return {make_call_parser<Phi4MiniParser>, {kOpen, kClose}}; }
+
+}  // namespace outrider::reply
