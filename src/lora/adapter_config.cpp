@@ -36,8 +36,8 @@ AdapterConfig::AdapterConfig(Settings settings) : settings_(std::move(settings))
   if (const std::string type = settings_.text("peft_type").value_or("LORA"); type != "LORA") {
     fail("{} is of the PEFT type {}; only LORA adapters are supported", settings_.origin(), type);
   }
-  for (const char* variant : {"alora_invocation_tokens", "layer_replication", "target_parameters", "use_qalora",
-                              "use_bdlora", "arrow_config", "kasa_config", "monteclora_config"}) {
+  for (const char* variant : {"alora_invocation_tokens", "layer_replication", "use_qalora", "use_bdlora",
+                              "arrow_config", "kasa_config", "monteclora_config"}) {
     if (settings_.is_set(variant))
       fail("{} sets {}, a variant of LoRA that is not supported", settings_.origin(), variant);
   }
@@ -60,6 +60,11 @@ bool AdapterConfig::surely_targets(const std::string& module) const {
   return std::ranges::none_of(settings_.texts("modules_to_save"), is_saved_whole) &&
          std::ranges::any_of(settings_.texts("target_modules"),
                              [&](const std::string& end) { return ("." + module).ends_with("." + end); });
+}
+
+bool AdapterConfig::targets_parameter(const std::string& parameter) const {
+  return std::ranges::any_of(settings_.texts("target_parameters"),
+                             [&](const std::string& end) { return ("." + parameter).ends_with("." + end); });
 }
 
 double AdapterConfig::patterned(const char* patterns, const std::string& module, double fallback) const {

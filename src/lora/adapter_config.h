@@ -19,6 +19,8 @@ class AdapterConfig {
   bool has_low_rank_bias() const { return settings_.flag("lora_bias").value_or(false); }
   // False also where patterns or exclusions leave it open.
   bool surely_targets(const std::string& module) const;
+  // Such as model.layers.0.mlp.experts.down_proj. Its rank and scale then go by that name.
+  bool targets_parameter(const std::string& parameter) const;
   // Whether training had a copy of the module, which a tied head does not follow.
   bool unties(const std::string& module) const;
   // The tokens whose rows a module's `trainable_tokens_delta` holds.

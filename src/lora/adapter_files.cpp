@@ -1,12 +1,15 @@
 #include "lora/adapter_files.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <utility>
 
 #include "base/error.h"
 #include "base/listing.h"
 #include "lora/adapter_config.h"
+#include "lora/fused_experts.h"
+#include "models/tensor_views.h"
 
 namespace outrider {
 namespace {
@@ -56,13 +59,18 @@ bool is_low_rank(Slot slot) {
 // A target is a module's whole name, its last part, or vLLM's name for the modules that it fuses.
 bool is_targeted(std::string_view module, const std::vector<std::string>& targets) {
   const std::string_view last = module.substr(module.rfind('.') + 1);
-  const std::string_view fused = last == "q_proj" || last == "k_proj" || last == "v_proj" ? "qkv_proj"
-                                 : last == "gate_proj" || last == "up_proj"               ? "gate_up_proj"
-                                                                                          : last;
+  const std::string_view fused = module.find(".experts.") != std::string_view::npos         ? "experts"
+                                 : last == "q_proj" || last == "k_proj" || last == "v_proj" ? "qkv_proj"
+                                 : last == "gate_proj" || last == "up_proj"                 ? "gate_up_proj"
+                                                                                            : last;
   const auto names_it = [&](const std::string& target) {
     return target == module || target == last || target == fused;
   };
   return targets.empty() || std::ranges::any_of(targets, names_it);
+}
+
+const char* ending_of(const FusedExperts& fused, const ModuleTensors& parameter) {
+  return &parameter == &fused.down ? ".down_proj" : ".gate_up_proj";
 }
 
 class AdapterReader {
@@ -74,16 +82,18 @@ class AdapterReader {
   AdapterFiles read() {
     match_tensors();
     read_added_embeddings();
-    if (files_.modules.empty() && !limits_.target_modules.empty()) {
+    const bool is_empty = files_.modules.empty() && files_.mixtures.empty();
+    if (is_empty && !limits_.target_modules.empty()) {
       fail("the adapter {} changes none of the modules in --lora-target-modules; add its own to them", name_);
     }
-    if (files_.modules.empty()) fail("the adapter {} holds no tensors; save it again", name_);
+    if (is_empty) fail("the adapter {} holds no tensors; save it again", name_);
     settle_vocabulary();
     for (auto& [name, tensors] : files_.modules) {
       tensors.rows = tensors.module->has_tokens() ? files_.vocab_size.value() : tensors.module->outputs;
       check_replacements(tensors);
       check_low_rank(tensors, paths_.contains(name) ? paths_.at(name) : name);
     }
+    for (const auto& [name, mixture] : model_.mixtures()) check_mixture(name, mixture);
     check_complete();
     return std::move(files_);
   }
@@ -102,8 +112,9 @@ class AdapterReader {
     return tensors;
   }
 
-  void keep(const ModuleInfo& module, Slot slot, const HostTensor& tensor) {
-    std::optional<HostTensor>& place = tensors_of(module).*slot;
+  void keep(const ModuleInfo& module, Slot slot, const HostTensor& tensor) { keep(tensors_of(module).*slot, tensor); }
+
+  void keep(std::optional<HostTensor>& place, const HostTensor& tensor) {
     if (place) fail("the adapter {} holds both {} and {}, which are the same thing", name_, place->name, tensor.name);
     if (!is_plain_float(tensor.dtype))
       fail("tensor {} of the adapter {} holds {} values, not floats", tensor.name, name_, name_of(tensor.dtype));
@@ -123,22 +134,17 @@ class AdapterReader {
       // VeLoRA's projection serves only training.
       if (name.ends_with(".lora_velora_embed") || model_.is_left_out(name)) continue;
       const std::string bare = without_wrappers(name);
+      if (match_fused(bare, tensor)) continue;
       std::string_view path = bare;
       const auto* ending =
           std::ranges::find_if(kEndings, [&](const Ending& known) { return path.ends_with(known.text); });
       if (ending != std::end(kEndings)) path.remove_suffix(ending->text.size());
       const ModuleInfo* module = ending != std::end(kEndings) ? model_.find_module(path) : nullptr;
       if (module == nullptr) {
-        unmatched.push_back(name);
+        if (ending == std::end(kEndings) || !match_stacked(path, ending->slot, tensor)) unmatched.push_back(name);
         continue;
       }
       if (is_low_rank(ending->slot) && !is_targeted(module->name, limits_.target_modules)) continue;
-      if (module->role == Role::kExpert) {
-        fail(
-            "the adapter {} changes the expert {}, but adapters may change only a mixture's other modules; merge it "
-            "into the model",
-            name_, module->name);
-      }
       keep(*module, ending->slot, tensor);
       paths_[module->name] = path;
       if (ending->slot == &ModuleTensors::trained_rows)
@@ -147,6 +153,36 @@ class AdapterReader {
     if (unmatched.empty()) return;
     fail("the adapter {} has tensors that match nothing in {}: {}; it was made for another model", name_,
          model_.origin(), list_first_few(unmatched));
+  }
+
+  bool match_fused(std::string_view name, const HostTensor& tensor) {
+    const std::optional<FusedName> found = read_fused_name(name, model_, config_);
+    if (!found) return false;
+    const auto& [mixture, path, parameter, slot] = *found;
+    const char* ending = parameter == &FusedExperts::down ? ".down_proj" : ".gate_up_proj";
+    if (is_low_rank(slot) && !is_targeted(path + ending, limits_.target_modules)) return true;
+    keep(files_.mixtures[mixture].*parameter.*slot, tensor);
+    mixture_paths_[mixture] = path;
+    return true;
+  }
+
+  // vLLM's experts.w1, w2 and w3, whose tensors have an entry for each expert, or one that all share.
+  bool match_stacked(std::string_view path, Slot slot, const HostTensor& tensor) {
+    using Expert = MixtureInfo::Expert;
+    const auto matrix = path.ends_with(".w1")   ? &Expert::gate
+                        : path.ends_with(".w2") ? &Expert::down
+                        : path.ends_with(".w3") ? &Expert::up
+                                                : nullptr;
+    const MixtureInfo* mixture = matrix != nullptr ? model_.find_mixture(path.substr(0, path.rfind('.'))) : nullptr;
+    if (mixture == nullptr || tensor.shape.size() != 3) return false;
+    const auto experts = static_cast<int>(mixture->experts.size());
+    if (tensor.shape[0] != 1) require_shape(tensor, {experts, tensor.shape[1], tensor.shape[2]});
+    for (int id = 0; id < experts && is_targeted(path, limits_.target_modules); ++id) {
+      const ModuleInfo& module = *(mixture->experts[id].*matrix);
+      keep(module, slot, entry_of(tensor, tensor.shape[0] == 1 ? 0 : id));
+      paths_[module.name] = path;
+    }
+    return true;
   }
 
   const ModuleInfo& module_with(Role role) const {
@@ -203,11 +239,19 @@ class AdapterReader {
   // An adapter for a shallower model of the same width shows only in this.
   void check_complete() const {
     for (const auto& [name, module] : model_.modules()) {
-      if (module.role != Role::kProduct || files_.modules.contains(name) || !config_.surely_targets(name)) continue;
-      if (!is_targeted(name, limits_.target_modules)) continue;
-      fail("the adapter {} targets {}, but has no tensors for it; it is incomplete, or was made for another model",
-           name_, name);
+      if (module.role == Role::kProduct && !files_.modules.contains(name) && config_.surely_targets(name))
+        refuse_missing(name);
     }
+  }
+
+  void refuse_missing(const std::string& target) const {
+    if (!is_targeted(target, limits_.target_modules)) return;
+    fail("the adapter {} targets {}, but has no tensors for it; it is incomplete, or was made for another model", name_,
+         target);
+  }
+
+  void require(const std::optional<HostTensor>& tensor, const char* what, const std::string& path) const {
+    if (!tensor) fail("the adapter {} lacks {} of {}; save it again", name_, what, path);
   }
 
   void require_shape(const std::optional<HostTensor>& tensor, const std::vector<std::int64_t>& shape) const {
@@ -231,6 +275,10 @@ class AdapterReader {
       require_shape(tensors.weight, {tensors.rows});
       return refuse_if_present({&tensors.down, &tensors.up, &tensors.trained_rows});
     }
+    if (module.role == Role::kExpert && tensors.weight) {
+      fail("the adapter {} replaces the expert {}, but may only add low-rank terms to one; merge it into the model",
+           name_, module.name);
+    }
     const std::int64_t inputs = module.linear.inputs();
     const std::int64_t stored_rows = tensors.rows - extent(tensors.added_rows, 0);
     require_shape(tensors.weight,
@@ -246,22 +294,52 @@ class AdapterReader {
     }
   }
 
-  void check_low_rank(ModuleTensors& tensors, const std::string& path) const {
-    if (!tensors.down && !tensors.up) return refuse_if_present({&tensors.up_bias, &tensors.magnitude});
-    const bool is_table = tensors.module->is_table();
-    const auto require = [&](const std::optional<HostTensor>& tensor, const char* what) {
-      if (!tensor) fail("the adapter {} lacks {} of {}; save it again", name_, what, path);
-    };
-    require(tensors.down, "lora_A");
-    require(tensors.up, "lora_B");
-    if (config_.uses_dora()) require(tensors.magnitude, "lora_magnitude_vector");
-    if (config_.has_low_rank_bias() && !is_table) require(tensors.up_bias, "the bias of lora_B");
-    tensors.rank = config_.rank(path);
-    tensors.scale = config_.scale(path);
+  // Returns whether there is a low-rank term.
+  bool settle_rank(ModuleTensors& tensors, const std::string& path) const {
+    if (!tensors.down && !tensors.up) return false;
+    require(tensors.down, "lora_A", path);
+    require(tensors.up, "lora_B", path);
+    const std::string key = config_.targets_parameter(path + ".weight") ? path + ".weight" : path;
+    tensors.rank = config_.rank(key);
+    tensors.scale = config_.scale(key);
     if (tensors.rank > limits_.rank.value_or(tensors.rank)) {
       fail("the adapter {} has rank {}, which is greater than --max-lora-rank {}; raise that", name_, tensors.rank,
            *limits_.rank);
     }
+    return true;
+  }
+
+  void check_mixture(const std::string& name, const MixtureInfo& mixture) {
+    const auto is_changed = [&](const MixtureInfo::Expert& expert) {
+      return std::ranges::any_of(std::array{expert.gate, expert.up, expert.down},
+                                 [&](const ModuleInfo* module) { return files_.modules.contains(module->name); });
+    };
+    if (std::ranges::any_of(mixture.experts, is_changed)) {
+      if (!files_.mixtures.try_emplace(&mixture).second)
+        fail("the adapter {} changes {} both one by one and all at once; save it again", name_, name);
+      return;
+    }
+    const bool has_tensors = files_.mixtures.contains(&mixture);
+    FusedExperts none;
+    FusedExperts& fused = has_tensors ? files_.mixtures.at(&mixture) : none;
+    for (ModuleTensors* parameter : {&fused.gate_up, &fused.down}) {
+      const std::string path = (has_tensors ? mixture_paths_.at(&mixture) : name) + ending_of(fused, *parameter);
+      if (!settle_rank(*parameter, path) && config_.targets_parameter(path)) refuse_missing(path);
+    }
+    fused.is_swapped = is_swapped(mixture, fused);
+    for (const ModuleTensors* parameter : {&fused.gate_up, &fused.down}) {
+      const FusedShapes shapes = fused_shapes(mixture, fused, *parameter);
+      require_shape(parameter->down, shapes.down);
+      require_shape(parameter->up, shapes.up);
+      require_shape(parameter->bias, shapes.bias);
+    }
+  }
+
+  void check_low_rank(ModuleTensors& tensors, const std::string& path) const {
+    if (!settle_rank(tensors, path)) return refuse_if_present({&tensors.up_bias, &tensors.magnitude});
+    const bool is_table = tensors.module->is_table();
+    if (config_.uses_dora()) require(tensors.magnitude, "lora_magnitude_vector", path);
+    if (config_.has_low_rank_bias() && !is_table) require(tensors.up_bias, "the bias of lora_B", path);
     // A term may leave out the tokens that vLLM's files add.
     const std::int64_t covered = is_table ? extent(tensors.down, 1) : extent(tensors.up, 0);
     const std::int64_t rows = covered == tensors.rows - extent(tensors.added_rows, 0) ? covered : tensors.rows;
@@ -279,6 +357,7 @@ class AdapterReader {
 
   AdapterConfig config_;
   std::map<std::string, std::string> paths_;  // The adapter's own name for each module.
+  std::map<const MixtureInfo*, std::string> mixture_paths_;
   AdapterFiles files_;
 };
 

@@ -28,6 +28,14 @@ struct ModuleTensors {
   std::vector<int> trained_tokens;
 };
 
+// The same for parameters that hold a matrix of every expert. `fused_shapes` has their shapes.
+struct FusedExperts {
+  ModuleTensors gate_up;
+  ModuleTensors down;
+  bool is_swapped =
+      false;  // Whether lora_A has the outputs and lora_B the inputs, as older versions of PEFT saved them.
+};
+
 struct AdapterLimits {
   std::optional<int> rank;
   std::optional<int> added_tokens;
@@ -37,7 +45,9 @@ struct AdapterLimits {
 // An adapter folder, matched against a model. Only headers have been read.
 struct AdapterFiles {
   std::map<std::string, ModuleTensors> modules;  // By the model's names for them.
-  std::optional<int> vocab_size;                 // If it touches the embedding or the head.
+  // Every mixture whose experts it changes, there or here.
+  std::map<const MixtureInfo*, FusedExperts> mixtures;
+  std::optional<int> vocab_size;  // If it touches the embedding or the head.
   std::int64_t bytes = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "device/scratch.h"
+#include "lora/fused_experts.h"
 #include "lora/host_matrix.h"
 #include "models/tensor_views.h"
 
@@ -112,6 +113,7 @@ class AdaptationBuilder {
       }
     }
     for (const auto& [key, parts] : fused) add_product(parts);
+    for (const auto& [mixture, tensors] : files.mixtures) add_mixture(*mixture, tensors);
     return std::move(result_);
   }
 
@@ -192,6 +194,22 @@ class AdaptationBuilder {
     UpdateSpec spec{std::vector<UpdateSpec::Part>(linear.stored().parts.size())};
     for (const ModuleTensors* tensors : modules) spec.parts[tensors->module->part] = update_of(*tensors);
     set_update(matrix, linear, spec);
+  }
+
+  // Experts that the adapter changes one by one are among the products already.
+  void add_mixture(const MixtureInfo& mixture, const FusedExperts& fused) {
+    std::map<const void*, std::vector<const ModuleTensors*>> products;
+    const std::vector<ModuleTensors> modules = split_experts(mixture, fused);
+    for (const ModuleTensors& tensors : modules) {
+      if (tensors.rank > 0 || tensors.bias) products[tensors.module->linear.key()].push_back(&tensors);
+    }
+    for (const auto& [key, parts] : products) add_product(parts);
+    const auto update = [&](const ModuleInfo* module) {
+      return result_->products[module->linear.key()].whole.update.get();
+    };
+    std::vector<ExpertsOp::Update>& updates = result_->mixtures[mixture.experts.front().up->linear.key()];
+    for (const MixtureInfo::Expert& expert : mixture.experts)
+      updates.push_back({update(expert.up), update(expert.down)});
   }
 
   // Each part counts as a module of its own, with its rows of the adapter's tensors.
