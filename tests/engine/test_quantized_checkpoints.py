@@ -7,6 +7,7 @@ from checkpoint.mock_hub import REPOSITORY, MockHub
 from gguf import GGMLQuantizationType as Type
 from support import gguf_files, quantized
 from support.adapters import module_flags, save_adapter
+from support.experts import separate_experts
 from support.gguf_files import Q4_K_M, save_gguf
 from support.gpu import emulated
 from support.models import load_reference, reference_scores, tiny_model
@@ -23,6 +24,20 @@ TOLERANCE = 0.08
 
 def error(server, reference, **fields):
     return (torch.tensor(prompt_scores(server, TOKENS, **fields)) - reference_scores(reference, TOKENS)).abs().mean()
+
+
+def with_rounded_inputs(reference):
+    """Each linear layer rounds its inputs to 8 bits, in groups of 32."""
+
+    def round_inputs(_, inputs):
+        groups = inputs[0].unflatten(-1, (-1, 32))
+        steps = groups.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
+        return ((groups / steps).round() * steps).flatten(-2)
+
+    for module in separate_experts(reference).modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(round_inputs)
+    return reference
 
 
 def save(folder, form, family="llama", **config):
@@ -80,9 +95,9 @@ def test_gguf_architectures(tmp_path, family, config):
     with Server(model, "--dtype", "float32", "--threads", 1) as server:
         assert error(server, load_reference(plain)) < 1e-3
     model, plain = save(tmp_path / "quantized", "Q4_0", family, **config)
-    with Server(model, "--threads", 1) as server:
-        # Rounding may also change which experts a token gets.
-        assert error(server, load_reference(plain)) < 2 * TOLERANCE
+    with Server(model, "--dtype", "float32", "--threads", 1) as server:
+        # A random router's scores are large, and magnify the rounding further. So this reference rounds too.
+        assert error(server, with_rounded_inputs(load_reference(plain))) < TOLERANCE / 2
 
 
 @pytest.mark.parametrize("place", ["cpu", "threads", "mpi", "cuda"])

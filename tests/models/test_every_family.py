@@ -1,15 +1,12 @@
 """What every family gets from the shared layers: one answer, drafts, quantization, adapters, ranks and the GPU."""
 
-import json
-
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file
 from support.adapters import module_flags, save_adapter
 from support.gpu import SMALL_CACHE, emulated
 from support.models import DEFAULTS, load_reference, reference_scores, tiny_model
 from support.proposers import speculation_flags
-from support.refusal import refusal
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
 from support.server import Server
 
@@ -81,11 +78,10 @@ def test_on_an_emulated_gpu(model, expected):
         assert errors(server, expected).max() < 0.002
 
 
-def test_an_adapter_that_changes_an_expert_is_refused(tmp_path):
-    model, adapter = tiny_model(tmp_path / "model", "qwen3_moe"), tmp_path / "adapter"
-    adapter.mkdir()
-    (adapter / "adapter_config.json").write_text(json.dumps({"r": 2}))
-    module = "base_model.model.model.layers.0.mlp.experts.3.up_proj"
-    tensors = {f"{module}.lora_A.weight": torch.ones(2, 72), f"{module}.lora_B.weight": torch.ones(44, 2)}
-    save_file(tensors, adapter / "adapter_model.safetensors")
-    assert "changes the expert model.layers.0.mlp.experts.3.up_proj" in refusal(model, *module_flags({"a": adapter}))
+def test_experts_saved_as_one_tensor(tmp_path):
+    model = tiny_model(tmp_path, "mixtral")
+    reference = load_reference(model)
+    reference.save_pretrained(model, save_original_format=False)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(model / "model.safetensors")
+    with Server(model, *FLOAT32) as server:
+        assert errors(server, reference_scores(reference, TOKENS)).max() < 0.002
