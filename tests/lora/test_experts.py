@@ -27,7 +27,8 @@ FUSED = {
     "up": {"target_parameters": ["1.mlp.experts.gate_up_proj"], "use_rslora": True},
     "down": {"target_parameters": ["experts.down_proj", "gate.weight"], "rank_pattern": {"gate.weight": 2}},
 }
-PLACES = {"cpu": [], "threads": ["-tp", 3], "mpi": ["-tp", 2], "cuda": ["--device", "cuda", *SMALL_CACHE]}
+CUDA = ["--device", "cuda", *SMALL_CACHE]
+PLACES = {"cpu": [], "threads": ["-tp", 3], "mpi": ["-tp", 2], "cuda": CUDA, "gpus": [*CUDA, "-tp", 2]}
 WEIGHTS = "adapter_model.safetensors"
 
 
@@ -52,9 +53,9 @@ def rewrite(folder, change):
 
 @contextmanager
 def serve(model, folders, *flags, place="cpu"):
-    options = {"cuda": {"env": emulated()}, "mpi": {"launcher": mpirun(2)}}.get(place, {})
+    options = {"cuda": {"env": emulated()}, "gpus": {"env": emulated(gpus=2)}, "mpi": {"launcher": mpirun(2)}}
     flags = ["--dtype", "float32", "--max-model-len", 64, "--threads", 1, *PLACES[place], *flags]
-    with Server(model, *module_flags(folders), *flags, **options) as server:
+    with Server(model, *module_flags(folders), *flags, **options.get(place, {})) as server:
         yield server
 
 

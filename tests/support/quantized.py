@@ -29,8 +29,9 @@ def _round(weight, bits, groups, symmetric):
 
 def gptq(weight, name, bits=4, group_size=64, desc_act=False, sym=False, checkpoint_format="gptq"):
     inputs = weight.shape[1]
-    # The keys get an order of their own, though the makers' tools give them that of the queries.
-    order = torch.randperm(inputs, generator=torch.Generator().manual_seed(int("k_proj" in name)))
+    # Each expert has its own order. So do the keys, though the makers' tools give them that of the queries.
+    seed = int(name.split(".")[-3]) if ".experts." in name else int("k_proj" in name)
+    order = torch.randperm(inputs, generator=torch.Generator().manual_seed(seed))
     groups = (order if desc_act else torch.arange(inputs)) // (group_size if group_size > 0 else inputs)
     codes, scales, zeros, values = _round(weight, bits, groups, sym)
     stored = {

@@ -72,9 +72,11 @@ struct Adapter {
 
 class Mixture {
  public:
-  // `op` gives the routing and the activation. Sigmoids get a bias.
-  Mixture(Trial& trial, const Storage& storage, int experts, const ExpertsOp& op) : trial_(trial), op_(op) {
+  // `op` gives the routing and the activation. Sigmoids get a bias. The experts take turns among the storages.
+  Mixture(Trial& trial, const std::vector<Storage>& storages, int experts, const ExpertsOp& op)
+      : trial_(trial), op_(op) {
     for (int id = 0; id < experts; ++id) {
+      const Storage& storage = storages[id % storages.size()];
       // Large enough to reach the limits of kClampedSwish.
       const ExpertMatrices expert{trial.random(kInner, kWidth, 0.5F), trial.random(kInner, kWidth, 0.5F),
                                   trial.random(kWidth, kInner), trial.random(1, kWidth, 20)};
@@ -157,7 +159,7 @@ class Mixture {
 
 void check_routing(Trial& trial, const Storage& storage, int experts, int rows, const ExpertsOp& op) {
   trial.about(fmt::format("{}, {} of {} experts in {} groups", storage.name(), op.chosen, experts, op.gating.groups));
-  Mixture mixture(trial, storage, experts, op);
+  Mixture mixture(trial, {storage}, experts, op);
   const Matrix input = trial.random(rows, kWidth);
   const Matrix start = trial.random(rows, kWidth, 20);
   Matrix scores(1, experts);  // In the first row, all are equal.
@@ -189,10 +191,12 @@ void gating(Trial& trial) {
   check(12, 3, false, {.groups = 4, .chosen_groups = 2, .scale = 16});
 }
 
-// Runs of these lengths take turns among the model itself and two adapters.
-void check_updates(Trial& trial, const Storage& storage, int experts, int chosen, const std::vector<int>& lengths) {
+// Runs of these lengths take turns among the model itself and two adapters. The first storage is the coarsest.
+void check_updates(Trial& trial, const std::vector<Storage>& storages, int experts, int chosen,
+                   const std::vector<int>& lengths) {
+  const Storage& storage = storages.front();
   trial.about(fmt::format("{}, {} of {} experts", storage.name(), chosen, experts));
-  Mixture mixture(trial, storage, experts, {.chosen = chosen, .activation = Activation::kSilu});
+  Mixture mixture(trial, storages, experts, {.chosen = chosen, .activation = Activation::kSilu});
   const Adapter adapters[] = {mixture.adapt(3), mixture.adapt(20)};
   Matrix input(0, kWidth);
   Matrix scores(0, experts);
@@ -220,14 +224,17 @@ void check_updates(Trial& trial, const Storage& storage, int experts, int chosen
 }
 
 void updates(Trial& trial) {
-  check_updates(trial, kBFloats, 4, 2, {1, 3, 5});
-  for (const Storage& storage : {kFloats, kHalves, kBytes}) check_updates(trial, storage, 5, 2, {2, 50, 1, 3, 2, 7, 1});
-  check_updates(trial, kFloats, 35, 3, {1, 4, 4});
-  check_updates(trial, kFloats, 2, 1, {1010, 20, 3});
+  check_updates(trial, {kBFloats}, 4, 2, {1, 3, 5});
+  for (const Storage& storage : {kFloats, kHalves, kBytes})
+    check_updates(trial, {storage}, 5, 2, {2, 50, 1, 3, 2, 7, 1});
+  check_updates(trial, {kFloats}, 35, 3, {1, 4, 4});
+  check_updates(trial, {kFloats}, 2, 1, {1010, 20, 3});
 }
 
+void mixed_formats(Trial& trial) { check_updates(trial, {kBytes, kFloats, kHalves}, 7, 3, {4, 30, 5}); }
+
 void not_finite(Trial& trial) {
-  Mixture mixture(trial, kFloats, 4, {.chosen = 2, .activation = Activation::kSilu});
+  Mixture mixture(trial, {kFloats}, 4, {.chosen = 2, .activation = Activation::kSilu});
   const Matrix input = trial.random(2, kWidth);
   Matrix scores(1, 4, std::numeric_limits<float>::quiet_NaN());
   scores.append(trial.random(1, 4));
@@ -243,6 +250,7 @@ std::vector<Check> expert_checks() {
   return {{"experts/routing", routing},
           {"experts/gating", gating},
           {"experts/updates", updates},
+          {"experts/mixed-formats", mixed_formats},
           {"experts/not-finite", not_finite}};
 }
 

@@ -22,6 +22,7 @@ struct Context {
   Workspace routes;
   Workspace expert_tasks;
   Workspace expert_rows;
+  Workspace filtered;
   Memory arrivals;
 };
 

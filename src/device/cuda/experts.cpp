@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "device/cuda/kernels/routing.h"
 #include "device/cuda/operations.h"
 #include "device/cuda/packed_update.h"
@@ -11,52 +11,84 @@
 namespace outrider::cuda {
 namespace {
 
-// One matrix of each expert.
-struct ExpertGroup {
+// The experts whose matrices one launch multiplies. The others have empty views.
+struct SameLayout {
   WeightLayout layout;
   MatmulPlan plan;
-  const ExpertView* views;
-  LowRankTasks terms;
+  std::vector<ExpertView> views;
 };
 
-ExpertGroup stage_group(Queue& queue, const ExpertsOp& op, const Weight* ExpertsOp::Expert::* matrix) {
-  const WeightLayout& layout = static_cast<const PackedWeight*>(op.experts.front().*matrix)->layout;
-  std::vector<ExpertView> views;
-  views.reserve(op.experts.size());
-  for (const ExpertsOp::Expert& expert : op.experts) {
-    const auto& weight = *static_cast<const PackedWeight*>(expert.*matrix);
-    if (std::memcmp(&weight.layout, &layout, sizeof layout) != 0)
-      fail("the experts of a layer are stored in different formats, which needs --device cpu");
-    views.push_back(
-        {weight.data.get(), pointer_to<int>(weight.device_input_order), pointer_to<float>(weight.device_bias)});
+// One matrix of each expert. Their layouts differ if their formats do, or if ranks have cut their scattered groups.
+struct ExpertGroup {
+  std::vector<SameLayout> kinds;
+  LowRankTasks terms;
+
+  int tile_height() const {
+    return tile_rows(
+        std::ranges::min_element(kinds, {}, [](const SameLayout& kind) { return tile_rows(kind.plan); })->plan);
   }
+};
+
+ExpertGroup gather_group(const ExpertsOp& op, const Weight* ExpertsOp::Expert::* matrix, const GpuTraits& gpu) {
   const int usual_rows = divide_up(op.input.count * op.chosen, static_cast<int>(op.experts.size()));
-  const MatmulPlan plan = plan_matmul(layout, usual_rows, queue.traits());
-  return {layout, {.blocking = plan.blocking, .stages = plan.stages}, queue.stage(views)};
+  std::vector<SameLayout> kinds;
+  for (std::size_t id = 0; id < op.experts.size(); ++id) {
+    const auto& weight = *static_cast<const PackedWeight*>(op.experts[id].*matrix);
+    auto kind = std::ranges::find_if(kinds, [&](const SameLayout& known) {
+      return std::memcmp(&known.layout, &weight.layout, sizeof weight.layout) == 0;
+    });
+    if (kind == kinds.end()) {
+      const MatmulPlan plan = plan_matmul(weight.layout, usual_rows, gpu);
+      kind = kinds.insert(kind, {weight.layout,
+                                 {.blocking = plan.blocking, .stages = plan.stages},
+                                 std::vector<ExpertView>(op.experts.size())});
+    }
+    kind->views[id] = {weight.data.get(), pointer_to<int>(weight.device_input_order),
+                       pointer_to<float>(weight.device_bias)};
+  }
+  return {std::move(kinds)};
 }
 
-void multiply(Context& context, const ExpertGroup& group, const RoutingArgs& routing, Rows input, Activation activation,
+// Points the tiles and the tasks at copies that leave out the experts without views.
+void keep_only(Context& context, const ExpertView* views, RoutingArgs& routing, LowRankTasks& terms) {
+  const std::size_t task_bytes = terms.count * sizeof(LowRankTask);
+  std::byte* memory = context.filtered.reserve(context.queue, task_bytes + routing.tile_count * sizeof(RowTile));
+  auto* tasks = reinterpret_cast<LowRankTask*>(memory);
+  auto* tiles = reinterpret_cast<RowTile*>(memory + task_bytes);
+  context.queue.push(filter_experts(
+      {views, routing.place_experts, routing.tiles, terms.tasks, tiles, tasks, routing.tile_count, terms.count}));
+  routing.tiles = tiles;
+  terms.tasks = tasks;
+}
+
+void multiply(Context& context, const ExpertGroup& group, const RoutingArgs& all, Rows input, Activation activation,
               Rows output) {
   Queue& queue = context.queue;
-  const std::size_t row_bytes = static_cast<std::size_t>(group.layout.depth()) * size_of(group.layout.operand);
-  const PrepareArgs prepared{.input = input,
-                             .operands = context.operands.reserve(queue, (input.count + kTile) * row_bytes),
-                             .finishes = context.finishes.reserve<RowFinish>(queue, input.count),
-                             .operand = group.layout.operand,
-                             .depth = group.layout.depth(),
-                             .experts = group.views,
-                             .row_experts = routing.place_experts};
-  queue.push(prepare_inputs(prepared));
-  add_low_rank_terms(context, group.terms, prepared, group.layout);
-  queue.push(matmul({.layout = group.layout,
-                     .plan = group.plan,
-                     .inputs = prepared.operands,
-                     .finishes = prepared.finishes,
-                     .output = output,
-                     .activation = static_cast<int>(activation),
-                     .experts = group.views,
-                     .tiles = routing.tiles,
-                     .tile_count = routing.tile_count}));
+  for (const auto& [layout, plan, host_views] : group.kinds) {
+    const ExpertView* views = queue.stage(host_views);
+    RoutingArgs routing = all;
+    LowRankTasks terms = group.terms;
+    if (group.kinds.size() > 1) keep_only(context, views, routing, terms);
+    const std::size_t row_bytes = static_cast<std::size_t>(layout.depth()) * size_of(layout.operand);
+    const PrepareArgs prepared{.input = input,
+                               .operands = context.operands.reserve(queue, (input.count + kTile) * row_bytes),
+                               .finishes = context.finishes.reserve<RowFinish>(queue, input.count),
+                               .operand = layout.operand,
+                               .depth = layout.depth(),
+                               .experts = views,
+                               .row_experts = routing.place_experts};
+    queue.push(prepare_inputs(prepared));
+    add_low_rank_terms(context, terms, prepared, layout);
+    queue.push(matmul({.layout = layout,
+                       .plan = plan,
+                       .inputs = prepared.operands,
+                       .finishes = prepared.finishes,
+                       .output = output,
+                       .activation = static_cast<int>(activation),
+                       .experts = views,
+                       .tiles = routing.tiles,
+                       .tile_count = routing.tile_count}));
+  }
 }
 
 RoutingArgs plan_routing(Context& context, const ExpertsOp& op, Rows results, int height) {
@@ -135,19 +167,19 @@ void group_updated_rows(Context& context, const ExpertsOp& op, const RoutingArgs
 
 void mix_band(Context& context, const ExpertsOp& op) {
   Queue& queue = context.queue;
-  ExpertGroup up = stage_group(queue, op, &ExpertsOp::Expert::up);
-  ExpertGroup down = stage_group(queue, op, &ExpertsOp::Expert::down);
+  ExpertGroup up = gather_group(op, &ExpertsOp::Expert::up, queue.traits());
+  ExpertGroup down = gather_group(op, &ExpertsOp::Expert::down, queue.traits());
 
   // Each expert's rows lie together. Its results take the place of its inputs.
   const int count = op.input.count * op.chosen;
   const int stride = std::max(op.input.width, op.output.width);
-  auto* memory =
-      context.expert_rows.reserve<float>(queue, static_cast<std::size_t>(count) * (stride + up.layout.outputs));
+  const int inner_width = op.experts.front().up->outputs;
+  auto* memory = context.expert_rows.reserve<float>(queue, static_cast<std::size_t>(count) * (stride + inner_width));
   const Rows inputs{memory, count, op.input.width, stride};
   const Rows results{memory, count, op.output.width, stride};
-  const Rows inner{inputs.row(count), count, up.layout.outputs, up.layout.outputs};
+  const Rows inner{inputs.row(count), count, inner_width, inner_width};
 
-  const RoutingArgs routing = plan_routing(context, op, results, std::min(tile_rows(up.plan), tile_rows(down.plan)));
+  const RoutingArgs routing = plan_routing(context, op, results, std::min(up.tile_height(), down.tile_height()));
   queue.push(choose_experts(plan_choosing(op, routing)));
   queue.push(sort_by_expert(routing));
   if (!op.updates.empty()) group_updated_rows(context, op, routing, up, down);

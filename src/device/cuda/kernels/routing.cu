@@ -139,6 +139,15 @@ __global__ void __launch_bounds__(kMostThreads) group_kernel(const GroupingArgs 
   }
 }
 
+// One block.
+__global__ void __launch_bounds__(kMostThreads) filter_kernel(const FilterArgs args) {
+  const auto is_kept = [&](int place) { return args.experts[args.place_experts[place]].weights != nullptr; };
+  for (int i = thread_index(); i < args.tile_count; i += block_threads())
+    args.kept_tiles[i] = is_kept(args.tiles[i].first_row) ? args.tiles[i] : RowTile{};
+  for (int i = thread_index(); i < args.task_count; i += block_threads())
+    args.kept_tasks[i] = is_kept(args.tasks[i].first_row) ? args.tasks[i] : LowRankTask{};
+}
+
 // A block takes a row.
 __global__ void __launch_bounds__(kMostThreads) combine_kernel(const RoutingArgs args) {
   const Choice* choices = args.choices + blockIdx.x * args.chosen;
@@ -172,6 +181,10 @@ Launch sort_by_expert(const RoutingArgs& args) {
 
 Launch group_by_run(const GroupingArgs& args) {
   return {&group_kernel, dim3(1), sorting_threads(args.routing), 4 * (1 + args.routing.experts), args};
+}
+
+Launch filter_experts(const FilterArgs& args) {
+  return {&filter_kernel, dim3(1), threads_for_row(args.tile_count + args.task_count), 0, args};
 }
 
 Launch combine_experts(const RoutingArgs& args) {

@@ -64,10 +64,23 @@ struct GroupingArgs {
   int task_count;
 };
 
+struct FilterArgs {
+  const ExpertView* experts;  // Those without weights are left out.
+  const int* place_experts;
+  const RowTile* tiles;
+  const LowRankTask* tasks;
+  RowTile* kept_tiles;
+  LowRankTask* kept_tasks;
+  int tile_count;
+  int task_count;
+};
+
 Launch choose_experts(const ChoosingArgs& args);
 Launch sort_by_expert(const RoutingArgs& args);
 // Sorts each expert's rows by run, and makes the tasks of their low-rank terms.
 Launch group_by_run(const GroupingArgs& args);
+// Copies tiles and tasks, and gives those of some experts no rows.
+Launch filter_experts(const FilterArgs& args);
 Launch combine_experts(const RoutingArgs& args);
 
 }  // namespace outrider::cuda
