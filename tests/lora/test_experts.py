@@ -88,9 +88,11 @@ def test_fused_parameters(family, place, tmp_path):
 
 
 def test_from_when_peft_swapped_inputs_and_outputs(mixtral, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch:  # PEFT then lays the factors out as it once did for every family.
         patch.setattr(MixtralExperts, "is_transposed", property(lambda _: True, lambda *_: None), raising=False)
         adapted = save_fused(mixtral, tmp_path / "old")
+    for layer in adapted.base_model.model.model.layers:
+        layer.mlp.experts.get_base_layer().is_transposed = False
     assert (
         load_file(tmp_path / "old" / WEIGHTS)["base_model.model.model.layers.0.mlp.experts.lora_A.weight"].shape[1]
         == 72
