@@ -7,7 +7,7 @@ outrider_library(checkpoint
     download_progress.cpp file_names.cpp http_client.cpp hub_cache.cpp hub_client.cpp hub_listing.cpp
     hub_settings.cpp hub_snapshot.cpp input_file.cpp model_source.cpp partial_file.cpp pickle.cpp safetensors.cpp
     stored_tensor.cpp torch_file.cpp weight_files.cpp zip_directory.cpp
-    gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/names.cpp gguf/types.cpp
+    gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
     quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/module.cpp
     quantized/mxfp4.cpp quantized/scheme.cpp
   PUBLIC outrider_base

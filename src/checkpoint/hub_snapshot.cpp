@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/download_progress.h"
-#include "checkpoint/gguf/model_file.h"
+#include "checkpoint/gguf/modules.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/hub_client.h"
 
@@ -92,7 +92,7 @@ void HubSnapshot::try_to_complete() {
 }
 
 void HubSnapshot::choose_gguf(const std::string& wanted, bool is_for_description) {
-  const FileNames names = listing_ ? listing_->names() : list_files(folder());
+  const FileNames names = listing_ ? listing_->names() : gguf::list_candidates(folder());
   if (wanted.empty() && !gguf::is_implied(names, is_for_description)) return;
   for (const std::string& part : gguf::part_names(gguf::choose_model(names, wanted, repository_))) {
     if (!names.contains(part)) fail("{} lacks {}; name another revision or model", repository_, part);
@@ -164,7 +164,7 @@ bool HubSnapshot::has_descriptive_files() const {
 // Weights are fetched last, so a snapshot that has them was not interrupted: someone chose its files.
 bool HubSnapshot::may_serve_as_it_is() const {
   if (commit_.empty()) return false;
-  const FileNames cached = list_files(folder());
+  const FileNames cached = gguf::list_candidates(folder());
   if (gguf::is_only_format(cached)) return true;
   if (choose_descriptive_files(cached).empty()) return false;
   return !listing_ || has_weights(WeightFormat::kAuto, WeightRole::kModel) ||

@@ -68,7 +68,7 @@ void ModelSource::open(const std::string& source, const std::string& gguf_model,
   const fs::file_status status = fs::status(path, error);
   if (fs::is_directory(status)) {
     check_local_folder(path);
-    const FileNames names = list_files(path);
+    const FileNames names = gguf_model.empty() ? list_files(path) : gguf::list_candidates(path);
     const bool is_gguf = !gguf_model.empty() || gguf::is_implied(names, options.is_for_description);
     folder_ = is_gguf ? path / gguf::choose_model(names, gguf_model, source) : path;
   } else if (fs::exists(status)) {

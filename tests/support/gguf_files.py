@@ -14,7 +14,15 @@ from support.models import CHAT_TEMPLATE, END
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
 # Where a block has its float16 scales, and values for them that give weights of a usual size.
 _K_SCALES = {Type.Q4_K: (0, [3e-4, 2.2e-3]), Type.Q5_K: (0, [1.5e-4, 2.3e-3]), Type.Q6_K: (208, [7e-5])}
-_ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3"}
+_ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3", "gpt_neox": "gptneox"}
+_GPT2_KEYS = {
+    "n_embd": "hidden_size",
+    "n_inner": "intermediate_size",
+    "n_layer": "num_hidden_layers",
+    "n_head": "num_attention_heads",
+    "n_positions": "max_position_embeddings",
+    "layer_norm_epsilon": "layer_norm_eps",
+}
 Q4_K_M = {"": Type.Q4_K, "attn_v": Type.Q6_K, "1.ffn_down": Type.Q6_K, "token_embd": Type.Q6_K, "output.": Type.Q8_0}
 
 
@@ -34,6 +42,54 @@ def _swap_rows(values, *head_shape):
     return values.reshape(-1, *head_shape, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
 
 
+def _read_config(folder):
+    """Under Llama's names."""
+    config = json.loads((folder / "config.json").read_text())
+    config |= {theirs: config[own] for own, theirs in _GPT2_KEYS.items() if own in config}
+    heads = config["num_attention_heads"]
+    return {"head_dim": config["hidden_size"] // heads, "num_key_value_heads": heads} | config
+
+
+def _layout(family, name, head_dim):
+    """How the converter rearranges a tensor, and the way back."""
+    if family == "llama" and ("q_proj" in name or "k_proj" in name):
+        return lambda rows: _swap_rows(rows, 2, head_dim // 2), lambda rows: _swap_rows(rows, head_dim // 2, 2)
+    if "query_key_value" in name:
+        return (
+            lambda rows: np.concatenate(rows.reshape(-1, 3, head_dim, *rows.shape[1:]).swapaxes(0, 1)).reshape(
+                rows.shape
+            ),
+            lambda rows: np.stack(
+                [kind.reshape(-1, head_dim, *rows.shape[1:]) for kind in np.split(rows, 3)], 1
+            ).reshape(rows.shape),
+        )
+    if family == "gpt2" and ".c_" in name:
+        return lambda matrix: matrix.T.copy(), np.transpose
+    shift = 1 if family.startswith("gemma") and name.endswith("norm.weight") else 0
+    return lambda values: values + shift, lambda values: values - shift
+
+
+def _fuse_attention(tensors):
+    for query in [name for name in tensors if "attn_q." in name]:
+        parts, kinds = zip(*(tensors.pop(query.replace("_q.", f"_{part}.")) for part in "qkv"), strict=True)
+        tensors[query.replace("_q.", "_qkv.")] = np.concatenate(parts), kinds[0]
+
+
+def _describe_rope(writer, config):
+    rope = config["rope_parameters"].get("full_attention", config["rope_parameters"])
+    writer.add_rope_freq_base(rope["rope_theta"])
+    writer.add_rope_dimension_count(int(config["head_dim"] * rope.get("partial_rotary_factor", 1)))
+    if "original_max_position_embeddings" in rope:
+        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+    if rope["rope_type"] == "yarn":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(rope["factor"])
+        writer.add_bool(f"{writer.arch}.rope.scaling.yarn_truncate", rope.get("truncate", True))
+        writer.add_rope_scaling_yarn_attn_factor(rope.get("attention_factor") or rope["attn_factor"])
+    for length in ("long", "short") if "long_factor" in rope else ():
+        writer.add_tensor(f"rope_factors_{length}.weight", np.array(rope[f"{length}_factor"], np.float32))
+
+
 def _describe(writer, config, folder):
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -42,15 +98,13 @@ def _describe(writer, config, folder):
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_key_length(config["head_dim"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    rope = config["rope_parameters"].get("full_attention", config["rope_parameters"])
-    writer.add_rope_freq_base(rope["rope_theta"])
-    writer.add_rope_dimension_count(int(config["head_dim"] * rope.get("partial_rotary_factor", 1)))
-    if "long_factor" in rope:
-        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
-        for length in ("long", "short"):
-            writer.add_tensor(f"rope_factors_{length}.weight", np.array(rope[f"{length}_factor"], np.float32))
+    if "rope_parameters" in config:
+        _describe_rope(writer, config)
+    if "use_parallel_residual" in config:
+        writer.add_parallel_residual(config["use_parallel_residual"])
     for key, add in {
+        "rms_norm_eps": writer.add_layer_norm_rms_eps,
+        "layer_norm_eps": writer.add_layer_norm_eps,
         "sliding_window": writer.add_sliding_window,
         "attn_logit_softcapping": writer.add_attn_logit_softcapping,
         "final_logit_softcapping": writer.add_final_logit_softcapping,
@@ -77,11 +131,12 @@ def finish(writer):
     writer.close()
 
 
-def save_gguf(folder, path, types, amend=None, **options):
+def save_gguf(folder, path, types, amend=None, experts_apart=False, fused=False, **options):
     """Converts a model's folder as llama.cpp does, and returns the weights that the file stands for. A matrix gets the
-    type of the last key in `types` that its name contains."""
-    config = json.loads((folder / "config.json").read_text())
-    family, half = _ARCHITECTURES.get(config["model_type"], config["model_type"]), config["head_dim"] // 2
+    type of the last key in `types` that its name contains. Older versions left `experts_apart`, and newer ones can make
+    projections `fused`."""
+    config = _read_config(folder)
+    family = _ARCHITECTURES.get(config["model_type"], config["model_type"])
     architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     writer = gguf.GGUFWriter(path, family, **options)
@@ -92,14 +147,17 @@ def save_gguf(folder, path, types, amend=None, **options):
         own = names.get_name(re.sub(r"experts\.\d+", "experts", name), try_suffixes=(".weight", ".bias"))
         is_matrix = tensor.dim() == 2 and "gate_inp" not in own
         kind = [kind for part, kind in types.items() if part in own][-1] if is_matrix else Type.F32
-        is_rotated = family == "llama" and ("q_proj" in name or "k_proj" in name)
-        shift = 1 if family.startswith("gemma") and name.endswith("norm.weight") else 0
-        stored = _quantize(_swap_rows(tensor.numpy(), 2, half) if is_rotated else tensor.numpy() + shift, kind, rng)
+        there, back = _layout(family, name, config["head_dim"])
+        stored = _quantize(there(tensor.numpy()), kind, rng)
+        if experts_apart and "_exps" in own:
+            own = own.replace("_exps", re.search(r"experts(\.\d+)", name)[1])
         stacks.setdefault((own, kind), []).append(stored)
-        values = gguf.dequantize(stored, kind) - shift
-        weights[name] = torch.tensor(_swap_rows(values, half, 2) if is_rotated else values)
-    for (own, kind), stack in stacks.items():
-        writer.add_tensor(own, np.stack(stack) if "_exps" in own else stack[0], raw_dtype=kind)
+        weights[name] = torch.tensor(back(gguf.dequantize(stored, kind)))
+    tensors = {own: (np.stack(stack) if "_exps" in own else stack[0], kind) for (own, kind), stack in stacks.items()}
+    if fused:
+        _fuse_attention(tensors)
+    for own, (stored, kind) in tensors.items():
+        writer.add_tensor(own, stored, raw_dtype=kind)
     if amend:
         amend(writer)
     finish(writer)

@@ -15,9 +15,21 @@ WORDS = (
 )
 
 
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+
+def splitting_at(*patterns):
+    words = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
+    return [*words, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+
+
 def splitting(digits):
-    words = pre_tokenizers.Split(Regex(WORDS.replace("DIGITS", digits)), "isolated")
-    return [words, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+    return splitting_at(WORDS.replace("DIGITS", digits))
+
+
+def splitting_by_case(ending, digits):
+    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{letters}{ending}" for letters in (f"{UPPER}*{LOWER}+", f"{UPPER}+{LOWER}*")]
+    return splitting_at("|".join([*words, digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"]))
 
 
 STAGES = {
@@ -25,35 +37,60 @@ STAGES = {
     "smollm": [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)],
     "qwen2": splitting(r"\p{N}"),
     "llama-bpe": splitting(r"\p{N}{1,3}"),
+    "dbrx": splitting(r"\p{N}{1,3}"),
+    "olmo": [pre_tokenizers.ByteLevel(add_prefix_space=False)],
+    "tekken": splitting_by_case("", r"\p{N}"),
+    "gpt-4o": splitting_by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
+    "deepseek-coder": splitting_at(r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-퟿]+", r"\p{N}"),
 }
 
 
-def save(path, **fields):
-    writer = gguf.GGUFWriter(path, "llama")
+def save(path, architecture="llama", **fields):
+    writer = gguf.GGUFWriter(path, architecture)
     for name, value in fields.items():
         getattr(writer, f"add_{name}")(value)
     finish(writer)
     return path
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_byte_pairs(tmp_path, name):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=name == "llama-bpe"))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name == "qwen2" else [])
+def train(name, special):
+    """A tokenizer, and the fields of a file that has it."""
+    tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken")))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name in ("qwen2", "olmo") else [])
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(STAGES[name])
     tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=["<|end|>"])
+    trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=[special])
     tokenizer.train_from_iterator(SENTENCES, trainer)
     model = json.loads(tokenizer.to_str())["model"]
-    path = save(
-        tmp_path / "vocabulary.gguf",
-        tokenizer_model="gpt2",
-        tokenizer_pre=name,
-        token_list=sorted(model["vocab"], key=model["vocab"].get),
-        token_types=[gguf.TokenType.CONTROL] + [gguf.TokenType.NORMAL] * (len(model["vocab"]) - 1),
-        token_merges=[" ".join(pair) for pair in model["merges"]],
-    )
+    return tokenizer, {
+        "tokenizer_model": "gpt2",
+        "token_list": sorted(model["vocab"], key=model["vocab"].get),
+        "token_types": [gguf.TokenType.CONTROL] + [gguf.TokenType.NORMAL] * (len(model["vocab"]) - 1),
+        "token_merges": [" ".join(pair) for pair in model["merges"]],
+    }
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_byte_pairs(tmp_path, name):
+    tokenizer, fields = train(name, "<|end|>")
+    path = save(tmp_path / "vocabulary.gguf", tokenizer_pre=name, **fields)
     assert_matches_tokenizers(path, tokenizer, sample_texts(["<|end|>"]))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name", "special"), [("qwen2", "qwen2", "<|im_end|>"), ("llama", "llama-bpe", "<|begin_of_text|>")]
+)
+def test_older_files_do_not_name_their_splitting(tmp_path, architecture, name, special):
+    tokenizer, fields = train(name, special)
+    assert_matches_tokenizers(save(tmp_path / "old.gguf", architecture, **fields), tokenizer, sample_texts([special]))
+
+
+@pytest.mark.parametrize("ending", ["<|im_end|>", "<eos>"])
+def test_a_token_that_ends_a_reply_is_special_though_unmarked(tmp_path, ending):
+    tokenizer, fields = train("gpt-2", ending)
+    del fields["token_types"]
+    path = save(tmp_path / "vocabulary.gguf", tokenizer_pre="gpt-2", **fields)
+    assert_matches_tokenizers(path, tokenizer, sample_texts([ending], count=20))
 
 
 def test_scored_pieces(tmp_path):

@@ -38,6 +38,8 @@ Header read_header(const std::filesystem::path& path);
 std::vector<double> numbers(const Settings& metadata, const std::string& key);
 // The text of each token that has a role, under Transformers' name for it, such as bos_token.
 std::map<std::string, std::string> special_tokens(const Settings& metadata);
+// The tokens that end a reply.
+std::vector<int> ending_tokens(const Settings& metadata);
 // By name. The main one is "default".
 std::map<std::string, std::string> chat_templates(const Settings& metadata);
 

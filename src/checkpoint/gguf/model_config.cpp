@@ -11,9 +11,6 @@ namespace outrider::gguf {
 namespace {
 
 constexpr double kDefaultTheta = 10000;
-// A file names one or two of the tokens that end a reply, and the rest are known by their spelling.
-constexpr std::string_view kEndings[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
-                                         "<|end|>",    "<|endoftext|>", "<end_of_turn>"};
 
 // Settings that only some families have, with Transformers' names for them.
 constexpr std::pair<const char*, const char*> kFamilyKeys[] = {{"attention.sliding_window", "sliding_window"},
@@ -23,18 +20,6 @@ constexpr std::pair<const char*, const char*> kFamilyKeys[] = {{"attention.slidi
                                                                {"expert_count", "num_local_experts"},
                                                                {"expert_used_count", "num_experts_per_tok"},
                                                                {"expert_feed_forward_length", "moe_intermediate_size"}};
-
-std::vector<int> ending_tokens(const Settings& metadata) {
-  std::vector<int> ids;
-  for (const char* role : {"eos", "eot", "eom"}) {
-    if (const auto id = metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", role))) ids.push_back(*id);
-  }
-  const std::vector<std::string> tokens = metadata.texts("tokenizer.ggml.tokens");
-  for (int id = 0; id < std::ssize(tokens); ++id) {
-    if (std::ranges::count(kEndings, tokens[id]) > 0 && std::ranges::count(ids, id) == 0) ids.push_back(id);
-  }
-  return ids;
-}
 
 // The file has only what each frequency is divided by. Llama 3's settings differ in the largest of those alone.
 Json llama3_scaling(const std::vector<float>& divisors, double theta, const std::string& origin) {
@@ -64,6 +49,10 @@ int ModelFile::head_dim() const {
                         metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count")));
 }
 
+int ModelFile::key_heads() const {
+  return metadata_.size(key("attention.head_count_kv"), metadata_.size(key("attention.head_count")));
+}
+
 std::vector<float> ModelFile::factors(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) return {};
@@ -72,7 +61,8 @@ std::vector<float> ModelFile::factors(const std::string& name) const {
 }
 
 Json ModelFile::describe_rope() const {
-  if (model_type_ != "phi3" && metadata_.size(key("rope.dimension_count"), head_dim()) != head_dim())
+  const bool may_be_partial = model_type_ == "phi3" || model_type_ == "gpt_neox";
+  if (!may_be_partial && metadata_.size(key("rope.dimension_count"), head_dim()) != head_dim())
     fail("{} rotates only a part of each head, which is not supported; use another model", metadata_.origin());
   if (const std::vector<float> divisors = factors("rope_freqs.weight"); !divisors.empty())
     return llama3_scaling(divisors, metadata_.positive(key("rope.freq_base"), kDefaultTheta), metadata_.origin());
@@ -89,29 +79,50 @@ Json ModelFile::describe_rope() const {
   Json scaling{{"rope_type", type}, {"factor", factor}};
   for (const auto& [own, theirs] : {std::pair("original_context_length", "original_max_position_embeddings"),
                                     {"yarn_beta_fast", "beta_fast"},
-                                    {"yarn_beta_slow", "beta_slow"},
-                                    {"yarn_attn_factor", "attention_factor"}}) {
+                                    {"yarn_beta_slow", "beta_slow"}}) {
     if (const auto value = metadata_.number(key("rope.scaling.") + own)) scaling[theirs] = *value;
   }
+  if (const auto truncates = metadata_.flag(key("rope.scaling.yarn_truncate"))) scaling["truncate"] = *truncates;
+  // The converter puts two settings here: YaRN's amplitude, which is above 1, and a multiplier of at most 1 that
+  // Transformers does not read.
+  if (const double amplitude = metadata_.number(key("rope.scaling.yarn_attn_factor")).value_or(0); amplitude > 1)
+    scaling["attention_factor"] = amplitude;
   return scaling;
 }
 
+Json ModelFile::describe_gemma() const {
+  // No file says how scores are scaled. Only the 27B models, known by their depth, do not use the head's width.
+  const bool is_largest = metadata_.size(key("block_count")) == (model_type_ == "gemma2" ? 46 : 62);
+  const int share = metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count"));
+  Json config{{"query_pre_attn_scalar", is_largest ? share : head_dim()}};
+  if (model_type_ != "gemma2" && !metadata_.has(key("attention.sliding_window"))) config["sliding_window_pattern"] = 1;
+  return config;
+}
+
 Json ModelFile::describe_family() const {
-  Json config = Json::object();
+  if (model_type_ == "gpt2") {
+    return {{"n_embd", metadata_.size(key("embedding_length"))},
+            {"n_inner", metadata_.size(key("feed_forward_length"))},
+            {"n_layer", metadata_.size(key("block_count"))},
+            {"n_head", metadata_.size(key("attention.head_count"))},
+            {"n_positions", metadata_.size(key("context_length"))},
+            {"layer_norm_epsilon", metadata_.positive(key("attention.layer_norm_epsilon"))}};
+  }
+  // The extra half survives the rounding down of the share times the head's width.
+  const double rotated = std::min((metadata_.size(key("rope.dimension_count"), head_dim()) + 0.5) / head_dim(), 1.0);
+  Json config{{"partial_rotary_factor", rotated}};
+  if (model_type_ == "gpt_neox") {
+    config["layer_norm_eps"] = metadata_.positive(key("attention.layer_norm_epsilon"));
+    config["use_parallel_residual"] = metadata_.flag(key("use_parallel_residual")).value_or(true);
+    return config;
+  }
+  config["rms_norm_eps"] = metadata_.positive(key("attention.layer_norm_rms_epsilon"));
   if (model_type_ == "llama") return config;
   for (const auto& [own, theirs] : kFamilyKeys) {
     if (const double value = metadata_.number(key(own)).value_or(0); value > 0) config[theirs] = value;
   }
   if (model_type_ == "qwen3_moe") config["norm_topk_prob"] = true;
-  // The extra half survives the rounding down of the share times the head's width.
-  if (const int width = metadata_.size(key("rope.dimension_count"), head_dim()); width < head_dim())
-    config["partial_rotary_factor"] = (width + 0.5) / head_dim();
-  if (model_type_.starts_with("gemma")) {
-    // No file says how scores are scaled. Only the 27B models, known by their depth, do not use the head's width.
-    const bool is_largest = metadata_.size(key("block_count")) == (model_type_ == "gemma2" ? 46 : 62);
-    config["query_pre_attn_scalar"] =
-        is_largest ? metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count")) : head_dim();
-  }
+  if (model_type_.starts_with("gemma")) config.update(describe_gemma());
   return config;
 }
 
@@ -127,7 +138,6 @@ Json ModelFile::describe_quantization() const {
 Settings ModelFile::config() const {
   const auto embedding = tensors_.find("token_embd.weight");
   if (embedding == tensors_.end()) fail("{} has no token_embd.weight; name a whole model", metadata_.origin());
-  const int heads = metadata_.size(key("attention.head_count"));
   const bool has_halves =
       std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.entry.type->name == "F16"; });
   const Settings common{{{"model_type", model_type_},
@@ -136,11 +146,10 @@ Settings ModelFile::config() const {
                          {"hidden_size", metadata_.size(key("embedding_length"))},
                          {"intermediate_size", metadata_.size(key("feed_forward_length"))},
                          {"num_hidden_layers", metadata_.size(key("block_count"))},
-                         {"num_attention_heads", heads},
-                         {"num_key_value_heads", metadata_.size(key("attention.head_count_kv"), heads)},
+                         {"num_attention_heads", metadata_.size(key("attention.head_count"))},
+                         {"num_key_value_heads", key_heads()},
                          {"head_dim", head_dim()},
                          {"max_position_embeddings", metadata_.size(key("context_length"))},
-                         {"rms_norm_eps", metadata_.positive(key("attention.layer_norm_rms_epsilon"))},
                          {"rope_theta", metadata_.positive(key("rope.freq_base"), kDefaultTheta)},
                          {"rope_scaling", describe_rope()},
                          {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},

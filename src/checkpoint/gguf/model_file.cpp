@@ -4,72 +4,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/gguf/modules.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/stored_tensor.h"
 
 namespace outrider::gguf {
 namespace {
-
-struct Architecture {
-  std::string_view name;
-  bool has_experts;
-  std::string_view model_type;
-};
-
-// Mistral's models are stored as llama.
-constexpr Architecture kArchitectures[] = {{"llama", false, "llama"},        {"llama", true, "mixtral"},
-                                           {"qwen2", false, "qwen2"},        {"qwen3", false, "qwen3"},
-                                           {"qwen3moe", true, "qwen3_moe"},  {"gemma2", false, "gemma2"},
-                                           {"gemma3", false, "gemma3_text"}, {"phi3", false, "phi3"}};
-
-struct Renaming {
-  std::string_view own;
-  std::string_view theirs;  // With # for an expert's number.
-  std::string_view family;  // How the model types that it is for begin.
-};
-
-// The first that fits is used.
-constexpr Renaming kModules[] = {{"token_embd", "model.embed_tokens"},
-                                 {"output_norm", "model.norm"},
-                                 {"output", "lm_head"},
-                                 {"attn_norm", "input_layernorm"},
-                                 {"attn_q", "self_attn.q_proj"},
-                                 {"attn_k", "self_attn.k_proj"},
-                                 {"attn_v", "self_attn.v_proj"},
-                                 {"attn_qkv", "self_attn.qkv_proj"},
-                                 {"attn_output", "self_attn.o_proj"},
-                                 {"attn_q_norm", "self_attn.q_norm"},
-                                 {"attn_k_norm", "self_attn.k_norm"},
-                                 {"post_attention_norm", "post_attention_layernorm"},
-                                 {"ffn_norm", "pre_feedforward_layernorm", "gemma"},
-                                 {"ffn_norm", "post_attention_layernorm"},
-                                 {"post_ffw_norm", "post_feedforward_layernorm"},
-                                 {"ffn_gate", "mlp.gate_proj"},
-                                 {"ffn_up", "mlp.gate_up_proj", "phi3"},
-                                 {"ffn_up", "mlp.up_proj"},
-                                 {"ffn_down", "mlp.down_proj"},
-                                 {"ffn_gate_inp", "block_sparse_moe.gate", "mixtral"},
-                                 {"ffn_gate_exps", "block_sparse_moe.experts.#.w1", "mixtral"},
-                                 {"ffn_up_exps", "block_sparse_moe.experts.#.w3", "mixtral"},
-                                 {"ffn_down_exps", "block_sparse_moe.experts.#.w2", "mixtral"},
-                                 {"ffn_gate_inp", "mlp.gate"},
-                                 {"ffn_gate_exps", "mlp.experts.#.gate_proj"},
-                                 {"ffn_up_exps", "mlp.experts.#.up_proj"},
-                                 {"ffn_down_exps", "mlp.experts.#.down_proj"}};
-
-// blk.7.attn_q.weight becomes model.layers.7.self_attn.q_proj.weight.
-std::string transformers_name(const std::string& name, std::string_view model_type) {
-  constexpr std::string_view kLayer = "blk.";
-  const std::size_t start = name.starts_with(kLayer) ? name.find('.', kLayer.size()) + 1 : 0;
-  const std::size_t end = name.find('.', start);
-  for (const auto& [own, theirs, family] : kModules) {
-    if (end == std::string::npos || name.compare(start, end - start, own) != 0 || !model_type.starts_with(family))
-      continue;
-    const std::string layer = start == 0 ? "" : "model.layers." + name.substr(kLayer.size(), start - kLayer.size());
-    return layer + std::string(theirs) + name.substr(end);
-  }
-  return name;
-}
 
 // The converter adds the one that Gemma's norms add to their weights.
 HostTensor less_one(const HostTensor& gains) {
@@ -78,22 +18,37 @@ HostTensor less_one(const HostTensor& gains) {
   return HostTensor::from_floats(gains.name, gains.shape, values);
 }
 
-// llama.cpp's converter interleaves the two halves of each head's rows, since its RoPE turns neighbours.
-HostTensor with_halves_apart(HostTensor tensor, std::size_t head_dim) {
+// A view whose row i is the tensor's row `stored_row(i)`. `order` names the function.
+template <typename Function>
+HostTensor reordered(HostTensor tensor, const std::string& order, Function stored_row) {
   const std::size_t row_bytes = tensor.bytes() / tensor.shape.front();
-  tensor.identity += fmt::format(" halves of {}", head_dim);
+  tensor.identity += " " + order;
   tensor.read = [=, read = tensor.read](std::size_t offset, std::span<std::byte> target) {
     while (!target.empty()) {
-      const std::size_t row = offset / row_bytes;
-      const std::size_t feature = row % head_dim;
-      const std::size_t stored = row - feature + feature % (head_dim / 2) * 2 + feature / (head_dim / 2);
       const std::size_t count = std::min(row_bytes - offset % row_bytes, target.size());
-      read(stored * row_bytes + offset % row_bytes, target.first(count));
+      read(stored_row(offset / row_bytes) * row_bytes + offset % row_bytes, target.first(count));
       target = target.subspan(count);
       offset += count;
     }
   };
   return tensor;
+}
+
+// The converter interleaves the two halves of each of Llama's heads, since llama.cpp's RoPE turns neighbours.
+HostTensor with_halves_apart(HostTensor tensor, std::size_t head_dim) {
+  return reordered(std::move(tensor), fmt::format("halves of {}", head_dim), [=](std::size_t row) {
+    const std::size_t feature = row % head_dim;
+    return row - feature + feature % (head_dim / 2) * 2 + feature / (head_dim / 2);
+  });
+}
+
+// It also sorts GPT-NeoX's rows into queries, keys and values.
+HostTensor with_heads_together(HostTensor tensor, std::size_t head_dim) {
+  const std::size_t width = tensor.shape.front() / 3;
+  return reordered(std::move(tensor), fmt::format("heads of {}", head_dim), [=](std::size_t row) {
+    const std::size_t run = row / head_dim;
+    return run % 3 * width + run / 3 * head_dim + row % head_dim;
+  });
 }
 
 CodedMatrix decoded(HostTensor blocks, const TensorType& type, int outputs, int inputs) {
@@ -111,21 +66,6 @@ CodedMatrix decoded(HostTensor blocks, const TensorType& type, int outputs, int 
 }
 
 }  // namespace
-
-std::string_view check_architecture(const Header& header) {
-  const Settings& metadata = header.metadata;
-  if (const std::string kind = metadata.text("general.type").value_or("model"); kind != "model")
-    fail("{} is a GGUF file of the kind \"{}\"; name a whole model", metadata.origin(), kind);
-  const std::string name = metadata.text("general.architecture").value_or("");
-  const bool has_experts = metadata.integer(name + ".expert_count").value_or(0) > 0;
-  for (const Architecture& known : kArchitectures) {
-    if (known.name == name && known.has_experts == has_experts) return known.model_type;
-  }
-  fail(
-      "the GGUF architecture \"{}\"{} of {} is not supported; choose llama, qwen2, qwen3, qwen3moe, gemma2, gemma3 or "
-      "phi3, or a safetensors release",
-      name, has_experts ? " with experts" : "", metadata.origin());
-}
 
 ModelFile::ModelFile(const std::filesystem::path& first_part) {
   const std::vector<std::string> parts = part_names(first_part);
@@ -165,12 +105,21 @@ CheckpointTensor ModelFile::open(const Located& tensor, const std::string& name)
     stored.shape.back() = entry.shape.back() / type.block_depth() * type.block_bytes;
   }
   HostTensor contents = open_tensor(file, stored);
-  const auto is = [&](const char* module) { return stored.name.find(module) != std::string::npos; };
+  const auto is = [&](const char* module) { return name.find(module) != std::string::npos; };
+  const auto require_rows = [&](const Located& located, std::int64_t multiple) {
+    if (head_dim() < 2 || head_dim() % 2 != 0 || stored.shape.front() % multiple != 0)
+      located.file->damaged(fmt::format("tensor {} is not a whole number of heads", located.entry.name));
+  };
   if (architecture_ == "llama" && (is(".q_proj.") || is(".k_proj."))) {
-    if (head_dim() < 2 || head_dim() % 2 != 0 || stored.shape.front() % head_dim() != 0)
-      file->damaged(fmt::format("tensor {} is not a whole number of heads", entry.name));
+    require_rows(tensor, head_dim());
     contents = with_halves_apart(std::move(contents), head_dim());
+  } else if (is(".query_key_value.")) {
+    require_rows(tensor, std::int64_t{3} * head_dim());
+    contents = with_heads_together(std::move(contents), head_dim());
   }
+  // Transformers keeps GPT-2's unquantized matrices as [inputs, outputs].
+  if (model_type_ == "gpt2" && is(".c_") && entry.shape.size() == 2 && type.decode == nullptr)
+    return contents.transposed();
   if (model_type_.starts_with("gemma") && name.ends_with("norm.weight")) return less_one(contents);
   if (type.decode == nullptr) return contents;
   return {stored.name,
@@ -178,22 +127,12 @@ CheckpointTensor ModelFile::open(const Located& tensor, const std::string& name)
 }
 
 TensorMap ModelFile::tensors() const {
-  constexpr std::int64_t kMostExperts = 4096;
+  const std::int64_t key_rows = std::int64_t{key_heads()} * head_dim();
   TensorMap tensors;
-  for (const auto& [own, located] : tensors_) {
-    const std::string name = transformers_name(own, model_type_);
-    const std::size_t mark = name.find('#');
-    const std::vector<std::int64_t>& shape = located.entry.shape;
-    if (mark == std::string::npos || shape.size() != 3 || shape.front() > kMostExperts) {
-      tensors.emplace(name, open(located, name)).first->second.is_spare = own.starts_with("rope_");
-      continue;
-    }
-    Located expert = located;
-    expert.entry.shape = {shape[1], shape[2]};
-    expert.entry.bytes /= shape.front();
-    for (int id = 0; id < shape.front(); ++id, expert.entry.offset += expert.entry.bytes) {
-      const std::string numbered = std::string(name).replace(mark, 1, std::to_string(id));
-      tensors.emplace(numbered, open(expert, numbered));
+  for (const auto& [own, whole] : tensors_) {
+    for (const TensorEntry& entry : take_apart(whole.entry, model_type_, key_rows)) {
+      const std::string name = transformers_name(entry.name, model_type_);
+      tensors.emplace(name, open({whole.file, entry}, name)).first->second.is_spare = own.starts_with("rope_");
     }
   }
   return tensors;

@@ -30,9 +30,11 @@ class ModelFile {
 
   std::string key(std::string_view name) const { return architecture_ + "." + std::string(name); }
   int head_dim() const;
+  int key_heads() const;
   Json describe_rope() const;
   Json describe_quantization() const;
   Json describe_family() const;
+  Json describe_gemma() const;
   // Empty if the tensor is absent, or its file is only a header.
   std::vector<float> factors(const std::string& name) const;
   CheckpointTensor open(const Located& tensor, const std::string& name) const;
@@ -42,8 +44,5 @@ class ModelFile {
   std::string_view model_type_;
   std::map<std::string, Located, std::less<>> tensors_;
 };
-
-// Returns Transformers' model_type, or throws Error naming the architecture. `header` is of a model's first part.
-std::string_view check_architecture(const Header& header);
 
 }  // namespace outrider::gguf

@@ -32,14 +32,24 @@ std::string lowercase(std::string_view text) {
 
 // Projectors of images are no models, and macOS leaves a "._" twin beside each file that it copies.
 bool begins_model(const std::string& name) {
-  return name.ends_with(kExtension) && !name.starts_with('.') && lowercase(name).find("mmproj") == std::string::npos &&
-         part_names(name).front() == name;
+  const std::string path = "/" + lowercase(name);
+  return name.ends_with(kExtension) && path.find("/.") == std::string::npos &&
+         path.find("mmproj") == std::string::npos && part_names(name).front() == name;
 }
 
 bool has_ending(std::string_view name, std::string_view quantization) {
   const std::string stem = "/" + lowercase(stem_of(name));
   return stem.size() > quantization.size() && stem.ends_with(lowercase(quantization)) &&
          std::string_view("/-._").find(stem[stem.size() - quantization.size() - 1]) != std::string_view::npos;
+}
+
+// As in NAME-Q4_K_M-imat.gguf. An underscore after it would make it another quantization.
+bool mentions(std::string_view name, std::string_view quantization) {
+  for (std::size_t end = 0; end < name.size(); ++end) {
+    const bool ends_word = std::string_view("/-.").find(name[end]) != std::string_view::npos;
+    if (ends_word && has_ending(fmt::format("{}{}", name.substr(0, end), kExtension), quantization)) return true;
+  }
+  return has_ending(name, quantization);
 }
 
 // Removes those that `is_second_choice`, unless all are.
@@ -70,6 +80,17 @@ std::vector<std::string> part_names(const std::string& name) {
   return names;
 }
 
+FileNames list_candidates(const std::filesystem::path& folder) {
+  FileNames names = list_files(folder);
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    for (const std::string& name : list_files(entry.path())) {
+      if (name.ends_with(kExtension)) names.insert(entry.path().filename() / name);
+    }
+  }
+  return names;
+}
+
 bool is_only_format(const FileNames& names) {
   return std::ranges::any_of(names, begins_model) &&
          !choose_weight_file(names, WeightFormat::kAuto, WeightRole::kModel) &&
@@ -82,10 +103,11 @@ std::string choose_model(const FileNames& names, std::string_view wanted, std::s
   std::ranges::copy_if(names, std::back_inserter(models), begins_model);
   if (models.empty()) fail("{} has no GGUF model; name one that has, or leave out '{}'", place, wanted);
   std::vector<std::string> found = models;
-  std::erase_if(found, [&](const std::string& name) { return !wanted.empty() && !has_ending(name, wanted); });
+  std::erase_if(found, [&](const std::string& name) { return !wanted.empty() && !mentions(name, wanted); });
   if (found.empty()) fail("{} has no GGUF model '{}'; it has {}", place, wanted, joined(models));
   if (!wanted.empty()) {
     // Some publishers add a variant of a quantization, or the same model in parts.
+    prefer_others(found, [&](const std::string& name) { return !has_ending(name, wanted); });
     prefer_others(found, [&](const std::string& name) { return has_ending(name, fmt::format("UD-{}", wanted)); });
     prefer_others(found, is_part);
   }

@@ -16,6 +16,9 @@ bool is_file(const std::filesystem::path& path);
 // All the parts of a split model, from the name of any. Any other name gives itself.
 std::vector<std::string> part_names(const std::string& name);
 
+// A folder's files, and the GGUF files one level below it, where publishers keep the parts of large models.
+FileNames list_candidates(const std::filesystem::path& folder);
+
 // Whether the names hold a GGUF model, and no weights of another kind.
 bool is_only_format(const FileNames& names);
 // Whether a source with these names means its GGUF model, though none was asked for.

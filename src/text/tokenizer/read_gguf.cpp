@@ -15,6 +15,10 @@ constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
     R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kGpt4oWords =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 Vocabulary vocabulary_of(const std::vector<std::string>& tokens) {
   StringList pieces;
@@ -24,30 +28,62 @@ Vocabulary vocabulary_of(const std::vector<std::string>& tokens) {
   return {std::move(pieces), std::move(ids)};
 }
 
-bool is_llama3(std::string_view name) { return name == "llama-bpe" || name == "llama3" || name == "llama-v3"; }
+bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// These take a word that is in the vocabulary whole, and begin a text with their first token.
+bool is_like_llama3(std::string_view splitting) {
+  return is_among(splitting, {"llama-bpe", "llama3", "llama-v3", "falcon3", "tekken", "pixtral"});
+}
+
+// Files from before May 2024 do not name it.
+std::string splitting_of(const outrider::Settings& metadata, std::span<const std::string> tokens) {
+  std::string name = metadata.text("tokenizer.ggml.pre").value_or("default");
+  if (name != "default") return name;
+  const std::string architecture = metadata.text("general.architecture").value_or("");
+  if (architecture == "qwen2") return "qwen2";
+  if (architecture == "gptneox") return "olmo";
+  if (architecture == "gpt2") return "gpt-2";
+  return std::ranges::find(tokens, "<|begin_of_text|>") != tokens.end() ? "llama-bpe" : name;
+}
+
+// Each pattern cuts the words that the one before it left.
+Pipeline splitting_at(std::initializer_list<std::string_view> patterns) {
+  Pipeline pipeline;
+  for (const std::string_view pattern : patterns) {
+    pipeline.pre_tokenizers.push_back(
+        split_pre_tokenizer(Pattern::regex(std::string(pattern)), SplitBehavior::kIsolated));
+  }
+  pipeline.pre_tokenizers.push_back(byte_level_pre_tokenizer(false, false));
+  pipeline.decoder.add_byte_level();
+  return pipeline;
+}
 
 Pipeline splitting_as(const std::string& name) {
-  if (is_llama3(name)) return byte_level_pipeline(Family::kLlama, {});
-  if (name == "qwen2" || name == "deepseek-r1-qwen") return byte_level_pipeline(Family::kQwen2, {});
+  if (is_among(name, {"tekken", "pixtral"})) return splitting_at({kTekkenWords});
+  if (name == "gpt-4o") return splitting_at({kGpt4oWords});
+  if (name == "deepseek-coder")
+    return splitting_at({R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", "[\u0800-\u9fa5\uac00-\ud7ff]+", R"(\p{N})"});
+  if (is_like_llama3(name) || is_among(name, {"smaug-bpe", "dbrx"})) return byte_level_pipeline(Family::kLlama, {});
+  if (is_among(name, {"qwen2", "deepseek-r1-qwen", "megrez"})) return byte_level_pipeline(Family::kQwen2, {});
   Pipeline pipeline = byte_level_pipeline(Family::kGpt2, {});
-  if (name == "tekken") {
-    pipeline.pre_tokenizers = {split_pre_tokenizer(Pattern::regex(std::string(kTekkenWords)), SplitBehavior::kIsolated),
-                               byte_level_pre_tokenizer(false, false)};
-  } else if (name == "smollm" || name == "starcoder" || name == "refact") {
+  if (is_among(name, {"smollm", "starcoder", "refact", "codeshell", "minerva-7b"})) {
     pipeline.pre_tokenizers.insert(pipeline.pre_tokenizers.begin(), digits_pre_tokenizer(true));
-  } else if (name != "gpt-2") {
+  } else if (is_among(name, {"olmo", "mpt"})) {
+    pipeline.normalizers.push_back(unicode_normalizer(UnicodeForm::kNfc));
+  } else if (!is_among(name, {"gpt-2", "phi-2"})) {
     fail("its pre-tokenizer \"{}\" is not supported", name);
   }
   return pipeline;
 }
 
-Pipeline read_byte_pairs(const outrider::Settings& metadata, Vocabulary vocabulary) {
-  const std::string name = metadata.text("tokenizer.ggml.pre").value_or("default");
-  Pipeline pipeline = splitting_as(name);
+Pipeline read_byte_pairs(const outrider::Settings& metadata, Vocabulary vocabulary, const std::string& splitting) {
+  Pipeline pipeline = splitting_as(splitting);
   StringList halves;
   for (const std::string& merge : metadata.texts("tokenizer.ggml.merges")) append_merge(merge, halves);
   const std::vector<Merge> merges = resolve_merges(halves, vocabulary);
-  pipeline.model = make_bpe(std::move(vocabulary), merges, {.ignore_merges = is_llama3(name) || name == "tekken"});
+  pipeline.model = make_bpe(std::move(vocabulary), merges, {.ignore_merges = is_like_llama3(splitting)});
   return pipeline;
 }
 
@@ -81,9 +117,14 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings) {
   const std::vector<std::string> tokens = metadata.texts("tokenizer.ggml.tokens");
   std::vector<int> types = metadata.integers("tokenizer.ggml.token_type");
   types.resize(tokens.size(), kNormal);
+  // Older converters left some of them unmarked.
+  for (const int id : gguf::ending_tokens(metadata)) {
+    if (id >= 0 && id < std::ssize(types) && types[id] != kUnknown) types[id] = kControl;
+  }
+  const std::string splitting = splitting_of(metadata, tokens);
   const std::string model = metadata.text("tokenizer.ggml.model").value_or("none");
   if (model != "gpt2" && model != "llama") fail("its tokenizer \"{}\" is not supported", model);
-  Pipeline pipeline = model == "gpt2" ? read_byte_pairs(metadata, vocabulary_of(tokens))
+  Pipeline pipeline = model == "gpt2" ? read_byte_pairs(metadata, vocabulary_of(tokens), splitting)
                                       : read_scored_pieces(metadata, vocabulary_of(tokens), types);
   for (TokenId id = 0; id < std::ssize(tokens); ++id) {
     if (types[id] == kUnknown || types[id] == kControl || types[id] == kUserDefined)
@@ -97,8 +138,7 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings) {
   auto roles = gguf::special_tokens(metadata);
   settings.bos_token = roles["bos_token"];
   settings.eos_token = roles["eos_token"];
-  const std::string splitting = metadata.text("tokenizer.ggml.pre").value_or("");
-  const bool usually_begins = model == "llama" || is_llama3(splitting) || splitting == "tekken";
+  const bool usually_begins = model == "llama" || is_like_llama3(splitting);
   settings.add_bos_token =
       metadata.flag("tokenizer.ggml.add_bos_token").value_or(usually_begins && !roles["bos_token"].empty());
   settings.add_eos_token = metadata.flag("tokenizer.ggml.add_eos_token").value_or(false);
