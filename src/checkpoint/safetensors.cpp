@@ -16,12 +16,13 @@ static_assert(std::endian::native == std::endian::little, "weight files are read
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-constexpr std::array<std::pair<std::string_view, DType>, 12> kTypes{{{"F32", DType::kFloat32},
+constexpr std::array<std::pair<std::string_view, DType>, 13> kTypes{{{"F32", DType::kFloat32},
                                                                      {"BF16", DType::kBFloat16},
                                                                      {"F16", DType::kFloat16},
                                                                      {"F64", DType::kFloat64},
                                                                      {"F8_E4M3", DType::kFloat8E4M3},
                                                                      {"F8_E5M2", DType::kFloat8E5M2},
+                                                                     {"F8_E8M0", DType::kUInt8},  // Exponents.
                                                                      {"I64", DType::kInt64},
                                                                      {"I32", DType::kInt32},
                                                                      {"I16", DType::kInt16},

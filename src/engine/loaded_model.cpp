@@ -189,6 +189,11 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   GenerationConfig generation = read_generation_config(configs, config, options);
   plan_text(source, options);
 
+  // What only the family can find wrong with a config must not wait for a download.
+  if (stage == Stage::kLoaded && options.load_format != "dummy" && source.must_download(weight_format(options))) {
+    WeightLoader made_up(*device, std::nullopt, precision, options.model);
+    declare_model(config, made_up, requested_length);
+  }
   std::optional<TensorMap> tensors = open_tensors(source, options);
   if (scheme && tensors) gather_quantized_modules(*scheme, options.model, *tensors);
   if (scheme && !tensors) precision.dummy_blocks = scheme->typical_format();
@@ -203,6 +208,8 @@ void LoadedModel::plan_model(const EngineOptions& options) {
 
   info.dtype = precision.quantization == Quantization::kNone ? name_of(precision.dtype) : options.quantization;
   if (scheme) info.dtype = scheme->name;
+  if (scheme && !device->memory().is_host)
+    log::info("On a GPU, the checkpoint's codes are kept, and its scales are rounded to float16");
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = device->kernels();
   info.threads = choose_threads(options);

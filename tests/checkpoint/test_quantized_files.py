@@ -2,8 +2,10 @@
 
 import json
 import random
+import shutil
 
 import gguf
+import numpy as np
 import pytest
 import torch
 from checkpoint.mock_hub import REPOSITORY, MockHub
@@ -44,6 +46,16 @@ def test_gguf_types(wide, tmp_path, kind):
     assert_holds(probe.load(tmp_path / "model.gguf"), weights)
 
 
+@pytest.mark.parametrize(
+    ("family", "layout"),
+    [("mixtral", "experts_apart"), ("mixtral", "fused"), ("qwen2", "fused")],
+)
+def test_older_and_newer_gguf_layouts(tmp_path, family, layout):
+    source = tiny_model(tmp_path, family, **quantized.SHAPE, num_hidden_layers=1)
+    weights = save_gguf(source, tmp_path / "model.gguf", {"": Type.Q4_0}, **{layout: True})
+    assert_holds(probe.load(tmp_path / "model.gguf"), weights)
+
+
 @pytest.mark.parametrize("form", quantized.FORMATS)
 def test_safetensors_formats(narrow, tmp_path, form):
     weights = quantized.save_quantized(narrow, tmp_path / "model", form)
@@ -60,6 +72,24 @@ def test_split_files_and_choosing_one_in_a_folder(wide, tmp_path):
     assert "tiny.Q8_0.gguf" in probe.refusal(f"{tmp_path}:Q6_K")
     second.unlink()
     assert f"{second.name} is missing" in probe.refusal(first)
+
+
+def test_choosing_among_a_publishers_names(tmp_path):
+    chosen = {
+        "Q4_0": "tiny-Q4_0.gguf",
+        "Q4_0_4_8": "tiny-Q4_0_4_8.gguf",
+        "q5_k_m": "tiny-Q5_K_M-imat.gguf",
+        "Q6_K": "tiny-Q6_K.gguf",
+        "F16": "tiny.f16.gguf",
+        "Q8_0": "Q8_0/tiny-Q8_0-00001-of-00002.gguf",
+    }
+    others = ["mmproj-F16.gguf", "tiny-BF16.gguf", "tiny-Q6_K-imat.gguf", "tiny-Q6_K_L.gguf"]
+    (tmp_path / "Q8_0").mkdir()
+    for name in [*chosen.values(), *others, "Q8_0/tiny-Q8_0-00002-of-00002.gguf", "Q8_0/._tiny-Q8_0.gguf"]:
+        (tmp_path / name).touch()
+    for quantization, name in chosen.items():
+        assert probe.load(f"{tmp_path}:{quantization}", stage="describe").folder == tmp_path / name
+    assert "no GGUF model 'Q5_K'" in probe.refusal(f"{tmp_path}:Q5_K")
 
 
 def test_a_damaged_gguf_file_is_read_or_refused(wide, tmp_path):
@@ -114,7 +144,13 @@ def test_a_repository_and_a_quantization(wide, tmp_path, hub):
     assert not downloaded(tmp_path)
     assert_holds(probe.load(f"{REPOSITORY}:Q4_K_M", env=env), weights)
     assert downloaded(tmp_path) == set(parts)
-    assert_holds(probe.load(f"{REPOSITORY}/Q4_K_M/{min(parts)}", env=env | {"HF_HUB_OFFLINE": "1"}), weights)
+    offline = env | {"HF_HUB_OFFLINE": "1"}
+    assert_holds(probe.load(f"{REPOSITORY}/Q4_K_M/{min(parts)}", env=offline), weights)
+    # Another tool may leave no record of the repository's files.
+    (cached,) = (tmp_path / "hub").glob("models--*")
+    for record in [path for path in cached.iterdir() if path.name not in ("blobs", "refs", "snapshots")]:
+        shutil.rmtree(record)
+    assert_holds(probe.load(f"{REPOSITORY}:Q4_K_M", env=offline), weights)
 
 
 @pytest.mark.parametrize(("architecture", "kind", "named"), [("llama", "Q3_K", "Q3_K"), ("mamba", "Q4_K", '"mamba"')])
@@ -129,19 +165,43 @@ def test_gguf_is_refused_by_its_header(tmp_path, hub, architecture, kind, named)
     assert not downloaded(tmp_path)
 
 
+def test_an_unsupported_type_in_a_later_part(wide, tmp_path, hub):
+    def add_tensor(writer):
+        writer.add_tensor("last.weight", np.zeros((4, 18), np.uint8), raw_dtype=Type.IQ4_NL)
+
+    save_gguf(wide, tmp_path / "tiny-Q4_K_M.gguf", Q4_K_M, add_tensor, split_max_tensors=8)
+    hub.files |= {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")}
+    assert "IQ4_NL" in refusal(REPOSITORY, env=hub_settings(hub, tmp_path))
+    assert not downloaded(tmp_path)
+
+
+UNCOMPRESSED = {"format": "dense", "config_groups": {"group_0": {"weights": {"num_bits": 4}}}}
+METHODS = [
+    ({"quant_method": "bitsandbytes"}, '"bitsandbytes"'),
+    ({"quant_method": "awq", "bits": 4, "version": "gemv"}, '"gemv"'),
+    ({"quant_method": "awq", "bits": 4, "checkpoint_format": "gemv_fast"}, '"gemv_fast"'),
+    ({"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"}, '"marlin"'),
+    ({"quant_method": "gptq", "bits": 4, "pack_dtype": "int16"}, "int16"),
+    ({"quant_method": "modelopt", "quantization": {"quant_algo": "NVFP4"}}, '"NVFP4"'),
+    ({"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"}, "nvfp4"),
+    ({"quant_method": "compressed-tensors"} | UNCOMPRESSED, "uncompressed"),
+]
+
+
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"quant_method": "bitsandbytes"}, '"bitsandbytes"'),
-        ({"quant_method": "awq", "bits": 4, "version": "gemv"}, '"gemv"'),
-        ({"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"}, '"marlin"'),
-        ({"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"}, "nvfp4"),
+        *[({"quantization_config": method}, named) for method, named in METHODS],
+        ({"architectures": ["MambaForCausalLM"]}, '"MambaForCausalLM"'),
+        ({"architectures": ["Gemma3ForCausalLM"], "use_bidirectional_attention": True}, "embedding model"),
+        ({"hidden_act": "xielu"}, '"xielu"'),
+        ({"rope_scaling": {"rope_type": "novel"}}, '"novel"'),
     ],
 )
-def test_other_methods_are_refused_before_a_download(narrow, tmp_path, hub, settings, named):
-    config = json.loads((narrow / "config.json").read_text()) | {"quantization_config": settings}
+def test_a_config_is_refused_before_a_download(narrow, tmp_path, hub, settings, named):
+    config = json.loads((narrow / "config.json").read_text()) | settings
     hub.files |= {"config.json": json.dumps(config).encode(), "model.safetensors": b"weights"}
-    assert named in refusal(REPOSITORY, env=hub_settings(hub, tmp_path))
+    assert named in refusal(REPOSITORY, "--tokenizer", narrow, env=hub_settings(hub, tmp_path))
     assert downloaded(tmp_path) == {"config.json"}
 
 

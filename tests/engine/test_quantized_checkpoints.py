@@ -48,7 +48,8 @@ def save(folder, form, family="llama", **config):
     else:
         model = folder / "model.gguf"
         types = Q4_K_M if form == "Q4_K_M" else {"": Type[form]}
-        weights = save_gguf(tiny_model(folder / "source", family, **gguf_files.SHAPE, **config), model, types)
+        shape = {} if family == "gpt2" else gguf_files.SHAPE
+        weights = save_gguf(tiny_model(folder / "source", family, **shape, **config), model, types)
     return model, save_dequantized(folder / "source", folder / "plain", weights)
 
 
@@ -76,6 +77,7 @@ def test_close_to_transformers(tmp_path, form, family, config):
         assert error(server, load_reference(plain)) < TOLERANCE
 
 
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 256}
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.75}
 LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair in range(24)]}
 
@@ -86,6 +88,11 @@ LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair i
         ("gemma2", {"query_pre_attn_scalar": 64}),
         ("gemma3_text", {"query_pre_attn_scalar": 64, "num_hidden_layers": 6, "sliding_window_pattern": 6}),
         ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 32}),
+        ("gpt_neox", {}),
+        ("gpt_neox", {"use_parallel_residual": False, "rotary_pct": 1.0}),
+        ("gpt2", {"n_embd": 128, "n_head": 4, "n_inner": 256}),
+        ("qwen3", {"rope_parameters": YARN | {"attn_factor": 0.878}}),
+        ("qwen2", {"rope_parameters": YARN | {"attention_factor": 1.3, "truncate": False}}),
         ("mixtral", {}),
         ("qwen3_moe", {"moe_intermediate_size": 64}),
     ],
@@ -112,6 +119,7 @@ def test_adapters_on_every_device(saved, tmp_path, place):
     )
     env = emulated() if place == "cuda" else {}
     with Server(model, *flags, env=env, launcher=mpirun(2) if place == "mpi" else ()) as server:
+        assert ("scales are rounded to float16" in server.log()) == (place == "cuda")
         assert error(server, load_reference(plain)) < TOLERANCE
         for name, reference in adapted.items():
             assert error(server, reference, model=name) < 2 * TOLERANCE

@@ -1,8 +1,9 @@
-"""Quantized checkpoints of small models. compressed-tensors writes and dequantizes its own. The makers' tools for the
-other formats need a GPU, so those are written here from their definitions."""
+"""Quantized checkpoints of small models. compressed-tensors and Transformers write and dequantize their own. AutoGPTQ
+and AutoAWQ do not work with today's Transformers, so their formats are written here from their definitions."""
 
 import functools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -45,6 +46,13 @@ def gptq(weight, name, bits=4, group_size=64, desc_act=False, sym=False, checkpo
     return stored, values, config | {"quant_method": "gptq", "checkpoint_format": checkpoint_format}
 
 
+def gptq_mixed(weight, name):
+    """GPTQModel's `dynamic` gives some modules settings of their own."""
+    own = {"bits": 8, "group_size": 32, "sym": False}
+    stored, values, config = gptq(weight, name, **(own if "down_proj" in name else {"sym": True}))
+    return stored, values, config | {"bits": 4, "group_size": 64, "sym": True, "dynamic": {r"+:.*\.down_proj": own}}
+
+
 def awq(weight, _name):
     codes, scales, zeros, values = _round(weight, 4, torch.arange(weight.shape[1]) // 64, False)
     order = torch.arange(len(weight)).view(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].flatten()
@@ -64,6 +72,24 @@ def fp8(weight, _name, block=None):
     codes = (weight / spread).to(torch.float8_e4m3fn)
     stored = {"weight_scale_inv": scales} if block else {"weight_scale": scales[0, 0], "input_scale": torch.tensor(1.0)}
     return stored | {"weight": codes}, codes.float() * spread, {"quant_method": "fp8", "weight_block_size": block}
+
+
+def transformers_fp8(weight, _name, **settings):
+    from transformers import FineGrainedFP8Config
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
+
+    config = FineGrainedFP8Config(**settings)
+    quantizer = SimpleNamespace(quantization_config=config)
+    codes, scales = Fp8Quantize(quantizer).convert({"module.weight": weight}).values()
+    values = Fp8Dequantize(quantizer)._dequantize_one(codes, scales, torch.float32)
+    unused = {"activation_scale": torch.tensor(1.0)} if config.activation_scheme == "static" else {}
+    return {"weight": codes, "weight_scale_inv": scales} | unused, values, config.to_dict()
+
+
+def fp8_of(config, weight, name):
+    """Other makers' names for the same tensors."""
+    stored, values, _ = fp8(weight, name)
+    return stored | {"k_scale": torch.tensor(1.0)}, values, config
 
 
 def compressed(weight, _name, layout, scale_type=torch.bfloat16, **arguments):
@@ -116,9 +142,15 @@ FORMATS = {
     "gptq-3-bits": functools.partial(gptq, bits=3, sym=True),
     "gptq-3-bits-zeros": functools.partial(gptq, bits=3),
     "gptq-8-bits": functools.partial(gptq, bits=8),
+    "gptq-mixed": gptq_mixed,
     "awq": awq,
     "fp8-tensor": fp8,
     "fp8-block": functools.partial(fp8, block=[128, 128]),
+    "fp8-transformers": functools.partial(transformers_fp8, weight_block_size=(32, 64)),
+    "fp8-transformers-static": functools.partial(transformers_fp8, weight_block_size=None, activation_scheme="static"),
+    "fp8-transformers-exponents": functools.partial(transformers_fp8, weight_block_size=(64, 64), scale_fmt="ue8m0"),
+    "fp8-modelopt": functools.partial(fp8_of, {"quant_method": "modelopt", "quant_algo": "FP8"}),
+    "fp8-fbgemm": functools.partial(fp8_of, {"quant_method": "fbgemm_fp8", "activation_scale_ub": 1200.0}),
     "w4a16": functools.partial(_packed, num_bits=4, strategy="group", group_size=64),
     "w4a16-asymmetric": functools.partial(_packed, num_bits=4, strategy="group", group_size=32, symmetric=False),
     "w4a16-reordered": reordered,

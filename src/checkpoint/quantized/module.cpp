@@ -1,6 +1,7 @@
 #include "checkpoint/quantized/module.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -14,6 +15,20 @@ constexpr std::int64_t kLongestSide = 1 << 24;
 bool is_matrix(const HostTensor& tensor) {
   return tensor.shape.size() == 2 && std::ranges::min(tensor.shape) > 0 &&
          std::ranges::max(tensor.shape) <= kLongestSide;
+}
+
+// E8M0: each byte is a float32's exponent.
+HostTensor powers_of_two(const HostTensor& exponents) {
+  HostTensor powers = exponents;
+  powers.dtype = DType::kFloat32;
+  powers.read = [read = exponents.read](std::size_t offset, std::span<std::byte> target) {
+    std::vector<std::byte> bytes((offset % sizeof(float) + target.size() + sizeof(float) - 1) / sizeof(float));
+    read(offset / sizeof(float), bytes);
+    std::vector<float> values;
+    for (const std::byte byte : bytes) values.push_back(std::ldexp(1.0F, std::to_integer<int>(byte) - 127));
+    std::ranges::copy(std::as_bytes(std::span(values)).subspan(offset % sizeof(float), target.size()), target.begin());
+  };
+  return powers;
 }
 
 }  // namespace
@@ -45,6 +60,7 @@ HostTensor Module::take_bytes(std::string_view suffix) {
 HostTensor Module::take_scales(std::string_view suffix) {
   HostTensor scales = take(suffix);
   if (scales.shape.size() < 2) scales.shape.resize(2, 1);
+  if (scales.dtype == DType::kUInt8) scales = powers_of_two(scales);
   if (!is_plain_float(scales.dtype) || !is_matrix(scales)) refuse(scales, "is not a matrix of floats");
   return scales;
 }
@@ -127,9 +143,10 @@ namespace {
 using Method = QuantizationScheme::Method;
 
 // Activations and the cache get their scales as they are computed.
-constexpr std::string_view kUnusedScales[] = {"input_scale", "input_zero_point", "output_scale", "output_zero_point",
-                                              "q_scale",     "k_scale",          "v_scale",      "kv_scale",
-                                              "prob_scale",  "q_zero_point",     "k_zero_point", "v_zero_point"};
+constexpr std::string_view kUnusedScales[] = {
+    "input_scale",  "input_zero_point", "output_scale",     "output_zero_point", "q_scale",
+    "k_scale",      "v_scale",          "kv_scale",         "prob_scale",        "q_zero_point",
+    "k_zero_point", "v_zero_point",     "activation_scale", "act_scale",         "input_scale_ub"};
 
 // `suffix` is that of a tensor of the module. One of them marks each format.
 std::optional<CodedMatrix> read_module(quantized::Module& module, std::string_view suffix,

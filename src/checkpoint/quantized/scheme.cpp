@@ -39,6 +39,8 @@ QuantizationScheme read_gptq(const Settings& settings) {
   const std::string format = lowercase_text(settings, "checkpoint_format", lowercase_text(settings, "format", "gptq"));
   if (format != "gptq" && format != "gptq_v2") refuse(settings, fmt::format("GPTQ in the format \"{}\"", format));
   if (settings.is_set("is_marlin_format")) refuse(settings, "GPTQ in the format \"marlin\"");
+  if (const std::string word = lowercase_text(settings, "pack_dtype", "int32"); !word.ends_with("int32"))
+    refuse(settings, fmt::format("GPTQ packed into {}", word));
   const int bits = settings.size("bits");
   if (bits != 2 && bits != 3 && bits != 4 && bits != 8) refuse(settings, fmt::format("GPTQ of {} bits", bits));
   return {.method = Method::kGptq,
@@ -50,8 +52,11 @@ QuantizationScheme read_gptq(const Settings& settings) {
 }
 
 QuantizationScheme read_awq(const Settings& settings) {
-  if (const std::string version = lowercase_text(settings, "version", "gemm"); version != "gemm")
-    refuse(settings, fmt::format("AWQ of the version \"{}\"", version));
+  // AutoAWQ has the first name for the layout, and GPTQModel the others.
+  for (const char* key : {"version", "checkpoint_format", "format"}) {
+    if (const std::string version = lowercase_text(settings, key, "gemm"); version != "gemm")
+      refuse(settings, fmt::format("AWQ of the version \"{}\"", version));
+  }
   const int bits = settings.size(settings.has("w_bit") ? "w_bit" : "bits");
   if (bits != 4) refuse(settings, fmt::format("AWQ of {} bits", bits));
   return {.method = Method::kAwq, .name = "awq", .bits = bits, .group = group_size(settings)};
@@ -63,6 +68,14 @@ QuantizationScheme read_float8(const Settings& settings) {
   QuantizationScheme scheme{.method = Method::kFloat8, .name = "fp8", .bits = 8, .is_float8 = true};
   read_block(settings, "weight_block_size", scheme);
   return scheme;
+}
+
+// NVIDIA's FP8 has the usual tensors. Its own file has the settings one level down.
+QuantizationScheme read_model_optimizer(const Settings& settings) {
+  const std::string algorithm = settings.child("quantization").value_or(settings).text("quant_algo").value_or("");
+  if (algorithm != "FP8" && algorithm != "FP8_PER_CHANNEL_PER_TOKEN")
+    refuse(settings, fmt::format("ModelOpt's \"{}\"", algorithm));
+  return read_float8(settings);
 }
 
 void check_compression(const Settings& settings) {
@@ -83,6 +96,9 @@ QuantizationScheme read_compressed_tensors(const Settings& settings) {
     check_compression(group);
     const auto weights = group.child("weights");
     if (!weights) continue;
+    const bool is_dense = group.text("format").value_or(settings.text("format").value_or("")) == "dense";
+    if (is_dense && settings.text("quantization_status") != "compressed")
+      refuse(settings, "compressed-tensors' scales beside weights that were saved uncompressed");
     scheme.bits = weights->size("num_bits", 8);
     scheme.is_float8 = weights->text("type") == "float";
     if (scheme.bits > 8 || (scheme.is_float8 && scheme.bits != 8))
@@ -97,7 +113,8 @@ QuantizationScheme read_method(const Settings& settings, std::string_view fallba
   const std::string method = lowercase_text(settings, "quant_method", fallback);
   if (method == "gptq") return read_gptq(settings);
   if (method == "awq") return read_awq(settings);
-  if (method == "fp8") return read_float8(settings);
+  if (method == "fp8" || method == "fbgemm_fp8") return read_float8(settings);
+  if (method == "modelopt") return read_model_optimizer(settings);
   if (method == "compressed-tensors" || method == "compressed_tensors") return read_compressed_tensors(settings);
   // Only gpt-oss has it, and reads its stacked experts itself.
   if (method == "mxfp4") return {.method = Method::kMxfp4, .name = "mxfp4", .bits = 5, .group = 32};
