@@ -5,6 +5,7 @@
 #include "bindings/bindings.h"
 #include "bindings/waiting.h"
 #include "checkpoint/model_source.h"
+#include "engine/served_config.h"
 #include "prompts/prompt_file.h"
 
 // What `outrider train-draft` reads.
@@ -36,6 +37,13 @@ std::filesystem::path fetch_weights(const std::string& name, const std::string& 
   });
 }
 
+// Zero if the model's logits have none.
+double read_logit_cap(const std::filesystem::path& folder, const std::string& overrides) {
+  EngineOptions options;
+  options.hf_overrides = overrides;
+  return read_served_config(folder, options).settings.number("final_logit_softcapping").value_or(0);
+}
+
 }  // namespace
 
 void bind_training(nb::module_& module) {
@@ -45,6 +53,7 @@ void bind_training(nb::module_& module) {
       .def_prop_ro("warnings", warnings_of);
   module.def("read_prompt_files", read_prompts);
   module.def("uses_host_memory", [](const Model& model) { return model.engine->info().uses_host_memory; });
+  module.def("read_logit_cap", read_logit_cap);
   module.def("find_folder", find_folder);
   module.def("fetch_weights", fetch_weights);
 }

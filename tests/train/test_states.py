@@ -6,9 +6,11 @@ import pytest
 import torch
 from outrider import SamplingParams, _core
 from outrider.engine.arg_utils import open_model
+from outrider.train.sources import read_logit_cap
+from outrider.train.target import Target as TrainingTarget
 from support.adapters import save_adapter
 from support.heads import Eagle3, Target
-from support.models import load_reference
+from support.models import load_reference, reference_logits, tiny_model
 
 LAYERS = [0, 3, 1]
 PROMPTS = [[5, 6, 7, 8] * 10 + [index] for index in range(6)]
@@ -92,6 +94,17 @@ def test_an_adapter_shows_in_states_and_matrices(tiny, model, tmp_path):
     torch.testing.assert_close(as_rows(adapted.read_embedding(), width), embedding)
     assert_states_match(adapted, reference, LAYERS)
     assert torch.equal(as_rows(model.read_head(), width), load_reference(tiny).lm_head.weight)
+
+
+def test_a_trainer_sees_capped_logits(tmp_path):
+    keywords = {"model": tiny_model(tmp_path, "gemma2"), "dtype": "float32"}
+    gemma = open_model(keywords)
+    target = TrainingTarget.read(gemma, gemma, read_logit_cap(keywords))
+    ((reply, states),) = generate(gemma, PROMPTS[:1], [])
+    logits = target.logits(as_rows(states, target.hidden), torch.arange(target.vocab_size))
+    expected = reference_logits(load_reference(tmp_path), PROMPTS[0] + reply[:-1])
+    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
+    assert read_logit_cap(keywords | {"hf_overrides": {"final_logit_softcapping": None}}) == 0
 
 
 def test_a_quantized_head_is_read_as_it_is_served(tiny):

@@ -37,7 +37,7 @@ def _follow(head: Head, batch: Batch, columns: Tensor | slice) -> Iterator[tuple
 
 def chain_loss(head: Head, batch: Batch, columns: Tensor) -> tuple[Tensor, float]:
     """What to minimize, and the first guess's cross-entropy."""
-    wanted = batch.label_states @ head.target.head[head.vocabulary[columns]].T
+    wanted = head.target.logits(batch.label_states, head.vocabulary[columns])
     chances = wanted.softmax(1).mul_(1 - _HARD_SHARE)
     chances[torch.arange(len(wanted), device=wanted.device), wanted.argmax(1)] += _HARD_SHARE
     entropies, errors = [], []

@@ -28,7 +28,7 @@ from outrider.train.out_folder import check_out
 from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.questions import with_some_held_out
 from outrider.train.samples import SampleStore
-from outrider.train.sources import Sources
+from outrider.train.sources import Sources, read_logit_cap
 from outrider.train.target import Target
 from outrider.train.trainer import Trainer
 from outrider.train.vocabulary import choose_vocabulary, count_tokens
@@ -126,7 +126,7 @@ class _Job:
         devices = "cpu" if _core.uses_host_memory(model) else "cuda", self._device.type
         if devices == ("cuda", "cpu"):
             say("warning: training runs on the CPU, as this PyTorch cannot use the GPU; install one built for CUDA")
-        target = Target.read(model, adapted)
+        target = Target.read(model, adapted, read_logit_cap(arguments.engine))
         # A head that does not fit is refused now, before any time goes into replies.
         taps = self._build(self._read_init(), target).taps if arguments.init else self._method.choose_taps(model.layers)
         form = PromptFormat(adapted)

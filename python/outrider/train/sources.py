@@ -1,8 +1,10 @@
 """The folders that a job reads: where they are, and whether they have changed."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 from outrider import _core
 from outrider.train.arguments import Arguments
@@ -28,6 +30,16 @@ class Sources:
         for keyword in ("tokenizer", "chat_template"):
             if os.path.exists(path := os.path.expanduser(engine.get(keyword, ""))):
                 self.fingerprints["--" + keyword.replace("_", "-")] = _fingerprint(Path(path))
+
+
+def read_logit_cap(engine: dict[str, Any]) -> float:
+    """From the config that an engine with these keywords is served with."""
+    name = engine.get("hf_config_path") or engine["model"]
+    hub = (engine.get(keyword, "") for keyword in ("revision", "download_dir", "hf_token"))
+    overrides = engine.get("hf_overrides", "")
+    return _core.read_logit_cap(
+        _core.find_folder(str(name), *hub), overrides if isinstance(overrides, str) else json.dumps(overrides)
+    )
 
 
 def _fingerprint(path: Path) -> str:

@@ -14,14 +14,16 @@ class Target:
     head: Tensor  # With the adapter, but without the tokens that it adds, which no draft can guess.
     layers: int
     context: int
+    logit_cap: float = 0  # Zero is none.
 
     @classmethod
-    def read(cls, model: _core.Model, adapted: _core.Model) -> "Target":
+    def read(cls, model: _core.Model, adapted: _core.Model, logit_cap: float) -> "Target":
         def matrix(values: bytearray) -> Tensor:
             rows = torch.frombuffer(values, dtype=torch.float32).view(-1, model.hidden_size)
             return rows[: model.vocab_size]
 
-        return cls(matrix(model.read_embedding()), matrix(adapted.read_head()), model.layers, model.max_model_len)
+        embedding, head = matrix(model.read_embedding()), matrix(adapted.read_head())
+        return cls(embedding, head, model.layers, model.max_model_len, logit_cap)
 
     def to(self, device: torch.device) -> "Target":
         return replace(self, embedding=self.embedding.to(device), head=self.head.to(device))
@@ -37,6 +39,11 @@ class Target:
     @property
     def device(self) -> torch.device:
         return self.head.device
+
+    def logits(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """As the model samples from them. A head has no cap of its own, so it must learn this one."""
+        products = states @ self.head[tokens].T
+        return self.logit_cap * (products / self.logit_cap).tanh() if self.logit_cap else products
 
     def known(self, tokens: Tensor) -> Tensor:
         """The engine's drafts read an adapter's added tokens as token 0."""
