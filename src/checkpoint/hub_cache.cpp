@@ -48,17 +48,29 @@ fs::path private_name(const fs::path& path) {
   return fmt::format("{}.{:08x}{}", path.string(), std::random_device()(), kPartialSuffix);
 }
 
-void replace_file(const fs::path& path, std::string_view content) {
-  make_folder(path.parent_path());
-  const fs::path temporary = private_name(path);
+// Fills the file under a temporary name. After a failure that stays only if a later try could go on from it.
+void write_whole(const fs::path& path, const fs::path& temporary, bool can_resume, const HubCache::Filler& fill) {
   try {
     PartialFile file(temporary);
-    file.append(content);
+    fill(file);
     file.rename_to(path);
   } catch (const Error&) {
-    unlink(temporary.c_str());
+    if (!can_resume || size_on_disk(temporary) == 0) unlink(temporary.c_str());
     throw;
   }
+}
+
+void replace_file(const fs::path& path, std::string_view content) {
+  make_folder(path.parent_path());
+  write_whole(path, private_name(path), false, [&](PartialFile& file) { file.append(content); });
+}
+
+void copy_blob(const fs::path& blob, const fs::path& entry) {
+  const fs::path temporary = private_name(blob);
+  std::error_code error;
+  if (fs::copy_file(blob, temporary, error)) fs::rename(temporary, entry, error);
+  unlink(temporary.c_str());
+  if (error) fail_to_write(entry, error);
 }
 
 // The lock that Python's filelock takes. The result is not open if the file system has no locks.
@@ -81,7 +93,6 @@ Descriptor acquire_lock(const fs::path& path, const std::string& guarded) {
 }
 
 void link_blob(const fs::path& blob, const fs::path& entry) {
-  make_folder(entry.parent_path());
   std::error_code error;
   if (fs::is_symlink(entry, error) && !is_present(entry)) fs::remove(entry, error);
   fs::create_symlink(blob.lexically_relative(entry.parent_path()), entry, error);
@@ -93,8 +104,10 @@ void link_blob(const fs::path& blob, const fs::path& entry) {
 
 }  // namespace
 
-HubCache::HubCache(const fs::path& root, const std::string& repository)
-    : folder_(root / folder_name(repository)), locks_(root / ".locks" / folder_name(repository)) {}
+HubCache::HubCache(const fs::path& root, const std::string& repository, bool use_links)
+    : folder_(root / folder_name(repository)),
+      locks_(root / ".locks" / folder_name(repository)),
+      use_links_(use_links) {}
 
 std::optional<std::string> HubCache::find_commit(const std::string& revision) const {
   std::string commit = revision;
@@ -133,10 +146,19 @@ void HubCache::require_space(std::int64_t bytes) const {
 
 void HubCache::save_listing(const HubListing& listing) const {
   make_folder(snapshot(listing.commit));
-  if (listing.is_described()) {
-    if (!find_listing(listing.commit)) replace_file(listing_file(listing.commit), format_cached_listing(listing));
-    return;
-  }
+  tag_as_cache();
+  if (listing.is_described() && !find_listing(listing.commit))
+    replace_file(listing_file(listing.commit), format_cached_listing(listing));
+}
+
+// Backup programs skip a folder with this file. It is not worth an error.
+void HubCache::tag_as_cache() const {
+  const fs::path tag = folder_.parent_path() / "CACHEDIR.TAG";
+  if (size_on_disk(tag) <= 0) std::ofstream(tag) << "Signature: 8a477f597d28d172789f06886806bc55\n";
+}
+
+void HubCache::mark_absent_files(const HubListing& listing) const {
+  if (listing.is_described()) return;
   for (const char* name : kUsualFiles) {
     if (!listing.files.contains(name)) replace_file(absence_marks(listing.commit) / name, "");
   }
@@ -155,13 +177,16 @@ void HubCache::add_file(const std::string& commit, const std::string& name, cons
   const Descriptor lock = acquire_lock(locks_ / (file.blob_name() + ".lock"), name);
   const fs::path entry = snapshot(commit) / name;
   if (is_present(entry)) return;
-  if (size_on_disk(blob(file)) != file.size) {
-    // Without a lock, two processes must not append to one file.
-    PartialFile partial(lock.is_open() ? blob(file) += kPartialSuffix : private_name(blob(file)));
-    fill(partial);
-    partial.rename_to(blob(file));
+  make_folder(entry.parent_path());
+  // Without a lock, two processes must not append to one file.
+  const fs::path partial = lock.is_open() ? blob(file) += kPartialSuffix : private_name(blob(file));
+  if (size_on_disk(blob(file)) == file.size) {
+    unlink(partial.c_str());  // The Python client finished what an earlier process began.
+    if (!use_links_) copy_blob(blob(file), entry);
+  } else {
+    write_whole(use_links_ ? blob(file) : entry, partial, lock.is_open(), fill);
   }
-  link_blob(blob(file), entry);
+  if (use_links_) link_blob(blob(file), entry);
 }
 
 }  // namespace outrider

@@ -17,7 +17,8 @@ class HubCache {
  public:
   using Filler = std::function<void(PartialFile&)>;
 
-  HubCache(const std::filesystem::path& root, const std::string& repository);
+  // Without links, a snapshot holds the files themselves.
+  HubCache(const std::filesystem::path& root, const std::string& repository, bool use_links);
 
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   // Of a revision that has a snapshot.
@@ -36,6 +37,8 @@ class HubCache {
   // Throws Error unless the disk has that much free.
   void require_space(std::int64_t bytes) const;
   void save_listing(const HubListing& listing) const;
+  // For a listing that cannot be saved, and only once the files that do exist are there.
+  void mark_absent_files(const HubListing& listing) const;
   void save_revision(const std::string& revision, const std::string& commit) const;
   void save_header(const std::string& commit, const std::string& name, const std::string& bytes) const;
   // Puts the file in the snapshot. `fill` completes its blob, unless another revision or process has done so.
@@ -46,8 +49,11 @@ class HubCache {
   std::filesystem::path listing_file(const std::string& commit) const { return folder_ / "trees" / (commit + ".json"); }
   std::filesystem::path absence_marks(const std::string& commit) const { return folder_ / ".no_exist" / commit; }
 
+  void tag_as_cache() const;
+
   std::filesystem::path folder_;
   std::filesystem::path locks_;
+  bool use_links_;
 };
 
 }  // namespace outrider

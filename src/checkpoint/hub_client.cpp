@@ -22,6 +22,7 @@ constexpr int kRetriesWithoutConnection = 3;
 constexpr std::chrono::seconds kLongestRequestedDelay = 10min;
 constexpr std::size_t kMaxListingBytes = 64 << 20;
 constexpr int kMaxListingPages = 1000;  // Of 1,000 files each.
+constexpr std::int64_t kSmallFileBytes = 64 << 20;
 constexpr std::string_view kLinkedEtag = "x-linked-etag";
 
 std::optional<std::int64_t> number_after(std::string_view text, std::string_view prefix = "") {
@@ -100,7 +101,10 @@ struct HubClient::Transfer {
   void begin(const HttpResponse& response) const {
     const std::int64_t first =
         response.status == 206 ? number_after(response.header("content-range"), "bytes ").value_or(-1) : 0;
-    const auto length = number_after(response.header("content-length"));
+    // It may also compress what it was asked not to, and then the length is not the file's.
+    const std::string_view coding = response.header("content-encoding");
+    const bool is_plain = coding.empty() || coding == "identity";
+    const auto length = number_after(is_plain ? response.header("content-length") : "");
     if ((first != 0 && first != target.size()) || (length && *length != file.size - first)) mismatch(response);
     if (first != target.size()) restart();
   }
@@ -193,11 +197,13 @@ std::string HubClient::read_range(const std::string& commit, const std::string& 
 void HubClient::download(const std::string& commit, const std::string& name, const HubFile& file, PartialFile& target,
                          const Observer& observe) {
   const Transfer transfer{commit, name, file, target, observe};
-  if (target.size() > file.size) target.clear();
+  // Without a checksum nothing would show that what an earlier process left is damaged, and a small file is soon here.
+  const bool has_checksum = is_hash(file.sha256, kSha256Digits);
+  if (target.size() > file.size || (!has_checksum && file.size <= kSmallFileBytes)) target.clear();
   // A second try does without whatever an earlier process left.
   for (int tries = 0; tries < 2; ++tries) {
     receive_rest(transfer);
-    if (!is_hash(file.sha256, kSha256Digits) || target.sha256() == file.sha256) return;
+    if (!has_checksum || target.sha256() == file.sha256) return;
     transfer.restart();
   }
   fail("{} of {} arrived damaged twice (its SHA-256 is not the published one); check the proxy or mirror in use", name,
@@ -261,6 +267,13 @@ void HubClient::explain(const HttpResponse& response, const std::string& revisio
                                                              : "use a token that is valid and may read it";
   if (code == "GatedRepo") {
     fail("{} is gated: request access at {}/{}, and {}", repository_, response.origin, repository_, authorize);
+  }
+  // The Hub refuses a bad token even where it needs none.
+  if (response.header("x-error-message") == "Invalid credentials in Authorization header") {
+    fail(
+        "{} does not accept the token, which may have expired; correct or remove --hf-token, HF_TOKEN or the stored "
+        "one",
+        response.origin);
   }
   if (code == "RevisionNotFound" && name.empty()) {
     fail("{} has no revision '{}'; name one of its branches, tags or commits", repository_, revision);

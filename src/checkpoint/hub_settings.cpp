@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <fstream>
@@ -28,9 +29,25 @@ fs::path user_home() {
   return found != nullptr ? found->pw_dir : "/";
 }
 
+// Replaces $NAME and ${NAME}, but leaves those that are not set.
+std::string expand_variables(std::string text) {
+  const auto is_in_name = [](unsigned char byte) { return std::isalnum(byte) != 0 || byte == '_'; };
+  for (std::size_t at = 0; (at = text.find('$', at)) != std::string::npos;) {
+    const bool is_braced = text[at + 1] == '{';
+    const std::size_t first = at + (is_braced ? 2 : 1);
+    std::size_t last = first;
+    while (is_in_name(text[last])) ++last;
+    const auto value = environment(text.substr(first, last - first).c_str());
+    const bool is_known = value && (!is_braced || text[last] == '}');
+    if (is_known) text.replace(at, last + (is_braced ? 1 : 0) - at, *value);
+    at += is_known ? value->size() : 1;
+  }
+  return text;
+}
+
 fs::path first_path(std::initializer_list<const char*> variables, const fs::path& fallback) {
   for (const char* variable : variables) {
-    if (const auto value = environment(variable)) return expand_home(*value);
+    if (const auto value = environment(variable)) return expand_variables(expand_home(*value));
   }
   return fallback;
 }
@@ -54,13 +71,14 @@ std::string without_whitespace(std::string token) {
 
 std::chrono::seconds read_timeout(const char* variable) {
   constexpr double kLongest = 86'400;  // libcurl refuses the huge values that people set to mean "never".
-  const std::string text = environment(variable).value_or("10");
+  constexpr std::chrono::seconds kDefault(10);
+  const std::string text = environment(variable).value_or("0");
   double seconds = 0;
   const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, seconds).ptr != end || std::isnan(seconds) || seconds <= 0) {
+  if (std::from_chars(text.data(), end, seconds).ptr != end || std::isnan(seconds) || seconds < 0) {
     fail("{} is '{}'; set it to a positive number of seconds", variable, text);
   }
-  return std::chrono::seconds(std::lround(std::clamp(seconds, 1.0, kLongest)));
+  return seconds == 0 ? kDefault : std::chrono::seconds(std::lround(std::clamp(seconds, 1.0, kLongest)));
 }
 
 }  // namespace
@@ -75,8 +93,9 @@ HubSettings read_hub_settings(const SourceOptions& options) {
       .cache = options.download_dir.empty() ? first_path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home / "hub")
                                             : expand_home(options.download_dir),
       .token = without_whitespace(find_token(options, hub_home)),
-      .offline = environment_flag("HF_HUB_OFFLINE") || environment_flag("TRANSFORMERS_OFFLINE"),
+      .offline = environment_flag(environment("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE"),
       .show_progress = !environment_flag("HF_HUB_DISABLE_PROGRESS_BARS"),
+      .use_links = !environment_flag("HF_HUB_DISABLE_SYMLINKS"),
       .listing_timeout = read_timeout("HF_HUB_ETAG_TIMEOUT"),
       .download_timeout = read_timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
   };

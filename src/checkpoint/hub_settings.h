@@ -15,6 +15,7 @@ struct HubSettings {
   std::string token;  // Empty for none.
   bool offline = false;
   bool show_progress = true;
+  bool use_links = true;
   bool retry = true;
   // How long a server may be silent.
   std::chrono::seconds listing_timeout{};

@@ -64,7 +64,7 @@ HubSnapshot::HubSnapshot(std::string repository, const SourceOptions& options)
     : repository_(std::move(repository)),
       revision_(options.revision.empty() ? "main" : options.revision),
       settings_(read_hub_settings(options)),
-      cache_(settings_.cache, repository_) {
+      cache_(settings_.cache, repository_, settings_.use_links) {
   if (!is_contained_path(revision_)) fail("'{}' is not a revision; name a branch, a tag or a commit", revision_);
   if (const auto commit = cache_.find_commit(revision_)) {
     commit_ = *commit;
@@ -187,6 +187,7 @@ FileNames HubSnapshot::missing_among(const FileNames& names) const {
 void HubSnapshot::fetch_descriptive_files(const HubSettings& settings) {
   fetch_listing(settings);
   fetch_files(settings, choose_descriptive_files(listing_->names()));
+  cache_.mark_absent_files(*listing_);
   cache_.save_revision(revision_, commit_);
 }
 

@@ -1,5 +1,6 @@
 """A Hub on loopback with one repository, whose large files lie on a second server."""
 
+import contextlib
 import hashlib
 import json
 import ssl
@@ -27,6 +28,7 @@ class Reply:
     headers: dict | None = None
     body: bytes = b""
     cut_at: int | None = None  # The connection breaks after this much of the body.
+    pause: tuple[int, threading.Event] | None = None  # After this much of the body, the rest waits for the event.
 
 
 def is_large(name):
@@ -53,8 +55,20 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(reply.body[: reply.cut_at])
+            self.send_body(reply.body[: reply.cut_at], reply.pause)
         self.close_connection = reply.cut_at is not None
+
+    def send_body(self, body, pause):
+        if pause:
+            length, go_on = pause
+            self.wfile.write(body[:length])
+            go_on.wait(120)
+            body = body[length:]
+        self.wfile.write(body)
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # Tests kill clients.
+            super().handle()
 
     do_HEAD = do_GET
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gzip
 import hashlib
 import json
 import os
@@ -198,6 +199,7 @@ def test_revisions_share_their_blobs(hub, env, cache):
         ({"XDG_CACHE_HOME": "~/xdg", "HF_HOME": "~/home"}, "home/hub"),
         ({"HF_HOME": "~/home", "HUGGINGFACE_HUB_CACHE": "~/old"}, "old"),
         ({"HUGGINGFACE_HUB_CACHE": "~/old", "HF_HUB_CACHE": "~/new"}, "new"),
+        ({"HF_HOME": "$HOME/${JOB}s/$UNSET/${JOB$", "JOB": "$7"}, "$7s/$UNSET/${JOB$/hub"),
     ],
 )
 def test_place_of_the_cache(hub, tmp_path, variables, expected):
@@ -214,6 +216,46 @@ def test_offline(hub, env):
     assert "model.safetensors of acme/tiny is not in the cache" in refusal(offline)
     fetch(env)
     assert contents(fetch(offline).folder) == NEEDED
+
+
+def test_variables_mean_what_they_do_to_the_python_client(env):
+    assert "forbids downloading" in refusal(env | {"TRANSFORMERS_OFFLINE": "1"})
+    variables = {"TRANSFORMERS_OFFLINE": "1", "HF_HUB_OFFLINE": "0", "HF_HUB_ETAG_TIMEOUT": "0"}
+    assert contents(fetch(env | variables).folder) == NEEDED
+
+
+def test_a_cache_without_links(hub, env, cache):
+    linked = fetch(env, stage="describe").folder
+    hub.revisions["next"] = "7" * 40
+    plain = fetch(env | {"HF_HUB_DISABLE_SYMLINKS": "1"}, revision="next").folder
+    assert (contents(linked), contents(plain)) == (DESCRIPTIVE, NEEDED)
+    assert not any(path.is_symlink() for path in plain.rglob("*")) and not list(cache.rglob(f"blobs/{WEIGHTS_BLOB}*"))
+
+
+def test_backups_are_told_to_skip_the_cache(hub, env, cache, tmp_path):
+    fetch(env)
+    python_file(hub, tmp_path / "theirs", "config.json")
+    assert (tmp_path / "theirs/CACHEDIR.TAG").read_text().startswith((cache / "CACHEDIR.TAG").read_text())
+
+
+def test_a_snapshot_that_failed_is_not_taken_for_whole(hub, env):
+    hub.has_tree = False
+    hub.files = {"config.json": b"{}", "vocab.json": b"[]"}
+    hub.spoil("/vocab.json", lambda _, reply: reply)
+    hub.spoil("/vocab.json", lambda *_: time.sleep(0.2) or Reply(403))
+    assert "HTTP 403" in refusal(env, revision=COMMIT)
+    assert contents(fetch(env, revision=COMMIT, stage="describe").folder) == hub.files
+
+
+def test_part_of_a_file_without_a_checksum_is_not_built_on(env, cache):
+    leave_partial_weights(cache, b"")
+    (cache / f"models--acme--tiny/blobs/{git_id(NEEDED['config.json'])}.incomplete").write_bytes(bytes(9))
+    assert contents(fetch(env).folder) == NEEDED
+
+
+def test_server_that_compresses_unasked(hub, env):
+    hub.spoil("/config.json", instead(200, {"Content-Encoding": "gzip"}, gzip.compress(NEEDED["config.json"])))
+    assert contents(fetch(env).folder) == NEEDED
 
 
 def test_resumes_after_more_breaks_than_there_are_retries(hub, env):
@@ -275,7 +317,7 @@ def test_wrong_replies_never_enter_the_snapshot(hub, env, cache, part, reply, ex
     hub.spoil(part, instead(*reply), times=20)
     message = refusal(env)
     assert expected in message and "signature" not in message
-    assert list(cache.rglob("model.safetensors")) == []
+    assert list(cache.rglob("model.safetensors")) == list(cache.rglob("*.incomplete")) == []
 
 
 def test_redirect_to_a_local_file_is_refused(hub, env, tmp_path):
@@ -301,6 +343,11 @@ def test_gated_repository(hub, env):
     message = refusal(env | {"HF_TOKEN": "hf_wrong"})
     assert "use a token that is valid" in message and "hf_wrong" not in message
     assert contents(fetch(env | {"HF_TOKEN": "hf_test"}).folder) == NEEDED
+
+
+def test_an_expired_token_is_not_taken_for_a_wrong_name(hub, env):
+    hub.spoil("/revision/", instead(401, {"X-Error-Message": "Invalid credentials in Authorization header"}))
+    assert "does not accept the token" in refusal(env | {"HF_TOKEN": "hf_expired"})
 
 
 def test_wrong_names(hub, env, cache):
