@@ -11,7 +11,7 @@ outrider_library(server
     ledger.cpp logprobs_writer.cpp metrics.cpp metrics_port.cpp openai_format.cpp openai_request.cpp request_log.cpp
     route_table.cpp router.cpp serve.cpp service.cpp stats_log.cpp structured_request.cpp timings.cpp worker_pool.cpp
     http/capacity.cpp http/connection.cpp http/request_parser.cpp http/server.cpp http/socket_file.cpp
-    http/socket_transport.cpp http/tls.cpp
+    http/socket_transport.cpp http/target.cpp http/tls.cpp
     metrics/engine_series.cpp metrics/process.cpp metrics/traffic.cpp
     routes/chat_completions.cpp routes/chat_completions_batch.cpp routes/completions.cpp routes/detokenize.cpp
     routes/health.cpp routes/invocations.cpp routes/load.cpp routes/lora_adapters.cpp routes/messages.cpp

@@ -65,9 +65,8 @@ class Api final : public http::Application {
     router_.dispatch(std::move(request), std::move(responder));
   }
 
-  http::Response refusal(int status, std::string_view reason) const override {
-    if (status == 503) return ApiError::unavailable(std::string(reason)).response();
-    return ApiError(status, "Bad Request", "", std::string(reason)).response();
+  http::Response refusal(const http::Request& head, int status, std::string_view reason) const override {
+    return router_.refusal(head, status, std::string(reason));
   }
 
   void tick() override {

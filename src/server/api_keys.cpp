@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "server/api_error.h"
+#include "server/http/ascii.h"
 
 namespace outrider::server {
 namespace {
@@ -22,9 +23,10 @@ bool is_authorized(const http::Request& request, const std::vector<std::string>&
   const std::string_view authorization = request.header("authorization");
   const bool is_bearer =
       authorization.size() > kScheme.size() && strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0;
+  const std::string_view bearer = is_bearer ? http::trimmed(authorization.substr(kScheme.size())) : "";
   bool authorized = keys.empty();
   for (const std::string& key : keys) {
-    authorized |= matches_in_constant_time(is_bearer ? authorization.substr(kScheme.size()) : "", key);
+    authorized |= matches_in_constant_time(bearer, key);
     authorized |= matches_in_constant_time(request.header("x-api-key"), key);
   }
   return authorized;

@@ -18,7 +18,9 @@ class MetricsPort final : private http::Application {
  private:
   bool is_work(const http::Request& /*head*/) const override { return false; }
   void handle(http::Request request, std::shared_ptr<http::Responder> responder) override;
-  http::Response refusal(int status, std::string_view reason) const override { return api_.refusal(status, reason); }
+  http::Response refusal(const http::Request& head, int status, std::string_view reason) const override {
+    return api_.refusal(head, status, reason);
+  }
   void tick() override {}
 
   http::Application& api_;

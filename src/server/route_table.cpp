@@ -62,7 +62,8 @@ std::string_view without_final_slash(std::string_view path) {
 std::string methods_at(std::string_view path) {
   std::string methods;
   for (const Route& route : kRoutes) {
-    if (route.path == without_final_slash(path)) methods.append(methods.empty() ? "" : ", ").append(route.method);
+    if (route.path != without_final_slash(path)) continue;
+    methods.append(methods.empty() ? "" : ", ").append(route.method == "GET" ? "GET, HEAD" : route.method);
   }
   return methods;
 }

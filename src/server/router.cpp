@@ -96,6 +96,13 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   });
 }
 
+http::Response Router::refusal(const http::Request& head, int status, const std::string& reason) const {
+  const ApiError error = status == 503 ? ApiError::unavailable(reason) : ApiError(status, "Bad Request", "", reason);
+  http::Response response = error.response();
+  for (auto& header : cors_.headers_for(head)) response.headers.push_back(std::move(header));
+  return response;
+}
+
 // A path that is a route as it stands is left alone, which matters if the root is /v1.
 std::string_view Router::without_root(std::string_view path) const {
   if (root_.empty() || !path.starts_with(root_) || has_route(path)) return path;

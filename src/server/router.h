@@ -18,6 +18,8 @@ class Router {
   // Whether `dispatch` would hand it to a worker.
   bool is_work(const http::Request& request) const;
   void dispatch(http::Request request, std::shared_ptr<http::Responder> responder);
+  // With the headers that let a page of another origin read it.
+  http::Response refusal(const http::Request& head, int status, const std::string& reason) const;
 
  private:
   std::string_view without_root(std::string_view path) const;

@@ -47,12 +47,18 @@ def test_the_manual_has_every_route():
         "/v1/models?/health",
         "/v1/models/",
         "/%761/models",
+        "http://localhost/v1/models",
+        "http://health/../v1/models",
     ],
 )
 def test_no_spelling_of_a_path_gets_around_the_key(guarded, target):
     with guarded.connect() as connection:
         connection.sendall(f"GET {target} HTTP/1.1\r\n\r\n".encode())
         assert read_head(connection).status == 401
+
+
+def test_the_scheme_has_any_case_and_spacing(guarded):
+    assert guarded.http.get("/v1/models", headers={"Authorization": "bEARER   secret"}).is_success
 
 
 def test_a_key_in_a_trailer_does_not_count(guarded):
@@ -86,7 +92,7 @@ def test_options_needs_no_key(guarded):
     expected = {"origin": FRIEND, "methods": "POST", "headers": "authorization, Content-Type", "credentials": "true"}
     assert response.status_code == 200
     assert {name: response.headers[f"access-control-allow-{name}"] for name in expected} == expected
-    assert guarded.http.options("/ping").headers["allow"] == "GET, POST"
+    assert guarded.http.options("/ping").headers["allow"] == "GET, HEAD, POST"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <ctime>
 #include <utility>
 
 #include "base/log.h"
@@ -22,6 +24,17 @@ Refusal out_of_memory() {
 }
 
 void release(std::string& text) { std::string().swap(text); }
+
+// Not by strftime, whose names follow the locale.
+std::string http_date() {
+  constexpr std::array kDays{"Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"};
+  constexpr std::array kMonths{"Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
+  const std::time_t now = std::time(nullptr);
+  std::tm utc{};
+  gmtime_r(&now, &utc);
+  return fmt::format("{}, {:02} {} {} {:02}:{:02}:{:02} GMT", kDays.at(utc.tm_wday), utc.tm_mday,
+                     kMonths.at(utc.tm_mon), utc.tm_year + 1900, utc.tm_hour, utc.tm_min, utc.tm_sec);
+}
 
 }  // namespace
 
@@ -45,7 +58,7 @@ void Connection::close() {
 
 void Connection::drain() {
   draining_ = true;
-  if (state_ != State::kHandling && state_ != State::kResponding) close();
+  if (!is_answering()) close();
 }
 
 void Connection::check_time(Clock::time_point now) {
@@ -69,6 +82,7 @@ void Connection::on_disconnect(std::function<void()> callback) {
   post([this, callback = std::move(callback)] {
     if (state_ == State::kClosed) return callback();
     on_disconnect_ = callback;
+    close_if_abandoned();
   });
 }
 
@@ -92,6 +106,7 @@ void Connection::await_request(Seconds patience) {
 }
 
 void Connection::read() {
+  if (input_ended_) return close_if_abandoned();
   const bool pipeline_full = state_ != State::kReceiving && input_.size() > kMaxHeaderBytes;
   if (reading_ || pipeline_full || state_ == State::kClosed) return;
   reading_ = true;
@@ -100,14 +115,24 @@ void Connection::read() {
 
 void Connection::on_read(std::size_t size) {
   reading_ = false;
-  if (size == 0 || state_ == State::kClosed) return close();
+  if (state_ == State::kClosed) return;
+  input_ended_ = size == 0;
+  if (input_ended_) return close_if_abandoned();
   const bool wants_request = state_ == State::kIdle || state_ == State::kReceiving;
   if (wants_request || keep_alive_) input_.append(received_.data(), size);
   wants_request ? receive() : update_charge();
   read();
 }
 
+// A client that has only stopped sending looks like one that has left. It gets its answers, unless one is so costly
+// that its route wants to hear of a disconnect.
+void Connection::close_if_abandoned() {
+  if (input_ended_ && (!is_answering() || on_disconnect_)) close();
+}
+
 void Connection::receive() {
+  // Some clients end a body with a line break that they did not count.
+  if (state_ == State::kIdle && input_.erase(0, input_.find_first_not_of("\r\n")).empty()) return update_charge();
   if (std::exchange(state_, State::kReceiving) == State::kIdle) {
     parser_.emplace();
     is_work_ = false;
@@ -171,10 +196,10 @@ void Connection::refuse(const Refusal& refusal) {
   deadline_ = Clock::time_point::max();
   keep_alive_ = false;
   head_only_ = parser_->is_head_only();
+  send(context_.application.refusal(parser_->request(), refusal.status, refusal.reason));
   parser_.reset();
   release(input_);
   update_charge();
-  send(context_.application.refusal(refusal.status, refusal.reason));
 }
 
 void Connection::update_charge() { charge_->set(input_.size() + (parser_ ? parser_->held_bytes() : 0)); }
@@ -185,6 +210,7 @@ void Connection::begin_response(Response response) {
   keep_alive_ = keep_alive_ && !draining_;
   has_events_ = response.content_type.starts_with("text/event-stream");
   output_ += fmt::format("HTTP/1.1 {} {}\r\n", response.status, reason_phrase(response.status));
+  response.headers.emplace_back("Date", http_date());
   if (!response.content_type.empty()) response.headers.emplace_back("Content-Type", response.content_type);
   if (!response.stream) response.headers.emplace_back("Content-Length", std::to_string(response.body.size()));
   if (response.stream && chunked_) response.headers.emplace_back("Transfer-Encoding", "chunked");

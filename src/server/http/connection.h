@@ -47,6 +47,7 @@ class Connection final : public Responder, public Capacity::Client, public std::
 
   bool holds_memory() const override { return charge_->bytes() > 0; }
   void give_up_memory() override;
+  bool is_answering() const { return state_ == State::kHandling || state_ == State::kResponding; }
 
   void post(std::function<void()> task);
   void allow(Seconds time);
@@ -54,6 +55,7 @@ class Connection final : public Responder, public Capacity::Client, public std::
   void await_request(Seconds patience);
   void read();
   void on_read(std::size_t size);
+  void close_if_abandoned();
   void receive();
   void parse();
   void judge_head();
@@ -81,6 +83,7 @@ class Connection final : public Responder, public Capacity::Client, public std::
   Clock::time_point request_began_;
   bool is_work_ = false;
   bool reading_ = false;
+  bool input_ended_ = false;
 
   bool keep_alive_ = false;
   bool chunked_ = false;

@@ -2,15 +2,45 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
+#include <optional>
 
 #include "server/http/ascii.h"
 #include "server/http/settings.h"
+#include "server/http/target.h"
 
 namespace outrider::http {
+namespace {
 
 namespace beast = boost::beast;
+
+// A header's items, over all its lines and in lower case.
+std::vector<std::string> items_of(const Request& request, std::string_view name) {
+  std::vector<std::string> items;
+  for (const auto& [key, value] : request.headers) {
+    if (key != name) continue;
+    for (const std::string_view item : list_items(value)) items.push_back(lower_case(item));
+  }
+  return items;
+}
+
+// Beast takes a body of unknown coding for none, and would read it as the next request.
+std::optional<Refusal> objection_to_codings(const Request& request, bool is_chunked) {
+  const std::vector<std::string> transfer = items_of(request, "transfer-encoding");
+  if (!transfer.empty() && !is_chunked)
+    return Refusal{400, "the request's body has no known end; send Content-Length, or chunks in HTTP/1.1"};
+  if (transfer.size() > 1) return Refusal{501, "the only Transfer-Encoding that is read is chunked"};
+  // Some clients name a character set here, which does no harm.
+  constexpr auto kCompressed = std::to_array<std::string_view>({"gzip", "x-gzip", "deflate", "compress", "br", "zstd"});
+  const std::vector<std::string> content = items_of(request, "content-encoding");
+  if (std::ranges::find_first_of(content, kCompressed) == content.end()) return std::nullopt;
+  return Refusal{415, "a compressed body is not read; send it without Content-Encoding"};
+}
+
+}  // namespace
 
 class RequestParser::Impl final : public beast::http::basic_parser<true> {
  public:
@@ -26,11 +56,14 @@ class RequestParser::Impl final : public beast::http::basic_parser<true> {
     if (in_header) header_bytes += used;
     const std::size_t unfinished = error == beast::http::error::need_more ? input.size() - used : 0;
     if (header_bytes + unfinished > kMaxHeaderBytes) error = beast::http::error::header_limit;
+    if (error == beast::http::error::header_limit && version == 0 && input.find('\n') > kMaxHeaderBytes)
+      objection = {414, fmt::format("the request's address is longer than {} KiB", kMaxHeaderBytes >> 10)};
     return used;
   }
 
   Request request;
   beast::error_code error;
+  std::optional<Refusal> objection;  // To a request that Beast does not refuse, or not for the right reason.
   int version = 0;
   bool head_only = false;
   bool keeps_body = true;
@@ -44,7 +77,7 @@ class RequestParser::Impl final : public beast::http::basic_parser<true> {
   void on_request_impl(beast::http::verb verb, Text method, Text target, int number, Code& /*code*/) override {
     head_only = verb == beast::http::verb::head;
     request.method = head_only ? "GET" : std::string(method);
-    request.path = std::string(target.substr(0, target.find('?')));
+    request.path = path_of(target);
     version = number;
   }
 
@@ -55,6 +88,10 @@ class RequestParser::Impl final : public beast::http::basic_parser<true> {
     } else {
       request.headers.emplace_back(lower_case(name), std::string(value));
     }
+  }
+
+  void on_header_impl(Code& /*code*/) override {
+    objection = objection_to_codings(request, chunked() && version >= 11);
   }
 
   std::size_t on_body_impl(Text piece, Code& /*code*/) override {
@@ -68,7 +105,6 @@ class RequestParser::Impl final : public beast::http::basic_parser<true> {
   }
 
   void on_response_impl(int /*status*/, Text /*reason*/, int /*version*/, Code& /*code*/) override {}
-  void on_header_impl(Code& /*code*/) override {}
   void on_body_init_impl(const boost::optional<std::uint64_t>& /*length*/, Code& /*code*/) override {}
   void on_chunk_header_impl(std::uint64_t /*size*/, Text /*extensions*/, Code& /*code*/) override {}
   void on_finish_impl(Code& /*code*/) override {}
@@ -86,7 +122,7 @@ RequestParser::Progress RequestParser::feed(std::string& input) {
     used += impl_->take(std::string_view(input).substr(used));
   }
   input.erase(0, used);
-  if (impl_->error && impl_->error != beast::http::error::need_more) return Progress::kRefused;
+  if (impl_->objection || (impl_->error && impl_->error != beast::http::error::need_more)) return Progress::kRefused;
   if (has_head() != had_head) return Progress::kHeadDone;
   return impl_->is_done() ? Progress::kDone : Progress::kNeedsMore;
 }
@@ -96,6 +132,7 @@ void RequestParser::discard_body() { impl_->keeps_body = false; }
 Request& RequestParser::request() { return impl_->request; }
 
 Refusal RequestParser::refusal() const {
+  if (impl_->objection) return *impl_->objection;
   if (impl_->error == beast::http::error::body_limit) {
     return {413, fmt::format("the request's body is larger than {} MiB", kMaxBodyBytes >> 20)};
   }

@@ -21,8 +21,8 @@ class Application {
   // body, and is answered even when the server is full.
   virtual bool is_work(const Request& head) const = 0;
   virtual void handle(Request request, std::shared_ptr<Responder> responder) = 0;
-  // The response to a request that the server itself turns away.
-  virtual Response refusal(int status, std::string_view reason) const = 0;
+  // The response to a request that the server itself turns away. `head` is as much of it as was read.
+  virtual Response refusal(const Request& head, int status, std::string_view reason) const = 0;
   // Every kTickInterval.
   virtual void tick() = 0;
 };

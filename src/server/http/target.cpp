@@ -1,0 +1,45 @@
+#include "server/http/target.h"
+
+#include <cctype>
+#include <charconv>
+#include <optional>
+
+#include "server/http/ascii.h"
+
+namespace outrider::http {
+namespace {
+
+std::string_view without_origin(std::string_view target) {
+  constexpr std::string_view kSeparator = "://";
+  const std::size_t end = target.find(kSeparator);
+  if (end == std::string_view::npos) return target;
+  if (const std::string scheme = lower_case(target.substr(0, end)); scheme != "http" && scheme != "https")
+    return target;
+  const std::size_t slash = target.find('/', end + kSeparator.size());
+  return slash == std::string_view::npos ? "/" : target.substr(slash);
+}
+
+// The unreserved character whose escape begins the text, if any.
+std::optional<char> needless_escape(std::string_view text) {
+  constexpr std::string_view kMarks = "-._~";
+  unsigned char byte = 0;
+  if (text.size() < 3 || text[0] != '%' || std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr != &text[1] + 2)
+    return std::nullopt;
+  const auto letter = static_cast<char>(byte);
+  const bool is_unreserved = (byte < 0x80 && std::isalnum(byte) != 0) || kMarks.find(letter) != std::string_view::npos;
+  return is_unreserved ? std::optional(letter) : std::nullopt;
+}
+
+}  // namespace
+
+std::string path_of(std::string_view target) {
+  std::string path;
+  for (std::string_view rest = without_origin(target.substr(0, target.find('?'))); !rest.empty();) {
+    const std::optional<char> letter = needless_escape(rest);
+    path += letter.value_or(rest.front());
+    rest.remove_prefix(letter ? 3 : 1);
+  }
+  return path;
+}
+
+}  // namespace outrider::http
