@@ -13,8 +13,12 @@ class EventReader {
   void read(std::string_view piece, const std::function<void(std::string_view)>& on_event);
 
  private:
+  void end_line(const std::function<void(std::string_view)>& on_event);
+
   std::string line_;
-  std::string data_;
+  std::string data_;  // Each line with its ending.
+  bool is_first_line_ = true;
+  bool follows_return_ = false;
 };
 
 }  // namespace outrider::client

@@ -43,7 +43,7 @@ def saying(text):
 
 
 class Scripted(http.server.ThreadingHTTPServer):
-    """Answers each POST with the next script: a list of events, or an error's status and message."""
+    """Answers each POST with the next script: a list of events or their text, or an error's status and message."""
 
     def __init__(self, *scripts):
         super().__init__(("127.0.0.1", 0), ScriptedHandler)
@@ -85,7 +85,9 @@ class ScriptedHandler(http.server.BaseHTTPRequestHandler):
                     self.rfile.read()
                 self.server.abandoned.set()
                 return
-            for byte in f": comment\r\ndata: {json.dumps(event, ensure_ascii=False)}\r\n\r\n".encode():
+            if not isinstance(event, str):
+                event = f": comment\r\ndata: {json.dumps(event, ensure_ascii=False)}\r\n\r\n"
+            for byte in event.encode():
                 self.wfile.write(bytes([byte]))
 
     def log_message(self, *_):
@@ -210,6 +212,15 @@ def test_reasoning_is_shown_apart_and_not_sent_back(field):
         result = run("chat", "--url", server.url, stdin="Two and two?\nSure?\n")
     assert (result.stdout, result.stderr) == ("Four\nYes\n", "<think>\nHmm\n</think>\n")
     assert server.history() == ["Two and two?", "Four", "Sure?"] and server.requests[0]["model"] == "first"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r", "\r\n"])
+def test_events_may_be_written_in_any_way_that_the_standard_allows(ending):
+    first, last = (json.dumps(event, indent=1).replace("\n", "\ndata:") for event in saying("Four"))
+    text = f"\ufeffdata:{first}\n\nretry: 5\n\ndata:\n\nid: 7\ndatabase: x\ndata: {last}\n\n"
+    with Scripted([text.replace("\n", ending)]) as server:
+        result = run("chat", "--url", server.url, "-q", "Two and two?")
+    assert (result.returncode, result.stdout) == (0, "Four\n")
 
 
 def test_control_characters_are_spelled_out():
