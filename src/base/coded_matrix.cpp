@@ -208,7 +208,8 @@ CodedMatrix round_to_float8(HostTensor matrix, int group) {
       for (int start = 0; start < inputs; start += group, codes += group) {
         const std::span own(&values[row * inputs + start], std::min(group, inputs - start));
         float largest = 0;
-        for (const float value : own) largest = std::max(largest, std::abs(value));
+        // A NaN passes into the scale, since no code would show it.
+        for (const float value : own) largest = std::isnan(value) ? value : std::max(largest, std::abs(value));
         const float scale = std::max(largest / kLargestFloat8, std::numeric_limits<float>::min());
         std::uint8_t* end =
             std::ranges::transform(own, codes, [=](float value) { return to_float8(value / scale); }).out;

@@ -62,7 +62,8 @@ class GroupFit {
     mean_ /= weight_;
   }
 
-  Grid symmetric() const { return {larger(highest_, -lowest_) / static_cast<float>(kHighest), Floats{}}; }
+  // The mean carries a NaN into the scale, since no code would show it.
+  Grid symmetric() const { return {larger(highest_, -lowest_) / static_cast<float>(kHighest) + mean_ * 0, Floats{}}; }
 
   // Tries grids that end a little outside or inside each extreme, and refits each to the codes that it gives.
   Grid search() {
