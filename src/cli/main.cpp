@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <new>
 #include <string_view>
@@ -62,6 +63,7 @@ int report(const char* message, int status) {
 
 int main(int argc, char** argv) {
   namespace cli = outrider::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write beyond `ulimit -f` then fails with a message, as on a full disk.
   try {
     cli::run(std::vector<std::string>(argv + 1, argv + argc));
     return EXIT_SUCCESS;

@@ -59,7 +59,7 @@ void run_batch(std::span<const std::string> arguments) {
   if (!invocation) return;
   exit_on_signals();
   // A failed write then gets a message.
-  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
 
   const batch::Input input(invocation->input, invocation->config.engine.seed);
   const std::uint64_t model = batch::fingerprint_model(invocation->config);

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 
@@ -40,9 +40,8 @@ class Checkpoint:
             for name, tensor in self.tensors.items()
         }
         (folder / "config.json").write_text(json.dumps(self.config, indent=2) + "\n")
-        save_file(stored, folder / "model.safetensors", metadata={"format": "pt"})
-        # The library makes its file private, and a server may run as another user.
-        (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)
+        # The library would make a private file, and would not report a full disk as an OSError.
+        (folder / "model.safetensors").write_bytes(save(stored, metadata={"format": "pt"}))
 
     def rename(self, change: Callable[[str], str]) -> None:
         self.tensors = {change(name): tensor for name, tensor in self.tensors.items()}

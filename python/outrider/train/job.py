@@ -32,7 +32,7 @@ from outrider.train.sources import Sources, read_logit_cap
 from outrider.train.target import Target
 from outrider.train.trainer import Trainer
 from outrider.train.vocabulary import choose_vocabulary, count_tokens
-from outrider.train.work_folder import WorkFolder, claimed, write_whole
+from outrider.train.work_folder import WorkFolder, claimed, save_tensors
 
 METHODS: dict[str, type[Head]] = {"eagle3": Eagle3, "eagle": Eagle, "medusa": Medusa, "mlp_speculator": MlpSpeculator}
 
@@ -162,7 +162,7 @@ class _Job:
     def _starting_point(self, replies: _Replies, counts: Tensor) -> Checkpoint:
         if not self._start_file.exists():
             start = self._read_init() if self._arguments.init else self._new_head(replies, counts)
-            write_whole(self._start_file, lambda path: torch.save([start.config, start.tensors], path))
+            save_tensors(self._start_file, [start.config, start.tensors])
         return Checkpoint(*torch.load(self._start_file, map_location="cpu", weights_only=True))
 
     def _new_head(self, replies: _Replies, counts: Tensor) -> Checkpoint:

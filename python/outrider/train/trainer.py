@@ -15,7 +15,7 @@ from outrider.train.head import Head
 from outrider.train.optimizer import Optimizer
 from outrider.train.samples import Sample, SampleStore
 from outrider.train.vocabulary import ColumnSampler
-from outrider.train.work_folder import write_whole
+from outrider.train.work_folder import save_tensors
 
 _WARM_UP_STEPS = 10
 # In anchors. Small batches learn fastest at first, and larger ones later.
@@ -144,7 +144,7 @@ class Trainer:
             "optimizer": self._optimizer.state_dict(),
             "progress": asdict(self.progress),
         }
-        write_whole(self._state_file, lambda path: torch.save(state, path))
+        save_tensors(self._state_file, state)
 
 
 def _decay(done: float) -> float:

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 WORK_NAME = "unfinished"
 _VERSION = 2  # Version 1 has no fingerprints.
 
@@ -17,10 +19,24 @@ _VERSION = 2  # Version 1 has no fingerprints.
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     """The path has its old contents or its new ones, never a part."""
     draft = path.with_name(path.name + ".part")
-    write(draft)
-    _sync(draft)
-    draft.replace(path)
+    try:
+        write(draft)
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     _sync(path.parent)
+
+
+def save_tensors(path: Path, value: object) -> None:
+    def write(draft: Path) -> None:
+        with draft.open("wb") as file:
+            try:
+                torch.save(value, file)
+            except RuntimeError as error:  # PyTorch hides a failed write behind its failure to end the archive.
+                raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+
+    write_whole(path, write)
 
 
 def _sync(path: Path) -> None:
@@ -74,10 +90,14 @@ class WorkFolder:
         """Moves the files that `write` makes into the output folder, and ends the job."""
         staged = self.path / "result"
         staged.mkdir(exist_ok=True)
-        write(staged)
-        files = list(staged.iterdir())
-        for file in files:
-            _sync(file)
+        try:
+            write(staged)
+            files = list(staged.iterdir())
+            for file in files:
+                _sync(file)
+        except OSError:
+            shutil.rmtree(staged, ignore_errors=True)
+            raise
         for file in files:
             file.replace(self._out / file.name)
         for folder in (self._out, self._out.resolve().parent):

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -51,6 +52,17 @@ bool write_all(const Descriptor& file, std::span<const std::byte> bytes) {
     bytes = bytes.subspan(std::max<ssize_t>(count, 0));
   }
   return true;
+}
+
+// What the cache may still take of its disk. The end of it is left to files that cannot be done without.
+std::int64_t spare_bytes(const fs::path& folder) {
+  constexpr std::uintmax_t kMostLeft = std::uintmax_t{1} << 30;
+  constexpr std::uintmax_t kShareLeft = 10;
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  // Some network file systems report no capacity at all.
+  if (error || space.capacity == 0) return std::numeric_limits<std::int64_t>::max();
+  return static_cast<std::int64_t>(space.available - std::min(space.capacity / kShareLeft, kMostLeft));
 }
 
 }  // namespace
@@ -103,17 +115,25 @@ void PackedCache::store(const WeightSpec& spec, const PackedWeight& weight) {
     hashes.push_back(hash_of(weight, index, path.filename()));
   std::error_code error;
   fs::create_directories(folder_, error);
-  if (!make_room(weight.bytes + std::ssize(std::as_bytes(std::span(hashes))))) return;
+  const std::int64_t bytes = weight.bytes + std::ssize(std::as_bytes(std::span(hashes)));
+  if (!make_room(bytes)) return;
+  if (bytes > spare_bytes(folder_)) return stop_storing("its disk is nearly full");
 
   // What a killed process leaves behind has the extension too, and is evicted in its turn.
   std::string temporary = folder_ / fmt::format("partial-XXXXXX{}", kExtension);
   const Descriptor file(mkostemps(temporary.data(), kExtension.size(), O_CLOEXEC));
-  writable_ = file.is_open() && write_all(file, {weight.data.get(), static_cast<std::size_t>(weight.bytes)}) &&
-              write_all(file, std::as_bytes(std::span(hashes))) && rename(temporary.c_str(), path.c_str()) == 0;
-  if (writable_) return;
-  log::warning("cannot keep quantized weights in {} ({}), so each start will make them again; see --packed-cache-dir",
-               folder_.string(), std::strerror(errno));
+  const bool is_stored =
+      file.is_open() && write_all(file, {weight.data.get(), static_cast<std::size_t>(weight.bytes)}) &&
+      write_all(file, std::as_bytes(std::span(hashes))) && rename(temporary.c_str(), path.c_str()) == 0;
+  if (is_stored) return;
+  stop_storing(std::strerror(errno));
   if (file.is_open()) fs::remove(temporary, error);
+}
+
+void PackedCache::stop_storing(std::string_view cause) {
+  writable_ = false;
+  log::warning("cannot keep quantized weights in {} ({}), so each start will make them again; see --packed-cache-dir",
+               folder_.string(), cause);
 }
 
 // Evicts the least recently used files, but none that this start has used: a model larger than the cap keeps a part.

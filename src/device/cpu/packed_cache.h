@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "device/cpu/packed_weight.h"
 
@@ -25,6 +26,7 @@ class PackedCache {
   // Empty for a weight that is not kept.
   std::filesystem::path path_of(const WeightSpec& spec, const PackedWeight& weight) const;
   bool make_room(std::int64_t bytes);
+  void stop_storing(std::string_view cause);
 
   std::filesystem::path folder_;
   std::int64_t most_bytes_;
