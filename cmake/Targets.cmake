@@ -20,12 +20,25 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${OUTRIDER_ROOT} ${CCACHE})
 endif()
 
+# Most of a small file's time goes to the templates that it shares with its neighbours, so compiling them together is
+# about three times as quick. Names that are private to a file must therefore differ within a target.
+option(OUTRIDER_UNITY "Compile a target's sources in batches" OFF)
+function(outrider_batch_sources target)
+  if(NOT OUTRIDER_UNITY)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+  # GCC takes a source that a batch includes for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 # outrider_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...]) defines outrider_NAME.
 function(outrider_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
   add_library(outrider_${name} STATIC ${ARG_SOURCES})
   target_include_directories(outrider_${name} PUBLIC ${OUTRIDER_ROOT}/src ${OUTRIDER_ROOT}/include)
   target_link_libraries(outrider_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  outrider_batch_sources(outrider_${name})
 endfunction()
 
 # outrider_test(NAME SOURCES ... LIBRARIES ...) defines the GoogleTest program NAME_test.

@@ -9,3 +9,4 @@ add_executable(outrider
 target_link_libraries(outrider
   PRIVATE outrider_bench outrider_client outrider_engine outrider_options outrider_server PkgConfig::libedit)
 target_include_directories(outrider SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+outrider_batch_sources(outrider)

@@ -23,7 +23,7 @@
 namespace outrider::cli {
 namespace {
 
-constexpr std::string_view kUsage = R"(doctor [OPTIONS]
+constexpr std::string_view kDoctorUsage = R"(doctor [OPTIONS]
 
 Shows the CPU, the container's limits and the GPUs, and checks every operation of each device against a plain
 reference. It ends with status 1 if a check fails, or a GPU cannot be used.)";
@@ -123,7 +123,7 @@ std::optional<Examination> read_flags(std::span<const std::string> arguments) {
   client::Flags flags(arguments);
   Examination wanted{flags.text({"device"}, "auto", "Check only the cpu, only cuda, or with auto, all that there is")};
   const std::string filter = flags.text({"filter"}, "", "Only the checks whose names begin so, such as 'attention'");
-  if (flags.show_help(kUsage)) return std::nullopt;
+  if (flags.show_help(kDoctorUsage)) return std::nullopt;
   if (!flags.rest().empty()) fail("unknown option {}; --help lists them", flags.rest().front());
   if (wanted.device != "auto" && wanted.device != "cpu" && wanted.device != "cuda") {
     fail("--device must be auto, cpu or cuda, not '{}'", wanted.device);

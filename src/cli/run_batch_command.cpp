@@ -15,12 +15,12 @@
 namespace outrider::cli {
 namespace {
 
-constexpr std::string_view kUsage = R"(run-batch -i INPUT -o OUTPUT --model MODEL [OPTIONS]
+constexpr std::string_view kBatchUsage = R"(run-batch -i INPUT -o OUTPUT --model MODEL [OPTIONS]
 
 Answers a file of requests in OpenAI's batch format. After an interruption, the
 same command goes on. It also takes the options of `outrider serve`.)";
 
-struct Invocation {
+struct BatchInvocation {
   std::string input;
   std::string output;
   std::string staging_folder;
@@ -30,16 +30,16 @@ struct Invocation {
 };
 
 // Returns nothing if help was asked for.
-std::optional<Invocation> read_invocation(std::span<const std::string> arguments) {
+std::optional<BatchInvocation> read_invocation(std::span<const std::string> arguments) {
   client::Flags flags(arguments);
-  Invocation invocation{
+  BatchInvocation invocation{
       .input = flags.text({"input-file", "i"}, "", "The requests, one a line: a file, a pipe or a URL"),
       .output = flags.text({"output-file", "o"}, "", "The results: a file, a pipe, or a URL that takes a PUT"),
       .staging_folder = flags.text({"output-tmp-dir"}, "", "Where the results for a pipe or a URL wait"),
       .discard_stale = flags.is_set("discard-stale", "Drop what the output holds from another input or model"),
       .enable_metrics = flags.is_set("enable-metrics", "Serve /metrics at --host and --port while the batch runs")};
   const std::optional<std::string> url = flags.optional_text({"url"}, "An older name of --host");
-  if (flags.show_help(kUsage)) return std::nullopt;
+  if (flags.show_help(kBatchUsage)) return std::nullopt;
   std::vector<std::string> model_flags = flags.rest();
   if (url) model_flags.insert(model_flags.begin(), "--host=" + *url);
   invocation.config = read_model_flags(model_flags);
@@ -55,7 +55,7 @@ std::optional<Invocation> read_invocation(std::span<const std::string> arguments
 }  // namespace
 
 void run_batch(std::span<const std::string> arguments) {
-  const std::optional<Invocation> invocation = read_usage([&] { return read_invocation(arguments); });
+  const std::optional<BatchInvocation> invocation = read_usage([&] { return read_invocation(arguments); });
   if (!invocation) return;
   exit_on_signals();
   // A failed write then gets a message.

@@ -17,7 +17,7 @@
 namespace outrider::cli {
 namespace {
 
-constexpr std::string_view kUsage = R"(Usage: outrider serve MODEL [OPTIONS]
+constexpr std::string_view kServeUsage = R"(Usage: outrider serve MODEL [OPTIONS]
 
 Serves MODEL, a Hub id or a folder, through the OpenAI API. Options are spelled
 as for `vllm serve`; --help=markdown also lists those that are ignored or
@@ -28,7 +28,7 @@ refused.
 bool print_help(std::span<const std::string> arguments) {
   for (const std::string& argument : arguments) {
     if (argument != "-h" && argument != "--help" && !argument.starts_with("--help=")) continue;
-    fmt::print("{}", argument == "--help=markdown" ? options_page() : std::string(kUsage) + options_help());
+    fmt::print("{}", argument == "--help=markdown" ? options_page() : std::string(kServeUsage) + options_help());
     return true;
   }
   return false;

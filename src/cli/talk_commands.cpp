@@ -20,13 +20,13 @@ namespace {
 
 constexpr const char* kDefaultUrl = "http://localhost:8000/v1";
 
-struct Command {
+struct TalkCommand {
   std::string_view name;
   std::string_view summary;
   bool is_chat;
 };
 
-struct Invocation {
+struct TalkInvocation {
   ConversationOptions conversation;
   std::optional<std::string> quick;
   std::optional<Configuration> model;  // If there is none, a server answers.
@@ -35,9 +35,9 @@ struct Invocation {
 };
 
 // Returns nothing if help was asked for. Free text is read first, as it may look like a flag.
-std::optional<Invocation> read_invocation(const Command& command, std::span<const std::string> arguments) {
+std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::span<const std::string> arguments) {
   client::Flags flags(arguments);
-  Invocation invocation{.conversation = {.is_chat = command.is_chat}};
+  TalkInvocation invocation{.conversation = {.is_chat = command.is_chat}};
   ConversationOptions& options = invocation.conversation;
   invocation.quick = flags.optional_text({"quick", "q"}, "Answer this one prompt, and exit");
   if (command.is_chat) options.system_prompt = flags.optional_text({"system-prompt"}, "The system message");
@@ -66,12 +66,12 @@ std::optional<Invocation> read_invocation(const Command& command, std::span<cons
   return invocation;
 }
 
-std::unique_ptr<client::Client> connect(const Invocation& invocation) {
+std::unique_ptr<client::Client> connect(const TalkInvocation& invocation) {
   if (invocation.model) return std::make_unique<client::LocalClient>(*invocation.model);
   return std::make_unique<client::RemoteClient>(invocation.url, invocation.api_key);
 }
 
-void talk_at_terminal(const Command& command, Conversation& conversation, PromptReader& prompts) {
+void talk_at_terminal(const TalkCommand& command, Conversation& conversation, PromptReader& prompts) {
   print_note(fmt::format("Using model: {}\nCtrl-C stops a reply, Ctrl-D ends, {}and \"\"\" encloses several lines.",
                          conversation.model_name(), command.is_chat ? "/clear starts afresh, " : ""));
   while (const std::optional<std::string> prompt = prompts.next()) {
@@ -105,8 +105,8 @@ void talk_through_pipe(Conversation& conversation, PromptReader& prompts) {
   if (failures > 0) fail("{} of {} prompts got no reply", failures, turns);
 }
 
-void talk(const Command& command, std::span<const std::string> arguments) {
-  const std::optional<Invocation> invocation = read_usage([&] { return read_invocation(command, arguments); });
+void talk(const TalkCommand& command, std::span<const std::string> arguments) {
+  const std::optional<TalkInvocation> invocation = read_usage([&] { return read_invocation(command, arguments); });
   if (!invocation) return;
   exit_on_signals();
   std::optional<PromptReader> prompts;

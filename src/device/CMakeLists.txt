@@ -3,10 +3,16 @@ set(conformance
   linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
   row_checks.cpp selection_checks.cpp storage.cpp suite.cpp trial.cpp update_checks.cpp weight_checks.cpp)
 list(TRANSFORM conformance PREPEND conformance/)
+add_library(outrider_conformance OBJECT ${conformance})
+target_link_libraries(outrider_conformance PRIVATE outrider_base)
+outrider_batch_sources(outrider_conformance)
+# Optimizing the checks any further would only lengthen the first build.
+target_compile_options(outrider_conformance PRIVATE -Og)
+set_source_files_properties(conformance/matrix.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 outrider_library(device
   SOURCES
-    ${conformance}
+    $<TARGET_OBJECTS:outrider_conformance>
     find_gpus.cpp
     open_device.cpp
     open_gpu.cpp
@@ -37,9 +43,6 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(outrider_device SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 # The plain loops around the kernels are worth vectorizing too.
 target_compile_options(outrider_device PRIVATE -O3)
-# Optimizing the checks any further would only lengthen the first build.
-set_source_files_properties(${conformance} PROPERTIES COMPILE_OPTIONS -Og)
-set_source_files_properties(conformance/matrix.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 include(kernels.cmake)
 include(GNUInstallDirs)

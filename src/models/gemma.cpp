@@ -10,7 +10,7 @@
 namespace outrider {
 namespace {
 
-constexpr int kDefaultHeadDim = 256;
+constexpr int kGemmaHeadDim = 256;
 
 float read_cap(const Settings& config, const char* key) {
   return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
@@ -21,7 +21,7 @@ ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_mod
   if (config.is_set("use_bidirectional_attention"))
     fail("{} describes an embedding model, whose attention looks ahead; choose one that generates text",
          config.origin());
-  LlamaLayerShape shape(config, kDefaultHeadDim);
+  LlamaLayerShape shape(config, kGemmaHeadDim);
   shape.activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
   shape.norm_offset = 1;
   std::vector<Rope> ropes{Rope(config, shape.heads.head_dim, max_model_len)};
@@ -36,8 +36,7 @@ ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_mod
                                       .head_norms = is_third,
                                       .window = slides ? attention_window(config) : 0});
     layer.rope = is_third && slides ? 1 : 0;
-    layer.attention_scale =
-        static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kDefaultHeadDim)));
+    layer.attention_scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kGemmaHeadDim)));
     layer.attention_cap = is_third ? 0 : read_cap(config, "attn_logit_softcapping");
     // Here post_attention_layernorm really follows attention.
     layer.attention_output_norm =

@@ -10,7 +10,7 @@
 namespace outrider {
 namespace {
 
-constexpr int kDefaultHeadDim = 64;
+constexpr int kGptOssHeadDim = 64;
 
 // One tensor holds a matrix of every expert, and gates alternate with the values that they gate. Unquantized, each
 // matrix is [inputs, outputs].
@@ -55,7 +55,7 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
     fail("{} changes swiglu_limit or swiglu_alpha; only {} and {} are supported", config.origin(), kSwishLimit,
          kSwishSlope);
   }
-  LlamaLayerShape shape(config, kDefaultHeadDim);
+  LlamaLayerShape shape(config, kGptOssHeadDim);
   shape.activation = Activation::kClampedSwish;
   const Rope rope(config, shape.heads.head_dim, max_model_len);
   const bool bias = config.flag("attention_bias").value_or(true);

@@ -8,7 +8,7 @@
 namespace outrider {
 namespace {
 
-constexpr std::string_view kIgnored =
+constexpr std::string_view kIgnoredFlags =
     // Python, PyTorch and GPU kernels.
     "trust-remote-code code-revision= model-impl= compilation-config/cc= optimization-level= "
     "performance-mode= attention-backend= attention-config/ac= kernel-config= linear-backend= ir-op-priority= "
@@ -85,7 +85,7 @@ struct LackingFeature {
   std::string_view options;
 };
 
-constexpr auto kRefused = std::to_array<LackingFeature>({
+constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
     {"other quantization settings than the checkpoint's and --quantization",
      "quantization-config= quantization-param-path= qlora-adapter-name-or-path="},
     {"other devices than CPUs and the GPUs of CUDA_VISIBLE_DEVICES", "device-ids= override-neuron-config="},
@@ -153,7 +153,7 @@ Option declare(std::string_view word, Option::Support support, std::string_view 
 
 std::vector<Option> ignored_vllm_options() {
   std::vector<Option> options;
-  for (const std::string_view word : split(kIgnored, ' ')) {
+  for (const std::string_view word : split(kIgnoredFlags, ' ')) {
     options.push_back(declare(word, Option::Support::kIgnored, {}));
   }
   return options;
@@ -161,7 +161,7 @@ std::vector<Option> ignored_vllm_options() {
 
 std::vector<Option> refused_vllm_options() {
   std::vector<Option> options;
-  for (const LackingFeature& feature : kRefused) {
+  for (const LackingFeature& feature : kRefusedFlags) {
     for (const std::string_view word : split(feature.options, ' ')) {
       options.push_back(declare(word, Option::Support::kRefused, feature.name));
     }

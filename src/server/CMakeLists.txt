@@ -8,8 +8,9 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 outrider_library(server
   SOURCES
     adapter_registry.cpp api.cpp api_error.cpp api_keys.cpp cors.cpp field.cpp generations.cpp json_writer.cpp
-    ledger.cpp logprobs_writer.cpp metrics.cpp metrics_port.cpp openai_format.cpp openai_request.cpp request_log.cpp
-    route_table.cpp router.cpp serve.cpp service.cpp stats_log.cpp structured_request.cpp timings.cpp worker_pool.cpp
+    ledger.cpp logprobs_writer.cpp metrics.cpp metrics_port.cpp openai_format.cpp openai_request.cpp random_id.cpp
+    request_log.cpp route_table.cpp router.cpp serve.cpp service.cpp stats_log.cpp structured_request.cpp timings.cpp
+    worker_pool.cpp
     http/capacity.cpp http/connection.cpp http/request_parser.cpp http/server.cpp http/socket_file.cpp
     http/socket_transport.cpp http/target.cpp http/tls.cpp
     metrics/engine_series.cpp metrics/process.cpp metrics/traffic.cpp

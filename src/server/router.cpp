@@ -1,6 +1,5 @@
 #include "server/router.h"
 
-#include <random>
 #include <utility>
 
 #include "base/log.h"
@@ -8,6 +7,7 @@
 #include "server/api_keys.h"
 #include "server/metrics.h"
 #include "server/metrics/traffic.h"
+#include "server/random_id.h"
 #include "server/route_table.h"
 
 namespace outrider::server {
@@ -39,11 +39,6 @@ class Exchange final : public http::Responder {
 std::string normalized_root(const std::string& given) {
   const std::size_t first = given.find_first_not_of('/');
   return first == std::string::npos ? "" : '/' + given.substr(first, given.find_last_not_of('/') + 1 - first);
-}
-
-std::string random_id() {
-  thread_local std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
 void run(const Route& route, const Service& service, const Call& call) {
@@ -80,7 +75,7 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
       std::move(responder), cors_.headers_for(request),
       is_probe ? nullptr : service_.metrics.traffic().meter(request, route != nullptr ? route->path : "none"));
   const std::string given_id(request.header("x-request-id"));
-  Call call{std::move(request), std::move(exchange), given_id.empty() ? random_id() : given_id,
+  Call call{std::move(request), std::move(exchange), given_id.empty() ? random_id(32) : given_id,
             service_.options.enable_request_id_headers};
 
   // The page's relative addresses need the slash.

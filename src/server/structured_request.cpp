@@ -8,8 +8,6 @@
 namespace outrider::server {
 namespace {
 
-using Kind = StructuredOutput::Kind;
-
 constexpr const char* kAnyObject = R"({"type": "object"})";
 
 struct Demand {
@@ -27,11 +25,12 @@ std::string json_text(const Field& field) {
 void add_response_format(const Field& format, std::vector<Demand>& demands) {
   const std::string type = format.is_blank() ? "text" : format["type"].get<std::string>();
   if (type == "json_object") {
-    demands.push_back({format.name(), {Kind::kJsonSchema, kAnyObject}});
+    demands.push_back({format.name(), {StructuredOutput::Kind::kJsonSchema, kAnyObject}});
   } else if (type == "json_schema") {
-    demands.push_back({format.name(), {Kind::kJsonSchema, json_text(format["json_schema"]["schema"])}});
+    demands.push_back(
+        {format.name(), {StructuredOutput::Kind::kJsonSchema, json_text(format["json_schema"]["schema"])}});
   } else if (type == "structural_tag") {
-    demands.push_back({format.name(), {Kind::kStructuralTag, json_text(format)}});
+    demands.push_back({format.name(), {StructuredOutput::Kind::kStructuralTag, json_text(format)}});
   } else if (type != "text") {
     reject(format.name(), "response_format.type must be text, json_object, json_schema or structural_tag, not '{:.64}'",
            type);
@@ -41,27 +40,29 @@ void add_response_format(const Field& format, std::vector<Demand>& demands) {
 // `prefix` begins the names of the four fields that both spellings have.
 void add_named_forms(const Field& holder, const std::string& prefix, std::vector<Demand>& demands) {
   if (const Field json = holder[prefix + "json"])
-    demands.push_back({json.name(), {Kind::kJsonSchema, json_text(json)}});
+    demands.push_back({json.name(), {StructuredOutput::Kind::kJsonSchema, json_text(json)}});
   if (const Field regex = holder[prefix + "regex"])
-    demands.push_back({regex.name(), {Kind::kRegex, regex.get<std::string>()}});
+    demands.push_back({regex.name(), {StructuredOutput::Kind::kRegex, regex.get<std::string>()}});
   if (const Field grammar = holder[prefix + "grammar"])
-    demands.push_back({grammar.name(), {Kind::kGrammar, grammar.get<std::string>()}});
+    demands.push_back({grammar.name(), {StructuredOutput::Kind::kGrammar, grammar.get<std::string>()}});
   if (const Field choice = holder[prefix + "choice"]) {
     if (!choice.is_array()) choice.expected("a list of strings");
-    demands.push_back({choice.name(), {.kind = Kind::kChoice, .choices = choice.get<std::vector<std::string>>()}});
+    demands.push_back(
+        {choice.name(), {.kind = StructuredOutput::Kind::kChoice, .choices = choice.get<std::vector<std::string>>()}});
   }
   if (const Field tag = holder["structural_tag"])
-    demands.push_back({tag.name(), {Kind::kStructuralTag, json_text(tag)}});
+    demands.push_back({tag.name(), {StructuredOutput::Kind::kStructuralTag, json_text(tag)}});
 }
 
 std::vector<Demand> read_demands(const Body& body) {
   std::vector<Demand> demands;
   const Field outputs = body["structured_outputs"];
   add_named_forms(outputs, "", demands);
-  if (outputs["json_object"].value_or(false)) demands.push_back({outputs.name(), {Kind::kJsonSchema, kAnyObject}});
+  if (outputs["json_object"].value_or(false))
+    demands.push_back({outputs.name(), {StructuredOutput::Kind::kJsonSchema, kAnyObject}});
   add_named_forms(body.whole(), "guided_", demands);
   // Beside a schema, JSON mode says nothing more.
-  const bool has_schema = !demands.empty() && demands.front().output.kind == Kind::kJsonSchema;
+  const bool has_schema = !demands.empty() && demands.front().output.kind == StructuredOutput::Kind::kJsonSchema;
   const Field format = body["response_format"];
   if (!has_schema || format["type"].value_or<std::string>("") != "json_object") add_response_format(format, demands);
   return demands;

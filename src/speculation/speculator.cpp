@@ -14,7 +14,7 @@ constexpr int kLongestChain = 128;
 constexpr int kDefaultCeiling = 16;
 constexpr int kDefaultFixedChain = 5;
 constexpr int kMostBranches = 8;
-constexpr int kCatchUpRows = 8192;
+constexpr int kFixedCatchUpRows = 8192;
 
 int choose_longest_chain(const SpeculationOptions& options, int proposer_limit) {
   if (!options.num_speculative_tokens) {
@@ -115,7 +115,7 @@ void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int&
   for (Drafting* sequence : sequences) {
     // A decoding sequence's backlog rides along with its guess.
     if (model != nullptr && (sequence->most_rows == 0 || spare_rows == 0))
-      model->catch_up(*sequence->model_track, kCatchUpRows);
+      model->catch_up(*sequence->model_track, kFixedCatchUpRows);
   }
   for (int depth = 0; depth < longest_chain_; ++depth) {
     std::vector<Drafting*> growing;

@@ -269,7 +269,7 @@ void unseen_extremes(Trial& trial) {
   }
 }
 
-void not_finite(Trial& trial) {
+void not_finite_contexts(Trial& trial) {
   for (const AttentionCase& shape :
        {kFloatCase, kBFloatCase, kHalfCase, kByteCase, kFloat8Case, latent_case(DType::kFloat32, 2, 12, 4),
         latent_case(DType::kBFloat16, 2, 16, 4), latent_case(DType::kInt8, 1, 28, 4)}) {
@@ -300,7 +300,7 @@ std::vector<Check> attention_checks() {
           {"attention/latent", latent, true},
           {"attention/norms-and-rotation", norms_and_rotation, true},
           {"attention/unseen-extremes", unseen_extremes, true},
-          {"attention/not-finite", not_finite}};
+          {"attention/not-finite", not_finite_contexts}};
 }
 
 }  // namespace outrider::conformance

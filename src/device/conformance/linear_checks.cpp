@@ -175,7 +175,7 @@ void in_place(Trial& trial) {
   }
 }
 
-void not_finite(Trial& trial) {
+void not_finite_inputs(Trial& trial) {
   Matrix input = trial.random(3, 64);
   input.at(0, 7) = std::numeric_limits<float>::quiet_NaN();
   input.at(2, 9) = std::numeric_limits<float>::infinity();
@@ -235,7 +235,7 @@ std::vector<Check> linear_checks() {
           {"linear/cap", cap},
           {"linear/per-head", per_head},
           {"linear/in-place", in_place},
-          {"linear/not-finite", not_finite}};
+          {"linear/not-finite", not_finite_inputs}};
 }
 
 }  // namespace outrider::conformance

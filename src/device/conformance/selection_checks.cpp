@@ -9,7 +9,7 @@ namespace outrider::conformance {
 namespace {
 
 constexpr double kScoreTolerance = 1e-4;
-constexpr int kWidth = 301;
+constexpr int kLogits = 301;
 
 std::vector<Selection> select(Trial& trial, Device& device, const Matrix& logits, std::span<const RowSampling> rows,
                               Layout layout) {
@@ -79,7 +79,7 @@ void check_options(Trial& trial, int width, std::vector<RowSampling> rows) {
 }
 
 // Shows every token's score after the filters.
-constexpr ScoreReport kEveryScore{.alternatives = kWidth, .processed = true};
+constexpr ScoreReport kEveryScore{.alternatives = kLogits, .processed = true};
 
 void greedy(Trial& trial) {
   Matrix logits = trial.random(2, 1003);
@@ -98,33 +98,33 @@ void greedy(Trial& trial) {
 void draws(Trial& trial) {
   std::vector<RowSampling> rows(trial.is_short() ? 2 : kMostLogitRows, {.temperature = 0.8F});
   for (std::size_t row = 0; row < rows.size(); row += 3) rows[row].rank_choices = true;
-  check_options(trial, kWidth, rows);
+  check_options(trial, kLogits, rows);
 }
 
 void filters(Trial& trial) {
   std::vector<RowSampling> rows{{.temperature = 0.7F, .min_p = 0.002F, .top_k = 40, .top_p = 0.9F}};
   if (!trial.is_short()) {
-    for (const int top_k : {1, 2, 50, 300, kWidth, 5000}) rows.push_back({.temperature = 1.5F, .top_k = top_k});
+    for (const int top_k : {1, 2, 50, 300, kLogits, 5000}) rows.push_back({.temperature = 1.5F, .top_k = top_k});
     for (const float top_p : {1e-6F, 0.3F, 0.8F, 0.99F}) rows.push_back({.temperature = 2, .top_p = top_p});
     for (const float min_p : {0.01F, 0.3F, 1.0F}) rows.push_back({.temperature = 1, .min_p = min_p});
   }
   for (RowSampling& row : rows) row.report = kEveryScore;
-  check_options(trial, kWidth, rows);
+  check_options(trial, kLogits, rows);
 }
 
 void ties(Trial& trial) {
-  const RowSampling rows[] = {{.vocab_size = kWidth, .temperature = 1, .top_k = 3, .report = kEveryScore},
-                              {.vocab_size = kWidth, .temperature = 1, .top_p = 0.25F, .report = kEveryScore},
-                              {.vocab_size = kWidth, .report = ScoreReport{5}, .rank_choices = true}};
-  check_rows(trial, Matrix(3, kWidth, -1.5F), rows);
+  const RowSampling rows[] = {{.vocab_size = kLogits, .temperature = 1, .top_k = 3, .report = kEveryScore},
+                              {.vocab_size = kLogits, .temperature = 1, .top_p = 0.25F, .report = kEveryScore},
+                              {.vocab_size = kLogits, .report = ScoreReport{5}, .rank_choices = true}};
+  check_rows(trial, Matrix(3, kLogits, -1.5F), rows);
 }
 
 void masks_and_edits(Trial& trial) {
   const std::uint32_t even[] = {0x55555555, 0x55555555, 0, 0x55555555, ~0U, 0x80000001, 0, 0, 0, ~0U};
   const std::uint32_t few[] = {0x0000ff0f, 0x30000000};
   const std::uint32_t one[] = {0, 4};
-  std::vector<LogitEdit> edits{{kWidth + 7, 100}, {0, 3.5F, true, 0.25F}};
-  for (TokenId token = 1; token < kWidth; token += 2) edits.push_back({token, 0.125F, token % 3 != 0, 0.5F});
+  std::vector<LogitEdit> edits{{kLogits + 7, 100}, {0, 3.5F, true, 0.25F}};
+  for (TokenId token = 1; token < kLogits; token += 2) edits.push_back({token, 0.125F, token % 3 != 0, 0.5F});
   std::vector<RowSampling> rows;
   for (const float temperature : {0.0F, 1.25F}) {
     for (const bool processed : {false, true}) {
@@ -134,13 +134,13 @@ void masks_and_edits(Trial& trial) {
                               {.edits = edits, .repetition_penalty = 0.5F},
                               {.columns = 200, .vocab_size = 190, .edits = edits}}) {
         row.temperature = temperature;
-        row.report = ScoreReport{kWidth, processed};
+        row.report = ScoreReport{kLogits, processed};
         rows.push_back(row);
       }
     }
   }
   if (trial.is_short()) rows.resize(1);
-  check_options(trial, kWidth, rows);
+  check_options(trial, kLogits, rows);
 }
 
 void reports(Trial& trial) {
@@ -156,7 +156,7 @@ void reports(Trial& trial) {
       rows.push_back({.temperature = 0.5F, .top_k = 100, .report = row.report});
     }
   }
-  check_options(trial, kWidth, rows);
+  check_options(trial, kLogits, rows);
 }
 
 void drafts(Trial& trial) {

@@ -4,12 +4,12 @@
 namespace outrider::conformance {
 namespace {
 
-constexpr int kInputs = 40;
+constexpr int kUpdatedInputs = 40;
 constexpr int kOutputs = 43;
 
 // One part of an update. What it lacks has no rows.
 struct Change {
-  Matrix down{0, kInputs};
+  Matrix down{0, kUpdatedInputs};
   Matrix up{kOutputs, 0};
   Matrix scale{0, kOutputs};
   Matrix bias{0, kOutputs};
@@ -33,20 +33,20 @@ struct Run {
 
 void check_runs(Trial& trial, const Storage& storage, bool gated, const std::vector<Run>& runs) {
   trial.about(storage.name() + (gated ? ", gated" : ""));
-  const Matrix matrices[] = {trial.random(kOutputs, kInputs), trial.random(kOutputs, kInputs)};
+  const Matrix matrices[] = {trial.random(kOutputs, kUpdatedInputs), trial.random(kOutputs, kUpdatedInputs)};
   const Matrix bias = trial.random(1, kOutputs);
   const auto weight =
       storage.load(trial.device(), {{matrices[0].tensor(), bias.vector()}, {matrices[1].tensor()}}, gated);
   const std::unique_ptr<Device> loader = trial.device().make_loader();
 
-  Matrix input(0, kInputs);
+  Matrix input(0, kUpdatedInputs);
   Matrix expected(0, weight->outputs);
   Matrix alone(0, weight->outputs);
   std::vector<int> last_rows;
   std::vector<std::unique_ptr<WeightUpdate>> updates;
   std::vector<UpdatedRows> updated;
   for (const Run& run : runs) {
-    const Matrix rows = trial.random(run.rows, kInputs);
+    const Matrix rows = trial.random(run.rows, kUpdatedInputs);
     const Matrix first = run.first.apply(rows, matrices[0], bias);
     const Matrix second = run.second.apply(rows, matrices[1], Matrix(1, 1));
     expected.append(gated ? first * second : side_by_side(first, second));
@@ -67,7 +67,9 @@ void check_runs(Trial& trial, const Storage& storage, bool gated, const std::vec
   trial.expect_same("each run's last row alone", alone, together.gathered(last_rows));
 }
 
-Change low_rank(Trial& trial, int rank) { return {trial.random(rank, kInputs), trial.random(kOutputs, rank, 0.2F)}; }
+Change low_rank(Trial& trial, int rank) {
+  return {trial.random(rank, kUpdatedInputs), trial.random(kOutputs, rank, 0.2F)};
+}
 
 void kinds(Trial& trial) {
   const Change scaled{.scale = trial.random(1, kOutputs)};

@@ -14,7 +14,7 @@ namespace {
 
 // Query rows that share one pass over a head's keys and values. More would leave too few tasks to balance.
 constexpr int kQueriesPerBand = 96;
-constexpr int kTasksPerThread = 6;
+constexpr int kBandsPerThread = 6;
 
 // For one key head, rows that see the same tokens at the same positions: part of a chain, or one branch row.
 struct Band {
@@ -217,7 +217,7 @@ void attend_in_pieces(Context& context, const StepPlan& plan, const AttentionOp&
   };
   const auto count = static_cast<int>(bands.size());
   const auto attention_of = [&](int unit, int thread) { return BandAttention(context, thread, plan, op, bands[unit]); };
-  const int cuts = divide_up(context.pool.threads() * kTasksPerThread, count);
+  const int cuts = divide_up(context.pool.threads() * kBandsPerThread, count);
   std::vector<Unit> units(bands.size());
   std::vector<Piece> pieces;
   std::size_t floats = 0;
@@ -255,7 +255,7 @@ void attend(Context& context, const StepPlan& plan, const AttentionOp& op) {
     }
   }
   if (bands.empty()) return;
-  if (std::ssize(bands) < context.pool.threads() * kTasksPerThread) return attend_in_pieces(context, plan, op, bands);
+  if (std::ssize(bands) < context.pool.threads() * kBandsPerThread) return attend_in_pieces(context, plan, op, bands);
   context.pool.run(static_cast<int>(bands.size()),
                    [&](int task, int thread) { BandAttention(context, thread, plan, op, bands[task]).run_whole(); });
 }

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kHugePage = 2 << 20;
 constexpr std::size_t kSmallestMapping = 256 << 10;
 constexpr std::size_t kAlignment = 128;
-constexpr std::size_t kChunk = 64 << 20;
+constexpr std::size_t kArenaBytes = 64 << 20;
 
 [[noreturn]] void out_of_memory(std::size_t bytes) {
   fail("out of memory while asking for {} MiB; raise the memory limit, or use a smaller model or cache",
@@ -41,10 +41,10 @@ Memory map_memory(std::size_t bytes) {
 }
 
 Memory WeightArena::allocate(std::size_t bytes) {
-  if (bytes > kChunk / 4) return map_memory(bytes);
+  if (bytes > kArenaBytes / 4) return map_memory(bytes);
   if (!chunk_ || used_ + bytes > capacity_) {
     // Chunks grow, so that a small adapter stays small.
-    capacity_ = std::clamp(4 * std::max(capacity_, bytes), kAlignment, kChunk);
+    capacity_ = std::clamp(4 * std::max(capacity_, bytes), kAlignment, kArenaBytes);
     chunk_ = map_memory(capacity_);
     used_ = 0;
   }

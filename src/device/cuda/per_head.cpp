@@ -11,7 +11,7 @@ namespace outrider::cuda {
 namespace {
 
 // Bounds the workspaces, which hold each row once for each head.
-constexpr int kRowsPerBand = 256;
+constexpr int kRowsPerHeadBand = 256;
 
 const ExpertView* stage_heads(Queue& queue, const PerHeadWeight& weight) {
   std::vector<ExpertView> views;
@@ -72,8 +72,8 @@ void multiply_band(Context& context, const PerHeadWeight& weight, const ExpertVi
 void multiply_heads(Context& context, const LinearOp& op) {
   const auto& weight = static_cast<const PerHeadWeight&>(*op.weight);
   const ExpertView* views = stage_heads(context.queue, weight);
-  for (int row = 0; row < op.input.count; row += kRowsPerBand) {
-    const int rows = std::min(kRowsPerBand, op.input.count - row);
+  for (int row = 0; row < op.input.count; row += kRowsPerHeadBand) {
+    const int rows = std::min(kRowsPerHeadBand, op.input.count - row);
     multiply_band(context, weight, views, op.input.slice(row, rows), op.output.slice(row, rows));
   }
 }

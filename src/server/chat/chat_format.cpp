@@ -9,8 +9,6 @@
 namespace outrider::server {
 namespace {
 
-using Kind = ReplyPiece::Kind;
-
 struct Message {
   struct Call {
     std::string name;
@@ -25,10 +23,10 @@ struct Message {
 Message joined(const std::vector<ReplyPiece>& pieces) {
   Message message;
   for (const auto& [kind, text] : pieces) {
-    if (kind == Kind::kContent) message.content += text;
-    if (kind == Kind::kReasoning) message.reasoning += text;
-    if (kind == Kind::kCall) message.calls.push_back({text, {}});
-    if (kind == Kind::kArguments) message.calls.back().arguments += text;
+    if (kind == ReplyPiece::Kind::kContent) message.content += text;
+    if (kind == ReplyPiece::Kind::kReasoning) message.reasoning += text;
+    if (kind == ReplyPiece::Kind::kCall) message.calls.push_back({text, {}});
+    if (kind == ReplyPiece::Kind::kArguments) message.calls.back().arguments += text;
   }
   return message;
 }
@@ -172,15 +170,15 @@ void ChatFormat::write_opening(const ChoiceDelta& delta, const Conversation& con
 // Clients take even empty content for the end of reasoning, so a chunk without text has it only amid content.
 void ChatFormat::write_piece(JsonWriter& json, const ReplyPiece& piece, Choice& choice) const {
   choice.latest = piece.kind;
-  if (piece.kind == Kind::kContent) json.field("content", piece.text);
-  if (piece.kind == Kind::kContent || piece.text.empty()) return;
-  if (piece.kind == Kind::kReasoning) {
+  if (piece.kind == ReplyPiece::Kind::kContent) json.field("content", piece.text);
+  if (piece.kind == ReplyPiece::Kind::kContent || piece.text.empty()) return;
+  if (piece.kind == ReplyPiece::Kind::kReasoning) {
     json.field("reasoning", piece.text).field("reasoning_content", piece.text);
     return;
   }
-  if (piece.kind == Kind::kCall) ++choice.calls;
+  if (piece.kind == ReplyPiece::Kind::kCall) ++choice.calls;
   json.key("tool_calls").begin_array().begin_object().field("index", choice.calls - 1);
-  if (piece.kind == Kind::kCall) {
+  if (piece.kind == ReplyPiece::Kind::kCall) {
     write_call(json, piece.text, "");
   } else {
     json.key("function").begin_object().field("arguments", piece.text).end_object();

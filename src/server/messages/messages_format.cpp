@@ -8,8 +8,6 @@
 namespace outrider::server {
 namespace {
 
-using Kind = Section::Kind;
-
 void write_error_field(JsonWriter& json, const ApiError& error) {
   const int status = error.status();
   const std::string_view type = status == 404   ? "not_found_error"
@@ -22,9 +20,9 @@ void write_error_field(JsonWriter& json, const ApiError& error) {
 // A block starts empty. Nothing is signed here, but clients expect a signature and send it back, so the id is one.
 void write_block(JsonWriter& json, const Section& section, bool is_whole) {
   json.begin_object();
-  if (section.kind == Kind::kText) {
+  if (section.kind == Section::Kind::kText) {
     json.field("type", "text").field("text", section.text);
-  } else if (section.kind == Kind::kReasoning) {
+  } else if (section.kind == Section::Kind::kReasoning) {
     json.field("type", "thinking").field("thinking", section.text).field("signature", is_whole ? section.id : "");
   } else {
     json.field("type", "tool_use").field("id", "toolu_" + section.id).field("name", section.function).key("input");
@@ -73,15 +71,15 @@ class MessagesFormat final : public SectionedFormat {
   }
 
   void stream_section_text(std::string_view text, std::string& out) override {
-    const Kind kind = sections().back().kind;
-    if (kind == Kind::kText) return write_block_delta("text_delta", "text", text, out);
-    if (kind == Kind::kReasoning) return write_block_delta("thinking_delta", "thinking", text, out);
+    const Section::Kind kind = sections().back().kind;
+    if (kind == Section::Kind::kText) return write_block_delta("text_delta", "text", text, out);
+    if (kind == Section::Kind::kReasoning) return write_block_delta("thinking_delta", "thinking", text, out);
     write_block_delta("input_json_delta", "partial_json", text, out);
   }
 
   void stream_section_end(std::string& out) override {
     const Section& section = sections().back();
-    if (section.kind == Kind::kReasoning) write_block_delta("signature_delta", "signature", section.id, out);
+    if (section.kind == Section::Kind::kReasoning) write_block_delta("signature_delta", "signature", section.id, out);
     JsonWriter json = begin_block_event("content_block_stop", out);
     end_event(json, out);
   }
@@ -107,7 +105,7 @@ class MessagesFormat final : public SectionedFormat {
 
   // Clients run the tools when the reason is tool_use, so a call that was cut short never gives it.
   bool has_whole_calls() const {
-    return std::ranges::count(sections(), Kind::kCall, &Section::kind) > 0 &&
+    return std::ranges::count(sections(), Section::Kind::kCall, &Section::kind) > 0 &&
            std::ranges::none_of(sections(), &Section::is_broken_call);
   }
 

@@ -13,11 +13,11 @@ namespace {
 
 using Turn = ChatTranslation::Turn;
 
-constexpr auto kOwnFields =
+constexpr auto kMessagesFields =
     std::to_array<std::string_view>({"messages", "system", "stop_sequences", "tools", "tool_choice", "thinking",
                                      "output_config", "output_format", "metadata", "service_tier"});
 
-void refuse_lacking_features(const Body& body) {
+void refuse_lacking_messages_features(const Body& body) {
   for (const char* name : {"container", "mcp_servers"}) {
     refuse_unless_blank(body[name], "this server runs no tools itself");
   }
@@ -146,8 +146,8 @@ void translate_output(const Body& body, ChatTranslation& chat) {
 }  // namespace
 
 ChatRequest read_messages_request(const Body& body, const Service& service) {
-  refuse_lacking_features(body);
-  ChatTranslation chat{.own_fields = kOwnFields, .turns_source = "messages"};
+  refuse_lacking_messages_features(body);
+  ChatTranslation chat{.own_fields = kMessagesFields, .turns_source = "messages"};
   translate_messages_tools(body, chat);
   translate_conversation(body, chat);
   translate_output(body, chat);

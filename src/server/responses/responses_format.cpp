@@ -12,8 +12,6 @@
 namespace outrider::server {
 namespace {
 
-using Kind = Section::Kind;
-
 int count_reasoning_tokens(std::span<const TokenId> tokens, const Tokenizer& tokenizer,
                            const reply::ReasoningRules& rules) {
   const std::unique_ptr<reply::ReasoningParser> parser = rules.make_parser();
@@ -69,7 +67,7 @@ class ResponsesFormat final : public SectionedFormat {
 
   void stream_section_start(std::string& out) override {
     write_item_event("response.output_item.added", "in_progress", out);
-    if (sections().back().kind != Kind::kCall) write_part_event("response.content_part.added", {}, out);
+    if (sections().back().kind != Section::Kind::kCall) write_part_event("response.content_part.added", {}, out);
   }
 
   void stream_section_text(std::string_view text, std::string& out) override {
@@ -82,10 +80,10 @@ class ResponsesFormat final : public SectionedFormat {
     if (is_custom(section)) write_text_delta(custom_input_of_arguments(section.text), out);
     if (streamed_logprobs_ < logprobs_of(section).size()) write_text_delta("", out);
     JsonWriter json = begin_item_event(topic_of(section) + ".done", out);
-    section.kind == Kind::kCall ? write_call_fields(json, section) : json.field("text", section.text);
-    if (section.kind == Kind::kText) write_logprobs(json, logprobs_of(section));
+    section.kind == Section::Kind::kCall ? write_call_fields(json, section) : json.field("text", section.text);
+    if (section.kind == Section::Kind::kText) write_logprobs(json, logprobs_of(section));
     end_event(json, out);
-    if (section.kind != Kind::kCall) write_part_event("response.content_part.done", logprobs_of(section), out);
+    if (section.kind != Section::Kind::kCall) write_part_event("response.content_part.done", logprobs_of(section), out);
     write_item_event("response.output_item.done", output().finish ? status_of_reply() : "completed", out);
   }
 
@@ -101,7 +99,7 @@ class ResponsesFormat final : public SectionedFormat {
   JsonWriter begin_item_event(std::string_view type, std::string& out) {
     JsonWriter json = begin_numbered_event(type, out);
     json.field("item_id", id_of(sections().back())).field("output_index", sections().size() - 1);
-    if (sections().back().kind != Kind::kCall) json.field("content_index", 0);
+    if (sections().back().kind != Section::Kind::kCall) json.field("content_index", 0);
     return json;
   }
 
@@ -127,7 +125,7 @@ class ResponsesFormat final : public SectionedFormat {
     const Section& section = sections().back();
     JsonWriter json = begin_item_event(topic_of(section) + ".delta", out);
     json.field("delta", text);
-    if (section.kind == Kind::kText) {
+    if (section.kind == Section::Kind::kText) {
       const std::span<const TokenLogprobs> all = logprobs_of(section);
       write_logprobs(json, all.subspan(std::exchange(streamed_logprobs_, all.size())));
     }
@@ -137,12 +135,12 @@ class ResponsesFormat final : public SectionedFormat {
   void write_item(JsonWriter& json, const Section& section, std::string_view status) const {
     if (status == "completed" && section.is_broken_call()) status = "incomplete";
     json.begin_object().field("id", id_of(section)).field("status", status);
-    if (section.kind == Kind::kCall) {
+    if (section.kind == Section::Kind::kCall) {
       json.field("type", is_custom(section) ? "custom_tool_call" : "function_call");
       write_call_fields(json.field("call_id", "call_" + section.id), section).end_object();
       return;
     }
-    if (section.kind == Kind::kText) {
+    if (section.kind == Section::Kind::kText) {
       json.field("type", "message").field("role", "assistant");
     } else {
       json.field("type", "reasoning").key("summary").begin_array().end_array();
@@ -164,9 +162,10 @@ class ResponsesFormat final : public SectionedFormat {
   }
 
   void write_part(JsonWriter& json, const Section& section, std::span<const TokenLogprobs> logprobs) const {
-    json.begin_object().field("type", section.kind == Kind::kText ? "output_text" : "reasoning_text");
+    json.begin_object().field("type", section.kind == Section::Kind::kText ? "output_text" : "reasoning_text");
     json.field("text", section.text);
-    if (section.kind == Kind::kText) write_logprobs(json.key("annotations").begin_array().end_array(), logprobs);
+    if (section.kind == Section::Kind::kText)
+      write_logprobs(json.key("annotations").begin_array().end_array(), logprobs);
     json.end_object();
   }
 
@@ -208,24 +207,24 @@ class ResponsesFormat final : public SectionedFormat {
 
   // A message has those of the whole reply so far, as a chat completion does, unless they would show hidden reasoning.
   std::span<const TokenLogprobs> logprobs_of(const Section& section) const {
-    if (section.kind != Kind::kText || (reasoning_ && !reasoning_->is_shown)) return {};
+    if (section.kind != Section::Kind::kText || (reasoning_ && !reasoning_->is_shown)) return {};
     return output().logprobs;
   }
 
   bool is_custom(const Section& section) const {
-    const auto tool = section.kind == Kind::kCall ? tools_.find(section.function) : tools_.end();
+    const auto tool = section.kind == Section::Kind::kCall ? tools_.find(section.function) : tools_.end();
     return tool != tools_.end() && tool->second.is_custom;
   }
 
   std::string id_of(const Section& section) const {
-    if (section.kind == Kind::kCall) return (is_custom(section) ? "ctc_" : "fc_") + section.id;
-    return (section.kind == Kind::kText ? "msg_" : "rs_") + section.id;
+    if (section.kind == Section::Kind::kCall) return (is_custom(section) ? "ctc_" : "fc_") + section.id;
+    return (section.kind == Section::Kind::kText ? "msg_" : "rs_") + section.id;
   }
 
   // How the names of the events with its text begin.
   std::string topic_of(const Section& section) const {
-    if (section.kind == Kind::kText) return "response.output_text";
-    if (section.kind == Kind::kReasoning) return "response.reasoning_text";
+    if (section.kind == Section::Kind::kText) return "response.output_text";
+    if (section.kind == Section::Kind::kReasoning) return "response.reasoning_text";
     return is_custom(section) ? "response.custom_tool_call_input" : "response.function_call_arguments";
   }
 

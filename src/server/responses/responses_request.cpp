@@ -9,11 +9,11 @@
 namespace outrider::server {
 namespace {
 
-constexpr auto kOwnFields = std::to_array<std::string_view>(
+constexpr auto kResponsesFields = std::to_array<std::string_view>(
     {"input", "instructions", "max_output_tokens", "tools", "tool_choice", "text", "reasoning", "include",
      "top_logprobs", "truncation", "metadata", "store", "service_tier"});
 
-void refuse_lacking_features(const Body& body) {
+void refuse_lacking_responses_features(const Body& body) {
   for (const char* name : {"previous_response_id", "conversation", "previous_input_messages"}) {
     refuse_unless_blank(body[name], "this server stores no responses; send the earlier items in input");
   }
@@ -67,9 +67,9 @@ void translate_lengths(const Body& body, ChatTranslation& chat) {
 }  // namespace
 
 ResponsesRequest read_responses_request(const Body& body, const Service& service) {
-  refuse_lacking_features(body);
+  refuse_lacking_responses_features(body);
   if (const Field metadata = body["metadata"]) require_object(metadata);
-  ChatTranslation chat{.own_fields = kOwnFields, .turns_source = "input"};
+  ChatTranslation chat{.own_fields = kResponsesFields, .turns_source = "input"};
   translate_responses_input(body, chat);
   ResponsesTools tools = translate_responses_tools(body, chat);
   translate_text(body["text"], chat);

@@ -2,20 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <random>
 #include <utility>
 
+#include "server/random_id.h"
 #include "server/translation/json_values.h"
 
 namespace outrider::server {
-namespace {
-
-std::string random_id() {
-  thread_local std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
-}
-
-}  // namespace
 
 bool Section::is_broken_call() const { return kind == Kind::kCall && !parse_object(text); }
 
@@ -73,7 +65,7 @@ void SectionedFormat::add_piece(const ReplyPiece& piece, std::string* events) {
 
 void SectionedFormat::begin_section(Section::Kind kind, std::string function, std::string* events) {
   if (events && !sections_.empty()) stream_section_end(*events);
-  sections_.push_back({.kind = kind, .id = random_id(), .function = std::move(function)});
+  sections_.push_back({.kind = kind, .id = random_id(24), .function = std::move(function)});
   if (events) stream_section_start(*events);
 }
 

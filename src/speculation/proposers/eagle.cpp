@@ -15,7 +15,7 @@ namespace {
 
 // A track that stays behind is not being used, and forgets its states rather than hoard them. It waits a few steps
 // first, since a busy step may have no time for a prompt that the head does need.
-constexpr int kShortBacklog = 32;
+constexpr int kFewWaitingStates = 32;
 constexpr int kMostStepsBehind = 8;
 constexpr int kMostWaitingStates = 1024;
 
@@ -90,7 +90,7 @@ class EagleProposer final : public Proposer {
       guesses = 0;
       const auto count = static_cast<int>(progress.rows.size());
       const int first = progress.computed - count + 1;
-      steps_behind = waiting.count > kShortBacklog ? steps_behind + 1 : 0;
+      steps_behind = waiting.count > kFewWaitingStates ? steps_behind + 1 : 0;
       if (first != cached + waiting.count || steps_behind > kMostStepsBehind || waiting.count > kMostWaitingStates) {
         cached = first_position = first;
         waiting.count = steps_behind = 0;

@@ -114,7 +114,7 @@ Value index(const Value& self, const Arguments& arguments) {
   return position;
 }
 
-Value count(const Value& self, const Arguments& arguments) {
+Value count_in_text(const Value& self, const Arguments& arguments) {
   const auto [needle, start, end] = arguments.bind({{"sub"}, {"start", Value()}, {"end", Value()}});
   const Value text = window(self, start, end);
   if (needle.string().empty()) return text.length() + 1;
@@ -125,7 +125,7 @@ Value count(const Value& self, const Arguments& arguments) {
   return matches;
 }
 
-Value replace(const Value& self, const Arguments& arguments) {
+Value replace_in_text(const Value& self, const Arguments& arguments) {
   const auto [old, replacement, count] = arguments.bind({{"old"}, {"new"}, {"count", -1}});
   std::string_view rest = self.string();
   TextBuilder out;
@@ -199,7 +199,7 @@ Value splitlines(const Value& self, const Arguments& arguments) {
   return Value::list(std::move(lines));
 }
 
-Value join(const Value& self, const Arguments& arguments) {
+Value join_with_text(const Value& self, const Arguments& arguments) {
   const Value pieces = iterate(arguments.only("iterable"));
   Budget::spend(pieces.length());
   TextBuilder out;
@@ -251,7 +251,9 @@ Value expandtabs(const Value& self, const Arguments& arguments) {
   return out.take();
 }
 
-Value format(const Value& self, const Arguments& arguments) { return format_with_braces(self.string(), arguments); }
+Value format_text(const Value& self, const Arguments& arguments) {
+  return format_with_braces(self.string(), arguments);
+}
 
 Value format_map(const Value& self, const Arguments& arguments) {
   Arguments named;
@@ -266,11 +268,11 @@ const BuiltinTable& string_methods() {
       {"capitalize", convert<capitalize>},
       {"casefold", convert<casefold>},
       {"center", pad<Side::kBoth>},
-      {"count", count},
+      {"count", count_in_text},
       {"endswith", test_affix<Side::kRight>},
       {"expandtabs", expandtabs},
       {"find", find<Side::kLeft>},
-      {"format", format},
+      {"format", format_text},
       {"format_map", format_map},
       {"index", index<Side::kLeft>},
       {"isalnum", all_characters<is_alphanumeric>},
@@ -284,14 +286,14 @@ const BuiltinTable& string_methods() {
       {"isspace", all_characters<is_space>},
       {"istitle", is_in_case<to_title>},
       {"isupper", is_in_case<to_upper>},
-      {"join", join},
+      {"join", join_with_text},
       {"ljust", pad<Side::kRight>},
       {"lower", convert<to_lower>},
       {"lstrip", strip_method<Side::kLeft>},
       {"partition", partition<Side::kLeft>},
       {"removeprefix", remove_affix<Side::kLeft>},
       {"removesuffix", remove_affix<Side::kRight>},
-      {"replace", replace},
+      {"replace", replace_in_text},
       {"rfind", find<Side::kRight>},
       {"rindex", index<Side::kRight>},
       {"rjust", pad<Side::kLeft>},

@@ -7,8 +7,8 @@ namespace {
 
 constexpr std::string_view kCallsBegin = "<｜tool▁calls▁begin｜>";
 constexpr std::string_view kCallsEnd = "<｜tool▁calls▁end｜>";
-constexpr std::string_view kBegin = "<｜tool▁call▁begin｜>";
-constexpr std::string_view kEnd = "<｜tool▁call▁end｜>";
+constexpr std::string_view kCallBegin = "<｜tool▁call▁begin｜>";
+constexpr std::string_view kCallEnd = "<｜tool▁call▁end｜>";
 constexpr std::string_view kSeparator = "<｜tool▁sep｜>";
 
 // What stands around one call's name and arguments.
@@ -19,7 +19,7 @@ struct Frame {
 };
 
 constexpr Frame kV3{"<｜tool▁call▁begin｜>function<｜tool▁sep｜>", "```json", "```<｜tool▁call▁end｜>"};
-constexpr Frame kV31{kBegin, kSeparator, kEnd};
+constexpr Frame kV31{kCallBegin, kSeparator, kCallEnd};
 
 // Calls in their frames, all of them between two more marks.
 template <const Frame& kFrame>
@@ -49,7 +49,7 @@ class DeepSeekParser final : public CallLoop {
   }
 
   Outcome read_after_call() override {
-    static const Marks kMarks({kFrame.after_arguments, kEnd, kCallsEnd});
+    static const Marks kMarks({kFrame.after_arguments, kCallEnd, kCallsEnd});
     return drop_all_of(kMarks);
   }
 
@@ -59,7 +59,7 @@ class DeepSeekParser final : public CallLoop {
 
 template <const Frame& kFrame>
 CallFormat format_with() {
-  return {make_call_parser<DeepSeekParser<kFrame>>, {kCallsBegin, kCallsEnd, kBegin, kEnd, kSeparator}};
+  return {make_call_parser<DeepSeekParser<kFrame>>, {kCallsBegin, kCallsEnd, kCallBegin, kCallEnd, kSeparator}};
 }
 
 }  // namespace

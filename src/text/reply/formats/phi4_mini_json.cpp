@@ -6,8 +6,8 @@ namespace outrider::reply {
 namespace {
 
 constexpr std::string_view kWord = "functools[";
-constexpr std::string_view kOpen = "<|tool_call|>";
-constexpr std::string_view kClose = "<|/tool_call|>";
+constexpr std::string_view kPhiOpen = "<|tool_call|>";
+constexpr std::string_view kPhiClose = "<|/tool_call|>";
 
 // functools[{"name": "f", "arguments": {"a": 1}}], or that list between the two marks of the model's own tokenizer.
 class Phi4MiniParser final : public CallLoop {
@@ -16,7 +16,7 @@ class Phi4MiniParser final : public CallLoop {
 
  private:
   bool find_call() override {
-    static const Marks kMarks({kWord, kOpen});
+    static const Marks kMarks({kWord, kPhiOpen});
     const std::string_view mark = content_until(kMarks);
     in_.take(mark == kWord ? mark.size() - 1 : mark.size());  // The bracket is the list's.
     calls_ = JsonCallsReader();
@@ -26,7 +26,7 @@ class Phi4MiniParser final : public CallLoop {
   Outcome read_call() override { return calls_.read(in_, out_); }
 
   Outcome read_after_call() override {
-    static const Marks kMarks({kClose});
+    static const Marks kMarks({kPhiClose});
     return drop_all_of(kMarks);
   }
 
@@ -35,6 +35,6 @@ class Phi4MiniParser final : public CallLoop {
 
 }  // namespace
 
-CallFormat phi4_mini_json_format() { return {make_call_parser<Phi4MiniParser>, {kOpen, kClose}}; }
+CallFormat phi4_mini_json_format() { return {make_call_parser<Phi4MiniParser>, {kPhiOpen, kPhiClose}}; }
 
 }  // namespace outrider::reply

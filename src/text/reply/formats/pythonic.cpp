@@ -8,8 +8,8 @@
 namespace outrider::reply {
 namespace {
 
-constexpr std::string_view kStart = "<|python_start|>";
-constexpr std::string_view kEnd = "<|python_end|>";
+constexpr std::string_view kPythonStart = "<|python_start|>";
+constexpr std::string_view kPythonEnd = "<|python_end|>";
 
 // Finds where an argument's value ends: at a comma or a closing bracket that is outside its own strings and brackets.
 class ValueExtent {
@@ -96,11 +96,11 @@ class PythonicParser final : public CallParser {
   }
 
   bool read_content() {
-    static const Marks kMarks({kStart, "["});
+    static const Marks kMarks({kPythonStart, "["});
     const std::string_view mark = content_until(kMarks);
     if (mark.empty()) return false;
-    if (mark == kStart) in_.take(kStart.size());
-    is_amid_text_ = mark != kStart && out_.has_content();
+    if (mark == kPythonStart) in_.take(kPythonStart.size());
+    is_amid_text_ = mark != kPythonStart && out_.has_content();
     has_calls_ = false;
     return move_to(State::kList);
   }
@@ -144,7 +144,7 @@ class PythonicParser final : public CallParser {
   }
 
   bool read_after_list() {
-    static const Marks kMarks({kEnd});
+    static const Marks kMarks({kPythonEnd});
     in_.skip_space();
     const Outcome outcome = in_.take_one_of(kMarks).outcome;
     if (outcome == Outcome::kYes) in_.release();
@@ -169,6 +169,6 @@ class PythonicParser final : public CallParser {
 
 }  // namespace
 
-CallFormat pythonic_format() { return {make_call_parser<PythonicParser>, {kStart, kEnd}}; }
+CallFormat pythonic_format() { return {make_call_parser<PythonicParser>, {kPythonStart, kPythonEnd}}; }
 
 }  // namespace outrider::reply
