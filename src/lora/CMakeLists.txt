@@ -1,4 +1,5 @@
 outrider_library(lora
-  SOURCES adapter_config.cpp adapter_files.cpp build_adaptation.cpp fused_experts.cpp host_matrix.cpp residency.cpp
+  SOURCES adapter_checks.cpp adapter_config.cpp adapter_files.cpp build_adaptation.cpp fused_experts.cpp
+    host_matrix.cpp residency.cpp
   PUBLIC outrider_models
   PRIVATE PkgConfig::pcre2)

@@ -14,6 +14,7 @@ namespace outrider {
 // An adapter's tensors for one of the model's modules. With `rows` for its outputs, or for a table its tokens:
 struct ModuleTensors {
   const ModuleInfo* module = nullptr;
+  std::string path;  // The adapter's own name for it.
   int rows = 0;
   int rank = 0;
   float scale = 0;
@@ -30,6 +31,7 @@ struct ModuleTensors {
 
 // The same for parameters that hold a matrix of every expert. `fused_shapes` has their shapes.
 struct FusedExperts {
+  std::string path;
   ModuleTensors gate_up;
   ModuleTensors down;
   bool is_swapped =

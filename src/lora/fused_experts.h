@@ -11,7 +11,7 @@
 // once for each that it adapts, and names the tensors after the wrappers.
 namespace outrider {
 
-// The mixture that a tensor's name begins with, if it is a wrapper's.
+// Where a wrapper's tensor belongs.
 struct FusedName {
   const MixtureInfo* mixture = nullptr;
   std::string path;  // The adapter's own name for the mixture.
@@ -19,6 +19,7 @@ struct FusedName {
   std::optional<HostTensor> ModuleTensors::* slot = nullptr;
 };
 
+// Nothing if the tensor is not of a mixture's fused parameters.
 std::optional<FusedName> read_fused_name(std::string_view name, const WeightLoader& model, const AdapterConfig& config);
 
 // What a parameter's `down`, `up` and `bias` must be.
