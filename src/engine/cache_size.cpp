@@ -12,7 +12,7 @@ namespace outrider {
 namespace {
 
 constexpr std::int64_t kMostSlots = std::int64_t{1} << 30;
-// On the host, for activations, logits and the server: this much, and a share of the weights' size.
+// On the host, for activations and the server: this much, and a share of the weights' size.
 constexpr std::int64_t kWorkingBytes = std::int64_t{48} << 20;
 constexpr std::int64_t kWorkingShare = 40;
 constexpr double kDefaultGpuShare = 0.92;
@@ -28,6 +28,16 @@ std::int64_t usual_adapter_bytes(const LoraOptions& lora, const MemoryNeeds& nee
   return share_of(needs.weight_bytes, kSharePerRank * lora.max_rank.value_or(kUsualRank)) + 1;
 }
 
+std::int64_t logit_bytes(const MemoryNeeds& needs) {
+  return std::int64_t{sizeof(float)} * kMostLogitRows * needs.vocab_size;
+}
+
+// With a large vocabulary they outweigh the rest of a small model's working memory.
+std::int64_t host_logit_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
+  const bool has_draft = !options.speculation.model.empty();
+  return logit_bytes(needs) * (1 + (has_draft ? 1 : 0) + (options.tensor_parallel_size > 1 ? 2 : 0));
+}
+
 // A GPU's cache takes all that this leaves, so it must cover the largest step, on each rank. The host's rule covers
 // graphs and kernels, and the rounding of allocations.
 std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
@@ -36,7 +46,7 @@ std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds&
   const std::int64_t rows = std::int64_t{options.max_num_seqs} * kRowsPerSequence +
                             std::max(options.max_num_batched_tokens.value_or(default_prompt_rows(false)),
                                      options.enable_chunked_prefill ? 0 : needs.max_model_len);
-  return rows * needs.row_bytes + std::int64_t{sizeof(float)} * kLogitCopies * kMostLogitRows * needs.vocab_size;
+  return rows * needs.row_bytes + kLogitCopies * logit_bytes(needs);
 }
 
 // As in vLLM, a share of the GPU's whole memory, whatever else uses it. A virtual GPU or a shared one may have less
@@ -72,8 +82,9 @@ std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& n
 // What is left for the cache and adapters.
 std::int64_t bytes_left(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
                         bool is_cache_given) {
-  const std::int64_t needed = needs.weight_bytes + needs.weight_bytes / kWorkingShare + kWorkingBytes +
-                              (memory.is_host ? 0 : largest_step_bytes(options, needs) * options.tensor_parallel_size);
+  const std::int64_t step = memory.is_host ? host_logit_bytes(options, needs)
+                                           : largest_step_bytes(options, needs) * options.tensor_parallel_size;
+  const std::int64_t needed = needs.weight_bytes + needs.weight_bytes / kWorkingShare + kWorkingBytes + step;
   const std::int64_t usable = memory.is_host || is_cache_given ? memory.available : gpu_budget(options, memory);
   if (usable > needed) return usable - needed;
   if (memory.is_host) {

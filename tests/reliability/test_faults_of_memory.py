@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.confinement import seeming_cgroup
 from support.models import tiny_model
-from support.replies import all_at_once, one_by_one, random_tokens
+from support.replies import all_at_once, one_by_one, prompt_scores, random_tokens
 from support.server import Server, binary
 
 MIB = 1 << 20
@@ -28,11 +28,20 @@ def refusal(model, launcher, *flags):
     return result.stderr
 
 
+def bytes_needed(model, folder, *flags):
+    """What the server says that it needs before any cache."""
+    message = refusal(model, seeming_cgroup(folder, 20 * MIB), *flags)
+    return int(float(re.search(r"the model needs ([\d.]+) MiB and only 20.0 MiB is available", message)[1]) * MIB)
+
+
+def peak_bytes(server):
+    """With the program's own files, which a cgroup could even evict."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) << 10
+
+
 @pytest.fixture(scope="module")
 def needed(model, tmp_path_factory):
-    """What the server says that it needs before any cache."""
-    message = refusal(model, seeming_cgroup(tmp_path_factory.mktemp("cgroup"), 20 * MIB))
-    return int(float(re.search(r"the model needs ([\d.]+) MiB and only 20.0 MiB is available", message)[1]) * MIB)
+    return bytes_needed(model, tmp_path_factory.mktemp("cgroup"))
 
 
 def test_too_little_is_one_error_with_a_remedy(model, needed, tmp_path):
@@ -52,6 +61,13 @@ def test_barely_enough_serves_more_than_fits_at_once(model, needed, tmp_path):
         assert all_at_once(server, requests) == expected
         assert server.post("/v1/completions", {"prompt": random_tokens(longest - 1), "max_tokens": 1}).is_success
         assert server.post("/v1/completions", {"prompt": random_tokens(longest + 1)}).status_code == 400
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-    # The peak includes the program's own files, which a cgroup could even evict.
-    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10 < limit
+        assert peak_bytes(server) < limit
+
+
+@pytest.mark.parametrize("ranks", ["1", "2"])
+def test_the_logits_of_a_large_vocabulary_are_counted(tiny, tmp_path, ranks):
+    flags = ["--load-format", "dummy", "--hf-overrides", '{"vocab_size": 151936}', "--tensor-parallel-size", ranks]
+    limit = bytes_needed(tiny, tmp_path, *flags) + 8 * MIB
+    with Server(tiny, *FLAGS, *flags, launcher=seeming_cgroup(tmp_path, limit)) as server:
+        prompt_scores(server, random_tokens(140))
+        assert peak_bytes(server) < limit
