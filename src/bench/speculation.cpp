@@ -20,8 +20,8 @@ namespace {
 constexpr std::string_view kUsage =
     "speculation MODEL --prompts FILE [OPTIONS]\n\nTries proposers on your prompts against plain decoding, and names "
     "the best. It also takes the options of `outrider serve`.";
-constexpr std::string_view kMethods[] = {"none",   "ngram",          "suffix", "draft_model",
-                                         "medusa", "mlp_speculator", "eagle",  "eagle3"};
+constexpr std::string_view kMethods[] = {"none",           "ngram", "suffix", "draft_model", "medusa",
+                                         "mlp_speculator", "eagle", "eagle3", "mtp",         "deepseek_mtp"};
 
 TrialSettings read_settings(Flags& flags) {
   constexpr int kLeastPrompts = 24;

@@ -99,7 +99,7 @@ void check_defaults(const SamplingParams& defaults, const Vocabulary& vocabulary
 // Each of a layer's matrices has the hidden size on one side, so this is a float for each feature of their other sides.
 std::int64_t row_bytes(const Model& model) {
   const double parameters = model.pass_size().body.operations_per_row / 2 / model.stack().layers();
-  return static_cast<std::int64_t>(parameters / model.hidden_size() * sizeof(float));
+  return static_cast<std::int64_t>(parameters / model.hidden_size() * sizeof(float)) + model.stack().latent_row_bytes();
 }
 
 void log_choices(const EngineInfo& info) {
@@ -175,7 +175,7 @@ DeclaredProposer LoadedModel::declare_draft(EngineOptions options) const {
       lacks_weights(open_source(draft.model, draft.revision, options), draft.model, WeightFormat::kAuto)) {
     options.load_format = "dummy";
   }
-  return declare_proposer(options, {*model, *tokenizer, requested_length}, *weights, draft_device);
+  return declare_proposer(options, {*model, *tokenizer, requested_length, model_config}, *weights, draft_device);
 }
 
 void LoadedModel::plan_model(const EngineOptions& options) {
@@ -202,6 +202,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
     config = read_served_config(source.folder(), options).settings;
   weights.emplace(*device, std::move(tensors), precision, options.model);
   model = declare_model(config, *weights, requested_length);
+  model_config = config;
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
   check_defaults(generation.defaults, *vocabulary);

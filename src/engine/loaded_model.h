@@ -35,6 +35,7 @@ struct LoadedModel {
   std::shared_ptr<const Tokenizer> tokenizer;
   std::shared_ptr<const ChatTemplate> chat_template;
   std::optional<Vocabulary> vocabulary;
+  Settings model_config;
   int requested_length = 0;  // Before it was fitted to the cache.
   std::optional<WeightLoader> weights;
   std::optional<Model> model;

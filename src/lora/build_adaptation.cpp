@@ -106,6 +106,8 @@ class AdaptationBuilder {
         add_table(tensors);
       } else if (tensors.module->has_tokens()) {
         add_head(tensors);
+      } else if (!tensors.module->derived.empty()) {
+        add_derived(tensors);
       } else if (!tensors.module->part_rows.empty()) {
         add_rearranged(tensors);
       } else {
@@ -229,6 +231,25 @@ class AdaptationBuilder {
       all.push_back(&part);
     }
     add_product(all);
+  }
+
+  // The module is never multiplied as it stands, so the adapter is merged into it, and its matrices made again.
+  void add_derived(const ModuleTensors& tensors) {
+    const UpdateSpec::Part update = update_of(tensors);
+    const HostTensor matrix = adapted_matrix(tensors);
+    const std::size_t width = matrix.shape[1];
+    std::optional<LowRankAdder> adder;
+    if (update.rank > 0) adder.emplace(device_, update.up, *tensors.down);
+    std::vector<float> values;
+    for_each_band(matrix, [&](std::int64_t first, std::span<float> band) {
+      if (adder) adder->add(first, band);
+      values.insert(values.end(), band.begin(), band.end());
+    });
+    for (std::size_t i = 0; i < update.output_scale.size() * width; ++i) values[i] *= update.output_scale[i / width];
+    WeightSpec::Part merged{HostTensor::from_floats(matrix.name, matrix.shape, values)};
+    if (!update.bias.empty()) merged.bias = HostTensor::from_floats(matrix.name, {matrix.shape[0]}, update.bias);
+    for (const auto& [linear, derive] : tensors.module->derived)
+      result_->products[linear.key()].whole.replacement = load(linear, derive(merged).parts);
   }
 
   // PEFT saves a whole table where a few rows, or none, were trained. Only those that differ are kept.

@@ -2,12 +2,14 @@ outrider_library(models
   SOURCES
     adaptation.cpp
     config.cpp
+    deepseek.cpp
     dummy_tensor.cpp
     families.cpp
     gemma.cpp
     gpt2.cpp
     gpt_neox.cpp
     gpt_oss.cpp
+    latent_attention.cpp
     layer_groups.cpp
     layer_stack.cpp
     layers.cpp

@@ -25,6 +25,12 @@ constexpr std::string_view kGptOss = R"({
   "rms_norm_eps": 1e-5, "sliding_window": 128, "sliding_window_pattern": 2,
   "rope_parameters": {"rope_type": "yarn", "rope_theta": 150000, "factor": 32, "truncate": false,
                       "original_max_position_embeddings": 4096}})";
+constexpr std::string_view kDeepseekV2 = R"({
+  "scoring_func": "softmax", "topk_method": "greedy", "norm_topk_prob": false, "q_lora_rank": 1536,
+  "n_shared_experts": 2})";
+constexpr std::string_view kDeepseekV3 = R"({
+  "q_lora_rank": 1536, "first_k_dense_replace": 3, "n_shared_experts": 1, "n_group": 8, "topk_group": 4,
+  "routed_scaling_factor": 2.5})";
 
 constexpr Family kFamilies[] = {
     {"LlamaForCausalLM", "llama", build_llama},
@@ -40,6 +46,8 @@ constexpr Family kFamilies[] = {
     {"GPT2LMHeadModel", "gpt2", build_gpt2},
     {"GPTNeoXForCausalLM", "gpt_neox", build_gpt_neox},
     {"GptOssForCausalLM", "gpt_oss", build_gpt_oss, true, kGptOss},
+    {"DeepseekV2ForCausalLM", "deepseek_v2", build_deepseek, false, kDeepseekV2},
+    {"DeepseekV3ForCausalLM", "deepseek_v3", build_deepseek, false, kDeepseekV3, build_deepseek_mtp},
 };
 
 const Family* family_of(const Settings& config) {

@@ -14,6 +14,22 @@ std::optional<NormOp> op_of(const std::optional<Norm>& norm, const Adaptation* a
   return norm ? std::optional(adapted_norm(&*norm, adaptation)->op()) : std::nullopt;
 }
 
+CacheWriteOp split_heads(Rows projected, const HeadShape& heads) {
+  return {.queries = projected.columns(0, heads.query_width()),
+          .keys = projected.columns(heads.query_width(), heads.key_width()),
+          .values = projected.columns(heads.query_width() + heads.key_width(), heads.key_width())};
+}
+
+void split(const Mlp& mlp) {
+  mlp.up.split({Split::Kind::kOutputs});
+  mlp.down.split({Split::Kind::kInputs});
+}
+
+void add(PassSize::Weights& weights, const Mlp& mlp) {
+  weights.add(mlp.up);
+  weights.add(mlp.down);
+}
+
 }  // namespace
 
 LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::vector<Rope> ropes,
@@ -27,16 +43,26 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
       rotation_(device),
       wide_(device),
       attended_(device),
+      latent_(device),
+      shared_inner_(device),
       branch_(device) {
   // A rank then has whole heads and its own part of the MLP, and the ranks meet only twice in a layer.
   for (const DecoderLayer& layer : layers_) {
-    layer.query_key_value.split({Split::Kind::kOutputs, heads});
-    layer.attention_output.split({Split::Kind::kInputs, heads});
-    for (const Mlp& mlp : layer.mlps) {
-      mlp.up.split({Split::Kind::kOutputs});
-      mlp.down.split({Split::Kind::kInputs});
+    if (layer.latent) {
+      layer.latent->split(layer.attention_output);
+      cache_shape_.latent_dim = layer.latent->latent_dim();
+    } else {
+      layer.query_key_value.split({Split::Kind::kOutputs, heads});
+      layer.attention_output.split({Split::Kind::kInputs, heads});
     }
+    for (const Mlp& mlp : layer.mlps) split(mlp);
+    if (layer.shared_expert) split(*layer.shared_expert);
   }
+}
+
+std::int64_t LayerStack::latent_row_bytes() const {
+  const std::optional<LatentAttention>& latent = layers_.front().latent;
+  return latent ? (latent->floats_per_row() + latent->value_up.inputs()) * std::int64_t{sizeof(float)} : 0;
 }
 
 std::vector<int> LayerStack::group_by_window(int longest) {
@@ -49,15 +75,14 @@ std::vector<int> LayerStack::group_by_window(int longest) {
 
 PassSize LayerStack::pass_size() const {
   PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()) * layers() / groups_.size,
-                .operations_per_pair = 4.0 * heads_.query_width() * layers()};
+                .operations_per_pair = 2.0 * heads_.heads * (heads_.head_dim + cache_shape_.value_dim()) * layers()};
   for (const DecoderLayer& layer : layers_) {
     size.body.add(layer.query_key_value);
     size.body.add(layer.attention_output);
+    if (layer.latent) layer.latent->add_to(size.body);
     const int chosen = layer.router ? layer.router->chosen : 1;
-    for (const Mlp& mlp : std::span(layer.mlps).first(chosen)) {
-      size.body.add(mlp.up);
-      size.body.add(mlp.down);
-    }
+    for (const Mlp& mlp : std::span(layer.mlps).first(chosen)) add(size.body, mlp);
+    if (layer.shared_expert) add(size.body, *layer.shared_expert);
     if (!layer.router) continue;
     size.body.add(layer.router->scores);
     const auto experts = static_cast<double>(layer.mlps.size());
@@ -84,7 +109,7 @@ Rows LayerStack::run(const StepPlan& plan, Rows residual, const Options& options
     // Once the last layer has cached a row, only an output row has any further use.
     const bool last = index + 1 == layers();
     if (last && plan.output_rows.empty()) return residual.slice(0, 0);
-    const Rows attended = attended_.rows(residual.count, heads_.query_width());
+    const Rows attended = attended_.rows(residual.count, heads_.heads * cache_shape_.value_dim());
     device_->attend(places, {queries, cache_.get(), cache_layer, layer.attention_scale, layer.window, attended,
                              layer.attention_cap, layer.sinks.get()});
     if (last) {
@@ -116,24 +141,28 @@ Rows LayerStack::cache_rows(const StepPlan& plan, int index, Rows input, Rows ro
                             std::span<const AdaptedRows> adapted) {
   const DecoderLayer& layer = layers_[index];
   const Rows projected = wide_.rows(input.count, layer.query_key_value.outputs());
-  layer.query_key_value.apply(
-      {.input = input, .norm = address_of(layer.attention_norm), .output = projected, .adapted = adapted});
+  const Linear::Call projection{
+      .input = input, .norm = address_of(layer.attention_norm), .output = projected, .adapted = adapted};
+  layer.query_key_value.apply(projection);
+  const CacheWriteOp all =
+      layer.latent ? layer.latent->expand(*device_, projection, latent_) : split_heads(projected, heads_);
   const auto has_own_norms = [&](const Adaptation* adaptation) {
     return layer.query_norm && !adaptation->norms.empty();
   };
   split_rows(input.count, adapted, has_own_norms, [&](int first, int count, const Adaptation* adaptation) {
-    const Rows rows = projected.slice(first, count);
-    device_->write_cache(plan, {.queries = rows.columns(0, heads_.query_width()),
-                                .keys = rows.columns(heads_.query_width(), heads_.key_width()),
-                                .values = rows.columns(heads_.query_width() + heads_.key_width(), heads_.key_width()),
+    device_->write_cache(plan, {.queries = all.queries.slice(first, count),
+                                .keys = all.keys.slice(first, count),
+                                .values = all.values.slice(first, count),
                                 .query_norm = op_of(layer.query_norm, adaptation),
                                 .key_norm = op_of(layer.key_norm, adaptation),
                                 .rotation = rotation.slice(first, count),
                                 .cache = cache_.get(),
                                 .layer = groups_.places[index].layer,
-                                .first_row = first});
+                                .first_row = first,
+                                .first_rotated = all.first_rotated,
+                                .interleaved = all.interleaved});
   });
-  return projected.columns(0, heads_.query_width());
+  return all.queries;
 }
 
 Rows LayerStack::keep_rows(Rows source, std::span<const int> rows) {
@@ -160,18 +189,27 @@ void LayerStack::finish_layer(const DecoderLayer& layer, Rows attended, Rows res
       linear.apply({.input = input, .accumulate = accumulate, .output = output, .adapted = adapted});
     });
   };
+  if (layer.latent) attended = layer.latent->values_of(attended, adapted, latent_);
   if (!layer.parallel) add_product(layer.attention_output, attended, layer.attention_output_norm);
+  const auto inner_state = [&](const Mlp& mlp, Scratch& scratch) {
+    const Rows inner = scratch.rows(residual.count, mlp.up.outputs());
+    mlp.up.apply({.input = residual,
+                  .norm = &layer.mlp_norm,
+                  .activation = layer.activation,
+                  .output = inner,
+                  .adapted = adapted});
+    return inner;
+  };
   if (layer.router) {
-    return add_branch(layer.mlp_output_norm, residual, adapted,
-                      [&](bool accumulate, Rows output) { mix_experts(layer, residual, accumulate, output, adapted); });
+    return add_branch(layer.mlp_output_norm, residual, adapted, [&](bool accumulate, Rows output) {
+      const std::optional<Mlp>& shared = layer.shared_expert;
+      const Rows inner = shared ? inner_state(*shared, shared_inner_) : Rows{};
+      mix_experts(layer, residual, accumulate, output, adapted);
+      if (shared) shared->down.apply({.input = inner, .accumulate = true, .output = output, .adapted = adapted});
+    });
   }
   const Mlp& mlp = layer.mlps.front();
-  const Rows inner = wide_.rows(residual.count, mlp.up.outputs());
-  mlp.up.apply({.input = residual,
-                .norm = &layer.mlp_norm,
-                .activation = layer.activation,
-                .output = inner,
-                .adapted = adapted});
+  const Rows inner = inner_state(mlp, wide_);
   if (layer.parallel) add_product(layer.attention_output, attended, layer.attention_output_norm);
   add_product(mlp.down, inner, layer.mlp_output_norm);
 }

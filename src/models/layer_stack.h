@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/scratch.h"
+#include "models/latent_attention.h"
 #include "models/layer_groups.h"
 #include "models/layers.h"
 #include "models/pass_size.h"
@@ -32,6 +33,7 @@ struct Router {
 struct DecoderLayer {
   std::optional<Norm> attention_norm;
   Linear query_key_value;
+  std::optional<LatentAttention> latent;  // In all of a stack's layers, or in none.
   std::optional<Norm> query_norm;
   std::optional<Norm> key_norm;
   int rope = 0;  // Which of the stack's.
@@ -45,7 +47,8 @@ struct DecoderLayer {
   bool parallel = false;  // Whether the MLP reads the residual as it was before attention. Not with a router.
   Norm mlp_norm;
   std::optional<Router> router;
-  std::vector<Mlp> mlps;  // One, unless there is a router.
+  std::vector<Mlp> mlps;             // One, unless there is a router.
+  std::optional<Mlp> shared_expert;  // With a router: one that every row goes to.
   Activation activation = Activation::kNone;
   std::optional<Norm> mlp_output_norm;
 };
@@ -66,6 +69,8 @@ class LayerStack {
 
   int layers() const { return static_cast<int>(layers_.size()); }
   PassSize pass_size() const;
+  // What a row takes in latent attention, whose heads are far wider than its matrices suggest.
+  std::int64_t latent_row_bytes() const;
   // Until this, all layers are one group, which keeps every block. Returns each group's window, or zero if it has none
   // that a sequence of `longest` tokens can outgrow.
   std::vector<int> group_by_window(int longest);
@@ -98,6 +103,8 @@ class LayerStack {
   Scratch rotation_;
   Scratch wide_;  // Queries, keys and values, and later the MLP's inner state, or the experts' input and scores.
   Scratch attended_;
+  Scratch latent_;  // Queries, and later values.
+  Scratch shared_inner_;
   Scratch branch_;  // What has yet to be normalized before it joins the residual.
 };
 

@@ -68,6 +68,23 @@ WeightSpec::Part select_outputs(const WeightSpec::Part& part, const std::vector<
           part.codes ? std::optional(select_codes(*part.codes, rows)) : std::nullopt};
 }
 
+HostTensor transposed_blocks(const HostTensor& matrix, int blocks) {
+  const std::int64_t rows = matrix.shape[0] / blocks;
+  HostTensor view = matrix;
+  view.shape = {blocks * matrix.shape[1], rows};
+  if (!view.identity.empty()) view.identity += fmt::format(" transposed in {} blocks", blocks);
+  view.read = [matrix, rows, block_bytes = matrix.bytes() / blocks](std::size_t offset, std::span<std::byte> target) {
+    while (!target.empty()) {
+      const std::size_t count = std::min(block_bytes - offset % block_bytes, target.size());
+      const HostTensor block = matrix.rows(static_cast<std::int64_t>(offset / block_bytes) * rows, rows);
+      block.transposed().read(offset % block_bytes, target.first(count));
+      target = target.subspan(count);
+      offset += count;
+    }
+  };
+  return view;
+}
+
 HostTensor entry_of(const HostTensor& tensor, int index) {
   HostTensor entry = tensor.rows(index, 1);
   entry.shape.erase(entry.shape.begin());

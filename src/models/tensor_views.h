@@ -16,6 +16,9 @@ HostTensor select_rows(const HostTensor& tensor, std::vector<int> rows);
 // These outputs, with their biases and any codes.
 WeightSpec::Part select_outputs(const WeightSpec::Part& part, const std::vector<int>& rows);
 
+// Cuts a matrix into `blocks` equal bands of rows, and transposes each of them.
+HostTensor transposed_blocks(const HostTensor& matrix, int blocks);
+
 // One entry of the first dimension, without that dimension.
 HostTensor entry_of(const HostTensor& tensor, int index);
 

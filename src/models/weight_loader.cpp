@@ -154,6 +154,18 @@ void WeightLoader::add_expert(const std::string& mixture, const ExpertNames& nam
   info.interleaved = names.interleaved;
 }
 
+std::vector<Linear> WeightLoader::derived(const Module& module, int inputs,
+                                          const std::vector<Derivation>& derivations) {
+  const Linear source = linear({module}, inputs);
+  declared_.pop_back();
+  std::vector<Linear> made;
+  for (const Derivation& derive : derivations) {
+    made.emplace_back(linear(derive(source.stored().parts.front()))).keep_unquantized();
+    modules_[module.name].derived.emplace_back(made.back(), derive);
+  }
+  return made;
+}
+
 Linear WeightLoader::tokens(const Module& module, int width) {
   Linear matrix = linear({module}, width);
   matrix.split({Split::Kind::kVocabulary});
@@ -208,6 +220,10 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
                      .parameters = parameters,
                      .stored = std::move(stored),
                      .transposed = transposed});
+  if (const std::optional<PerHead>& blocks = linear.stored().per_head) {
+    linear.shared_->inputs = blocks->heads * (inputs + blocks->carried);
+    linear.shared_->outputs += blocks->heads * blocks->carried;
+  }
   return linear;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +15,9 @@
 #include "models/precision.h"
 
 namespace outrider {
+
+// Makes a matrix from a module's.
+using Derivation = std::function<WeightSpec(const WeightSpec::Part& module)>;
 
 // Where one of the checkpoint's modules ended up, so that an adapter can find it by name.
 struct ModuleInfo {
@@ -30,6 +34,8 @@ struct ModuleInfo {
   Norm norm;
   // If the module was rearranged, its outputs that make up each part of `linear`.
   std::vector<std::vector<int>> part_rows;
+  // If there are any, only these are loaded, and `linear` merely describes the module.
+  std::vector<std::pair<Linear, Derivation>> derived;
 };
 
 // What a family calls the modules of an expert.
@@ -77,6 +83,7 @@ class WeightLoader {
 
   // A checkpoint of a model without its head lacks the names' first part, such as "model.", and is read all the same.
   const CheckpointTensor* find(std::string_view name) const;
+  const std::optional<TensorMap>& tensors() const { return tensors_; }
   bool has(std::string_view name) const { return find(name) != nullptr; }
   // Throws Error if the tensor is missing or has another shape.
   HostTensor take(const std::string& name, const std::vector<std::int64_t>& shape);
@@ -97,6 +104,8 @@ class WeightLoader {
                     Layout layout = Layout::kPlain);
   // Makes a gated pair and its down projection the next expert of `mixture`, such as model.layers.0.mlp.experts.
   void add_expert(const std::string& mixture, const ExpertNames& names, const Linear& up, const Linear& down);
+  // Matrices that take a module's place, and are never quantized. An adapter that changes it gets its own copies.
+  std::vector<Linear> derived(const Module& module, int inputs, const std::vector<Derivation>& derivations);
   // An embedding table or a head.
   Linear tokens(const Module& module, int width);
   Linear positions(const Module& module, int width);

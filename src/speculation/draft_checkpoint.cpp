@@ -64,6 +64,7 @@ std::string detect_method(const DraftCheckpoint& checkpoint) {
   }
   if (config.has("dflash_config"))
     fail("{} is a DFlash head, which is not supported; use an EAGLE-3 head", checkpoint.name);
+  if (has_tensor_ending(checkpoint, "eh_proj.weight")) return "mtp";
   if (type == "mlp_speculator" || type == "mlp" || has_tensor_ending(checkpoint, "proj.0.weight"))
     return "mlp_speculator";
   if (type == "medusa" || config.has("medusa_num_heads") || has_tensor_ending(checkpoint, "0.0.linear.weight") ||
@@ -79,10 +80,26 @@ std::string detect_method(const DraftCheckpoint& checkpoint) {
   return "draft_model";
 }
 
+TensorMap mtp_tensors(const TensorMap& tensors) {
+  constexpr std::string_view kMark = "eh_proj.weight";
+  std::optional<std::string> prefix;
+  for (const auto& [name, tensor] : tensors) {
+    // Of two numbers, the shorter is the smaller.
+    if (name.ends_with(kMark) && (!prefix || name.size() - kMark.size() < prefix->size()))
+      prefix = name.substr(0, name.size() - kMark.size());
+  }
+  TensorMap layer;
+  for (const auto& [name, tensor] : tensors) {
+    if (prefix && name.starts_with(*prefix)) layer.emplace("mtp." + name.substr(prefix->size()), tensor);
+  }
+  return layer;
+}
+
 void normalize_names(std::string_view method, DraftCheckpoint& checkpoint) {
   if (!checkpoint.tensors) return;
   if (method == "mlp_speculator") rename(checkpoint, kMlpNames);
   if (method == "eagle" || method == "eagle3") rename(checkpoint, kEagleNames);
+  if (method == "mtp") checkpoint.tensors = mtp_tensors(*checkpoint.tensors);
   if (method == "medusa") {
     // A whole-model checkpoint holds the target too.
     if (checkpoint.tensors->contains("model.embed_tokens.weight")) {

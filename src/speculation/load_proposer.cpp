@@ -22,19 +22,17 @@ struct NeuralMethod {
   std::unique_ptr<Proposer> (*make)(const Settings& config, WeightLoader& loader, const DraftTarget& target);
 };
 
-constexpr NeuralMethod kNeuralMethods[] = {{"draft_model", make_draft_model_proposer},
-                                           {"medusa", make_medusa_proposer},
-                                           {"mlp_speculator", make_mlp_proposer},
-                                           {"eagle", make_eagle_proposer},
-                                           {"eagle3", make_eagle3_proposer}};
+constexpr NeuralMethod kNeuralMethods[] = {{"draft_model", make_draft_model_proposer}, {"medusa", make_medusa_proposer},
+                                           {"mlp_speculator", make_mlp_proposer},      {"eagle", make_eagle_proposer},
+                                           {"eagle3", make_eagle3_proposer},           {"mtp", make_mtp_proposer}};
 
 const NeuralMethod& find_method(std::string_view name) {
   for (const NeuralMethod& method : kNeuralMethods) {
     if (method.name == name) return method;
   }
   fail(
-      "unknown speculation method \"{}\"; choose none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle or "
-      "eagle3",
+      "unknown speculation method \"{}\"; choose none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle, "
+      "eagle3 or mtp",
       name);
 }
 
@@ -54,6 +52,11 @@ DraftCheckpoint open_checkpoint(const EngineOptions& options) {
     if (source.folder() != checkpoint.folder) checkpoint.config = read_model_config(source.folder());
   }
   return checkpoint;
+}
+
+// The model's own files, for its layer of multi-token prediction.
+DraftCheckpoint own_checkpoint(const EngineOptions& options, const DraftTarget& target, const WeightLoader& weights) {
+  return {.name = options.model, .config = target.config, .tensors = weights.tensors()};
 }
 
 std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint) {
@@ -85,12 +88,14 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
   if (speculation.method == "ngram" || (speculation.method.empty() && !has_model)) {
     return {"ngram", make_ngram_proposer(speculation)};
   }
-  if (!speculation.method.empty()) find_method(speculation.method);
-  if (!has_model) fail("the speculation method {} needs a \"model\": a folder or a Hub id", speculation.method);
+  const std::string requested = speculation.method == "deepseek_mtp" ? "mtp" : speculation.method;
+  if (!requested.empty()) find_method(requested);
+  if (!has_model && requested != "mtp")
+    fail("the speculation method {} needs a \"model\": a folder or a Hub id", requested);
 
-  DraftCheckpoint checkpoint = open_checkpoint(options);
-  const std::string method = settle_method(speculation.method, checkpoint);
-  check_same_tokenizer(checkpoint, target.tokenizer);
+  DraftCheckpoint checkpoint = has_model ? open_checkpoint(options) : own_checkpoint(options, target, target_weights);
+  const std::string method = settle_method(requested, checkpoint);
+  if (has_model) check_same_tokenizer(checkpoint, target.tokenizer);
   normalize_names(method, checkpoint);
   // A draft is bound by memory, and eight bits cost it next to no acceptance.
   Precision precision = target_weights.precision();
@@ -104,7 +109,8 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
                                                 fmt::format("the draft {} ({})", checkpoint.name, method));
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
   weights->check_all_taken();
-  weights->borrow_from(target_weights, unstated);
+  // That layer has nothing else of the model's, and comparing its experts with all others would take minutes.
+  if (method != "mtp") weights->borrow_from(target_weights, unstated);
   return {method, std::move(proposer), std::move(weights)};
 }
 

@@ -141,7 +141,7 @@ def test_published_configs():
     parameters = 134_515_008
     weights = kibibytes(plan(DATA / "model_configs/SmolLM2-135M")["Weights"])
     assert weights == pytest.approx(2 * parameters / 1024, rel=0.01)
-    assert "not supported" in dry_run(DATA / "model_configs/DeepSeek-V3").stderr
+    assert "the model needs 1.3 TiB" in dry_run(DATA / "model_configs/DeepSeek-V3").stderr
 
 
 # In billions, without any vision tower.

@@ -65,6 +65,20 @@ VARIANTS = {
     "qwen3-moe": ("qwen3_moe", {}),
     "qwen3-moe-partly-dense": ("qwen3_moe", {"mlp_only_layers": [0], "norm_topk_prob": False}),
     "gpt-oss": ("gpt_oss", {}),
+    "deepseek-v2-lite": ("deepseek_v2", {"rope_parameters": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}}),
+    "deepseek-v2": (
+        "deepseek_v2",
+        {"q_lora_rank": 28, "topk_method": "group_limited_greedy", "routed_scaling_factor": 4.0},
+    ),
+    "deepseek-v3": ("deepseek_v3", {"rope_parameters": YARN | {"mscale": 1.3, "mscale_all_dim": 0.8}}),
+    "deepseek-v3-biased": (
+        "deepseek_v3",
+        {"attention_bias": True, "rope_interleave": False, "norm_topk_prob": False, "n_shared_experts": 2},
+    ),
+    "deepseek-v3-real-heads": (
+        "deepseek_v3",
+        {"q_lora_rank": None, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128},
+    ),
 }
 
 

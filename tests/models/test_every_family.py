@@ -18,6 +18,12 @@ FLOAT32 = ("--dtype", "float32")
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 # The families whose modules are not simply those of the adapters' own tests.
 ADAPTERS = {
+    "deepseek_v2": {"target_modules": ["q_proj", "kv_a_proj_with_mqa", "kv_b_proj"], "lora_bias": True},
+    "deepseek_v3": {
+        "target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj"],
+        "use_dora": True,
+        "modules_to_save": ["q_a_layernorm", "kv_a_layernorm"],
+    },
     "gemma2": {"modules_to_save": ["post_attention_layernorm", "pre_feedforward_layernorm", "lm_head"]},
     "gemma3_text": {"target_modules": ["embed_tokens", *ATTENTION], "modules_to_save": ["q_norm"]},
     "phi3": {"use_dora": True},

@@ -26,6 +26,20 @@ DECODER = {
 }
 GEMMA = DECODER | {"head_dim": 20, "query_pre_attn_scalar": 14, "sliding_window": 21}
 MIXTURE = DECODER | {"num_local_experts": 5, "num_experts_per_tok": 2}
+DEEPSEEK = DECODER | {
+    "num_key_value_heads": 6,
+    "q_lora_rank": 28,
+    "kv_lora_rank": 40,
+    "qk_nope_head_dim": 14,
+    "qk_rope_head_dim": 6,
+    "v_head_dim": 18,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 44,
+    "n_routed_experts": 9,
+    "n_group": 3,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+}
 DEFAULTS = {
     "llama": DECODER,
     "mistral": DECODER | {"sliding_window": 21},
@@ -39,6 +53,8 @@ DEFAULTS = {
     "mixtral": MIXTURE,
     "qwen3_moe": MIXTURE | {"head_dim": 20, "moe_intermediate_size": 44, "norm_topk_prob": True},
     "gpt_oss": MIXTURE | {"head_dim": 20, "sliding_window": 21, "max_position_embeddings": 131072},
+    "deepseek_v2": DEEPSEEK | {"q_lora_rank": None},
+    "deepseek_v3": DEEPSEEK,
 }
 
 
@@ -66,6 +82,9 @@ def randomize(model):
             weight.normal_(0, 1.5 / min(weight.shape[-2:]) ** 0.5)
         else:
             weight.normal_(0 if name.endswith("bias") else neutral_gain, 0.2)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(0, 0.2)
     return model
 
 

@@ -189,6 +189,7 @@ class EagleProposer final : public Proposer {
       device_.copy_rows(states, features);
     }
     if (head_.fuse) {
+      normalize(features, head_.feature_norm);
       head_.fuse->apply({.input = pairs, .output = residual, .adapted = adapted});
       return head_.stack.run(plan, residual, {adapted});
     }
@@ -217,6 +218,11 @@ std::unique_ptr<Proposer> make_eagle_proposer(const Settings& config, WeightLoad
 std::unique_ptr<Proposer> make_eagle3_proposer(const Settings& config, WeightLoader& loader,
                                                const DraftTarget& target) {
   return std::make_unique<EagleProposer>(loader.device(), load_eagle3_head(config, loader, target));
+}
+
+std::unique_ptr<Proposer> make_mtp_proposer(const Settings& /*config*/, WeightLoader& loader,
+                                            const DraftTarget& target) {
+  return std::make_unique<EagleProposer>(loader.device(), load_mtp_head(loader, target));
 }
 
 }  // namespace outrider

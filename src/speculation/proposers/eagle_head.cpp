@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/families.h"
 #include "models/llama.h"
 #include "speculation/proposers/guess_picker.h"
 
@@ -151,6 +152,34 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
           .output_is_normalized = is_set(config, "norm_output"),
           .head = own_head ? loader.tokens({"lm_head", outputs}, shape.hidden) : loader.adopt(target.model.head()),
           .column_tokens = std::move(tokens)};
+}
+
+EagleHead load_mtp_head(WeightLoader& loader, const DraftTarget& target) {
+  const Settings& config = target.config;
+  const Family& family = find_family(config);
+  if (family.build_mtp == nullptr) {
+    fail("{} has no layer of multi-token prediction; the method mtp is for DeepseekV3ForCausalLM, so choose another",
+         family.architecture);
+  }
+  if (loader.is_dummy() ? config.integer("num_nextn_predict_layers") == 0 : !loader.has("mtp.eh_proj.weight")) {
+    fail(
+        "{} was saved without its layer of multi-token prediction; name a checkpoint that has it as \"model\", or "
+        "choose another method",
+        loader.origin());
+  }
+  // These are copies of the model's own.
+  loader.ignore("mtp.embed_tokens.");
+  loader.ignore("mtp.shared_head.head.");
+  const int hidden = target.model.hidden_size();
+  const auto epsilon = static_cast<float>(config.number("rms_norm_eps").value_or(1e-6));
+  return {.embedding = loader.adopt(target.model.embedding()),
+          .embedding_norm = loader.rms_norm("mtp.enorm", hidden, epsilon),
+          .feature_norm = loader.rms_norm("mtp.hnorm", hidden, epsilon),
+          .fuse = loader.linear({{"mtp.eh_proj", hidden}}, 2 * hidden),
+          .stack = family.build_mtp(config, loader, "mtp.", target.max_model_len),
+          .final_norm = loader.rms_norm("mtp.shared_head.norm", hidden, epsilon),
+          .output_is_normalized = true,
+          .head = loader.adopt(target.model.head())};
 }
 
 }  // namespace outrider

@@ -11,8 +11,8 @@ namespace outrider {
 //
 //   feature = reduce(the target's states), or the previous row's output where the target has not been
 //   pair    = [embedding_norm(embedding[token]) ; feature_norm(feature)]
-//   EAGLE-1 and 2: output = stack(fuse(pair))
-//   EAGLE-3:       output = stack(feature), whose first attention reads the pair
+//   EAGLE-1, 2, MTP: output = stack(fuse(pair))
+//   EAGLE-3:         output = stack(feature), whose first attention reads the pair
 //   logits  = head(final_norm(output))
 struct EagleHead {
   std::vector<int> taps;
@@ -32,5 +32,6 @@ struct EagleHead {
 
 EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const DraftTarget& target);
 EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const DraftTarget& target);
+EagleHead load_mtp_head(WeightLoader& loader, const DraftTarget& target);
 
 }  // namespace outrider
