@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import dataclass
+from itertools import takewhile
 
+from support.models import END
 from support.replies import random_tokens
 from support.schemas import ENFORCED
 from support.wire import post_bytes, read_head
@@ -46,10 +48,10 @@ class Requests:
         self._context = context
         self._openings = [random_tokens(context, generator.getrandbits(32)) for _ in range(2)]
 
-    def draw(self):
+    def draw(self, opening=None):
         draw = self._random
-        prompt = draw.choice(self._openings)[: draw.randrange(self._context - 10)]
-        prompt += draw.choices(FEW, k=draw.randint(1, 8))
+        opening = opening or draw.choice(self._openings)[: draw.randrange(self._context)]
+        prompt = opening[: self._context - 10] + draw.choices(FEW, k=draw.randint(1, 8))
         body = {"prompt": prompt, "max_tokens": min(draw.randint(1, 70), self._context - len(prompt))}
         body |= draw.choice(SAMPLING) | draw.choice(CONSTRAINTS)
         for extra in draw.sample(EXTRAS, draw.randrange(4)):
@@ -91,7 +93,7 @@ class Call:
     def read_event(self):
         """Returns False at the end. A reply that is not streamed is one event."""
         self.wait_until_accepted()
-        for line in self._response:
+        for line in [] if self._response.closed else self._response:
             if line.startswith((b"{", b"data: {")):
                 event = json.loads(line.removeprefix(b"data: "))
                 assert "error" not in event, (event, self.body)
@@ -136,7 +138,8 @@ class Clients:
 
     def play(self, actions):
         """Returns the calls that were not aborted, some of which are still running."""
-        weights = {self._arrive: 12, self._wait: 3, self._abort: 2, self._load: 2, self._unload: 1, self._forget: 0.3}
+        weights = {self._arrive: 10, self._follow_up: 2, self._wait: 2, self._abort: 2}
+        weights |= {self._load: 2, self._unload: 1, self._forget: 0.3}
         self._load()
         self._send(self._requests.crowd())
         for action in self._random.choices(list(weights), list(weights.values()), k=actions):
@@ -147,11 +150,18 @@ class Clients:
         return sent
 
     def _send(self, body):
-        name = self._random.choice([None, *self._loaded])
-        self._open.append(Sent(Call(self._server, body | {"model": name}), self._loaded.get(name)))
+        body = {"model": self._random.choice([None, *self._loaded])} | body
+        self._open.append(Sent(Call(self._server, body), self._loaded.get(body["model"])))
 
     def _arrive(self):
         self._send(self._requests.draw())
+
+    def _follow_up(self):
+        """Goes on from a reply, and so reuses blocks that drafts have written."""
+        call = self._random.choice(self._open[-4:]).call
+        reply = takewhile(lambda token: token < END, call.finish()[0]["token_ids"])  # Others may be an adapter's own.
+        name = call.body["model"] if call.body["model"] in self._loaded else None
+        self._send(self._requests.draw([*call.body["prompt"], *reply]) | {"model": name})
 
     def _wait(self):
         """Lets the engine get somewhere before the next action."""
