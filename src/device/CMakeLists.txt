@@ -16,6 +16,7 @@ outrider_library(device
     find_gpus.cpp
     open_device.cpp
     open_gpu.cpp
+    paneled_weight.cpp
     per_head.cpp
     recent_plans.cpp
     sections.cpp

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "device/paneled_weight.h"
 #include "parallel/backlog.h"
 #include "parallel/ranks.h"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "device/paneled_weight.h"
 #include "device/per_head.h"
 
 namespace outrider::parallel {
@@ -115,16 +116,6 @@ CacheShape cut_cache(const CacheShape& shape, const HeadShare& share) {
 
 int Shard::outputs() const {
   return std::transform_reduce(columns.begin(), columns.end(), 0, std::plus(), [](Range range) { return range.count; });
-}
-
-int inputs_of(const WeightSpec& spec) {
-  if (spec.per_head) return spec.per_head->heads * HeadBlock(spec).input_stride();
-  return static_cast<int>(spec.parts.front().matrix.shape[1]);
-}
-
-int outputs_of(const WeightSpec& spec) {
-  if (spec.per_head) return spec.per_head->heads * HeadBlock(spec).output_stride();
-  return std::transform_reduce(spec.parts.begin(), spec.parts.end(), 0, std::plus(), rows_of) / (spec.gated ? 2 : 1);
 }
 
 std::vector<Shard> plan_shards(const WeightSpec& spec, int ranks) {

@@ -43,9 +43,6 @@ struct Shard {
   bool is_empty() const { return pieces.empty(); }
 };
 
-int inputs_of(const WeightSpec& spec);
-int outputs_of(const WeightSpec& spec);
-
 // One for each rank.
 std::vector<Shard> plan_shards(const WeightSpec& spec, int ranks);
 // Reads nothing: the result's tensors are views.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/error.h"
 #include "device/sections.h"
 
 namespace outrider::cpu {
@@ -93,56 +92,17 @@ void gather_lane(const std::byte* lane, std::size_t steps, std::size_t lanes, st
 
 }  // namespace
 
-std::vector<PackedWeight::Piece> PackedWeight::pieces(int panel) const {
-  const int begin = panel * outputs_per_panel;
-  const int end = std::min(begin + outputs_per_panel, outputs);
-  if (gated) return {{0, begin, end - begin, 0}, {1, begin, end - begin, outputs_per_panel}};
-  std::vector<Piece> found;
-  int offset = 0;
-  for (int part = 0; part < std::ssize(part_rows); offset += part_rows[part++]) {
-    const int from = std::max(begin, offset);
-    const int to = std::min(end, offset + part_rows[part]);
-    if (from < to) found.push_back({part, from - offset, to - from, from - begin});
-  }
-  return found;
-}
-
-void PackedWeight::scatter(int part, std::span<const float> values, float filler, std::vector<float>& packed) const {
-  packed.resize(static_cast<std::size_t>(panels) * panel_width, filler);
-  for (int index = 0; index < panels; ++index) {
-    for (const Piece& piece : pieces(index)) {
-      if (piece.part == part)
-        std::copy_n(&values[piece.first_row], piece.rows, &packed[index * panel_width + piece.lane]);
-    }
-  }
-}
-
 std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const WeightSpec& spec) {
-  auto weight = std::make_unique<PackedWeight>();
-  for (const WeightSpec::Part& part : spec.parts) {
-    const HostTensor& matrix = part.matrix;
-    if (!is_plain_float(matrix.dtype)) {
-      fail("tensor {} holds {} values; use a checkpoint in bfloat16, float16 or float32", matrix.name,
-           name_of(matrix.dtype));
-    }
-    weight->part_rows.push_back(static_cast<int>(matrix.shape[0]));
-    weight->outputs += weight->part_rows.back();
-  }
-  if (spec.gated) weight->outputs /= 2;
-  weight->inputs = static_cast<int>(spec.parts.front().matrix.shape[1]);
+  auto weight = std::make_unique<PackedWeight>(spec, context.kernels.panel_width);
   weight->dtype = spec.dtype;
   weight->blocks = spec.blocks;
   weight->input_order = spec.input_order;
-  weight->gated = spec.gated;
   weight->depth = round_up(weight->inputs, spec.blocks ? spec.blocks->group : kDepthAlignment);
   if (const std::vector<CodedMatrix> codes = codes_of(spec); !codes.empty()) {
     weight->blocks = codes.front().format;
     weight->input_order = codes.front().input_order;
     weight->depth = codes.front().depth;
   }
-  weight->panel_width = context.kernels.panel_width;
-  weight->outputs_per_panel = spec.gated ? weight->panel_width / 2 : weight->panel_width;
-  weight->panels = divide_up(weight->outputs, weight->outputs_per_panel);
   const std::size_t depth = weight->depth;
   const std::size_t row_bytes = weight->blocks ? depth / weight->blocks->block_depth() * weight->blocks->block_bytes()
                                                : depth * size_of(spec.dtype);

@@ -2,42 +2,25 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "device/cpu/context.h"
-#include "device/device.h"
+#include "device/paneled_weight.h"
 
 namespace outrider::cpu {
 
-// A matrix cut into panels of consecutive outputs, so that SIMD lanes are outputs and a pass reads memory in order.
-// A gated weight's panel is half gate and half value.
-struct PackedWeight : Weight {
-  // Consecutive rows of one part, and the lane of a panel where they start.
-  struct Piece {
-    int part;
-    int first_row;
-    int rows;
-    int lane;
-  };
+// Its panels' lanes are those of SIMD, and a pass reads memory in order.
+struct PackedWeight : PaneledWeight {
+  using PaneledWeight::PaneledWeight;
 
   DType dtype = DType::kFloat32;
   std::optional<BlockFormat> blocks;
   std::vector<int> input_order;  // With -1 for padding, where that is not all at the end.
-  bool gated = false;
-  std::vector<int> part_rows;
-  int depth = 0;  // The inputs, padded.
-  int panels = 0;
-  int panel_width = 0;
-  int outputs_per_panel = 0;
+  int depth = 0;                 // The inputs, padded.
   std::size_t panel_bytes = 0;
   Memory data;
-  std::vector<float> bias;  // In the panels' order, or empty.
 
   const std::byte* panel(int index) const { return data.get() + index * panel_bytes; }
-  std::vector<Piece> pieces(int panel) const;
-  // Copies a value for each of a part's rows into a vector in the panels' order. If that is empty, it is first filled.
-  void scatter(int part, std::span<const float> values, float filler, std::vector<float>& packed) const;
 };
 
 // Everything but the contents.
