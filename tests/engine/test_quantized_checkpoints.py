@@ -16,6 +16,7 @@ from support.quantized import save_dequantized, save_quantized
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
 from support.server import Server
 from transformers import AutoTokenizer
+from transformers.pytorch_utils import Conv1D
 
 TOKENS = random_tokens(48)
 # What is left is the rounding of each product's inputs to 8 bits, which a random model magnifies.
@@ -35,7 +36,7 @@ def with_rounded_inputs(reference):
         return ((groups / steps).round() * steps).flatten(-2)
 
     for module in separate_experts(reference).modules():
-        if isinstance(module, torch.nn.Linear):
+        if isinstance(module, torch.nn.Linear | Conv1D):
             module.register_forward_pre_hook(round_inputs)
     return reference
 

@@ -22,7 +22,6 @@ class SeparateExperts(torch.nn.ModuleList):
 
 
 def separate_experts(model, names=("gate_proj", "up_proj", "down_proj")):
-    for layer in model.model.layers:
-        if hasattr(layer.mlp, "experts"):
-            layer.mlp.experts = SeparateExperts(layer.mlp.experts, names)
+    for block in [module for module in model.modules() if hasattr(module, "experts")]:
+        block.experts = SeparateExperts(block.experts, names)
     return model
