@@ -88,6 +88,7 @@ LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair i
     [
         ("gemma2", {"query_pre_attn_scalar": 64}),
         ("gemma3_text", {"query_pre_attn_scalar": 64, "num_hidden_layers": 6, "sliding_window_pattern": 6}),
+        ("gemma3_text", {"query_pre_attn_scalar": 64, "sliding_window_pattern": 1}),
         ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 32}),
         ("gpt_neox", {}),
         ("gpt_neox", {"use_parallel_residual": False, "rotary_pct": 1.0}),

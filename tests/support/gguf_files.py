@@ -46,6 +46,8 @@ def _read_config(folder):
     """Under Llama's names."""
     config = json.loads((folder / "config.json").read_text())
     config |= {theirs: config[own] for own, theirs in _GPT2_KEYS.items() if own in config}
+    if set(config.get("layer_types", ())) == {"full_attention"}:
+        config["sliding_window"] = None
     heads = config["num_attention_heads"]
     return {"head_dim": config["hidden_size"] // heads, "num_key_value_heads": heads} | config
 
