@@ -13,11 +13,11 @@
 #include "base/stopwatch.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "client/flags.h"
 #include "device/conformance/suite.h"
 #include "device/cpu/kernel_sets.h"
 #include "device/find_gpus.h"
 #include "device/open_device.h"
+#include "options/command_flags.h"
 #include "outrider/engine.h"
 
 namespace outrider::cli {
@@ -120,7 +120,7 @@ struct Examination {
 
 // Empty if help was asked for.
 std::optional<Examination> read_flags(std::span<const std::string> arguments) {
-  client::Flags flags(arguments);
+  CommandFlags flags(arguments);
   Examination wanted{flags.text({"device"}, "auto", "Check only the cpu, only cuda, or with auto, all that there is")};
   const std::string filter = flags.text({"filter"}, "", "Only the checks whose names begin so, such as 'attention'");
   if (flags.show_help(kDoctorUsage)) return std::nullopt;

@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "cli/signals.h"
-#include "client/flags.h"
+#include "options/command_flags.h"
 
 namespace outrider::cli {
 namespace {
@@ -31,7 +31,7 @@ struct BatchInvocation {
 
 // Returns nothing if help was asked for.
 std::optional<BatchInvocation> read_invocation(std::span<const std::string> arguments) {
-  client::Flags flags(arguments);
+  CommandFlags flags(arguments);
   BatchInvocation invocation{
       .input = flags.text({"input-file", "i"}, "", "The requests, one a line: a file, a pipe or a URL"),
       .output = flags.text({"output-file", "o"}, "", "The results: a file, a pipe, or a URL that takes a PUT"),

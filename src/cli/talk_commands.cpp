@@ -9,10 +9,10 @@
 #include "cli/talk/conversation.h"
 #include "cli/talk/prompt_reader.h"
 #include "cli/terminal.h"
-#include "client/flags.h"
 #include "client/local_client.h"
 #include "client/remote_client.h"
 #include "client/transfer.h"
+#include "options/command_flags.h"
 
 // `outrider chat` and `outrider complete`.
 namespace outrider::cli {
@@ -36,7 +36,7 @@ struct TalkInvocation {
 
 // Returns nothing if help was asked for. Free text is read first, as it may look like a flag.
 std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::span<const std::string> arguments) {
-  client::Flags flags(arguments);
+  CommandFlags flags(arguments);
   TalkInvocation invocation{.conversation = {.is_chat = command.is_chat}};
   ConversationOptions& options = invocation.conversation;
   invocation.quick = flags.optional_text({"quick", "q"}, "Answer this one prompt, and exit");

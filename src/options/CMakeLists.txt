@@ -1,7 +1,7 @@
 find_package(yaml-cpp REQUIRED)
 
 outrider_library(options
-  SOURCES config_file.cpp help.cpp option_index.cpp option_table.cpp parse.cpp reconcile.cpp values.cpp
-    vllm_options.cpp
+  SOURCES command_flags.cpp config_file.cpp help.cpp option_index.cpp option_table.cpp parse.cpp reconcile.cpp
+    values.cpp vllm_options.cpp
   PUBLIC outrider_base
   PRIVATE yaml-cpp)

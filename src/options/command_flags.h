@@ -7,15 +7,16 @@
 #include <string_view>
 #include <vector>
 
-namespace outrider::client {
+namespace outrider {
 
-// A command's own flags. Reading one takes it from the arguments, and adds it to the help.
-class Flags {
+// A command's own flags, beside those of the option table. Reading one takes it from the arguments, and adds it to the
+// help.
+class CommandFlags {
  public:
   // Without dashes. After the first, a name of one letter is a short form, such as -q.
   using Names = std::initializer_list<std::string_view>;
 
-  explicit Flags(std::span<const std::string> arguments) : arguments_(arguments.begin(), arguments.end()) {}
+  explicit CommandFlags(std::span<const std::string> arguments) : arguments_(arguments.begin(), arguments.end()) {}
 
   std::optional<std::string> optional_text(Names names, std::string_view help);
   std::string text(Names names, std::string fallback, std::string_view help);
@@ -37,4 +38,4 @@ class Flags {
   std::string help_;
 };
 
-}  // namespace outrider::client
+}  // namespace outrider

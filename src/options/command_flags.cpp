@@ -1,4 +1,4 @@
-#include "client/flags.h"
+#include "options/command_flags.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 
-namespace outrider::client {
+namespace outrider {
 namespace {
 
-bool is_short(Flags::Names names, std::string_view name) { return name.size() == 1 && name != *names.begin(); }
+bool is_short(CommandFlags::Names names, std::string_view name) { return name.size() == 1 && name != *names.begin(); }
 
 double to_number(std::string_view name, const std::string& given, double least) {
   char* end = nullptr;
@@ -28,7 +28,7 @@ int to_count(std::string_view name, double value) {
 
 }  // namespace
 
-void Flags::describe(Names names, std::string_view help) {
+void CommandFlags::describe(Names names, std::string_view help) {
   std::string spelled = fmt::format("--{}", *names.begin());
   for (const std::string_view name : names) {
     if (is_short(names, name)) spelled = fmt::format("-{}, {}", name, spelled);
@@ -36,7 +36,7 @@ void Flags::describe(Names names, std::string_view help) {
   help_ += fmt::format("  {:<24}{}\n", spelled, help);
 }
 
-std::vector<std::string>::iterator Flags::find(Names names) {
+std::vector<std::string>::iterator CommandFlags::find(Names names) {
   return std::ranges::find_if(arguments_, [&](const std::string& argument) {
     if (!argument.starts_with('-')) return false;
     std::string flag = argument.substr(0, argument.find('='));
@@ -46,7 +46,7 @@ std::vector<std::string>::iterator Flags::find(Names names) {
   });
 }
 
-std::optional<std::string> Flags::optional_text(Names names, std::string_view help) {
+std::optional<std::string> CommandFlags::optional_text(Names names, std::string_view help) {
   describe(names, help);
   std::optional<std::string> value;
   for (auto flag = find(names); flag != arguments_.end(); flag = find(names)) {
@@ -59,26 +59,26 @@ std::optional<std::string> Flags::optional_text(Names names, std::string_view he
   return value;
 }
 
-std::string Flags::text(Names names, std::string fallback, std::string_view help) {
+std::string CommandFlags::text(Names names, std::string fallback, std::string_view help) {
   const std::string described = fmt::format("{}{}", help, fallback.empty() ? "" : " (" + fallback + ")");
   return optional_text(names, described).value_or(std::move(fallback));
 }
 
-double Flags::number(Names names, double fallback, double least, std::string_view help) {
+double CommandFlags::number(Names names, double fallback, double least, std::string_view help) {
   return to_number(*names.begin(), text(names, fmt::format("{}", fallback), help), least);
 }
 
-std::optional<int> Flags::optional_count(Names names, int least, std::string_view help) {
+std::optional<int> CommandFlags::optional_count(Names names, int least, std::string_view help) {
   const std::optional<std::string> given = optional_text(names, help);
   if (!given) return std::nullopt;
   return to_count(*names.begin(), to_number(*names.begin(), *given, least));
 }
 
-int Flags::count(Names names, int fallback, int least, std::string_view help) {
+int CommandFlags::count(Names names, int fallback, int least, std::string_view help) {
   return to_count(*names.begin(), number(names, fallback, least, help));
 }
 
-bool Flags::is_set(std::string_view name, std::string_view help) {
+bool CommandFlags::is_set(std::string_view name, std::string_view help) {
   describe({name}, help);
   const auto flag = find({name});
   if (flag == arguments_.end()) return false;
@@ -87,7 +87,7 @@ bool Flags::is_set(std::string_view name, std::string_view help) {
   return true;
 }
 
-std::vector<std::string> Flags::list(std::string_view name, std::string_view help) {
+std::vector<std::string> CommandFlags::list(std::string_view name, std::string_view help) {
   describe({name}, help);
   const auto flag = find({name});
   if (flag == arguments_.end()) return {};
@@ -100,11 +100,11 @@ std::vector<std::string> Flags::list(std::string_view name, std::string_view hel
   return values;
 }
 
-bool Flags::show_help(std::string_view usage) const {
+bool CommandFlags::show_help(std::string_view usage) const {
   if (std::ranges::none_of(arguments_, [](const std::string& flag) { return flag == "-h" || flag == "--help"; }))
     return false;
   fmt::print("Usage: outrider {}\n\n{}", usage, help_);
   return true;
 }
 
-}  // namespace outrider::client
+}  // namespace outrider
