@@ -4,9 +4,10 @@
 #include <csignal>
 #include <cstdlib>
 #include <new>
-#include <string_view>
+#include <string>
 #include <vector>
 
+#include "cli/command_table.h"
 #include "cli/commands.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -16,12 +17,6 @@ namespace outrider::cli {
 namespace {
 
 constexpr int kExitUsage = 2;
-
-struct Command {
-  std::string_view name;
-  std::string_view summary;
-  void (*run)(std::span<const std::string> arguments);
-};
 
 constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenAI API", serve},
                                Command{"chat", "Chat with a model, or with a running server", chat},
@@ -33,7 +28,7 @@ constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenA
 
 void print_help() {
   fmt::print("Outrider runs and serves large language models.\n\nUsage: outrider COMMAND [ARGUMENTS]\n\nCommands:\n");
-  for (const Command& command : kCommands) fmt::print("  {:<15}{}\n", command.name, command.summary);
+  print_commands(kCommands);
   fmt::print(
       "\nOptions:\n"
       "  -h, --help     Show this help, or after a command, that command's\n"
@@ -47,9 +42,7 @@ void run(std::span<const std::string> arguments) {
   const std::string& name = arguments.front();
   if (name == "-h" || name == "--help") return print_help();
   if (name == "-v" || name == "--version") return fmt::print("outrider {}\n", version());
-  for (const Command& command : kCommands) {
-    if (command.name == name) return command.run(arguments.subspan(1));
-  }
+  if (const Command* command = find_command(kCommands, name)) return command->run(arguments.subspan(1));
   throw UsageError(fmt::format("unknown command '{}'; try `outrider serve MODEL` or `outrider --help`", name));
 }
 
