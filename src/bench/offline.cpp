@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "bench/benchmarks.h"
+#include "bench/results.h"
 #include "bench/workload.h"
 #include "outrider/engine.h"
 

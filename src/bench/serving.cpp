@@ -9,6 +9,7 @@
 #include "base/host.h"
 #include "base/stopwatch.h"
 #include "bench/benchmarks.h"
+#include "bench/results.h"
 #include "bench/workload.h"
 #include "checkpoint/model_source.h"
 #include "client/remote_client.h"

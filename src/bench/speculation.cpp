@@ -7,9 +7,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "bench/benchmarks.h"
+#include "bench/flags.h"
 #include "bench/proposer_report.h"
 #include "bench/proposer_trial.h"
-#include "bench/workload.h"
+#include "bench/results.h"
 #include "outrider/option_table.h"
 #include "prompts/prompt_file.h"
 

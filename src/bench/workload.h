@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "bench/flags.h"
-#include "outrider/json.h"
 #include "outrider/tokenizer.h"
 
 namespace outrider::bench {
@@ -37,11 +36,5 @@ class Workload {
 
 // Ordinary tokens only.
 std::vector<TokenId> random_tokens(const Tokenizer& tokenizer, int count, std::mt19937& random);
-
-double mean(const std::vector<double>& values);
-double percentile(std::vector<double> values, double rank);
-
-// Does nothing for an empty path.
-void write_result(const std::string& path, const Json& result);
 
 }  // namespace outrider::bench
