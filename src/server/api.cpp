@@ -103,7 +103,6 @@ std::vector<std::string> served_names(const Configuration& config) {
 std::unique_ptr<http::Application> open_api(Configuration config, FailureObserver on_failure) {
   check_reply_options(config.server);
   config.server.served_model_names = served_names(config);
-  config.engine.lora.enabled |= !config.server.lora_modules.empty();
   return std::make_unique<Api>(std::move(config), std::move(on_failure));
 }
 

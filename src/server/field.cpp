@@ -50,12 +50,14 @@ bool Field::is_string() const { return value_ && value_->is_string(); }
 
 bool Field::is_array() const { return value_ && value_->is_array(); }
 
+bool Field::is_object() const { return value_ && value_->is_object(); }
+
 bool Field::is_token_list() const { return is_array() && !value_->empty() && value_->front().is_number(); }
 
 Field Field::operator[](std::string_view key) const {
   std::string name = name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key);
   if (!*this) return {nullptr, std::move(name)};
-  if (!value_->is_object()) expected("an object");
+  if (!is_object()) expected("an object");
   for (const auto& [known, value] : value_->get_ref<const Json::object_t&>()) {
     if (known == key) return {&value, std::move(name)};
   }
@@ -65,7 +67,7 @@ Field Field::operator[](std::string_view key) const {
 std::vector<std::pair<std::string, Field>> Field::members() const {
   std::vector<std::pair<std::string, Field>> members;
   if (!*this) return members;
-  if (!value_->is_object()) expected("an object");
+  if (!is_object()) expected("an object");
   for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
     members.emplace_back(key, Field(&value, fmt::format("{}.{:.64}", name_, key)));
   }

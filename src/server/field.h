@@ -28,6 +28,7 @@ class Field {
   bool is_boolean() const;
   bool is_string() const;
   bool is_array() const;
+  bool is_object() const;
   // Whether it is a list that begins with a number.
   bool is_token_list() const;
 

@@ -18,7 +18,7 @@ struct Demand {
 // Clients send a schema either as JSON or as a string that holds it.
 std::string json_text(const Field& field) {
   if (field.is_string()) return field.get<std::string>();
-  if (!field || !(field.json()->is_object() || field.is_boolean())) field.expected("a JSON object");
+  if (!field.is_object() && !field.is_boolean()) field.expected("a JSON object");
   return field.json()->dump();
 }
 

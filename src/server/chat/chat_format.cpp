@@ -202,7 +202,7 @@ void ChatFormat::end_choice(JsonWriter& json, const OutputDelta& output, const C
   const bool is_cut = forces_call_ && output.finish && std::holds_alternative<std::string>(output.finish->stop_reason);
   write_finish(json, output.finish, choice.calls > 0 && !names_tool_ && !is_cut ? "tool_calls" : "stop");
   json.key("token_ids");
-  options().token_ids&& shows_tokens ? json.value(output.tokens) : json.value(nullptr);
+  (options().token_ids && shows_tokens) ? json.value(output.tokens) : json.value(nullptr);
   write_drafted(json, output);
   json.end_object();
 }

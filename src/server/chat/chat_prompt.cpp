@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "server/chat/call_ids.h"
+#include "server/translation/field_checks.h"
 #include "text/reply/formats.h"
 
 namespace outrider::server {
@@ -17,9 +18,7 @@ namespace {
 // Null for a list that is absent or empty.
 const Json* list_of_objects(const Field& field) {
   const std::vector<Field> items = field.items();
-  for (const Field& item : items) {
-    if (!item || !item.json()->is_object()) item.expected("an object");
-  }
+  for (const Field& item : items) require_object(item);
   return items.empty() ? nullptr : field.json();
 }
 
@@ -38,7 +37,7 @@ Json template_variables(const Body& body, const ServerOptions& server) {
   if (const Field kwargs = body["chat_template_kwargs"]) {
     // Each insertion searches the whole object.
     constexpr std::size_t kMaxVariables = 4096;
-    if (!kwargs.json()->is_object() || kwargs.json()->size() > kMaxVariables) {
+    if (!kwargs.is_object() || kwargs.json()->size() > kMaxVariables) {
       kwargs.expected(fmt::format("an object with at most {} keys", kMaxVariables));
     }
     variables.update(*kwargs.json());

@@ -26,7 +26,7 @@ void refuse_lacking_messages_features(const Body& body) {
   }
   for (const Field& edit : body["context_management"]["edits"].items()) {
     const Field keep = edit["keep"];
-    const bool keeps_all = (is_object(keep) ? keep["type"] : keep).value_or<std::string>("") == "all";
+    const bool keeps_all = (keep.is_object() ? keep["type"] : keep).value_or<std::string>("") == "all";
     if (!keeps_all) refuse_unless_blank(edit, "this server does not edit conversations; shorten the messages instead");
   }
   refuse_unless_blank(body["logprob_token_ids"], "this API's reply has no log-probabilities");

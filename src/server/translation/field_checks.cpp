@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "server/translation/json_values.h"
 
 namespace outrider::server {
 
@@ -19,7 +18,7 @@ std::string read_one_of(const Field& field, std::initializer_list<std::string_vi
 }
 
 void require_object(const Field& field) {
-  if (!is_object(field)) field.expected("an object");
+  if (!field.is_object()) field.expected("an object");
 }
 
 void refuse_unless_blank(const Field& field, std::string_view reason) {

@@ -35,8 +35,6 @@ void write_value(JsonWriter& json, const Json& value) {
 
 }  // namespace
 
-bool is_object(const Field& field) { return field && field.json()->is_object(); }
-
 std::string to_json_text(const Field& field) {
   std::string text;
   JsonWriter json(text);

@@ -11,8 +11,6 @@
 // Moves whole JSON values between bodies, text and replies.
 namespace outrider::server {
 
-bool is_object(const Field& field);
-
 // An absent field is written as null.
 std::string to_json_text(const Field& field);
 void write_json(JsonWriter& json, const Field& field);
