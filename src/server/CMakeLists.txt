@@ -15,9 +15,8 @@ outrider_library(server
     http/socket_transport.cpp http/target.cpp http/tls.cpp
     metrics/engine_series.cpp metrics/process.cpp metrics/traffic.cpp
     routes/chat_completions.cpp routes/chat_completions_batch.cpp routes/completions.cpp routes/detokenize.cpp
-    routes/health.cpp routes/invocations.cpp routes/load.cpp routes/lora_adapters.cpp routes/messages.cpp
-    routes/metrics.cpp routes/models.cpp routes/page.cpp routes/reset_prefix_cache.cpp routes/responses.cpp
-    routes/tokenize.cpp routes/tokenizer_info.cpp routes/version.cpp
+    routes/invocations.cpp routes/lora_adapters.cpp routes/messages.cpp routes/models.cpp routes/page.cpp
+    routes/probes.cpp routes/reset_prefix_cache.cpp routes/responses.cpp routes/tokenize.cpp routes/tokenizer_info.cpp
     traces/collector.cpp traces/otlp.cpp traces/span.cpp traces/trace_settings.cpp traces/tracer.cpp
   PUBLIC outrider_base
   PRIVATE outrider_checkpoint outrider_engine Boost::headers CURL::libcurl OpenSSL::SSL PkgConfig::prometheus)

@@ -1,0 +1,32 @@
+#include "server/api_error.h"
+#include "server/generations.h"
+#include "server/json_writer.h"
+#include "server/metrics.h"
+#include "server/routes/routes.h"
+
+// These run on the network thread, so none may wait.
+namespace outrider::server::routes {
+
+void health(const Service& service, const Call& call) {
+  if (!service.engine.healthy()) throw ApiError::unavailable("the engine has stopped making progress");
+  call.respond({});
+}
+
+void load(const Service& service, const Call& call) {
+  std::string out;
+  JsonWriter(out).begin_object().field("server_load", service.generations.load()).end_object();
+  call.respond(json_response(std::move(out)));
+}
+
+void metrics(const Service& service, const Call& call) {
+  call.respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                .body = service.metrics.scrape(service.engine.stats(), service.adapters.entries())});
+}
+
+void version(const Service& /*service*/, const Call& call) {
+  std::string out;
+  JsonWriter(out).begin_object().field("version", outrider::version()).end_object();
+  call.respond(json_response(std::move(out)));
+}
+
+}  // namespace outrider::server::routes
