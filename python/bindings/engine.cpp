@@ -8,6 +8,7 @@
 #include "bindings/bindings.h"
 #include "bindings/mailbox.h"
 #include "bindings/waiting.h"
+#include "engine/truncation.h"
 
 namespace outrider::python {
 namespace {
@@ -46,6 +47,10 @@ Model open_adapter(const Model& model, std::string name, std::string path, std::
                                                      std::move(draft_lora_path)}] {
         return Model{engine, engine->open_adapter(source, false)};
       });
+}
+
+int longest_prompt(const Model& model, std::optional<int> max_tokens) {
+  return room_for_prompt(model.engine->info().max_model_len, max_tokens);
 }
 
 Prepared prepare(const Model& model, std::vector<TokenId> prompt, const SamplingParams& params, std::int64_t priority,
@@ -118,6 +123,7 @@ void bind_engine(nb::module_& module, nb::class_<Model>& model) {
   nb::class_<Prepared>(module, "Prepared").def("submit", submit).def("ask_for_states", ask_for_states);
   module.def("open_model", open_model);
   model.def("open_adapter", open_adapter)
+      .def("longest_prompt", longest_prompt, nb::arg("max_tokens").none())
       .def("prepare", prepare)
       .def("default_sampling", default_sampling)
       .def("abort", [](const Model& self, RequestId id) { engine_of(self).abort(id); })

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/truncation.h"
 
 namespace outrider::server {
 namespace {
@@ -118,8 +119,7 @@ bool truncate_prompt(Request& request, const Body& body, int max_model_len) {
   const std::string side = body["truncation_side"].value_or<std::string>("left");
   if (side != "left" && side != "right") reject("truncation_side", "truncation_side must be left or right");
 
-  const int reply = std::clamp(request.params.max_tokens.value_or(1), 0, max_model_len - 1);
-  const int kept = *asked == -1 ? max_model_len - reply : *asked;
+  const int kept = *asked == -1 ? room_for_prompt(max_model_len, request.params.max_tokens) : *asked;
   std::vector<TokenId>& prompt = request.prompt;
   if (std::ssize(prompt) <= kept) return false;
   if (side == "left") prompt.erase(prompt.begin(), prompt.end() - kept);

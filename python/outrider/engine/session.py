@@ -72,7 +72,7 @@ def prepare(
     sampling = params._sampling()
     text, tokens, salt = _read_prompt(prompt, Tokenizer(model))
     if (kept := params.truncate_prompt_tokens) is not None:
-        tokens = tokens[-(max(model.max_model_len - (params.max_tokens or 1), 1) if kept == -1 else kept) :]
+        tokens = tokens[-(model.longest_prompt(params.max_tokens) if kept == -1 else kept) :]
     with flags_as_keywords():
         prepared = model.prepare(tokens, sampling, priority, salt)
     return Job(model, prepared, text, tokens, params, lora_request)
