@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "server/api_error.h"
+#include "server/wire/api_error.h"
 
 namespace outrider::server {
 namespace {

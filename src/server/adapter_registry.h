@@ -8,7 +8,7 @@
 
 #include "outrider/engine.h"
 #include "outrider/option_table.h"
-#include "server/field.h"
+#include "server/wire/field.h"
 
 namespace outrider::server {
 

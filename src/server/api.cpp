@@ -7,12 +7,12 @@
 #include "base/log.h"
 #include "server/adapter_registry.h"
 #include "server/chat/reply_options.h"
-#include "server/generations.h"
+#include "server/generation/generations.h"
 #include "server/http/server.h"
-#include "server/metrics.h"
-#include "server/request_log.h"
-#include "server/router.h"
-#include "server/stats_log.h"
+#include "server/logs/request_log.h"
+#include "server/logs/stats_log.h"
+#include "server/metrics/metrics.h"
+#include "server/routing/router.h"
 #include "server/traces/tracer.h"
 
 namespace outrider::server {

@@ -6,7 +6,7 @@
 #include <ctime>
 
 #include "server/adapter_registry.h"
-#include "server/api_error.h"
+#include "server/wire/api_error.h"
 
 namespace outrider::server {
 

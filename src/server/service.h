@@ -6,8 +6,8 @@
 
 #include "outrider/engine.h"
 #include "outrider/option_table.h"
-#include "server/field.h"
 #include "server/http/message.h"
+#include "server/wire/field.h"
 
 namespace outrider::server {
 

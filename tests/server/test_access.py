@@ -7,7 +7,7 @@ from support.server import ROOT, Server
 from support.wire import read_head
 
 OPEN_PATHS = {"/", "/health", "/ping", "/version", "/load", "/metrics"}
-TABLE = (ROOT / "src/server/route_table.cpp").read_text()
+TABLE = (ROOT / "src/server/routing/route_table.cpp").read_text()
 ROUTES = [(method, path or "/") for method, path in re.findall(r'Route\{"(\w+)", "([^"]*)"', TABLE)]
 KEY = {"Authorization": "Bearer secret"}
 FRIEND = "https://app.example"

@@ -8,8 +8,8 @@
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "client/local_client.h"
-#include "server/json_writer.h"
-#include "server/metrics_port.h"
+#include "server/metrics/metrics_port.h"
+#include "server/wire/json_writer.h"
 
 namespace outrider::cli::batch {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/metrics.h"
+#include "server/metrics/metrics.h"
 
 namespace outrider::server {
 namespace {

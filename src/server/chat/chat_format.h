@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "server/chat/chat_request.h"
-#include "server/logprobs_writer.h"
-#include "server/openai_format.h"
+#include "server/openai/logprobs_writer.h"
+#include "server/openai/openai_format.h"
 
 namespace outrider::server {
 

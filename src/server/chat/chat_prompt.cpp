@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "server/chat/call_ids.h"
-#include "server/translation/field_checks.h"
+#include "server/wire/field_checks.h"
 #include "text/reply/formats.h"
 
 namespace outrider::server {

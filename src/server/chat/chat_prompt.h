@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "server/chat/tool_choice.h"
-#include "server/field.h"
 #include "server/service.h"
+#include "server/wire/field.h"
 
 namespace outrider::server {
 

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "server/chat/chat_prompt.h"
 #include "server/chat/reply_parsing.h"
-#include "server/generations.h"
-#include "server/openai_request.h"
-#include "server/structured_request.h"
+#include "server/generation/generations.h"
+#include "server/openai/openai_request.h"
+#include "server/openai/structured_request.h"
 
 namespace outrider::server {
 namespace {

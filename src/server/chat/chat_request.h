@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "server/api_error.h"
-#include "server/reply_format.h"
+#include "server/generation/reply_format.h"
 #include "server/service.h"
+#include "server/wire/api_error.h"
 #include "text/reply/reasoning.h"
 #include "text/reply/reply_parser.h"
 

@@ -8,7 +8,7 @@
 #include "outrider/request.h"
 #include "outrider/tokenizer.h"
 #include "server/chat/tool_choice.h"
-#include "server/reply_format.h"
+#include "server/generation/reply_format.h"
 #include "server/service.h"
 #include "text/reply/formats.h"
 #include "text/reply/reasoning.h"

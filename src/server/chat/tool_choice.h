@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/field.h"
+#include "server/wire/field.h"
 
 namespace outrider::server {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "server/translation/json_values.h"
 #include "server/translation/sectioned_format.h"
+#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {

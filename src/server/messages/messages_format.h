@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "server/chat/chat_request.h"
-#include "server/openai_format.h"
+#include "server/openai/openai_format.h"
 
 namespace outrider::server {
 

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "server/messages/messages_tools.h"
 #include "server/translation/chat_translation.h"
-#include "server/translation/field_checks.h"
-#include "server/translation/json_values.h"
+#include "server/wire/field_checks.h"
+#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "server/translation/json_values.h"
+#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "server/chat/chat_request.h"
-#include "server/json_writer.h"
+#include "server/wire/json_writer.h"
 
 namespace outrider::server {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/logprobs_writer.h"
+#include "server/openai/logprobs_writer.h"
+#include "server/openai/timings.h"
 #include "server/responses/request_echo.h"
-#include "server/timings.h"
-#include "server/translation/json_values.h"
 #include "server/translation/sectioned_format.h"
+#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/openai_format.h"
+#include "server/openai/openai_format.h"
 #include "server/responses/responses_request.h"
 
 namespace outrider::server {

@@ -1,8 +1,8 @@
 #include "server/responses/responses_input.h"
 
 #include "server/responses/responses_tools.h"
-#include "server/translation/field_checks.h"
-#include "server/translation/json_values.h"
+#include "server/wire/field_checks.h"
+#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "server/translation/field_checks.h"
-#include "server/translation/json_values.h"
+#include "server/wire/field_checks.h"
+#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {

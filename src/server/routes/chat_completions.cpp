@@ -1,8 +1,8 @@
 #include "server/chat/call_counter.h"
 #include "server/chat/chat_format.h"
 #include "server/chat/chat_request.h"
-#include "server/generations.h"
-#include "server/openai_request.h"
+#include "server/generation/generations.h"
+#include "server/openai/openai_request.h"
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {

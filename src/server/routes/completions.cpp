@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "server/generations.h"
-#include "server/logprobs_writer.h"
-#include "server/openai_request.h"
+#include "server/generation/generations.h"
+#include "server/openai/logprobs_writer.h"
+#include "server/openai/openai_request.h"
+#include "server/openai/structured_request.h"
 #include "server/routes/routes.h"
-#include "server/structured_request.h"
 
 namespace outrider::server::routes {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "server/api_error.h"
-#include "server/json_writer.h"
 #include "server/routes/routes.h"
+#include "server/wire/api_error.h"
+#include "server/wire/json_writer.h"
 
 namespace outrider::server::routes {
 

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "server/adapter_registry.h"
-#include "server/api_error.h"
 #include "server/routes/routes.h"
+#include "server/wire/api_error.h"
 
 namespace outrider::server::routes {
 namespace {

@@ -1,9 +1,9 @@
 #include "base/log.h"
 #include "server/chat/call_counter.h"
-#include "server/generations.h"
+#include "server/generation/generations.h"
 #include "server/messages/messages_format.h"
 #include "server/messages/messages_request.h"
-#include "server/openai_request.h"
+#include "server/openai/openai_request.h"
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {

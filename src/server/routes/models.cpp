@@ -1,7 +1,7 @@
 #include "server/adapter_registry.h"
-#include "server/api_error.h"
-#include "server/json_writer.h"
 #include "server/routes/routes.h"
+#include "server/wire/api_error.h"
+#include "server/wire/json_writer.h"
 
 namespace outrider::server::routes {
 namespace {

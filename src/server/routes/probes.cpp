@@ -1,8 +1,8 @@
-#include "server/api_error.h"
-#include "server/generations.h"
-#include "server/json_writer.h"
-#include "server/metrics.h"
+#include "server/generation/generations.h"
+#include "server/metrics/metrics.h"
 #include "server/routes/routes.h"
+#include "server/wire/api_error.h"
+#include "server/wire/json_writer.h"
 
 // These run on the network thread, so none may wait.
 namespace outrider::server::routes {

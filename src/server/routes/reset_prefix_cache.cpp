@@ -1,5 +1,5 @@
-#include "server/api_error.h"
 #include "server/routes/routes.h"
+#include "server/wire/api_error.h"
 
 namespace outrider::server::routes {
 

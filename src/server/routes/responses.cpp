@@ -1,6 +1,6 @@
 #include "server/chat/call_counter.h"
-#include "server/generations.h"
-#include "server/openai_request.h"
+#include "server/generation/generations.h"
+#include "server/openai/openai_request.h"
 #include "server/responses/responses_format.h"
 #include "server/responses/responses_request.h"
 #include "server/routes/routes.h"

@@ -5,8 +5,8 @@
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
-#include "server/api_error.h"
 #include "server/routes/routes.h"
+#include "server/wire/api_error.h"
 
 namespace outrider::server::routes {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "server/translation/field_checks.h"
+#include "server/wire/field_checks.h"
 
 namespace outrider::server {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "server/chat/chat_request.h"
-#include "server/field.h"
+#include "server/wire/field.h"
 
 namespace outrider::server {
 

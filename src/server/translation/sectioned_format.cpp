@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "server/random_id.h"
-#include "server/translation/json_values.h"
+#include "server/wire/json_values.h"
+#include "server/wire/random_id.h"
 
 namespace outrider::server {
 

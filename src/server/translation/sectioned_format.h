@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "server/json_writer.h"
-#include "server/reply_format.h"
+#include "server/generation/reply_format.h"
+#include "server/wire/json_writer.h"
 #include "text/reply/reply_parser.h"
 
 namespace outrider::server {

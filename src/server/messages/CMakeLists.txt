@@ -1,1 +1,0 @@
-target_sources(outrider_server PRIVATE messages_format.cpp messages_request.cpp messages_tools.cpp)

@@ -1,0 +1,22 @@
+#include "server/metrics/metrics_port.h"
+
+#include "base/log.h"
+#include "server/wire/api_error.h"
+
+namespace outrider::server {
+
+MetricsPort::MetricsPort(http::Application& api, const std::string& host, int port)
+    : api_(api), server_({.host = host, .port = port}) {
+  log::info("Metrics are at {}/metrics", server_.url());
+  thread_ = std::jthread([this] { server_.run_until_stopped(*this); });
+}
+
+MetricsPort::~MetricsPort() { server_.stop(); }
+
+void MetricsPort::handle(http::Request request, std::shared_ptr<http::Responder> responder) {
+  if (request.method == "GET" && request.path == "/metrics")
+    return api_.handle(std::move(request), std::move(responder));
+  responder->send(ApiError(404, "Not Found", "", "this port serves only GET /metrics").response());
+}
+
+}  // namespace outrider::server

@@ -1,0 +1,41 @@
+#include "server/routing/api_keys.h"
+
+#include <strings.h>
+
+#include "server/http/ascii.h"
+#include "server/wire/api_error.h"
+
+namespace outrider::server {
+namespace {
+
+// The time taken depends only on the length of `offered`. `key` is not empty.
+bool matches_in_constant_time(std::string_view offered, std::string_view key) {
+  std::size_t difference = offered.size() ^ key.size();
+  for (std::size_t i = 0; i < offered.size(); ++i)
+    difference |= static_cast<unsigned char>(offered[i] ^ key[i % key.size()]);
+  return difference == 0;
+}
+
+}  // namespace
+
+bool is_authorized(const http::Request& request, const std::vector<std::string>& keys) {
+  constexpr std::string_view kScheme = "Bearer ";
+  const std::string_view authorization = request.header("authorization");
+  const bool is_bearer =
+      authorization.size() > kScheme.size() && strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0;
+  const std::string_view bearer = is_bearer ? http::trimmed(authorization.substr(kScheme.size())) : "";
+  bool authorized = keys.empty();
+  for (const std::string& key : keys) {
+    authorized |= matches_in_constant_time(bearer, key);
+    authorized |= matches_in_constant_time(request.header("x-api-key"), key);
+  }
+  return authorized;
+}
+
+http::Response unauthorized() {
+  http::Response response = json_response(R"({"error":"Unauthorized"})", 401);
+  response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return response;
+}
+
+}  // namespace outrider::server

@@ -1,0 +1,101 @@
+#include "server/routing/route_table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "server/routes/routes.h"
+#include "server/wire/api_error.h"
+
+namespace outrider::server {
+namespace {
+
+using enum Route::Kind;
+
+constexpr std::array kRoutes{
+    Route{"POST", "/v1/chat/completions", kApi, routes::chat_completions},
+    Route{"POST", "/v1/completions", kApi, routes::completions},
+    Route{"POST", "/v1/chat/completions/batch", kApi, routes::chat_completions_batch},
+    Route{"POST", "/v1/responses", kApi, routes::responses},
+    Route{"POST", "/v1/messages", kApi, routes::messages},
+    Route{"POST", "/v1/messages/count_tokens", kApi, routes::count_message_tokens},
+    Route{"POST", "/invocations", kApi, routes::invocations},
+    Route{"GET", "/v1/models", kApi, routes::models},
+    Route{"POST", "/v1/load_lora_adapter", kSlow, routes::load_lora_adapter},
+    Route{"POST", "/v1/unload_lora_adapter", kApi, routes::unload_lora_adapter},
+    Route{"POST", "/tokenize", kApi, routes::tokenize},
+    Route{"POST", "/detokenize", kApi, routes::detokenize},
+    Route{"GET", "/tokenizer_info", kApi, routes::tokenizer_info},
+    Route{"POST", "/reset_prefix_cache", kApi, routes::reset_prefix_cache},
+    Route{"GET", "", kProbe, routes::page},
+    Route{"GET", "/health", kProbe, routes::health},
+    Route{"GET", "/ping", kProbe, routes::health},
+    Route{"POST", "/ping", kProbe, routes::health},
+    Route{"GET", "/version", kProbe, routes::version},
+    Route{"GET", "/load", kProbe, routes::load},
+    Route{"GET", "/metrics", kProbe, routes::metrics},
+};
+
+// vLLM's routes that serve only what Outrider lacks. One that ends with a slash stands for all beneath it.
+struct Lack {
+  std::string_view feature;
+  std::array<std::string_view, 9> paths;
+};
+
+constexpr std::array kLacks{
+    Lack{"embeddings and scoring",
+         {"/v1/embeddings", "/v2/embed", "/pooling", "/classify", "/score", "/v1/score", "/rerank", "/v1/rerank",
+          "/v2/rerank"}},
+    Lack{"images and audio", {"/v1/audio/", "/v1/realtime", "/reset_mm_cache", "/reset_encoder_cache"}},
+    Lack{"sleep mode", {"/sleep", "/wake_up", "/is_sleeping", "/release_kv_cache_memory"}},
+    Lack{"expert parallelism", {"/scale_elastic_ep", "/is_scaling_elastic_ep"}},
+    Lack{"Python plugins", {"/collective_rpc"}},
+    Lack{"stored responses", {"/v1/responses/"}},
+};
+
+std::string_view without_final_slash(std::string_view path) {
+  return path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0));
+}
+
+// Empty if the path has no route.
+std::string methods_at(std::string_view path) {
+  std::string methods;
+  for (const Route& route : kRoutes) {
+    if (route.path != without_final_slash(path)) continue;
+    methods.append(methods.empty() ? "" : ", ").append(route.method == "GET" ? "GET, HEAD" : route.method);
+  }
+  return methods;
+}
+
+std::string why_absent(std::string_view path) {
+  const auto covers = [&](std::string_view listed) {
+    return listed.ends_with('/') ? path.starts_with(listed) : !listed.empty() && without_final_slash(path) == listed;
+  };
+  for (const Lack& lack : kLacks) {
+    if (!std::ranges::any_of(lack.paths, covers)) continue;
+    return fmt::format("there is no route {:.256}, because Outrider does not support {}", path, lack.feature);
+  }
+  return fmt::format("there is no route {:.256}", path);
+}
+
+}  // namespace
+
+const Route* find_route(std::string_view method, std::string_view path) {
+  const auto* const found = std::ranges::find_if(
+      kRoutes, [&](const Route& route) { return route.method == method && route.path == without_final_slash(path); });
+  return found == kRoutes.end() ? nullptr : &*found;
+}
+
+bool has_route(std::string_view path) { return !methods_at(path).empty(); }
+
+http::Response no_such_route(std::string_view method, std::string_view path) {
+  const std::string methods = methods_at(path);
+  if (methods.empty()) return ApiError(404, "Not Found", "", why_absent(path)).response();
+  const std::string message = fmt::format("{} takes {}, not {:.32}", path, methods, method);
+  http::Response response = ApiError(405, "Method Not Allowed", "", message).response();
+  response.headers.emplace_back("Allow", methods);
+  return response;
+}
+
+}  // namespace outrider::server

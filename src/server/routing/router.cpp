@@ -1,0 +1,108 @@
+#include "server/routing/router.h"
+
+#include <utility>
+
+#include "base/log.h"
+#include "server/metrics/metrics.h"
+#include "server/metrics/traffic.h"
+#include "server/routing/api_keys.h"
+#include "server/routing/route_table.h"
+#include "server/wire/api_error.h"
+#include "server/wire/random_id.h"
+
+namespace outrider::server {
+namespace {
+
+using enum Route::Kind;
+
+// Adds what every response gets, whichever route writes it.
+class Exchange final : public http::Responder {
+ public:
+  Exchange(std::shared_ptr<http::Responder> client, http::Headers headers, std::unique_ptr<Traffic::Meter> meter)
+      : client_(std::move(client)), headers_(std::move(headers)), meter_(std::move(meter)) {}
+
+  void send(http::Response response) override {
+    for (auto& header : std::exchange(headers_, {})) response.headers.push_back(std::move(header));
+    if (meter_) Traffic::Meter::follow(std::move(meter_), response);
+    client_->send(std::move(response));
+  }
+
+  void resume() override { client_->resume(); }
+  void on_disconnect(std::function<void()> callback) override { client_->on_disconnect(std::move(callback)); }
+
+ private:
+  const std::shared_ptr<http::Responder> client_;
+  http::Headers headers_;
+  std::unique_ptr<Traffic::Meter> meter_;
+};
+
+std::string normalized_root(const std::string& given) {
+  const std::size_t first = given.find_first_not_of('/');
+  return first == std::string::npos ? "" : '/' + given.substr(first, given.find_last_not_of('/') + 1 - first);
+}
+
+void run(const Route& route, const Service& service, const Call& call) {
+  try {
+    route.handler(service, call);
+  } catch (const std::exception& exception) {
+    const ApiError error = ApiError::from(exception);
+    log::write(error.status() == 500 ? log::Level::kError : log::Level::kDebug,
+               fmt::format("Request {} to {} failed: {}", call.id, route.path, error.what()));
+    call.respond(error.response());
+  }
+}
+
+}  // namespace
+
+Router::Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers)
+    : service_(service),
+      workers_(workers),
+      slow_workers_(slow_workers),
+      root_(normalized_root(service.options.root_path)),
+      cors_(service.options) {}
+
+bool Router::is_work(const http::Request& request) const {
+  const Route* route = find_route(request.method, without_root(request.path));
+  return route != nullptr && route->kind != kProbe && is_authorized(request, service_.options.api_keys);
+}
+
+// The route decides whether a key is needed, so no spelling of a path can get around that.
+void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> responder) {
+  request.path = std::string(without_root(request.path));
+  const Route* route = find_route(request.method, request.path);
+  const bool is_probe = route != nullptr && route->kind == kProbe;
+  auto exchange = std::make_shared<Exchange>(
+      std::move(responder), cors_.headers_for(request),
+      is_probe ? nullptr : service_.metrics.traffic().meter(request, route != nullptr ? route->path : "none"));
+  const std::string given_id(request.header("x-request-id"));
+  Call call{std::move(request), std::move(exchange), given_id.empty() ? random_id(32) : given_id,
+            service_.options.enable_request_id_headers};
+
+  // The page's relative addresses need the slash.
+  if (is_probe && call.request.path.empty())
+    return call.respond({.status = 307, .headers = {{"Location", root_ + '/'}}});
+  if (is_probe) return run(*route, service_, call);
+  if (Cors::is_preflight(call.request)) return call.respond(cors_.answer_preflight(call.request));
+  const bool needs_key = route != nullptr || call.request.method != "OPTIONS";
+  if (needs_key && !is_authorized(call.request, service_.options.api_keys)) return call.respond(unauthorized());
+  if (route == nullptr) return call.respond(no_such_route(call.request.method, call.request.path));
+  (route->kind == kSlow ? slow_workers_ : workers_).post([this, route, call = std::move(call)] {
+    run(*route, service_, call);
+  });
+}
+
+http::Response Router::refusal(const http::Request& head, int status, const std::string& reason) const {
+  const ApiError error = status == 503 ? ApiError::unavailable(reason) : ApiError(status, "Bad Request", "", reason);
+  http::Response response = error.response();
+  for (auto& header : cors_.headers_for(head)) response.headers.push_back(std::move(header));
+  return response;
+}
+
+// A path that is a route as it stands is left alone, which matters if the root is /v1.
+std::string_view Router::without_root(std::string_view path) const {
+  if (root_.empty() || !path.starts_with(root_) || has_route(path)) return path;
+  const std::string_view rest = path.substr(root_.size());
+  return rest.empty() || rest.starts_with('/') ? rest : path;
+}
+
+}  // namespace outrider::server
