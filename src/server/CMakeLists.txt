@@ -16,8 +16,8 @@ outrider_library(server
     logs/request_log.cpp logs/stats_log.cpp
     messages/messages_format.cpp messages/messages_request.cpp messages/messages_tools.cpp
     metrics/engine_series.cpp metrics/metrics.cpp metrics/metrics_port.cpp metrics/process.cpp metrics/traffic.cpp
-    openai/logprobs_writer.cpp openai/openai_format.cpp openai/openai_request.cpp openai/structured_request.cpp
-    openai/timings.cpp
+    openai/completion_format.cpp openai/logprobs_writer.cpp openai/openai_format.cpp openai/openai_request.cpp
+    openai/structured_request.cpp openai/timings.cpp
     responses/request_echo.cpp responses/responses_format.cpp responses/responses_input.cpp
     responses/responses_request.cpp responses/responses_tools.cpp
     routes/chat_completions.cpp routes/chat_completions_batch.cpp routes/completions.cpp routes/detokenize.cpp

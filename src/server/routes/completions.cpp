@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "server/generation/generations.h"
-#include "server/openai/logprobs_writer.h"
+#include "server/openai/completion_format.h"
 #include "server/openai/openai_request.h"
 #include "server/openai/structured_request.h"
 #include "server/routes/routes.h"
@@ -12,80 +12,6 @@ namespace {
 
 constexpr int kDefaultMaxTokens = 16;
 constexpr std::int64_t kMaxChoices = 65536;
-
-// A prompt, as far as the reply repeats it.
-struct Prompt {
-  std::string text;
-  std::vector<TokenId> tokens;
-};
-
-class CompletionFormat final : public OpenAiFormat {
- public:
-  CompletionFormat(const ReplyOptions& options, const Tokenizer& tokenizer, std::vector<Prompt> prompts,
-                   const SamplingParams& params, bool echo)
-      : OpenAiFormat(options, "text_completion"),
-        logprobs_(tokenizer, options.tokens_as_ids),
-        prompts_(std::move(prompts)),
-        n_(params.n),
-        alternatives_(alternatives_of(params)),
-        echo_(echo),
-        text_offsets_(prompts_.size() * std::max(n_, 0)) {}
-
-  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) override {
-    std::string out;
-    JsonWriter json = begin_reply(out, "text_completion");
-    for (const ChoiceDelta& choice : choices) write_choice(json, choice);
-    write_totals(json.end_array(), usage);
-    json.end_object();
-    return out;
-  }
-
-  void write_delta(const ChoiceDelta& delta, std::string& out) override {
-    JsonWriter json = begin_chunk(out);
-    write_choice(json, delta);
-    json.end_array();
-    if (delta.output.finish) write_fingerprint(json);
-    if (!options().continuous_usage) json.field("usage", nullptr);
-    end_chunk(json, delta.usage, out);
-  }
-
- private:
-  void write_choice(JsonWriter& json, const ChoiceDelta& delta) {
-    const OutputDelta& output = delta.output;
-    const Prompt& prompt = prompts_[output.index / n_];
-    const bool echoes = echo_ && delta.first;
-    json.begin_object().field("index", output.index).field("text", echoes ? prompt.text + output.text : output.text);
-
-    json.key("logprobs");
-    if (alternatives_) {
-      LogprobsWriter::Passage passage{.reply = output.logprobs};
-      if (echoes) passage = {prompt.tokens.front(), output.prompt_logprobs, output.logprobs};
-      logprobs_.write_completion(json, passage, *alternatives_, text_offsets_[output.index]);
-    } else {
-      json.value(nullptr);
-    }
-    write_finish(json, output.finish);
-
-    json.key("token_ids");
-    options().token_ids ? json.value(output.tokens) : json.value(nullptr);
-    json.key("prompt_token_ids");
-    options().token_ids&& delta.first ? json.value(prompt.tokens) : json.value(nullptr);
-    write_drafted(json, output);
-    if (options().prompt_logprobs && delta.first) {
-      logprobs_.write_prompt(json.key("prompt_logprobs"), output.prompt_logprobs);
-    } else if (!options().stream) {
-      json.field("prompt_logprobs", nullptr);
-    }
-    json.end_object();
-  }
-
-  LogprobsWriter logprobs_;
-  std::vector<Prompt> prompts_;
-  int n_;
-  std::optional<int> alternatives_;
-  bool echo_;
-  std::vector<std::int64_t> text_offsets_;
-};
 
 // Each is a string or a list of token ids.
 std::vector<Field> read_prompts(const Field& prompt, int n) {
@@ -131,7 +57,7 @@ void completions(const Service& service, const Call& call) {
       body["max_tokens"].is_given() ? model.info.default_params.max_tokens : kDefaultMaxTokens;
 
   Job job{.stream = reply.stream, .field_names = {{"structured_outputs", form.field}}};
-  std::vector<Prompt> prompts;
+  std::vector<EchoedPrompt> prompts;
   const std::vector<Field> given = read_prompts(body["prompt"], params.n);
   limit_copies(body, "prompt", given.size());
   for (const Field& field : given) {
@@ -139,14 +65,14 @@ void completions(const Service& service, const Call& call) {
     request.prompt = field.is_string() ? model.tokenizer.encode(field.get<std::string>(), add_special_tokens)
                                        : field.get<std::vector<TokenId>>();
     const bool as_written = !fit_to_context(request, body, model, fallback) && field.is_string();
-    Prompt& prompt = prompts.emplace_back();
+    EchoedPrompt& prompt = prompts.emplace_back();
     if (echo || reply.token_ids) prompt.tokens = request.prompt;
     if (echo && model.info.has_tokenizer) {
       prompt.text =
           as_written ? field.get<std::string>() : model.tokenizer.decode(prompt.tokens, {.skip_special_tokens = false});
     }
   }
-  job.format = std::make_unique<CompletionFormat>(reply, model.tokenizer, std::move(prompts), params, echo);
+  job.format = make_completion_format(reply, model.tokenizer, std::move(prompts), params, echo);
   service.generations.start(call, std::move(job));
 }
 
