@@ -4,6 +4,7 @@ import json
 
 import anthropic
 import pytest
+from support.asking import QUESTION, both_ways, whole
 from support.conversations import CITY, UNSATISFIABLE, WEATHER, saying
 from support.models import edit_config, tiny_model
 from support.replies import NO_SPECULATION
@@ -14,7 +15,6 @@ TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}{% if m.role == 'assistant' %}<|channel|>final{% endif %}"
     "<|message|>{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}"
 )
-QUESTION = [{"role": "user", "content": "Weather?"}]
 TOOLS = [{"type": "function", "function": WEATHER}]
 NEXT = "<|end|><|start|>assistant"
 THOUGHT = f"<|channel|>analysis<|message|>Hmm.{NEXT}"
@@ -47,23 +47,6 @@ def scripted(model):
     """A constraint binds the whole reply, so that `saying` can script it."""
     with Server(model, "--max-model-len", 1024, "--structured-outputs-config.enable_in_reasoning", "true") as running:
         yield running
-
-
-def request(server, extra, **fields):
-    return {"model": server.model, "messages": QUESTION, "seed": 0, "extra_body": extra} | fields
-
-
-def whole(server, extra, **fields):
-    return server.client.chat.completions.create(**request(server, extra, **fields))
-
-
-def streamed(server, extra, **fields):
-    fields = request(server, extra, stream_options={"include_usage": True}, **fields)
-    with server.client.chat.completions.stream(**fields) as stream:
-        return stream.until_done().current_completion_snapshot
-
-
-both_ways = pytest.mark.parametrize("ask", [whole, streamed])
 
 
 def parts(reply):

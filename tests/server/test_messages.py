@@ -1,5 +1,4 @@
 import itertools
-from typing import Literal
 
 import anthropic
 import pydantic
@@ -7,9 +6,11 @@ import pytest
 from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent
 from support.conversations import (
     CITY,
+    HELLO,
     TEMPLATE,
     UNSATISFIABLE,
     WEATHER,
+    Place,
     call_text,
     chat_call,
     chat_reply,
@@ -21,12 +22,7 @@ from support.server import Server
 EVENT = pydantic.TypeAdapter(RawMessageStreamEvent)
 GREEDY = {"max_tokens": 24, "temperature": 0, "ignore_eos": True}
 TOOL = {"name": "weather", "description": WEATHER["description"], "input_schema": CITY}
-HELLO = {"role": "user", "content": "Hello"}
 REQUEST = {"messages": [HELLO], "max_tokens": 300}
-
-
-class Place(pydantic.BaseModel):
-    city: Literal["Oslo", "Zürich"]
 
 
 def client_of(server):

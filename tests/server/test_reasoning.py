@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from support.asking import QUESTION, both_ways, whole
 from support.server import Server
 
-QUESTION = [{"role": "user", "content": "Is this a tag: <think>"}]
 TOOLS = [{"type": "function", "function": {"name": "clock"}}]
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}:{{ m.content }};{% endfor %}"
@@ -22,23 +22,6 @@ def serve(model, parser):
 def qwen3(tiny):
     with serve(tiny, "qwen3") as running:
         yield running
-
-
-def request(server, extra, **fields):
-    return {"model": server.model, "messages": QUESTION, "seed": 0, "extra_body": extra} | fields
-
-
-def whole(server, extra, **fields):
-    return server.client.chat.completions.create(**request(server, extra, **fields))
-
-
-def streamed(server, extra, **fields):
-    fields = request(server, extra, stream_options={"include_usage": True}, **fields)
-    with server.client.chat.completions.stream(**fields) as stream:
-        return stream.until_done().current_completion_snapshot
-
-
-both_ways = pytest.mark.parametrize("ask", [whole, streamed])
 
 
 def only(server, letter):

@@ -1,14 +1,15 @@
 import itertools
 import json
-from typing import Literal
 
 import openai
 import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from support.conversations import (
+    HELLO,
     UNSATISFIABLE,
     WEATHER,
+    Place,
     call_text,
     chat_call,
     chat_reply,
@@ -19,11 +20,6 @@ from support.conversations import (
 EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 GREEDY = {"max_output_tokens": 24, "temperature": 0, "ignore_eos": True}
 TOOL = {"type": "function", **WEATHER}
-HELLO = {"role": "user", "content": "Hello"}
-
-
-class Place(pydantic.BaseModel):
-    city: Literal["Oslo", "Zürich"]
 
 
 def respond(server, **fields):

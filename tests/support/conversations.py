@@ -1,7 +1,9 @@
 """What the tests of the APIs that translate into chat completions share."""
 
 import json
+from typing import Literal
 
+import pydantic
 from support.server import Server
 
 # Shows the model everything that a translation could get wrong. Like many, it can insist on one system message.
@@ -13,6 +15,7 @@ TEMPLATE = (
     "{% for call in m.tool_calls or [] %}{{ call.id }}{{ call.function | tojson }}{% endfor %}<|end|>"
     "{% endfor %}{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+HELLO = {"role": "user", "content": "Hello"}
 CITY = {
     "type": "object",
     "properties": {"city": {"enum": ["Oslo", "Zürich"]}},
@@ -22,6 +25,10 @@ CITY = {
 WEATHER = {"name": "weather", "description": "Looks up the weather.", "parameters": CITY}
 # No grammar enforces this, so the reply fails when it is checked at its end.
 UNSATISFIABLE = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+
+
+class Place(pydantic.BaseModel):
+    city: Literal["Oslo", "Zürich"]
 
 
 def plain_server(model):
