@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 from outrider.engine.arg_utils import AsyncEngineArgs as AsyncEngineArgs
 from outrider.engine.arg_utils import EngineArgs
 from outrider.engine.exchange import Exchange
-from outrider.engine.llm_engine import LLMEngine
 from outrider.engine.reply import Job, Reply
 from outrider.engine.session import ModelConfig, Session, prepare
 from outrider.inputs import PromptType
@@ -124,13 +123,14 @@ class AsyncLLM:
         return True
 
     async def remove_lora(self, lora_id: int) -> bool:
-        return LLMEngine(self._running()[0]).remove_lora(lora_id)
+        return self._running()[0].remove_adapter(lora_id)
 
     async def list_loras(self) -> set[int]:
         return set(self._running()[0].adapters)
 
     async def reset_prefix_cache(self) -> bool:
-        return LLMEngine(self._running()[0]).reset_prefix_cache()
+        self._running()[0].model.reset_prefix_cache()
+        return True
 
     async def check_health(self) -> None:
         if not self._running()[0].model.healthy():

@@ -83,7 +83,7 @@ class LLMEngine:
         return True
 
     def remove_lora(self, lora_id: int) -> bool:
-        return self._session.adapters.pop(lora_id, None) is not None
+        return self._session.remove_adapter(lora_id)
 
     def list_loras(self) -> set[int]:
         return set(self._session.adapters)

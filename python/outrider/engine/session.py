@@ -53,6 +53,9 @@ class Session:
             known = self.adapters[lora.lora_int_id] = _Adapter(source, self.model.open_adapter(*source))
         return known.model
 
+    def remove_adapter(self, lora_id: int) -> bool:
+        return self.adapters.pop(lora_id, None) is not None
+
     def default_params(self) -> SamplingParams:
         return SamplingParams(**self.model.default_sampling())
 
