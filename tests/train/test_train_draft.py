@@ -11,6 +11,7 @@ import time
 
 import pytest
 import torch
+from gguf import GGMLQuantizationType
 from outrider import LLM, SamplingParams
 from outrider.engine.arg_utils import open_model
 from outrider.lora.request import LoRARequest
@@ -23,6 +24,7 @@ from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.samples import SampleStore
 from safetensors.torch import load_file
 from support.adapters import save_adapter
+from support.gguf_files import save_gguf
 from support.models import load_reference, tiny_model
 from support.package import start_python
 from support.server import wait_until
@@ -310,6 +312,16 @@ def test_files_changed_in_place_are_not_resumed_with(model, train, trained, few,
             train(out, *flags, **keywords)
         file.write_bytes(weights)
     assert train(out, *flags, **keywords)["replies"] == 3
+
+
+def test_a_gguf_file_changed_in_place_is_not_resumed_with(model, train, few, tmp_path):
+    file, out = tmp_path / "model.gguf", tmp_path / "head"
+    save_gguf(model, file, {"": GGMLQuantizationType.F32})
+    interrupted_after_generating(train, out, model=file, prompts=few)
+    weights = file.read_bytes()
+    file.write_bytes(weights[:-4] + bytes(byte ^ 1 for byte in weights[-4:]))
+    with pytest.raises(ValueError, match=r"the files of model\.gguf have changed"):
+        train(out, model=file, prompts=few)
 
 
 def test_a_work_folder_of_version_1_resumes(train, tmp_path, capsys):

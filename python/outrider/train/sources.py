@@ -27,6 +27,8 @@ class Sources:
             self.folders[flag] = folder
             # A folder from the Hub is named for its commit, and may lack its weights as yet.
             self.fingerprints[flag] = _fingerprint(folder) if os.path.isdir(os.path.expanduser(name)) else folder.name
+            if os.path.isfile(os.path.expanduser(name)):  # A GGUF model.
+                self.fingerprints[folder.name] = _fingerprint(folder)
         for keyword in ("tokenizer", "chat_template"):
             if os.path.exists(path := os.path.expanduser(engine.get(keyword, ""))):
                 self.fingerprints["--" + keyword.replace("_", "-")] = _fingerprint(Path(path))

@@ -125,8 +125,8 @@ class WorkFolder:
                 f"{self.path} holds a job with another {' and '.join(changed)}; "
                 "repeat that command to resume it, or remove the folder to start afresh"
             )
-        before = record.get("fingerprints", self._fingerprints)
-        if changed := [name for name, value in self._fingerprints.items() if before.get(name) != value]:
+        before = self._fingerprints | record.get("fingerprints", {})  # An earlier release took fewer.
+        if changed := [name for name, value in self._fingerprints.items() if before[name] != value]:
             raise ValueError(
                 f"the files of {' and '.join(changed)} have changed since the job in {self.path} began; "
                 "put the old ones back to resume it, or remove the folder to start afresh"
