@@ -11,6 +11,7 @@
 #include "bench/proposer_report.h"
 #include "bench/proposer_trial.h"
 #include "bench/results.h"
+#include "options/option_index.h"
 #include "outrider/option_table.h"
 #include "prompts/prompt_file.h"
 
@@ -21,8 +22,6 @@ namespace {
 constexpr std::string_view kUsage =
     "speculation MODEL --prompts FILE [OPTIONS]\n\nTries proposers on your prompts against plain decoding, and names "
     "the best. It also takes the options of `outrider serve`.";
-constexpr std::string_view kMethods[] = {"none",           "ngram", "suffix", "draft_model", "medusa",
-                                         "mlp_speculator", "eagle", "eagle3", "mtp",         "deepseek_mtp"};
 
 TrialSettings read_settings(Flags& flags) {
   constexpr int kLeastPrompts = 24;
@@ -48,9 +47,14 @@ void read_further_proposers(Flags& flags, std::vector<std::string>& names) {
   }
 }
 
+bool is_method(std::string_view name) {
+  Configuration unused;
+  return std::ranges::count(OptionIndex(unused).declared("speculative-config.method").choices, name) > 0;
+}
+
 Candidate make_candidate(const std::string& name, std::optional<int> fixed_chain) {
   Json config = name.starts_with('{') ? parse_json(name, "--proposer " + name)
-                                      : Json{{std::ranges::count(kMethods, name) > 0 ? "method" : "model", name}};
+                                      : Json{{is_method(name) ? "method" : "model", name}};
   if (fixed_chain) config.update({{"adaptive", false}, {"num_speculative_tokens", *fixed_chain}});
   return {.name = name, .config = config.dump()};
 }

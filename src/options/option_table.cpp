@@ -7,6 +7,11 @@ namespace {
 
 using enum Option::Syntax;
 
+std::vector<std::string_view> quantizations() {
+  return {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
+          "gguf", "mxfp4"};
+}
+
 std::vector<Option> model_options(EngineOptions& engine) {
   return {
       {"model", &engine.model, "A Hub id or a folder. It may also be given as the first argument."},
@@ -34,8 +39,7 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .field = &engine.quantization,
        .help = "int8, int4 and fp8 quantize the weights as they load, which is faster and smaller at some cost in "
                "quality. A quantized checkpoint needs no option, and naming its method only checks it.",
-       .choices = {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
-                   "gguf", "mxfp4"},
+       .choices = quantizations(),
        .aliases = {"q"}},
       {.name = "kv-cache-dtype",
        .field = &engine.kv_cache_dtype,
@@ -210,8 +214,7 @@ std::vector<Option> speculation_options(SpeculationOptions& speculation) {
       {.name = "speculative-config.quantization",
        .field = &speculation.quantization,
        .help = "Quantizes the draft, which never changes a reply. By default it is int8, or none if not adaptive.",
-       .choices = {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
-                   "gguf", "mxfp4"},
+       .choices = quantizations(),
        .aliases = {"speculative-model-quantization"}},
       {.name = "speculative-config.num_speculative_tokens",
        .field = &speculation.num_speculative_tokens,
