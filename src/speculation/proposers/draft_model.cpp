@@ -78,7 +78,8 @@ class DraftModelProposer final : public Proposer {
     void advance(const Progress& /*progress*/) override {
       const auto emitted = std::span(stream.tokens).subspan(cached - drafts.size());
       cached -= static_cast<int>(drafts.end() - std::ranges::mismatch(drafts, emitted).in1);
-      cached = std::min(cached, stream.committed() - 1);
+      // Skipping what the target has given back saves `next_position` from hashing it again in every step.
+      cached = std::min(std::max(cached, proposer.tags_.begin_of(stream)), stream.committed() - 1);
       drafts.clear();
       tag_blocks();
     }
