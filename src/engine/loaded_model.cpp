@@ -65,12 +65,6 @@ bool lacks_weights(const ModelSource& source, const std::string& name, WeightFor
   return true;
 }
 
-bool has_checkpoint(const SpeculationOptions& draft) {
-  const auto is_lookup = [](const std::string& name) { return name == "ngram" || name == "[ngram]"; };
-  return !draft.model.empty() && !is_lookup(draft.model) && !is_lookup(draft.method) && draft.method != "suffix" &&
-         draft.method != "none";
-}
-
 Precision choose_precision(const Settings& config, const std::optional<QuantizationScheme>& scheme,
                            const EngineOptions& options) {
   const DType dtype = choose_dtype(config, options.dtype);
@@ -171,11 +165,12 @@ LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> c
 
 DeclaredProposer LoadedModel::declare_draft(EngineOptions options) const {
   const SpeculationOptions& draft = options.speculation;
-  if (stage == Stage::kPlanned && options.load_format != "dummy" && has_checkpoint(draft) &&
+  if (stage == Stage::kPlanned && options.load_format != "dummy" && has_draft_checkpoint(draft) &&
       lacks_weights(open_source(draft.model, draft.revision, options), draft.model, WeightFormat::kAuto)) {
     options.load_format = "dummy";
   }
-  return declare_proposer(options, {*model, *tokenizer, requested_length, model_config}, *weights, draft_device);
+  return declare_proposer(options, {*model, *tokenizer, requested_length, model_config, model_scheme}, *weights,
+                          draft_device);
 }
 
 void LoadedModel::plan_model(const EngineOptions& options) {
@@ -203,6 +198,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   weights.emplace(*device, std::move(tensors), precision, options.model);
   model = declare_model(config, *weights, requested_length);
   model_config = config;
+  model_scheme = scheme;
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
   check_defaults(generation.defaults, *vocabulary);

@@ -36,6 +36,7 @@ struct LoadedModel {
   std::shared_ptr<const ChatTemplate> chat_template;
   std::optional<Vocabulary> vocabulary;
   Settings model_config;
+  std::optional<QuantizationScheme> model_scheme;
   int requested_length = 0;  // Before it was fitted to the cache.
   std::optional<WeightLoader> weights;
   std::optional<Model> model;

@@ -53,6 +53,22 @@ void rename(DraftCheckpoint& checkpoint, std::span<const Renaming> renamings) {
   checkpoint.tensors = std::move(renamed);
 }
 
+// The first layer of multi-token prediction, renamed to lie under "mtp.". Empty if there is none.
+TensorMap mtp_tensors(const TensorMap& tensors) {
+  constexpr std::string_view kMark = "eh_proj.weight";
+  std::optional<std::string> prefix;
+  for (const auto& [name, tensor] : tensors) {
+    // Of two numbers, the shorter is the smaller.
+    if (name.ends_with(kMark) && (!prefix || name.size() - kMark.size() < prefix->size()))
+      prefix = name.substr(0, name.size() - kMark.size());
+  }
+  TensorMap layer;
+  for (const auto& [name, tensor] : tensors) {
+    if (prefix && name.starts_with(*prefix)) layer.emplace("mtp." + name.substr(prefix->size()), tensor);
+  }
+  return layer;
+}
+
 }  // namespace
 
 std::string detect_method(const DraftCheckpoint& checkpoint) {
@@ -78,21 +94,6 @@ std::string detect_method(const DraftCheckpoint& checkpoint) {
     return "eagle";
   }
   return "draft_model";
-}
-
-TensorMap mtp_tensors(const TensorMap& tensors) {
-  constexpr std::string_view kMark = "eh_proj.weight";
-  std::optional<std::string> prefix;
-  for (const auto& [name, tensor] : tensors) {
-    // Of two numbers, the shorter is the smaller.
-    if (name.ends_with(kMark) && (!prefix || name.size() - kMark.size() < prefix->size()))
-      prefix = name.substr(0, name.size() - kMark.size());
-  }
-  TensorMap layer;
-  for (const auto& [name, tensor] : tensors) {
-    if (prefix && name.starts_with(*prefix)) layer.emplace("mtp." + name.substr(prefix->size()), tensor);
-  }
-  return layer;
 }
 
 void normalize_names(std::string_view method, DraftCheckpoint& checkpoint) {

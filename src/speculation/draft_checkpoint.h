@@ -20,6 +20,7 @@ struct DraftTarget {
   const Tokenizer& tokenizer;
   int max_model_len;
   const Settings& config;
+  const std::optional<QuantizationScheme>& scheme;
 };
 
 // The files of a draft model or head.
@@ -27,14 +28,12 @@ struct DraftCheckpoint {
   std::string name;
   std::filesystem::path folder;
   Settings config;
+  std::optional<QuantizationScheme> scheme;
   std::optional<TensorMap> tensors;  // Empty when weights are made up.
 };
 
 // From the config and the tensors' names: draft_model, medusa, mlp_speculator, eagle, eagle3 or mtp.
 std::string detect_method(const DraftCheckpoint& checkpoint);
-
-// The first layer of multi-token prediction, renamed to lie under "mtp.". Empty if there is none.
-TensorMap mtp_tensors(const TensorMap& tensors);
 
 // Renames the tensors of each published layout to those that the method's proposer asks for.
 void normalize_names(std::string_view method, DraftCheckpoint& checkpoint);

@@ -43,11 +43,11 @@ DraftCheckpoint open_checkpoint(const EngineOptions& options) {
   checkpoint.config = gguf::is_file(checkpoint.folder) || std::filesystem::exists(checkpoint.folder / "config.json")
                           ? read_model_config(checkpoint.folder)
                           : Settings::parse("{}", fmt::format("the missing config.json of {}", checkpoint.name));
-  const auto scheme = read_quantization_scheme(checkpoint.config, checkpoint.folder);
+  checkpoint.scheme = read_quantization_scheme(checkpoint.config, checkpoint.folder);
   if (options.load_format != "dummy") {
     source.fetch_weights(WeightFormat::kAuto);
     checkpoint.tensors = open_weights(source.folder(), WeightFormat::kAuto);
-    if (scheme) gather_quantized_modules(*scheme, checkpoint.name, *checkpoint.tensors);
+    if (checkpoint.scheme) gather_quantized_modules(*checkpoint.scheme, checkpoint.name, *checkpoint.tensors);
     // A GGUF file that has just been fetched says more than its header did.
     if (source.folder() != checkpoint.folder) checkpoint.config = read_model_config(source.folder());
   }
@@ -56,8 +56,14 @@ DraftCheckpoint open_checkpoint(const EngineOptions& options) {
 
 // The model's own files, for its layer of multi-token prediction.
 DraftCheckpoint own_checkpoint(const EngineOptions& options, const DraftTarget& target, const WeightLoader& weights) {
-  return {.name = options.model, .config = target.config, .tensors = weights.tensors()};
+  return {.name = options.model, .config = target.config, .scheme = target.scheme, .tensors = weights.tensors()};
 }
+
+bool names_model(const SpeculationOptions& options) {
+  return !options.model.empty() && options.model != "ngram" && options.model != "[ngram]";
+}
+
+bool is_lookup(std::string_view method) { return method == "ngram" || method == "suffix"; }
 
 std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint) {
   std::string detected = detect_method(checkpoint);
@@ -76,12 +82,16 @@ std::string settle_method(const std::string& requested, const DraftCheckpoint& c
 
 }  // namespace
 
+bool has_draft_checkpoint(const SpeculationOptions& options) {
+  return names_model(options) && !is_lookup(options.method) && options.method != "none";
+}
+
 DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarget& target,
                                   const WeightLoader& target_weights, Device& device) {
   const SpeculationOptions& speculation = options.speculation;
   if (speculation.method == "none") return {"none"};
-  const bool has_model = !speculation.model.empty() && speculation.model != "ngram" && speculation.model != "[ngram]";
-  if (has_model && (speculation.method == "ngram" || speculation.method == "suffix")) {
+  const bool has_model = names_model(speculation);
+  if (has_model && is_lookup(speculation.method)) {
     fail("the speculation method {} takes no \"model\"; leave out one or the other", speculation.method);
   }
   if (speculation.method == "suffix") return {"suffix", make_suffix_proposer(speculation)};
@@ -101,10 +111,9 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
   Precision precision = target_weights.precision();
   precision.dummy_blocks.reset();
   const bool unstated = speculation.quantization.empty();
-  precision.quantization =
-      unstated && speculation.adaptive
-          ? Quantization::kInt8
-          : read_quantization(speculation.quantization, read_quantization_scheme(checkpoint.config, checkpoint.folder));
+  precision.quantization = unstated && speculation.adaptive
+                               ? Quantization::kInt8
+                               : read_quantization(speculation.quantization, checkpoint.scheme);
   auto weights = std::make_unique<WeightLoader>(device, std::move(checkpoint.tensors), precision,
                                                 fmt::format("the draft {} ({})", checkpoint.name, method));
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);

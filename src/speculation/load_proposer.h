@@ -15,6 +15,9 @@ struct DeclaredProposer {
   std::unique_ptr<WeightLoader> weights;  // Yet to be loaded. Null for a proposer that has none.
 };
 
+// Whether the proposer has files apart from the model's.
+bool has_draft_checkpoint(const SpeculationOptions& options);
+
 // Fetches and checks the proposer that the options name. On the target's own device, it shares the matrices that
 // `target_weights` has too.
 DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarget& target,
