@@ -19,6 +19,7 @@ outrider_library(models
     phi3.cpp
     precision.cpp
     rope.cpp
+    same_weights.cpp
     tensor_views.cpp
     token_matrices.cpp
     weight_loader.cpp

@@ -1,47 +1,17 @@
 #include "models/weight_loader.h"
 
 #include <algorithm>
-#include <cmath>
-#include <tuple>
 #include <utility>
 
 #include "base/error.h"
 #include "base/listing.h"
 #include "base/log.h"
 #include "models/dummy_tensor.h"
+#include "models/same_weights.h"
 #include "models/tensor_views.h"
 
 namespace outrider {
 namespace {
-
-constexpr std::int64_t kRowsCompared = 256;
-
-// Up to the rounding between 16-bit types, since a head's copy of its target's embedding is often in the other one.
-bool hold_same_values(const HostTensor& a, const HostTensor& b) {
-  if (a.shape != b.shape) return false;
-  const std::int64_t samples = a.shape.size() == 1 ? 1 : std::min(kRowsCompared, a.shape[0]);
-  const std::int64_t length = a.shape.size() == 1 ? a.shape[0] : 1;
-  const auto close = [](float x, float y) { return std::abs(x - y) <= std::abs(x) / 128 + 1e-7F; };
-  for (std::int64_t sample = 0; sample < samples; ++sample) {
-    const std::int64_t row = sample * (a.shape[0] - 1) / std::max<std::int64_t>(samples - 1, 1);
-    if (!std::ranges::equal(a.rows(row, length).to_floats(), b.rows(row, length).to_floats(), close)) return false;
-  }
-  return true;
-}
-
-auto split_of(const WeightSpec& spec) {
-  const HeadShape heads = spec.split.heads.value_or(HeadShape{});
-  return std::tuple(spec.split.kind, heads.heads, heads.kv_heads);
-}
-
-bool are_interchangeable(const WeightSpec& a, const WeightSpec& b) {
-  const auto same = [](const WeightSpec::Part& x, const WeightSpec::Part& y) {
-    return x.bias.has_value() == y.bias.has_value() && hold_same_values(x.matrix, y.matrix) &&
-           (!x.bias || hold_same_values(*x.bias, *y.bias));
-  };
-  return a.gated == b.gated && a.dtype == b.dtype && split_of(a) == split_of(b) &&
-         std::ranges::equal(a.parts, b.parts, same);
-}
 
 template <typename Info>
 const Info* find_named(const std::map<std::string, Info, std::less<>>& infos,
@@ -234,16 +204,36 @@ Linear WeightLoader::adopt(const Linear& other) {
   return copy->second.with_cap(other.cap());
 }
 
+std::vector<Linear> WeightLoader::without_experts() const {
+  std::set<const void*> experts;
+  for (const auto& [name, module] : modules_) {
+    if (module.role == ModuleInfo::Role::kExpert) experts.insert(module.linear.key());
+  }
+  std::vector<Linear> others = declared_;
+  std::erase_if(others, [&](const Linear& linear) { return experts.contains(linear.key()); });
+  return others;
+}
+
 void WeightLoader::borrow_from(const WeightLoader& lender, bool in_any_format) {
   if (&lender.device_ != &device_) return;
-  for (const Linear& own : declared_) {
-    const auto held = std::ranges::find_if(lender.declared_, [&](const Linear& other) {
-      return (in_any_format || other.stored().blocks == own.stored().blocks) &&
-             other.is_transposed() == own.is_transposed() && are_interchangeable(other.stored(), own.stored());
-    });
-    if (held == lender.declared_.end()) continue;
-    own.shared_->lender = held->shared_;
-    own.shared_->stored = held->stored();
+  const auto borrow = [&](const Linear& own, const Linear& other) {
+    const bool fits = (in_any_format || other.stored().blocks == own.stored().blocks) &&
+                      other.is_transposed() == own.is_transposed() && are_interchangeable(other.stored(), own.stored());
+    if (!fits) return false;
+    own.shared_->lender = other.shared_;
+    own.shared_->stored = other.stored();
+    return true;
+  };
+  const std::vector<Linear> offered = lender.without_experts();
+  for (const Linear& own : without_experts()) {
+    for (const Linear& other : offered) {
+      if (borrow(own, other)) break;
+    }
+  }
+  // Thousands of experts have one shape, so each is compared only with its namesake.
+  for (const auto& [name, module] : modules_) {
+    if (module.role != ModuleInfo::Role::kExpert || module.part > 0) continue;
+    if (const ModuleInfo* namesake = lender.find_module(name)) borrow(module.linear, namesake->linear);
   }
 }
 

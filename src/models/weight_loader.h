@@ -131,6 +131,7 @@ class WeightLoader {
 
  private:
   Norm norm(const std::string& module, int width, float epsilon, bool centered, float offset);
+  std::vector<Linear> without_experts() const;
 
   Device& device_;
   std::optional<TensorMap> tensors_;

@@ -118,8 +118,7 @@ DeclaredProposer declare_proposer(const EngineOptions& options, const DraftTarge
                                                 fmt::format("the draft {} ({})", checkpoint.name, method));
   std::unique_ptr<Proposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
   weights->check_all_taken();
-  // That layer has nothing else of the model's, and comparing its experts with all others would take minutes.
-  if (method != "mtp") weights->borrow_from(target_weights, unstated);
+  weights->borrow_from(target_weights, unstated);
   return {method, std::move(proposer), std::move(weights)};
 }
 
