@@ -4,7 +4,6 @@
 #include "base/host.h"
 #include "models/config.h"
 #include "models/families.h"
-#include "models/llama.h"
 
 namespace outrider {
 namespace {

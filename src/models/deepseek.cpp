@@ -14,6 +14,7 @@ namespace {
 // Transformers and the authors give the two norms inside attention this, whatever the config says.
 constexpr float kLatentEpsilon = 1e-6F;
 constexpr int kLargestHeadPart = 4096;
+constexpr int kWidestSharedExpert = 1 << 22;
 
 class DeepseekLayers {
  public:
@@ -45,8 +46,11 @@ class DeepseekLayers {
     const int inner = config_.size("moe_intermediate_size");
     add_experts(layer, config_, loader_, prefix + "mlp.", {}, inner);
     load_gating(layer.router.value(), config_, loader_, prefix + "mlp.gate");
-    if (const int shared = config_.integer("n_shared_experts").value_or(0); shared > 0)
-      layer.shared_expert = mlp(prefix + "mlp.shared_experts.", shared * inner);
+    const int shared = config_.integer("n_shared_experts").value_or(0);
+    if (shared > kWidestSharedExpert / inner)
+      fail("{} gives {} shared experts of {} features, which no model has; restore the file", config_.origin(), shared,
+           inner);
+    if (shared > 0) layer.shared_expert = mlp(prefix + "mlp.shared_experts.", shared * inner);
     return layer;
   }
 
@@ -59,10 +63,7 @@ class DeepseekLayers {
   }
 
   Mlp mlp(const std::string& prefix, int inner) const {
-    const bool bias = config_.flag("mlp_bias").value_or(false);
-    return {loader_.linear({{prefix + "gate_proj", inner, bias}, {prefix + "up_proj", inner, bias}}, shape_.hidden,
-                           WeightLoader::Layout::kGated),
-            loader_.linear({{prefix + "down_proj", shape_.hidden, bias}}, inner)};
+    return gated_mlp(loader_, prefix, shape_.hidden, inner, config_.flag("mlp_bias").value_or(false));
   }
 
   DecoderLayer attention(const std::string& prefix) const {

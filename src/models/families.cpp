@@ -9,6 +9,8 @@
 namespace outrider {
 namespace {
 
+constexpr int kDefaultWindow = 4096;
+
 constexpr std::string_view kGemma2 = R"({
   "attn_logit_softcapping": 50, "final_logit_softcapping": 30, "sliding_window_pattern": 2,
   "max_position_embeddings": 8192, "num_key_value_heads": 4, "tie_word_embeddings": true})";
@@ -79,6 +81,13 @@ Settings complete_config(const Settings& config) {
   return Settings::parse(family->defaults, config.origin())
       .patched(config.child("text_config").value_or(Settings()))
       .patched(config);
+}
+
+int attention_window(const Settings& config) {
+  if (!find_family(config).slides && !config.flag("use_sliding_window").value_or(false)) return 0;
+  // A window that is not mentioned has Transformers' default, and one that is null is unlimited.
+  if (!config.mentions("sliding_window")) return kDefaultWindow;
+  return config.has("sliding_window") ? config.size("sliding_window") : 0;
 }
 
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len) {

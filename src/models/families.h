@@ -30,6 +30,9 @@ const Family& find_family(const Settings& config);
 // With the family's defaults, and a multimodal model's `text_config`, among its own keys. Any other is left as it is.
 Settings complete_config(const Settings& config);
 
+// How many positions the model's sliding layers see. Zero if its config has no window.
+int attention_window(const Settings& config);
+
 // Declares the model's weights to the loader, which has yet to load them.
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len);
 

@@ -12,25 +12,19 @@
 namespace outrider {
 namespace {
 
-constexpr int kDefaultWindow = 4096;
 constexpr int kLargestHead = 4096;
 
-// A window that is not mentioned has Transformers' default, and one that is null is unlimited.
-int sliding_window(const Settings& config) {
-  if (!config.mentions("sliding_window")) return kDefaultWindow;
-  return config.has("sliding_window") ? config.size("sliding_window") : 0;
-}
-
 int qwen_window(const Settings& config, int layer) {
-  if (!config.flag("use_sliding_window").value_or(false)) return 0;
+  const int window = attention_window(config);
+  if (window == 0) return 0;
   const std::vector<std::string> types = config.texts("layer_types");
   const bool slides = layer < std::ssize(types) ? types[layer] == "sliding_attention"
                                                 : layer >= config.integer("max_window_layers").value_or(28);
-  return slides ? sliding_window(config) : 0;
+  return slides ? window : 0;
 }
 
-ModelParts build(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
-                 const std::function<LlamaVariant(int layer)>& variant) {
+ModelParts build_variant(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
+                         const std::function<LlamaVariant(int layer)>& variant) {
   return llama_model(
       config, loader, shape, {Rope(config, shape.heads.head_dim, max_model_len)},
       [&](const std::string& prefix, int index) { return llama_layer(loader, prefix, shape, variant(index)); });
@@ -80,16 +74,17 @@ DecoderLayer llama_attention(WeightLoader& loader, const std::string& prefix, co
   return layer;
 }
 
-Mlp llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias) {
-  return {loader.linear({{prefix + "mlp.gate_proj", shape.inner, bias}, {prefix + "mlp.up_proj", shape.inner, bias}},
-                        shape.hidden, WeightLoader::Layout::kGated),
-          loader.linear({{prefix + "mlp.down_proj", shape.hidden, bias}}, shape.inner)};
+Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, bool bias,
+              const MlpNames& names) {
+  return {loader.linear({{prefix + names.gate, inner, bias}, {prefix + names.up, inner, bias}}, hidden,
+                        WeightLoader::Layout::kGated),
+          loader.linear({{prefix + names.down, hidden, bias}}, inner)};
 }
 
 DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                          const LlamaVariant& variant) {
   DecoderLayer layer = llama_attention(loader, prefix, shape, variant);
-  layer.mlps = {llama_mlp(loader, prefix, shape, variant.mlp_bias)};
+  layer.mlps = {gated_mlp(loader, prefix + "mlp.", shape.hidden, shape.inner, variant.mlp_bias)};
   return layer;
 }
 
@@ -114,32 +109,27 @@ bool is_sliding_layer(const Settings& config, int layer) {
   return (layer + 1) % config.size("sliding_window_pattern") != 0;
 }
 
-int attention_window(const Settings& config) {
-  const bool slides = find_family(config).slides || config.flag("use_sliding_window").value_or(false);
-  return slides ? sliding_window(config) : 0;
-}
-
 ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
   const LlamaVariant variant{
       .query_key_value_bias = bias, .output_bias = bias, .mlp_bias = config.flag("mlp_bias").value_or(false)};
-  return build(config, loader, max_model_len, LlamaLayerShape(config), [&](int /*layer*/) { return variant; });
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config), [&](int /*layer*/) { return variant; });
 }
 
 ModelParts build_mistral(const Settings& config, WeightLoader& loader, int max_model_len) {
-  return build(config, loader, max_model_len, LlamaLayerShape(config),
-               [&](int /*layer*/) { return LlamaVariant{.window = sliding_window(config)}; });
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config),
+                       [&](int /*layer*/) { return LlamaVariant{.window = attention_window(config)}; });
 }
 
 ModelParts build_qwen2(const Settings& config, WeightLoader& loader, int max_model_len) {
-  return build(config, loader, max_model_len, LlamaLayerShape(config), [&](int layer) {
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config), [&](int layer) {
     return LlamaVariant{.query_key_value_bias = true, .window = qwen_window(config, layer)};
   });
 }
 
 ModelParts build_qwen3(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
-  return build(config, loader, max_model_len, LlamaLayerShape(config, 128), [&](int layer) {
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config, 128), [&](int layer) {
     return LlamaVariant{
         .query_key_value_bias = bias, .output_bias = bias, .head_norms = true, .window = qwen_window(config, layer)};
   });

@@ -40,7 +40,8 @@ struct LlamaVariant {
 // Everything of a layer but its MLP's matrices.
 DecoderLayer llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                              const LlamaVariant& variant);
-Mlp llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias);
+Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, bool bias,
+              const MlpNames& names = {});
 DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                          const LlamaVariant& variant);
 
@@ -51,8 +52,5 @@ ModelParts llama_model(const Settings& config, WeightLoader& loader, const Llama
 
 // Whether `layer_types` makes a layer slide. Without them, all do but the last of each `sliding_window_pattern`.
 bool is_sliding_layer(const Settings& config, int layer);
-
-// How many positions the model's sliding layers see. Zero if its config has no window.
-int attention_window(const Settings& config);
 
 }  // namespace outrider

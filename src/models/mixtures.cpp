@@ -11,12 +11,6 @@
 namespace outrider {
 namespace {
 
-Mlp separate_expert(WeightLoader& loader, const std::string& prefix, const ExpertNames& names, int hidden, int inner) {
-  return {
-      loader.linear({{prefix + names.gate, inner}, {prefix + names.up, inner}}, hidden, WeightLoader::Layout::kGated),
-      loader.linear({{prefix + names.down, hidden}}, inner)};
-}
-
 // As Transformers 5 holds them: one tensor has a matrix of every expert, with its gates before their values.
 Mlp fused_expert(WeightLoader& loader, const std::string& mixture, int id, int experts, int hidden, int inner) {
   const HostTensor both = entry_of(loader.take(mixture + ".gate_up_proj", {experts, 2 * inner, hidden}), id);
@@ -66,7 +60,7 @@ Router load_router(const Settings& config, WeightLoader& loader, const std::stri
 }
 
 void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
-                 const ExpertNames& names, int inner) {
+                 const MlpNames& names, int inner) {
   const Router& router = layer.router.emplace(load_router(config, loader, block + "gate"));
   const int hidden = router.scores.inputs();
   const int experts = router.scores.outputs();
@@ -75,15 +69,14 @@ void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& load
   for (int id = 0; id < experts; ++id) {
     const Mlp& mlp = layer.mlps.emplace_back(
         is_fused ? fused_expert(loader, mixture, id, experts, hidden, inner)
-                 : separate_expert(loader, fmt::format("{}.{}.", mixture, id), names, hidden, inner));
+                 : gated_mlp(loader, fmt::format("{}.{}.", mixture, id), hidden, inner, false, names));
     loader.add_expert(mixture, names, mlp.up, mlp.down);
   }
 }
 
-void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module,
-                 bool sigmoid) {
-  const std::string scoring = config.text("scoring_func").value_or(sigmoid ? "sigmoid" : "softmax");
-  const std::string method = config.text("topk_method").value_or(sigmoid ? "noaux_tc" : "greedy");
+void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module) {
+  const std::string scoring = config.text("scoring_func").value_or("sigmoid");
+  const std::string method = config.text("topk_method").value_or("noaux_tc");
   const bool is_biased = method == "noaux_tc";
   if (is_biased ? scoring != "sigmoid"
                 : scoring != "softmax" || (method != "greedy" && method != "group_limited_greedy")) {
@@ -96,7 +89,7 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
     const HostTensor bias = loader.take(module + ".e_score_correction_bias", {router.scores.outputs()});
     router.bias = upload_vector(loader.device(), bias.to_floats());
   }
-  router.renormalize = config.flag("norm_topk_prob").value_or(sigmoid);
+  router.renormalize = config.flag("norm_topk_prob").value_or(true);
   router.gating = {.sigmoid = is_biased,
                    .bias = router.bias.get(),
                    .groups_by_best_two = is_biased,

@@ -13,10 +13,9 @@ Router load_router(const Settings& config, WeightLoader& loader, const std::stri
 
 // Gives the layer a router named `block` + gate, and the gated MLPs under `block` + experts.
 void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
-                 const ExpertNames& names, int inner);
+                 const MlpNames& names, int inner);
 
-// Makes a router choose as DeepSeek's do. `sigmoid` is V3's way, and the default for its scoring_func.
-void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module,
-                 bool sigmoid = true);
+// Makes a router choose as DeepSeek's do: in V3's way, unless the config names another.
+void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module);
 
 }  // namespace outrider

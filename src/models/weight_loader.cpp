@@ -113,8 +113,7 @@ Linear WeightLoader::rearranged(const Module& module, int inputs, std::vector<st
   return made;
 }
 
-void WeightLoader::add_expert(const std::string& mixture, const ExpertNames& names, const Linear& up,
-                              const Linear& down) {
+void WeightLoader::add_expert(const std::string& mixture, const MlpNames& names, const Linear& up, const Linear& down) {
   MixtureInfo& info = mixtures_[mixture];
   const auto add = [&](const char* ending, const Linear& linear, int part) {
     const std::string name = fmt::format("{}.{}.{}", mixture, info.experts.size(), ending);

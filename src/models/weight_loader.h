@@ -38,8 +38,8 @@ struct ModuleInfo {
   std::vector<std::pair<Linear, Derivation>> derived;
 };
 
-// What a family calls the modules of an expert.
-struct ExpertNames {
+// What a family calls the modules of a gated MLP.
+struct MlpNames {
   const char* gate = "gate_proj";
   const char* up = "up_proj";
   const char* down = "down_proj";
@@ -103,7 +103,7 @@ class WeightLoader {
   Linear rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
                     Layout layout = Layout::kPlain);
   // Makes a gated pair and its down projection the next expert of `mixture`, such as model.layers.0.mlp.experts.
-  void add_expert(const std::string& mixture, const ExpertNames& names, const Linear& up, const Linear& down);
+  void add_expert(const std::string& mixture, const MlpNames& names, const Linear& up, const Linear& down);
   // Matrices that take a module's place, and are never quantized. An adapter that changes it gets its own copies.
   std::vector<Linear> derived(const Module& module, int inputs, const std::vector<Derivation>& derivations);
   // An embedding table or a head.
