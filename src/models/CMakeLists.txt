@@ -2,6 +2,7 @@ outrider_library(models
   SOURCES
     adaptation.cpp
     config.cpp
+    decoder_layer.cpp
     deepseek.cpp
     dummy_tensor.cpp
     families.cpp

@@ -20,16 +20,6 @@ CacheWriteOp split_heads(Rows projected, const HeadShape& heads) {
           .values = projected.columns(heads.query_width() + heads.key_width(), heads.key_width())};
 }
 
-void split(const Mlp& mlp) {
-  mlp.up.split({Split::Kind::kOutputs});
-  mlp.down.split({Split::Kind::kInputs});
-}
-
-void add(PassSize::Weights& weights, const Mlp& mlp) {
-  weights.add(mlp.up);
-  weights.add(mlp.down);
-}
-
 }  // namespace
 
 LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadShape heads, std::vector<Rope> ropes,
@@ -46,17 +36,9 @@ LayerStack::LayerStack(Device& device, std::vector<DecoderLayer> layers, HeadSha
       latent_(device),
       shared_inner_(device),
       branch_(device) {
-  // A rank then has whole heads and its own part of the MLP, and the ranks meet only twice in a layer.
   for (const DecoderLayer& layer : layers_) {
-    if (layer.latent) {
-      layer.latent->split(layer.attention_output);
-      cache_shape_.latent_dim = layer.latent->latent_dim();
-    } else {
-      layer.query_key_value.split({Split::Kind::kOutputs, heads});
-      layer.attention_output.split({Split::Kind::kInputs, heads});
-    }
-    for (const Mlp& mlp : layer.mlps) split(mlp);
-    if (layer.shared_expert) split(*layer.shared_expert);
+    layer.split_among_ranks(heads);
+    if (layer.latent) cache_shape_.latent_dim = layer.latent->latent_dim();
   }
 }
 
@@ -76,20 +58,7 @@ std::vector<int> LayerStack::group_by_window(int longest) {
 PassSize LayerStack::pass_size() const {
   PassSize size{.cache_bytes_per_token = static_cast<double>(cache_bytes_per_slot()) * layers() / groups_.size,
                 .operations_per_pair = 2.0 * heads_.heads * (heads_.head_dim + cache_shape_.value_dim()) * layers()};
-  for (const DecoderLayer& layer : layers_) {
-    size.body.add(layer.query_key_value);
-    size.body.add(layer.attention_output);
-    if (layer.latent) layer.latent->add_to(size.body);
-    const int chosen = layer.router ? layer.router->chosen : 1;
-    for (const Mlp& mlp : std::span(layer.mlps).first(chosen)) add(size.body, mlp);
-    if (layer.shared_expert) add(size.body, *layer.shared_expert);
-    if (!layer.router) continue;
-    size.body.add(layer.router->scores);
-    const auto experts = static_cast<double>(layer.mlps.size());
-    const Mlp& any = layer.mlps.front();
-    size.other_expert_bytes += (experts - chosen) * static_cast<double>(any.up.bytes() + any.down.bytes());
-    size.chosen_share = chosen / experts;
-  }
+  for (const DecoderLayer& layer : layers_) layer.add_to(size);
   return size;
 }
 
@@ -204,7 +173,7 @@ void LayerStack::finish_layer(const DecoderLayer& layer, Rows attended, Rows res
     return add_branch(layer.mlp_output_norm, residual, adapted, [&](bool accumulate, Rows output) {
       const std::optional<Mlp>& shared = layer.shared_expert;
       const Rows inner = shared ? inner_state(*shared, shared_inner_) : Rows{};
-      mix_experts(layer, residual, accumulate, output, adapted);
+      layer.mix_experts(*device_, residual, accumulate, output, adapted, wide_);
       if (shared) shared->down.apply({.input = inner, .accumulate = true, .output = output, .adapted = adapted});
     });
   }
@@ -212,21 +181,6 @@ void LayerStack::finish_layer(const DecoderLayer& layer, Rows attended, Rows res
   const Rows inner = inner_state(mlp, wide_);
   if (layer.parallel) add_product(layer.attention_output, attended, layer.attention_output_norm);
   add_product(mlp.down, inner, layer.mlp_output_norm);
-}
-
-void LayerStack::mix_experts(const DecoderLayer& layer, Rows residual, bool accumulate, Rows output,
-                             std::span<const AdaptedRows> adapted) {
-  const Router& router = layer.router.value();
-  const Rows both = wide_.rows(residual.count, residual.width + router.scores.outputs());
-  const Rows input = both.columns(0, residual.width);
-  const Rows scores = both.columns(residual.width, router.scores.outputs());
-  layer.mlp_norm.apply(*device_, residual, input, adapted);
-  router.scores.apply({.input = input, .output = scores, .adapted = adapted});
-  std::vector<ExpertsOp::Expert> experts;
-  experts.reserve(layer.mlps.size());
-  for (const Mlp& mlp : layer.mlps) experts.push_back({&mlp.up.weight(), &mlp.down.weight()});
-  device_->mix_experts({input, scores, experts, router.chosen, router.renormalize, layer.activation, accumulate, output,
-                        router.gating, expert_updates(adapted, layer.mlps.front().up)});
 }
 
 }  // namespace outrider

@@ -6,52 +6,11 @@
 #include <vector>
 
 #include "device/scratch.h"
-#include "models/latent_attention.h"
+#include "models/decoder_layer.h"
 #include "models/layer_groups.h"
-#include "models/layers.h"
-#include "models/pass_size.h"
 #include "models/rope.h"
 
 namespace outrider {
-
-// down(activation(up(input)))
-struct Mlp {
-  Linear up;
-  Linear down;
-};
-
-// Sends each row to some of a layer's MLPs, which are then its experts.
-struct Router {
-  Linear scores;
-  int chosen = 0;
-  bool renormalize = true;  // Whether the shares of the chosen experts add up to one.
-  Gating gating;
-  Buffer bias;  // What `gating` points to, if anything.
-};
-
-// residual += attention(norm(residual)), then residual += mlp(norm(residual)).
-struct DecoderLayer {
-  std::optional<Norm> attention_norm;
-  Linear query_key_value;
-  std::optional<LatentAttention> latent;  // In all of a stack's layers, or in none.
-  std::optional<Norm> query_norm;
-  std::optional<Norm> key_norm;
-  int rope = 0;  // Which of the stack's.
-  float attention_scale = 1;
-  float attention_cap = 0;  // Zero is none.
-  Buffer sinks;             // For each head, or null.
-  int window = 0;           // Zero is unlimited.
-  Linear attention_output;
-  std::optional<Norm> attention_output_norm;
-
-  bool parallel = false;  // Whether the MLP reads the residual as it was before attention. Not with a router.
-  Norm mlp_norm;
-  std::optional<Router> router;
-  std::vector<Mlp> mlps;             // One, unless there is a router.
-  std::optional<Mlp> shared_expert;  // With a router: one that every row goes to.
-  Activation activation = Activation::kNone;
-  std::optional<Norm> mlp_output_norm;
-};
 
 // Decoder layers and their cache: the body of a model, or of a draft head.
 class LayerStack {
@@ -87,8 +46,6 @@ class LayerStack {
   Rows cache_rows(const StepPlan& plan, int index, Rows input, Rows rotation, std::span<const AdaptedRows> adapted);
   Rows keep_rows(Rows source, std::span<const int> rows);
   void finish_layer(const DecoderLayer& layer, Rows attended, Rows residual, std::span<const AdaptedRows> adapted);
-  void mix_experts(const DecoderLayer& layer, Rows residual, bool accumulate, Rows output,
-                   std::span<const AdaptedRows> adapted);
   template <typename Write>
   void add_branch(const std::optional<Norm>& norm, Rows residual, std::span<const AdaptedRows> adapted,
                   const Write& write);

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/settings.h"
-#include "models/layer_stack.h"
+#include "models/decoder_layer.h"
 #include "models/weight_loader.h"
 
 namespace outrider {
