@@ -13,7 +13,7 @@
 #include "bench/flags.h"
 #include "device/open_device.h"
 #include "device/scratch.h"
-#include "models/dummy_tensor.h"
+#include "models/weights/dummy_tensor.h"
 
 namespace outrider::bench {
 namespace {

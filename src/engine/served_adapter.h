@@ -6,7 +6,7 @@
 
 #include "lora/adapter_files.h"
 #include "lora/residency.h"
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 #include "outrider/adapter.h"
 #include "sampling/vocabulary.h"
 #include "speculation/drafting.h"

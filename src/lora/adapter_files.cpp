@@ -8,7 +8,7 @@
 #include "base/listing.h"
 #include "lora/adapter_checks.h"
 #include "lora/fused_experts.h"
-#include "models/tensor_views.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

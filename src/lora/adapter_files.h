@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "models/weight_loader.h"
+#include "models/weights/weight_loader.h"
 
 namespace outrider {
 

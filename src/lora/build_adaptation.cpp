@@ -9,7 +9,7 @@
 #include "device/scratch.h"
 #include "lora/fused_experts.h"
 #include "lora/host_matrix.h"
-#include "models/tensor_views.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

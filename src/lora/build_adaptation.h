@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "lora/adapter_files.h"
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 namespace outrider {
 

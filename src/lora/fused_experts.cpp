@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "lora/host_matrix.h"
-#include "models/tensor_views.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

@@ -1,27 +1,27 @@
 outrider_library(models
   SOURCES
-    adaptation.cpp
     config.cpp
-    decoder_layer.cpp
-    deepseek.cpp
-    dummy_tensor.cpp
     families.cpp
-    gemma.cpp
-    gpt2.cpp
-    gpt_neox.cpp
-    gpt_oss.cpp
-    latent_attention.cpp
-    layer_groups.cpp
-    layer_stack.cpp
-    layers.cpp
-    llama.cpp
-    mixtures.cpp
     model.cpp
-    phi3.cpp
-    precision.cpp
-    rope.cpp
-    same_weights.cpp
-    tensor_views.cpp
     token_matrices.cpp
-    weight_loader.cpp
+    families/deepseek.cpp
+    families/gemma.cpp
+    families/gpt2.cpp
+    families/gpt_neox.cpp
+    families/gpt_oss.cpp
+    families/llama.cpp
+    families/mixtures.cpp
+    families/phi3.cpp
+    layers/adaptation.cpp
+    layers/decoder_layer.cpp
+    layers/latent_attention.cpp
+    layers/layer_groups.cpp
+    layers/layer_stack.cpp
+    layers/linear.cpp
+    layers/rope.cpp
+    weights/dummy_tensor.cpp
+    weights/precision.cpp
+    weights/same_weights.cpp
+    weights/tensor_views.cpp
+    weights/weight_loader.cpp
   PUBLIC outrider_checkpoint outrider_device)

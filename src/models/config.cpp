@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/gguf/model_file.h"
 #include "checkpoint/gguf/names.h"
-#include "models/rope.h"
+#include "models/layers/rope.h"
 
 namespace outrider {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/settings.h"
 #include "models/model.h"
-#include "models/weight_loader.h"
+#include "models/weights/weight_loader.h"
 
 namespace outrider {
 

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 namespace outrider {
 

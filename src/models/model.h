@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "models/layer_stack.h"
+#include "models/layers/layer_stack.h"
 
 namespace outrider {
 

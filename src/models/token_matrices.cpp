@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 namespace outrider {
 namespace {

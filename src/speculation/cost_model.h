@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "models/pass_size.h"
+#include "models/layers/pass_size.h"
 
 namespace outrider {
 

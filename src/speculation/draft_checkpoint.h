@@ -9,7 +9,7 @@
 #include "base/settings.h"
 #include "checkpoint/weight_files.h"
 #include "models/model.h"
-#include "models/weight_loader.h"
+#include "models/weights/weight_loader.h"
 #include "outrider/tokenizer.h"
 
 namespace outrider {

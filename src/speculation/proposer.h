@@ -10,7 +10,7 @@
 
 #include "cache/block_pool.h"
 #include "device/buffer.h"
-#include "models/pass_size.h"
+#include "models/layers/pass_size.h"
 #include "sampling/sampler.h"
 
 namespace outrider {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "models/families.h"
-#include "models/llama.h"
+#include "models/families/llama.h"
 #include "speculation/proposers/guess_picker.h"
 
 namespace outrider {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "models/adaptation.h"
-#include "models/tensor_views.h"
+#include "models/layers/adaptation.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

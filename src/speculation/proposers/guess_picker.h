@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "device/scratch.h"
-#include "models/weight_loader.h"
+#include "models/weights/weight_loader.h"
 #include "speculation/proposer.h"
 
 namespace outrider {

@@ -6,7 +6,7 @@
 
 #include "base/settings.h"
 #include "models/model.h"
-#include "models/weight_loader.h"
+#include "models/weights/weight_loader.h"
 
 // Llama's decoder layer, which its relatives and the EAGLE heads vary.
 namespace outrider {

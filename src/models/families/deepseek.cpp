@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "models/families.h"
-#include "models/llama.h"
-#include "models/mixtures.h"
-#include "models/tensor_views.h"
+#include "models/families/llama.h"
+#include "models/families/mixtures.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

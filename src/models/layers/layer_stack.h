@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "device/scratch.h"
-#include "models/decoder_layer.h"
-#include "models/layer_groups.h"
-#include "models/rope.h"
+#include "models/layers/decoder_layer.h"
+#include "models/layers/layer_groups.h"
+#include "models/layers/rope.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "models/same_weights.h"
+#include "models/weights/same_weights.h"
 
 #include <algorithm>
 #include <cmath>

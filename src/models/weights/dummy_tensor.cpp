@@ -1,4 +1,4 @@
-#include "models/dummy_tensor.h"
+#include "models/weights/dummy_tensor.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,8 +1,8 @@
-#include "models/layers.h"
+#include "models/layers/linear.h"
 
 #include <algorithm>
 
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 namespace outrider {
 namespace {

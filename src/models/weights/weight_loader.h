@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "checkpoint/weight_files.h"
-#include "models/module_info.h"
-#include "models/precision.h"
+#include "models/weights/module_info.h"
+#include "models/weights/precision.h"
 
 namespace outrider {
 

@@ -1,12 +1,12 @@
-#include "models/mixtures.h"
+#include "models/families/mixtures.h"
 
 #include <algorithm>
 #include <vector>
 
 #include "base/error.h"
 #include "models/families.h"
-#include "models/llama.h"
-#include "models/tensor_views.h"
+#include "models/families/llama.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

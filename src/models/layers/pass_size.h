@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "models/layers.h"
+#include "models/layers/linear.h"
 
 namespace outrider {
 

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "base/settings.h"
-#include "models/decoder_layer.h"
-#include "models/weight_loader.h"
+#include "models/layers/decoder_layer.h"
+#include "models/weights/weight_loader.h"
 
 namespace outrider {
 

@@ -1,9 +1,9 @@
-#include "models/layer_stack.h"
+#include "models/layers/layer_stack.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 namespace outrider {
 namespace {

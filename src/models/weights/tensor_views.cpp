@@ -1,4 +1,4 @@
-#include "models/tensor_views.h"
+#include "models/weights/tensor_views.h"
 
 #include <fmt/core.h>
 

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "device/scratch.h"
-#include "models/layers.h"
-#include "models/pass_size.h"
+#include "models/layers/linear.h"
+#include "models/layers/pass_size.h"
 
 namespace outrider {
 

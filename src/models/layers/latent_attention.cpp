@@ -1,4 +1,4 @@
-#include "models/latent_attention.h"
+#include "models/layers/latent_attention.h"
 
 namespace outrider {
 

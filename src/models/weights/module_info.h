@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "models/layers.h"
+#include "models/layers/linear.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "models/precision.h"
+#include "models/weights/precision.h"
 
 #include <algorithm>
 #include <initializer_list>

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "device/scratch.h"
-#include "models/latent_attention.h"
-#include "models/layers.h"
-#include "models/pass_size.h"
+#include "models/layers/latent_attention.h"
+#include "models/layers/linear.h"
+#include "models/layers/pass_size.h"
 
 namespace outrider {
 

@@ -1,6 +1,6 @@
 #include "models/families.h"
-#include "models/llama.h"
-#include "models/tensor_views.h"
+#include "models/families/llama.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 

@@ -1,6 +1,6 @@
-#include "models/decoder_layer.h"
+#include "models/layers/decoder_layer.h"
 
-#include "models/adaptation.h"
+#include "models/layers/adaptation.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "models/weight_loader.h"
+#include "models/weights/weight_loader.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/listing.h"
 #include "base/log.h"
-#include "models/dummy_tensor.h"
-#include "models/same_weights.h"
-#include "models/tensor_views.h"
+#include "models/weights/dummy_tensor.h"
+#include "models/weights/same_weights.h"
+#include "models/weights/tensor_views.h"
 
 namespace outrider {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "models/layers.h"
+#include "models/layers/linear.h"
 
 namespace outrider {
 
