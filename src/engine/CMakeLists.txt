@@ -4,6 +4,7 @@ outrider_library(engine
     admission.cpp
     cache_size.cpp
     engine.cpp
+    engine_options.cpp
     generation_config.cpp
     id_tokenizer.cpp
     loaded_model.cpp

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "device/open_device.h"
 #include "engine/adapter_opener.h"
 #include "engine/admission.h"
+#include "engine/engine_options.h"
 #include "engine/id_tokenizer.h"
 #include "engine/loaded_model.h"
 #include "engine/step_loop.h"

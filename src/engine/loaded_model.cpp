@@ -9,6 +9,7 @@
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
 #include "engine/cache_size.h"
+#include "engine/engine_options.h"
 #include "engine/generation_config.h"
 #include "engine/id_tokenizer.h"
 #include "engine/scheduler.h"
@@ -16,25 +17,11 @@
 #include "models/config.h"
 #include "models/families.h"
 #include "parallel/ranks.h"
-#include "sampling/sampling_rules.h"
 #include "sampling/validation.h"
 #include "text/load_tokenizer.h"
 
 namespace outrider {
 namespace {
-
-constexpr int kMostThreads = 1024;
-constexpr int kLargestBlock = 4096;
-constexpr std::int64_t kDefaultPackedCacheBytes = std::int64_t{32} << 30;
-
-WeightFormat weight_format(const EngineOptions& options) {
-  if (options.load_format == "safetensors") return WeightFormat::kSafetensors;
-  if (options.load_format == "pt") return WeightFormat::kPickle;
-  if (options.load_format != "auto" && options.load_format != "gguf" && options.load_format != "dummy") {
-    fail("unknown load format \"{}\"; choose auto, safetensors, pt, gguf or dummy", options.load_format);
-  }
-  return WeightFormat::kAuto;
-}
 
 ModelSource open_source(const std::string& name, const std::string& revision, const EngineOptions& options) {
   return {name, {revision, options.download_dir, options.hf_token}};
@@ -107,51 +94,6 @@ void log_choices(const EngineInfo& info) {
 }
 
 }  // namespace
-
-void validate_options(const EngineOptions& options) {
-  const auto require = [](bool holds, const char* message) {
-    if (!holds) fail("{}", message);
-  };
-  require(!options.model.empty(), "no model was given; name a folder or a Hub id");
-  const int ranks = options.tensor_parallel_size;
-  if (ranks < 1 || ranks > parallel::kMostRanks)
-    fail("--tensor-parallel-size must be from 1 to {}", parallel::kMostRanks);
-  if (const int draft = options.speculation.draft_tensor_parallel_size.value_or(1); draft != 1 && draft != ranks)
-    fail("draft_tensor_parallel_size is {}, but must be 1 or --tensor-parallel-size, which is {}", draft, ranks);
-  if (choose_threads(options) < 1 || choose_threads(options) > kMostThreads)
-    fail("--threads must be from 1 to {}", kMostThreads);
-  if (options.block_size < 1 || options.block_size > kLargestBlock)
-    fail("--block-size must be from 1 to {}", kLargestBlock);
-  require(options.max_num_seqs >= 1, "--max-num-seqs must be at least 1");
-  require(options.max_num_batched_tokens.value_or(1) >= 1, "--max-num-batched-tokens must be at least 1");
-  require(options.long_prefill_token_threshold >= 0, "--long-prefill-token-threshold must be at least 0");
-  require(options.max_model_len.value_or(1) >= 1 || options.max_model_len == EngineOptions::kFitToCache,
-          "--max-model-len must be at least 1, or auto");
-  require(options.gpu_memory_utilization.value_or(1) > 0 && options.gpu_memory_utilization.value_or(1) <= 1,
-          "--gpu-memory-utilization must be above 0 and at most 1");
-  require(options.max_logprobs >= -1, "--max-logprobs must be at least 0, or -1 for no limit");
-  require(options.scheduling_policy == "fcfs" || options.scheduling_policy == "priority",
-          "--scheduling-policy must be fcfs or priority");
-  require(options.lora.max_loras.value_or(1) >= 1 && options.lora.max_cpu_loras.value_or(1) >= 1,
-          "--max-loras and --max-cpu-loras must be at least 1");
-  require(!options.lora.max_cpu_loras || *options.lora.max_cpu_loras >= options.lora.max_loras.value_or(1),
-          "--max-cpu-loras must be at least --max-loras");
-  read_logprobs_mode(options.logprobs_mode);
-  weight_format(options);
-}
-
-int choose_threads(const EngineOptions& options) {
-  if (options.threads) return *options.threads;
-  return std::max(usable_cores() / parallel::processes_on_own_cores(options.tensor_parallel_size), 1);
-}
-
-DeviceOptions device_options(const EngineOptions& options) {
-  std::filesystem::path folder = options.packed_cache_dir;
-  if (const auto cache = environment("XDG_CACHE_HOME"); folder.empty() && cache) folder = *cache + "/outrider/packed";
-  if (const auto home = environment("HOME"); folder.empty() && home) folder = *home + "/.cache/outrider/packed";
-  return {choose_threads(options), folder, options.packed_cache_size.value_or(kDefaultPackedCacheBytes), options.device,
-          options.enforce_eager};
-}
 
 LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Device> chosen_device, Stage last_stage)
     : stage(last_stage),

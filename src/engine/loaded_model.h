@@ -55,10 +55,4 @@ struct LoadedModel {
   void load();
 };
 
-// Throws Error for a value that no model could run with.
-void validate_options(const EngineOptions& options);
-
-int choose_threads(const EngineOptions& options);
-DeviceOptions device_options(const EngineOptions& options);
-
 }  // namespace outrider

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "checkpoint/model_source.h"
+#include "device/device.h"
+#include "outrider/options.h"
+
+// What follows from the options alone, before any model is read.
+namespace outrider {
+
+// Throws Error for a value that no model could run with.
+void validate_options(const EngineOptions& options);
+
+WeightFormat weight_format(const EngineOptions& options);
+int choose_threads(const EngineOptions& options);
+DeviceOptions device_options(const EngineOptions& options);
+
+}  // namespace outrider
