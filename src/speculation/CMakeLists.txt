@@ -8,6 +8,7 @@ outrider_library(speculation
     load_proposer.cpp
     speculator.cpp
     proposers/block_tags.cpp
+    proposers/column_tokens.cpp
     proposers/draft_model.cpp
     proposers/eagle.cpp
     proposers/eagle_head.cpp

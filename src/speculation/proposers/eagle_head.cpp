@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "models/families.h"
 #include "models/families/llama.h"
-#include "speculation/proposers/guess_picker.h"
+#include "speculation/proposers/column_tokens.h"
 
 namespace outrider {
 namespace {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "speculation/proposers/column_tokens.h"
 #include "speculation/proposers/guess_picker.h"
 #include "speculation/proposers/last_state_track.h"
 
