@@ -3,11 +3,13 @@ outrider_library(engine
     adapter_opener.cpp
     admission.cpp
     cache_size.cpp
+    commit.cpp
     engine.cpp
     engine_options.cpp
     generation_config.cpp
     id_tokenizer.cpp
     loaded_model.cpp
+    pass.cpp
     reply.cpp
     scheduler.cpp
     served_config.cpp
