@@ -34,8 +34,8 @@ struct FusedExperts {
   std::string path;
   ModuleTensors gate_up;
   ModuleTensors down;
-  bool is_swapped =
-      false;  // Whether lora_A has the outputs and lora_B the inputs, as older versions of PEFT saved them.
+  // Whether lora_A has the outputs and lora_B the inputs, as older versions of PEFT saved them.
+  bool is_swapped = false;
 };
 
 struct AdapterLimits {

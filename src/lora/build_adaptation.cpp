@@ -1,14 +1,13 @@
 #include "lora/build_adaptation.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <numeric>
 #include <utility>
 
-#include "device/scratch.h"
 #include "lora/fused_experts.h"
 #include "lora/host_matrix.h"
+#include "lora/module_arithmetic.h"
 #include "models/weights/tensor_views.h"
 
 namespace outrider {
@@ -17,32 +16,6 @@ namespace {
 // Each patch costs an operation in every step. Beyond these, the whole matrix is replaced instead.
 constexpr std::size_t kMostPatches = 32;
 constexpr int kLargestPatchedShare = 4;
-
-HostTensor own_matrix(const ModuleInfo& module) {
-  const HostTensor& stored = module.linear.stored().parts[module.part].matrix;
-  return module.linear.is_transposed() ? stored.transposed() : stored;
-}
-
-// The module's matrix under the adapter, before any low-rank term.
-HostTensor adapted_matrix(const ModuleTensors& tensors) {
-  std::vector<HostTensor> parts;
-  if (!tensors.weight) {
-    parts.push_back(own_matrix(*tensors.module));
-  } else {
-    parts.push_back(tensors.module->linear.is_transposed() ? tensors.weight->transposed() : *tensors.weight);
-  }
-  if (tensors.added_rows) parts.push_back(*tensors.added_rows);
-  HostTensor matrix = stacked(std::move(parts), tensors.rows);
-  return tensors.trained_rows ? with_rows(std::move(matrix), tensors.trained_tokens, *tensors.trained_rows) : matrix;
-}
-
-// Padded with zeros, or cut, to `size` values.
-std::vector<float> scaled(const HostTensor& tensor, float factor, std::size_t size) {
-  std::vector<float> values = finite_floats(tensor);
-  for (float& value : values) value *= factor;
-  values.resize(size);
-  return values;
-}
 
 // The part of an update that concerns some rows. Those beyond its end are left as they are.
 UpdateSpec::Part rows_of(const UpdateSpec::Part& whole, RowRange rows) {
@@ -57,41 +30,6 @@ UpdateSpec::Part rows_of(const UpdateSpec::Part& whole, RowRange rows) {
 }
 
 bool is_empty(const UpdateSpec::Part& part) { return part.rank == 0 && part.bias.empty(); }
-
-// Adds a low-rank product to bands of a matrix, on the device.
-class LowRankAdder {
- public:
-  // `left` is [rows, rank], and `right` [rank, width].
-  LowRankAdder(Device& device, std::vector<float> left, const HostTensor& right)
-      : device_(device),
-        left_(std::move(left)),
-        right_(device.load_weight({{{right.transposed()}}})),
-        inputs_(device),
-        sums_(device) {}
-
-  void add(std::int64_t first, std::span<float> values) {
-    const Rows sums = sums_.rows(static_cast<int>(values.size()) / right_->outputs, right_->outputs);
-    const Rows inputs = inputs_.rows(sums.count, right_->inputs);
-    device_.upload(values, sums);
-    device_.upload(std::span(left_).subspan(first * inputs.width), inputs);
-    device_.linear({.input = inputs, .weight = right_.get(), .accumulate = true, .output = sums});
-    std::ranges::copy(device_.download(sums), values.begin());
-  }
-
- private:
-  Device& device_;
-  std::vector<float> left_;
-  std::unique_ptr<Weight> right_;
-  Scratch inputs_;
-  Scratch sums_;
-};
-
-std::vector<float> magnitudes_over(const HostTensor& magnitude, const std::vector<double>& squares) {
-  std::vector<float> factors = finite_floats(magnitude);
-  for (std::size_t i = 0; i < factors.size(); ++i)
-    factors[i] = squares[i] > 0 ? static_cast<float>(factors[i] / std::sqrt(squares[i])) : 0;
-  return factors;
-}
 
 class AdaptationBuilder {
  public:
@@ -151,34 +89,6 @@ class AdaptationBuilder {
     result_->norms.emplace(key, std::move(norm));
   }
 
-  UpdateSpec::Part update_of(const ModuleTensors& tensors) {
-    const std::size_t rows = tensors.rows;
-    UpdateSpec::Part part{.rank = tensors.rank};
-    if (tensors.rank > 0) {
-      part.down = finite_floats(*tensors.down);
-      part.up = scaled(*tensors.up, tensors.scale, rows * tensors.rank);
-    }
-    if (tensors.bias || tensors.up_bias) {
-      const auto& bias = tensors.bias ? tensors.bias : tensors.module->linear.stored().parts[tensors.module->part].bias;
-      part.bias = bias ? scaled(*bias, 1, rows) : std::vector<float>(rows);
-      if (tensors.up_bias)
-        std::ranges::transform(part.bias, scaled(*tensors.up_bias, tensors.scale, rows), part.bias.begin(),
-                               std::plus());
-    }
-    if (!tensors.magnitude) return part;
-    // DoRA gives each row of the sum a length of its own.
-    const std::int64_t width = tensors.module->linear.inputs();
-    LowRankAdder adder(device_, part.up, *tensors.down);
-    std::vector<double> squares;
-    for_each_band(adapted_matrix(tensors), [&](std::int64_t first, std::span<float> values) {
-      adder.add(first, values);
-      for (auto row = values.begin(); row != values.end(); row += width)
-        squares.push_back(std::inner_product(row, row + width, row, 0.0));
-    });
-    part.output_scale = magnitudes_over(*tensors.magnitude, squares);
-    return part;
-  }
-
   void add_product(std::span<const ModuleTensors* const> modules) {
     const Linear& linear = modules.front()->module->linear;
     Adaptation::Matrix& matrix = result_->products[linear.key()].whole;
@@ -194,7 +104,7 @@ class AdaptationBuilder {
       matrix.replacement = load(linear, std::move(parts));
     }
     UpdateSpec spec{std::vector<UpdateSpec::Part>(linear.stored().parts.size())};
-    for (const ModuleTensors* tensors : modules) spec.parts[tensors->module->part] = update_of(*tensors);
+    for (const ModuleTensors* tensors : modules) spec.parts[tensors->module->part] = update_of(*tensors, device_);
     set_update(matrix, linear, spec);
   }
 
@@ -235,19 +145,7 @@ class AdaptationBuilder {
 
   // The module is never multiplied as it stands, so the adapter is merged into it, and its matrices made again.
   void add_derived(const ModuleTensors& tensors) {
-    const UpdateSpec::Part update = update_of(tensors);
-    const HostTensor matrix = adapted_matrix(tensors);
-    const std::size_t width = matrix.shape[1];
-    std::optional<LowRankAdder> adder;
-    if (update.rank > 0) adder.emplace(device_, update.up, *tensors.down);
-    std::vector<float> values;
-    for_each_band(matrix, [&](std::int64_t first, std::span<float> band) {
-      if (adder) adder->add(first, band);
-      values.insert(values.end(), band.begin(), band.end());
-    });
-    for (std::size_t i = 0; i < update.output_scale.size() * width; ++i) values[i] *= update.output_scale[i / width];
-    WeightSpec::Part merged{HostTensor::from_floats(matrix.name, matrix.shape, values)};
-    if (!update.bias.empty()) merged.bias = HostTensor::from_floats(matrix.name, {matrix.shape[0]}, update.bias);
+    const WeightSpec::Part merged = merged_module(tensors, device_);
     for (const auto& [linear, derive] : tensors.module->derived)
       result_->products[linear.key()].whole.replacement = load(linear, derive(merged).parts);
   }
@@ -274,7 +172,7 @@ class AdaptationBuilder {
     const Linear& linear = tensors.module->linear;
     Adaptation::Change& change = result_->products[linear.key()];
     replace_rows(tensors, adapted_matrix(tensors), tensors.weight || tensors.trained_rows, change);
-    const UpdateSpec::Part update = update_of(tensors);
+    const UpdateSpec::Part update = update_of(tensors, device_);
     set_update(change.whole, linear, {{rows_of(update, {0, linear.outputs()})}});
     for (auto& [first, rows] : change.patches)
       set_update(rows, linear, {{rows_of(update, {first, rows.replacement->outputs})}});
@@ -283,7 +181,8 @@ class AdaptationBuilder {
   void add_table(const ModuleTensors& tensors) {
     const Linear& linear = tensors.module->linear;
     Adaptation::Change& change = result_->tables[linear.key()];
-    if (tensors.magnitude) return replace_rows(tensors, merged_dora_table(tensors), true, change);
+    // For a table DoRA rescales columns, which a lookup cannot do, so the adapter gets a table of its own.
+    if (tensors.magnitude) return replace_rows(tensors, merged_dora_table(tensors, device_), true, change);
     replace_rows(tensors, adapted_matrix(tensors), tensors.weight || tensors.trained_rows, change);
     if (tensors.rank == 0) return;
     const DType dtype = linear.stored().dtype;
@@ -291,26 +190,6 @@ class AdaptationBuilder {
     change.down = load(
         {.parts = {{stacked({tensors.down->transposed()}, std::max(tensors.rows, linear.outputs()))}}, .dtype = dtype});
     change.up = load({.parts = {{HostTensor::from_floats(tensors.up->name, tensors.up->shape, up)}}, .dtype = dtype});
-  }
-
-  // For a table DoRA rescales columns, which a lookup cannot do, so the adapter gets a table of its own.
-  HostTensor merged_dora_table(const ModuleTensors& tensors) {
-    const HostTensor matrix = adapted_matrix(tensors);
-    const std::size_t width = matrix.shape[1];
-    LowRankAdder adder(
-        device_,
-        scaled(tensors.down->transposed(), tensors.scale, static_cast<std::size_t>(tensors.rows) * tensors.rank),
-        tensors.up->transposed());
-    std::vector<float> merged;
-    std::vector<double> squares(width);
-    for_each_band(matrix, [&](std::int64_t first, std::span<float> values) {
-      adder.add(first, values);
-      for (std::size_t i = 0; i < values.size(); ++i) squares[i % width] += double{values[i]} * values[i];
-      merged.insert(merged.end(), values.begin(), values.end());
-    });
-    const std::vector<float> factors = magnitudes_over(*tensors.magnitude, squares);
-    for (std::size_t i = 0; i < merged.size(); ++i) merged[i] *= factors[i % width];
-    return HostTensor::from_floats(matrix.name, matrix.shape, merged);
   }
 
   Device& device_;

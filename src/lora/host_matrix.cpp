@@ -17,15 +17,8 @@ float rounded_to(DType type, float value) {
   return type == DType::kFloat16 ? from_float16(to_float16(value)) : value;
 }
 
-}  // namespace
-
-std::vector<float> finite_floats(const HostTensor& tensor) {
-  std::vector<float> values = tensor.to_floats();
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-    fail("tensor {} holds values that are not finite; its training diverged", tensor.name);
-  }
-  return values;
-}
+// Fills whole rows, from row `first`.
+using RowMaker = std::function<void(std::int64_t first, std::span<float> values)>;
 
 HostTensor computed_matrix(const std::string& name, std::int64_t rows, std::int64_t width, RowMaker make) {
   const std::size_t row_bytes = width * sizeof(float);
@@ -40,6 +33,23 @@ HostTensor computed_matrix(const std::string& name, std::int64_t rows, std::int6
             std::memcpy(target.data(), reinterpret_cast<const std::byte*>(values.data()) + offset % row_bytes,
                         target.size());
           }};
+}
+
+}  // namespace
+
+std::vector<float> finite_floats(const HostTensor& tensor) {
+  std::vector<float> values = tensor.to_floats();
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    fail("tensor {} holds values that are not finite; its training diverged", tensor.name);
+  }
+  return values;
+}
+
+std::vector<float> scaled(const HostTensor& tensor, float factor, std::size_t size) {
+  std::vector<float> values = finite_floats(tensor);
+  for (float& value : values) value *= factor;
+  values.resize(size);
+  return values;
 }
 
 HostTensor stacked(std::vector<HostTensor> matrices, std::int64_t rows) {

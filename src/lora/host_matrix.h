@@ -13,9 +13,8 @@ namespace outrider {
 // Throws Error naming the tensor if a value is not finite.
 std::vector<float> finite_floats(const HostTensor& tensor);
 
-// Fills whole rows, from row `first`.
-using RowMaker = std::function<void(std::int64_t first, std::span<float> values)>;
-HostTensor computed_matrix(const std::string& name, std::int64_t rows, std::int64_t width, RowMaker make);
+// Padded with zeros, or cut, to `size` values.
+std::vector<float> scaled(const HostTensor& tensor, float factor, std::size_t size);
 
 // `rows` rows: those of each matrix in turn, and then zeros.
 HostTensor stacked(std::vector<HostTensor> matrices, std::int64_t rows);
