@@ -173,7 +173,8 @@ Items prepare_messages(const Value& messages, const MessageStyle& style) {
       (style.is_harmony && std::any_of(prepared.begin() + 1, prepared.end(), is_instruction))) {
     prepared = merge_instructions(prepared, style.content_format);
   }
-  return style.is_harmony ? with_one_call_each(prepared) : prepared;
+  if (style.is_harmony) return fit_harmony_messages(std::move(prepared));
+  return prepared;
 }
 
 std::string mark_end_of_final_message(Items& messages) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/chat/json_value.h"
+#include "text/jinja/builtins.h"
 #include "text/jinja/printing.h"
 
 namespace outrider::chat {
@@ -15,9 +16,25 @@ using jinja::Dict;
 using jinja::Items;
 using jinja::Value;
 
+constexpr std::string_view kAnalysisHeader = "<|channel|>analysis<|message|>";
+constexpr std::string_view kFinalHeader = "<|channel|>final<|message|>";
+
 std::string_view text_at(const Value& object, std::string_view key) {
   const Value* value = object.is_dict() ? object.dict().find_name(key) : nullptr;
   return value != nullptr && value->is_string() ? value->string() : std::string_view();
+}
+
+// The template refuses a message that quotes one of these headers, as a reply about the format itself does. A space
+// hides them from it.
+Value with_quoted_headers_spaced(Value message) {
+  for (const char* key : {"content", "thinking"}) {
+    for (const std::string_view header : {kAnalysisHeader, kFinalHeader}) {
+      if (text_at(message, key).find(header) == std::string_view::npos) continue;
+      const Value spaced = std::string(header).insert(header.rfind('<'), " ");
+      message = with_member(message, key, jinja::call_method(member(message, key), "replace", {header, spaced}));
+    }
+  }
+  return message;
 }
 
 // The template has room for one text before a call, so a preamble rides on the reasoning as a message of its own.
@@ -66,6 +83,22 @@ void add_calls_and_results(const Value& message, std::span<const Value> results,
   }
 }
 
+// The template shows one call for each message, and names every result after the latest call.
+Items with_one_call_each(const Items& messages) {
+  Items reshaped;
+  for (auto next = messages.begin(); next != messages.end();) {
+    const Value& message = *next++;
+    if (text_at(message, "role") != "assistant" || member(message, "tool_calls").is_none()) {
+      reshaped.push_back(message);
+      continue;
+    }
+    const auto results = next;
+    while (next != messages.end() && text_at(*next, "role") == "tool") ++next;
+    add_calls_and_results(message, {results, next}, reshaped);
+  }
+  return reshaped;
+}
+
 // The default of an enum or a union is added to a string as it is.
 Value with_printable_defaults(const Value& parameters) {
   const Value properties = member(parameters, "properties");
@@ -90,23 +123,14 @@ Value fit_tool(const Value& tool) {
 
 }  // namespace
 
-bool is_harmony_template(std::string_view source) {
-  return source.find("<|channel|>analysis<|message|>") != std::string_view::npos;
-}
+bool is_harmony_template(std::string_view source) { return source.find(kAnalysisHeader) != std::string_view::npos; }
 
-Items with_one_call_each(const Items& messages) {
-  Items reshaped;
-  for (auto next = messages.begin(); next != messages.end();) {
-    const Value& message = *next++;
-    if (text_at(message, "role") != "assistant" || member(message, "tool_calls").is_none()) {
-      reshaped.push_back(message);
-      continue;
-    }
-    const auto results = next;
-    while (next != messages.end() && text_at(*next, "role") == "tool") ++next;
-    add_calls_and_results(message, {results, next}, reshaped);
+Items fit_harmony_messages(Items messages) {
+  // Headers in the last message are a prefill, to which the template's refusal is the right answer.
+  for (Value& message : std::span(messages).first(messages.size() - 1)) {
+    if (text_at(message, "role") == "assistant") message = with_quoted_headers_spaced(message);
   }
-  return reshaped;
+  return with_one_call_each(messages);
 }
 
 void fit_harmony_variables(Dict& variables) {

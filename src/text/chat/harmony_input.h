@@ -9,8 +9,8 @@ namespace outrider::chat {
 
 bool is_harmony_template(std::string_view source);
 
-// It shows one call for each message, and names every result after the latest call. Takes prepared messages.
-jinja::Items with_one_call_each(const jinja::Items& messages);
+// Takes prepared messages, at least one.
+jinja::Items fit_harmony_messages(jinja::Items messages);
 
 // It needs a description of every tool, and knows three efforts of reasoning.
 void fit_harmony_variables(jinja::Dict& variables);

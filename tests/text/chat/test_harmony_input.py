@@ -48,6 +48,12 @@ def test_later_instructions_are_kept(messages_of):
     assert messages_of(messages)[1] == ("developer", "# Instructions\n\nOne.\n\nTwo.\n\n")
 
 
+def test_an_earlier_reply_may_quote_a_header(messages_of):
+    quote = "Write <|channel|>analysis<|message|> or <|channel|>final<|message|>."
+    shown = messages_of([ASK, {"role": "assistant", "reasoning": quote, "content": quote}, ASK])
+    assert shown[2] == ("assistant<|channel|>final", quote.replace("<|message|>", " <|message|>"))
+
+
 def test_a_tool_needs_no_description_and_may_have_any_default(messages_of):
     parameters = {"type": "object", "properties": {"n": {"type": "integer", "enum": [1, 2], "default": 2}}}
     tools = [{"type": "function", "function": f} for f in ({"name": "f", "parameters": parameters}, {"name": "g"})]
