@@ -90,6 +90,7 @@ std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat
   }
   // A grammar must not wait for the end of reasoning that may never have begun.
   rules.starts_inside = thinking == Thinking::kOpen || (format.may_omit_begin && !params.structured_output);
+  rules.needs_end_mark = params.structured_output && !binds_all;
   const std::string& forced = service.options.reasoning_end_str;
   params.reasoning = ReasoningMarks{.begin = std::string(format.begin),
                                     .end = picks_header ? to_next_message : to_answer,

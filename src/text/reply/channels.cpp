@@ -62,7 +62,7 @@ bool says_nothing(std::string_view header) {
 class ChannelParser final : public ReasoningParser {
  public:
   ChannelParser(const ReasoningRules& rules, std::unique_ptr<ReplyParser> answer)
-      : is_shown_(rules.is_shown), answer_(std::move(answer)) {
+      : is_shown_(rules.is_shown), needs_end_mark_(rules.needs_end_mark), answer_(std::move(answer)) {
     if (!rules.starts_inside) return;
     state_ = State::kText;
     purpose_ = Purpose::kReasoning;
@@ -131,17 +131,19 @@ class ChannelParser final : public ReasoningParser {
     return true;
   }
 
-  // A model may forget the end mark before its answer. An answer or a call may quote any mark.
+  // Any message may mention a mark. A model may also forget the end mark of what comes before its answer or its call,
+  // so there a whole header counts as well.
   bool read_text(std::vector<ReplyPiece>& pieces) {
     static const Marks kEnds({kEnd, kCall, kReturn});
     static const Marks kEndsOrHeaders(
-        {kEnd, kCall, kReturn, kNextMessage, "<|channel|>final", "<|channel|>commentary"});
-    const bool may_quote = purpose_ == Purpose::kFinal || purpose_ == Purpose::kCall;
-    const std::string_view mark = in_.take_until(may_quote ? kEnds : kEndsOrHeaders).mark;
+        {kEnd, kCall, kReturn, "<|start|>assistant<|channel|>", "<|start|>assistant<|message|>",
+         "<|start|>assistant to=", "<|channel|>analysis<|message|>", "<|channel|>commentary<|message|>",
+         "<|channel|>commentary to=", "<|channel|>final<|message|>", "<|channel|>final <|constrain|>"});
+    const bool may_lack_end = !needs_end_mark_ && (purpose_ == Purpose::kReasoning || purpose_ == Purpose::kPreamble);
+    const std::string_view mark = in_.take_until(may_lack_end ? kEndsOrHeaders : kEnds).mark;
     write(in_.release(), pieces);
     if (mark.empty()) return false;
-    if (may_quote) in_.take(mark.size());
-    state_ = may_quote ? State::kAfterEnd : State::kBetween;
+    state_ = in_.take_one_of(kEnds).outcome == Outcome::kYes ? State::kAfterEnd : State::kHeader;
     return true;
   }
 
@@ -185,6 +187,7 @@ class ChannelParser final : public ReasoningParser {
   }
 
   bool is_shown_;
+  bool needs_end_mark_;
   std::unique_ptr<ReplyParser> answer_;
   Scanner in_;
   State state_ = State::kBetween;

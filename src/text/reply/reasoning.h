@@ -46,6 +46,7 @@ struct ReasoningRules {
   bool starts_inside = false;  // Otherwise there is reasoning only after the begin mark.
   bool may_end_with_call = false;
   bool is_shown = true;
+  bool needs_end_mark = false;  // A grammar waits for it, so nothing else ends the reasoning.
 
   std::unique_ptr<ReasoningParser> make_parser(
       std::unique_ptr<ReplyParser> answer = std::make_unique<ReplyParser>()) const {

@@ -21,7 +21,8 @@ std::unique_ptr<ReplyParser> make_parser(const Json& request) {
   if (request["reasoning"].is_null()) return parser;
   const ReasoningRules rules{.maker = find_reasoning_format(request["marks"].get<std::string>()).make_parser,
                              .starts_inside = request["reasoning"] == "open",
-                             .may_end_with_call = true};
+                             .may_end_with_call = true,
+                             .needs_end_mark = request["reasoning"] == "before a grammar"};
   return rules.make_parser(std::move(parser));
 }
 

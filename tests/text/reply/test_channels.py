@@ -62,7 +62,7 @@ def test_replies_are_read_as_the_formats_own_library_reads_them(read):
     ("text", "pieces"),
     [
         ("Just text <|end|> here.", [("content", "Just text <|end|> here.")]),
-        (f"{THINK}a<|end|>b", [("reasoning", "a"), ("content", "b")]),
+        (f"{SAY}a{THINK}b", [("content", "a"), ("reasoning", "b")]),
         (f"{THINK}a{ANSWER}b", [("reasoning", "a"), ("content", "b")]),
         (f"{THINK}a<|start|>assistant{CALL_F}" + '{"a": 1}', [("reasoning", "a"), *F]),
         (f"<|start|>assistant{THINK}a<|end|>\n{ANSWER}b", [("reasoning", "a"), ("content", "b")]),
@@ -81,6 +81,17 @@ def test_replies_are_read_as_the_formats_own_library_reads_them(read):
 )
 def test_what_models_get_wrong(read, text, pieces):
     assert read(text) == pieces
+
+
+@pytest.mark.parametrize("mark", ["<|end|>", "<|call|>", "<|start|>assistant", "<|channel|>final"])
+def test_reasoning_that_mentions_a_mark_stays_reasoning(read, mark):
+    thought = f"It writes {mark} there."
+    assert read(f"{THINK}{thought}{NEXT}{ANSWER}b") == [("reasoning", thought), ("content", "b")]
+
+
+def test_the_answer_begins_where_its_grammar_does(read):
+    thought = f"a{ANSWER}b"
+    assert read(f"{THINK}{thought}{NEXT}{ANSWER}1", "before a grammar") == [("reasoning", thought), ("content", "1")]
 
 
 def test_the_prompt_may_have_opened_the_reasoning(read):
