@@ -75,11 +75,14 @@ class Setup:
 
     def save_adapters(self, model, folder, count):
         generator = random.Random(self.seed)
-        modules = adaptable_modules(model)
+        modules, experts = adaptable_parts(model)
         folders = [folder / f"adapter-{index}" for index in range(count)]
         for index, kind in enumerate(generator.sample(ADAPTER_KINDS, count)):
             targets = generator.sample(modules, generator.randint(1, len(modules)))
-            save_adapter(model, folders[index], index, r=generator.choice([1, 4, 19]), target_modules=targets, **kind)
+            config = kind | {"r": generator.choice([1, 4, 19]), "target_modules": targets}
+            if experts and "use_dora" not in kind:  # PEFT has no DoRA for them.
+                config["target_parameters"] = generator.sample(experts, generator.randint(1, len(experts)))
+            save_adapter(model, folders[index], index, **config)
         return folders
 
     def plain_flags(self):
@@ -114,10 +117,11 @@ class Setup:
         return speculation_flags(config, adaptive=self.adaptive)
 
 
-def adaptable_modules(model):
-    """The last names of the layers' matrices; for a mixture of experts, those of attention."""
-    modules = dict(load_reference(model).base_model.named_modules())
-    names = [name for name, module in modules.items() if isinstance(module, torch.nn.Linear | Conv1D)]
-    if any("experts" in name for name in modules):
-        names = [name for name in names if "attn" in name]
-    return sorted({name.rpartition(".")[2] for name in names})
+def adaptable_parts(model):
+    """What PEFT calls the layers' linear modules, and the fused matrices of their experts."""
+    layers = load_reference(model).base_model
+    modules = [name for name, module in layers.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)]
+    experts = {name[name.index("experts.") :] for name, weight in layers.named_parameters() if weight.dim() == 3}
+    if experts:
+        modules = [name for name in modules if "attn" in name]  # PEFT would take an MLP's names for the experts'.
+    return sorted({name.rpartition(".")[2] for name in modules}), sorted(experts)
