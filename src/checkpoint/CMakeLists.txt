@@ -4,10 +4,11 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 outrider_library(checkpoint
   SOURCES
-    download_progress.cpp file_names.cpp http_client.cpp hub_cache.cpp hub_client.cpp hub_listing.cpp
-    hub_settings.cpp hub_snapshot.cpp input_file.cpp model_source.cpp partial_file.cpp pickle.cpp safetensors.cpp
-    stored_tensor.cpp torch_file.cpp weight_files.cpp zip_directory.cpp
+    file_names.cpp input_file.cpp model_source.cpp pickle.cpp safetensors.cpp stored_tensor.cpp torch_file.cpp
+    weight_files.cpp zip_directory.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
+    hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/http_client.cpp hub/listing.cpp hub/partial_file.cpp
+    hub/settings.cpp hub/snapshot.cpp
     quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/module.cpp
     quantized/mxfp4.cpp quantized/scheme.cpp
   PUBLIC outrider_base

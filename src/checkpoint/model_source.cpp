@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/gguf/names.h"
-#include "checkpoint/hub_snapshot.h"
+#include "checkpoint/hub/snapshot.h"
 
 namespace outrider {
 namespace {

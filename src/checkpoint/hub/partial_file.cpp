@@ -1,4 +1,4 @@
-#include "checkpoint/partial_file.h"
+#include "checkpoint/hub/partial_file.h"
 
 #include <fcntl.h>
 #include <openssl/evp.h>

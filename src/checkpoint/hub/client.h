@@ -4,10 +4,10 @@
 #include <functional>
 #include <string>
 
-#include "checkpoint/http_client.h"
-#include "checkpoint/hub_listing.h"
-#include "checkpoint/hub_settings.h"
-#include "checkpoint/partial_file.h"
+#include "checkpoint/hub/http_client.h"
+#include "checkpoint/hub/listing.h"
+#include "checkpoint/hub/partial_file.h"
+#include "checkpoint/hub/settings.h"
 
 namespace outrider {
 

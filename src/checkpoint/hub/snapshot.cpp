@@ -1,4 +1,4 @@
-#include "checkpoint/hub_snapshot.h"
+#include "checkpoint/hub/snapshot.h"
 
 #include <algorithm>
 #include <atomic>
@@ -9,10 +9,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "checkpoint/download_progress.h"
 #include "checkpoint/gguf/modules.h"
 #include "checkpoint/gguf/names.h"
-#include "checkpoint/hub_client.h"
+#include "checkpoint/hub/client.h"
+#include "checkpoint/hub/download_progress.h"
 
 namespace outrider {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/hub_cache.h"
-#include "checkpoint/hub_listing.h"
-#include "checkpoint/hub_settings.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/listing.h"
+#include "checkpoint/hub/settings.h"
 
 namespace outrider {
 

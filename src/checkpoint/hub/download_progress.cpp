@@ -1,4 +1,4 @@
-#include "checkpoint/download_progress.h"
+#include "checkpoint/hub/download_progress.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

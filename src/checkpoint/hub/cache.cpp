@@ -1,4 +1,4 @@
-#include "checkpoint/hub_cache.h"
+#include "checkpoint/hub/cache.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/hub_listing.h"
-#include "checkpoint/partial_file.h"
+#include "checkpoint/hub/listing.h"
+#include "checkpoint/hub/partial_file.h"
 
 namespace outrider {
 

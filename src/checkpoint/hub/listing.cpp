@@ -1,4 +1,4 @@
-#include "checkpoint/hub_listing.h"
+#include "checkpoint/hub/listing.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "checkpoint/http_client.h"
+#include "checkpoint/hub/http_client.h"
 
 #include <curl/curl.h>
 

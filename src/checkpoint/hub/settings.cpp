@@ -1,4 +1,4 @@
-#include "checkpoint/hub_settings.h"
+#include "checkpoint/hub/settings.h"
 
 #include <pwd.h>
 #include <unistd.h>
