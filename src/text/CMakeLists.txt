@@ -31,4 +31,5 @@ outrider_library(text
   PRIVATE outrider_checkpoint PkgConfig::pcre2 PkgConfig::utf8proc ${SENTENCEPIECE_LIBRARY})
 
 add_subdirectory(chat)
+add_subdirectory(jinja)
 add_subdirectory(reply)
