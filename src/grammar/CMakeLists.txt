@@ -7,6 +7,7 @@ outrider_library(grammar
     grammar_cache.cpp
     json_schema.cpp
     schema_check.cpp
+    schema_keywords.cpp
     schema_narrowing.cpp
     string_pattern.cpp
   PUBLIC outrider_base

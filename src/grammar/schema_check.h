@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "grammar/json_schema.h"
 
@@ -14,21 +12,5 @@ namespace outrider::grammar {
 // The first keyword of `node` that `value` breaks, and where. As the standard has it, `format` asserts nothing.
 // Throws Error if the check would take too long.
 std::optional<std::string> find_violation(const JsonSchema& schema, const Json& node, const Json& value);
-
-// The subschemas of `node` that bind an object's property, and a list's item.
-std::vector<const Json*> schemas_of_property(const JsonSchema& schema, const Json& node, const std::string& name);
-const Json* schema_of_other_properties(const Json& node);
-const Json* schema_of_item(const Json& node, std::size_t index);
-// How many items have a schema of their own.
-std::size_t tuple_size_of(const Json& node);
-
-struct Bound {
-  const Json* value = nullptr;  // Null is none.
-  bool exclusive = false;
-};
-
-// The stricter of a node's inclusive and exclusive bounds on one side.
-Bound bound_of(const Json& node, bool upper);
-Bound stricter(Bound a, Bound b, bool upper);
 
 }  // namespace outrider::grammar

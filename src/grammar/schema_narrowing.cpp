@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "grammar/schema_check.h"
+#include "grammar/schema_keywords.h"
 #include "grammar/string_pattern.h"
 
 namespace outrider::grammar {
