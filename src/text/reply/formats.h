@@ -10,6 +10,10 @@
 
 namespace outrider::reply {
 
+// Around a call of Hermes and of every Qwen.
+inline constexpr std::string_view kToolCallTag = "<tool_call>";
+inline constexpr std::string_view kToolCallEndTag = "</tool_call>";
+
 // One way of writing tool calls.
 struct CallFormat {
   std::unique_ptr<ReplyParser> (*make_parser)(std::shared_ptr<const CallRules> rules);

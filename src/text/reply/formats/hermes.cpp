@@ -5,9 +5,6 @@
 namespace outrider::reply {
 namespace {
 
-constexpr std::string_view kOpen = "<tool_call>";
-constexpr std::string_view kClose = "</tool_call>";
-
 // <tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>
 class HermesParser final : public CallLoop {
  public:
@@ -15,7 +12,7 @@ class HermesParser final : public CallLoop {
 
  private:
   bool find_call() override {
-    static const Marks kMarks({kOpen});
+    static const Marks kMarks({kToolCallTag});
     calls_ = JsonCallsReader();
     return take_content_and(kMarks);
   }
@@ -24,7 +21,7 @@ class HermesParser final : public CallLoop {
 
   // Models sometimes leave the closing mark out, or put several calls before it.
   Outcome read_after_call() override {
-    static const Marks kMarks({kClose});
+    static const Marks kMarks({kToolCallEndTag});
     calls_ = JsonCallsReader();
     if (in_.skip_space() && in_.peek() == '{') return Outcome::kYes;
     return drop_one_of(kMarks) == Outcome::kNotYet ? Outcome::kNotYet : Outcome::kNo;
@@ -35,6 +32,6 @@ class HermesParser final : public CallLoop {
 
 }  // namespace
 
-CallFormat hermes_format() { return {make_call_parser<HermesParser>, {kOpen, kClose}}; }
+CallFormat hermes_format() { return {make_call_parser<HermesParser>, {kToolCallTag, kToolCallEndTag}}; }
 
 }  // namespace outrider::reply

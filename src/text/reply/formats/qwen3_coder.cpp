@@ -9,8 +9,6 @@
 namespace outrider::reply {
 namespace {
 
-constexpr std::string_view kCoderOpen = "<tool_call>";
-constexpr std::string_view kCoderClose = "</tool_call>";
 constexpr std::string_view kFunction = "<function=";
 constexpr std::string_view kFunctionEnd = "</function>";
 constexpr std::string_view kParameter = "<parameter=";
@@ -55,18 +53,18 @@ class Qwen3CoderParser final : public CallParser {
   }
 
   bool read_content() {
-    static const Marks kMarks({kCoderOpen, kFunction});
+    static const Marks kMarks({kToolCallTag, kFunction});
     const std::string_view mark = content_until(kMarks);
-    if (mark == kCoderOpen) in_.take(kCoderOpen.size());
+    if (mark == kToolCallTag) in_.take(kToolCallTag.size());
     has_call_ = false;
     return !mark.empty() && move_to(State::kBetween);
   }
 
   bool read_between_calls() {
-    static const Marks kMarks({kFunction, kCoderClose});
+    static const Marks kMarks({kFunction, kToolCallEndTag});
     in_.skip_space();
     const auto [outcome, mark] = in_.take_one_of(kMarks);
-    if (mark == kCoderClose && has_call_) in_.release();
+    if (mark == kToolCallEndTag && has_call_) in_.release();
     name_.clear();
     return outcome != Outcome::kNotYet && move_to(mark == kFunction ? State::kName : State::kContent);
   }
@@ -84,7 +82,7 @@ class Qwen3CoderParser final : public CallParser {
   }
 
   static const Marks& body_marks() {
-    static const Marks kMarks({kParameter, kFunctionEnd, kCoderClose});
+    static const Marks kMarks({kParameter, kFunctionEnd, kToolCallEndTag});
     return kMarks;
   }
 
@@ -97,7 +95,7 @@ class Qwen3CoderParser final : public CallParser {
     out_.add_arguments(has_arguments_ ? "}" : "{}");
     out_.end_call();
     has_call_ = true;
-    return move_to(mark == kCoderClose ? State::kContent : State::kBetween);
+    return move_to(mark == kToolCallEndTag ? State::kContent : State::kBetween);
   }
 
   bool begin_value() {
@@ -156,6 +154,6 @@ class Qwen3CoderParser final : public CallParser {
 
 }  // namespace
 
-CallFormat qwen3_coder_format() { return {make_call_parser<Qwen3CoderParser>, {kCoderOpen, kCoderClose}}; }
+CallFormat qwen3_coder_format() { return {make_call_parser<Qwen3CoderParser>, {kToolCallTag, kToolCallEndTag}}; }
 
 }  // namespace outrider::reply
