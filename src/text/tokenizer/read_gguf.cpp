@@ -104,10 +104,7 @@ Pipeline read_scored_pieces(const outrider::Settings& metadata, Vocabulary vocab
   if (adds_space) pipeline.normalizers.push_back(prepend_normalizer(std::string(kMetaspace)));
   pipeline.normalizers.push_back(replace_normalizer(Pattern::literal(" "), std::string(kMetaspace)));
   pipeline.model = make_bpe(std::move(vocabulary), merges, options);
-  pipeline.decoder.add_replace(Pattern::literal(std::string(kMetaspace)), " ");
-  pipeline.decoder.add_byte_fallback();
-  pipeline.decoder.add_fuse();
-  if (adds_space) pipeline.decoder.add_strip(" ", 1, 0);
+  pipeline.decoder = sentencepiece_decoder(adds_space);
   return pipeline;
 }
 

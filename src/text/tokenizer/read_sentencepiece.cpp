@@ -56,6 +56,15 @@ class SentencePiece final : public Model {
 
 }  // namespace
 
+Decoder sentencepiece_decoder(bool adds_space) {
+  Decoder decoder;
+  decoder.add_replace(Pattern::literal(std::string(kMetaspace)), " ");
+  decoder.add_byte_fallback();
+  decoder.add_fuse();
+  if (adds_space) decoder.add_strip(" ", 1, 0);
+  return decoder;
+}
+
 Pipeline read_sentencepiece(const std::string& content, const Settings& settings) {
   const auto load_plain = [&] { return load(std::string(content).append(kWithoutDummyPrefix)); };
   std::unique_ptr<const Processor> model = settings.add_prefix_space.value_or(true) ? load(content) : load_plain();
@@ -71,10 +80,7 @@ Pipeline read_sentencepiece(const std::string& content, const Settings& settings
   if (model->eos_id() >= 0) pipeline.eos_token = model->IdToPiece(model->eos_id());
   pipeline.model =
       std::make_unique<SentencePiece>(std::move(model), adds_space && !settings.legacy ? load_plain() : nullptr);
-  pipeline.decoder.add_replace(Pattern::literal(std::string(kMetaspace)), " ");
-  pipeline.decoder.add_byte_fallback();
-  pipeline.decoder.add_fuse();
-  if (adds_space) pipeline.decoder.add_strip(" ", 1, 0);
+  pipeline.decoder = sentencepiece_decoder(adds_space);
   return pipeline;
 }
 

@@ -22,6 +22,8 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings);
 
 // All but the model, as the family's convention has it.
 Pipeline byte_level_pipeline(Family family, const Settings& settings);
+// `adds_space` says that encoding puts a space before the text, which this takes off again.
+Decoder sentencepiece_decoder(bool adds_space);
 // For formats that list no merges: any two tokens that spell a third merge into it, lowest id first.
 std::vector<Merge> implied_merges(const Vocabulary& vocabulary);
 
