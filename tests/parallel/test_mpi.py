@@ -113,6 +113,21 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(llm))
     assert first == second != "[]"
 
 
+def test_an_engine_may_be_destroyed_after_mpi_has_ended(tiny):
+    """As one in a global variable of C++ is, whose destructor was registered before the engine was made."""
+    script = f"""
+import ctypes, outrider
+engines, libc = [], ctypes.CDLL(None)
+destroy = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: engines.clear() or print("destroyed", flush=True))
+libc.__cxa_atexit(destroy, None, None)
+engines.append(outrider.LLM({str(tiny)!r}, tensor_parallel_size=2))
+libc.exit(0)
+"""
+    command, env = [*mpirun(2), sys.executable, "-c", script], os.environ | {"PYTHONPATH": str(FOLDER)}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0 and "destroyed" in result.stdout, result.stderr
+
+
 @pytest.mark.parametrize("victim", ["first rank", "mpirun"])
 def test_no_rank_outlives_the_server(tiny, victim):
     with Server(tiny, "-tp", 2, launcher=mpirun(2)) as server:

@@ -119,31 +119,30 @@ class World {
     std::signal(SIGCONT, [](int) { warned_pulses = kWarnedPulses; });
     starting.set_value();
     try {
-      const bool is_first = launch_.rank == 0;
       while (!stop.stop_requested() && !partners_.front().has_left) {
         signal(kPulse);
         listen();
       }
       // Any other rank ends by itself only when it has failed, which mpirun must notice.
-      if (!is_first && !partners_.front().has_left) return;
-      finalize();
-      if (!is_first) std::_Exit(EXIT_SUCCESS);
+      if (launch_.rank == 0 || partners_.front().has_left) finalize();
     } catch (const DeviceLost&) {  // NOLINT(bugprone-empty-catch): the links' users are told
     }
   }
 
   // MPI may end only when every signal has been received and no transfer is open, such as the wait for another engine.
-  // The lock is kept, so that other threads stay out of MPI for the moment that the process has left.
   void finalize() {
     signal(kFarewell);
     while (!std::ranges::all_of(partners_, &Partner::has_left)) listen();
-    mutex_.lock();
+    const std::scoped_lock lock(mutex_);
     for (auto& [tag, requests] : transfers_) {
       for (MPI_Request& request : requests) library_.cancel(&request);
       int is_done = 0;
       test(library_, requests, is_done);
     }
     library_.finalize();
+    // Under the lock, or its other threads would take the end for a failure.
+    if (launch_.rank != 0) std::_Exit(EXIT_SUCCESS);
+    loss_ = "MPI has ended, as the process is exiting";  // An engine in a global variable is destroyed after this.
   }
 
   void signal(const char& value) {
