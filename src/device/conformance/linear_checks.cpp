@@ -188,6 +188,25 @@ void not_finite_inputs(Trial& trial) {
   }
 }
 
+// Gemma 3's activations pass the range of float16, in which a GPU multiplies quantized weights.
+void magnitudes(Trial& trial) {
+  const Matrix row = trial.random(1, 96);
+  const Matrix matrix = trial.random(40, row.width);
+  const std::array factors{0x1p20F, 1.0F, 0x1p-30F};
+  Matrix input(0, row.width);
+  for (const float factor : factors) input.append(row.scaled(factor));
+  for (const Storage& storage : {kBFloats, kBytes, kNibbles}) {
+    const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
+    const Matrix expected = product(row, read_weight(trial, *weight));
+    const Matrix output = trial.multiply(trial.device(), {.weight = weight.get()}, input);
+    for (int index = 0; index < input.count; ++index) {
+      trial.about(fmt::format("{}, inputs of about {}", storage.name(), factors[index]));
+      trial.expect_close("the product", output.slice(index, 1).scaled(1 / factors[index]), expected,
+                         storage.arithmetic_tolerance());
+    }
+  }
+}
+
 void per_head(Trial& trial) {
   struct Case {
     Storage storage;
@@ -235,6 +254,7 @@ std::vector<Check> linear_checks() {
           {"linear/cap", cap},
           {"linear/per-head", per_head},
           {"linear/in-place", in_place},
+          {"linear/magnitudes", magnitudes},
           {"linear/not-finite", not_finite_inputs}};
 }
 
