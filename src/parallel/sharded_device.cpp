@@ -1,5 +1,4 @@
 #include "parallel/sharded_device.h"
-#include "device/recent_plans.h"
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +7,7 @@
 #include <utility>
 
 #include "device/paneled_weight.h"
+#include "device/recent_plans.h"
 #include "parallel/backlog.h"
 #include "parallel/ranks.h"
 

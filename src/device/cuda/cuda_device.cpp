@@ -1,6 +1,4 @@
 #include "device/cuda/cuda_device.h"
-#include "device/per_head.h"
-#include "device/sections.h"
 
 #include <utility>
 
@@ -10,6 +8,8 @@
 #include "device/cuda/paged_attention.h"
 #include "device/cuda/paged_cache.h"
 #include "device/cuda/weight_packer.h"
+#include "device/per_head.h"
+#include "device/sections.h"
 
 namespace outrider::cuda {
 namespace {

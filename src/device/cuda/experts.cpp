@@ -7,6 +7,7 @@
 #include "device/cuda/kernels/routing.h"
 #include "device/cuda/operations.h"
 #include "device/cuda/packed_update.h"
+#include "device/cuda/product.h"
 
 namespace outrider::cuda {
 namespace {
@@ -38,56 +39,38 @@ ExpertGroup gather_group(const ExpertsOp& op, const Weight* ExpertsOp::Expert::*
       return std::memcmp(&known.layout, &weight.layout, sizeof weight.layout) == 0;
     });
     if (kind == kinds.end()) {
-      const MatmulPlan plan = plan_matmul(weight.layout, usual_rows, gpu);
-      kind = kinds.insert(kind, {weight.layout,
-                                 {.blocking = plan.blocking, .stages = plan.stages},
+      kind = kinds.insert(kind, {weight.layout, plan_grouped(weight.layout, usual_rows, gpu),
                                  std::vector<ExpertView>(op.experts.size())});
     }
-    kind->views[id] = {weight.data.get(), pointer_to<int>(weight.device_input_order),
-                       pointer_to<float>(weight.device_bias)};
+    kind->views[id] = weight.view();
   }
   return {std::move(kinds)};
 }
 
 // Points the tiles and the tasks at copies that leave out the experts without views.
-void keep_only(Context& context, const ExpertView* views, RoutingArgs& routing, LowRankTasks& terms) {
-  const std::size_t task_bytes = terms.count * sizeof(LowRankTask);
-  std::byte* memory = context.filtered.reserve(context.queue, task_bytes + routing.tile_count * sizeof(RowTile));
+void leave_out_others(Context& context, GroupedProduct& product) {
+  const std::size_t task_bytes = product.terms.count * sizeof(LowRankTask);
+  std::byte* memory = context.filtered.reserve(context.queue, task_bytes + product.tile_count * sizeof(RowTile));
   auto* tasks = reinterpret_cast<LowRankTask*>(memory);
   auto* tiles = reinterpret_cast<RowTile*>(memory + task_bytes);
-  context.queue.push(filter_experts(
-      {views, routing.place_experts, routing.tiles, terms.tasks, tiles, tasks, routing.tile_count, terms.count}));
-  routing.tiles = tiles;
-  terms.tasks = tasks;
+  context.queue.push(filter_experts({product.matrices, product.row_matrices, product.tiles, product.terms.tasks, tiles,
+                                     tasks, product.tile_count, product.terms.count}));
+  product.tiles = tiles;
+  product.terms.tasks = tasks;
 }
 
-void multiply(Context& context, const ExpertGroup& group, const RoutingArgs& all, Rows input, Activation activation,
+void multiply(Context& context, const ExpertGroup& group, const RoutingArgs& routing, Rows input, Activation activation,
               Rows output) {
-  Queue& queue = context.queue;
-  for (const auto& [layout, plan, host_views] : group.kinds) {
-    const ExpertView* views = queue.stage(host_views);
-    RoutingArgs routing = all;
-    LowRankTasks terms = group.terms;
-    if (group.kinds.size() > 1) keep_only(context, views, routing, terms);
-    const std::size_t row_bytes = static_cast<std::size_t>(layout.depth()) * size_of(layout.operand);
-    const PrepareArgs prepared{.input = input,
-                               .operands = context.operands.reserve(queue, (input.count + kTile) * row_bytes),
-                               .finishes = context.finishes.reserve<RowFinish>(queue, input.count),
-                               .operand = layout.operand,
-                               .depth = layout.depth(),
-                               .experts = views,
-                               .row_experts = routing.place_experts};
-    queue.push(prepare_inputs(prepared));
-    add_low_rank_terms(context, terms, prepared, layout);
-    queue.push(matmul({.layout = layout,
-                       .plan = plan,
-                       .inputs = prepared.operands,
-                       .finishes = prepared.finishes,
-                       .output = output,
-                       .activation = static_cast<int>(activation),
-                       .experts = views,
-                       .tiles = routing.tiles,
-                       .tile_count = routing.tile_count}));
+  for (const SameLayout& kind : group.kinds) {
+    GroupedProduct product{.layout = kind.layout,
+                           .plan = kind.plan,
+                           .matrices = context.queue.stage(kind.views),
+                           .row_matrices = routing.place_experts,
+                           .tiles = routing.tiles,
+                           .tile_count = routing.tile_count,
+                           .terms = group.terms};
+    if (group.kinds.size() > 1) leave_out_others(context, product);
+    multiply_grouped(context, product, input, activation, output);
   }
 }
 

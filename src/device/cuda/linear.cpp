@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "device/cuda/operations.h"
 #include "device/cuda/packed_update.h"
+#include "device/cuda/product.h"
 
 namespace outrider::cuda {
 namespace {
@@ -30,20 +31,16 @@ void multiply_band(Context& context, const LinearOp& op, int first_row, int rows
   Queue& queue = context.queue;
   const auto& weight = static_cast<const PackedWeight&>(*op.weight);
   const WeightLayout& layout = weight.layout;
-  const std::size_t row_bytes = static_cast<std::size_t>(layout.depth()) * size_of(layout.operand);
-  const PrepareArgs prepared{.input = op.input.slice(first_row, rows).columns(0, weight.inputs),
-                             .norm = view_of(op.norm),
-                             .input_order = pointer_to<int>(weight.device_input_order),
-                             .bias = pointer_to<float>(weight.device_bias),
-                             .operands = context.operands.reserve(queue, (rows + kTile) * row_bytes),
-                             .finishes = context.finishes.reserve<RowFinish>(queue, rows),
-                             .operand = layout.operand,
-                             .depth = layout.depth()};
-  queue.push(prepare_inputs(prepared));
+  const ExpertView view = weight.view();
+  const PrepareArgs prepared = prepare_operands(context, layout,
+                                                {.input = op.input.slice(first_row, rows).columns(0, weight.inputs),
+                                                 .norm = view_of(op.norm),
+                                                 .input_order = view.input_order,
+                                                 .bias = view.bias});
   add_low_rank_terms(context, stage_tasks(queue, op.updates, first_row, rows), prepared, layout);
 
   const MatmulPlan plan = plan_matmul(layout, rows, queue.traits());
-  queue.push(matmul({.weights = weight.data.get(),
+  queue.push(matmul({.weights = view.weights,
                      .layout = layout,
                      .plan = plan,
                      .inputs = prepared.operands,
@@ -57,24 +54,6 @@ void multiply_band(Context& context, const LinearOp& op, int first_row, int rows
 }
 
 }  // namespace
-
-void add_low_rank_terms(Context& context, const LowRankTasks& tasks, const PrepareArgs& prepared,
-                        const WeightLayout& layout) {
-  if (tasks.count == 0) return;
-  Queue& queue = context.queue;
-  const std::size_t rows = prepared.input.count;
-  const int ranks = tasks.most_ranks;
-  const LowRankArgs args{.tasks = tasks.tasks,
-                         .inputs = prepared.operands,
-                         .shrunk = context.shrunk.reserve(queue, (rows + kTile) * ranks * size_of(layout.operand)),
-                         .expanded = context.floats.reserve<float>(queue, rows * layout.lanes()),
-                         .finishes = prepared.finishes,
-                         .layout = layout,
-                         .task_count = tasks.count,
-                         .most_ranks = ranks};
-  if (ranks > 0) queue.push(shrink(args));
-  queue.push(expand(args));
-}
 
 void linear(Context& context, const LinearOp& op) {
   if (!context.arrivals) context.arrivals = context.queue.allocate_zeros(kMostSplitTiles * sizeof(unsigned));

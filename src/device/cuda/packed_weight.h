@@ -12,6 +12,8 @@ namespace outrider::cuda {
 struct PackedWeight : PaneledWeight {
   explicit PackedWeight(const WeightSpec& spec) : PaneledWeight(spec, kPanelLanes) {}
 
+  ExpertView view() const { return {data.get(), pointer_to<int>(device_input_order), pointer_to<float>(device_bias)}; }
+
   WeightLayout layout;
   std::vector<int> input_order;  // Empty, or for the whole depth, with -1 for padding.
   Memory data;

@@ -6,6 +6,7 @@
 #include "device/cuda/kernels/per_head.h"
 #include "device/cuda/operations.h"
 #include "device/cuda/packed_weight.h"
+#include "device/cuda/product.h"
 
 namespace outrider::cuda {
 namespace {
@@ -16,11 +17,7 @@ constexpr int kRowsPerHeadBand = 256;
 const ExpertView* stage_heads(Queue& queue, const PerHeadWeight& weight) {
   std::vector<ExpertView> views;
   views.reserve(weight.heads.size());
-  for (const auto& head : weight.heads) {
-    const auto& packed = static_cast<const PackedWeight&>(*head);
-    views.push_back(
-        {packed.data.get(), pointer_to<int>(packed.device_input_order), pointer_to<float>(packed.device_bias)});
-  }
+  for (const auto& head : weight.heads) views.push_back(static_cast<const PackedWeight&>(*head).view());
   return queue.stage(views);
 }
 
@@ -28,8 +25,7 @@ void multiply_band(Context& context, const PerHeadWeight& weight, const ExpertVi
   Queue& queue = context.queue;
   const HeadBlock& block = weight.block;
   const WeightLayout& layout = static_cast<const PackedWeight&>(*weight.heads.front()).layout;
-  const MatmulPlan alone = plan_matmul(layout, input.count, queue.traits());
-  const MatmulPlan plan{.blocking = alone.blocking, .stages = alone.stages};
+  const MatmulPlan plan = plan_grouped(layout, input.count, queue.traits());
   const auto heads = static_cast<int>(weight.heads.size());
   const int count = heads * input.count;
   const int tiles = heads * divide_up(input.count, tile_rows(plan));
@@ -46,24 +42,9 @@ void multiply_band(Context& context, const PerHeadWeight& weight, const ExpertVi
                          .tiles = reinterpret_cast<RowTile*>(row_heads + count),
                          .tile_rows = tile_rows(plan),
                          .carried = block.carried};
-  const std::size_t row_bytes = static_cast<std::size_t>(layout.depth()) * size_of(layout.operand);
-  const PrepareArgs prepared{.input = head_inputs,
-                             .operands = context.operands.reserve(queue, (count + kTile) * row_bytes),
-                             .finishes = context.finishes.reserve<RowFinish>(queue, count),
-                             .operand = layout.operand,
-                             .depth = layout.depth(),
-                             .experts = views,
-                             .row_experts = row_heads};
   queue.push(separate_heads(args));
-  queue.push(prepare_inputs(prepared));
-  queue.push(matmul({.layout = layout,
-                     .plan = plan,
-                     .inputs = prepared.operands,
-                     .finishes = prepared.finishes,
-                     .output = args.head_outputs,
-                     .experts = views,
-                     .tiles = args.tiles,
-                     .tile_count = tiles}));
+  multiply_grouped(context, {layout, plan, views, row_heads, args.tiles, tiles}, head_inputs, Activation::kNone,
+                   args.head_outputs);
   queue.push(join_heads(args));
 }
 

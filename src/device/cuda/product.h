@@ -1,0 +1,39 @@
+#pragma once
+
+#include "device/cuda/context.h"
+#include "device/cuda/kernels/low_rank.h"
+
+// The steps that the products by one matrix, by experts and by heads have in common.
+namespace outrider::cuda {
+
+// Low-rank terms take as much room as the outputs, before any gating, so updated rows are taken a band at a time.
+inline constexpr int kRowsPerUpdatedBand = 1024;
+
+struct LowRankTasks {
+  const LowRankTask* tasks = nullptr;  // On the GPU.
+  int count = 0;
+  int most_ranks = 0;
+};
+
+// Queues the preparing of `args.input` for a matrix of that layout. Returns `args` with the rest filled in.
+PrepareArgs prepare_operands(Context& context, const WeightLayout& layout, PrepareArgs args);
+// Computes the terms of prepared rows, for the product that follows.
+void add_low_rank_terms(Context& context, const LowRankTasks& tasks, const PrepareArgs& prepared,
+                        const WeightLayout& layout);
+
+// Matrices of one layout that one launch multiplies, each by rows of its own. The arrays are on the GPU.
+struct GroupedProduct {
+  WeightLayout layout;
+  MatmulPlan plan;
+  const ExpertView* matrices = nullptr;
+  const int* row_matrices = nullptr;  // Whose each row is.
+  const RowTile* tiles = nullptr;
+  int tile_count = 0;
+  LowRankTasks terms;
+};
+
+// For matrices that have about so many rows each.
+MatmulPlan plan_grouped(const WeightLayout& layout, int rows, const GpuTraits& gpu);
+void multiply_grouped(Context& context, const GroupedProduct& product, Rows input, Activation activation, Rows output);
+
+}  // namespace outrider::cuda
