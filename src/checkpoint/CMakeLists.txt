@@ -7,6 +7,7 @@ outrider_library(checkpoint
     file_names.cpp input_file.cpp model_source.cpp pickle.cpp safetensors.cpp stored_tensor.cpp torch_file.cpp
     weight_files.cpp zip_directory.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
+    gguf/vocabulary.cpp
     hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/http_client.cpp hub/listing.cpp hub/partial_file.cpp
     hub/settings.cpp hub/snapshot.cpp
     quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/module.cpp

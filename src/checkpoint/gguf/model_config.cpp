@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/gguf/model_file.h"
+#include "checkpoint/gguf/vocabulary.h"
 
 namespace outrider::gguf {
 namespace {

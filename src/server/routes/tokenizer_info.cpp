@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
+#include "checkpoint/gguf/vocabulary.h"
 #include "checkpoint/model_source.h"
 #include "server/routes/routes.h"
 #include "server/wire/api_error.h"

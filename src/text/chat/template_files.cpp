@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
+#include "checkpoint/gguf/vocabulary.h"
 #include "text/chat/json_value.h"
 
 namespace outrider::chat {

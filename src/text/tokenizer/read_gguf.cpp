@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/vocabulary.h"
 #include "text/tokenizer/readers.h"
 
 namespace outrider::tokenization {
