@@ -10,10 +10,10 @@ outrider_library(checkpoint
     gguf/vocabulary.cpp
     hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/http_client.cpp hub/listing.cpp hub/partial_file.cpp
     hub/settings.cpp hub/snapshot.cpp
-    quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/module.cpp
-    quantized/mxfp4.cpp quantized/scheme.cpp
+    quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/gather.cpp
+    quantized/module.cpp quantized/mxfp4.cpp quantized/packed_words.cpp quantized/scheme.cpp
   PUBLIC outrider_base
   PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::libzip)
 # These loops touch every weight, and are worth vectorizing.
-set_source_files_properties(gguf/types.cpp quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/module.cpp
+set_source_files_properties(gguf/types.cpp quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/packed_words.cpp
   PROPERTIES COMPILE_OPTIONS -O3)

@@ -8,6 +8,7 @@
 #include "base/stopwatch.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
+#include "checkpoint/quantized/gather.h"
 #include "engine/cache_size.h"
 #include "engine/engine_options.h"
 #include "engine/generation_config.h"

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
+#include "checkpoint/quantized/gather.h"
 #include "models/config.h"
 #include "speculation/proposers/draft_model.h"
 #include "speculation/proposers/eagle.h"

@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "checkpoint/model_source.h"
+#include "checkpoint/quantized/gather.h"
 #include "checkpoint/quantized/scheme.h"
 #include "checkpoint/weight_files.h"
 

@@ -1,5 +1,6 @@
 // GPTQ and AWQ, whose tensors have the outputs along their rows.
 #include "checkpoint/quantized/module.h"
+#include "checkpoint/quantized/packed_words.h"
 
 namespace outrider::quantized {
 namespace {

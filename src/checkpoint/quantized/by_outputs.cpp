@@ -1,5 +1,6 @@
 // compressed-tensors and FP8, whose tensors have a row for each output.
 #include "checkpoint/quantized/module.h"
+#include "checkpoint/quantized/packed_words.h"
 
 namespace outrider::quantized {
 namespace {

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "base/error.h"
 
-namespace outrider {
-namespace quantized {
+namespace outrider::quantized {
 namespace {
 
 constexpr std::int64_t kLongestSide = 1 << 24;
@@ -112,72 +110,4 @@ BlockFormat integer_format(int bits, DType scale_type, bool has_zero_points) {
   return {stored, 0, has_offsets, fits_halves ? BlockFormat::Grid::kHalf : BlockFormat::Grid::kSingle};
 }
 
-std::uint8_t code_at(const std::byte* words, std::int64_t stride, int bits, std::int64_t index) {
-  const auto word = [=](std::int64_t number) {
-    std::uint32_t value = 0;
-    std::memcpy(&value, words + number * stride * sizeof value, sizeof value);
-    return std::uint64_t{value};
-  };
-  const std::int64_t bit = index * bits;
-  const std::uint64_t pair = word(bit / 32) | (bit % 32 + bits > 32 ? word(bit / 32 + 1) << 32 : 0);
-  return pair >> (bit % 32) & ((1U << bits) - 1);
-}
-
-void unpack_codes(const std::byte* __restrict words, int bits, std::int64_t count, std::uint8_t* __restrict codes) {
-  std::int64_t done = 0;
-  if (bits == 8) std::memcpy(codes, words, done = count);
-  if (bits == 4) {
-    for (std::int64_t pair = 0; pair < count / 2; ++pair) {
-      codes[2 * pair] = std::to_integer<std::uint8_t>(words[pair]) & 15;
-      codes[2 * pair + 1] = std::to_integer<std::uint8_t>(words[pair]) >> 4;
-    }
-    done = count / 2 * 2;
-  }
-  for (; done < count; ++done) codes[done] = code_at(words, 1, bits, done);
-}
-
-}  // namespace quantized
-
-namespace {
-
-using Method = QuantizationScheme::Method;
-
-// Activations and the cache get their scales as they are computed.
-constexpr std::string_view kUnusedScales[] = {
-    "input_scale",  "input_zero_point", "output_scale",     "output_zero_point", "q_scale",
-    "k_scale",      "v_scale",          "kv_scale",         "prob_scale",        "q_zero_point",
-    "k_zero_point", "v_zero_point",     "activation_scale", "act_scale",         "input_scale_ub"};
-
-// `suffix` is that of a tensor of the module. One of them marks each format.
-std::optional<CodedMatrix> read_module(quantized::Module& module, std::string_view suffix,
-                                       const QuantizationScheme& scheme, const quantized::Columns& columns,
-                                       bool is_packed) {
-  if (suffix == "qweight" && scheme.method == Method::kGptq) return read_gptq(module, scheme, columns);
-  if (suffix == "qweight" && scheme.method == Method::kAwq) return read_awq(module, scheme, columns);
-  if (suffix != "weight_scale" && suffix != "weight_scale_inv") return {};
-  return is_packed ? read_packed(module, scheme) : read_bytes(module, scheme, suffix);
-}
-
-}  // namespace
-
-void gather_quantized_modules(const QuantizationScheme& scheme, std::string_view origin, TensorMap& tensors) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : tensors) names.push_back(name);
-  const auto columns = std::make_shared<ColumnReader>();
-  for (const std::string& name : names) {
-    const std::size_t dot = name.rfind('.');
-    if (dot == std::string::npos || !tensors.contains(name)) continue;
-    const std::string prefix = name.substr(0, dot);
-    const std::string suffix = name.substr(dot + 1);
-    if (std::ranges::count(kUnusedScales, suffix) > 0) tensors.erase(name);
-    quantized::Module module(prefix, origin, tensors);
-    auto codes = read_module(module, suffix, scheme, columns, tensors.contains(prefix + ".weight_packed"));
-    if (!codes) continue;
-    tensors.insert_or_assign(prefix + ".weight", CheckpointTensor(prefix + ".weight", std::move(*codes)));
-    // AutoGPTQ gives every module a bias, which is zeros where the model has none.
-    if (const auto bias = tensors.find(prefix + ".bias"); bias != tensors.end())
-      bias->second.is_spare = std::ranges::all_of(bias->second.to_floats(), [](float value) { return value == 0; });
-  }
-}
-
-}  // namespace outrider
+}  // namespace outrider::quantized

@@ -47,11 +47,6 @@ class Module {
 // The smallest format that holds such codes and scales exactly.
 BlockFormat integer_format(int bits, DType scale_type, bool has_zero_points);
 
-inline std::int64_t words_for(std::int64_t codes, int bits) { return (codes * bits + 31) / 32; }
-// Codes lie end to end in little-endian words, the first in the lowest bits.
-void unpack_codes(const std::byte* words, int bits, std::int64_t count, std::uint8_t* codes);
-std::uint8_t code_at(const std::byte* words, std::int64_t stride, int bits, std::int64_t index);
-
 using Columns = std::shared_ptr<ColumnReader>;
 CodedMatrix read_gptq(Module& module, const QuantizationScheme& scheme, const Columns& columns);
 CodedMatrix read_awq(Module& module, const QuantizationScheme& scheme, const Columns& columns);

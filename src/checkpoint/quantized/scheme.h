@@ -32,7 +32,4 @@ struct QuantizationScheme {
 // From the config, or else the files that older tools left in `folder`. Throws Error naming what is not supported.
 std::optional<QuantizationScheme> read_quantization_scheme(const Settings& config, const std::filesystem::path& folder);
 
-// Replaces each quantized module's tensors by one MODULE.weight, as [outputs, inputs], that has its codes.
-void gather_quantized_modules(const QuantizationScheme& scheme, std::string_view origin, TensorMap& tensors);
-
 }  // namespace outrider
