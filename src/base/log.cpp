@@ -11,13 +11,14 @@
 namespace outrider::log {
 namespace {
 
+// It is never destroyed, because an engine may outlive main.
 spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger made("outrider", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-    made.set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  static spdlog::logger* const instance = [] {
+    auto* made = new spdlog::logger("outrider", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+    made->set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
     return made;
   }();
-  return instance;
+  return *instance;
 }
 
 spdlog::level::level_enum to_spdlog(Level level) {
