@@ -1,5 +1,7 @@
 """Layers with a sliding window give back the blocks behind it, and no reply shows that."""
 
+import math
+
 import pytest
 import torch
 from support.gpu import emulated
@@ -73,6 +75,22 @@ def test_one_answer_with_drafts_and_preemption(model, small_cache, plain, method
     draft = speculation_flags(PROPOSERS[method](model, tmp_path), adaptive=adaptive)
     with Server(model, *small_cache, *draft) as server:
         assert all_at_once(server, REQUESTS) == plain
+        assert server.metrics()["vllm:kv_cache_usage_perc"] == 0
+
+
+@pytest.mark.parametrize(
+    ("window", "block", "chunk", "method"), [(1, 1, 3, "eagle"), (2, 16, 5, "draft_model"), (8, 8, 1, "draft_model")]
+)
+def test_one_answer_in_the_smallest_cache_that_starts(window, block, chunk, method, tmp_path):
+    model = tiny_model(tmp_path / "model", "mistral", sliding_window=window)
+    requests = varied_requests(8, longest_prompt=100, most_tokens=30)
+    with Server(model, *NO_SPECULATION, "--block-size", 512, "--no-enable-prefix-caching") as server:
+        expected = one_by_one(server, requests)
+    blocks = math.ceil((block - 1 + window + chunk) / block)
+    cache = ["--block-size", block, "--num-gpu-blocks-override", blocks, "--long-prefill-token-threshold", chunk]
+    draft = speculation_flags(PROPOSERS[method](model, tmp_path / "draft"), adaptive=False)
+    with Server(model, *cache, "--max-model-len", 400, *draft) as server:
+        assert all_at_once(server, requests) == expected
         assert server.metrics()["vllm:kv_cache_usage_perc"] == 0
 
 

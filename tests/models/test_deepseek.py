@@ -10,7 +10,7 @@ from support.adapters import module_flags, save_adapter
 from support.gpu import SMALL_CACHE, emulated
 from support.models import DEEPSEEK, edit_config, load_reference, reference_scores, tiny_model
 from support.replies import all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
-from support.server import Server
+from support.server import Server, failure_to_start
 
 TOKENS = random_tokens(48)
 PLACES = {"cpu": [], "ranks": ["--tensor-parallel-size", 4], "cuda": ["--device", "cuda", *SMALL_CACHE]}
@@ -72,3 +72,8 @@ def test_adapters_on_every_matrix_share_a_batch_with_the_model(place, tmp_path):
         scores = torch.tensor(prompt_scores(server, TOKENS, model="b"))
         assert (scores - reference_scores(adapted["b"], TOKENS)).abs().max() < 0.002
         assert all_at_once(server, requests) == one_by_one(server, requests)
+
+
+def test_an_impossible_number_of_shared_experts_is_refused(tmp_path):
+    edit_config(tiny_model(tmp_path, "deepseek_v3"), n_shared_experts=2**30)
+    assert f"gives {2**30} shared experts" in failure_to_start(tmp_path)

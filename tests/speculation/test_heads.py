@@ -246,6 +246,12 @@ def test_model_that_drafts_for_itself_is_always_accepted(target, dtype):
         assert (reply["accepted"], reply["rejected"]) == (5 * 5, 0)
 
 
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss"])
+def test_experts_that_the_target_holds_are_not_loaded_again(family, tmp_path):
+    model = tiny_model(tmp_path, family)
+    assert run(model, model)["weight_bytes"] == run(model, None)["weight_bytes"]
+
+
 def test_weights_that_the_target_holds_are_not_loaded_again(target, tmp_path):
     def weight_bytes(draft):
         return run(target.folder, draft)["weight_bytes"]

@@ -81,6 +81,12 @@ def test_replies_are_those_of_plain_decoding(mtp, plain, adaptive):
         assert adaptive or server.metrics()["vllm:spec_decode_num_accepted_tokens_total"] > 0
 
 
+def test_files_in_the_working_directory_are_not_the_models(mtp, tmp_path, monkeypatch):
+    (tmp_path / "quantize_config.json").write_text("not JSON")
+    monkeypatch.chdir(tmp_path)
+    assert run(mtp.target.folder, None, speculative_config={"method": "mtp", "adaptive": False})["method"] == "mtp"
+
+
 def test_on_ranks(mtp):
     replies = []
     for flags in (NO_SPECULATION, speculation_flags({"method": "mtp"}, adaptive=False)):
