@@ -49,7 +49,7 @@ struct DecoderLayer {
   Activation activation = Activation::kNone;
   std::optional<Norm> mlp_output_norm;
 
-  // Gives each rank whole heads and its own part of every MLP, so that the ranks need to meet only after each branch.
+  // Gives each rank whole heads and its own part of every MLP, so that the ranks seldom need to meet.
   void split_among_ranks(const HeadShape& heads) const;
   void add_to(PassSize& size) const;
   // The routed experts' results for `residual`, which may also be the output.
