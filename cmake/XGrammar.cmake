@@ -44,3 +44,6 @@ set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_WARNING_AS_ERR
 # Only matching and the search of the vocabulary are hot, and the rest compiles much faster this way.
 list(FILTER xgrammar_sources EXCLUDE REGEX "/(earley_parser|grammar_compiler|grammar_matcher|fsm)\\.cc$")
 set_source_files_properties(${xgrammar_sources} PROPERTIES COMPILE_OPTIONS -O1)
+# Its `operator new` becomes ours, which is how a compile is interrupted. See src/grammar/budget.h.
+add_custom_command(TARGET xgrammar POST_BUILD
+  COMMAND ${CMAKE_OBJCOPY} --redefine-sym _Znwm=outrider_grammar_new $<TARGET_FILE:xgrammar>)

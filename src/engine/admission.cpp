@@ -10,11 +10,6 @@
 namespace outrider {
 namespace {
 
-// Each sample has its own copy of the prompt.
-constexpr std::int64_t kMostSampledPromptTokens = std::int64_t{1} << 25;
-
-constexpr int kMostGrammarThreads = 8;
-
 std::uint64_t random_seed() {
   std::random_device source;
   return std::uint64_t{source()} << 32 | source();
@@ -62,7 +57,6 @@ Admission::Admission(const LoadedModel& loaded, const EngineOptions& options)
       by_priority_(options.scheduling_policy == "priority"),
       any_whitespace_(!options.disable_any_whitespace),
       constrains_reasoning_(options.constrain_reasoning),
-      grammars_(std::clamp(loaded.info.threads / 2, 1, kMostGrammarThreads)),
       seed_(options.seed ? *options.seed : random_seed()) {}
 
 const Vocabulary& Admission::vocabulary_of(const Request& request) const {

@@ -14,4 +14,5 @@ outrider_library(grammar
   PRIVATE outrider_text xgrammar PkgConfig::pcre2)
 
 outrider_library(xgrammar_log SOURCES xgrammar_log.cpp PRIVATE outrider_base)
-target_link_libraries(xgrammar INTERFACE outrider_xgrammar_log)
+outrider_library(grammar_budget SOURCES budget.cpp PRIVATE outrider_base)
+target_link_libraries(xgrammar INTERFACE outrider_grammar_budget outrider_xgrammar_log)

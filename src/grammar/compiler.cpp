@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "grammar/budget.h"
 #include "grammar/end_of_reasoning.h"
 #include "grammar/schema_narrowing.h"
 
@@ -18,9 +19,11 @@ using Kind = StructuredOutput::Kind;
 constexpr int kMostWhitespace = 12;
 // XGrammar's parsers recurse, and far deeper nesting would exhaust the stack.
 constexpr int kDeepestBrackets = 256;
-// Compiling cannot be interrupted, and a chain of rules costs the square of its length.
+// A chain of rules costs the square of its length.
 constexpr std::ptrdiff_t kMostRules = 5000;
 constexpr std::int64_t kSharedRuleBytes = std::int64_t{64} << 20;
+// A form is compiled on its caller's thread alone, where its budget is, and so takes only one core from the model.
+constexpr int kThreads = 1;
 
 void check_nesting(std::string_view source) {
   int depth = 0;
@@ -159,11 +162,29 @@ xgrammar::Grammar reasoning_rules(const ReasoningMarks& marks, std::string_view 
 
 }  // namespace
 
-Compiler::Compiler(const xgrammar::TokenizerInfo& tokens, int threads)
-    : tokens_(tokens), plain_(tokens, threads, false), caching_(tokens, threads, true, kSharedRuleBytes) {}
+Compiler::Compiler(const xgrammar::TokenizerInfo& tokens, double seconds)
+    : seconds_(seconds),
+      tokens_(tokens),
+      plain_(tokens, kThreads, false),
+      caching_(tokens, kThreads, true, kSharedRuleBytes) {}
 
 Compiled Compiler::compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
                            const Tokenizer& tokenizer) {
+  const Budget budget(seconds_);
+  try {
+    return compile_freely(output, reasoning, tokenizer);
+  } catch (const std::exception&) {
+    constexpr const char* kRemedy = "use smaller counts and fewer optional parts";
+    if (budget.excess() == Budget::Excess::kTime)
+      fail("compiling it takes more than {} s; {}, or raise OUTRIDER_GRAMMAR_TIMEOUT", seconds_, kRemedy);
+    if (budget.excess() == Budget::Excess::kMemory)
+      fail("compiling it takes more than {} GiB of memory; {}", Budget::kMostBytes >> 30, kRemedy);
+    throw;
+  }
+}
+
+Compiled Compiler::compile_freely(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                                  const Tokenizer& tokenizer) {
   std::shared_ptr<const JsonSchema> schema;
   if (output.kind == Kind::kJsonSchema) schema = std::make_shared<JsonSchema>(parse_json(output.source, "the schema"));
   xgrammar::Grammar rules = answer_rules(output, schema.get(), tokens_);

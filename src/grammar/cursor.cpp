@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <ctime>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -12,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "grammar/budget.h"
 #include "grammar/compiler.h"
 #include "grammar/schema_check.h"
 #include "text/tokenizer/unicode.h"
@@ -19,8 +19,13 @@
 namespace outrider::grammar {
 namespace {
 
-// An ambiguous grammar gets slower with every token, and all other requests wait for it.
-constexpr double kMostSecondsPerToken = 1;
+// An ambiguous grammar gets slower with every token, and all other requests wait for it. It may take more than its
+// share on credit, which quick tokens pay back.
+constexpr double kSecondsPerToken = 0.1;
+constexpr double kLongestToken = 1;
+// A grammar that has run out so often is stopped much sooner.
+constexpr int kForgivenOverruns = 3;
+constexpr double kSuspectSeconds = 0.01;
 
 // One text has no more tokens than this that could begin it.
 constexpr std::size_t kMostCuts = 48;
@@ -34,21 +39,12 @@ std::optional<std::pair<int, int>> narrow_continuations(unsigned char lead) {
   return {};
 }
 
-double thread_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-}
-
 }  // namespace
 
 class Cursor::Impl {
  public:
   explicit Impl(std::shared_ptr<const Compiled> grammar)
-      : grammar_(std::move(grammar)),
-        tokens_(grammar_->rules.GetTokenizerInfo()),
-        matcher_(grammar_->rules),
-        nothing_(xgrammar::GetBitmaskSize(tokens_.GetVocabSize())) {}
+      : grammar_(std::move(grammar)), tokens_(grammar_->rules.GetTokenizerInfo()) {}
 
   void append(TokenId token) {
     masks_.clear();
@@ -66,15 +62,17 @@ class Cursor::Impl {
   std::span<const std::uint32_t> allowed(std::span<const TokenId> ahead) {
     const auto [entry, is_new] = masks_.try_emplace({ahead.begin(), ahead.end()});
     std::vector<std::uint32_t>& mask = entry->second;
+    if (is_new) grammar_->record->seconds_owed = std::max(grammar_->record->seconds_owed - kSecondsPerToken, 0.0);
     guarded([&] {
       if (!is_new || !walk(ahead)) return;
-      mask.resize(nothing_.size());
+      mask.resize(mask_words());
       std::int64_t words = std::ssize(mask);
       DLTensor tensor{mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
-      matcher_.FillNextTokenBitmask(&tensor);
+      matcher().FillNextTokenBitmask(&tensor);
       keep_utf8_valid(ahead.empty() ? last_ : ahead.back(), mask);
     });
-    return failure.empty() ? mask : nothing_;
+    if (!failure.empty()) mask.assign(mask_words(), 0);
+    return mask;
   }
 
   // Read off the mask, because XGrammar's own search follows the forced text to its end, however far that is.
@@ -102,6 +100,9 @@ class Cursor::Impl {
   std::string failure;
 
  private:
+  xgrammar::GrammarMatcher& matcher() { return matcher_ ? *matcher_ : matcher_.emplace(grammar_->rules); }
+  std::size_t mask_words() const { return xgrammar::GetBitmaskSize(tokens_.GetVocabSize()); }
+
   bool is_end(TokenId token) const { return std::ranges::count(tokens_.GetStopTokenIds(), token) > 0; }
 
   void keep_utf8_valid(TokenId previous, std::vector<std::uint32_t>& mask) const {
@@ -117,26 +118,35 @@ class Cursor::Impl {
   template <typename Work>
   void guarded(const Work& work) {
     if (!failure.empty()) return;
-    const double began = thread_seconds();
+    Record& record = *grammar_->record;
+    const bool is_suspect = record.overruns >= kForgivenOverruns;
+    const double seconds = is_suspect ? kSuspectSeconds : kLongestToken - record.seconds_owed;
+    const Budget budget(seconds);
     try {
       work();
-      if (thread_seconds() - began > kMostSecondsPerToken)
-        fail("The grammar took more than {} s for one token. Please make it less ambiguous.", kMostSecondsPerToken);
     } catch (const std::exception& error) {
       failure = error.what();
     }
+    const double left = budget.seconds_left();
+    record.seconds_owed = std::clamp(record.seconds_owed + seconds - left, 0.0, kLongestToken - kSecondsPerToken);
+    if (left >= 0 && budget.excess() == Budget::Excess::kNone) return;
+    ++record.overruns;
+    failure = fmt::format(
+        "The grammar is too slow: a token may take {} s, and {} s on average. Please make it less ambiguous, and nest "
+        "fewer counts.",
+        is_suspect ? kSuspectSeconds : kLongestToken, is_suspect ? kSuspectSeconds : kSecondsPerToken);
   }
 
   // Moves the matcher to the end of `ahead`. Returns whether a token can follow there.
   bool walk(std::span<const TokenId> ahead) {
     const auto shared = std::ranges::mismatch(walked_, ahead).in1 - walked_.begin();
-    if (shared < std::ssize(walked_)) matcher_.Rollback(static_cast<int>(std::ssize(walked_) - shared));
+    if (shared < std::ssize(walked_)) matcher().Rollback(static_cast<int>(std::ssize(walked_) - shared));
     walked_.resize(shared);
     for (const TokenId token : ahead.subspan(shared)) {
-      if (matcher_.IsTerminated() || !matcher_.AcceptToken(token)) return false;
+      if (matcher().IsTerminated() || !matcher().AcceptToken(token)) return false;
       walked_.push_back(token);
     }
-    return !matcher_.IsTerminated();
+    return !matcher().IsTerminated();
   }
 
   void check_answer() const {
@@ -155,9 +165,8 @@ class Cursor::Impl {
 
   std::shared_ptr<const Compiled> grammar_;
   xgrammar::TokenizerInfo tokens_;
-  xgrammar::GrammarMatcher matcher_;
-  std::vector<std::uint32_t> nothing_;
-  std::vector<TokenId> walked_;  // What the matcher has accepted beyond the reply.
+  std::optional<xgrammar::GrammarMatcher> matcher_;  // Large, so a sample that waits has none yet.
+  std::vector<TokenId> walked_;                      // What the matcher has accepted beyond the reply.
   std::map<std::vector<TokenId>, std::vector<std::uint32_t>> masks_;
   TokenId last_ = kNoToken;
   std::string text_;

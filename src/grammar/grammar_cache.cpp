@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/environment_number.h"
 #include "base/error.h"
 #include "grammar/compiler.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 constexpr const char* kField = "structured_outputs";
 constexpr std::size_t kLargestSource = std::size_t{1} << 20;
+constexpr double kDefaultSeconds = 30;
 constexpr std::size_t kMostGrammars = 1024;
 constexpr std::size_t kMostBytes = std::size_t{256} << 20;
 
@@ -53,18 +55,17 @@ struct Language {
 struct Entry {
   std::shared_ptr<Language> language;
   std::string key;
-  std::size_t bytes = 0;  // The cache's mutex guards these two, and the entry's the grammar.
+  std::size_t bytes = 0;  // The cache's mutex guards these two, and the entry's the last two.
   bool is_ready = false;
   std::mutex mutex;
   std::shared_ptr<const Compiled> grammar;
+  std::string refusal;  // So that a costly form, sent many times, is paid for once.
 };
 
 }  // namespace
 
 class GrammarCache::Impl {
  public:
-  explicit Impl(int threads) : threads_(threads) {}
-
   bool has(const Demand& demand) {
     const std::string key = key_of(demand.output, demand.reasoning);
     const std::scoped_lock lock(mutex_);
@@ -80,14 +81,8 @@ class GrammarCache::Impl {
     if (alphabet.end_tokens.empty()) fail("the model has no end-of-sequence token to end it with");
     const std::shared_ptr<Entry> entry = find(std::move(key), alphabet);
     const std::scoped_lock lock(entry->mutex);
-    if (entry->grammar) return entry->grammar;
-
-    entry->grammar = std::make_shared<const Compiled>(
-        compiler_of(*entry->language, alphabet).compile(output, reasoning, *alphabet.tokenizer));
-    const std::size_t bytes = entry->grammar->rules.MemorySizeBytes();
-    const std::scoped_lock cache_lock(mutex_);
-    entry->bytes += bytes;
-    entry->is_ready = true;
+    if (!entry->grammar && entry->refusal.empty()) compile(*entry, demand);
+    if (!entry->grammar) throw Error(entry->refusal);
     return entry->grammar;
   }
 
@@ -125,18 +120,34 @@ class GrammarCache::Impl {
     });
   }
 
+  void compile(Entry& entry, const Demand& demand) {
+    Compiler& compiler = compiler_of(*entry.language, demand.alphabet);
+    try {
+      entry.grammar = std::make_shared<const Compiled>(
+          compiler.compile(demand.output, demand.reasoning, *demand.alphabet.tokenizer));
+    } catch (const std::bad_alloc&) {
+      throw;  // There may be room next time.
+    } catch (const std::exception& error) {
+      entry.refusal = fmt::format("{:.1024}", error.what());
+    }
+    const std::size_t bytes = entry.grammar ? entry.grammar->rules.MemorySizeBytes() : entry.refusal.size();
+    const std::scoped_lock lock(mutex_);
+    entry.bytes += bytes;
+    entry.is_ready = true;
+  }
+
   Compiler& compiler_of(Language& language, const Alphabet& alphabet) const {
     const std::scoped_lock lock(language.mutex);
-    if (!language.compiler) language.compiler.emplace(describe(alphabet), threads_);
+    if (!language.compiler) language.compiler.emplace(describe(alphabet), seconds_);
     return *language.compiler;
   }
 
-  int threads_;
+  const double seconds_ = environment_number("OUTRIDER_GRAMMAR_TIMEOUT").value_or(kDefaultSeconds);
   std::mutex mutex_;
   std::list<std::shared_ptr<Entry>> entries_;  // The latest first.
 };
 
-GrammarCache::GrammarCache(int threads) : impl_(std::make_unique<Impl>(threads)) {}
+GrammarCache::GrammarCache() : impl_(std::make_unique<Impl>()) {}
 
 GrammarCache::~GrammarCache() = default;
 

@@ -25,10 +25,11 @@ struct Demand {
   Alphabet alphabet;
 };
 
-// Compiles grammars on its callers' threads, and keeps those used last. Callers that want the same one share the work.
+// Compiles grammars on its callers' threads, and keeps those used last, and the refusals too. Callers that want the
+// same one share the work.
 class GrammarCache {
  public:
-  explicit GrammarCache(int threads);
+  GrammarCache();
   ~GrammarCache();
 
   // Throws InvalidRequest.

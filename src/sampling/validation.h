@@ -8,6 +8,8 @@ namespace outrider {
 inline constexpr std::size_t kMaxScoredTokens = 128;
 inline constexpr int kLongestRepeatedPattern = 4096;
 inline constexpr int kMaxSamples = 16384;
+// Each sample has its own copy of the prompt.
+inline constexpr std::int64_t kMostSampledPromptTokens = std::int64_t{1} << 25;
 inline constexpr int kMaxStopStrings = 1024;
 inline constexpr int kMaxBadWords = 4096;
 inline constexpr int kMaxPhraseBytes = 4096;  // Of one stop string or bad word.

@@ -1,0 +1,70 @@
+#include "grammar/budget.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <exception>
+#include <fstream>
+#include <new>
+#include <utility>
+
+namespace outrider::grammar {
+namespace {
+
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+// It needs no system call, and moves every few milliseconds.
+timespec coarse_time() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return time;
+}
+
+}  // namespace
+
+Budget::Budget(double seconds) : deadline_(thread_seconds() + seconds), last_look_(coarse_time()) { current_ = this; }
+
+double Budget::seconds_left() const { return deadline_ - thread_seconds(); }
+
+void Budget::before_allocating(std::size_t bytes) {
+  if (current_ == nullptr) return;
+  Budget& budget = *current_;
+  const bool is_huge = std::cmp_greater(bytes, kMostBytes);
+  const timespec now = coarse_time();
+  if (!is_huge && now.tv_nsec == std::exchange(budget.last_look_, now).tv_nsec) return;
+  if (std::uncaught_exceptions() > 0) return;
+  if (budget.excess_ == Excess::kNone) budget.excess_ = is_huge ? Excess::kMemory : budget.measure();
+  if (budget.excess_ != Excess::kNone) throw std::bad_alloc();
+}
+
+Budget::Memory Budget::memory_now() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  std::int64_t mapped = 0;
+  std::int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  return {usage.ru_minflt * page, resident * page};
+}
+
+Budget::Excess Budget::measure() {
+  if (seconds_left() < 0) return Excess::kTime;
+  const Memory now = memory_now();
+  const Memory before = at_first_look_.value_or(now);
+  at_first_look_ = before;
+  const bool is_large = now.touched_by_thread - before.touched_by_thread > kMostBytes &&
+                        now.held_by_process - before.held_by_process > kMostBytes;
+  return is_large ? Excess::kMemory : Excess::kNone;
+}
+
+}  // namespace outrider::grammar
+
+// What XGrammar calls in place of `operator new`. See cmake/XGrammar.cmake.
+extern "C" void* outrider_grammar_new(std::size_t bytes) {
+  outrider::grammar::Budget::before_allocating(bytes);
+  return ::operator new(bytes);
+}
