@@ -106,6 +106,19 @@ def test_invalid_utf8_is_encoded_as_replacement_characters(tmp_path, build):
     assert encode(small.save(tokenizer, tmp_path), inputs) == expected
 
 
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_long_word_merges_as_in_the_reference(tmp_path, shuffled):
+    """Once shuffled, a merge can make a pair whose rank has had its turn."""
+    chance = random.Random(0)
+    tokenizer = small.byte_level()
+    if shuffled:
+        tokenizer = small.edited(tokenizer, lambda document: chance.shuffle(document["model"]["merges"]))
+    pieces = sorted(piece for piece in tokenizer.get_vocab() if piece.isascii() and piece.isalpha())
+    texts = ["".join(chance.choices(pieces, k=20_000)), "l" * 20_001, "the" * 7000]
+    expected = [tokenizer.encode(text).ids for text in texts]
+    assert encode(small.save(tokenizer, tmp_path), texts) == expected
+
+
 @pytest.mark.parametrize("build", [small.byte_level, small.byte_fallback])
 def test_long_runs_take_linear_time(tmp_path, build):
     tokenizer = build()

@@ -1,8 +1,8 @@
 #include <atomic>
-#include <functional>
 #include <memory_resource>
 
 #include "base/error.h"
+#include "text/tokenizer/merge_queue.h"
 #include "text/tokenizer/model.h"
 #include "text/tokenizer/unicode.h"
 
@@ -39,22 +39,19 @@ class MergeTable {
   std::vector<Slot> slots_;
 };
 
-// A word's tokens as a linked list, with a heap of the merges that may apply: O(n log n) on any word.
+// A word's tokens as a linked list, with a queue of the merges that may apply.
 class Symbols {
  public:
-  Symbols(std::size_t capacity, std::pmr::memory_resource* memory) : symbols_(memory), heap_(memory) {
+  Symbols(std::size_t capacity, std::pmr::memory_resource* memory) : symbols_(memory), queue_(capacity, memory) {
     symbols_.reserve(capacity);
-    heap_.reserve(capacity);
   }
 
   void push_back(TokenId token) { symbols_.push_back({token, size() - 1, size() + 1}); }
 
   void merge_all(const MergeTable& merges) {
     for (std::int32_t at = 0; at < size(); ++at) propose(at, merges);
-    while (!heap_.empty()) {
-      std::pop_heap(heap_.begin(), heap_.end(), std::greater<>());
-      const Candidate best = heap_.back();
-      heap_.pop_back();
+    while (const std::optional<MergeQueue::Candidate> next = queue_.pop()) {
+      const MergeQueue::Candidate& best = *next;
       Symbol& left = symbols_[best.at()];
       if (left.token == kNoToken || left.next == size()) continue;
       Symbol& right = symbols_[left.next];
@@ -80,26 +77,16 @@ class Symbols {
     std::int32_t next;
   };
 
-  struct Candidate {
-    std::uint64_t rank_then_position;
-    TokenId merged;
-
-    std::int32_t at() const { return static_cast<std::int32_t>(rank_then_position & 0xFFFFFFFFU); }
-    bool operator>(const Candidate& other) const { return rank_then_position > other.rank_then_position; }
-  };
-
   std::int32_t size() const { return static_cast<std::int32_t>(symbols_.size()); }
 
   void propose(std::int32_t at, const MergeTable& merges) {
     if (at < 0 || symbols_[at].next == size()) return;
     const auto& [merge, rank] = merges.find(symbols_[at].token, symbols_[symbols_[at].next].token);
-    if (merge.merged == kNoToken) return;
-    heap_.push_back({(std::uint64_t{rank} << 32) | static_cast<std::uint32_t>(at), merge.merged});
-    std::push_heap(heap_.begin(), heap_.end(), std::greater<>());
+    if (merge.merged != kNoToken) queue_.push(rank, at, merge.merged);
   }
 
   std::pmr::vector<Symbol> symbols_;
-  std::pmr::vector<Candidate> heap_;
+  MergeQueue queue_;
 };
 
 class Bpe final : public Model {
@@ -154,6 +141,7 @@ class Bpe final : public Model {
     const TokenId whole = vocabulary().find(text);
     if (whole != kNoToken && merges_to_itself_[whole].load(std::memory_order_relaxed)) return tokens.push_back(whole);
 
+    check_unbroken_length(text);
     std::array<std::byte, 2048> stack;
     std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
     Symbols symbols(text.size(), &memory);

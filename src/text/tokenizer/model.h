@@ -11,6 +11,9 @@
 
 namespace outrider::tokenization {
 
+// Throws InvalidRequest for a text too long to be cut in one go, which takes about 30 bytes for each of its own.
+void check_unbroken_length(std::string_view text);
+
 // Cuts a word into the pieces of a vocabulary. Safe to use from any thread.
 class Model {
  public:

@@ -50,6 +50,7 @@ class Unigram final : public Model {
   };
 
   std::vector<Step> best_steps(std::string_view text) const {
+    check_unbroken_length(text);
     std::vector<Step> best(text.size() + 1);
     for (std::size_t at = 0; at < text.size(); at += character_size(text[at])) {
       const auto offer = [&](std::size_t size, TokenId token, double score) {
