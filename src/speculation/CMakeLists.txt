@@ -17,6 +17,7 @@ outrider_library(speculation
     proposers/medusa.cpp
     proposers/mlp_speculator.cpp
     proposers/ngram.cpp
+    proposers/own_text.cpp
     proposers/suffix.cpp
     proposers/votes.cpp
   PUBLIC outrider_cache outrider_models outrider_sampling

@@ -3,26 +3,31 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "speculation/proposers/votes.h"
+#include "speculation/proposers/own_text.h"
 
 namespace outrider {
 namespace {
 
 constexpr int kDefaultLongestMatch = 32;
 
+struct NgramTrack : Proposer::Track {
+  NgramTrack(const Stream& followed, int shortest, int longest) : Track(followed), text(followed, shortest, longest) {}
+
+  OwnText text;
+};
+
 class NgramProposer final : public Proposer {
  public:
   NgramProposer(int shortest, int longest) : shortest_(shortest), longest_(longest) {}
 
   std::unique_ptr<Track> follow(const Stream& stream, int /*computed*/) override {
-    return std::make_unique<Track>(stream);
+    return std::make_unique<NgramTrack>(stream, shortest_, longest_);
   }
 
-  // A scan reads four bytes for a token that attention reads kilobytes for, so an index would gain nothing.
   void guess(std::span<Track* const> tracks, std::span<Guess> guesses) override {
     for (std::size_t i = 0; i < tracks.size(); ++i) {
       Votes votes;
-      votes.add_own_text(tracks[i]->stream, shortest_, longest_);
+      static_cast<NgramTrack&>(*tracks[i]).text.vote(votes);
       guesses[i] = votes.result();
     }
   }

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "device/selection.h"
-#include "speculation/proposers/votes.h"
+#include "speculation/proposers/own_text.h"
 
 namespace outrider {
 namespace {
@@ -109,7 +109,7 @@ class SuffixProposer final : public Proposer {
       : options_(options), corpus_(options.suffix_decoding_max_cached_requests) {}
 
   std::unique_ptr<Track> follow(const Stream& stream, int /*computed*/) override {
-    return std::make_unique<SuffixTrack>(stream, corpus_);
+    return std::make_unique<SuffixTrack>(stream, corpus_, options_.suffix_decoding_max_tree_depth);
   }
 
   void guess(std::span<Track* const> tracks, std::span<Guess> guesses) override {
@@ -118,7 +118,8 @@ class SuffixProposer final : public Proposer {
 
  private:
   struct SuffixTrack : Track {
-    SuffixTrack(const Stream& followed, ReplyCorpus& shared) : Track(followed), corpus(shared) {}
+    SuffixTrack(const Stream& followed, ReplyCorpus& shared, int longest_match)
+        : Track(followed), corpus(shared), text(followed, 1, longest_match) {}
 
     // With the last token of the prompt, which the first of the reply follows.
     void finish() override {
@@ -126,13 +127,14 @@ class SuffixProposer final : public Proposer {
     }
 
     ReplyCorpus& corpus;
+    OwnText text;
     double longest_chain = 0;
     double probability = 1;
   };
 
   Guess extend(SuffixTrack& track) const {
     Votes votes;
-    votes.add_own_text(track.stream, 1, options_.suffix_decoding_max_tree_depth);
+    track.text.vote(votes);
     corpus_.vote(track.stream, options_.suffix_decoding_max_tree_depth, votes);
     if (track.stream.chain.empty()) {
       track.longest_chain = votes.match_length() * options_.suffix_decoding_max_spec_factor;

@@ -11,8 +11,6 @@ namespace outrider {
 class Votes {
  public:
   void add(TokenId token, int match_length);
-  // The stream's own text, from the latest occurrence back.
-  void add_own_text(const Stream& stream, int shortest_match, int longest_match);
 
   Guess result() const;
   // Of the result's token: its longest match, and its share of the votes.
