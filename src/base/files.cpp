@@ -1,8 +1,11 @@
 #include "base/files.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <memory>
@@ -53,6 +56,21 @@ std::string describe_syntax_error(std::string message, const std::string& token)
   return message;
 }
 
+// What people write or paste by hand, and the library's wording does not name.
+std::string_view likely_remedy(std::string_view text, std::size_t place) {
+  const std::string_view rest = text.substr(std::min(place, text.size()));
+  const std::size_t previous = text.substr(0, place).find_last_not_of(" \t\r\n");
+  if (previous != std::string_view::npos && text[previous] == ',' && (rest.starts_with('}') || rest.starts_with(']')))
+    return "; remove the comma before it";
+  if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) return "; JSON has no comments";
+  if (rest.starts_with("```")) return "; remove the lines with ```";
+  if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return "; JSON has no NaN or Infinity";
+  if (rest.starts_with("True") || rest.starts_with("False") || rest.starts_with("None"))
+    return "; write true, false or null";
+  if (rest.starts_with('\'') || rest.starts_with("\u201c")) return "; put strings in straight double quotes";
+  return rest.starts_with("\u00a0") ? "; replace its non-breaking spaces with plain ones" : "";
+}
+
 // Builds a value from the events of nlohmann's parser, which does not recurse.
 class JsonBuilder {
  public:
@@ -81,8 +99,8 @@ class JsonBuilder {
     const std::string_view before = text_.substr(0, position - 1);
     const auto line = std::count(before.begin(), before.end(), '\n') + 1;
     const std::size_t column = before.size() - (before.rfind('\n') + 1) + 1;
-    fail("{} is not valid JSON at line {}, column {}: {}", what_, line, column,
-         describe_syntax_error(error.what(), token));
+    fail("{} is not valid JSON at line {}, column {}: {}{}", what_, line, column,
+         describe_syntax_error(error.what(), token), likely_remedy(text_, before.size()));
   }
 
  private:
@@ -112,6 +130,22 @@ class JsonBuilder {
   std::vector<Container> open_;  // The first receives the whole value.
 };
 
+// Windows PowerShell's `>` writes UTF-16. The byte-order mark says which way round, and is dropped.
+std::string from_utf16(std::string bytes, const std::filesystem::path& path) {
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  if (iconv_t converter = iconv_open("UTF-8", "UTF-16"); reinterpret_cast<std::intptr_t>(converter) != -1) {
+    iconv(converter, &in, &unread, &out, &room);
+    iconv_close(converter);
+  }
+  if (unread > 0) fail("{} cannot be read as UTF-16, though it begins so; save it as UTF-8", path.string());
+  text.resize(text.size() - room);
+  return text;
+}
+
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
@@ -132,6 +166,8 @@ std::string read_file(const std::filesystem::path& path) {
 std::string read_text_file(const std::filesystem::path& path) {
   std::string text = read_file(path);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(std::move(text), path);
+  if (text.find('\0') < 4) fail("{} is not text in UTF-8; save it as that", path.string());
   return text;
 }
 

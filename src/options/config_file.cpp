@@ -11,23 +11,35 @@
 namespace outrider {
 namespace {
 
-// An anchor can refer to itself.
+// An anchor can refer to itself, and anchors that repeat each other multiply.
 constexpr int kMaxDepth = 64;
+constexpr int kMaxValues = 100'000;
+
+// A comment in another encoding does no harm, but a value would be misread.
+void check_encoding(const YAML::Node& scalar) {
+  try {
+    Json(scalar.Scalar()).dump();
+  } catch (const Json::type_error&) {
+    throw YAML::Exception(scalar.Mark(), "it is not UTF-8; save the file as that");
+  }
+}
 
 // Scalars stay text, for their option to interpret (a revision may look like a number), except inside a JSON value.
-Json to_json(const YAML::Node& node, bool typed, int depth) {
+Json to_json(const YAML::Node& node, bool typed, int depth, int& values) {
   if (depth > kMaxDepth) throw YAML::Exception(node.Mark(), "it is nested too deeply");
+  if (++values > kMaxValues) throw YAML::Exception(node.Mark(), fmt::format("it has more than {} values", kMaxValues));
   if (node.IsMap()) {
     Json object = Json::object();
-    for (const auto& entry : node) object[entry.first.Scalar()] = to_json(entry.second, depth > 0, depth + 1);
+    for (const auto& entry : node) object[entry.first.Scalar()] = to_json(entry.second, depth > 0, depth + 1, values);
     return object;
   }
   if (node.IsSequence()) {
     Json array = Json::array();
-    for (const YAML::Node& item : node) array.push_back(to_json(item, typed, depth + 1));
+    for (const YAML::Node& item : node) array.push_back(to_json(item, typed, depth + 1, values));
     return array;
   }
   if (!node.IsScalar()) return nullptr;
+  check_encoding(node);
   const bool quoted = node.Tag() == "!";
   if (!typed || quoted) return node.Scalar();
   if (const std::optional<bool> boolean = parse_boolean(node.Scalar())) return *boolean;
@@ -63,7 +75,8 @@ Json read_config_file(const std::string& path) {
     const YAML::Node& root = documents.front();
     if (!root.IsMap()) fail("{} must map the names of flags to values, as in `port: 8000`", path);
     if (root["config"]) fail("{} names another file with `config`; give each file its own --config", path);
-    return to_json(root, /*typed=*/false, 0);
+    int values = 0;
+    return to_json(root, /*typed=*/false, 0, values);
   } catch (const YAML::Exception& error) {
     fail("{} is not valid YAML at line {}: {}{}", path, error.mark.line + 1, error.msg, likely_remedy(text));
   }

@@ -326,6 +326,13 @@ def test_redirect_to_a_local_file_is_refused(hub, env, tmp_path):
     assert "not an http" in refusal(env)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_file_may_come_from_windows(hub, env, tmp_path, encoding):
+    hub.required_token = "hf_test"
+    (tmp_path / "token").write_text("hf_test\r\n", encoding=encoding)
+    assert contents(fetch(env).folder) == NEEDED
+
+
 @pytest.mark.parametrize("place", ["flag", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "file"])
 def test_token_follows_a_rename_but_never_leaves_the_hub(hub, env, tmp_path, place):
     hub.required_token = "hf_test"

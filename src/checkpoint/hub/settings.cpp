@@ -8,11 +8,12 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <fstream>
 #include <initializer_list>
 #include <optional>
+#include <sstream>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/host.h"
 
 namespace outrider {
@@ -58,8 +59,10 @@ std::string find_token(const SourceOptions& options, const fs::path& hub_home) {
   for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
     if (const auto value = environment(variable)) return *value;
   }
+  const fs::path path = first_path({"HF_TOKEN_PATH"}, hub_home / "token");
   std::string stored;
-  std::ifstream(first_path({"HF_TOKEN_PATH"}, hub_home / "token")) >> stored;
+  if (std::error_code ignored; access(path.c_str(), R_OK) == 0 && !fs::is_directory(path, ignored))
+    std::istringstream(read_text_file(path)) >> stored;
   return stored;
 }
 

@@ -9,6 +9,7 @@
 #include <new>
 #include <string_view>
 
+#include "base/error.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
@@ -22,6 +23,8 @@ std::optional<std::string> read_piped_line() {
   std::string line;
   if (!std::getline(std::cin, line)) return std::nullopt;
   if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+  if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))
+    fail("the input is UTF-16; save it as UTF-8, or pass it through `iconv -f UTF-16 -t UTF-8`");
   if (line.ends_with('\r')) line.pop_back();
   return line;
 }
