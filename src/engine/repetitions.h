@@ -11,11 +11,12 @@ namespace outrider {
 // Notices when a reply has begun to go round in circles.
 class Repetitions {
  public:
-  explicit Repetitions(const RepetitionDetection& rule) : rule_(rule), runs_(rule.max_pattern_size + 1) {}
+  explicit Repetitions(const RepetitionDetection& rule) : rule_(rule) {}
 
   // Returns whether the reply now ends with one pattern, `min_count` times over.
   bool append(TokenId token) {
     if (rule_.max_pattern_size == 0) return false;
+    runs_.resize(std::min<std::size_t>(rule_.max_pattern_size, tokens_.size()) + 1);
     bool repeats = false;
     for (int size = std::max(rule_.min_pattern_size, 1); size <= rule_.max_pattern_size && size <= std::ssize(tokens_);
          ++size) {

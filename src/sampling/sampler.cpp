@@ -22,14 +22,21 @@ Sampler::Sampler(const SamplingRules& rules, std::uint64_t seed, std::span<const
     : rules_(&rules), seed_(seed), prompt_size_(static_cast<int>(prompt.size())) {
   if (rules.grammar) grammar_ = std::make_unique<grammar::Cursor>(rules.grammar);
   if (rules.params.repetition_penalty == 1) return;
-  for (const TokenId token : prompt) counts_.try_emplace(token, 0);
+  std::vector<TokenId> seen(prompt.begin(), prompt.end());
+  std::ranges::sort(seen);
+  seen.erase(std::ranges::unique(seen).begin(), seen.end());
+  counts_.reserve(seen.size());
+  for (const TokenId token : seen) counts_.push_back({token});
 }
 
 void Sampler::append(TokenId token) {
   output_.push_back(token);
   if (grammar_) grammar_->append(token);
   if (rules_->thinking) rules_->thinking->advance(thinking_, token);
-  if (rules_->penalizes()) ++counts_[token];
+  if (!rules_->penalizes()) return;
+  auto count = std::ranges::lower_bound(counts_, token, {}, &Count::token);
+  if (count == counts_.end() || count->token != token) count = counts_.insert(count, {token});
+  ++count->in_output;
 }
 
 RowSampling Sampler::describe(std::span<const TokenId> ahead) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -29,6 +28,11 @@ class Sampler {
   grammar::Cursor* grammar() const { return grammar_.get(); }
 
  private:
+  struct Count {
+    TokenId token;
+    int in_output = 0;  // Zero for a token of the prompt alone.
+  };
+
   std::span<const std::uint32_t> allowed(std::span<const TokenId> ahead) const;
   std::vector<LogitEdit> edits(std::span<const TokenId> ahead) const;
   bool ends_with(std::span<const TokenId> ahead, std::span<const TokenId> ending) const;
@@ -39,7 +43,7 @@ class Sampler {
   std::unique_ptr<grammar::Cursor> grammar_;
   ThinkingBudget::Progress thinking_;
   std::vector<TokenId> output_;
-  std::map<TokenId, int> counts_;  // In the output, under penalties. A token of the prompt alone has a count of zero.
+  std::vector<Count> counts_;  // Under penalties, in order of token.
 };
 
 }  // namespace outrider

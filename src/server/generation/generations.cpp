@@ -10,6 +10,13 @@
 #include "server/worker_pool.h"
 
 namespace outrider::server {
+namespace {
+
+// A request of a few bytes can ask for thousands of samples, and no other limit on the queue counts them.
+constexpr std::int64_t kMostSampleBytes = std::int64_t{2} << 30;
+constexpr std::int64_t kBytesPerSample = 2048;  // Beside its copy of the prompt.
+
+}  // namespace
 
 // One call's requests. The engine's thread merges their output into what is unsent, and wakes another thread only when
 // there is something to do: to write a stream that has caught up, or a whole reply at its end.
@@ -29,9 +36,12 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         ledger_(owner.observers_, call, job.requests, owner.engine_.info().max_model_len),
         unfinished_(prompts_ * n_) {
     for (const Request& request : job.requests) queued_tokens_.push_back(std::ssize(request.prompt));
+    sample_bytes_ = (n_ - 1) * (prompts_ * kBytesPerSample + prompt_tokens() * std::int64_t{sizeof(TokenId)});
   }
 
   int prompts() const { return prompts_; }
+  // The memory of all samples but each prompt's first.
+  std::int64_t sample_bytes() const { return sample_bytes_; }
   // Before `start`.
   std::int64_t prompt_tokens() const { return std::reduce(queued_tokens_.begin(), queued_tokens_.end()); }
 
@@ -196,6 +206,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   const std::unique_ptr<ReplyFormat> format_;
   const FieldNames field_names_;
   const std::vector<ReplyCheck> checks_;
+  std::int64_t sample_bytes_;
 
   std::mutex mutex_;
   std::vector<Choice> choices_;
@@ -266,6 +277,12 @@ void Generations::admit(const std::shared_ptr<Generation>& generation) {
     throw ApiError::unavailable(fmt::format(
         "the queue is full with {} prompt token(s); try again later, or raise --max-num-queued-tokens", tokens));
   }
+  if (generation->sample_bytes() > 0 && sample_bytes_ + generation->sample_bytes() > kMostSampleBytes) {
+    observers_.metrics.record_rejection(Metrics::QueueLimit::kRequests);
+    throw ApiError::unavailable(
+        fmt::format("the queue is full with {} GiB of samples; try again later, or lower n", kMostSampleBytes >> 30));
+  }
+  sample_bytes_ += generation->sample_bytes();
   queued_tokens_ += generation->prompt_tokens();
   open_.emplace(generation.get(), generation);
   open_prompts_ += generation->prompts();
@@ -273,7 +290,9 @@ void Generations::admit(const std::shared_ptr<Generation>& generation) {
 
 void Generations::release(const Generation& generation) {
   const std::lock_guard lock(mutex_);
-  if (open_.erase(&generation) > 0) open_prompts_ -= generation.prompts();
+  if (open_.erase(&generation) == 0) return;
+  open_prompts_ -= generation.prompts();
+  sample_bytes_ -= generation.sample_bytes();
 }
 
 }  // namespace outrider::server

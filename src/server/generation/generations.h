@@ -53,6 +53,7 @@ class Generations {
   mutable std::mutex mutex_;
   std::unordered_map<const Generation*, std::shared_ptr<Generation>> open_;
   std::int64_t open_prompts_ = 0;
+  std::int64_t sample_bytes_ = 0;
   std::atomic<std::int64_t> queued_tokens_ = 0;  // Of the prompts that have no output yet.
 };
 

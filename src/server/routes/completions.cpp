@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "sampling/validation.h"
 #include "server/generation/generations.h"
 #include "server/openai/completion_format.h"
 #include "server/openai/openai_request.h"
@@ -25,6 +26,15 @@ std::vector<Field> read_prompts(const Field& prompt, int n) {
            prompts.size(), n, kMaxChoices);
   }
   return prompts;
+}
+
+// The engine sees one prompt at a time.
+void limit_samples(const std::vector<Request>& requests, int n) {
+  std::int64_t tokens = 0;
+  for (const Request& request : requests) tokens += std::ssize(request.prompt);
+  if (requests.size() > 1 && n > 1 && tokens * n > kMostSampledPromptTokens) {
+    reject("n", "n times the prompts' {} tokens is more than {}; split the request", tokens, kMostSampledPromptTokens);
+  }
 }
 
 // Clients that also speak the chat API send a boolean.
@@ -72,6 +82,7 @@ void completions(const Service& service, const Call& call) {
           as_written ? field.get<std::string>() : model.tokenizer.decode(prompt.tokens, {.skip_special_tokens = false});
     }
   }
+  limit_samples(job.requests, params.n);
   job.format = make_completion_format(reply, model.tokenizer, std::move(prompts), params, echo);
   service.generations.start(call, std::move(job));
 }

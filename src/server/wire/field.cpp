@@ -8,11 +8,33 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "server/wire/api_error.h"
 
 namespace outrider::server {
 namespace {
+
+// Once read, a part or an entry takes about a hundred bytes, though it can be written in two or three.
+constexpr std::size_t kMostParts = std::size_t{1} << 21;
+constexpr std::size_t kMostEntries = std::size_t{1} << 20;
+
+// Its strings, lists and objects. Numbers are cheap, and a prompt may be millions of them.
+std::size_t count_parts(std::string_view json) {
+  std::size_t parts = 0;
+  bool is_in_string = false;
+  for (std::size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '\\') {
+      ++i;
+    } else if (json[i] == '"') {
+      is_in_string = !is_in_string;
+      parts += is_in_string ? 1 : 0;
+    } else if (!is_in_string && (json[i] == '[' || json[i] == '{')) {
+      ++parts;
+    }
+  }
+  return parts;
+}
 
 // Some clients write every number as a float, so 16.0 is an integer.
 template <typename Integer>
@@ -78,6 +100,9 @@ std::vector<Field> Field::items() const {
   std::vector<Field> items;
   if (!*this) return items;
   if (!is_array()) expected("a list");
+  if (value_->size() > kMostEntries)
+    reject(name_, "{} has {} entries, and may have at most {}", name_, value_->size(), kMostEntries);
+  items.reserve(value_->size());
   for (const Json& item : *value_) items.emplace_back(&item, fmt::format("{}[{}]", name_, items.size()));
   return items;
 }
@@ -149,6 +174,8 @@ Body::Body(const http::Request& request) {
   if (strcasecmp(std::string(type.substr(0, type.find_first_of("; "))).c_str(), "application/json") != 0) {
     throw ApiError::malformed("", "the request needs the header Content-Type: application/json");
   }
+  if (request.body.size() > kMostParts && count_parts(request.body) > kMostParts)
+    reject("", "the request's body may have at most {} strings, lists and objects; split the request", kMostParts);
   try {
     json_ = std::make_unique<const Json>(parse_json(request.body, "the request's body"));
   } catch (const Error& error) {

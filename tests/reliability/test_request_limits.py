@@ -1,0 +1,103 @@
+"""A small request cannot buy much of the server's time or memory, and each refusal names its limit."""
+
+import contextlib
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+from support.server import Server, binary, wait_until
+from support.wire import post_bytes, read_head
+
+MIB = 2**20
+SLOW_TO_COMPILE = "[^a]?" * 4000
+AMBIGUOUS = "(" * 30 + "[a-z]" + "{0,200})" * 30
+
+
+@contextlib.contextmanager
+def at_most(server, cpu_seconds, mebibytes):
+    def spent():
+        (peak,) = re.findall(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
+        return sum(psutil.Process(server.process.pid).cpu_times()[:2]), int(peak) / 1024
+
+    seconds, peak = spent()
+    yield
+    assert spent()[0] - seconds < cpu_seconds and spent()[1] - peak < mebibytes
+    assert server.post("/v1/completions", {"prompt": "Hi", "max_tokens": 2, "guided_regex": "a+"}).is_success
+
+
+def complete(server, **fields):
+    return server.post("/v1/completions", {"prompt": "Hi", "max_tokens": 1} | fields)
+
+
+@pytest.fixture
+def server(tiny):
+    """A fresh one, because a peak of memory hides any lower one after it."""
+    with Server(tiny, "--threads", 1, env={"OUTRIDER_GRAMMAR_TIMEOUT": "0.5"}) as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit"),
+    [
+        (lambda: {"stop": [""] * 3_000_000}, "2097152 strings, lists and objects"),
+        (lambda: {"stop": [0] * 2_000_000}, "at most 1048576"),
+        (lambda: {"prompt": "a" * 9 * MIB}, "8 MiB"),
+        (lambda: {"prompt": ["a" * 1000] * 4, "n": 16384}, "33554432"),
+        (lambda: {"prompt": ["a"] * 5, "n": 16384}, "65536"),
+        (lambda: {"n": 2**31 - 1}, "65536"),
+        (lambda: {"guided_regex": "a" * 2 * MIB}, "1048576 bytes"),
+        (lambda: {"guided_regex": "(" * 100_000}, "256 levels"),
+        (lambda: {"guided_regex": SLOW_TO_COMPILE}, "more than 0.5 s"),
+    ],
+    ids=["parts", "entries", "word", "sampled tokens", "choices", "n", "form", "nesting", "compiling"],
+)
+def test_a_limit_refuses_cheaply_and_by_name(server, fields, limit):
+    with at_most(server, cpu_seconds=3, mebibytes=200):
+        response = complete(server, **fields())
+    assert response.status_code == 400 and limit in response.text
+
+
+def test_brackets_and_quotes_within_a_string_are_not_parts(server):
+    assert complete(server, user='[{"\\' * MIB).is_success
+
+
+def test_a_costly_grammar_is_paid_for_once(server):
+    with at_most(server, cpu_seconds=3, mebibytes=200), ThreadPoolExecutor(4) as clients:
+        responses = list(clients.map(lambda _: complete(server, guided_regex=SLOW_TO_COMPILE), range(20)))
+    assert all("OUTRIDER_GRAMMAR_TIMEOUT" in response.text for response in responses)
+
+
+def test_a_grammar_with_slow_tokens_is_interrupted_however_many_samples_use_it(server):
+    with at_most(server, cpu_seconds=10, mebibytes=1500):
+        response = complete(server, guided_regex=AMBIGUOUS, max_tokens=1000, min_tokens=1000, n=32)
+    assert response.status_code == 400 and "less ambiguous" in response.text
+
+
+def test_samples_that_wait_hold_little(server):
+    heavy = {"repetition_detection": {"max_pattern_size": 4096, "min_count": 2}, "guided_regex": "a+"}
+    with at_most(server, cpu_seconds=10, mebibytes=100):
+        assert complete(server, n=16384, repetition_penalty=1.1, **heavy).is_success
+
+
+def test_samples_cannot_fill_the_memory(tiny):
+    body = {"prompt": "a" * 1000, "n": 16384, "stream": True, "max_tokens": 20, "ignore_eos": True}
+    with Server(tiny, "--threads", 1, "--max-num-seqs", 1) as server:
+        with contextlib.ExitStack() as stack:
+            for _ in range(21):
+                connection = stack.enter_context(server.connect())
+                connection.sendall(post_bytes("/v1/completions", body))
+                assert read_head(connection).status == 200
+            response = server.post("/v1/completions", body)
+            assert response.status_code == 503 and "2 GiB" in response.text
+        wait_until(lambda: server.http.get("/load").json()["server_load"] == 0, "the requests to end")
+        assert complete(server, n=2).is_success
+
+
+def test_anchors_cannot_multiply_a_config_without_end(tiny, tmp_path):
+    lines = [f"k{level}: &k{level} [{', '.join([f'*k{level - 1}'] * 10)}]" for level in range(1, 12)]
+    (tmp_path / "config.yaml").write_text("\n".join(["k0: &k0 1", *lines]))
+    command = [binary(), "serve", tiny, "--config", tmp_path / "config.yaml"]
+    assert "more than 100000 values" in subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
