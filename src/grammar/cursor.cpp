@@ -131,6 +131,7 @@ class Cursor::Impl {
     record.seconds_owed = std::clamp(record.seconds_owed + seconds - left, 0.0, kLongestToken - kSecondsPerToken);
     if (left >= 0 && budget.excess() == Budget::Excess::kNone) return;
     ++record.overruns;
+    matcher_.reset();
     failure = fmt::format(
         "The grammar is too slow: a token may take {} s, and {} s on average. Please make it less ambiguous, and nest "
         "fewer counts.",
