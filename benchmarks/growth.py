@@ -65,7 +65,11 @@ class Cost(NamedTuple):
 
 
 def train_tokenizer(kind: str, folder: Path) -> Path:
-    settings = {"vocab_size": 257 if kind == "bytes" else 500, "special_tokens": ["<end>"], "show_progress": False}
+    settings: Body = {
+        "vocab_size": 257 if kind == "bytes" else 500,
+        "special_tokens": ["<end>"],
+        "show_progress": False,
+    }
     tokenizer = Tokenizer(models.Unigram() if kind == "Unigram" else models.BPE(unk_token="<end>"))
     if kind in ("bytes", "byte-level BPE"):
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
