@@ -22,7 +22,7 @@ endif()
 
 # Most of a small file's time goes to the templates that it shares with its neighbours, so compiling them together is
 # about three times as quick. Names that are private to a file must therefore differ within a target.
-option(OUTRIDER_UNITY "Compile a target's sources in batches" OFF)
+option(OUTRIDER_UNITY "Compile a target's sources in batches" ON)
 function(outrider_batch_sources target)
   if(NOT OUTRIDER_UNITY)
     return()

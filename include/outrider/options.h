@@ -9,7 +9,7 @@ namespace outrider {
 
 // The keys of vLLM's --speculative-config.
 struct SpeculationOptions {
-  // none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle or eagle3. Left empty, it is detected from
+  // none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle, eagle3 or mtp. Left empty, it is detected from
   // `model`, and is ngram when there is no model either.
   std::string method;
   std::string model;

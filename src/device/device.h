@@ -116,7 +116,7 @@ struct Gating {
 struct ExpertsOp {
   static constexpr int kMostExperts = 1024;
 
-  // The experts' matrices have the same shapes and formats.
+  // The experts' matrices have the same shapes.
   struct Expert {
     const Weight* up = nullptr;
     const Weight* down = nullptr;

@@ -20,6 +20,7 @@ function(outrider_cuda_module name)
   add_library(${name} MODULE ${ARGN} ${folder}/entry_point.cpp)
   set_source_files_properties(${folder}/entry_point.cpp PROPERTIES
     COMPILE_DEFINITIONS OUTRIDER_DEVICE_INTERFACE="${OUTRIDER_DEVICE_INTERFACE}")
+  outrider_batch_sources(${name})
   target_link_libraries(${name} PRIVATE outrider_device ${CMAKE_DL_LIBS})
   target_link_options(${name} PRIVATE LINKER:--version-script=${folder}/exports.map LINKER:--no-undefined)
   set_target_properties(${name} PROPERTIES

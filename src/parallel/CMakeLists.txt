@@ -32,3 +32,5 @@ outrider_library(parallel
 # Only its header: the library is loaded when mpirun has started the process.
 pkg_check_modules(OPEN_MPI REQUIRED ompi-c)
 target_include_directories(outrider_parallel SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
+# It changes with any source, and a batch would have to follow it.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/build_name.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
