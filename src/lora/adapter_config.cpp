@@ -4,12 +4,12 @@
 #include <pcre2.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <memory>
 #include <utility>
 
 #include "base/error.h"
+#include "base/lower_case.h"
 
 namespace outrider {
 namespace {
@@ -41,8 +41,8 @@ AdapterConfig::AdapterConfig(Settings settings) : settings_(std::move(settings))
     if (settings_.is_set(variant))
       fail("{} sets {}, a variant of LoRA that is not supported", settings_.origin(), variant);
   }
-  std::string init = settings_.is_text("init_lora_weights") ? *settings_.text("init_lora_weights") : "true";
-  std::ranges::transform(init, init.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string init =
+      lower_case(settings_.is_text("init_lora_weights") ? *settings_.text("init_lora_weights") : "true");
   constexpr std::string_view kHarmless[] = {"true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"};
   if (std::ranges::find(kHarmless, init) == std::end(kHarmless)) {
     fail(

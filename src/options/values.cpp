@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/lower_case.h"
 
 namespace outrider {
 namespace {
@@ -20,12 +21,6 @@ std::string text_of(const Json& value) {
 
 // A list of one stands for its item.
 const Json& only_item(const Json& value) { return value.is_array() && value.size() == 1 ? value.front() : value; }
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
 
 template <typename Number>
 std::optional<Number> parse_number(std::string_view text) {

@@ -1,9 +1,9 @@
 #include "checkpoint/gguf/names.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/lower_case.h"
 
 namespace outrider::gguf {
 namespace {
@@ -24,22 +24,16 @@ std::string_view stem_of(std::string_view name) {
   return name.substr(0, name.size() - (is_part(name) ? kPartEnding : kExtension).size());
 }
 
-std::string lowercase(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
-
 // Projectors of images are no models, and macOS leaves a "._" twin beside each file that it copies.
 bool begins_model(const std::string& name) {
-  const std::string path = "/" + lowercase(name);
+  const std::string path = "/" + lower_case(name);
   return name.ends_with(kExtension) && path.find("/.") == std::string::npos &&
          path.find("mmproj") == std::string::npos && part_names(name).front() == name;
 }
 
 bool has_ending(std::string_view name, std::string_view quantization) {
-  const std::string stem = "/" + lowercase(stem_of(name));
-  return stem.size() > quantization.size() && stem.ends_with(lowercase(quantization)) &&
+  const std::string stem = "/" + lower_case(stem_of(name));
+  return stem.size() > quantization.size() && stem.ends_with(lower_case(quantization)) &&
          std::string_view("/-._").find(stem[stem.size() - quantization.size() - 1]) != std::string_view::npos;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/lower_case.h"
 
 namespace outrider {
 namespace {
@@ -103,8 +104,7 @@ struct Exchange {
       response.status = static_cast<int>(status);
       response.headers.clear();
     } else if (colon != std::string_view::npos && response.headers.size() < kMaxHeaders) {
-      std::string name(line.substr(0, colon));
-      std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
+      std::string name = lower_case(line.substr(0, colon));
       std::string value(line.substr(colon + 1));
       std::erase_if(value, [](unsigned char byte) { return byte < ' '; });
       value.erase(value.find_last_not_of(' ') + 1);

@@ -1,9 +1,9 @@
 #include "checkpoint/quantized/scheme.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/lower_case.h"
 
 namespace outrider {
 namespace {
@@ -18,9 +18,7 @@ using Method = QuantizationScheme::Method;
 }
 
 std::string lowercase_text(const Settings& settings, std::string_view key, std::string_view fallback) {
-  std::string text = settings.text(key).value_or(std::string(fallback));
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
+  return lower_case(settings.text(key).value_or(std::string(fallback)));
 }
 
 int group_size(const Settings& settings) {

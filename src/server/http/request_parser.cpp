@@ -8,6 +8,7 @@
 #include <boost/beast/http/status.hpp>
 #include <optional>
 
+#include "base/lower_case.h"
 #include "server/http/ascii.h"
 #include "server/http/settings.h"
 #include "server/http/target.h"

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <optional>
 
-#include "server/http/ascii.h"
+#include "base/lower_case.h"
 
 namespace outrider::http {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/lower_case.h"
 #include "server/http/ascii.h"
 #include "server/wire/api_error.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 std::vector<std::string> normalized(std::vector<std::string> names) {
   for (std::string& name : names) {
-    name = http::lower_case(name);
+    name = lower_case(name);
     if (name.ends_with('/')) name.pop_back();  // As an origin copied from an address bar has it.
   }
   return names;
@@ -23,7 +24,7 @@ bool has(const std::vector<std::string>& list, std::string_view name) {
 }
 
 bool allows(const std::vector<std::string>& list, std::string_view name) {
-  return has(list, "*") || has(list, http::lower_case(name));
+  return has(list, "*") || has(list, lower_case(name));
 }
 
 }  // namespace
