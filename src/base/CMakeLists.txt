@@ -5,3 +5,5 @@ outrider_library(base
   SOURCES coded_matrix.cpp dtype.cpp files.cpp host.cpp host_files.cpp host_tensor.cpp log.cpp settings.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::hwloc spdlog::spdlog)
+# A module brings its own log::write, so this must stay an object that the linker can leave out.
+set_source_files_properties(log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
