@@ -90,7 +90,8 @@ bool is_plain_float(DType type) { return type <= DType::kFloat64; }
 
 void convert(const std::byte* source, DType from, std::byte* target, DType to, std::size_t count) {
   if (from == to) {
-    std::memcpy(target, source, count * size_of(to));
+    // Unlike memcpy, this takes the null pointers of an empty tensor.
+    std::copy_n(source, count * size_of(to), target);
     return;
   }
   std::array<float, 1024> wide;
