@@ -52,6 +52,22 @@ def test_errors_name_the_cause(tmp_path, source, place, value, cause):
     assert cause in message and str(tmp_path) in message
 
 
+@pytest.mark.parametrize(
+    ("part", "members", "step"),
+    [
+        ("normalizer", "normalizers", {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}),
+        ("normalizer", "normalizers", {"type": "ByteLevel"}),
+        ("pre_tokenizer", "pretokenizers", {"type": "ByteLevel"}),
+        ("decoder", "decoders", {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}),
+    ],
+)
+def test_steps_that_each_double_a_text_are_stopped(tmp_path, source, part, members, step):
+    document = json.loads(source) | {part: {"type": "Sequence", members: [step] * 60}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    done = run(tmp_path, [{"encode": "a é"}])
+    assert done.returncode == 1 and b"over 64 times as long" in done.stderr
+
+
 def test_any_value_of_the_wrong_type_loads_or_is_refused(tmp_path, source):
     rng = random.Random(0)
     for _ in range(200):

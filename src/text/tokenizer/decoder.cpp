@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/byte_level.h"
+#include "text/tokenizer/growth.h"
 
 namespace outrider::tokenization {
 namespace {
@@ -68,7 +69,10 @@ void Decoder::add_spaces_between_tokens() {
 
 std::string Decoder::decode(std::string_view piece, bool first) const {
   std::string text(piece);
-  for (const auto& step : steps_) step(text, first);
+  for (const auto& step : steps_) {
+    step(text, first);
+    check_growth(piece.size(), text.size());
+  }
   return text;
 }
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "text/tokenizer/growth.h"
 
 namespace outrider::tokenization {
 namespace {
@@ -142,6 +143,12 @@ class PipelineTokenizer final : public Tokenizer {
   std::optional<TokenId> eos_token() const override { return eos_; }
 
  private:
+  // The bytes that the stages have been given for one text, and what that would come to if none lengthened it.
+  struct Work {
+    std::size_t usual;
+    std::size_t done = 0;
+  };
+
   bool has(TokenId token) const { return token >= 0 && token < vocab_size(); }
 
   void index_added_tokens(const std::vector<AddedToken>& added) {
@@ -188,19 +195,24 @@ class PipelineTokenizer final : public Tokenizer {
 
   std::string normalize(std::string_view text) const {
     std::string result(text);
-    for (const Normalizer& normalizer : pipeline_.normalizers) normalizer(result);
+    for (const Normalizer& normalizer : pipeline_.normalizers) {
+      normalizer(result);
+      check_growth(text.size(), result.size());
+    }
     return result;
   }
 
   void encode_raw(Word word, std::vector<TokenId>& tokens) const {
     const std::string normalized = normalize(word.text);
+    Work work{normalized.size() * (pipeline_.pre_tokenizers.size() + 1)};
     normalized_matcher_.split({normalized, word.begins_text}, tokens,
-                              [&](Word part) { encode_from_stage(0, part, tokens); });
+                              [&](Word part) { encode_from_stage(0, part, work, tokens); });
   }
 
-  void encode_from_stage(std::size_t stage, Word word, std::vector<TokenId>& tokens) const {
+  void encode_from_stage(std::size_t stage, Word word, Work& work, std::vector<TokenId>& tokens) const {
+    check_growth(work.usual, work.done += word.text.size());
     if (stage == pipeline_.pre_tokenizers.size()) return pipeline_.model->encode(word, tokens);
-    const auto next = [&](Word part) { encode_from_stage(stage + 1, part, tokens); };
+    const auto next = [&](Word part) { encode_from_stage(stage + 1, part, work, tokens); };
     // By reference, so that the sink allocates nothing.
     pipeline_.pre_tokenizers[stage](word, std::cref(next));
   }
