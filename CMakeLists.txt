@@ -6,6 +6,7 @@ option(OUTRIDER_PYTHON "Build the Python module" OFF)
 
 include(cmake/CheckPackages.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Sanitizers.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

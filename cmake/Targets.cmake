@@ -15,6 +15,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 # GCC 12 reports false overlaps inside std::string at -O2 (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
+# For shared libraries.
+set(OUTRIDER_NO_UNDEFINED LINKER:--no-undefined)
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${OUTRIDER_ROOT} ${CCACHE})

@@ -39,7 +39,7 @@ target_include_directories(xgrammar SYSTEM
   PUBLIC ${xgrammar_root}/include ${xgrammar_root}/3rdparty/dlpack/include
   PRIVATE ${xgrammar_root}/3rdparty/picojson)
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
-target_compile_options(xgrammar PRIVATE -w)
+target_compile_options(xgrammar PRIVATE -w $<$<STREQUAL:${OUTRIDER_SANITIZER},address>:-fno-sanitize=all>)
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
 # Only matching and the search of the vocabulary are hot, and the rest compiles much faster this way.
 list(FILTER xgrammar_sources EXCLUDE REGEX "/(earley_parser|grammar_compiler|grammar_matcher|fsm)\\.cc$")

@@ -11,6 +11,7 @@ test_packages=(
   python3-dev python3-venv qemu-user
 )
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu)
+sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 lint_packages=(clang-format-19 clang-tidy-19)
 
 install_missing() {

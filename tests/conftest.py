@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -20,3 +21,29 @@ def private_environment(tmp_path_factory):
         patch.setenv("CUDA_VISIBLE_DEVICES", "")  # Only the tests in cuda/ use the host's GPU.
         patch.setenv("OUTRIDER_PACKED_CACHE_DIR", str(tmp_path_factory.mktemp("packed")))
         yield
+
+
+def fail_on_reports(folder):
+    reports = []
+    for path in folder.iterdir():
+        reports.append(path.read_text(errors="replace"))
+        path.unlink()
+    if reports:
+        pytest.fail("\n".join(reports), pytrace=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sanitizer_reports(tmp_path_factory):
+    """The folder to which sanitized programs report, as a server's log and exit status often go unread."""
+    folder = tmp_path_factory.mktemp("sanitizer")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, own in [("ASAN", ""), ("TSAN", "second_deadlock_stack=1"), ("UBSAN", "print_stacktrace=1")]:
+            patch.setenv(f"{name}_OPTIONS", f"{own}:{os.environ.get(f'{name}_OPTIONS', '')}:log_path={folder}/report")
+        yield folder
+    fail_on_reports(folder)  # Those of the servers that lasted the whole session.
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(sanitizer_reports):
+    yield
+    fail_on_reports(sanitizer_reports)

@@ -22,7 +22,7 @@ function(outrider_cuda_module name)
     COMPILE_DEFINITIONS OUTRIDER_DEVICE_INTERFACE="${OUTRIDER_DEVICE_INTERFACE}")
   outrider_batch_sources(${name})
   target_link_libraries(${name} PRIVATE outrider_device ${CMAKE_DL_LIBS})
-  target_link_options(${name} PRIVATE LINKER:--version-script=${folder}/exports.map LINKER:--no-undefined)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${folder}/exports.map ${OUTRIDER_NO_UNDEFINED})
   set_target_properties(${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib LINK_DEPENDS ${folder}/exports.map)
 endfunction()

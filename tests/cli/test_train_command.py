@@ -37,6 +37,7 @@ def test_without_the_package_it_says_what_to_install(python):
     assert "outrider[train]" in errors and python in errors and "Traceback" not in errors
 
 
+@pytest.mark.unsanitized
 def test_the_console_script_uses_its_own_interpreter(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True, timeout=60)
     (tmp_path / "tqdm.py").touch()

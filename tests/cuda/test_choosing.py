@@ -103,6 +103,7 @@ def test_the_program_finds_the_module_of_its_installation(tiny, installed, tmp_p
     assert "compute capability" in plan(tiny, env=driver(tmp_path, 0), program=installed)["Device"]
 
 
+@pytest.mark.unsanitized
 def test_the_python_package_finds_its_module(tiny, tmp_path):
     package = shutil.copytree(FOLDER / "outrider", tmp_path / "outrider", ignore=shutil.ignore_patterns("bin", "lib"))
     (package / "lib").mkdir()

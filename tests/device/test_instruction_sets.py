@@ -11,6 +11,7 @@ from support.server import Server, binary
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="these name x86 CPUs")
 
 
+@pytest.mark.unsanitized
 def test_kernels_share_no_code_with_the_rest():
     """The linker keeps one copy of an inline function, which must not be one that needs a newer CPU."""
     folders = list((binary().parents[1] / "src/device/CMakeFiles").glob("outrider_*_avx*.dir"))
@@ -22,6 +23,7 @@ def test_kernels_share_no_code_with_the_rest():
         assert symbols and [symbol for symbol in symbols if namespace not in symbol and "DW.ref" not in symbol] == []
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(("cpu", "kernels"), [("Nehalem", "portable"), ("Haswell", "avx2")])
 def test_an_older_cpu_gets_the_kernels_that_it_can_run(tiny, cpu, kernels):
     tokens = random_tokens(30)

@@ -74,6 +74,7 @@ def test_limits(folder, flags, words):
     assert all(word in message for word in words), message
 
 
+@pytest.mark.unsanitized
 def test_too_little_memory():
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
@@ -113,6 +114,7 @@ def test_a_request_that_overflows_harms_no_other(folder):
         assert complete(server, good, logprobs=1, logit_bias={"7": -100})["logprobs"] == before["logprobs"]
 
 
+@pytest.mark.unsanitized
 def test_memory_at_start_and_while_scoring():
     weights = 269_030_016
     with Server(SMALL_MODEL) as server:

@@ -214,6 +214,7 @@ def test_steady_traffic_on_one_adapter_starves_no_other(tiny, folders):
             stop.set()
 
 
+@pytest.mark.unsanitized
 def test_a_thousand_adapters_cost_only_the_resident_ones(tiny, tmp_path):
     save_adapter(tiny, tmp_path, r=256)
     size = (tmp_path / "adapter_model.safetensors").stat().st_size // 2

@@ -89,6 +89,7 @@ def test_when_a_rank_dies_or_hangs(tiny, number):
         wait_until(lambda: all(map(is_gone, ranks)), "the ranks to end")
 
 
+@pytest.mark.unsanitized
 def test_when_a_rank_runs_out_of_memory(tiny):
     with Server(tiny, "-tp", 2, launcher=mpirun(2)) as server:
         second = rank_processes(server)[1]
@@ -97,6 +98,7 @@ def test_when_a_rank_runs_out_of_memory(tiny):
         assert response.status_code == 500 and "rank 1" in response.text
 
 
+@pytest.mark.unsanitized
 def test_a_script_may_make_engines_in_turn_and_leave_one_open(tiny):
     script = f"""
 import ctypes, outrider

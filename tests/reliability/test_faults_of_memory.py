@@ -10,6 +10,8 @@ from support.models import tiny_model
 from support.replies import all_at_once, one_by_one, prompt_scores, random_tokens
 from support.server import Server, binary
 
+pytestmark = pytest.mark.unsanitized
+
 MIB = 1 << 20
 FLAGS = ["--max-num-seqs", "16", "--threads", "2"]
 

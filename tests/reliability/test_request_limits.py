@@ -11,6 +11,8 @@ import pytest
 from support.server import Server, binary, wait_until
 from support.wire import post_bytes, read_head
 
+pytestmark = pytest.mark.unsanitized
+
 MIB = 2**20
 SLOW_TO_COMPILE = "[^a]?" * 4000
 AMBIGUOUS = "(" * 30 + "[a-z]" + "{0,200})" * 30

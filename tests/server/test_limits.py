@@ -107,6 +107,7 @@ def test_running_out_of_files_does_not_spin(tiny):
         assert server.log().count("Cannot accept") <= 1 + time.monotonic() - began
 
 
+@pytest.mark.unsanitized
 def test_bodies_without_the_key_take_no_memory(tiny):
     with Server(tiny, "--api-key", "secret") as server, contextlib.ExitStack() as stack:
         process = psutil.Process(server.process.pid)

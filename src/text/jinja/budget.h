@@ -18,7 +18,8 @@ inline constexpr std::size_t kMaxMemoryBytes = std::size_t{256} << 20;
 // render is free.
 class Budget {
  public:
-  Budget() : outer_(std::exchange(current_, this)) {}
+  // One that is made while another lives gets no more steps than that has left.
+  Budget() : outer_(std::exchange(current_, this)), steps_left_(outer_ != nullptr ? outer_->steps_left_ : kMaxSteps) {}
   ~Budget() { current_ = outer_; }
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
@@ -59,7 +60,7 @@ class Budget {
   static inline thread_local Budget* current_ = nullptr;
 
   Budget* outer_;
-  std::size_t steps_left_ = kMaxSteps;
+  std::size_t steps_left_;
   std::size_t bytes_left_ = kMaxMemoryBytes;
   int levels_left_ = kMaxRecursion;
 };
