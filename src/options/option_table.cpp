@@ -8,8 +8,8 @@ namespace {
 using enum Option::Syntax;
 
 std::vector<std::string_view> quantizations() {
-  return {"none", "int8", "int4", "fp8", "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
-          "gguf", "mxfp4"};
+  return {"none", "int8",  "int4",     "fp8",       "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
+          "gguf", "mxfp4", "modelopt", "fbgemm_fp8"};
 }
 
 std::vector<Option> model_options(EngineOptions& engine) {

@@ -15,6 +15,8 @@ from support import gguf_files, quantized
 from support.gguf_files import Q4_K_M, save_gguf
 from support.models import edit_config, tiny_model
 from support.refusal import refusal
+from support.replies import prompt_scores
+from support.server import Server
 
 from checkpoint import probe
 
@@ -213,3 +215,11 @@ def test_a_named_method_must_be_the_checkpoints(narrow, tmp_path):
     edit_config(tmp_path / "model", remove=["quantization_config"])
     (tmp_path / "model/quantize_config.json").write_text('{"bits": 4}')
     assert "quantized with gptq, not fp8" in refusal(tmp_path / "model", "-q", "fp8")
+
+
+@pytest.mark.parametrize(("form", "method"), [("fp8-modelopt", "modelopt"), ("fp8-fbgemm", "fbgemm_fp8")])
+def test_a_writer_of_fp8_may_be_named(narrow, tmp_path, form, method):
+    assert f"not quantized with {method}" in refusal(narrow, "-q", method)
+    quantized.save_quantized(narrow, tmp_path / "model", form)
+    with Server(tmp_path / "model", "-q", method) as server:
+        assert len(prompt_scores(server, [1, 2, 3])) == 2

@@ -26,7 +26,8 @@ Quantization read_quantization(std::string_view name, const std::optional<Quanti
   if (name == "int4") return Quantization::kInt4;
   // vLLM names its kernels too, as in gptq_marlin.
   const std::string_view method = name.substr(0, name.find("_marlin"));
-  if (scheme ? method == scheme->name || (method == "fp8" && scheme->is_float8) : method == "gguf")
+  const bool names_float8 = method == "fp8" || method == "fbgemm_fp8" || method == "modelopt";
+  if (scheme ? method == scheme->name || (names_float8 && scheme->is_float8) : method == "gguf")
     return Quantization::kNone;
   if (scheme) fail("the checkpoint is quantized with {}, not {}; leave out --quantization", scheme->name, name);
   if (name == "fp8") return Quantization::kFloat8;
