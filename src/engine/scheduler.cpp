@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/mask_allowance.h"
+
 namespace outrider {
 namespace {
 
@@ -13,7 +15,10 @@ namespace {
 constexpr double kStepSeconds = 0.25;
 constexpr int kFewestPromptRows = 32;
 
-void add_share(Batch& batch, Sequence& sequence, int rows) {
+void add_share(Batch& batch, Sequence& sequence, int rows, MaskAllowance& masks) {
+  // Only the last row chooses a token.
+  if (rows == sequence.pending() && !masks.prepare(sequence)) --rows;
+  if (rows == 0) return;
   const int end = sequence.computed + rows;
   const int logits =
       std::max(0, std::min(end, sequence.request->prompt_size - 1) - std::max(sequence.computed, sequence.scored));
@@ -84,10 +89,11 @@ Batch Scheduler::schedule() {
   make_room_for_running();
   make_room_for_urgent();
   Batch batch;
+  MaskAllowance masks(kStepSeconds);
   std::vector<Sequence*> prompting;
   for (const auto& sequence : running_) {
     if (sequence->is_decoding()) {
-      add_share(batch, *sequence, 1);
+      add_share(batch, *sequence, 1, masks);
     } else {
       prompting.push_back(sequence.get());
     }
@@ -106,7 +112,7 @@ Batch Scheduler::schedule() {
       admitting = false;
       continue;
     }
-    add_share(batch, sequence, std::max(1, prompt_rows(batch, sequence, decoding)));
+    add_share(batch, sequence, std::max(1, prompt_rows(batch, sequence, decoding)), masks);
   }
   std::ranges::stable_sort(batch.shares, {}, [](const Batch::Share& share) {
     return share.sequence->request->adapter ? share.sequence->request->adapter->id : 0;
