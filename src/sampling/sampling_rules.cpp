@@ -9,6 +9,8 @@ namespace outrider {
 namespace {
 
 constexpr float kLowestTemperature = 0.01F;
+// As good as uniform. Its inverse is still a normal number, so a forbidden token's weight stays zero.
+constexpr float kHighestTemperature = 1e30F;
 constexpr float kLargestBias = 100;
 
 // A word is banned as it stands, and also after a space where that only changes its first token.
@@ -44,7 +46,8 @@ SamplingRules::SamplingRules(SamplingParams valid_params, const Vocabulary& toke
       grammar(std::move(form)),
       report(report_of(params.logprobs, tokens.size, mode)),
       prompt_report(report_of(params.prompt_logprobs, tokens.size, mode)) {
-  if (params.temperature > 0) params.temperature = std::max(params.temperature, kLowestTemperature);
+  if (params.temperature > 0)
+    params.temperature = std::clamp(params.temperature, kLowestTemperature, kHighestTemperature);
   for (auto& [token, bias] : params.logit_bias) bias = std::clamp(bias, -kLargestBias, kLargestBias);
   if (params.allowed_token_ids) allowed = tokens.mask_of(*params.allowed_token_ids);
   if (params.thinking_token_budget) thinking.emplace(*params.reasoning, *params.thinking_token_budget, tokens);

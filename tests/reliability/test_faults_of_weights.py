@@ -1,5 +1,6 @@
 """Weights that give NaN fail the requests that meet them, and leave nothing for others to meet."""
 
+import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -150,3 +151,13 @@ def test_the_clients_raise_a_failure_in_mid_stream(poisoned):
         events = client.messages.create(messages=messages, max_tokens=9, **common)
         texts = (event.delta.text for event in events if event.type == "content_block_delta")
         assert_breaks_off(texts, anthropic.APIStatusError)
+
+
+def test_the_highest_temperatures_give_no_nan(tiny):
+    """A NaN in the draft's confidence would change no reply, but UBSan reports it."""
+    hot = {"prompt": OPENING, "max_tokens": 24, "seed": 1, "allowed_token_ids": [5, 6, 8], "top_p": 0.9, "logprobs": 0}
+    flags = *speculation_flags({"model": str(tiny)}), "--logprobs-mode", "processed_logprobs"
+    with Server(tiny, *flags) as server:
+        reply = complete(server, **hot, temperature=3e38)
+    assert set(reply["token_ids"]) == {5, 6, 8}
+    assert reply["logprobs"]["token_logprobs"] == pytest.approx([-math.log(3)] * 24)
