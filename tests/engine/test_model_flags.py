@@ -25,7 +25,7 @@ def test_without_a_tokenizer_only_ids_pass(tmp_path):
     with Server(folder) as server:
         expected = complete(server, [5, 6, 7], max_tokens=8)["token_ids"]
     (folder / "tokenizer.json").unlink()
-    with Server(folder, "--skip-tokenizer-init") as server:
+    with Server(folder, "--skip-tokenizer-init", "--enable-log-requests", "--log-level", "debug") as server:
         choice = complete(server, [5, 6, 7], max_tokens=8, echo=True, logprobs=1, return_token_ids=None)
         assert (choice["text"], choice["token_ids"]) == ("", expected)
         for path, body in [

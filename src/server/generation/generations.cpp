@@ -244,11 +244,11 @@ void Generations::launch(const Call& call, Job job) {
   // Its size follows from n, so it is made only once that has been checked.
   const auto generation = std::make_shared<Generation>(*this, call, job);
   try {
-    admit(generation);
+    observers_.log.write_request(call, job.requests, engine_.tokenizer());
+    admit(generation);  // Last, because only a generation that has started gives its place back.
   } catch (const std::exception& error) {
     return generation->refuse(error);
   }
-  observers_.log.write_request(call, job.requests, engine_.tokenizer());
   generation->start(std::move(job.requests));
 }
 

@@ -18,7 +18,9 @@ std::string_view first_characters(std::string_view text, int count) {
 }  // namespace
 
 RequestLog::RequestLog(const Configuration& config, WorkerPool& workers)
-    : options_(config.server), wants_prompts_(config.log_level == "debug"), workers_(workers) {}
+    : options_(config.server),
+      wants_prompts_(config.log_level == "debug" && !config.engine.skip_tokenizer_init),
+      workers_(workers) {}
 
 void RequestLog::write_request(const Call& call, std::span<const Request> requests, const Tokenizer& tokenizer) const {
   if (!options_.enable_log_requests) return;
