@@ -38,14 +38,18 @@ std::int64_t host_logit_bytes(const EngineOptions& options, const MemoryNeeds& n
   return logit_bytes(needs) * (1 + (has_draft ? 1 : 0) + (options.tensor_parallel_size > 1 ? 2 : 0));
 }
 
+std::int64_t largest_prompt_rows(const EngineOptions& options, const MemoryNeeds& needs, bool is_host) {
+  return std::max(options.max_num_batched_tokens.value_or(default_prompt_rows(is_host)),
+                  options.enable_chunked_prefill ? 0 : needs.max_model_len);
+}
+
 // A GPU's cache takes all that this leaves, so it must cover the largest step, on each rank. The host's rule covers
 // graphs and kernels, and the rounding of allocations.
 std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds& needs) {
   constexpr int kRowsPerSequence = 4;  // With drafts.
   constexpr int kLogitCopies = 5;      // The model's, a proposer's, the ranks' parts, and two for selecting.
-  const std::int64_t rows = std::int64_t{options.max_num_seqs} * kRowsPerSequence +
-                            std::max(options.max_num_batched_tokens.value_or(default_prompt_rows(false)),
-                                     options.enable_chunked_prefill ? 0 : needs.max_model_len);
+  const std::int64_t rows =
+      std::int64_t{options.max_num_seqs} * kRowsPerSequence + largest_prompt_rows(options, needs, false);
   return rows * needs.row_bytes + kLogitCopies * logit_bytes(needs);
 }
 
@@ -101,6 +105,18 @@ std::int64_t bytes_left(const EngineOptions& options, const MemoryNeeds& needs, 
       needed < memory.available ? "raise --gpu-memory-utilization, " : "");
 }
 
+// The host's plan covers steps of the default size. Larger ones may never occur, so they are no reason to refuse.
+void warn_of_large_steps(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t slots,
+                         std::int64_t spare) {
+  const std::int64_t rows = std::min(largest_prompt_rows(options, needs, true), slots);
+  const std::int64_t bytes = (rows - default_prompt_rows(true)) * needs.row_bytes;
+  if (bytes <= std::max<std::int64_t>(spare, 0)) return;
+  log::warning(
+      "a step of {} tokens needs {} more, and only {} is left beside the cache; lower --max-num-batched-tokens, and "
+      "keep chunked prefill on",
+      rows, describe_bytes(bytes), describe_bytes(spare));
+}
+
 }  // namespace
 
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory) {
@@ -128,6 +144,7 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
   blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size / needs.paging.groups());
 
   const std::int64_t cache_bytes = blocks * block_bytes;
+  if (memory.is_host) warn_of_large_steps(options, needs, blocks * options.block_size, left - cache_bytes);
   const std::int64_t adapter_bytes =
       memory.is_host ? (memory.available - needs.weight_bytes - cache_bytes) / 2 : left - cache_bytes;
   const int capacity = needs.paging.longest_sequence(blocks * needs.paging.groups(), needs.max_model_len);

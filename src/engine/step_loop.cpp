@@ -7,6 +7,7 @@
 
 #include "base/environment_number.h"
 #include "base/log.h"
+#include "base/start_thread.h"
 
 namespace outrider {
 namespace {
@@ -41,7 +42,7 @@ StepLoop::StepLoop(LoadedModel& loaded, const EngineOptions& options)
       context_(*loaded.model, loaded.speculator.get(), pool_),
       scheduler_(scheduler_options_for(loaded, options), pool_, context_.cost),
       stats_(context_.totals),
-      thread_([this] { serve(); }) {
+      thread_(start_thread([this] { serve(); })) {
   if (adapters_ == nullptr) return;
   adapters_->on_loaded([this] {
     const std::scoped_lock lock(mutex_);

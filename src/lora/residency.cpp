@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/start_thread.h"
+
 namespace outrider {
 
-Residency::Residency(const Limits& limits) : limits_(limits), thread_([this] { serve(); }) {}
+Residency::Residency(const Limits& limits) : limits_(limits), thread_(start_thread([this] { serve(); })) {}
 
 Residency::~Residency() {
   {

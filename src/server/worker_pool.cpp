@@ -1,9 +1,16 @@
 #include "server/worker_pool.h"
 
+#include "base/start_thread.h"
+
 namespace outrider::server {
 
 WorkerPool::WorkerPool(int threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
+  try {
+    for (int i = 0; i < threads; ++i) threads_.push_back(start_thread([this] { work(); }));
+  } catch (const Error&) {
+    stop();
+    throw;
+  }
 }
 
 WorkerPool::~WorkerPool() { stop(); }

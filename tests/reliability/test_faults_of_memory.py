@@ -8,7 +8,7 @@ import pytest
 from support.confinement import seeming_cgroup
 from support.models import tiny_model
 from support.replies import all_at_once, one_by_one, prompt_scores, random_tokens
-from support.server import Server, binary
+from support.server import Server, binary, free_port
 
 pytestmark = pytest.mark.unsanitized
 
@@ -73,3 +73,19 @@ def test_the_logits_of_a_large_vocabulary_are_counted(tiny, tmp_path, ranks):
     with Server(tiny, *FLAGS, *flags, launcher=seeming_cgroup(tmp_path, limit)) as server:
         prompt_scores(server, random_tokens(140))
         assert peak_bytes(server) < limit
+
+
+@pytest.mark.parametrize("threads", range(1, 11, 2))
+def test_room_for_too_few_threads_is_one_error(tiny, threads):
+    """Each stack is made so large that the limit on addresses is in effect one on threads."""
+    stack = 8192 * MIB
+    limits = ["prlimit", f"--stack={stack}", f"--as={threads * stack + stack // 2}"]
+    command = [*limits, binary(), "serve", tiny, "--port", str(free_port()), *FLAGS]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1 and "raise the limits on processes" in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize(("flags", "is_warned"), [([], False), (["--max-num-batched-tokens", "8192"], True)])
+def test_steps_that_may_not_fit_are_warned_of(model, needed, tmp_path, flags, is_warned):
+    with Server(model, *FLAGS, *flags, launcher=seeming_cgroup(tmp_path, needed + 72 * MIB)) as server:
+        assert ("lower --max-num-batched-tokens" in server.log()) == is_warned

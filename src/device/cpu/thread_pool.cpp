@@ -2,11 +2,10 @@
 
 #include <pthread.h>
 
-#include <system_error>
 #include <utility>
 
-#include "base/error.h"
 #include "base/spin.h"
+#include "base/start_thread.h"
 #include "base/stopwatch.h"
 
 namespace outrider::cpu {
@@ -20,8 +19,12 @@ std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
 void set_float_mode(std::uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)
 constexpr std::uint64_t kFlushToZero = 1U << 24;
-std::uint64_t float_mode() { return __builtin_aarch64_get_fpcr64(); }
-void set_float_mode(std::uint64_t mode) { __builtin_aarch64_set_fpcr64(mode); }
+std::uint64_t float_mode() {
+  std::uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #else
 // New threads inherit the caller's mode.
 constexpr std::uint64_t kFlushToZero = 0;
@@ -56,15 +59,14 @@ int claim(std::atomic<std::uint64_t>& bounds, bool from_front) {
 ThreadPool::ThreadPool(int threads, const Placement& place) : runs_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
-      workers_.emplace_back([this, thread, place] {
+      workers_.push_back(start_thread([this, thread, place] {
         if (place) place(thread);
         serve(thread);
-      });
+      }));
     }
-  } catch (const std::system_error& error) {
+  } catch (const Error&) {
     stop();
-    fail("cannot start {} threads ({}); lower --threads or raise the limits on processes and memory", threads,
-         error.what());
+    throw;
   }
 }
 

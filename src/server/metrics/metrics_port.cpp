@@ -1,6 +1,7 @@
 #include "server/metrics/metrics_port.h"
 
 #include "base/log.h"
+#include "base/start_thread.h"
 #include "server/wire/api_error.h"
 
 namespace outrider::server {
@@ -8,7 +9,7 @@ namespace outrider::server {
 MetricsPort::MetricsPort(http::Application& api, const std::string& host, int port)
     : api_(api), server_({.host = host, .port = port}) {
   log::info("Metrics are at {}/metrics", server_.url());
-  thread_ = std::jthread([this] { server_.run_until_stopped(*this); });
+  thread_ = start_thread<std::jthread>([this] { server_.run_until_stopped(*this); });
 }
 
 MetricsPort::~MetricsPort() { server_.stop(); }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/start_thread.h"
 #include "server/traces/collector.h"
 #include "server/traces/otlp.h"
 
@@ -18,10 +19,10 @@ constexpr std::chrono::seconds kTimeToFlush{1};
 }  // namespace
 
 Tracer::Tracer(TraceSettings settings)
-    : settings_(std::move(settings)), thread_([this] {
+    : settings_(std::move(settings)), thread_(start_thread([this] {
         pthread_setname_np(pthread_self(), "outrider-traces");
         for (auto batch = await_batch(); !batch.empty() && !is_out_of_time(); batch = await_batch()) send(batch);
-      }) {}
+      })) {}
 
 void Tracer::add(Span span) {
   const std::lock_guard lock(mutex_);
