@@ -39,6 +39,8 @@ outrider_library(device
     cpu/tiled_cache.cpp
   PUBLIC outrider_base
   PRIVATE ${CMAKE_DL_LIBS})
+# The tests for Arm link without the parts of base that these need.
+set_source_files_properties(open_device.cpp open_gpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Used as a header alone.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(outrider_device SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
