@@ -8,6 +8,7 @@ elseif(OUTRIDER_SANITIZER STREQUAL address)
   set(sanitizer_flags -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
   # An index beyond a container's size may still lie within its allocation.
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_definitions(OUTRIDER_ADDRESS_SANITIZER)
 elseif(OUTRIDER_SANITIZER STREQUAL thread)
   set(sanitizer_flags -fsanitize=thread)
 else()

@@ -1,5 +1,18 @@
 # The kernels are compiled once for each instruction set, into a namespace of that name.
 
+# Sanitizing one set takes minutes, which are lost if this CPU lacks an extension that its -m flags name.
+function(sanitize_only_if_runnable target)
+  file(STRINGS /proc/cpuinfo extensions REGEX "^(flags|Features)" LIMIT_COUNT 1)
+  string(REPLACE "_" "" extensions "${extensions} ")
+  foreach(flag ${ARGN})
+    if(flag MATCHES "^-m([a-z0-9]+)$")
+      if(NOT extensions MATCHES " ${CMAKE_MATCH_1} ")
+        target_compile_options(${target} PRIVATE -fno-sanitize=all -O0)
+      endif()
+    endif()
+  endforeach()
+endfunction()
+
 # add_cpu_kernels(TARGET float|integer NAME FLAGS...)
 function(add_cpu_kernels target kind isa)
   set(objects outrider_${kind}_${isa})
@@ -7,6 +20,9 @@ function(add_cpu_kernels target kind isa)
   target_include_directories(${objects} PRIVATE ${OUTRIDER_ROOT}/src)
   target_compile_definitions(${objects} PRIVATE OUTRIDER_ISA=${isa})
   target_compile_options(${objects} PRIVATE -O2 -fno-math-errno ${ARGN})
+  if(OUTRIDER_SANITIZER)
+    sanitize_only_if_runnable(${objects} ${ARGN})
+  endif()
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
 endfunction()
 

@@ -13,7 +13,13 @@ namespace outrider::cpu {
 namespace {
 
 constexpr std::size_t kHugePage = 2 << 20;
-constexpr std::size_t kSmallestMapping = 256 << 10;
+#ifdef OUTRIDER_ADDRESS_SANITIZER
+// The sanitizer sees overruns only of blocks that come from the heap one by one.
+constexpr bool kKeepsBlocksApart = true;
+#else
+constexpr bool kKeepsBlocksApart = false;
+#endif
+constexpr std::size_t kSmallestMapping = kKeepsBlocksApart ? 32 << 20 : 256 << 10;
 constexpr std::size_t kAlignment = 128;
 constexpr std::size_t kArenaBytes = 64 << 20;
 
@@ -41,7 +47,7 @@ Memory map_memory(std::size_t bytes) {
 }
 
 Memory WeightArena::allocate(std::size_t bytes) {
-  if (bytes > kArenaBytes / 4) return map_memory(bytes);
+  if (kKeepsBlocksApart || bytes > kArenaBytes / 4) return map_memory(bytes);
   if (!chunk_ || used_ + bytes > capacity_) {
     // Chunks grow, so that a small adapter stays small.
     capacity_ = std::clamp(4 * std::max(capacity_, bytes), kAlignment, kArenaBytes);
