@@ -1,4 +1,5 @@
 import json
+from pydoc_data.topics import topics
 
 import pytest
 import torch
@@ -191,7 +192,7 @@ def test_tied_config_with_a_saved_head(kept, tmp_path):
 
 
 def english_tokens(model, count):
-    text = "".join(path.read_text() for path in [ROOT / "LICENSE", *sorted(ROOT.glob("docs/*.md"))])
+    text = (ROOT / "LICENSE").read_text() + topics["execmodel"] + topics["objects"] + topics["calls"]
     return AutoTokenizer.from_pretrained(model).encode(" ".join(text.split()))[:count]
 
 
