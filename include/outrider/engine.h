@@ -74,7 +74,8 @@ using RequestId = std::uint64_t;
 // Called on the engine's thread, so it must only hand the delta over: no blocking, no throwing.
 using OutputSink = std::function<void(OutputDelta)>;
 
-// A model and the thread that runs it. Every method is safe to call from any thread, and none waits for a step.
+// A model and the thread that runs it. Every method is safe to call from any thread, and none waits for a step
+// unless it says so.
 class Engine {
  public:
   // Downloads and loads the model. Throws Error, with the cause and the remedy, if it cannot be served.
@@ -106,14 +107,15 @@ class Engine {
   void reset_prefix_cache();
 
   // A row of `hidden_size` for each token, with the quantization and the adapter (which may be null) that requests get.
-  // Unlike the other methods, this one waits for the step in progress, and delays the next.
+  // This waits for the step in progress, and delays the next.
   enum class TokenMatrix : std::uint8_t { kEmbedding, kHead };
   std::vector<float> read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter);
 
   EngineStats stats() const;
   // False while there is work and the model has made no progress on it for a minute.
   bool healthy() const;
-  // The bytes a second that the engine's threads can read, measured now. It takes a moment, and an idle machine.
+  // The bytes a second that the engine's threads can read, measured now. It waits for the step in progress, and needs
+  // an idle machine.
   double measure_bandwidth() const;
   // `observer` gets the number of tokens in each step, on the engine's thread.
   void on_step(std::function<void(int tokens)> observer);

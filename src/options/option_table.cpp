@@ -295,7 +295,7 @@ std::vector<Option> server_options(Configuration& config) {
       {.name = "port", .field = &server.port, .help = "The port to listen on; 0 picks one.", .min = 0, .max = 65535},
       {.name = "api-key",
        .field = &server.api_keys,
-       .help = "Require one of these keys on every route but the probes and /metrics.",
+       .help = "Require one of these keys on every route but the chat page, the probes and /metrics.",
        .syntax = kList,
        .variable = "VLLM_API_KEY"},
       {"served-model-name", &server.served_model_names,
