@@ -5,8 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
 #include "base/log.h"
+#include "base/parse_json.h"
 #include "bindings/bindings.h"
 #include "outrider/option_table.h"
 

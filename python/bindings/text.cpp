@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "bindings/bindings.h"
 #include "bindings/waiting.h"
 

@@ -2,7 +2,7 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.1)
 
 outrider_library(base
-  SOURCES coded_matrix.cpp dtype.cpp files.cpp host.cpp host_files.cpp host_tensor.cpp log.cpp settings.cpp
+  SOURCES coded_matrix.cpp dtype.cpp files.cpp host.cpp host_files.cpp host_tensor.cpp log.cpp parse_json.cpp settings.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::hwloc spdlog::spdlog)
 # A module brings its own log::write, so this must stay an object that the linker can leave out.

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 
 namespace outrider::bench {
 namespace {

@@ -9,8 +9,8 @@
 #include <span>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/log.h"
+#include "base/parse_json.h"
 #include "base/stopwatch.h"
 #include "outrider/engine.h"
 

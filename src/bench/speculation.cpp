@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/log.h"
+#include "base/parse_json.h"
 #include "bench/benchmarks.h"
 #include "bench/flags.h"
 #include "bench/proposer_report.h"

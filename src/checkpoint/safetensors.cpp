@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "checkpoint/stored_tensor.h"
 
 namespace outrider {

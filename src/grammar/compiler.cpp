@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "grammar/budget.h"
 #include "grammar/end_of_reasoning.h"
 #include "grammar/schema_narrowing.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "grammar/budget.h"
 #include "grammar/compiler.h"
 #include "grammar/schema_check.h"

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/lower_case.h"
+#include "base/parse_json.h"
 
 namespace outrider {
 namespace {

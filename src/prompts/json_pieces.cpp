@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 
 namespace outrider::prompts {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "prompts/entry_reader.h"
 #include "prompts/json_pieces.h"
 #include "prompts/record.h"

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "prompts/json_pieces.h"
 
 namespace outrider::prompts {

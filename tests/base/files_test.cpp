@@ -1,4 +1,5 @@
 #include "base/files.h"
+#include "base/parse_json.h"
 
 #include <gtest/gtest.h>
 

@@ -2,7 +2,7 @@
 // that is on.
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "fuzz/harness.h"
 #include "text/reply/formats.h"
 #include "text/reply/mark_filter.h"

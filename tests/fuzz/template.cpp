@@ -1,7 +1,7 @@
 // The input's parts are a template, and a JSON object with the fields of a chat request.
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "fuzz/harness.h"
 #include "fuzz/short_renders.h"
 #include "outrider/chat_template.h"

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "fuzz/harness.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "base/parse_json.h"
 #include "outrider/error.h"
 #include "outrider/option_table.h"
 

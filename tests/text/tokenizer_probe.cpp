@@ -3,7 +3,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "outrider/error.h"
 #include "text/detokenizer.h"
 #include "text/load_tokenizer.h"

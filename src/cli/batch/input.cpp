@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "cli/batch/fingerprint.h"
 #include "client/transfer.h"
 #include "text/tokenizer/unicode.h"

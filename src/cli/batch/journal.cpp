@@ -10,8 +10,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/log.h"
+#include "base/parse_json.h"
 
 namespace outrider::cli::batch {
 namespace {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "base/stopwatch.h"
 #include "cli/signals.h"
 #include "cli/talk/reply_printer.h"

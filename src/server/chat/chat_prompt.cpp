@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "server/chat/call_ids.h"
 #include "server/wire/field_checks.h"
 #include "text/reply/formats.h"

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "server/wire/field_checks.h"
 
 namespace outrider::server {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "server/wire/api_error.h"
 
 namespace outrider::server {

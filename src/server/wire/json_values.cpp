@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "outrider/error.h"
 
 namespace outrider::server {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "base/parse_json.h"
 
 namespace outrider::chat {
 

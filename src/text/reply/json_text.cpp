@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "outrider/error.h"
 
 namespace outrider::reply {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/files.h"
+#include "base/parse_json.h"
 #include "text/reply/json_text.h"
 #include "text/reply/json_value_reader.h"
 #include "text/reply/scanner.h"

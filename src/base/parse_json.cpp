@@ -1,0 +1,134 @@
+#include "base/parse_json.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/error.h"
+
+namespace outrider {
+namespace {
+
+// As in Python, a repeated key keeps its first place and takes its last value. Sorting finds the repeats, because
+// crafted keys could make a hash table quadratic; the hashes only make comparisons cheap.
+Json make_object(std::vector<std::string>& keys, Json::array_t& values) {
+  std::vector<std::tuple<std::size_t, std::string_view, std::size_t>> sorted;
+  sorted.reserve(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) sorted.emplace_back(std::hash<std::string>{}(keys[i]), keys[i], i);
+  std::sort(sorted.begin(), sorted.end());
+
+  std::vector<bool> repeated(keys.size());
+  for (std::size_t i = sorted.size(); i-- > 1;) {
+    const auto& [hash, key, place] = sorted[i];
+    const auto& [earlier_hash, earlier_key, earlier_place] = sorted[i - 1];
+    if (hash != earlier_hash || key != earlier_key) continue;
+    values[earlier_place] = std::move(values[place]);
+    repeated[place] = true;
+  }
+
+  // An ordered object is a vector whose own insertion searches every member, and whose growth copies them all.
+  Json::object_t members;
+  members.reserve(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (!repeated[i]) members.emplace_back(std::move(keys[i]), std::move(values[i]));
+  }
+  return Json(std::move(members));
+}
+
+// The library's wording without its error code, and without the offending text, which may be huge or not UTF-8.
+std::string describe_syntax_error(std::string message, const std::string& token) {
+  const std::size_t cause = message.find(" - ");
+  if (cause == std::string::npos) return "a number is out of range";
+  message.erase(0, cause + 3);
+  const std::string_view quotation = "; last read: '";
+  if (const std::size_t start = message.find(quotation); start != std::string::npos) {
+    message.erase(start, quotation.size() + token.size() + 1);
+  }
+  return message;
+}
+
+// What people write or paste by hand, and the library's wording does not name.
+std::string_view likely_remedy(std::string_view text, std::size_t place) {
+  const std::string_view rest = text.substr(std::min(place, text.size()));
+  const std::size_t previous = text.substr(0, place).find_last_not_of(" \t\r\n");
+  if (previous != std::string_view::npos && text[previous] == ',' && (rest.starts_with('}') || rest.starts_with(']')))
+    return "; remove the comma before it";
+  if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) return "; JSON has no comments";
+  if (rest.starts_with("```")) return "; remove the lines with ```";
+  if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return "; JSON has no NaN or Infinity";
+  if (rest.starts_with("True") || rest.starts_with("False") || rest.starts_with("None"))
+    return "; write true, false or null";
+  if (rest.starts_with('\'') || rest.starts_with("\u201c")) return "; put strings in straight double quotes";
+  return rest.starts_with("\u00a0") ? "; replace its non-breaking spaces with plain ones" : "";
+}
+
+// Builds a value from the events of nlohmann's parser, which does not recurse.
+class JsonBuilder {
+ public:
+  JsonBuilder(std::string_view text, std::string_view what) : text_(text), what_(what), open_(1) {}
+
+  Json take() { return std::move(open_.front().values.front()); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(Json::number_integer_t value) { return add(value); }
+  bool number_unsigned(Json::number_unsigned_t value) { return add(value); }
+  bool number_float(Json::number_float_t value, const std::string& /*spelling*/) { return add(value); }
+  bool string(const std::string& value) { return add(value); }
+  bool binary(const Json::binary_t& value) { return add(value); }
+  bool start_array(std::size_t /*size*/) { return open(); }
+  bool start_object(std::size_t /*size*/) { return open(); }
+  bool end_array() { return close(std::move(open_.back().values)); }
+  bool end_object() { return close(make_object(open_.back().keys, open_.back().values)); }
+
+  bool key(const std::string& name) {
+    open_.back().keys.push_back(name);
+    return true;
+  }
+
+  bool parse_error(std::size_t position, const std::string& token, const Json::exception& error) const {
+    const std::string_view before = text_.substr(0, position - 1);
+    const auto line = std::count(before.begin(), before.end(), '\n') + 1;
+    const std::size_t column = before.size() - (before.rfind('\n') + 1) + 1;
+    fail("{} is not valid JSON at line {}, column {}: {}{}", what_, line, column,
+         describe_syntax_error(error.what(), token), likely_remedy(text_, before.size()));
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool open() {
+    if (std::ssize(open_) > kMaxJsonDepth) fail("{} is nested more than {} levels deep", what_, kMaxJsonDepth);
+    open_.emplace_back();
+    return true;
+  }
+
+  bool close(Json finished) {
+    open_.pop_back();
+    return add(std::move(finished));
+  }
+
+  std::string_view text_;
+  std::string_view what_;
+  std::vector<Container> open_;  // The first receives the whole value.
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view what) {
+  JsonBuilder builder(text, what);
+  Json::sax_parse(text, &builder);
+  return builder.take();
+}
+
+}  // namespace outrider
