@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "base/stopwatch.h"
 #include "engine/sequence.h"
 #include "grammar/cursor.h"
 
@@ -20,9 +19,8 @@ class MaskAllowance {
     if (cursor == nullptr) return true;
     double& spent = spent_[sequence.request->rules.grammar.get()];
     if (spent >= seconds_) return false;
-    const Stopwatch stopwatch;
     cursor->allowed({});
-    spent += stopwatch.seconds();
+    spent += cursor->take_seconds();  // What its last token and draft took stands in for the next ones.
     return true;
   }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -98,6 +99,7 @@ class Cursor::Impl {
   }
 
   std::string failure;
+  double used_seconds = 0;
 
  private:
   xgrammar::GrammarMatcher& matcher() { return matcher_ ? *matcher_ : matcher_.emplace(grammar_->rules); }
@@ -128,6 +130,7 @@ class Cursor::Impl {
       failure = error.what();
     }
     const double left = budget.seconds_left();
+    used_seconds += seconds - left;
     record.seconds_owed = std::clamp(record.seconds_owed + seconds - left, 0.0, kLongestToken - kSecondsPerToken);
     if (left >= 0 && budget.excess() == Budget::Excess::kNone) return;
     ++record.overruns;
@@ -184,5 +187,7 @@ std::span<const std::uint32_t> Cursor::allowed(std::span<const TokenId> ahead) {
 TokenId Cursor::forced(std::span<const TokenId> ahead) { return impl_->forced(ahead); }
 
 const std::string& Cursor::failure() const { return impl_->failure; }
+
+double Cursor::take_seconds() { return std::exchange(impl_->used_seconds, 0); }
 
 }  // namespace outrider::grammar

@@ -25,6 +25,8 @@ class Cursor {
   // A token with which the only possible text goes on, or kNoToken.
   TokenId forced(std::span<const TokenId> ahead);
   const std::string& failure() const;
+  // The CPU time that it has used since this was last called.
+  double take_seconds();
 
  private:
   class Impl;
