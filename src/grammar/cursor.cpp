@@ -63,7 +63,7 @@ class Cursor::Impl {
   std::span<const std::uint32_t> allowed(std::span<const TokenId> ahead) {
     const auto [entry, is_new] = masks_.try_emplace({ahead.begin(), ahead.end()});
     std::vector<std::uint32_t>& mask = entry->second;
-    if (is_new) grammar_->record->seconds_owed = std::max(grammar_->record->seconds_owed - kSecondsPerToken, 0.0);
+    if (is_new) renew_share();
     guarded([&] {
       if (!is_new || !walk(ahead)) return;
       mask.resize(mask_words());
@@ -117,6 +117,12 @@ class Cursor::Impl {
     }
   }
 
+  // A reply that stays within its shares owes nothing, so it cannot fail for the number of its samples.
+  void renew_share() {
+    std::atomic<double>& owed = grammar_->record->seconds_owed;
+    owed = std::max(owed - std::exchange(share_left_, kSecondsPerToken), 0.0);
+  }
+
   template <typename Work>
   void guarded(const Work& work) {
     if (!failure.empty()) return;
@@ -130,8 +136,11 @@ class Cursor::Impl {
       failure = error.what();
     }
     const double left = budget.seconds_left();
-    used_seconds += seconds - left;
-    record.seconds_owed = std::clamp(record.seconds_owed + seconds - left, 0.0, kLongestToken - kSecondsPerToken);
+    const double used = seconds - left;
+    const double covered = std::min(used, share_left_);
+    used_seconds += used;
+    share_left_ -= covered;
+    record.seconds_owed = std::min(record.seconds_owed + used - covered, kLongestToken - kSecondsPerToken);
     if (left >= 0 && budget.excess() == Budget::Excess::kNone) return;
     ++record.overruns;
     matcher_.reset();
@@ -172,6 +181,7 @@ class Cursor::Impl {
   std::optional<xgrammar::GrammarMatcher> matcher_;  // Large, so a sample that waits has none yet.
   std::vector<TokenId> walked_;                      // What the matcher has accepted beyond the reply.
   std::map<std::vector<TokenId>, std::vector<std::uint32_t>> masks_;
+  double share_left_ = 0;  // Of this token's time.
   TokenId last_ = kNoToken;
   std::string text_;
 };

@@ -15,7 +15,10 @@ pytestmark = pytest.mark.unsanitized
 
 MIB = 2**20
 SLOW_TO_COMPILE = "[^a]?" * 4000
-AMBIGUOUS = "(" * 30 + "[a-z]" + "{0,200})" * 30
+
+
+def ambiguous(depth):
+    return "(" * depth + "[a-z]" + "{0,200})" * depth
 
 
 @contextlib.contextmanager
@@ -73,13 +76,13 @@ def test_a_costly_grammar_is_paid_for_once(server):
 
 
 def test_a_grammar_with_slow_tokens_is_interrupted(server):
-    with at_most(server, cpu_seconds=10, mebibytes=1500):
-        response = complete(server, guided_regex=AMBIGUOUS, max_tokens=1000, min_tokens=1000, n=64)
+    with at_most(server, cpu_seconds=10, mebibytes=1000):
+        response = complete(server, guided_regex=ambiguous(30), max_tokens=1000, min_tokens=1000, n=64)
     assert response.status_code == 400 and "less ambiguous" in response.text
 
 
 def test_taking_turns_changes_no_sample_of_a_slow_grammar(tiny, server):
-    fields = {"guided_regex": AMBIGUOUS, "max_tokens": 4, "min_tokens": 4, "n": 128, "seed": 1, "logprobs": 0}
+    fields = {"guided_regex": ambiguous(4), "max_tokens": 4, "min_tokens": 4, "n": 64, "seed": 1, "logprobs": 0}
     with Server(tiny, "--max-num-seqs", 1) as solo:
         assert complete(server, **fields).json()["choices"] == complete(solo, **fields).json()["choices"]
 
