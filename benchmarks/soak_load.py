@@ -17,6 +17,7 @@ CONTEXT = 512
 WORDS = ["the", "sea", "a", "cat", "prime", "winter", "Oslo", "été", "数字", "42", "and", "then", "\n"]
 # What a reply says, in any of the APIs. Ids, times and counts of drafts or cached tokens may differ.
 SAID = {"text", "content", "delta", "token_ids", "tokens", "token_logprobs", "logprob", "finish_reason", "stop_reason"}
+SAID |= {"output_tokens"}  # A reply may end at once, with no text.
 # A path, a body and the status that it must get.
 BAD_REQUESTS = [
     ("/v1/completions", b'{"prompt": "cut sho', 400),
