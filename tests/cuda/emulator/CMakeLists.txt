@@ -38,6 +38,10 @@ function(emulate_cuda target)
     LANGUAGE CXX COMPILE_DEFINITIONS __CUDA_ARCH__=800 COMPILE_OPTIONS "${options}")
 endfunction()
 
+# These hold none of the product's code, and some of the emulator's checks need GCC.
+if(OUTRIDER_SANITIZER)
+  return()
+endif()
 set(kernels tests/driver_test.cpp tests/kernel_test.cpp)
 outrider_test(cuda_emulator SOURCES ${kernels} LIBRARIES nccl_emulated)
 emulate_cuda(cuda_emulator_test ${kernels})

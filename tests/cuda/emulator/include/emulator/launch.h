@@ -17,17 +17,18 @@ struct BoundKernel {
   std::vector<const void*> words;  // The parts of the arguments that may be pointers.
 
   template <typename T>
-  void add_parameter(T argument) {
+  void add_parameter([[maybe_unused]] T argument) {
     static_assert(std::is_trivially_copyable_v<T>, "A kernel's arguments are copied as bytes");
     parameter_bytes = (parameter_bytes + alignof(T) - 1) / alignof(T) * alignof(T) + sizeof(T);
-    if constexpr (alignof(T) >= alignof(void*) && !std::is_arithmetic_v<T>) {
+// Clang cannot clear padding, whose stale bytes may look like a pointer.
 #if __has_builtin(__builtin_clear_padding)
+    if constexpr (alignof(T) >= alignof(void*) && !std::is_arithmetic_v<T>) {
       __builtin_clear_padding(&argument);
-#endif
       const std::size_t first = words.size();
       words.resize(first + sizeof(T) / alignof(void*));
       std::memcpy(&words[first], &argument, sizeof(T));
     }
+#endif
   }
 };
 
