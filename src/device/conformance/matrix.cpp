@@ -32,13 +32,15 @@ Matrix Matrix::slice(int first, int rows) const { return gathered(counting(first
 
 Matrix Matrix::columns(int first, int columns) const {
   Matrix part(count, columns);
-  for (int index = 0; index < count; ++index) std::ranges::copy(row(index).subspan(first, columns), &part.at(index, 0));
+  auto next = part.values.begin();
+  for (int index = 0; index < count; ++index) next = std::ranges::copy(row(index).subspan(first, columns), next).out;
   return part;
 }
 
 Matrix Matrix::gathered(std::span<const int> rows) const {
   Matrix part(static_cast<int>(rows.size()), width);
-  for (int index = 0; index < part.count; ++index) std::ranges::copy(row(rows[index]), &part.at(index, 0));
+  auto next = part.values.begin();
+  for (const int index : rows) next = std::ranges::copy(row(index), next).out;
   return part;
 }
 
