@@ -115,6 +115,7 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(llm))
     assert first == second != "[]"
 
 
+@pytest.mark.unsanitized
 def test_an_engine_may_be_destroyed_after_mpi_has_ended(tiny):
     """As one in a global variable of C++ is, whose destructor was registered before the engine was made."""
     script = f"""
@@ -158,6 +159,7 @@ def test_ranks_built_from_other_sources_are_refused(tiny, tmp_path):
     assert result.returncode != 0 and "(sources 0123456789ab), but rank 0 runs" in result.stderr
 
 
+@pytest.mark.unsanitized
 def test_a_script_that_has_started_mpi_itself_gets_an_error(tiny):
     script = f"""
 import ctypes, outrider

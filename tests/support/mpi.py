@@ -7,7 +7,16 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-_MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
+# Open MPI leaks in modules that it then unloads, so no suppression could name them.
+_MPIRUN = (
+    "env",
+    "LSAN_OPTIONS=detect_leaks=0",
+    "mpirun",
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--bind-to",
+    "none",
+)
 
 
 def mpirun(ranks):
