@@ -15,10 +15,6 @@ constexpr int kEndless = std::numeric_limits<int>::max();
 constexpr int kPartialFloatsPerMultiprocessor = 256 << 10;
 constexpr int kMostPartialFloats = 16 << 20;
 
-int segments_of(const AttentionRow& row) {
-  return divide_up(row.end, kSegmentPositions) - row.begin / kSegmentPositions;
-}
-
 std::int64_t partials_of(std::span<const AttentionRow> rows) {
   std::int64_t partials = 0;
   for (const AttentionRow& row : rows) partials += segments_of(row);

@@ -17,6 +17,10 @@ struct AttentionRow {
   int partial = kWhole;  // If each of its segments has a task of its own, the index of the first one's result.
 };
 
+constexpr int segments_of(const AttentionRow& row) {
+  return divide_up(row.end, kSegmentPositions) - row.begin / kSegmentPositions;
+}
+
 // Queries that find the same token at each position, for every key head. A row has a query for each head that shares a
 // key head, and queries are numbered row by row.
 struct AttentionTask {

@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(kMostHeadDim) merge_kernel(const AttentionArgs
   if (feature >= size) return;
   const int index = args.split_rows[blockIdx.x];
   const AttentionRow row = args.rows[index];
-  const int segments = divide_up(row.end, kSegmentPositions) - row.begin / kSegmentPositions;
+  const int segments = segments_of(row);
   const int stride = static_cast<int>(gridDim.y) * partial_floats(args.cache);
   const float* partial = args.partials + row.partial * stride + blockIdx.y * partial_floats(args.cache);
 
