@@ -97,7 +97,7 @@ __attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int
   const auto mask = [&](int from, int to) {
     for (int i = from; i < to; i += kLanes) {
       const Ints positions = lane_numbers() + i;
-      store(scores + i, (positions >= begin) & (positions < end) ? load(scores + i) : splat(-kInfinity));
+      store(scores + i, ((positions >= begin) & (positions < end)) ? load(scores + i) : splat(-kInfinity));
     }
   };
   if constexpr (Format::kScaledTo != 0) {
