@@ -110,7 +110,7 @@ void warn_of_large_steps(const EngineOptions& options, const MemoryNeeds& needs,
                          std::int64_t spare) {
   const std::int64_t rows = std::min(largest_prompt_rows(options, needs, true), slots);
   const std::int64_t bytes = (rows - default_prompt_rows(true)) * needs.row_bytes;
-  if (bytes <= std::max<std::int64_t>(spare, 0)) return;
+  if (bytes <= spare) return;
   log::warning(
       "a step of {} tokens needs {} more, and only {} is left beside the cache; lower --max-num-batched-tokens, and "
       "keep chunked prefill on",

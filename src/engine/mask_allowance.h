@@ -1,14 +1,16 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <utility>
 
 #include "engine/sequence.h"
 #include "grammar/cursor.h"
 
 namespace outrider {
 
-// The time that one step gives to each grammar's masks. Every request waits for them, so the samples of a slow grammar
-// take turns. That also bounds their memory, as only the first few go on growing.
+// The time that one step gives to each grammar's masks, at each priority. Every request waits for them, so only the
+// earliest samples of a slow grammar go on. That also bounds their memory, as the others stop growing.
 class MaskAllowance {
  public:
   explicit MaskAllowance(double seconds) : seconds_(seconds) {}
@@ -17,7 +19,7 @@ class MaskAllowance {
   bool prepare(const Sequence& sequence) {
     grammar::Cursor* cursor = sequence.sampler.grammar();
     if (cursor == nullptr) return true;
-    double& spent = spent_[sequence.request->rules.grammar.get()];
+    double& spent = spent_[{sequence.request->rules.grammar.get(), sequence.request->priority}];
     if (spent >= seconds_) return false;
     cursor->allowed({});
     spent += cursor->take_seconds();  // What its last token and draft took stands in for the next ones.
@@ -26,7 +28,7 @@ class MaskAllowance {
 
  private:
   double seconds_;
-  std::map<const grammar::Compiled*, double> spent_;
+  std::map<std::pair<const grammar::Compiled*, std::int64_t>, double> spent_;
 };
 
 }  // namespace outrider

@@ -197,13 +197,15 @@ bool Scheduler::take_blocks(Sequence& sequence) {
   return pool_.grow(sequence.table, sequence.size(), headroom);
 }
 
-// Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is.
+// Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is. One
+// that lacks only its last token is not waited for, since its grammar may hold it back.
 bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
   const int end = sequence.computed + pool_.block_size();
   if (!options_.cache_prefixes || end >= sequence.size() || end > std::min(sequence.scored, sequence.reported))
     return false;
   return std::ranges::any_of(running_, [&](const auto& other) {
-    return other->computed < end && other->size() >= end && other->request->scope == sequence.request->scope &&
+    return other->pending() > 1 && other->computed < end && other->size() >= end &&
+           other->request->scope == sequence.request->scope &&
            std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin());
   });
 }

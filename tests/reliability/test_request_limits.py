@@ -81,7 +81,7 @@ def test_a_grammar_with_slow_tokens_is_interrupted(server):
     assert response.status_code == 400 and "less ambiguous" in response.text
 
 
-def test_taking_turns_changes_no_sample_of_a_slow_grammar(tiny, server):
+def test_sitting_out_steps_changes_no_sample_of_a_slow_grammar(tiny, server):
     fields = {"guided_regex": ambiguous(4), "max_tokens": 4, "min_tokens": 4, "n": 64, "seed": 1, "logprobs": 0}
     with Server(tiny, "--max-num-seqs", 1) as solo:
         assert complete(server, **fields).json()["choices"] == complete(solo, **fields).json()["choices"]
