@@ -8,7 +8,7 @@ import pytest
 from support.confinement import seeming_cgroup
 from support.models import tiny_model
 from support.replies import all_at_once, one_by_one, prompt_scores, random_tokens
-from support.server import Server, binary, free_port
+from support.server import Server, binary
 
 pytestmark = pytest.mark.unsanitized
 
@@ -80,9 +80,7 @@ def test_room_for_too_few_threads_is_one_error(tiny, threads):
     """Each stack is made so large that the limit on addresses is in effect one on threads."""
     stack = 8192 * MIB
     limits = ["prlimit", f"--stack={stack}", f"--as={threads * stack + stack // 2}"]
-    command = [*limits, binary(), "serve", tiny, "--port", str(free_port()), *FLAGS]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 1 and "raise the limits on processes" in result.stderr, result.stderr
+    assert "raise the limits on processes" in refusal(tiny, limits)
 
 
 @pytest.mark.parametrize(("flags", "is_warned"), [([], False), (["--max-num-batched-tokens", "8192"], True)])
