@@ -7,7 +7,7 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 
 outrider_library(server
   SOURCES
-    adapter_registry.cpp api.cpp serve.cpp service.cpp worker_pool.cpp
+    adapter_registry.cpp api.cpp prompt_tokens.cpp serve.cpp service.cpp worker_pool.cpp
     chat/call_counter.cpp chat/call_ids.cpp chat/chat_format.cpp chat/chat_prompt.cpp chat/chat_request.cpp
     chat/reply_options.cpp chat/reply_parsing.cpp chat/strict_tools.cpp chat/tool_choice.cpp chat/tool_schemas.cpp
     generation/generations.cpp generation/ledger.cpp

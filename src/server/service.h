@@ -46,6 +46,7 @@ struct Call {
   std::shared_ptr<http::Responder> responder;
   std::string id;  // From X-Request-Id, or random.
   bool send_id = false;
+  int tenant = 0;  // Which API key it has, counted from 1. Zero if the server has none.
 
   // From any thread, exactly once.
   void respond(http::Response response) const;

@@ -6,6 +6,7 @@
 #include "server/openai/completion_format.h"
 #include "server/openai/openai_request.h"
 #include "server/openai/structured_request.h"
+#include "server/prompt_tokens.h"
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {
@@ -51,6 +52,7 @@ void completions(const Service& service, const Call& call) {
   const ReplyOptions reply = read_reply_options(body, call, service, model, "cmpl-");
   const bool echo = body["echo"].value_or(false);
   const bool add_special_tokens = body["add_special_tokens"].value_or(true);
+  const Overlong overlong = read_overlong(body);
 
   Request shared = read_request(body, model);
   SamplingParams& params = shared.params;
@@ -72,8 +74,9 @@ void completions(const Service& service, const Call& call) {
   limit_copies(body, "prompt", given.size());
   for (const Field& field : given) {
     Request& request = job.requests.emplace_back(shared);
-    request.prompt = field.is_string() ? model.tokenizer.encode(field.get<std::string>(), add_special_tokens)
-                                       : field.get<std::vector<TokenId>>();
+    request.prompt = field.is_string()
+                         ? prompt_tokens(model, field.get<std::string>(), add_special_tokens, overlong, "prompt")
+                         : field.get<std::vector<TokenId>>();
     const bool as_written = !fit_to_context(request, body, model, fallback) && field.is_string();
     EchoedPrompt& prompt = prompts.emplace_back();
     if (echo || reply.token_ids) prompt.tokens = request.prompt;

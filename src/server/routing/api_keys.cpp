@@ -18,18 +18,20 @@ bool matches_in_constant_time(std::string_view offered, std::string_view key) {
 
 }  // namespace
 
-bool is_authorized(const http::Request& request, const std::vector<std::string>& keys) {
+std::optional<int> find_tenant(const http::Request& request, const std::vector<std::string>& keys) {
+  if (keys.empty()) return 0;
   constexpr std::string_view kScheme = "Bearer ";
   const std::string_view authorization = request.header("authorization");
   const bool is_bearer =
       authorization.size() > kScheme.size() && strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0;
   const std::string_view bearer = is_bearer ? http::trimmed(authorization.substr(kScheme.size())) : "";
-  bool authorized = keys.empty();
-  for (const std::string& key : keys) {
-    authorized |= matches_in_constant_time(bearer, key);
-    authorized |= matches_in_constant_time(request.header("x-api-key"), key);
+  std::optional<int> tenant;
+  for (const std::string_view offered : {request.header("x-api-key"), bearer}) {
+    for (int place = 0; place < std::ssize(keys); ++place) {
+      if (matches_in_constant_time(offered, keys[place])) tenant = place + 1;
+    }
   }
-  return authorized;
+  return tenant;
 }
 
 http::Response unauthorized() {

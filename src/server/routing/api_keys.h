@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,8 +8,9 @@
 
 namespace outrider::server {
 
-// Whether the request has one of `keys`, as a bearer token or in x-api-key. With no keys, every request passes.
-bool is_authorized(const http::Request& request, const std::vector<std::string>& keys);
+// Which of `keys` the request has, counted from 1, as a bearer token or else in x-api-key. With no keys, every request
+// is tenant 0.
+std::optional<int> find_tenant(const http::Request& request, const std::vector<std::string>& keys);
 http::Response unauthorized();
 
 }  // namespace outrider::server

@@ -63,7 +63,7 @@ Router::Router(const Service& service, WorkerPool& workers, WorkerPool& slow_wor
 
 bool Router::is_work(const http::Request& request) const {
   const Route* route = find_route(request.method, without_root(request.path));
-  return route != nullptr && route->kind != kProbe && is_authorized(request, service_.options.api_keys);
+  return route != nullptr && route->kind != kProbe && find_tenant(request, service_.options.api_keys);
 }
 
 // The route decides whether a key is needed, so no spelling of a path can get around that.
@@ -84,7 +84,9 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   if (is_probe) return run(*route, service_, call);
   if (Cors::is_preflight(call.request)) return call.respond(cors_.answer_preflight(call.request));
   const bool needs_key = route != nullptr || call.request.method != "OPTIONS";
-  if (needs_key && !is_authorized(call.request, service_.options.api_keys)) return call.respond(unauthorized());
+  const std::optional<int> tenant = find_tenant(call.request, service_.options.api_keys);
+  if (needs_key && !tenant) return call.respond(unauthorized());
+  call.tenant = tenant.value_or(0);
   if (route == nullptr) return call.respond(no_such_route(call.request.method, call.request.path));
   (route->kind == kSlow ? slow_workers_ : workers_).post([this, route, call = std::move(call)] {
     run(*route, service_, call);
