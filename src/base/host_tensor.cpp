@@ -66,14 +66,13 @@ HostTensor HostTensor::transposed() const {
                                     : transpose<std::uint64_t>;
   function(source.data(), target.data(), shape.at(0), shape.at(1));
   HostTensor result = from_bytes(name, dtype, {shape[1], shape[0]}, std::move(target));
-  if (!identity.empty()) result.identity = identity + " transposed";
+  result.is_stored = is_stored;
   return result;
 }
 
 HostTensor HostTensor::rows(std::int64_t first, std::int64_t count) const {
   HostTensor part = *this;
   part.shape.at(0) = count;
-  if (!identity.empty()) part.identity += fmt::format(" rows {} {}", first, count);
   const std::size_t skipped = first == 0 ? 0 : bytes() / shape[0] * first;
   part.read = [whole = read, skipped](std::size_t offset, std::span<std::byte> target) {
     whole(skipped + offset, target);

@@ -19,8 +19,8 @@ struct HostTensor {
   // Fills `target` from byte `offset` of the tensor. Safe to call from several threads at once; throws Error.
   std::function<void(std::size_t offset, std::span<std::byte> target)> read;
 
-  // Equal only for tensors with equal contents, also between runs. Empty if that cannot be promised.
-  std::string identity;
+  // It comes from a checkpoint, so what is made of it is worth keeping for a later start.
+  bool is_stored = false;
 
   std::int64_t elements() const;
   std::size_t bytes() const { return static_cast<std::size_t>(elements()) * size_of(dtype); }

@@ -19,8 +19,6 @@ InputFile::InputFile(const std::filesystem::path& path)
   }
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", name_);
   size_ = status.st_size;
-  identity_ = fmt::format("{} {} {}.{} {}.{}", status.st_ino, size_, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                          status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 void InputFile::require(std::uint64_t offset, std::uint64_t length) const {

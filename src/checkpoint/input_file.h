@@ -19,8 +19,6 @@ class InputFile {
 
   const std::string& name() const { return name_; }
   std::uint64_t size() const { return size_; }
-  // Changes whenever the file is written to or replaced, even if its modification time is then put back.
-  const std::string& identity() const { return identity_; }
 
   // Throws Error, saying that the file is cut off, unless it holds the whole range.
   void require(std::uint64_t offset, std::uint64_t length) const;
@@ -32,7 +30,6 @@ class InputFile {
 
  private:
   std::string name_;
-  std::string identity_;
   Descriptor descriptor_;
   std::uint64_t size_ = 0;
 };

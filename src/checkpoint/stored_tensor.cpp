@@ -124,8 +124,7 @@ HostTensor open_tensor(const std::shared_ptr<const InputFile>& file, StoredTenso
   HostTensor tensor{stored.name, stored.dtype, stored.shape};
   if (contiguous) {
     const std::uint64_t start = stored.storage_offset + (bytes == 0 ? 0 : stored.first_element * width);
-    tensor.identity =
-        fmt::format("{} {} {} {}", file->identity(), start, name_of(stored.dtype), describe_shape(stored.shape));
+    tensor.is_stored = true;
     tensor.read = [file, start](std::size_t offset, std::span<std::byte> target) {
       file->read(start + offset, target);
     };

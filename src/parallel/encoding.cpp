@@ -43,7 +43,7 @@ class Writer {
 
   void put(const HostTensor& tensor) {
     put(tensor.name);
-    put(tensor.identity);
+    put(tensor.is_stored);
     put(tensor.dtype);
     put(tensor.shape);
     put(tensor.bytes());
@@ -108,11 +108,11 @@ class Reader {
 
   void get(HostTensor& tensor) {
     auto name = next<std::string>();
-    auto identity = next<std::string>();
+    const auto is_stored = next<bool>();
     const auto dtype = next<DType>();
     auto shape = next<std::vector<std::int64_t>>();
     tensor = HostTensor::from_bytes(std::move(name), dtype, std::move(shape), next<Bytes>());
-    tensor.identity = std::move(identity);
+    tensor.is_stored = is_stored;
   }
 
   void get(WeightSpec::Part& part) {

@@ -1,7 +1,5 @@
 #include "parallel/shards.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <numeric>
 
@@ -70,7 +68,6 @@ HostTensor cut_columns(HostTensor matrix, Range columns) {
     }
   };
   matrix.shape[1] = columns.count;
-  if (!matrix.identity.empty()) matrix.identity += fmt::format(" columns {} {}", columns.first, columns.count);
   return matrix;
 }
 

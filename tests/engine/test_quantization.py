@@ -1,9 +1,11 @@
 """Quantized weights and caches, and the files that keep the weights between starts."""
 
 import os
+import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from support.models import load_reference, reference_scores, tiny_model
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
 from support.server import Server
@@ -81,6 +83,16 @@ def test_changed_weights_are_not_served_from_the_cache(starts):
     weights.write_bytes((tiny_model(starts.model.with_name("other"), seed=1) / weights.name).read_bytes())
     os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert first != starts.scores() == starts.scores("--packed-cache-size", 0)
+
+
+def test_the_cache_knows_weights_by_their_contents(starts):
+    first, files = starts.scores(), set(starts.files())
+    starts.model = shutil.copytree(starts.model, starts.model.with_name("moved"))
+    assert (starts.scores(), set(starts.files())) == (first, files)
+    tensors = load_file(starts.model / "model.safetensors")
+    tensors["model.layers.1.mlp.down_proj.weight"][-1, -1] += 1
+    save_file(tensors, starts.model / "model.safetensors")
+    assert starts.scores() != first and len(set(starts.files()) - files) == 1
 
 
 def test_the_cap_and_the_off_switch(starts):

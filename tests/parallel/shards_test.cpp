@@ -55,7 +55,6 @@ TEST(Shards, ARankReadsOnlyItsOwnColumns) {
   std::iota(values.begin(), values.end(), 0.0F);
   WeightSpec spec{.parts = {{HostTensor::from_floats("matrix", {4, 6}, values)}}, .split = {Split::Kind::kInputs}};
   HostTensor& matrix = spec.parts.front().matrix;
-  matrix.identity = "matrix";
   std::size_t bytes_read = 0;
   matrix.read = [&, read = matrix.read](std::size_t offset, std::span<std::byte> target) {
     bytes_read += target.size();
@@ -65,7 +64,6 @@ TEST(Shards, ARankReadsOnlyItsOwnColumns) {
   const HostTensor middle = cut_weight(spec, shards[1]).parts.front().matrix;
   EXPECT_EQ(middle.to_floats(), (std::vector<float>{2, 3, 8, 9, 14, 15, 20, 21}));
   EXPECT_EQ(bytes_read, 8 * sizeof(float));
-  EXPECT_NE(middle.identity, cut_weight(spec, shards[2]).parts.front().matrix.identity);
 }
 
 }  // namespace

@@ -18,11 +18,10 @@ HostTensor less_one(const HostTensor& gains) {
   return HostTensor::from_floats(gains.name, gains.shape, values);
 }
 
-// A view whose row i is the tensor's row `stored_row(i)`. `order` names the function.
+// A view whose row i is the tensor's row `stored_row(i)`.
 template <typename Function>
-HostTensor reordered(HostTensor tensor, const std::string& order, Function stored_row) {
+HostTensor reordered(HostTensor tensor, Function stored_row) {
   const std::size_t row_bytes = tensor.bytes() / tensor.shape.front();
-  tensor.identity += " " + order;
   tensor.read = [=, read = tensor.read](std::size_t offset, std::span<std::byte> target) {
     while (!target.empty()) {
       const std::size_t count = std::min(row_bytes - offset % row_bytes, target.size());
@@ -36,7 +35,7 @@ HostTensor reordered(HostTensor tensor, const std::string& order, Function store
 
 // The converter interleaves the two halves of each of Llama's heads, since llama.cpp's RoPE turns neighbours.
 HostTensor with_halves_apart(HostTensor tensor, std::size_t head_dim) {
-  return reordered(std::move(tensor), fmt::format("halves of {}", head_dim), [=](std::size_t row) {
+  return reordered(std::move(tensor), [=](std::size_t row) {
     const std::size_t feature = row % head_dim;
     return row - feature + feature % (head_dim / 2) * 2 + feature / (head_dim / 2);
   });
@@ -45,7 +44,7 @@ HostTensor with_halves_apart(HostTensor tensor, std::size_t head_dim) {
 // It also sorts GPT-NeoX's rows into queries, keys and values.
 HostTensor with_heads_together(HostTensor tensor, std::size_t head_dim) {
   const std::size_t width = tensor.shape.front() / 3;
-  return reordered(std::move(tensor), fmt::format("heads of {}", head_dim), [=](std::size_t row) {
+  return reordered(std::move(tensor), [=](std::size_t row) {
     const std::size_t run = row / head_dim;
     return run % 3 * width + run / 3 * head_dim + row % head_dim;
   });

@@ -64,10 +64,7 @@ class CpuDevice final : public Device {
     if (needs_sections(spec)) return load_sections(*this, spec);
     std::unique_ptr<cpu::PackedWeight> weight = lay_out_weight(context_, spec);
     weight->data = arena_.allocate(weight->bytes);
-    if (!packed_cache_.load(context_, spec, *weight)) {
-      pack_weight(context_, spec, *weight);
-      packed_cache_.store(spec, *weight);
-    }
+    packed_cache_.load_or_pack(context_, spec, *weight);
     for (int part = 0; part < std::ssize(spec.parts); ++part) {
       if (const auto& bias = spec.parts[part].bias) weight->scatter(part, bias->to_floats(), 0, weight->bias);
     }

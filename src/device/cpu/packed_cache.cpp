@@ -24,7 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to the layout of panels or to the choice of codes.
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr std::string_view kExtension = ".packed";
 // Each chunk has its own hash, so that all threads can read and check at once.
 constexpr std::size_t kChunk = 1 << 18;
@@ -43,6 +43,37 @@ std::uint64_t hash_of(const PackedWeight& weight, std::size_t index, const std::
 
 bool read_exactly(const Descriptor& file, std::size_t offset, std::span<std::byte> target) {
   return pread(file.get(), target.data(), target.size(), static_cast<off_t>(offset)) == std::ssize(target);
+}
+
+bool load_packed(Context& context, const fs::path& path, PackedWeight& weight) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.is_open()) return false;
+  // Read rather than mapped: a mapped file has small pages, which slow every pass, and it could change under us.
+  std::vector<std::uint64_t> hashes(chunks_of(weight));
+  std::atomic<bool> sound = read_exactly(file, weight.bytes, std::as_writable_bytes(std::span(hashes)));
+  const std::string name = path.filename();
+  context.pool.run(sound ? static_cast<int>(hashes.size()) : 0, [&](int index, int /*thread*/) {
+    if (!read_exactly(file, index * kChunk, chunk_of(weight, index)) || hash_of(weight, index, name) != hashes[index])
+      sound = false;
+  });
+  if (!sound) log::warning("{} is damaged, and will be made again", path.string());
+  std::error_code ignored;
+  if (sound) fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  return sound;
+}
+
+std::string describe_contents(Context& context, const HostTensor& matrix) {
+  std::vector<XXH128_hash_t> hashes(divide_up(matrix.bytes(), kChunk));
+  std::vector<std::vector<std::byte>> buffers(context.pool.threads());
+  context.pool.run(static_cast<int>(hashes.size()), [&](int index, int thread) {
+    std::vector<std::byte>& bytes = buffers[thread];
+    bytes.resize(std::min(kChunk, matrix.bytes() - index * kChunk));
+    matrix.read(index * kChunk, bytes);
+    hashes[index] = XXH3_128bits(bytes.data(), bytes.size());
+  });
+  const XXH128_hash_t hash = XXH3_128bits(hashes.data(), std::span(hashes).size_bytes());
+  return fmt::format("\n{} {} {:016x}{:016x}", name_of(matrix.dtype), describe_shape(matrix.shape), hash.high64,
+                     hash.low64);
 }
 
 bool write_all(const Descriptor& file, std::span<const std::byte> bytes) {
@@ -72,14 +103,14 @@ PackedCache::PackedCache(fs::path folder, std::int64_t most_bytes)
       most_bytes_(most_bytes),
       opened_(fs::file_time_type::clock::now() - std::chrono::milliseconds(20)) {}
 
-fs::path PackedCache::path_of(const WeightSpec& spec, const PackedWeight& weight) const {
+fs::path PackedCache::path_of(Context& context, const WeightSpec& spec, const PackedWeight& weight) const {
   if (most_bytes_ == 0 || folder_.empty() || !weight.blocks) return {};
   std::string key =
       fmt::format("{} {} {} {} {} {} {} {}", kVersion, weight.panel_width, weight.blocks->bits, weight.blocks->group,
                   weight.blocks->has_offsets, weight.gated, weight.inputs, weight.outputs);
   for (const WeightSpec::Part& part : spec.parts) {
-    if (part.codes || part.matrix.identity.empty()) return {};
-    key += "\n" + part.matrix.identity;
+    if (part.codes || !part.matrix.is_stored) return {};
+    key += describe_contents(context, part.matrix);
   }
 
   if (weight.blocks->grid == BlockFormat::Grid::kFloat8) key += " float8";
@@ -88,28 +119,15 @@ fs::path PackedCache::path_of(const WeightSpec& spec, const PackedWeight& weight
   return folder_ / fmt::format("v{}-{:016x}{:016x}{}", kVersion, hash.high64, hash.low64, kExtension);
 }
 
-bool PackedCache::load(Context& context, const WeightSpec& spec, PackedWeight& weight) const {
-  const fs::path path = path_of(spec, weight);
-  if (path.empty()) return false;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file.is_open()) return false;
-  // Read rather than mapped: a mapped file has small pages, which slow every pass, and it could change under us.
-  std::vector<std::uint64_t> hashes(chunks_of(weight));
-  std::atomic<bool> sound = read_exactly(file, weight.bytes, std::as_writable_bytes(std::span(hashes)));
-  const std::string name = path.filename();
-  context.pool.run(sound ? static_cast<int>(hashes.size()) : 0, [&](int index, int /*thread*/) {
-    if (!read_exactly(file, index * kChunk, chunk_of(weight, index)) || hash_of(weight, index, name) != hashes[index])
-      sound = false;
-  });
-  if (!sound) log::warning("{} is damaged, and will be made again", path.string());
-  std::error_code ignored;
-  if (sound) fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
-  return sound;
+void PackedCache::load_or_pack(Context& context, const WeightSpec& spec, PackedWeight& weight) {
+  const fs::path path = path_of(context, spec, weight);
+  if (!path.empty() && load_packed(context, path, weight)) return;
+  pack_weight(context, spec, weight);
+  // The checkpoint may have been written to meanwhile.
+  if (!path.empty() && writable_ && path == path_of(context, spec, weight)) store(path, weight);
 }
 
-void PackedCache::store(const WeightSpec& spec, const PackedWeight& weight) {
-  const fs::path path = path_of(spec, weight);
-  if (path.empty() || !writable_) return;
+void PackedCache::store(const fs::path& path, const PackedWeight& weight) {
   std::vector<std::uint64_t> hashes;
   for (std::size_t index = 0; index < chunks_of(weight); ++index)
     hashes.push_back(hash_of(weight, index, path.filename()));

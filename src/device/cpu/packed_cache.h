@@ -11,20 +11,20 @@ namespace outrider::cpu {
 
 // Keeps quantized weights on disk, a file for each, so that a later start only reads them.
 //
-// A file's name is a hash of its source tensors' identities, the format and the layout, so a stale one is never found.
+// A file's name is a hash of its source tensors' contents, the format and the layout, so a stale one is never found.
 // It ends with a hash of its contents, so a damaged or half-written one is never used. No failure here is an error.
 class PackedCache {
  public:
   // A `most_bytes` of zero turns it off.
   PackedCache(std::filesystem::path folder, std::int64_t most_bytes);
 
-  // Returns whether it filled `weight.data`.
-  bool load(Context& context, const WeightSpec& spec, PackedWeight& weight) const;
-  void store(const WeightSpec& spec, const PackedWeight& weight);
+  // Fills `weight.data`.
+  void load_or_pack(Context& context, const WeightSpec& spec, PackedWeight& weight);
 
  private:
   // Empty for a weight that is not kept.
-  std::filesystem::path path_of(const WeightSpec& spec, const PackedWeight& weight) const;
+  std::filesystem::path path_of(Context& context, const WeightSpec& spec, const PackedWeight& weight) const;
+  void store(const std::filesystem::path& path, const PackedWeight& weight);
   bool make_room(std::int64_t bytes);
   void stop_storing(std::string_view cause);
 

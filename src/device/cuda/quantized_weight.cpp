@@ -13,10 +13,7 @@ QuantizedWeight::QuantizedWeight(cpu::Context& context, cpu::PackedCache& cache,
       groups_(weight_->depth / format_.group),
       grids_(groups_ * weight_->panels * weight_->panel_width) {
   weight_->data = cpu::map_memory(weight_->bytes);
-  if (!cache.load(context, spec, *weight_)) {
-    cpu::pack_weight(context, spec, *weight_);
-    cache.store(spec, *weight_);
-  }
+  cache.load_or_pack(context, spec, *weight_);
   context.pool.run(weight_->panels, [&](int panel, int /*thread*/) { take_grids(panel); });
 }
 

@@ -1,12 +1,8 @@
 #include "models/weights/tensor_views.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <numeric>
 #include <utility>
-
-#include "device/selection.h"
 
 namespace outrider {
 namespace {
@@ -44,9 +40,6 @@ std::vector<int> consecutive(int first, int count) {
 HostTensor select_rows(const HostTensor& tensor, std::vector<int> rows) {
   HostTensor view = tensor;
   view.shape.at(0) = std::ssize(rows);
-  if (!view.identity.empty())
-    view.identity +=
-        fmt::format(" selection {}", std::accumulate(rows.begin(), rows.end(), std::uint64_t{0}, noise::advance));
   view.read = [read = tensor.read, row_bytes = tensor.bytes() / tensor.shape[0], rows = std::move(rows)](
                   std::size_t offset, std::span<std::byte> target) {
     while (!target.empty()) {
@@ -72,7 +65,6 @@ HostTensor transposed_blocks(const HostTensor& matrix, int blocks) {
   const std::int64_t rows = matrix.shape[0] / blocks;
   HostTensor view = matrix;
   view.shape = {blocks * matrix.shape[1], rows};
-  if (!view.identity.empty()) view.identity += fmt::format(" transposed in {} blocks", blocks);
   view.read = [matrix, rows, block_bytes = matrix.bytes() / blocks](std::size_t offset, std::span<std::byte> target) {
     while (!target.empty()) {
       const std::size_t count = std::min(block_bytes - offset % block_bytes, target.size());
@@ -94,7 +86,6 @@ HostTensor entry_of(const HostTensor& tensor, int index) {
 HostTensor every_second(const HostTensor& tensor, int first) {
   HostTensor view = tensor;
   view.shape.back() /= 2;
-  if (!view.identity.empty()) view.identity += fmt::format(" every second from {}", first);
   view.read = [read = tensor.read, size = size_of(tensor.dtype), first](std::size_t offset,
                                                                         std::span<std::byte> target) {
     const std::size_t skipped = offset % size;
