@@ -24,6 +24,7 @@ check_packages(
   libedit-dev histedit.h
   libfmt-dev fmt/core.h
   libhwloc-dev hwloc.h
+  libicu-dev unicode/ucnv.h
   libopenmpi-dev openmpi/mpi.h
   libpcre2-dev pcre2.h
   libprotozero-dev protozero/pbf_writer.hpp

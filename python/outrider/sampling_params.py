@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from outrider import _core
+from outrider._text import well_formed
 
 
 class RequestOutputKind(enum.Enum):
@@ -62,13 +63,13 @@ class StructuredOutputsParams:
         if kind is _core.FormKind.choice:
             if not isinstance(value, list | tuple) or not all(isinstance(choice, str) for choice in value):
                 raise TypeError(f"choice must be a list of strings, not {value!r}")
-            return _core.Form(kind, "", list(value), any_whitespace)
+            return _core.Form(kind, "", list(map(well_formed, value)), any_whitespace)
         if kind in (_core.FormKind.json, _core.FormKind.structural_tag):
             value = value.model_json_schema() if hasattr(value, "model_json_schema") else value
             value = json_module.dumps(value) if isinstance(value, dict) else value
         if not isinstance(value, str):
             raise TypeError(f"{kind.name} cannot be {value!r}")
-        return _core.Form(kind, value, [], any_whitespace)
+        return _core.Form(kind, well_formed(value), [], any_whitespace)
 
 
 GuidedDecodingParams = StructuredOutputsParams
@@ -141,6 +142,9 @@ class SamplingParams:
         """Checks the fields, which a script may have changed since it made the object."""
         self.stop = [self.stop] if isinstance(self.stop, str) else [] if self.stop is None else self.stop
         self.stop_token_ids = [] if self.stop_token_ids is None else self.stop_token_ids
+        for name in ("stop", "bad_words"):
+            if isinstance(texts := getattr(self, name), list | tuple):
+                setattr(self, name, [well_formed(text) if isinstance(text, str) else text for text in texts])
         self._check_classes()
         self._refuse_lacking_features()
         if self.n is None:

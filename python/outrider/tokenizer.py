@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 from outrider import _core
 from outrider._errors import flags_as_keywords
+from outrider._text import well_formed
 
 Conversation = Sequence[Mapping[str, Any]]
 
@@ -49,8 +50,7 @@ class Tokenizer:
     ) -> list[int]:
         if not isinstance(text, str):
             raise TypeError(f"the text must be a string, not {text!r:.100}")
-        text.encode()  # Names a lone surrogate.
-        ids = self._model.encode(text, bool(add_special_tokens))
+        ids = self._model.encode(well_formed(text), bool(add_special_tokens))
         return ids[: self.model_max_length if max_length is None else max_length] if truncation else ids
 
     def decode(
@@ -87,7 +87,7 @@ class Tokenizer:
     def convert_tokens_to_ids(self, tokens: str | list[str]) -> int | list[int | None] | None:
         if not isinstance(tokens, str):
             return [self.convert_tokens_to_ids(token) for token in tokens]
-        found = self._model.find(tokens)
+        found = self._model.find(well_formed(tokens))
         return self.unk_token_id if found is None else found
 
     def get_vocab(self) -> dict[str, int]:

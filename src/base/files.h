@@ -9,7 +9,7 @@ namespace outrider {
 
 // These throw Error naming the file.
 std::string read_file(const std::filesystem::path& path);
-// Without a leading byte-order mark.
+// As valid UTF-8, whichever encoding its byte-order mark names.
 std::string read_text_file(const std::filesystem::path& path);
 Json read_json_file(const std::filesystem::path& path);
 

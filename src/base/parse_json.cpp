@@ -1,6 +1,8 @@
 #include "base/parse_json.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <tuple>
@@ -62,6 +64,33 @@ std::string_view likely_remedy(std::string_view text, std::size_t place) {
     return "; write true, false or null";
   if (rest.starts_with('\'') || rest.starts_with("\u201c")) return "; put strings in straight double quotes";
   return rest.starts_with("\u00a0") ? "; replace its non-breaking spaces with plain ones" : "";
+}
+
+enum class Half : std::uint8_t { kNone, kHigh, kLow };
+constexpr std::string_view kReplacementEscape = "\\ufffd";
+
+// Which half of a surrogate pair the text begins with, as an escape.
+Half escaped_half(std::string_view text) {
+  if (!text.starts_with("\\u") || text.size() < kReplacementEscape.size()) return Half::kNone;
+  unsigned unit = 0;  // Fewer than four digits cannot reach a surrogate.
+  std::from_chars(text.data() + 2, text.data() + kReplacementEscape.size(), unit, 16);
+  if (unit < 0xD800 || unit > 0xDFFF) return Half::kNone;
+  return unit < 0xDC00 ? Half::kHigh : Half::kLow;
+}
+
+// The text itself, or else `copy`. Its length stays, and so does the place of any error.
+std::string_view without_lone_surrogates(std::string_view text, std::string& copy) {
+  constexpr std::size_t kEscape = kReplacementEscape.size();
+  for (std::size_t at = text.find('\\'); at != std::string_view::npos; at = text.find('\\', at + 2)) {
+    const Half half = escaped_half(text.substr(at));
+    if (half == Half::kHigh && escaped_half(text.substr(at + kEscape)) == Half::kLow) {
+      at += kEscape;
+    } else if (half != Half::kNone) {
+      if (copy.empty()) copy = text;
+      copy.replace(at, kEscape, kReplacementEscape);
+    }
+  }
+  return copy.empty() ? text : copy;
 }
 
 // Builds a value from the events of nlohmann's parser, which does not recurse.
@@ -127,8 +156,22 @@ class JsonBuilder {
 
 Json parse_json(std::string_view text, std::string_view what) {
   JsonBuilder builder(text, what);
-  Json::sax_parse(text, &builder);
+  std::string copy;
+  Json::sax_parse(without_lone_surrogates(text, copy), &builder);
   return builder.take();
+}
+
+Json try_parse_json(std::string_view text) {
+  try {
+    return parse_json(text, "the text");
+  } catch (const Error&) {
+    return Json::value_t::discarded;
+  }
+}
+
+bool is_valid_json(std::string_view text) {
+  std::string copy;
+  return Json::accept(without_lone_surrogates(text, copy));
 }
 
 }  // namespace outrider

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/text_reader.h"
 #include "options/values.h"
 
 namespace outrider {
@@ -64,7 +64,9 @@ std::string_view likely_remedy(const std::string& text) {
 }  // namespace
 
 Json read_config_file(const std::string& path) {
-  const std::string text = with_line_feeds(read_text_file(path));
+  const std::string text = with_line_feeds(TextReader(path).read_rest());
+  // A comment in another encoding is let pass, but not a file that is no text at all.
+  if (text.find('\0') != std::string::npos) check_text(text, path);
   try {
     std::vector<YAML::Node> documents;
     for (const YAML::Node& document : YAML::LoadAll(text)) {

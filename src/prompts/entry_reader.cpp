@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/parse_json.h"
 #include "prompts/json_pieces.h"
 #include "prompts/record.h"
 #include "prompts/text_window.h"
@@ -100,7 +101,7 @@ bool is_one_value(const Entries& lines) {
 bool is_conversation(std::string_view list) {
   if (!list.starts_with('[')) return false;
   const std::string_view first = first_value(trimmed(list.substr(1)));
-  return is_only_message(Json::parse(nan_as_null(first), nullptr, false));
+  return is_only_message(try_parse_json(nan_as_null(first)));
 }
 
 std::string_view unquoted(std::string_view key) { return key.substr(1, key.size() - 2); }

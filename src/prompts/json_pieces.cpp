@@ -1,7 +1,6 @@
 #include "prompts/json_pieces.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/parse_json.h"
 
@@ -82,7 +81,7 @@ std::string_view first_value(std::string_view text) {
 
 std::string_view value_at(std::string_view text, std::size_t start) {
   const std::string_view value = first_value(text.substr(start));
-  const bool is_valid = Json::accept(value) || Json::accept(nan_as_null(value));
+  const bool is_valid = is_valid_json(value) || is_valid_json(nan_as_null(value));
   return is_valid ? value : malformed_value(text, start, value.size());
 }
 

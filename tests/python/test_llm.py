@@ -217,7 +217,6 @@ def test_a_wrong_sampling_value_is_named(fields):
         None,
         b"a",
         "a" * 2000,
-        "\ud800",
         [10**6],
         [2**40],
         [-1],
@@ -233,6 +232,21 @@ def test_a_bad_prompt_is_named_before_any_work(llm, prompt):
     with pytest.raises((TypeError, ValueError), match="prompt 1: "):
         llm.generate(["fine", prompt])
     assert llm.get_metrics() == before
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [("cut \ud83d", "cut \ufffd"), ("\ude00\ud83d!", "\ufffd\ufffd!"), ("\ud83d\ud83d\ude00", "\ufffd😀")],
+    ids=ascii,
+)
+def test_half_a_surrogate_pair_is_a_replacement_character(llm, given, meant):
+    def tokens(text):
+        params = SamplingParams(temperature=0, max_tokens=4, stop=[text], bad_words=[text])
+        outputs = llm.generate([text, {"prompt": text, "cache_salt": text}], params)
+        outputs += llm.chat([{"role": "user", "content": text}], params)
+        return [(output.prompt_token_ids, output.outputs[0].token_ids) for output in outputs]
+
+    assert tokens(given) == tokens(meant)
 
 
 def test_other_mistakes_are_named(llm, tiny, tmp_path):

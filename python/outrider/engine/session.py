@@ -6,6 +6,7 @@ from typing import Any
 
 from outrider import _core
 from outrider._errors import flags_as_keywords
+from outrider._text import well_formed
 from outrider.engine.arg_utils import open_model
 from outrider.engine.reply import Job
 from outrider.inputs import PromptType
@@ -77,7 +78,7 @@ def prepare(
     if (kept := params.truncate_prompt_tokens) is not None:
         tokens = tokens[-(model.longest_prompt(params.max_tokens) if kept == -1 else kept) :]
     with flags_as_keywords():
-        prepared = model.prepare(tokens, sampling, priority, salt)
+        prepared = model.prepare(tokens, sampling, priority, well_formed(salt))
     return Job(model, prepared, text, tokens, params, lora_request)
 
 
