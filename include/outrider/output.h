@@ -68,6 +68,8 @@ struct OutputDelta {
       drafted;  // For each of `tokens`, whether a draft foresaw it. Unlike the rest, it depends on timing.
   // If asked for, position after position. A reply's last token has none, since the model never reads it.
   std::vector<float> hidden_states;
+  // For each of `tokens`, the size of the whole reply's text up to its end, even if that is held back or cut.
+  std::vector<std::size_t> text_ends;
 
   // Joins the sample's next delta to this one.
   void append(OutputDelta next) {
@@ -79,6 +81,7 @@ struct OutputDelta {
     extend(prompt_logprobs, next.prompt_logprobs);
     extend(drafted, next.drafted);
     extend(hidden_states, next.hidden_states);
+    extend(text_ends, next.text_ends);
     cached_prompt_tokens = next.cached_prompt_tokens;
     finish = std::move(next.finish);
   }

@@ -21,6 +21,10 @@ struct StructuredOutput {
   bool any_whitespace = true;  // Otherwise JSON has one space after each comma and colon, and none elsewhere.
 };
 
+namespace reply {
+struct ReasoningRules;
+}
+
 // The text between which a model thinks before it answers.
 struct ReasoningMarks {
   std::string begin;
@@ -68,8 +72,9 @@ struct SamplingParams {
 
   bool speculation = true;  // Changes only the speed.
 
-  std::optional<StructuredOutput> structured_output;  // Binds what follows the reasoning, if there is any.
-  std::optional<ReasoningMarks> reasoning;
+  std::optional<StructuredOutput> structured_output;             // Binds what follows the reasoning, if there is any.
+  std::optional<ReasoningMarks> reasoning;                       // Stop strings apply to what follows it.
+  std::shared_ptr<const reply::ReasoningRules> reasoning_rules;  // A server's parser, which then tells where that is.
   std::optional<int> thinking_token_budget;  // After so many tokens of reasoning, its end mark is forced.
   std::vector<TokenId> logprob_token_ids;    // Reported in place of the likeliest alternatives.
   RepetitionDetection repetition_detection;

@@ -16,5 +16,5 @@ outrider_library(engine
     step.cpp
     step_loop.cpp
     stop_strings.cpp
-  PUBLIC outrider_chat outrider_lora outrider_parallel outrider_speculation outrider_text)
+  PUBLIC outrider_chat outrider_lora outrider_parallel outrider_reply outrider_speculation outrider_text)
 set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

@@ -9,7 +9,7 @@ Reply::Reply(const SamplingRules& rules, std::span<const TokenId> prompt, int in
     : rules_(&rules),
       detokenizer_(*rules.vocabulary->tokenizer, prompt,
                    {rules.params.skip_special_tokens, rules.params.spaces_between_special_tokens}),
-      text_(rules.params.stop, rules.params.include_stop_str_in_output),
+      text_(rules.params),
       repetitions_(rules.params.repetition_detection),
       delta_{.index = index},
       finish_{.arrived = arrived} {}
@@ -38,12 +38,13 @@ void Reply::add(TokenId token, TokenLogprobs scores, bool drafted) {
   if (rules_->report) delta_.logprobs.push_back(std::move(scores));
 
   const bool stops = stops_at(token);
-  if (params.detokenize && (!stops || params.include_stop_str_in_output)) {
-    if (const std::string* stop = text_.append(detokenizer_.push(token), tokens_ > params.min_tokens)) {
-      finish_.stop_reason = *stop;
-      end(FinishReason::kStop);
-      return;
-    }
+  const bool is_shown = params.detokenize && (!stops || params.include_stop_str_in_output);
+  const std::string text = is_shown ? detokenizer_.push(token) : "";
+  delta_.text_ends.push_back(text_size_ += text.size());
+  if (const std::string* stop = text_.append(text, tokens_ > params.min_tokens, false)) {
+    finish_.stop_reason = *stop;
+    end(FinishReason::kStop);
+    return;
   }
   if (stops) {
     end(FinishReason::kStop);
@@ -62,11 +63,21 @@ void Reply::count_drafts(int accepted, int rejected) {
 
 void Reply::end(FinishReason reason, std::string error, std::string error_field) {
   if (std::exchange(ended_, true)) return;
-  if (!std::holds_alternative<std::string>(finish_.stop_reason)) text_.append(detokenizer_.finish(), false);
   finish_.reason = reason;
+  if (!std::holds_alternative<std::string>(finish_.stop_reason)) end_text();
   finish_.error = std::move(error);
   finish_.error_field = std::move(error_field);
   finish_.finished = Clock::now();
+}
+
+// Text that might have been reasoning proves to be the answer only now, and may hold a stop string.
+void Reply::end_text() {
+  text_.append(detokenizer_.finish(), false, false);
+  const bool is_complete = finish_.reason == FinishReason::kStop || finish_.reason == FinishReason::kLength;
+  if (const std::string* stop = text_.append("", is_complete && tokens_ > rules_->params.min_tokens, true)) {
+    finish_.reason = FinishReason::kStop;
+    finish_.stop_reason = *stop;
+  }
 }
 
 std::optional<OutputDelta> Reply::take() {

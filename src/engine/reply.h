@@ -38,12 +38,14 @@ class Reply {
 
  private:
   bool stops_at(TokenId token);
+  void end_text();
 
   const SamplingRules* rules_;
   Detokenizer detokenizer_;
   StopStrings text_;
   Repetitions repetitions_;
   int tokens_ = 0;
+  std::size_t text_size_ = 0;
   bool ended_ = false;
   OutputDelta delta_;
   Finish finish_;

@@ -1,12 +1,12 @@
 // The input's parts are a model's text, the names of the tool-call and reasoning parsers, and a letter for each setting
-// that is on.
+// that is on. With the letter m, marks are tokens, and the text has tokens of up to 16 bytes, of which some are hidden.
 #include <nlohmann/json.hpp>
 
 #include "base/parse_json.h"
 #include "fuzz/harness.h"
 #include "text/reply/formats.h"
-#include "text/reply/mark_filter.h"
 #include "text/reply/reasoning.h"
+#include "text/reply/token_reader.h"
 #include "text/tokenizer/unicode.h"
 
 namespace outrider::fuzz {
@@ -31,15 +31,26 @@ CallFormat call_format(std::string_view name) {
 std::unique_ptr<ReplyParser> make_parser(const Setup& setup) {
   static const ParameterTypes kTypes = read_parameter_types(parse_json(
       R"({"properties": {"a": {"type": "integer"}, "b": {"type": "string"}, "c": {"type": ["array", "null"]}}})", ""));
-  static const auto kHidden = std::make_shared<const Marks>(std::vector<std::string_view>{"<s>", "<s>>", "</s>"});
   const CallRules rules{{{"f", kTypes}}, setup.has('o'), setup.has('p'), setup.has('i')};
-  std::unique_ptr<ReplyParser> parser = call_format(setup.calls).make_parser(std::make_shared<CallRules>(rules));
+  const CallFormat calls = call_format(setup.calls);
+  std::unique_ptr<TextParser> parser = calls.make_parser(std::make_shared<CallRules>(rules));
+  TokenRules tokens{calls.marks, [](TokenId token) { return token == 's'; }};
   if (!setup.reasoning.empty()) {
     const ReasoningFormat format = find_reasoning_format(setup.reasoning);
-    const ReasoningRules reasoning{format.make_parser, setup.has('s'), format.may_end_with_call, !setup.has('h')};
+    const ReasoningRules reasoning{format.make_parser, std::string(format.begin), std::string(format.end),
+                                   setup.has('s'),     format.may_end_with_call,  !setup.has('h'),
+                                   setup.has('g')};
     parser = reasoning.make_parser(std::move(parser));
+    tokens.token_marks.insert(tokens.token_marks.end(), format.marks.begin(), format.marks.end());
   }
-  return setup.has('m') ? make_mark_filter(kHidden, std::move(parser)) : std::move(parser);
+  return make_reply_parser(setup.has('m') ? tokens : TokenRules(), std::move(parser));
+}
+
+// `size` bytes, and then to the end of a character.
+std::size_t end_of_chunk(std::string_view text, std::size_t begin, std::size_t size) {
+  std::size_t end = begin;
+  while (end < std::min(begin + size, text.size())) end += tokenization::character_size(text[end]);
+  return end;
 }
 
 std::vector<ReplyPiece> join(const std::vector<ReplyPiece>& pieces) {
@@ -55,17 +66,22 @@ std::vector<ReplyPiece> join(const std::vector<ReplyPiece>& pieces) {
   return joined;
 }
 
-// The text arrives in chunks of `size` bytes, and then to the end of a character.
+// The text arrives in chunks, behind its tokens.
 std::vector<ReplyPiece> parse(const Setup& setup, std::string_view text, std::size_t size) {
   const std::unique_ptr<ReplyParser> parser = make_parser(setup);
   std::vector<ReplyPiece> pieces;
-  while (!text.empty()) {
-    std::size_t end = 0;
-    while (end < std::min(size, text.size())) end += tokenization::character_size(text[end]);
-    parser->push(text.substr(0, end), pieces);
-    text.remove_prefix(end);
+  std::size_t tokenized = 0;
+  for (std::size_t sent = 0; sent < text.size();) {
+    OutputDelta delta{.text = std::string(text.substr(sent, end_of_chunk(text, sent, size) - sent))};
+    sent += delta.text.size();
+    while (tokenized < sent) {
+      delta.tokens.push_back(static_cast<unsigned char>(text[tokenized]));
+      tokenized = end_of_chunk(text, tokenized, 1 + delta.tokens.back() % 16);
+      delta.text_ends.push_back(tokenized);
+    }
+    parser->read(delta, pieces);
   }
-  parser->finish(pieces);
+  parser->read({.finish = Finish()}, pieces);
   return join(pieces);
 }
 

@@ -1,6 +1,7 @@
 """A small random gpt-oss with Harmony's special tokens, served without any flag for its parsers."""
 
 import json
+import re
 
 import anthropic
 import pytest
@@ -44,7 +45,7 @@ def server(model):
 
 @pytest.fixture(scope="module")
 def scripted(model):
-    """A constraint binds the whole reply, so that `saying` can script it."""
+    """A constraint binds the whole reply, so that `writing` can script it."""
     with Server(model, "--max-model-len", 1024, "--structured-outputs-config.enable_in_reasoning", "true") as running:
         yield running
 
@@ -68,6 +69,19 @@ def biased(server, **biases):
     return {"logit_bias": {token_of(server, f"<|{name}|>"): bias for name, bias in biases.items()}}
 
 
+def writing(server, text):
+    """Scripts a reply whose marks are tokens, except that < is written as ‹ in those that are spelled."""
+    parts = [part for part in re.split(r"(<\|\w+\|>|‹)", text) if part]
+    elements = [
+        {"type": "token", "token": token_of(server, part.replace("‹", "<"))}
+        if re.fullmatch(r"<\|\w+\|>|‹", part)
+        else {"type": "const_string", "value": part}
+        for part in parts
+    ]
+    tag = {"type": "structural_tag", "format": {"type": "sequence", "elements": elements}}
+    return {"structured_outputs": {"structural_tag": json.dumps(tag)}}
+
+
 def thinking(server, budget=4):
     """The model opens a header, picks the channel that begins with an a, and repeats the mark until it must stop."""
     biases = biased(server, channel=100)["logit_bias"] | {token_of(server, "a"): 50}
@@ -76,25 +90,48 @@ def thinking(server, budget=4):
 
 @both_ways
 def test_channels_become_fields(scripted, ask):
-    reply = ask(scripted, saying(ANSWER))
+    reply = ask(scripted, writing(scripted, ANSWER))
     assert (parts(reply), reply.choices[0].finish_reason) == (("Hmm.", "Sunny.", []), "stop")
-    assert parts(ask(scripted, saying(ANSWER) | {"include_reasoning": False})) == (None, "Sunny.", [])
-    reply = ask(scripted, saying(CALL), tools=TOOLS)
+    assert parts(ask(scripted, writing(scripted, ANSWER) | {"include_reasoning": False})) == (None, "Sunny.", [])
+    reply = ask(scripted, writing(scripted, CALL), tools=TOOLS)
     assert (parts(reply), reply.choices[0].finish_reason) == (("Hmm.", "Wait.", [OSLO]), "tool_calls")
 
 
 @both_ways
 def test_a_call_ends_the_reply(scripted, ask):
-    extra = saying(f"{CALL}<|call|>More.") | biased(scripted, call=100, end=100, start=100, channel=100, message=100)
+    extra = writing(scripted, f"{CALL}<|call|>More.")
     reply = ask(scripted, extra, tools=TOOLS)
     assert (parts(reply), reply.choices[0].finish_reason) == (("Hmm.", "Wait.", [OSLO]), "tool_calls")
     assert reply.usage.completion_tokens_details.reasoning_tokens == len("Hmm.")
 
 
+@both_ways
+@pytest.mark.parametrize("stop", [[], ["|>!", "<|end|><|start|>user", "Oslo!"]])
+def test_marks_that_are_spelled_are_text(scripted, ask, stop):
+    quote = f"{NEXT}{CALL}<|call|>"
+    spelled = quote.replace("<", "‹")
+    text = f"<|channel|>analysis<|message|>{spelled}{NEXT}<|channel|>final<|message|>{spelled}"
+    reply = ask(scripted, writing(scripted, text), tools=TOOLS, stop=stop)
+    assert parts(reply) == (quote, quote, [])
+    assert reply.usage.completion_tokens_details.reasoning_tokens == len(quote)
+
+
+@both_ways
+def test_stop_strings_apply_only_to_the_answer(scripted, ask):
+    stop = ["mm", "final", "assistant", "<", "|end|", "functions", ".S", ".{"]
+    assert parts(ask(scripted, writing(scripted, ANSWER), stop=[*stop, "ny"])) == ("Hmm.", "Sun", [])
+    assert parts(ask(scripted, writing(scripted, CALL), tools=TOOLS, stop=stop)) == ("Hmm.", "Wait.", [OSLO])
+    again = f"<|channel|>commentary<|message|>So.{NEXT}{ANSWER}"
+    assert parts(ask(scripted, writing(scripted, again), stop=stop)) == ("Hmm.", "So.\nSunny.", [])
+
+
 def test_the_responses_api(scripted):
     fields = {"model": scripted.model, "input": "Weather?", "tools": [{"type": "function"} | WEATHER]}
-    with scripted.client.responses.stream(**fields, extra_body=saying(CALL)) as stream:
-        replies = [stream.get_final_response(), scripted.client.responses.create(**fields, extra_body=saying(CALL))]
+    with scripted.client.responses.stream(**fields, extra_body=writing(scripted, CALL)) as stream:
+        replies = [
+            stream.get_final_response(),
+            scripted.client.responses.create(**fields, extra_body=writing(scripted, CALL)),
+        ]
     for thought, preamble, call in (reply.output for reply in replies):
         assert (thought.content[0].text, preamble.content[0].text) == ("Hmm.", "Wait.")
         assert (call.name, json.loads(call.arguments)) == OSLO
@@ -103,7 +140,7 @@ def test_the_responses_api(scripted):
 def test_the_messages_api(scripted):
     http = anthropic.DefaultHttpxClient(trust_env=False)
     client = anthropic.Anthropic(base_url=scripted.url, api_key="none", http_client=http)
-    fields = {"model": scripted.model, "messages": QUESTION, "max_tokens": 400, "extra_body": saying(CALL)}
+    fields = {"model": scripted.model, "messages": QUESTION, "max_tokens": 400, "extra_body": writing(scripted, CALL)}
     fields["tools"] = [{"name": "weather", "input_schema": CITY}]
     with client.messages.stream(**fields) as stream:
         replies = [stream.get_final_message(), client.messages.create(**fields)]

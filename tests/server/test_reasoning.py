@@ -83,6 +83,29 @@ def test_a_call_follows_the_reasoning(qwen3, ask, choice):
 
 
 @both_ways
+@pytest.mark.parametrize("start", [OPEN, {}])
+def test_stop_strings_apply_to_what_follows_the_reasoning(qwen3, ask, start):
+    extra = start | only(qwen3, "<") | {"thinking_token_budget": 3, "guided_choice": ["\n\nyes\nno"]}
+    reply = ask(qwen3, extra, stop=["<", "</think>", "think", ">\n", "\n"])
+    assert (parts(reply), reply.choices[0].finish_reason) == (("<<<", "\n\nyes"), "stop")
+
+
+@both_ways
+def test_stop_strings_apply_to_a_reply_without_reasoning(qwen3, ask):
+    assert parts(ask(qwen3, only(qwen3, "a"), stop=["aa"], max_tokens=5)) == (None, None)
+    reply = ask(qwen3, only(qwen3, "<"), stop=["<"], max_tokens=1)
+    assert (parts(reply), reply.choices[0].finish_reason) == ((None, None), "stop")
+
+
+def test_stop_strings_wait_beside_strict_tools_and_on_messages(qwen3):
+    strict = [{"type": "function", "function": {"name": "clock", "strict": True}}]
+    assert parts(whole(qwen3, OPEN | only(qwen3, "a"), tools=strict, stop=["a"], max_tokens=3)) == ("aaa", None)
+    body = {"model": qwen3.model, "messages": QUESTION, "max_tokens": 3, "stop_sequences": ["a"]}
+    reply = qwen3.post("/v1/messages", body | OPEN | only(qwen3, "a")).json()
+    assert (reply["content"][0]["thinking"], reply["stop_reason"]) == ("aaa", "max_tokens")
+
+
+@both_ways
 def test_hidden_reasoning_shows_in_no_field(qwen3, ask):
     extra = OPEN | {"thinking_token_budget": 5, "guided_choice": ["yes"], "return_token_ids": True}
     reply = ask(qwen3, extra | {"include_reasoning": False}, logprobs=True)
@@ -115,3 +138,5 @@ def test_a_budget_ends_with_the_configured_mark(tiny):
     marks = json.dumps({"reasoning_start_str": "[T]", "reasoning_end_str": "[/T]"})
     with Server(tiny, "--chat-template", "{{ 1 }}: [T]", "--reasoning-config", marks) as server:
         assert parts(whole(server, only(server, "a") | {"thinking_token_budget": 3}, max_tokens=9))[1] == "aaa[/T]aa"
+        reply = whole(server, only(server, "a") | {"thinking_token_budget": 3}, max_tokens=9, stop=["aa"])
+        assert parts(reply)[1] == "aaa[/T]"

@@ -38,6 +38,8 @@ def hermes(model):
 
 def ask(server, tools, **fields):
     body = {"messages": [{"role": "user", "content": "Hi"}], "tools": tools, "seed": 0}
+    if "guided_choice" in fields:
+        body["logit_bias"] = {MARK: 100}  # Spelled with other tokens, the mark would be text.
     return server.post("/v1/chat/completions", body | fields)
 
 

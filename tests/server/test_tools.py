@@ -174,7 +174,9 @@ def test_a_round_trip_through_mistrals_template(tiny_mistral):
     if not template.exists():
         pytest.skip("the sample templates are absent")
     with auto(tiny_mistral, "mistral", "--chat-template", template) as server:
-        message = whole(server, '[TOOL_CALLS]weather{"city": "Paris"}[TOOL_CALLS]clock{}')[0].message
+        message = whole(server, '[TOOL_CALLS]weather{"city": "Paris"}[TOOL_CALLS]clock{}', logit_bias={259: 100})[
+            0
+        ].message
         first, second = message.tool_calls
         assert re.fullmatch("[a-zA-Z0-9]{9}", first.id)
         second.id = "call_from_another_server"

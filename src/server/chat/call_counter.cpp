@@ -13,25 +13,15 @@ class CallCounter final : public ReplyParser {
   CallCounter(std::unique_ptr<ReplyParser> parser, ParserRecord record, Metrics& metrics)
       : parser_(std::move(parser)), record_(record), metrics_(metrics) {}
 
-  void push(std::string_view text, std::vector<ReplyPiece>& pieces) override {
+  void read(const OutputDelta& delta, std::vector<ReplyPiece>& pieces) override {
     const auto known = std::ssize(pieces);
-    parser_->push(text, pieces);
-    note_calls(pieces, known);
-  }
-
-  void finish(std::vector<ReplyPiece>& pieces) override {
-    const auto known = std::ssize(pieces);
-    parser_->finish(pieces);
-    note_calls(pieces, known);
-    metrics_.record_parser(record_);
+    parser_->read(delta, pieces);
+    record_.has_calls |=
+        std::ranges::count(pieces.begin() + known, pieces.end(), ReplyPiece::Kind::kCall, &ReplyPiece::kind) > 0;
+    if (delta.finish) metrics_.record_parser(record_);
   }
 
  private:
-  void note_calls(const std::vector<ReplyPiece>& pieces, std::ptrdiff_t first) {
-    record_.has_calls |=
-        std::ranges::count(pieces.begin() + first, pieces.end(), ReplyPiece::Kind::kCall, &ReplyPiece::kind) > 0;
-  }
-
   std::unique_ptr<ReplyParser> parser_;
   ParserRecord record_;
   Metrics& metrics_;

@@ -117,8 +117,7 @@ ChatFormat::Choice& ChatFormat::choice_at(int index) {
 std::vector<ReplyPiece> ChatFormat::parse(const OutputDelta& output, Choice& choice) {
   if (choice.by_token) count_reasoning(output.tokens, choice);
   std::vector<ReplyPiece> pieces;
-  choice.parser->push(output.text, pieces);
-  if (output.finish) choice.parser->finish(pieces);
+  choice.parser->read(output, pieces);
   return pieces;
 }
 

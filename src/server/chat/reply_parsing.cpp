@@ -7,7 +7,6 @@
 #include "server/chat/chat_prompt.h"
 #include "server/chat/strict_tools.h"
 #include "server/chat/tool_schemas.h"
-#include "text/reply/mark_filter.h"
 
 namespace outrider::server {
 namespace {
@@ -80,6 +79,8 @@ std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat
   const std::string to_answer = to_next_message + std::string(format.answer_header);
   const Thinking thinking = thinking_after(prompt, body, format.begin, to_answer);
   reply::ReasoningRules rules{.maker = format.make_parser,
+                              .begin = std::string(format.begin),
+                              .end = std::string(format.end),
                               .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
                               .is_shown = body["include_reasoning"].value_or(true)};
   // A grammar that binds the reply from its first token makes that the answer, whatever the prompt has opened.
@@ -90,7 +91,7 @@ std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat
   }
   // A grammar must not wait for the end of reasoning that may never have begun.
   rules.starts_inside = thinking == Thinking::kOpen || (format.may_omit_begin && !params.structured_output);
-  rules.needs_end_mark = params.structured_output && !binds_all;
+  rules.precedes_grammar = params.structured_output && !binds_all;
   const std::string& forced = service.options.reasoning_end_str;
   params.reasoning = ReasoningMarks{.begin = std::string(format.begin),
                                     .end = picks_header ? to_next_message : to_answer,
@@ -107,49 +108,43 @@ void stop_at(const std::vector<std::string_view>& marks, const Tokenizer& tokeni
   }
 }
 
-// Without a parser, the marks of --reasoning-config serve only the budget.
+// Without a parser, the marks of --reasoning-config serve only the budget and the stop strings.
 void plan_budget(const Body& body, std::string_view prompt, const ServerOptions& server, SamplingParams& params) {
-  if (!params.thinking_token_budget || server.reasoning_end_str.empty()) return;
+  if (server.reasoning_start_str.empty() || server.reasoning_end_str.empty()) return;
   const Thinking thinking = thinking_after(prompt, body, server.reasoning_start_str, server.reasoning_end_str);
   if (thinking == Thinking::kOver || params.structured_output) return params.thinking_token_budget.reset();
   params.reasoning = ReasoningMarks{server.reasoning_start_str, server.reasoning_end_str, thinking == Thinking::kOpen};
 }
 
-// Null unless one of the marks is a special token.
-std::shared_ptr<const reply::Marks> other_special_tokens(const std::vector<std::string_view>& marks,
-                                                         const Tokenizer& tokenizer) {
+// Special tokens are decoded if a mark is one. The others among them must then be left out again.
+void show_marks(std::vector<std::string_view> marks, const Tokenizer& tokenizer, SamplingParams& params,
+                reply::TokenRules& rules) {
   const auto is_special = [&](std::string_view mark) {
     const std::optional<TokenId> token = tokenizer.find(mark);
     return token && tokenizer.is_special(*token);
   };
-  if (std::ranges::none_of(marks, is_special)) return nullptr;
-  std::vector<std::string_view> others;
-  for (TokenId token = 0; token < tokenizer.vocab_size(); ++token) {
-    if (!tokenizer.is_special(token)) continue;
-    const std::string_view piece = tokenizer.piece(token);
-    if (!piece.empty() && std::ranges::find(marks, piece) == marks.end()) others.push_back(piece);
-  }
-  return std::make_shared<const reply::Marks>(std::move(others));
+  if (!params.skip_special_tokens || std::ranges::none_of(marks, is_special)) return;
+  params.skip_special_tokens = params.spaces_between_special_tokens = false;
+  rules.is_hidden = [&tokenizer, marks = std::move(marks)](TokenId token) {
+    return tokenizer.is_special(token) && std::ranges::find(marks, tokenizer.piece(token)) == marks.end();
+  };
 }
 
 }  // namespace
 
 std::unique_ptr<ReplyParser> ReplyParsing::make_parser() const {
-  std::unique_ptr<ReplyParser> parser =
-      call_format ? call_format->make_parser(call_rules) : std::make_unique<ReplyParser>();
+  std::unique_ptr<reply::TextParser> parser =
+      call_format ? call_format->make_parser(call_rules) : std::make_unique<reply::TextParser>();
   if (reasoning) parser = reasoning->make_parser(std::move(parser));
-  if (hidden_tokens) parser = reply::make_mark_filter(hidden_tokens, std::move(parser));
-  return parser;
+  return reply::make_reply_parser(tokens, std::move(parser));
 }
 
 ReplyCheck ReplyParsing::make_check() const {
   if (!strict_tools) return nullptr;
-  return [parsing = *this](std::string_view text, FinishReason reason) {
+  return [parsing = *this](const OutputDelta& whole) {
     std::vector<ReplyPiece> pieces;
-    const std::unique_ptr<ReplyParser> parser = parsing.make_parser();
-    parser->push(text, pieces);
-    parser->finish(pieces);
-    parsing.strict_tools->check(pieces, reason != FinishReason::kStop);
+    parsing.make_parser()->read(whole, pieces);
+    parsing.strict_tools->check(pieces, whole.finish->reason != FinishReason::kStop);
   };
 }
 
@@ -162,6 +157,7 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std:
     parsing.call_format = choice.is_forced() ? force_calls(choice, server, params) : format_of_chosen_calls(server);
     parsing.call_rules = std::make_shared<const reply::CallRules>(rules_of(choice, body["stream"].value_or(false)));
     marks = parsing.call_format->marks;
+    parsing.tokens.token_marks = reply::token_marks_of(marks, tokenizer);
   }
   if (server.reasoning_parser.empty()) {
     plan_budget(body, prompt, server, params);
@@ -170,13 +166,18 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std:
     const bool picks_header = parsing.call_format && parsing.call_format->header_of != nullptr &&
                               (choice.is_forced() || !params.structured_output);
     parsing.reasoning = plan_reasoning(format, picks_header, body, choice, prompt, service, params);
-    if (parsing.reasoning) marks.insert(marks.end(), format.marks.begin(), format.marks.end());
+    if (parsing.reasoning) {
+      marks.insert(marks.end(), format.marks.begin(), format.marks.end());
+      // A grammar finds the end of the reasoning in the text, and the parser must agree with it.
+      if (!parsing.reasoning->precedes_grammar) parsing.tokens.token_marks = reply::token_marks_of(marks, tokenizer);
+      parsing.reasoning->token_marks = parsing.tokens.token_marks;
+      params.reasoning_rules = std::make_shared<const reply::ReasoningRules>(*parsing.reasoning);
+    }
     stop_at(format.last_marks, tokenizer, params);
   }
   if (choice.mode == Mode::kAuto) parsing.strict_tools = StrictTools::read(choice, server.tool_strict_level);
   if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, server, params);
-  if (params.skip_special_tokens) parsing.hidden_tokens = other_special_tokens(marks, tokenizer);
-  if (parsing.hidden_tokens) params.skip_special_tokens = params.spaces_between_special_tokens = false;
+  show_marks(std::move(marks), tokenizer, params, parsing.tokens);
   return parsing;
 }
 

@@ -12,6 +12,7 @@
 #include "server/service.h"
 #include "text/reply/formats.h"
 #include "text/reply/reasoning.h"
+#include "text/reply/token_reader.h"
 
 namespace outrider::server {
 
@@ -22,7 +23,7 @@ struct ReplyParsing {
   std::optional<reply::CallFormat> call_format;
   std::shared_ptr<const reply::CallRules> call_rules;
   std::optional<reply::ReasoningRules> reasoning;
-  std::shared_ptr<const reply::Marks> hidden_tokens;  // Special ones, which are decoded only for the sake of marks.
+  reply::TokenRules tokens;
   std::shared_ptr<const StrictTools> strict_tools;
 
   std::unique_ptr<ReplyParser> make_parser() const;

@@ -83,7 +83,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   struct Choice {
     int unsent = -1;  // Its place in `unsent_`.
     bool begun = false;
-    std::string text;  // Only if it is to be checked.
+    OutputDelta whole;  // Only if it is to be checked.
   };
 
   // Returns false if the call has been cancelled.
@@ -132,7 +132,8 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
       });
     }
     if (!checks_.empty() && checks_[prompt]) {
-      choices_[delta.index].text += delta.text;
+      choices_[delta.index].whole.append(
+          {.text = delta.text, .tokens = delta.tokens, .finish = delta.finish, .text_ends = delta.text_ends});
       if (delta.finish) return owner_.workers_.post([self = shared_from_this(), delta] { self->check(delta); });
     }
     deliver(std::move(delta), lock);
@@ -141,7 +142,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   // On a worker. A choice's last delta waits for the verdict, so that a client sees no finish_reason before it.
   void check(const OutputDelta& last) {
     try {
-      checks_[last.index / n_](choices_[last.index].text, last.finish->reason);
+      checks_[last.index / n_](choices_[last.index].whole);
     } catch (const std::exception& error) {
       return fail(ApiError::from(error, field_names_));
     }

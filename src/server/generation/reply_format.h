@@ -4,7 +4,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "outrider/output.h"
 #include "server/wire/api_error.h"
@@ -34,8 +33,8 @@ struct ChoiceDelta {
   Usage usage;  // Of this choice so far.
 };
 
-// Throws if the text of a choice that has ended must not be given out as a success.
-using ReplyCheck = std::function<void(std::string_view text, FinishReason reason)>;
+// Throws if a choice that has ended must not be given out as a success. It gets no log-probabilities.
+using ReplyCheck = std::function<void(const OutputDelta& whole)>;
 
 // How one API writes a reply. An object serves one request, from one thread at a time.
 class ReplyFormat {

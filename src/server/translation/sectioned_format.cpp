@@ -43,9 +43,9 @@ void SectionedFormat::end_event(JsonWriter& json, std::string& out) {
 
 void SectionedFormat::add(OutputDelta delta, std::string* events) {
   std::vector<ReplyPiece> pieces;
-  parser_->push(std::exchange(delta.text, {}), pieces);
+  parser_->read(delta, pieces);
+  delta.text.clear();
   std::optional<Finish> finish = std::exchange(delta.finish, std::nullopt);
-  if (finish) parser_->finish(pieces);
   output_.append(std::move(delta));
   for (const ReplyPiece& piece : pieces) add_piece(piece, events);
   if (finish && sections_.empty()) begin_section(Section::Kind::kText, "", events);

@@ -14,10 +14,13 @@ void CallParser::finish(std::vector<ReplyPiece>& pieces) {
   out_.move_pieces_to(pieces);
 }
 
-std::string_view CallParser::content_until(const Marks& marks) {
-  const std::string_view mark = in_.take_until(marks).mark;
-  out_.write_as_content();
-  return mark;
+std::string_view CallParser::content_until(const Marks& marks, std::string_view bare) {
+  while (true) {
+    const std::string_view mark = in_.take_until(marks).mark;
+    out_.write_as_content();
+    if (mark.empty() || mark != bare || !out_.has_quoted_mark()) return mark;
+    in_.take(mark.size());
+  }
 }
 
 }  // namespace outrider::reply

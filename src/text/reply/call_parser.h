@@ -9,7 +9,7 @@
 namespace outrider::reply {
 
 // The base of every format of tool calls, each of which is a state machine over a scanner.
-class CallParser : public ReplyParser {
+class CallParser : public TextParser {
  public:
   explicit CallParser(std::shared_ptr<const CallRules> rules) : out_(in_, std::move(rules)) {}
 
@@ -21,14 +21,16 @@ class CallParser : public ReplyParser {
   virtual bool step() = 0;
 
   // Writes content up to the next mark, which it returns but does not take. Empty if there is none so far.
-  std::string_view content_until(const Marks& marks);
+  // `bare` is the one among them that begins a call without the format's own mark. Once the content has quoted a mark,
+  // it counts no more, since the call that it would begin is quoted too.
+  std::string_view content_until(const Marks& marks, std::string_view bare = {});
 
   Scanner in_;
   CallWriter out_;
 };
 
 template <typename Parser>
-std::unique_ptr<ReplyParser> make_call_parser(std::shared_ptr<const CallRules> rules) {
+std::unique_ptr<TextParser> make_call_parser(std::shared_ptr<const CallRules> rules) {
   return std::make_unique<Parser>(std::move(rules));
 }
 

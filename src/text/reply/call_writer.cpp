@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "text/reply/mark_quoter.h"
+
 namespace outrider::reply {
 
 using Kind = ReplyPiece::Kind;
@@ -39,6 +41,7 @@ void CallWriter::write_as_content() {
   name_.clear();
   arguments_.clear();
   const std::string_view text = in_.release();
+  has_quoted_mark_ |= text.find(kQuote) != std::string_view::npos;
   const std::size_t visible = without_trailing_space(text).size();
   if (visible > 0) {
     std::string content = std::exchange(space_, {}).append(text.substr(0, visible));

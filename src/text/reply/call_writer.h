@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "text/reply/call_rules.h"
-#include "text/reply/reply_parser.h"
 #include "text/reply/scanner.h"
+#include "text/reply/text_parser.h"
 
 namespace outrider::reply {
 
@@ -21,6 +21,7 @@ class CallWriter {
   const ParameterTypes* find_tool(std::string_view name) const;
   bool may_call(std::string_view name) const;
   bool has_content() const { return has_content_; }
+  bool has_quoted_mark() const { return has_quoted_mark_; }
 
   void begin_call(std::string_view name);
   void add_arguments(std::string_view json);
@@ -42,6 +43,7 @@ class CallWriter {
   std::string space_;  // Waits for more content.
   int calls_ = 0;
   bool has_content_ = false;
+  bool has_quoted_mark_ = false;  // In the content.
 };
 
 }  // namespace outrider::reply

@@ -61,8 +61,11 @@ bool says_nothing(std::string_view header) {
 
 class ChannelParser final : public ReasoningParser {
  public:
-  ChannelParser(const ReasoningRules& rules, std::unique_ptr<ReplyParser> answer)
-      : is_shown_(rules.is_shown), needs_end_mark_(rules.needs_end_mark), answer_(std::move(answer)) {
+  ChannelParser(const ReasoningRules& rules, std::unique_ptr<TextParser> answer)
+      : ReasoningParser(rules),
+        is_shown_(rules.is_shown),
+        precedes_grammar_(rules.precedes_grammar),
+        answer_(std::move(answer)) {
     if (!rules.starts_inside) return;
     state_ = State::kText;
     purpose_ = Purpose::kReasoning;
@@ -75,21 +78,21 @@ class ChannelParser final : public ReasoningParser {
   }
 
   void finish(std::vector<ReplyPiece>& pieces) override {
-    if (state_ == State::kAfterEnd) in_.release();
     in_.take(in_.rest().size());
     if (state_ == State::kHeader) {
       write_broken_header(pieces);
     } else {
       if (state_ == State::kBetween) begin_message(Purpose::kFinal);
-      write(in_.release(), pieces);
+      write(release_text(), pieces);
     }
     answer_->finish(pieces);
   }
 
-  bool is_inside() const override { return state_ == State::kText && purpose_ == Purpose::kReasoning; }
-
  private:
   enum class State : std::uint8_t { kBetween, kHeader, kText, kAfterEnd };
+
+  bool is_inside() const override { return state_ == State::kText && purpose_ == Purpose::kReasoning; }
+  std::string_view release_text() { return is_inside() ? release_other() : release_answer(); }
 
   bool step(std::vector<ReplyPiece>& pieces) {
     switch (state_) {
@@ -119,43 +122,41 @@ class ChannelParser final : public ReasoningParser {
     const std::string_view mark = in_.take_until(kMarks).mark;
     if (mark.empty()) return false;
     if (mark == kMessage) {
-      const Header header = read_header(in_.release());
+      const Header header = read_header(release_other());
       begin_message(header.purpose);
-      if (purpose_ == Purpose::kCall) write(std::string(kCallBegin).append(header.function).append(kMessage), pieces);
+      if (purpose_ == Purpose::kCall)
+        write(std::string(kPassedCallBegin).append(header.function).append(kMessage), pieces);
     } else {
       write_broken_header(pieces);
       state_ = State::kBetween;
     }
     in_.take(mark.size());
-    in_.release();
+    release_other();
     return true;
   }
 
-  // Any message may mention a mark. A model may also forget the end mark of what comes before its answer or its call,
-  // so there a whole header counts as well.
+  // A model may forget the end mark of what comes before its answer or its call, so there a whole header counts too.
   bool read_text(std::vector<ReplyPiece>& pieces) {
+    static const Marks kNone(std::vector<std::string_view>{});
     static const Marks kEnds({kEnd, kCall, kReturn});
     static const Marks kEndsOrHeaders(
         {kEnd, kCall, kReturn, "<|start|>assistant<|channel|>", "<|start|>assistant<|message|>",
          "<|start|>assistant to=", "<|channel|>analysis<|message|>", "<|channel|>commentary<|message|>",
          "<|channel|>commentary to=", "<|channel|>final<|message|>", "<|channel|>final <|constrain|>"});
-    const bool may_lack_end = !needs_end_mark_ && (purpose_ == Purpose::kReasoning || purpose_ == Purpose::kPreamble);
-    const std::string_view mark = in_.take_until(may_lack_end ? kEndsOrHeaders : kEnds).mark;
-    write(in_.release(), pieces);
+    const bool is_last = purpose_ == Purpose::kFinal || purpose_ == Purpose::kCall;
+    const Marks& marks = precedes_grammar_ ? (is_inside() ? kEnds : kNone) : (is_last ? kEnds : kEndsOrHeaders);
+    const std::string_view mark = in_.take_until(marks).mark;
+    write(release_text(), pieces);
     if (mark.empty()) return false;
     state_ = in_.take_one_of(kEnds).outcome == Outcome::kYes ? State::kAfterEnd : State::kHeader;
     return true;
   }
 
-  // The end mark was only quoted unless a header follows it, or nothing.
   bool read_after_end() {
-    static const Marks kMarks({kStart, kChannel, kEnd, kCall, kReturn});
-    in_.skip_space();
-    const Outcome outcome = kMarks.match(in_.rest()).outcome;
-    if (outcome == Outcome::kNotYet) return false;
-    if (outcome == Outcome::kYes) in_.release();
-    state_ = outcome == Outcome::kYes ? State::kHeader : State::kText;
-    return true;
+    const bool has_more = in_.skip_space();
+    release_other();
+    if (has_more) state_ = State::kBetween;
+    return has_more;
   }
 
   void begin_message(Purpose purpose) {
@@ -165,7 +166,7 @@ class ChannelParser final : public ReasoningParser {
   }
 
   void write_broken_header(std::vector<ReplyPiece>& pieces) {
-    const std::string_view header = in_.release();
+    const std::string_view header = release_other();
     if (says_nothing(header)) return;
     begin_message(read_header(header).purpose == Purpose::kReasoning ? Purpose::kReasoning : Purpose::kFinal);
     write(header, pieces);
@@ -187,9 +188,8 @@ class ChannelParser final : public ReasoningParser {
   }
 
   bool is_shown_;
-  bool needs_end_mark_;
-  std::unique_ptr<ReplyParser> answer_;
-  Scanner in_;
+  bool precedes_grammar_;
+  std::unique_ptr<TextParser> answer_;
   State state_ = State::kBetween;
   Purpose purpose_ = Purpose::kFinal;
   bool is_message_empty_ = true;

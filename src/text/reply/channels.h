@@ -13,9 +13,12 @@ inline constexpr std::string_view kCallParser = "openai";
 
 inline constexpr std::string_view kMessage = "<|message|>";
 inline constexpr std::string_view kCallBegin = "<|channel|>commentary to=functions.";
+// No model can write this, so a message that quotes a call's header is no call.
+inline constexpr std::string_view kPassedCallBegin = "\xFF<|channel|>commentary to=functions.";
+static_assert(kPassedCallBegin.front() == kQuote);
 
 // Its parser makes reasoning of the analysis channel. The answer gets the other messages without their headers, but a
-// function's after kCallBegin, the name and kMessage.
+// function's after kPassedCallBegin, the name and kMessage.
 ReasoningFormat reasoning_format();
 
 }  // namespace outrider::reply::harmony

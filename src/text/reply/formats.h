@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "text/reply/call_rules.h"
-#include "text/reply/reply_parser.h"
+#include "text/reply/text_parser.h"
 
 namespace outrider::reply {
 
@@ -16,8 +16,8 @@ inline constexpr std::string_view kToolCallEndTag = "</tool_call>";
 
 // One way of writing tool calls.
 struct CallFormat {
-  std::unique_ptr<ReplyParser> (*make_parser)(std::shared_ptr<const CallRules> rules);
-  std::vector<std::string_view> marks;  // Those that a tokenizer may have as special tokens.
+  std::unique_ptr<TextParser> (*make_parser)(std::shared_ptr<const CallRules> rules);
+  std::vector<std::string_view> marks;  // Those that a tokenizer may have as tokens of their own.
   bool has_short_ids = false;           // Its chat templates take only ids of nine letters and digits.
   // If a call is only a header and then its arguments. A grammar can then demand it as the model would write it.
   std::string (*header_of)(std::string_view name) = nullptr;

@@ -6,6 +6,7 @@
 
 #include "base/parse_json.h"
 #include "outrider/error.h"
+#include "text/reply/mark_quoter.h"
 
 namespace outrider::reply {
 
@@ -30,7 +31,7 @@ std::string in_quotes(std::string_view text) { return '"' + escaped(text) + '"';
 std::optional<std::string> unquoted(std::string_view json) {
   if (!json.starts_with('"')) return {};
   try {
-    return parse_json(json, "a string").get<std::string>();
+    return parse_json(without_quotes(json), "a string").get<std::string>();
   } catch (const Error&) {
     return {};
   }

@@ -1,5 +1,7 @@
 #include "text/reply/reasoning.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "text/reply/channels.h"
 #include "text/reply/think_tags.h"
@@ -9,8 +11,22 @@ namespace outrider::reply {
 bool ReasoningParser::counts_as_reasoning(std::string_view token) {
   const bool was_inside = is_inside();
   std::vector<ReplyPiece> unused;
-  push(token, unused);
+  push(quoter_.push(token), unused);
   return was_inside && is_inside();
+}
+
+std::vector<Stretch> ReasoningParser::split(std::string_view token, bool is_last) {
+  is_splitting_ = true;
+  std::vector<ReplyPiece> unused;
+  push(quoter_.push(token), unused);
+  if (is_last) finish(unused);
+  return std::exchange(stretches_, {});
+}
+
+std::string_view ReasoningParser::release(bool is_answer) {
+  const std::string_view text = in_.release();
+  if (is_splitting_ && !text.empty()) stretches_.push_back({without_quotes(text), is_answer});
+  return text;
 }
 
 ReasoningFormat find_reasoning_format(std::string_view name) {

@@ -1,33 +1,27 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "text/reply/reply_parser.h"
+#include "text/reply/mark_quoter.h"
 #include "text/reply/scanner.h"
+#include "text/reply/text_parser.h"
 
 namespace outrider::reply {
 
-// Takes the reasoning from a reply, and gives the rest to the parser of the answer.
-class ReasoningParser : public ReplyParser {
- public:
-  virtual bool is_inside() const = 0;
-
-  // Pushes the text of one token only to tell whether that is reasoning.
-  bool counts_as_reasoning(std::string_view token);
-};
-
+class ReasoningParser;
 struct ReasoningRules;
 using ReasoningParserMaker = std::unique_ptr<ReasoningParser> (*)(const ReasoningRules& rules,
-                                                                  std::unique_ptr<ReplyParser> answer);
+                                                                  std::unique_ptr<TextParser> answer);
 
 // The habits of one family of models.
 struct ReasoningFormat {
   ReasoningParserMaker make_parser;
   std::string_view begin;
   std::string_view end;
-  std::vector<std::string_view> marks;  // Those that a tokenizer may have as special tokens.
+  std::vector<std::string_view> marks;  // Those that a tokenizer may have as tokens of their own.
   bool may_omit_begin = false;
   bool may_end_with_call = false;  // A <tool_call> that no end mark follows has ended the reasoning.
 
@@ -40,23 +34,59 @@ struct ReasoningFormat {
 // By a name of --reasoning-parser. Throws Error for an unknown one.
 ReasoningFormat find_reasoning_format(std::string_view name);
 
-// What a request and its prompt say about the reasoning in its reply.
+// What a request, its prompt and its tokenizer say about the reasoning in its reply.
 struct ReasoningRules {
   ReasoningParserMaker maker;
+  std::string begin;
+  std::string end;
   bool starts_inside = false;  // Otherwise there is reasoning only after the begin mark.
   bool may_end_with_call = false;
   bool is_shown = true;
-  bool needs_end_mark = false;  // A grammar waits for it, so nothing else ends the reasoning.
+  bool precedes_grammar = false;  // Which waits for the end mark, and then binds all the rest.
+  std::vector<std::string_view> token_marks;
 
   std::unique_ptr<ReasoningParser> make_parser(
-      std::unique_ptr<ReplyParser> answer = std::make_unique<ReplyParser>()) const {
+      std::unique_ptr<TextParser> answer = std::make_unique<TextParser>()) const {
     return maker(*this, std::move(answer));
   }
 };
 
+// A part of a reply's text. Marks, headers and the space after them are neither reasoning nor answer.
+struct Stretch {
+  std::string text;
+  bool is_answer = false;
+};
+
+// Takes the reasoning from a reply, and gives the rest to the parser of the answer.
+class ReasoningParser : public TextParser {
+ public:
+  explicit ReasoningParser(const ReasoningRules& rules) : quoter_(rules.token_marks) {}
+
+  // In place of `push`, each of these takes the text of one token. `split` returns all the text in order, as soon as it
+  // is known what that is.
+  bool counts_as_reasoning(std::string_view token);
+  std::vector<Stretch> split(std::string_view token, bool is_last);
+
+ protected:
+  virtual bool is_inside() const = 0;
+
+  // What the scanner has passed since either was last called.
+  std::string_view release_answer() { return release(true); }
+  std::string_view release_other() { return release(false); }
+
+  Scanner in_;
+
+ private:
+  std::string_view release(bool is_answer);
+
+  MarkQuoter quoter_;
+  bool is_splitting_ = false;
+  std::vector<Stretch> stretches_;
+};
+
 template <typename Parser>
 std::unique_ptr<ReasoningParser> make_reasoning_parser(const ReasoningRules& rules,
-                                                       std::unique_ptr<ReplyParser> answer) {
+                                                       std::unique_ptr<TextParser> answer) {
   return std::make_unique<Parser>(rules, std::move(answer));
 }
 

@@ -2,8 +2,9 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "outrider/output.h"
 
 namespace outrider {
 
@@ -21,17 +22,13 @@ struct ReplyPiece {
   bool operator==(const ReplyPiece&) const = default;
 };
 
-// Sorts one reply's text into pieces as it arrives. How the text is split never changes the joined pieces.
+// Sorts one reply into pieces as it arrives. How its deltas are merged never changes the joined pieces.
 class ReplyParser {
  public:
   virtual ~ReplyParser() = default;
 
-  // By default, everything is content.
-  virtual void push(std::string_view text, std::vector<ReplyPiece>& pieces) {
-    if (!text.empty()) pieces.push_back({ReplyPiece::Kind::kContent, std::string(text)});
-  }
-  // Gives up whatever was held back.
-  virtual void finish(std::vector<ReplyPiece>& /*pieces*/) {}
+  // The delta that has a `finish` also gives up whatever was held back.
+  virtual void read(const OutputDelta& delta, std::vector<ReplyPiece>& pieces) = 0;
 };
 
 }  // namespace outrider

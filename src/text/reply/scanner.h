@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/reply/reply_parser.h"
+#include "text/reply/text_parser.h"
 
 namespace outrider::reply {
 

@@ -13,16 +13,21 @@ constexpr std::string_view kThinkEnd = "</think>";
 
 class ThinkParser final : public ReasoningParser {
  public:
-  ThinkParser(const ReasoningRules& rules, std::unique_ptr<ReplyParser> answer)
-      : rules_(rules), answer_(std::move(answer)) {}
+  ThinkParser(const ReasoningRules& rules, std::unique_ptr<TextParser> answer)
+      : ReasoningParser(rules),
+        rules_(rules),
+        begin_({rules_.begin}),
+        end_({rules_.end}),
+        end_or_call_({rules_.end, kToolCallTag}),
+        answer_(std::move(answer)) {}
 
   void push(std::string_view text, std::vector<ReplyPiece>& pieces) override;
   void finish(std::vector<ReplyPiece>& pieces) override;
 
-  bool is_inside() const override { return state_ == State::kStart ? rules_.starts_inside : state_ == State::kInside; }
-
  private:
-  enum class State : std::uint8_t { kStart, kInside, kAfterCall, kAnswer };
+  enum class State : std::uint8_t { kStart, kInside, kAfterCall, kAfterEnd, kAnswer };
+
+  bool is_inside() const override { return state_ == State::kStart ? rules_.starts_inside : state_ == State::kInside; }
 
   void read_start();
   void read_reasoning(std::vector<ReplyPiece>& pieces);
@@ -30,8 +35,10 @@ class ThinkParser final : public ReasoningParser {
   void write_answer(std::vector<ReplyPiece>& pieces);
 
   ReasoningRules rules_;
-  std::unique_ptr<ReplyParser> answer_;
-  Scanner in_;
+  Marks begin_;
+  Marks end_;
+  Marks end_or_call_;
+  std::unique_ptr<TextParser> answer_;
   State state_ = State::kStart;
 };
 
@@ -39,6 +46,10 @@ void ThinkParser::push(std::string_view text, std::vector<ReplyPiece>& pieces) {
   in_.append(text);
   if (state_ == State::kStart) read_start();
   if (state_ == State::kInside || state_ == State::kAfterCall) read_reasoning(pieces);
+  if (state_ == State::kAfterEnd) {
+    if (in_.skip_space()) state_ = State::kAnswer;
+    answer_->push(release_other(), pieces);
+  }
   if (state_ == State::kAnswer) write_answer(pieces);
 }
 
@@ -50,39 +61,36 @@ void ThinkParser::finish(std::vector<ReplyPiece>& pieces) {
 
 // A model may repeat the begin mark with which its prompt ended.
 void ThinkParser::read_start() {
-  static const Marks kMarks({kThinkBegin});
   in_.skip_space();
-  const Outcome outcome = in_.take_one_of(kMarks).outcome;
+  const Outcome outcome = in_.take_one_of(begin_).outcome;
   if (outcome == Outcome::kNotYet) return;
-  if (outcome == Outcome::kYes) in_.release();
+  if (outcome == Outcome::kYes) release_other();
   state_ = outcome == Outcome::kYes || rules_.starts_inside ? State::kInside : State::kAnswer;
 }
 
 void ThinkParser::read_reasoning(std::vector<ReplyPiece>& pieces) {
-  static const Marks kEnd({kThinkEnd});
-  static const Marks kEndOrCall({kThinkEnd, kToolCallTag});
   if (state_ == State::kInside) {
-    const std::string_view mark = in_.take_until(rules_.may_end_with_call ? kEndOrCall : kEnd).mark;
+    const std::string_view mark = in_.take_until(rules_.may_end_with_call ? end_or_call_ : end_).mark;
     write_reasoning(pieces);
     if (mark.empty()) return;
     state_ = State::kAfterCall;
   }
   // A call is held back, because the model may only be thinking of it.
-  if (in_.take_until(kEnd).mark.empty()) return;
+  if (in_.take_until(end_).mark.empty()) return;
   write_reasoning(pieces);
-  in_.take(kThinkEnd.size());
-  in_.release();
-  state_ = State::kAnswer;
+  in_.take(rules_.end.size());
+  release_other();
+  state_ = State::kAfterEnd;
 }
 
 void ThinkParser::write_reasoning(std::vector<ReplyPiece>& pieces) {
-  const std::string_view text = in_.release();
+  const std::string_view text = release_other();
   if (rules_.is_shown) add_piece(ReplyPiece::Kind::kReasoning, text, pieces);
 }
 
 void ThinkParser::write_answer(std::vector<ReplyPiece>& pieces) {
   in_.take(in_.rest().size());
-  answer_->push(in_.release(), pieces);
+  answer_->push(release_answer(), pieces);
 }
 
 }  // namespace
@@ -92,6 +100,10 @@ ReasoningFormat think_tags_format() {
           .begin = kThinkBegin,
           .end = kThinkEnd,
           .marks = {kThinkBegin, kThinkEnd}};
+}
+
+ReasoningRules rules_between(std::string begin, std::string end, bool starts_inside) {
+  return {make_reasoning_parser<ThinkParser>, std::move(begin), std::move(end), starts_inside};
 }
 
 }  // namespace outrider::reply

@@ -32,6 +32,6 @@ def seeds():
         yield join_parts(text, parser, "", "p")
         yield join_parts(text, parser, "", "pi")
         yield join_parts(f"<think>So<s></think>{text}", parser, "qwen3", "iom")
-    for letters in ("p", "pi", "ish"):
+    for letters in ("p", "pi", "ish", "gm"):
         yield join_parts("So <tool_call></think>Hi", "hermes", "deepseek_r1", letters)
         yield join_parts(CHANNELS, "openai", "openai_gptoss", letters)

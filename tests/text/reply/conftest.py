@@ -1,12 +1,16 @@
+import itertools
 import json
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
+# One token: a mark, or else a character. In a test's text, ¦ parts what would be a mark.
+TOKEN = re.compile(r"</?think>|</?tool_call>|<[|｜][/\w▁]+[|｜]>|\[[A-Z_]+\]|[^¦]")
 
 
 @pytest.fixture(scope="session")
@@ -15,9 +19,13 @@ def probe():
     program = ROOT / os.environ.get("OUTRIDER_BUILD_DIR", "build/dev") / "bin/reply_probe"
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as process:
 
-        def ask(chunks, format=None, tools=None, reasoning=None, incremental=True, marks="qwen3"):
+        def ask(chunks, format=None, tools=None, reasoning=None, incremental=True, marks="qwen3", ends=()):
             request = {"format": format, "tools": tools or {}, "reasoning": reasoning, "incremental": incremental}
-            print(json.dumps(request | {"marks": marks, "chunks": chunks}), file=process.stdin, flush=True)
+            print(
+                json.dumps(request | {"marks": marks, "chunks": chunks, "token_ends": ends}),
+                file=process.stdin,
+                flush=True,
+            )
             return json.loads(process.stdout.readline())
 
         yield ask
@@ -35,12 +43,16 @@ def joined(steps):
 
 @pytest.fixture(scope="session")
 def parse(probe):
-    """The joined pieces of a text, which must be the same whole, by character and in random chunks."""
+    """The joined pieces of a text, which must be the same whole, by character and in random chunks. Unless it spells
+    a mark with ¦, they must also be the same for a tokenizer that has no marks."""
 
-    def run(text, *settings, **named_settings):
+    def run(marked, *settings, **named_settings):
+        text = marked.replace("¦", "")
+        ends = list(itertools.accumulate(len(token.encode()) for token in TOKEN.findall(marked)))
         cuts = sorted(random.Random(text).choices(range(len(text) + 1), k=len(text) // 5))
         chunks = [text[begin:end] for begin, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
-        whole, *others = (joined(probe(split, *settings, **named_settings)) for split in ([text], list(text), chunks))
+        ways = [([text], ends), (chunks, ends), (list(text), () if text == marked else ends)]
+        whole, *others = (joined(probe(split, *settings, **named_settings, ends=ends)) for split, ends in ways)
         assert others == [whole, whole]
         return whole
 

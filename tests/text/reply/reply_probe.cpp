@@ -1,29 +1,41 @@
 // Lets the Python tests drive the parsers: each line of input is a JSON request, and gets one line of JSON back, with
-// the pieces that each chunk of text gave and then those of the end.
+// the pieces that each chunk of text gave and then those of the end. With `token_ends`, every mark is a token.
 #include <array>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <utility>
 
 #include "text/reply/formats.h"
 #include "text/reply/reasoning.h"
+#include "text/reply/token_reader.h"
 
 namespace outrider::reply {
 namespace {
 
 std::unique_ptr<ReplyParser> make_parser(const Json& request) {
-  auto parser = std::make_unique<ReplyParser>();
+  auto parser = std::make_unique<TextParser>();
+  std::vector<std::string_view> marks;
   if (!request["format"].is_null()) {
     CallRules rules{.incremental = request["incremental"].get<bool>()};
     for (const auto& [name, schema] : request["tools"].items()) rules.tools[name] = read_parameter_types(schema);
-    parser = find_call_format(request["format"].get<std::string>()).make_parser(std::make_shared<CallRules>(rules));
+    const CallFormat format = find_call_format(request["format"].get<std::string>());
+    parser = format.make_parser(std::make_shared<CallRules>(rules));
+    marks = format.marks;
   }
-  if (request["reasoning"].is_null()) return parser;
-  const ReasoningRules rules{.maker = find_reasoning_format(request["marks"].get<std::string>()).make_parser,
-                             .starts_inside = request["reasoning"] == "open",
-                             .may_end_with_call = true,
-                             .needs_end_mark = request["reasoning"] == "before a grammar"};
-  return rules.make_parser(std::move(parser));
+  if (!request["reasoning"].is_null()) {
+    const ReasoningFormat format = find_reasoning_format(request["marks"].get<std::string>());
+    const ReasoningRules rules{.maker = format.make_parser,
+                               .begin = std::string(format.begin),
+                               .end = std::string(format.end),
+                               .starts_inside = request["reasoning"] == "open",
+                               .may_end_with_call = true,
+                               .precedes_grammar = request["reasoning"] == "before a grammar"};
+    parser = rules.make_parser(std::move(parser));
+    marks.insert(marks.end(), format.marks.begin(), format.marks.end());
+  }
+  if (request["token_ends"].empty()) marks.clear();
+  return make_reply_parser({marks}, std::move(parser));
 }
 
 Json describe(const std::vector<ReplyPiece>& pieces) {
@@ -37,12 +49,17 @@ Json answer(const Json& request) {
   const std::unique_ptr<ReplyParser> parser = make_parser(request);
   Json steps = Json::array();
   std::vector<ReplyPiece> pieces;
+  // The tokens are ahead of their text, as when a stop string holds that back.
+  OutputDelta delta{.text_ends = request["token_ends"]};
+  delta.tokens.resize(delta.text_ends.size());
   for (const Json& chunk : request["chunks"]) {
-    parser->push(chunk.get<std::string>(), pieces);
+    delta.text = chunk;
+    parser->read(std::exchange(delta, {}), pieces);
     steps.push_back(describe(pieces));
     pieces.clear();
   }
-  parser->finish(pieces);
+  delta.finish.emplace();
+  parser->read(delta, pieces);
   steps.push_back(describe(pieces));
   return steps;
 }

@@ -170,6 +170,22 @@ def test_other_text_is_content(parse, format, text):
 
 
 @pytest.mark.parametrize(
+    ("format", "text"),
+    [(format, shape % 1) for format, shape in SHAPES.items() if format not in ("phi4_mini_json", "pythonic")]
+    + [
+        ("phi4_mini_json", '<|tool_call|>[{"name": "f", "arguments": {"a": 1}}]'),
+        ("pythonic", "<|python_start|>[f(a=1)]"),
+    ],
+)
+def test_a_call_whose_marks_are_spelled_is_content(parse, format, text):
+    spelled = "¦".join(text)
+    assert parse(spelled, format, TOOLS) == [("content", text)]
+    assert content_and_calls(parse(spelled + text, format, TOOLS)) == (text, [F])
+    quoted = SHAPES[format] % "¦".join(json.dumps(text[:16], ensure_ascii=False))
+    assert text[:8] in content_and_calls(parse(quoted, format, TOOLS))[1][0][1]["a"]
+
+
+@pytest.mark.parametrize(
     ("schema", "text", "value"),
     [
         ({"type": "string"}, "007", "007"),

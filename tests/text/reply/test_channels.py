@@ -18,6 +18,7 @@ CALL_HEADERS = [
 CALL_F = CALL_HEADERS[0] % "f"
 F = [("call", "f"), ("arguments", '{"a": 1}')]
 WORDS = ["a", "b c", "\n", "<", "<|", "|>", "to=", "final", "é😀", "{", '"']
+WORDS += [text.replace("<|", "<¦|") for text in (NEXT, ANSWER, CALL_F + "{}", "<|call|>")]
 
 
 @pytest.fixture
@@ -34,7 +35,10 @@ def random_reply(rng):
     messages = [rng.choice([THINK, SAY]) + text() for _ in range(rng.randrange(4))]
     if rng.random() < 0.5:
         return NEXT.join([*messages, ANSWER + text()]) + rng.choice(["", "<|return|>", "<|end|>"])
-    calls = [rng.choice(CALL_HEADERS) % f"tool-{i}" + json.dumps({"a": text()}) for i in range(rng.randint(1, 2))]
+    calls = [
+        rng.choice(CALL_HEADERS) % f"tool-{i}" + json.dumps({"a": text()}, ensure_ascii=False)
+        for i in range(rng.randint(1, 2))
+    ]
     return NEXT.join(messages + calls) + rng.choice(["", "<|call|>"])
 
 
@@ -44,7 +48,7 @@ def test_replies_are_read_as_the_formats_own_library_reads_them(read):
     rng = random.Random(0)
     for _ in range(200):
         text = random_reply(rng)
-        tokens = encoding.encode(text, allowed_special="all")
+        tokens = [token for part in text.split("¦") for token in encoding.encode(part, allowed_special="all")]
         expected = {"reasoning": [], "content": [], "call": [], "arguments": []}
         for message in encoding.parse_messages_from_completion_tokens(tokens, harmony.Role.ASSISTANT):
             if message.recipient:
@@ -61,7 +65,10 @@ def test_replies_are_read_as_the_formats_own_library_reads_them(read):
 @pytest.mark.parametrize(
     ("text", "pieces"),
     [
-        ("Just text <|end|> here.", [("content", "Just text <|end|> here.")]),
+        ("Just text <|end¦|> here.", [("content", "Just text <|end|> here.")]),
+        (f"{ANSWER}a<|end|>\n", [("content", "a")]),
+        (f"{ANSWER}{CALL_F}{{}}", [("content", f"{CALL_F}{{}}")]),
+        (f"{ANSWER}<|channel|>commentary to=functions.f{{}}", [("content", "<|channel|>commentary to=functions.f{}")]),
         (f"{SAY}a{THINK}b", [("content", "a"), ("reasoning", "b")]),
         (f"{THINK}a{ANSWER}b", [("reasoning", "a"), ("content", "b")]),
         (f"{THINK}a<|start|>assistant{CALL_F}" + '{"a": 1}', [("reasoning", "a"), *F]),
@@ -72,8 +79,8 @@ def test_replies_are_read_as_the_formats_own_library_reads_them(read):
         ('<|channel|>commentary to=functions.f<|channel|>commentary<|message|>{"a": 1}', F),
         ("<|channel|>analysis to=python code<|message|>1 + 1<|call|>", [("reasoning", "1 + 1")]),
         ("<|channel|>commentary to=browser.open<|message|>{}", [("reasoning", "{}")]),
-        (f"{ANSWER}Write {THINK} or <|end|>.", [("content", f"Write {THINK} or <|end|>.")]),
-        (CALL_F + '{"a": "<|call|>"}', [("call", "f"), ("arguments", '{"a": "<|call|>"}')]),
+        (f"{ANSWER}Write {THINK} or <|¦end|>.", [("content", f"Write {THINK} or <|end|>.")]),
+        (CALL_F + '{"a": "<|¦call|>"}', [("call", "f"), ("arguments", '{"a": "<|call|>"}')]),
         ("<|channel|>final It is 4.", [("content", "<|channel|>final It is 4.")]),
         (f"<|channel|>analysis So{NEXT}{ANSWER}b", [("reasoning", "<|channel|>analysis So"), ("content", "b")]),
         (f"{CALL_F}ls -l", [("content", "<|channel|>commentary to=functions.f<|message|>ls -l")]),
@@ -83,15 +90,20 @@ def test_what_models_get_wrong(read, text, pieces):
     assert read(text) == pieces
 
 
-@pytest.mark.parametrize("mark", ["<|end|>", "<|call|>", "<|start|>assistant", "<|channel|>final"])
+@pytest.mark.parametrize("mark", ["<|¦end|>", "<|start|>assistant", "<|channel|>final", "¦".join(NEXT + CALL_F + "{}")])
 def test_reasoning_that_mentions_a_mark_stays_reasoning(read, mark):
     thought = f"It writes {mark} there."
-    assert read(f"{THINK}{thought}{NEXT}{ANSWER}b") == [("reasoning", thought), ("content", "b")]
+    assert read(f"{THINK}{thought}{NEXT}{ANSWER}b") == [("reasoning", thought.replace("¦", "")), ("content", "b")]
 
 
 def test_the_answer_begins_where_its_grammar_does(read):
     thought = f"a{ANSWER}b"
     assert read(f"{THINK}{thought}{NEXT}{ANSWER}1", "before a grammar") == [("reasoning", thought), ("content", "1")]
+
+
+def test_the_answer_that_a_grammar_binds_runs_to_the_end(read):
+    answer = f"a{NEXT}{CALL_F}{{}}"
+    assert read(f"{THINK}{NEXT}{ANSWER}{answer}", "before a grammar") == [("content", answer)]
 
 
 def test_the_prompt_may_have_opened_the_reasoning(read):

@@ -17,6 +17,9 @@ CALLED = [("call", "f"), ("arguments", "{}")]
         ("open", f"a</think>\n\n{CALL}", [("reasoning", "a"), *CALLED]),
         ("open", f"a{CALL}?</think>No.", [("reasoning", f"a{CALL}?"), ("content", "No.")]),
         ("open", f"a{CALL}", [("reasoning", "a"), *CALLED]),
+        ("optional", "<¦think>a</think>", [("content", "<think>a</think>")]),
+        ("open", "a</think¦>b</think>c", [("reasoning", "a</think>b"), ("content", "c")]),
+        ("open", "a" + CALL.replace("<", "<¦"), [("reasoning", f"a{CALL}")]),
     ],
 )
 def test_reasoning_is_taken_from_the_start(parse, start, text, pieces):

@@ -14,7 +14,7 @@ class HarmonyCallParser final : public CallLoop {
 
  private:
   bool find_call() override {
-    static const Marks kMarks({harmony::kCallBegin});
+    static const Marks kMarks({harmony::kPassedCallBegin});
     call_ = {};
     return take_content_and(kMarks);
   }

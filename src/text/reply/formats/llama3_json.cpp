@@ -15,7 +15,7 @@ class Llama3JsonParser final : public CallLoop {
  private:
   bool find_call() override {
     static const Marks kMarks({kTag, "{"});
-    const std::string_view mark = content_until(kMarks);
+    const std::string_view mark = content_until(kMarks, "{");
     if (mark == kTag) in_.take(kTag.size());
     const Evidence without_tag = out_.has_content() ? Evidence::kNone : Evidence::kPosition;
     calls_ = JsonCallsReader(mark == kTag ? Evidence::kMark : without_tag);

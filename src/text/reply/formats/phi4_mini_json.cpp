@@ -17,7 +17,7 @@ class Phi4MiniParser final : public CallLoop {
  private:
   bool find_call() override {
     static const Marks kMarks({kWord, kPhiOpen});
-    const std::string_view mark = content_until(kMarks);
+    const std::string_view mark = content_until(kMarks, kWord);
     in_.take(mark == kWord ? mark.size() - 1 : mark.size());  // The bracket is the list's.
     calls_ = JsonCallsReader();
     return !mark.empty();

@@ -97,7 +97,7 @@ class PythonicParser final : public CallParser {
 
   bool read_content() {
     static const Marks kMarks({kPythonStart, "["});
-    const std::string_view mark = content_until(kMarks);
+    const std::string_view mark = content_until(kMarks, "[");
     if (mark.empty()) return false;
     if (mark == kPythonStart) in_.take(kPythonStart.size());
     is_amid_text_ = mark != kPythonStart && out_.has_content();

@@ -54,7 +54,7 @@ class Qwen3CoderParser final : public CallParser {
 
   bool read_content() {
     static const Marks kMarks({kToolCallTag, kFunction});
-    const std::string_view mark = content_until(kMarks);
+    const std::string_view mark = content_until(kMarks, kFunction);
     if (mark == kToolCallTag) in_.take(kToolCallTag.size());
     has_call_ = false;
     return !mark.empty() && move_to(State::kBetween);
