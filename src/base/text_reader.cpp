@@ -127,12 +127,14 @@ void check_text(std::string_view bytes, std::string_view what) {
   }
 }
 
-std::string without_crlf(std::string_view text) {
-  std::string changed;
-  changed.reserve(text.size());
-  for (std::size_t end = 0; (end = text.find("\r\n")) != std::string_view::npos; text.remove_prefix(end + 1))
-    changed += text.substr(0, end);
-  return changed += text;
+std::string LineEnds::as_line_feeds(std::string_view piece) {
+  std::string text;
+  text.reserve(piece.size());
+  for (const char byte : piece) {
+    if (byte != '\n' || !after_return_) text += byte == '\r' ? '\n' : byte;
+    after_return_ = byte == '\r';
+  }
+  return text;
 }
 
 }  // namespace outrider

@@ -53,7 +53,13 @@ class TextReader {
 // Throws Error, which begins with `what`, unless the bytes are UTF-8 and have no NUL.
 void check_text(std::string_view bytes, std::string_view what);
 
-// With LF in place of each CRLF.
-std::string without_crlf(std::string_view text);
+// Puts LF in place of CRLF and of a lone CR, in a text that may come in pieces.
+class LineEnds {
+ public:
+  std::string as_line_feeds(std::string_view piece);
+
+ private:
+  bool after_return_ = false;
+};
 
 }  // namespace outrider

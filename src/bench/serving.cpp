@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/parse_json.h"
 #include "base/stopwatch.h"
 #include "bench/benchmarks.h"
 #include "bench/results.h"
@@ -45,7 +46,7 @@ class Exchange {
 
  private:
   void receive(std::string_view data) {
-    const Json event = Json::parse(data, nullptr, false);
+    const Json event = try_parse_json(data);
     if (!event.is_object()) return;
     if (event.contains("error")) error = client::describe_failure(data);
     if (event.contains("choices") && !event["choices"].empty()) chunk_times.push_back(clock_.seconds());

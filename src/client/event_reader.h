@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/text_reader.h"
+
 namespace outrider::client {
 
 // Finds the server-sent events in a body that arrives in pieces.
@@ -15,10 +17,10 @@ class EventReader {
  private:
   void end_line(const std::function<void(std::string_view)>& on_event);
 
+  TextDecoder decoder_{"the server's reply"};
+  LineEnds line_ends_;
   std::string line_;
   std::string data_;  // Each line with its ending.
-  bool is_first_line_ = true;
-  bool follows_return_ = false;
 };
 
 }  // namespace outrider::client

@@ -41,17 +41,7 @@ Json to_json(const YAML::Node& node, bool typed, int depth, int& values) {
   if (!node.IsScalar()) return nullptr;
   check_encoding(node);
   const bool quoted = node.Tag() == "!";
-  if (!typed || quoted) return node.Scalar();
-  if (const std::optional<bool> boolean = parse_boolean(node.Scalar())) return *boolean;
-  return json_or_text(node.Scalar());
-}
-
-// YAML allows a lone carriage return to end a line, but the parser does not.
-std::string with_line_feeds(std::string text) {
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
-  }
-  return text;
+  return typed && !quoted ? yaml_value(node.Scalar()) : Json(node.Scalar());
 }
 
 // The parser's messages do not name these causes, and an editor does not show them.
@@ -64,7 +54,8 @@ std::string_view likely_remedy(const std::string& text) {
 }  // namespace
 
 Json read_config_file(const std::string& path) {
-  const std::string text = with_line_feeds(TextReader(path).read_rest());
+  // YAML allows a lone carriage return to end a line, but the parser does not.
+  const std::string text = LineEnds().as_line_feeds(TextReader(path).read_rest());
   // A comment in another encoding is let pass, but not a file that is no text at all.
   if (text.find('\0') != std::string::npos) check_text(text, path);
   try {

@@ -22,8 +22,21 @@ std::string text_of(const Json& value) {
 // A list of one stands for its item.
 const Json& only_item(const Json& value) { return value.is_array() && value.size() == 1 ? value.front() : value; }
 
+// Python and YAML also allow a plus sign, and underscores between digits.
+std::string plain_number(std::string_view text) {
+  const auto is_digit = [&](std::size_t at) { return at < text.size() && text[at] >= '0' && text[at] <= '9'; };
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool is_spare =
+        at == 0 ? text[at] == '+' && !text.starts_with("+-") : text[at] == '_' && is_digit(at - 1) && is_digit(at + 1);
+    if (!is_spare) plain += text[at];
+  }
+  return plain;
+}
+
 template <typename Number>
-std::optional<Number> parse_number(std::string_view text) {
+std::optional<Number> parse_number(std::string_view spelling) {
+  const std::string text = plain_number(spelling);
   Number number{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
@@ -169,6 +182,15 @@ std::optional<bool> parse_boolean(std::string_view text) {
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;
   return std::nullopt;
+}
+
+Json yaml_value(std::string_view text) {
+  if (const std::optional<bool> boolean = parse_boolean(text)) return *boolean;
+  // A leading zero is left to mean text, such as a revision, because YAML's versions disagree on what number it is.
+  if (text.starts_with('0') && !text.starts_with("0.")) return json_or_text(text);
+  if (const std::optional<std::int64_t> integer = parse_number<std::int64_t>(text)) return *integer;
+  const std::optional<double> real = parse_number<double>(text);
+  return real && std::isfinite(*real) && text.find('.') != std::string_view::npos ? Json(*real) : json_or_text(text);
 }
 
 Json json_or_text(std::string_view text) {

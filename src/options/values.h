@@ -23,6 +23,8 @@ Json to_object(const Json& value, std::string_view label);
 std::optional<std::int64_t> parse_size(std::string_view text);
 // For true, false, yes, no, on and off, in any case.
 std::optional<bool> parse_boolean(std::string_view text);
+// The value of a YAML scalar that has no quotes.
+Json yaml_value(std::string_view text);
 // The JSON value that `text` spells, or else `text` as a string.
 Json json_or_text(std::string_view text);
 

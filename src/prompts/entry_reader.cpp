@@ -19,11 +19,8 @@ constexpr std::size_t kLookahead = std::size_t{1} << 20;  // The layout is judge
 // Parts of the file's text.
 using Entries = std::vector<std::string_view>;
 
-constexpr std::string_view kUtf16 = "is not UTF-8; save it as UTF-8, or convert it with `iconv -f UTF-16 -t UTF-8`";
 constexpr std::string_view kCompressed = "is compressed; unpack it first";
 constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
-    {"\xFF\xFE", kUtf16},
-    {"\xFE\xFF", kUtf16},
     {"\x1F\x8B", kCompressed},
     {"\x28\xB5\x2F\xFD", kCompressed},
     {"version https://git-lfs",
@@ -38,7 +35,10 @@ void refuse_other_formats(std::string_view text, const std::filesystem::path& pa
   }
   constexpr std::size_t kSniffed = 64;
   if (text.substr(0, kSniffed).find('\0') != std::string_view::npos)
-    fail("{} is not text in UTF-8; save the prompts as that, in JSON, JSON Lines or one a line", path.string());
+    fail(
+        "{} is not text in UTF-8, or in UTF-16 with a byte-order mark; save the prompts as that, in JSON, JSON Lines "
+        "or one a line",
+        path.string());
 }
 
 std::string_view trimmed(std::string_view text) {

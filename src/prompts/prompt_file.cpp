@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/parse_json.h"
+#include "base/text_reader.h"
 #include "prompts/entry_reader.h"
 #include "prompts/json_pieces.h"
 #include "prompts/record.h"
@@ -16,13 +17,8 @@ namespace prompts {
 namespace {
 
 Json parse_line(std::string_view line) {
-  Json text = line;
-  try {
-    text.dump();
-  } catch (const Json::type_error&) {
-    fail("it is not valid UTF-8; save the file as UTF-8");
-  }
-  return text;
+  check_text(line, "it");
+  return line;
 }
 
 Json parse_value(std::string_view entry) {

@@ -206,6 +206,19 @@ TEST_F(Options, AFileMayEndItsLinesInAnyWay) {
   }
 }
 
+TEST_F(Options, NumbersAreSpelledAsInYamlAndPython) {
+  const Configuration config =
+      parse({"--config", config_file("max-model-len: 4_096\nport: +8_001\nrope-theta: 1_000_000.5\nrevision: 1_0\n"
+                                     "hf-overrides: {a: 4_096, b: [-1_0, .5, 1_0.0], c: '1_0', d: 1_a, e: 007}\n")});
+  EXPECT_EQ(config.engine.max_model_len, 4096);
+  EXPECT_EQ(config.server.port, 8001);
+  EXPECT_EQ(config.engine.rope_theta, 1000000.5);
+  EXPECT_EQ(config.engine.revision, "1_0");
+  EXPECT_EQ(config.engine.hf_overrides, R"({"a":4096,"b":[-10,0.5,10.0],"c":"1_0","d":"1_a","e":"007"})");
+  EXPECT_EQ(parse({"--max-num-seqs", "1_024"}).engine.max_num_seqs, 1024);
+  for (const char* seed : {"_1", "1_", "1__0", "+-1", "++1"}) EXPECT_TRUE(fails_with({"--seed", seed}, "an integer"));
+}
+
 TEST_F(Options, BadFilesAndVariablesAreNamed) {
   EXPECT_TRUE(fails_with({"--config", "/no/such.yaml"}, "/no/such.yaml"));
   EXPECT_TRUE(fails_with({"--config", config_file("a: [")}, "is not valid YAML"));

@@ -155,6 +155,18 @@ TEST(PromptFile, ABadEntryIsNumberedAndLosesNoOther) {
       std::string(kBoth) + "!5 !11 ");
   EXPECT_EQ(read(R"([{"prompt": "a"}, {"prompt": NaN}, {"prompt": "b"}])"), std::string(kBoth) + "!1 ");
   EXPECT_EQ(read("a\ncaf\xE9\nb", ".txt"), std::string(kBoth) + "!2 ");
+  EXPECT_EQ(read("a" + std::string(99, '\n') + "c" + '\0' + "d\nb", ".txt"), std::string(kBoth) + "!100 ");
+}
+
+TEST(PromptFile, ReadsUtf16) {
+  for (const std::u16string_view text : {u"\ufeffa\r\n😀\r\n", u"\ufeff[\r\n  \"a\",\r\n  {\"prompt\": \"😀\"}\r\n]"}) {
+    const std::string bytes(reinterpret_cast<const char*>(text.data()), 2 * text.size());
+    EXPECT_EQ(read(bytes, ".txt"), "user:a; user:😀; ");
+  }
+}
+
+TEST(PromptFile, ReplacesHalfASurrogatePair) {
+  EXPECT_EQ(read(R"([{"prompt": "a\ud83d"}, "\ude00b", "c"])"), "user:a\ufffd; user:\ufffdb; user:c; ");
 }
 
 TEST(PromptFile, NamesWhyAFileIsUseless) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/parse_json.h"
 #include "base/stopwatch.h"
+#include "base/text_reader.h"
 #include "cli/signals.h"
 #include "cli/talk/reply_printer.h"
 #include "cli/terminal.h"
@@ -26,7 +27,7 @@ void require_success(const client::Reply& reply) {
 
 std::string first_model(client::Client& client) {
   const client::Reply reply = client.send("/models", "", {});
-  const std::string name = text_at(Json::parse(reply.body, nullptr, false), "/data/0/id");
+  const std::string name = text_at(try_parse_json(reply.body), "/data/0/id");
   if (reply.status != 404) require_success(reply);
   if (name.empty()) fail("the server lists no model; --url should end in /v1, and --model-name names a model");
   return name;
@@ -106,6 +107,7 @@ bool Conversation::say(const std::string& prompt) {
 }
 
 std::string Conversation::request_for(const std::string& prompt) const {
+  check_text(prompt, "the prompt");
   Json request{{"model", model_name()}, {"stream", true}};
   if (options_.max_tokens) request["max_tokens"] = *options_.max_tokens;
   if (options_.stats) request["stream_options"]["include_usage"] = true;
@@ -125,7 +127,7 @@ std::string Conversation::request_for(const std::string& prompt) const {
   try {
     return request.dump();
   } catch (const Json::type_error&) {
-    fail("the prompt is not valid UTF-8; convert it, as with iconv");
+    fail("--system-prompt or --model-name is not valid UTF-8");
   }
 }
 

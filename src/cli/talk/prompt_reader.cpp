@@ -5,11 +5,9 @@
 
 #include <clocale>
 #include <cstdio>
-#include <iostream>
 #include <new>
 #include <string_view>
 
-#include "base/error.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
@@ -18,16 +16,6 @@ namespace {
 
 constexpr int kHistoryLines = 1000;
 constexpr std::string_view kFence = R"(""")";
-
-std::optional<std::string> read_piped_line() {
-  std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
-  if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-  if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))
-    fail("the input is UTF-16; save it as UTF-8, or pass it through `iconv -f UTF-16 -t UTF-8`");
-  if (line.ends_with('\r')) line.pop_back();
-  return line;
-}
 
 }  // namespace
 
@@ -93,13 +81,29 @@ class PromptReader::Editor {
 };
 
 PromptReader::PromptReader() {
-  if (isatty(STDIN_FILENO) == 0) return;
+  if (isatty(STDIN_FILENO) == 0) {
+    pipe_.emplace(STDIN_FILENO, "the piped input");
+    return;
+  }
   // In the C locale, which containers have, the editor would drop every character beyond ASCII.
   if (std::setlocale(LC_CTYPE, "C.UTF-8") == nullptr) std::setlocale(LC_CTYPE, "");
   editor_ = std::make_unique<Editor>();
 }
 
 PromptReader::~PromptReader() = default;
+
+std::optional<std::string> PromptReader::read_piped_line() {
+  std::size_t end = pending_.find('\n');
+  for (std::string piece; end == std::string::npos && !(piece = pipe_->read_piece()).empty();) {
+    piece = line_ends_.as_line_feeds(piece);
+    pending_ += piece;
+    end = pending_.find('\n', pending_.size() - piece.size());
+  }
+  if (pending_.empty()) return std::nullopt;
+  std::string line = pending_.substr(0, end);
+  pending_.erase(0, line.size() + 1);
+  return line;
+}
 
 std::optional<std::string> PromptReader::next() {
   while (true) {

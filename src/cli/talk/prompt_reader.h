@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "base/text_reader.h"
+
 namespace outrider::cli {
 
 // Prompts from standard input, one a line. A terminal gets line editing, a history, and """ around several lines.
@@ -19,7 +21,13 @@ class PromptReader {
 
  private:
   class Editor;
+
+  std::optional<std::string> read_piped_line();
+
   std::unique_ptr<Editor> editor_;
+  std::optional<TextReader> pipe_;  // Where there is no editor.
+  LineEnds line_ends_;
+  std::string pending_;
 };
 
 }  // namespace outrider::cli
