@@ -1,11 +1,16 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/files.h"
 #include "bindings/bindings.h"
 #include "bindings/waiting.h"
 #include "checkpoint/model_source.h"
+#include "engine/model_files.h"
 #include "engine/served_config.h"
+#include "options/decisive_options.h"
 #include "prompts/prompt_file.h"
 
 // What `outrider train-draft` reads.
@@ -37,6 +42,24 @@ std::filesystem::path fetch_weights(const std::string& name, const std::string& 
   });
 }
 
+// The options that change answers, and the hashes of the files, each by its flag.
+auto identify_model(const EngineOptions& options) {
+  return interruptibly([options] {
+    const ModelFiles model = fetch_model_files(options);
+    std::pair identity{decisive_options({.engine = options}), std::map<std::string, std::uint64_t>()};
+    if (model.rope_length > 0) identity.first.emplace("max-model-len", std::to_string(model.rope_length));
+    for (const auto& [flag, files] : model.by_flag) identity.second.emplace(flag, hash_contents(files));
+    return identity;
+  });
+}
+
+std::uint64_t hash_checkpoint(const std::string& name, const EngineOptions& options, bool is_adapter) {
+  return interruptibly([=] {
+    return hash_contents(fetch_checkpoint_files(name, {.download_dir = options.download_dir, .token = options.hf_token},
+                                                is_adapter ? WeightRole::kAdapter : WeightRole::kModel));
+  });
+}
+
 // Zero if the model's logits have none.
 double read_logit_cap(const std::filesystem::path& folder, const std::string& overrides) {
   EngineOptions options;
@@ -54,6 +77,10 @@ void bind_training(nb::module_& module) {
   module.def("read_prompt_files", read_prompts);
   module.def("uses_host_memory", [](const Model& model) { return model.engine->info().uses_host_memory; });
   module.def("read_logit_cap", read_logit_cap);
+  module.def("identify_model", identify_model);
+  module.def("hash_checkpoint", hash_checkpoint);
+  module.def("read_text_file",
+             [](const std::filesystem::path& path) { return interruptibly([path] { return read_text_file(path); }); });
   module.def("find_folder", find_folder);
   module.def("fetch_weights", fetch_weights);
 }

@@ -4,8 +4,10 @@ pkg_check_modules(icu REQUIRED IMPORTED_TARGET GLOBAL icu-uc)
 
 outrider_library(base
   SOURCES coded_matrix.cpp dtype.cpp files.cpp host.cpp host_files.cpp host_tensor.cpp log.cpp parse_json.cpp settings.cpp
-  text_reader.cpp
+  file_identity.cpp text_reader.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::hwloc PkgConfig::icu spdlog::spdlog)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+target_include_directories(outrider_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 # A module brings its own log::write, so this must stay an object that the linker can leave out.
 set_source_files_properties(log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

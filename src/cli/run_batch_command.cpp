@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/batch/destination.h"
-#include "cli/batch/fingerprint.h"
+#include "cli/batch/model_identity.h"
 #include "cli/batch/runner.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
@@ -62,11 +62,11 @@ void run_batch(std::span<const std::string> arguments) {
   std::signal(SIGPIPE, SIG_IGN);
 
   const batch::Input input(invocation->input, invocation->config.engine.seed);
-  const std::uint64_t model = batch::fingerprint_model(invocation->config);
-  const batch::Destination destination(invocation->output, invocation->staging_folder, model + input.fingerprint());
+  batch::ModelIdentity model(invocation->config);
+  const batch::Destination destination(invocation->output, invocation->staging_folder, input, model);
   batch::Journal journal(destination.journal_path(), destination.journal_mode(), input, model);
   journal.resume(invocation->discard_stale);
-  const std::size_t failed = batch::run(input, journal, invocation->config, invocation->enable_metrics);
+  const std::size_t failed = batch::run(input, journal, model, invocation->enable_metrics);
   journal.finish();
   destination.deliver();
 

@@ -7,6 +7,7 @@
 #include "cli/model_flags.h"
 #include "cli/signals.h"
 #include "cli/talk/conversation.h"
+#include "cli/talk/piped_input.h"
 #include "cli/talk/prompt_reader.h"
 #include "cli/terminal.h"
 #include "client/local_client.h"
@@ -39,7 +40,8 @@ std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::s
   CommandFlags flags(arguments);
   TalkInvocation invocation{.conversation = {.is_chat = command.is_chat}};
   ConversationOptions& options = invocation.conversation;
-  invocation.quick = flags.optional_text({"quick", "q"}, "Answer this one prompt, and exit");
+  invocation.quick =
+      flags.optional_text({"quick", "q"}, "Answer this one prompt, which follows any piped input, and exit");
   if (command.is_chat) options.system_prompt = flags.optional_text({"system-prompt"}, "The system message");
   options.max_tokens = flags.optional_count({"max-tokens"}, 1, "The most tokens in a reply");
   options.model_name = flags.optional_text({"model-name"}, "The model or adapter to ask (the first one)");
@@ -105,10 +107,18 @@ void talk_through_pipe(Conversation& conversation, PromptReader& prompts) {
   if (failures > 0) fail("{} of {} prompts got no reply", failures, turns);
 }
 
+// A question is best put after its text, and is then also what `complete` continues.
+std::string after_input(std::string input, const std::string& prompt) {
+  if (input.find_first_not_of(" \t\n") == std::string::npos) return prompt;
+  input.resize(input.find_last_not_of('\n') + 1);
+  return prompt.empty() ? input : input + "\n\n" + prompt;
+}
+
 void talk(const TalkCommand& command, std::span<const std::string> arguments) {
   const std::optional<TalkInvocation> invocation = read_usage([&] { return read_invocation(command, arguments); });
   if (!invocation) return;
   exit_on_signals();
+  const PipedInput input;
   std::optional<PromptReader> prompts;
   if (!invocation->quick) prompts.emplace();
   const std::unique_ptr<client::Client> client = connect(*invocation);
@@ -116,7 +126,7 @@ void talk(const TalkCommand& command, std::span<const std::string> arguments) {
     Conversation conversation(*client, invocation->conversation);
     if (prompts && prompts->is_interactive()) return talk_at_terminal(command, conversation, *prompts);
     if (prompts) return talk_through_pipe(conversation, *prompts);
-    if (!conversation.say(*invocation->quick)) throw Interrupted(SIGINT);
+    if (!conversation.say(after_input(input.read(), *invocation->quick))) throw Interrupted(SIGINT);
   } catch (const client::Unreachable& error) {
     fail("{}; start `outrider serve`, correct --url, or do without a server by naming a model: `outrider {} MODEL`",
          error.what(), command.name);

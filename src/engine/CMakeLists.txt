@@ -9,6 +9,7 @@ outrider_library(engine
     generation_config.cpp
     id_tokenizer.cpp
     loaded_model.cpp
+    model_files.cpp
     pass.cpp
     reply.cpp
     scheduler.cpp

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/model_source.h"
 #include "lora/adapter_config.h"
+#include "lora/adapter_files.h"
 #include "lora/build_adaptation.h"
 #include "text/load_tokenizer.h"
 
@@ -63,6 +64,7 @@ struct AdapterOpener::Recipe {
   fs::path draft_folder;
   AdapterLimits limits;
   std::size_t version = 0;
+  std::shared_ptr<std::optional<std::uint64_t>> loaded_contents = std::make_shared<std::optional<std::uint64_t>>();
   std::shared_ptr<Acceptance> acceptance = std::make_shared<Acceptance>();
 };
 
@@ -116,6 +118,7 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
   Recipe recipe{
       .source = source, .folder = *folder, .limits = {lora.max_rank, lora.extra_vocab_size, lora.target_modules}};
   recipe.version = adapter_version(recipe.folder);
+  const std::uint64_t stamp = stamp_files(checkpoint_files(recipe.folder, WeightRole::kAdapter));
   const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
   if (!source.draft_lora_path.empty()) recipe.draft_folder = fetch(source.draft_lora_path).value_or("");
   declare_draft(loaded_, options_, source, recipe.draft_folder);
@@ -126,7 +129,7 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
   std::shared_ptr<ServedAdapter> adapter = like_the_model(source);
   adapter->id = ++last_id_;
   adapter->folder = recipe.folder;
-  adapter->version = recipe.version;
+  adapter->stamp = stamp;
   adapter->text = tokenizer_of(recipe.folder);
   if (has_tokenizer(recipe.folder) || has_chat_template(recipe.folder)) {
     adapter->templates = std::make_shared<ChatTemplate>(recipe.folder, options_.chat_template,
@@ -142,11 +145,15 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
 std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) const {
   const AdapterSource& source = recipe.source;
   const AdapterFiles files = open_adapter_files(recipe.folder, source.name, *loaded_.weights, recipe.limits);
-  if (adapter_version(recipe.folder) != recipe.version) {
+  // Once it has answered, and may have prompts in the cache, only the same contents will do.
+  const std::uint64_t contents = hash_contents(checkpoint_files(recipe.folder, WeightRole::kAdapter));
+  std::optional<std::uint64_t>& before = *recipe.loaded_contents;
+  if (before ? before != contents : adapter_version(recipe.folder) != recipe.version) {
     fail(
         "the files of the adapter {} have changed since it was registered; load it again with load_inplace, or restart",
         source.name);
   }
+  before = contents;
   DeclaredDraft draft = declare_draft(loaded_, options_, source, recipe.draft_folder);
   const std::int64_t draft_bytes = draft.own.weights ? draft.own.weights->bytes() : 0;
   const EngineInfo& info = loaded_.info;

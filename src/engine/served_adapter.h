@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "lora/adapter_files.h"
+#include "engine/model_files.h"
 #include "lora/residency.h"
 #include "models/layers/adaptation.h"
 #include "outrider/adapter.h"
@@ -25,14 +25,16 @@ struct ServedAdapter final : Adapter {
   const Tokenizer& tokenizer() const override { return *text; }
   const ChatTemplate& chat_template() const override { return *templates; }
   int vocab_size() const override { return vocabulary->size; }
-  bool has_changed_on_disk() const override { return adapter_version(folder) != version; }
+  bool has_changed_on_disk() const override {
+    return stamp_files(checkpoint_files(folder, WeightRole::kAdapter)) != stamp;
+  }
   DraftCounts draft_counts() const override { return {drafts, draft_tokens, accepted_tokens}; }
 
   const void* engine = nullptr;
   std::uint64_t id = 0;  // From 1, and new for each version.
   AdapterSource origin;
   std::filesystem::path folder;
-  std::size_t version = 0;
+  std::uint64_t stamp = 0;
   std::shared_ptr<const Tokenizer> text;
   std::shared_ptr<const ChatTemplate> templates;
   std::optional<Vocabulary> vocabulary;

@@ -1,4 +1,5 @@
 #include "base/files.h"
+#include "base/file_identity.h"
 #include "base/parse_json.h"
 #include "base/text_reader.h"
 
@@ -6,6 +7,7 @@
 
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/temporary_folder.h"
 #include "outrider/error.h"
@@ -107,6 +109,20 @@ TEST(Text, OtherBytesAreRefusedWithTheirLine) {
                                      {"\xFE\xFF\0\n\xD8\x3D\0x"s, "file begins as UTF-16BE, but its line 2"}}) {
     const auto path = folder.write("file", bytes);
     EXPECT_TRUE(fails_with(cause, [&] { read_text_file(path); }));
+  }
+}
+
+TEST(Files, AreKnownByEveryByte) {
+  const TemporaryFolder folder;
+  constexpr std::size_t kSize = (std::size_t{33} << 20) + 5;  // Enough for two threads.
+  std::string bytes(kSize, 'a');
+  const auto hash = [&](const char* name) { return hash_contents({{"weights", folder.write(name, bytes)}}); };
+  std::set<std::uint64_t> hashes{hash("here"), hash("moved")};
+  // Users' outputs store it.
+  EXPECT_EQ(hashes, std::set<std::uint64_t>{16937263664863138783U});
+  for (const std::size_t place : {std::size_t{0}, kSize / 3, kSize - 1}) {
+    bytes[place] = 'b';
+    EXPECT_TRUE(hashes.insert(hash("here")).second) << place;
   }
 }
 

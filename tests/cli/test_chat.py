@@ -162,6 +162,48 @@ def test_each_prompt_is_completed_on_its_own(server, target, tmp_path):
     assert saved_output(tmp_path / "out", *flags, stdin="--stats\n--stats\n") == 2 * text
 
 
+@pytest.mark.parametrize(
+    ("command", "piped", "quick", "sent"),
+    [
+        ("chat", b"One\n\n  two\n", "Summarize", "One\n\n  two\n\nSummarize"),
+        ("complete", "\ufeffUn café\r\n😀\r\n".encode("utf-16-le"), "Summary:", "Un café\n😀\n\nSummary:"),
+        ("chat", b"a" * 200_000, "", "a" * 200_000),
+        ("chat", b"\xef\xbb\xbf\r\n", "Hello", "Hello"),
+    ],
+    ids=["chat", "complete", "alone", "blank"],
+)
+def test_piped_input_goes_before_the_quick_prompt(command, piped, quick, sent):
+    with Scripted(saying("Yes")) as server:
+        result = run(command, "--url", server.url, "-q", quick, stdin=piped.decode(errors="surrogateescape"))
+    assert result.returncode == 0 and result.stdout == "Yes\n"
+    assert (server.history() if command == "chat" else [server.requests[0]["prompt"]]) == [sent]
+
+
+def test_piped_input_that_is_not_text_is_not_sent():
+    with Scripted() as server:
+        result = run("chat", "--url", server.url, "-q", "Summarize", stdin="A\ncaf\udce9\n")
+    assert result.returncode == 1 and "input is not valid UTF-8 at line 2" in result.stderr and not server.requests
+
+
+def test_a_slow_command_is_waited_for_and_a_silent_pipe_is_not(tmp_path):
+    (tmp_path / "file").write_text("Filed")
+    with Scripted(*[saying("Yes")] * 5) as server, contextlib.ExitStack() as stack:
+
+        def start(quick, shell="{}"):
+            command = ["sh", "-c", shell.format('"$@"'), "sh", binary(), "chat", "--url", server.url, "-q", quick]
+            pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+            return stack.enter_context(subprocess.Popen(command, cwd=tmp_path, env=os.environ | ENVIRONMENT, **pipes))
+
+        slow, silent = start("slow", "cat | {}"), start("silent")
+        others = [start("file", "{} <file"), start("closed", "{} <&-"), start("null", "{} </dev/null")]
+        assert b"Waiting" in slow.stderr.readline()
+        slow.communicate(b"Late", timeout=60)
+        assert [process.wait(60) for process in (slow, silent, *others)] == [0] * 5
+        assert b"only -q is sent" in silent.stderr.read()
+    sent = {request["messages"][0]["content"] for request in server.requests}
+    assert sent == {"Late\n\nslow", "silent", "Filed\n\nfile", "closed", "null"}
+
+
 def test_stats_and_a_cut_reply_are_told_apart_from_the_reply(target):
     result = run("complete", *target, "-q", "Hello", "--max-tokens", 3, "--stats")
     assert "TTFT: " in result.stderr and "(3 tokens in" in result.stderr and "--max-tokens" in result.stderr

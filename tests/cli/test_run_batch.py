@@ -99,7 +99,9 @@ def test_a_bad_line_is_reported_and_loses_no_other(batch):
         (b"{}\r{}", "not CR"),
         (b"[" * 1000, "nested"),
         (b'{"custom_id": "caf\xe9"}', "not valid UTF-8"),
+        (json.dumps(request("nul")).encode() + b"\0more", "NUL byte"),
         (request(None), "custom_id"),
+        (request(True), "a string or a number"),
         (request("good"), "that of line 1"),
         (request("url", "/v1/embeddings"), "/v1/embeddings"),
         (request("method") | {"method": "GET"}, "POST"),
@@ -117,6 +119,39 @@ def test_a_bad_line_is_reported_and_loses_no_other(batch):
         (report,) = [line for line in batch.log.splitlines() if f"Line {number} " in line]
         assert cause in report and cause in json.dumps(record["error"]) and record["response"]["body"] is None
     assert "\x1b" not in batch.log and "\x9b" not in batch.log
+
+
+def test_a_numeric_id_is_echoed_as_sent(batch):
+    ids = [b"1", b'"1"', b"1.0", b"1.10", b"-0", b"1E3", b"%d" % 10**30, b"%d" % (10**30 + 1)]
+    rest = json.dumps({"url": "/v1/completions", "body": {"prompt": '"custom_id": 5', "max_tokens": 1}}).encode()
+    batch.write([rest[:-1] + b', "custom_id" : %s }' % spelling for spelling in ids])
+    batch.run()
+    first = batch.output.read_bytes()
+    assert re.findall(rb'"custom_id":(.*?),"response":{"status_code":200', first) == ids
+    batch.run()
+    assert batch.output.read_bytes() == first
+
+
+def test_half_a_surrogate_pair_is_a_replacement_character(batch):
+    lines = [request(name, prompt=f"cut {end}", temperature=0, echo=True) for name, end in enumerate("\ufffd\ud83d")]
+    batch.write(lines)
+    batch.run()
+    (_, meant), (_, given) = choices_of(batch.records())
+    assert given == meant and given[0]["text"].startswith("cut \ufffd")
+
+
+def test_joined_inputs_and_an_output_that_an_editor_saved(batch):
+    batch.write([request("a")])
+    batch.run()
+    kept = batch.records()
+    batch.output.write_text(batch.output.read_text(), encoding="utf-8-sig", newline="\r\n")
+    batch.input.write_bytes(b"".join(b"\xef\xbb\xbf" + lines_of([request(name)]) for name in "ba"))
+    batch.run()
+    assert (
+        batch.records()[1:] == kept
+        and not batch.records()[0]["error"]
+        and b"\xef\xbb\xbf{" not in batch.output.read_bytes()
+    )
 
 
 def test_mended_and_added_lines_are_run_and_the_rest_kept(batch):
@@ -200,8 +235,10 @@ def test_faults_of_the_files_are_found_before_the_model_is_read(batch, tmp_path)
 
     batch.model = tmp_path
     fails("cannot read")
-    batch.input.write_text(json.dumps(request("a")), encoding="utf-16")
-    fails("not UTF-8")
+    batch.input.write_text(json.dumps(request("a")), encoding="utf-16-le")
+    fails("not text in UTF-8")
+    batch.input.write_bytes("{}\n{}".encode("utf-16")[:-1])
+    fails("its line 2 is not")
     batch.input.write_text(json.dumps([request("a")], indent=2))
     fails("JSON array")
     batch.write([request("a")])
@@ -255,7 +292,7 @@ def test_an_empty_input_passes_and_one_of_only_errors_fails(batch):
 
 def test_pipes(batch, tmp_path):
     flags = ["-i", "/dev/stdin", "-o", "/dev/stdout", "--output-tmp-dir", tmp_path]
-    batch.run(*flags, input=lines_of([request("a"), request("b")]))
+    batch.run(*flags, input=("\ufeff" + lines_of([request("a"), request("b")]).decode()).encode("utf-16-be"))
     assert [name for name, _ in choices_of(records_of(batch.stdout))] == ["a", "b"] and not list(tmp_path.iterdir())
 
 
@@ -269,7 +306,9 @@ def test_urls_and_a_refused_upload_that_loses_nothing(batch, tmp_path):
             self.wfile.write(body)
 
         def do_GET(self):
-            self.answer(200 if self.path == "/in" else 404, lines_of([request("a"), request("b")]))
+            self.answer(
+                200 if self.path == "/in" else 404, lines_of([request("a"), request("b")]).decode().encode("utf-16")
+            )
 
         def do_PUT(self):
             uploads.append(self.rfile.read(int(self.headers["Content-Length"])))

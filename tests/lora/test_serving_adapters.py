@@ -1,6 +1,7 @@
 """Loading, unloading, naming and refusing adapters."""
 
 import json
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -168,6 +169,23 @@ def test_files_that_change_are_never_served_under_the_old_name(tiny, folders, tm
         shutil.copytree(folders["b"], folder, dirs_exist_ok=True)
         assert "have changed" in running.post("/v1/completions", REQUEST | {"model": "a"}).text
         assert reply_of(running, None)["finish_reason"] == "length"
+
+
+def test_an_evicted_adapter_is_known_by_its_contents(tiny, folders, tmp_path):
+    folder = shutil.copytree(folders["a"], tmp_path / "a")
+    weights = folder / "adapter_model.safetensors"
+    status = weights.stat()
+    with Server(
+        tiny, *module_flags({"a": folder, "b": folders["b"]}), "--max-loras", 1, "--max-cpu-loras", 1
+    ) as running:
+        first = reply_of(running, "a")
+        reply_of(running, "b")
+        os.utime(weights, (1, 1))
+        assert reply_of(running, "a") == first
+        reply_of(running, "b")
+        weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+        os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert "have changed" in running.post("/v1/completions", REQUEST | {"model": "a"}).text
 
 
 def test_the_resolver_stays_inside_its_folder(tiny, server, folders, tmp_path):

@@ -16,6 +16,7 @@ WAYS = {
     "UTF-16 from PowerShell": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
     "UTF-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
+PIPED_WAYS = WAYS | {"CR": lambda text: text.replace("\n", "\r").encode()}
 TEMPLATE = "{% for m in messages %}\n« {{ m.content }} »\n{% endfor %}\n{{ greeting }} 🙂:\n"
 CONFIG = "# Réglages\nserved-model-name: modèle\ndefault-chat-template-kwargs:\n  greeting: Voilà\n"
 MESSAGES = [{"role": "user", "content": "Un café"}]
@@ -82,30 +83,25 @@ def setup(clean, tmp_path):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_configs_templates_and_requests(setup, expected, way):
-    setup.save(WAYS[way], "serve.yaml", "*/*.json")
+    setup.save(WAYS[way], "serve.yaml", "requests.jsonl", "*/*.json")
     if way != "blank lines":  # They would be part of the prompt.
         setup.save(WAYS[way], "chat.jinja")
-    if "UTF-16" not in way:
-        setup.save(WAYS[way], "requests.jsonl")
     assert setup.replies() == expected
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", PIPED_WAYS)
 def test_piped_prompts(clean, way):
     def complete(prompts):
         return clean.run("complete", "model", "--override-generation-config", '{"temperature": 0}', input=prompts)
 
-    result = complete(WAYS[way](PROMPTS))
-    if "UTF-16" in way:
-        assert result.returncode == 1 and b"UTF-16" in result.stderr and not result.stdout
-    else:
-        assert result.returncode == 0 and result.stdout == complete(PROMPTS.encode()).stdout
+    result = complete(PIPED_WAYS[way](PROMPTS))
+    assert result.returncode == 0 and result.stdout == complete(PROMPTS.encode()).stdout
 
 
 @pytest.mark.parametrize(
     ("name", "way", "cause"),
     [
-        ("requests.jsonl", WAYS["UTF-16 from PowerShell"], "iconv -f UTF-16"),
+        ("requests.jsonl", lambda text: text.encode("utf-16-be"), "UTF-16 with a byte-order mark"),
         ("requests.jsonl", lambda text: text.encode("cp1252"), "save the file as UTF-8"),
         ("serve.yaml", lambda text: text.encode("cp1252"), "line 2: it is not UTF-8"),
         ("serve.yaml", lambda text: text.encode("utf-16")[:-1], "save it as UTF-8"),

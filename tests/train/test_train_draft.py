@@ -311,7 +311,18 @@ def test_files_changed_in_place_are_not_resumed_with(model, train, trained, few,
         with pytest.raises(ValueError, match=f"the files of {flag} have changed"):
             train(out, *flags, **keywords)
         file.write_bytes(weights)
-    assert train(out, *flags, **keywords)["replies"] == 3
+    for flag in (["--rope-theta", "500"], ["--hf-overrides", '{"rms_norm_eps": 0.1}']):
+        with pytest.raises(ValueError, match=f"a job with another {flag[0]}"):
+            train(out, *flags, *flag, **keywords)
+    copy, adapter, start = (folder.rename(f"{folder} moved") for folder in (copy, adapter, start))
+    assert train(out, "--adapter", adapter, "--init", start, **keywords | {"model": copy})["replies"] == 3
+
+
+def test_a_head_and_prompts_that_powershell_saved(train, trained, few, tmp_path):
+    head = shutil.copytree(trained["medusa"][0], tmp_path / "head")
+    for path in (head / "config.json", few):
+        path.write_text(path.read_text(), encoding="utf-16", newline="\r\n")
+    assert train(head, "--method=medusa", "--init", head, "--overwrite", prompts=few, epochs=0.1)["replies"] == 3
 
 
 def test_a_gguf_file_changed_in_place_is_not_resumed_with(model, train, few, tmp_path):
@@ -320,18 +331,35 @@ def test_a_gguf_file_changed_in_place_is_not_resumed_with(model, train, few, tmp
     interrupted_after_generating(train, out, model=file, prompts=few)
     weights = file.read_bytes()
     file.write_bytes(weights[:-4] + bytes(byte ^ 1 for byte in weights[-4:]))
-    with pytest.raises(ValueError, match=r"the files of model\.gguf have changed"):
+    with pytest.raises(ValueError, match="the files of MODEL have changed"):
         train(out, model=file, prompts=few)
 
 
-def test_a_work_folder_of_version_1_resumes(train, tmp_path, capsys):
+def test_a_work_folder_of_version_2_resumes(model, train, tmp_path, capsys):
+    """The record is as release 0.1.0 wrote it, which read files of under 4 MiB whole."""
     texts, out = ["abc?", "déf?", "gha?"], tmp_path / "head"
     file = written(tmp_path / "prompts.txt", in_asking_order(texts))
     interrupted_after_generating(train, out, prompts=file)
     chats = "".join(f'[{{"role":"user","content":"{text}"}}]' for text in texts)
-    settings = json.loads((out / "unfinished/job.json").read_text())["job"]
-    settings["--prompts"] = hashlib.sha256(chats.encode()).hexdigest()
-    (out / "unfinished/job.json").write_text(json.dumps({"version": 1, "job": settings, "spent": 60}))
+    unset = ["adapter", "init", "draft-vocab-size", "revision", "quantization", "kv-cache-dtype", "tokenizer"]
+    settings = {f"--{name}": None for name in [*unset, "chat-template"]} | {"--method": "eagle3", "--dtype": "float32"}
+    settings |= {"MODEL": str(model.resolve()), "--prompts": hashlib.sha256(chats.encode()).hexdigest()}
+    files = b"".join(
+        b"%s\0%d\0%s" % (path.name.encode(), len(data), data) for path, data in sorted(contents(model).items())
+    )
+
+    def save(version, fingerprinted):
+        fingerprints = {"MODEL": hashlib.sha256(fingerprinted).hexdigest()}
+        record = {"version": version, "job": settings, "fingerprints": fingerprints, "spent": 60}
+        (out / "unfinished/job.json").write_text(json.dumps(record))
+
+    for version, fingerprinted, cause in [(1, files, "no job that this release"), (2, b"", "MODEL have changed")]:
+        save(version, fingerprinted)
+        with pytest.raises(ValueError, match=cause):
+            train(out, prompts=file)
+    save(2, files)
+    interrupted_after_generating(train, out, prompts=file)
+    assert json.loads((out / "unfinished/job.json").read_text())["version"] == 3
     assert train(out, epochs=0.1, prompts=file)["replies"] == 3
     assert "Resuming after 1.0 of" in capsys.readouterr().err
 

@@ -67,7 +67,7 @@ def _size(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-def open_model(keywords: Mapping[str, Any]) -> _core.Model:
+def read_options(keywords: Mapping[str, Any]) -> _core.Options:
     """None stands for an option's default."""
     _check_names(keywords)
     if not isinstance(keywords.get("model"), str | os.PathLike):
@@ -77,7 +77,13 @@ def open_model(keywords: Mapping[str, Any]) -> _core.Model:
         del given["hf_token"]
     members = ", ".join(f'"{name}": {_as_json(name, value)}' for name, value in given.items())
     with flags_as_keywords():
-        return _core.open_model(_core.read_keywords(f"{{{members}}}"))
+        return _core.read_keywords(f"{{{members}}}")
+
+
+def open_model(keywords: Mapping[str, Any]) -> _core.Model:
+    options = read_options(keywords)
+    with flags_as_keywords():
+        return _core.open_model(options)
 
 
 class EngineArgs:

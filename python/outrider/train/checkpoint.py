@@ -12,6 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from outrider import _core
+
 
 @dataclass
 class Checkpoint:
@@ -23,7 +25,7 @@ class Checkpoint:
     def read(cls, folder: Path, name: str) -> "Checkpoint":
         tensors: dict[str, Tensor] = {}
         try:
-            config = dict(json.loads((folder / "config.json").read_text()))
+            config = dict(json.loads(_core.read_text_file(folder / "config.json")))
             for file in sorted(folder.glob("*.safetensors")):
                 tensors |= load_file(file)
             for file in [] if tensors else sorted(folder.glob("pytorch_model*.bin")):

@@ -5,9 +5,9 @@ import os
 import shlex
 import shutil
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,13 +22,14 @@ from outrider.train.eagle import Eagle
 from outrider.train.eagle3 import Eagle3
 from outrider.train.generation import Generation, TooFewReplies
 from outrider.train.head import Head
+from outrider.train.identity import identify, identify_v2
 from outrider.train.medusa import Medusa
 from outrider.train.mlp_speculator import MlpSpeculator
 from outrider.train.out_folder import check_out
 from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.questions import with_some_held_out
 from outrider.train.samples import SampleStore
-from outrider.train.sources import Sources, read_logit_cap
+from outrider.train.sources import find_folders, read_logit_cap
 from outrider.train.target import Target
 from outrider.train.trainer import Trainer
 from outrider.train.vocabulary import choose_vocabulary, count_tokens
@@ -36,8 +37,6 @@ from outrider.train.work_folder import WorkFolder, claimed, save_tensors
 
 METHODS: dict[str, type[Head]] = {"eagle3": Eagle3, "eagle": Eagle, "medusa": Medusa, "mlp_speculator": MlpSpeculator}
 
-# The engine's keywords that decide what the stored tokens and states are.
-_DECISIVE_KEYWORDS = ("revision", "dtype", "quantization", "kv_cache_dtype", "tokenizer", "chat_template")
 # By the devices of the engine and the trainer. The slower gets more of the time.
 _GENERATING_SHARE = {("cpu", "cpu"): 0.65, ("cuda", "cuda"): 0.65, ("cpu", "cuda"): 0.9, ("cuda", "cpu"): 0.1}
 _NEW_RATE, _INIT_RATE = 0.018, 0.01
@@ -57,10 +56,12 @@ class _Replies:
 def run(arguments: Arguments, began: float) -> None:
     torch.set_flush_denormal(True)  # Softmax makes many such numbers, and a CPU is slow with them.
     prompts = Prompts(arguments.prompts)
-    sources = Sources(arguments)
+    folders = find_folders(arguments)
+    as_version_2 = partial(identify_v2, arguments, prompts, folders)
+    arguments = _with_template_read(arguments)
     with claimed(arguments.out):
-        check_out(arguments.out, arguments.overwrite, arguments.prompts, sources.folders)
-        work = WorkFolder(arguments.out, _describe(arguments, prompts), sources.fingerprints)
+        check_out(arguments.out, arguments.overwrite, arguments.prompts, folders)
+        work = WorkFolder(arguments.out, identify(arguments, prompts), as_version_2)
         if work.spent:
             say(f"Resuming after {work.spent / 60:.1f} of {arguments.minutes:g} minutes.")
         try:
@@ -70,18 +71,12 @@ def run(arguments: Arguments, began: float) -> None:
             raise
 
 
-def _describe(arguments: Arguments, prompts: Prompts) -> dict[str, Any]:
-    def place(name: str | None) -> str | None:
-        return os.path.realpath(name) if name and os.path.exists(name) else name
-
-    return {
-        "MODEL": place(arguments.model),
-        "--method": arguments.method,
-        "--prompts": prompts.digest(),
-        "--adapter": place(arguments.adapter),
-        "--init": place(arguments.init),
-        "--draft-vocab-size": arguments.draft_vocab_size,
-    } | {"--" + name.replace("_", "-"): arguments.engine.get(name) for name in _DECISIVE_KEYWORDS}
+def _with_template_read(arguments: Arguments) -> Arguments:
+    """A template in a pipe can be read only once."""
+    path = arguments.engine.get("chat_template", "")
+    if not os.path.exists(path) or os.path.isfile(path):
+        return arguments
+    return replace(arguments, engine=arguments.engine | {"chat_template": _core.read_text_file(Path(path))})
 
 
 def _serving_command(arguments: Arguments) -> str:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from outrider.train.sources import WEIGHT_SUFFIXES
+from outrider import _core
 from outrider.train.work_folder import WORK_NAME
 
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".pt", ".pth")
 _RESULT_NAMES = ("config.json", "model.safetensors", "held_out.jsonl", "training.json")
 # What one method or another has, and no whole model.
 _HEAD_TENSORS = {"fc.weight", "blocks.0.layers.0.weight", "0.0.linear.weight", "proj.0.weight"}
@@ -48,7 +49,7 @@ def _check_inputs_survive(out: Path, prompts: Sequence[Path], folders: Mapping[s
 def _foreign_file(out: Path) -> Path | None:
     config = out / "config.json"
     is_marked = _is_head_config(config)
-    weights = sorted(file for file in out.iterdir() if file.name.endswith(WEIGHT_SUFFIXES))
+    weights = sorted(file for file in out.iterdir() if file.name.endswith(_WEIGHT_SUFFIXES))
     for file in weights:
         if not (_has_head_tensors(file) if file.suffix == ".safetensors" else is_marked):
             return file
@@ -58,8 +59,8 @@ def _foreign_file(out: Path) -> Path | None:
 
 def _is_head_config(file: Path) -> bool:
     try:
-        config = dict(json.loads(file.read_text()))
-    except (OSError, ValueError, TypeError):
+        config = dict(json.loads(_core.read_text_file(file)))
+    except (ValueError, TypeError):
         return False
     return config.get("model_type") in _HEAD_TYPES or not _HEAD_KEYS.isdisjoint(config)
 

@@ -32,7 +32,7 @@ class Prompts:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for index in self._order:
-            # A plain chat counts as its list of messages, as in every work folder since version 1.
+            # Work folders store this, and in them a plain chat counts as its list of messages.
             digest.update(self._set[index].removeprefix('{"messages":').removesuffix("}").encode())
         return digest.hexdigest()
 

@@ -12,8 +12,10 @@ from typing import Any
 
 import torch
 
+from outrider.train.identity import Identity
+
 WORK_NAME = "unfinished"
-_VERSION = 2  # Version 1 has no fingerprints.
+_VERSION = 3
 
 
 def write_whole(path: Path, write: Callable[[Path], object]) -> None:
@@ -69,21 +71,22 @@ def claimed(out: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**now, **before} if before.get(name) != now.get(name)]
+
+
 class WorkFolder:
-    def __init__(self, out: Path, job: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
-        """`job` has the settings that a resumed run must share, and `fingerprints` the contents of its files."""
+    def __init__(self, out: Path, identity: Identity, identify_v2: Callable[[], Identity]) -> None:
         self.path = out / WORK_NAME
         self._out = out
-        self._job = dict(job)
-        self._fingerprints = dict(fingerprints)
+        self._identity = identity
         self._record = self.path / "job.json"
-        self.spent = self._read_spent()
+        self.spent = self._read_spent(identify_v2)
 
     def save_spent(self, seconds: float) -> None:
         self.path.mkdir(exist_ok=True)
-        record = json.dumps(
-            {"version": _VERSION, "job": self._job, "fingerprints": self._fingerprints, "spent": seconds}
-        )
+        job, fingerprints = self._identity.settings, self._identity.fingerprints
+        record = json.dumps({"version": _VERSION, "job": job, "fingerprints": fingerprints, "spent": seconds})
         write_whole(self._record, lambda path: path.write_text(record))
 
     def publish(self, write: Callable[[Path], object]) -> None:
@@ -108,25 +111,25 @@ class WorkFolder:
     def remove(self) -> None:
         shutil.rmtree(self.path)
 
-    def _read_spent(self) -> float:
+    def _read_spent(self, identify_v2: Callable[[], Identity]) -> float:
         if not self.path.exists() or all(entry.name == "job.json.part" for entry in self.path.iterdir()):
             return 0
         try:
             record = json.loads(self._record.read_text())
-            is_known = record["version"] in (1, _VERSION)
+            is_known = record["version"] in (2, _VERSION)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             is_known = False
         if not is_known:
             raise ValueError(f"{self.path} is no job that this release can resume; remove it, or name another --out")
         if not any(entry.stat().st_size for entry in self.path.iterdir() if entry != self._record):
             return 0  # It ended before its first reply, so there is nothing to resume.
-        if changed := [name for name, value in self._job.items() if record["job"].get(name) != value]:
+        identity = identify_v2() if record["version"] == 2 else self._identity
+        if changed := _differences(record["job"], identity.settings):
             raise ValueError(
                 f"{self.path} holds a job with another {' and '.join(changed)}; "
                 "repeat that command to resume it, or remove the folder to start afresh"
             )
-        before = self._fingerprints | record.get("fingerprints", {})  # An earlier release took fewer.
-        if changed := [name for name, value in self._fingerprints.items() if before[name] != value]:
+        if changed := _differences(record["fingerprints"], identity.fingerprints):
             raise ValueError(
                 f"the files of {' and '.join(changed)} have changed since the job in {self.path} began; "
                 "put the old ones back to resume it, or remove the folder to start afresh"

@@ -28,7 +28,8 @@ fs::path follow_links(fs::path path) {
 
 }  // namespace
 
-Destination::Destination(const std::string& target, const fs::path& staging_folder, std::uint64_t batch)
+Destination::Destination(const std::string& target, const fs::path& staging_folder, const Input& input,
+                         ModelIdentity& model)
     : name_(target) {
   if (client::is_url(target)) {
     url_ = target;
@@ -39,8 +40,15 @@ Destination::Destination(const std::string& target, const fs::path& staging_fold
     journal_path_ = follow_links(target);
     return;
   }
-  journal_path_ = (staging_folder.empty() ? fs::temp_directory_path() : staging_folder) /
-                  fmt::format("outrider-batch-{}-{:016x}.jsonl", geteuid(), fingerprint(name_, batch));
+  const auto staged = [&](std::uint64_t models) {
+    return (staging_folder.empty() ? fs::temp_directory_path() : staging_folder) /
+           fmt::format("outrider-batch-{}-{:016x}.jsonl", geteuid(), fingerprint(name_, models + input.fingerprint()));
+  };
+  journal_path_ = staged(model.fingerprint_v1());
+  if (std::error_code ignored; fs::exists(journal_path_, ignored)) return;
+  std::uint64_t models = 0;
+  for (const std::string& name : input.models()) models += model.fingerprint(name);
+  journal_path_ = staged(models);
 }
 
 void Destination::deliver() const {

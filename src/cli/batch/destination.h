@@ -1,19 +1,21 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 
 #include "cli/batch/file.h"
+#include "cli/batch/input.h"
+#include "cli/batch/model_identity.h"
 
 namespace outrider::cli::batch {
 
 // Where the results go. A file is its own journal; a URL, a pipe or a device gets a finished one that waited elsewhere.
 class Destination {
  public:
-  // `batch` is a fingerprint of the model and the input, by which a later run finds a journal in `staging_folder`.
-  Destination(const std::string& target, const std::filesystem::path& staging_folder, std::uint64_t batch);
+  // A later run finds a journal in `staging_folder` by the fingerprints of the model and the input.
+  Destination(const std::string& target, const std::filesystem::path& staging_folder, const Input& input,
+              ModelIdentity& model);
 
   // Without secrets.
   const std::string& name() const { return name_; }

@@ -12,14 +12,8 @@ namespace outrider::cli::batch {
 namespace {
 
 constexpr std::size_t kPieceBytes = 1 << 16;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// Files that were joined can have a byte-order mark on any line.
 void deliver(Line line, const std::function<void(const Line&)>& receive) {
-  if (line.text.starts_with(kByteOrderMark)) {
-    line.text.remove_prefix(kByteOrderMark.size());
-    line.extent.offset += kByteOrderMark.size();
-  }
   line.text = line.text.substr(0, line.text.find_last_not_of(" \t\r") + 1);
   line.extent.size = line.text.size();
   if (!line.text.empty()) receive(line);

@@ -41,7 +41,7 @@ class File {
 
   // Gives what follows the file's position, piece by piece.
   void read_pieces(const std::function<void(std::string_view)>& receive) const;
-  // Gives each line that is not blank, from the start, without its ending or a byte-order mark.
+  // Gives each line that is not blank, from the start, without its ending.
   void read_lines(const std::function<void(const Line&)>& receive) const;
   // Shorter than asked if the file ends first.
   std::string read(Extent extent) const;

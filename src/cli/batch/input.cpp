@@ -10,9 +10,10 @@
 
 #include "base/error.h"
 #include "base/parse_json.h"
+#include "base/text_reader.h"
+#include "cli/batch/custom_id.h"
 #include "cli/batch/fingerprint.h"
 #include "client/transfer.h"
-#include "text/tokenizer/unicode.h"
 
 namespace outrider::cli::batch {
 namespace {
@@ -21,26 +22,38 @@ constexpr std::string_view kPrefix = "/v1";
 constexpr std::array<std::string_view, 5> kUrls{"/v1/chat/completions", "/v1/completions", "/v1/responses",
                                                 "/v1/messages", "/v1/chat/completions/batch"};
 
-// Lines are read twice, so what can be read only once is copied.
+std::string name_of_source(const std::string& source) {
+  return client::is_url(source) ? client::without_secrets(source) : source;
+}
+
+bool is_plain_file(const std::string& source) {
+  if (std::error_code ignored; client::is_url(source) || !std::filesystem::is_regular_file(source, ignored))
+    return false;
+  TextReader reader(source);
+  reader.read_piece();
+  return !reader.found_mark();
+}
+
+// Lines are read twice, by their place, so what can be read only once or must be converted is copied.
 File open_source(const std::string& source) {
-  const bool is_url = client::is_url(source);
-  if (std::error_code ignored; !is_url && std::filesystem::is_regular_file(source, ignored)) return {source, O_RDONLY};
+  if (is_plain_file(source)) return {source, O_RDONLY};
   File copy = File::temporary();
-  const auto keep = [&](std::string_view piece) { copy.write(piece); };
-  is_url ? client::download(source, keep) : File(source, O_RDONLY).read_pieces(keep);
+  TextDecoder decoder(name_of_source(source));
+  const auto keep = [&](std::string_view piece) { copy.write(decoder.decode(piece)); };
+  client::is_url(source) ? client::download(source, keep) : File(source, O_RDONLY).read_pieces(keep);
+  copy.write(decoder.decode("", true));
   return copy;
 }
 
 // Each of their lines would be an error that does not name the cause.
 void refuse_other_formats(const File& file, const std::string& name) {
   const std::string start = file.read({0, 2});
-  if (start == "\xFF\xFE" || start == "\xFE\xFF" || start.find('\0') != std::string::npos)
-    fail("{} is not UTF-8, as JSON must be; save it as UTF-8, or convert it with `iconv -f UTF-16 -t UTF-8`", name);
   if (start == "\x1F\x8B") fail("{} is compressed; unpack it, or give it as `-i <(zcat FILE)`", name);
+  if (start.find('\0') != std::string::npos) check_text(start, name);
 }
 
 Json parse_object(std::string_view text) {
-  if (!tokenization::is_valid_utf8(text)) fail("it is not valid UTF-8; save the file as UTF-8");
+  check_text(text, "it");
   Json line;
   try {
     line = parse_json(text, "it");
@@ -82,10 +95,14 @@ Request parse_request(std::string_view text, std::optional<std::int64_t> seed) {
   try {
     Json line = parse_object(text);
     request.fingerprint = fingerprint(line.dump());
-    request.custom_id = line["custom_id"].dump();
-    if (!line["custom_id"].is_string()) fail("it needs a custom_id that is a string");
+    request.custom_id = read_custom_id(line, text);
+    if (!line["custom_id"].is_string() && !line["custom_id"].is_number())
+      fail("it needs a custom_id that is a string or a number");
     request.route = read_route(line);
     request.body = read_body(line["body"], request.custom_id, seed);
+    Json& body = line["body"];
+    if (body["model"].is_string()) request.model = body["model"].get<std::string>();
+    request.truncates_to_context = body["truncate_prompt_tokens"] == -1 || body["truncation"] == "auto";
   } catch (const Error& error) {
     request.fault = error.what();
   }
@@ -95,12 +112,12 @@ Request parse_request(std::string_view text, std::optional<std::int64_t> seed) {
 }  // namespace
 
 Input::Input(const std::string& source, std::optional<std::int64_t> seed) : file_(open_source(source)), seed_(seed) {
-  const std::string name = client::is_url(source) ? client::without_secrets(source) : source;
+  const std::string name = name_of_source(source);
   refuse_other_formats(file_, name);
   file_.read_lines([&](const Line& line) {
     const Request request = parse_request(line.text, seed_);
     first_with_id_.emplace(batch::fingerprint(request.custom_id), entries_.size());
-    entries_.push_back({line.extent, line.number, request.fingerprint});
+    entries_.push_back({line.extent, line.number, request.fingerprint, &*models_.insert(request.model).first});
   });
   if (size() > 0 && file_.read({entries_.front().extent.offset, 1}) == "[" &&
       file_.read({entries_.back().extent.end() - 1, 1}) == "]")

@@ -4,7 +4,6 @@
 #include <sys/file.h>
 
 #include <cerrno>
-#include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -12,15 +11,15 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parse_json.h"
+#include "cli/batch/custom_id.h"
+#include "cli/batch/record_id.h"
 
 namespace outrider::cli::batch {
 namespace {
 
 namespace fs = std::filesystem;
 
-// An id goes on with the fingerprints of the model and the request, and the line's number.
-constexpr std::string_view kIdPrefix = "outrider-v1-";
-constexpr std::string_view kRecordStart = R"({"id":"outrider-v1-)";
+constexpr std::string_view kRecordStart = R"({"id":"outrider-v)";
 
 File open_locked(const fs::path& path, mode_t mode) {
   while (true) {
@@ -33,23 +32,6 @@ File open_locked(const fs::path& path, mode_t mode) {
   }
 }
 
-// Discarded if the text is not JSON.
-Json parse_record(std::string_view text) {
-  try {
-    return parse_json(text, "a record");
-  } catch (const Error&) {
-    return Json::value_t::discarded;
-  }
-}
-
-// Removes a fingerprint and its dash.
-std::uint64_t take_fingerprint(std::string_view& id) {
-  std::uint64_t print = 0;
-  const char* end = std::from_chars(id.data(), id.data() + id.size(), print, 16).ptr;
-  id.remove_prefix(std::min<std::size_t>(id.size(), end - id.data() + 1));
-  return print;
-}
-
 // A file that is removed again, unless it has been renamed.
 class Scratch : public File {
  public:
@@ -59,7 +41,12 @@ class Scratch : public File {
 
 }  // namespace
 
-Journal::Journal(const fs::path& path, mode_t mode, const Input& input, std::uint64_t model)
+struct Journal::Findings {
+  std::vector<std::pair<std::size_t, Extent>> answers_v1;
+  bool has_other_model = false;
+};
+
+Journal::Journal(const fs::path& path, mode_t mode, const Input& input, ModelIdentity& model)
     : input_(input),
       model_(model),
       existed_(access(path.c_str(), F_OK) == 0),
@@ -73,35 +60,60 @@ Journal::~Journal() {
 
 void Journal::resume(bool discard_stale) {
   std::size_t lines = 0;
+  Findings findings;
   file_.read_lines([&](const Line& line) {
     ++lines;
-    const std::string reason = resume_line(line);
+    const std::string reason = resume_line(line, findings);
     if (reason.empty() || discard_stale) return;
     fail("cannot resume {}: its line {} {}; choose another output, or add --discard-stale to drop such lines",
          file_.name(), line.number, reason);
   });
+  // Version 1 cannot show that files have changed, but the answers that were added to its own can.
+  if (!findings.has_other_model && !findings.answers_v1.empty()) {
+    for (const auto& [index, record] : findings.answers_v1) keep(index, record);
+    log::warning(
+        "{} answer(s) in {} are of version 1, which knows adapters, tokenizers, templates and Hub models only by "
+        "name; if any of those has changed since, remove the file",
+        findings.answers_v1.size(), file_.name());
+  }
   if (lines > 0) log::info("{} already has {} of the {} answers", file_.name(), resumed_, input_.size());
   if (lines > resumed_) log::info("Its other {} line(s), being errors, stale or cut short, will go", lines - resumed_);
 }
 
-std::string Journal::resume_line(const Line& line) {
-  Json record = parse_record(line.text);
+std::string Journal::resume_line(const Line& line, Findings& findings) {
+  Json record = try_parse_json(line.text);
   const bool starts_as_record = line.text.starts_with(kRecordStart.substr(0, line.text.size()));
   if (record.is_discarded() && (starts_as_record || (!line.terminated && end_ > 0))) return "";  // It was cut short.
   end_ = line.extent.end() + 1;
 
-  const std::string id = record.is_object() && record["id"].is_string() ? record["id"].get<std::string>() : "";
-  if (!id.starts_with(kIdPrefix)) return "was not written by this version of `outrider run-batch`";
+  const std::optional<RecordId> id =
+      RecordId::parse(record.is_object() && record["id"].is_string() ? record["id"].get<std::string>() : "");
+  if (!id) return "was not written by this version of `outrider run-batch`";
   if (!record["error"].is_null()) return "";
-  std::string_view prints = std::string_view(id).substr(kIdPrefix.size());
-  if (take_fingerprint(prints) != model_)
-    return "came from another model, or from options that change its answers, such as --seed";
-  const std::string custom_id = record["custom_id"].dump();
-  const std::optional<std::size_t> index = input_.find(custom_id, take_fingerprint(prints));
+  const std::string custom_id = read_custom_id(record, line.text);
+  const std::optional<std::size_t> index = input_.find(custom_id, id->request);
   if (!index) return fmt::format("answers a request {:.200} that the input lacks or has changed", custom_id);
-  if (!has(*index)) ++resumed_;
-  records_[*index] = line.extent;
+  if (id->model != (id->version == 1 ? model_.fingerprint_v1() : model_.fingerprint(input_.model(*index)))) {
+    findings.has_other_model |= id->version != 1;
+    return "came from another model, adapter, tokenizer or template, or from options that change answers, such as "
+           "--seed";
+  }
+  if (id->max_model_len && id->max_model_len != max_model_len()) return "filled the context of another --max-model-len";
+
+  // An editor may have put something before the first record, which must not end up before another.
+  const std::size_t start = line.text.find('{');
+  const Extent extent{line.extent.offset + start, line.extent.size - start};
+  if (id->version == 1) {
+    findings.answers_v1.emplace_back(*index, extent);
+  } else {
+    keep(*index, extent);
+  }
   return "";
+}
+
+void Journal::keep(std::size_t index, Extent record) {
+  if (!has(index)) ++resumed_;
+  records_[index] = record;
 }
 
 void Journal::check_room() const {
@@ -115,11 +127,15 @@ void Journal::add(std::size_t index, const Request& request, const Outcome& outc
     file_.truncate(end_ > 0 ? end_ - 1 : 0);
     if (end_ > 0) file_.write("\n");
   }
-  const std::string record = fmt::format(R"({0}{1:016x}-{2:016x}-{3}","custom_id":{4},"response":{{"status_code":{5},)"
-                                         R"("request_id":"outrider-batch-{2:016x}-{3}","body":{6}}},"error":{7}}})"
-                                         "\n",
-                                         kRecordStart, model_, request.fingerprint, input_.line_number(index),
-                                         request.custom_id, outcome.status, outcome.body, outcome.error);
+  const RecordId id{.model = outcome.error == "null" ? model_.fingerprint(request.model) : 0,
+                    .request = request.fingerprint,
+                    .line = input_.line_number(index),
+                    .max_model_len = outcome.fills_context ? std::optional(max_model_len()) : std::nullopt};
+  const std::string record =
+      fmt::format(R"({{"id":"{}","custom_id":{},"response":{{"status_code":{},)"
+                  R"("request_id":"outrider-batch-{:016x}-{}","body":{}}},"error":{}}})"
+                  "\n",
+                  id.format(), request.custom_id, outcome.status, id.request, id.line, outcome.body, outcome.error);
   file_.write(record);
   records_[index] = {end_, record.size() - 1};
   end_ += record.size();

@@ -8,6 +8,7 @@
 
 #include "cli/batch/file.h"
 #include "cli/batch/input.h"
+#include "cli/batch/model_identity.h"
 
 namespace outrider::cli::batch {
 
@@ -16,6 +17,7 @@ struct Outcome {
   int status = 0;
   std::string_view body = "null";
   std::string_view error = "null";
+  bool fills_context = false;  // Another --max-model-len would change it.
 };
 
 // The file of results. Each is appended as it ends, with an id that says which model and request it came from, so the
@@ -23,7 +25,7 @@ struct Outcome {
 class Journal {
  public:
   // Locks the file, which is created with `mode` if it is missing, and changes nothing in it yet.
-  Journal(const std::filesystem::path& path, mode_t mode, const Input& input, std::uint64_t model);
+  Journal(const std::filesystem::path& path, mode_t mode, const Input& input, ModelIdentity& model);
   ~Journal();
 
   // Takes over the answers in the file, but not its errors. Anything else is stale, and throws Error unless it may go.
@@ -39,13 +41,17 @@ class Journal {
   void finish();
 
  private:
+  struct Findings;
+
   // Returns why the line is stale, if it is.
-  std::string resume_line(const Line& line);
+  std::string resume_line(const Line& line, Findings& findings);
+  void keep(std::size_t index, Extent record);
+  int max_model_len() const { return model_.config().engine.max_model_len.value_or(0); }
   bool is_in_order() const;
   std::filesystem::path scratch_path() const;
 
   const Input& input_;
-  const std::uint64_t model_;
+  ModelIdentity& model_;
   const bool existed_;
   const std::filesystem::path path_;
   const File file_;

@@ -1,9 +1,11 @@
 #include "cli/batch/runner.h"
 
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
 
 #include "base/log.h"
+#include "base/parse_json.h"
 #include "cli/batch/progress.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -14,15 +16,32 @@
 namespace outrider::cli::batch {
 namespace {
 
+std::int64_t read_context_length(client::Client& client) {
+  return parse_json(client.send("/models", "", {}).body, "the list of models").at("data").at(0).at("max_model_len");
+}
+
+// Of the prompts and all their samples, so it errs on the large side. Messages gives only the parts.
+std::int64_t count_tokens(const client::Reply& reply) {
+  const Json body = try_parse_json(reply.body);
+  if (!body.contains("usage")) return 0;
+  const Json& usage = body["usage"];
+  if (usage.contains("total_tokens")) return usage["total_tokens"];
+  std::int64_t tokens = 0;
+  for (const Json& part : usage) tokens += part.is_number() ? part.get<std::int64_t>() : 0;
+  return tokens;
+}
+
 // Keeps a window of requests in the engine: a step's worth, and as many again that are ready to follow.
 class Runner {
  public:
   // Without a client, every request that is left must have a fault.
-  Runner(const Input& input, Journal& journal, client::LocalClient* client, int max_num_seqs)
+  Runner(const Input& input, Journal& journal, ModelIdentity& model, client::LocalClient* client)
       : input_(input),
         journal_(journal),
+        model_(model),
         client_(client),
-        window_(2 * static_cast<std::size_t>(max_num_seqs)),
+        context_length_(client != nullptr ? read_context_length(*client) : 0),
+        window_(2 * static_cast<std::size_t>(model.config().engine.max_num_seqs)),
         done_(journal.resumed()),
         progress_(input.size(), journal.resumed()) {}
 
@@ -51,7 +70,11 @@ class Runner {
 
   void record(std::size_t index, const Request& request, const client::Reply& reply) {
     ++done_;
-    if (reply.succeeded()) return journal_.add(index, request, {.status = reply.status, .body = reply.body});
+    if (reply.succeeded()) {
+      model_.confirm_resolved(request.model);
+      const bool fills_context = request.truncates_to_context || count_tokens(reply) >= context_length_;
+      return journal_.add(index, request, {.status = reply.status, .body = reply.body, .fills_context = fills_context});
+    }
     report(index, request, client::describe_failure(reply.body));
     journal_.add(index, request, {.status = reply.status, .error = reply.body});
   }
@@ -79,7 +102,9 @@ class Runner {
 
   const Input& input_;
   Journal& journal_;
+  ModelIdentity& model_;
   client::LocalClient* const client_;
+  const std::int64_t context_length_;
   const std::size_t window_;
   std::size_t open_ = 0;
   std::size_t done_;
@@ -96,13 +121,19 @@ bool needs_model(const Input& input, const Journal& journal) {
 
 }  // namespace
 
-std::size_t run(const Input& input, Journal& journal, const Configuration& config, bool serves_metrics) {
+std::size_t run(const Input& input, Journal& journal, ModelIdentity& model, bool serves_metrics) {
+  const Configuration& config = model.config();
   if (journal.resumed() < input.size()) journal.check_room();
   std::optional<client::LocalClient> client;
-  if (needs_model(input, journal)) client.emplace(config);
+  if (needs_model(input, journal)) {
+    // Before and after, so that what was loaded is what was hashed. The first reading leaves the files in memory.
+    for (const std::string& name : input.models()) model.fingerprint(name);
+    client.emplace(config);
+    model.confirm_all();
+  }
   std::optional<server::MetricsPort> metrics;
   if (client && serves_metrics) metrics.emplace(client->api(), config.server.host, config.server.port);
-  return Runner(input, journal, client ? &*client : nullptr, config.engine.max_num_seqs).run();
+  return Runner(input, journal, model, client ? &*client : nullptr).run();
 }
 
 }  // namespace outrider::cli::batch

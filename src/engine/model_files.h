@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "base/file_identity.h"
+#include "checkpoint/model_source.h"
+#include "outrider/options.h"
+
+// The files that decide an engine's answers, for work that may be resumed only with the same ones.
+namespace outrider {
+
+// The config, tokenizer, templates and weights that a folder or a GGUF file has.
+NamedFiles checkpoint_files(const std::filesystem::path& folder, WeightRole role,
+                            WeightFormat format = WeightFormat::kAuto);
+// The same of a folder or a Hub id, which is downloaded if need be.
+NamedFiles fetch_checkpoint_files(const std::string& name, const SourceOptions& options, WeightRole role);
+
+struct ModelFiles {
+  std::map<std::string, NamedFiles> by_flag;  // The model's own are under "MODEL".
+  int rope_length = 0;                        // The context's length, if the model's RoPE depends on it.
+};
+
+// Downloads what the engine would. Throws Error, before that, for a config that it would refuse.
+ModelFiles fetch_model_files(const EngineOptions& options);
+
+}  // namespace outrider
