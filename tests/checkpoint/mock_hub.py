@@ -81,6 +81,8 @@ class MockHub:
         self.files = files
         self.revisions = {"main": COMMIT}
         self.required_token = None
+        self.is_private = False
+        self.expired_token = None
         self.has_tree = True
         self.requests = []
         self._faults = []
@@ -123,6 +125,8 @@ class MockHub:
         url = urlsplit(request.path)
         if request.origin == self.storage_origin:
             return self._content(request, unquote(url.path.removeprefix("/storage/")), {})
+        if request.headers.get("Authorization") == f"Bearer {self.expired_token}":
+            return Reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
         if "/old/name/" in url.path:
             return Reply(307, {"Location": request.path.replace("old/name", REPOSITORY)})
         _, found, rest = url.path.partition(f"/{REPOSITORY}/")
@@ -133,6 +137,8 @@ class MockHub:
         if commit not in self.revisions.values():
             return refuse(404, "RevisionNotFound")
         allowed = not self.required_token or request.headers.get("Authorization") == f"Bearer {self.required_token}"
+        if self.is_private and not allowed:
+            return refuse(401, "RepoNotFound")
         if route == "revision":
             siblings = [{"rfilename": name} for name in self.files]
             return Reply(body=json.dumps({"id": REPOSITORY, "sha": commit, "siblings": siblings}).encode())
@@ -169,6 +175,7 @@ class MockHub:
         content = self.files[name]
         if "Range" not in request.headers:
             return Reply(200, headers, content)
-        first = int(request.headers["Range"].removeprefix("bytes=").rstrip("-"))
-        extent = {"Content-Range": f"bytes {first}-{len(content) - 1}/{len(content)}"}
-        return Reply(206, headers | extent, content[first:])
+        first, last = request.headers["Range"].removeprefix("bytes=").split("-")
+        first, last = int(first), min(int(last or len(content)), len(content) - 1)
+        extent = {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
+        return Reply(206, headers | extent, content[first : last + 1])

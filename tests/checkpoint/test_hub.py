@@ -12,6 +12,7 @@ import resource
 import signal
 import subprocess
 import time
+from urllib.parse import quote
 
 import filelock
 import huggingface_hub
@@ -352,9 +353,39 @@ def test_gated_repository(hub, env):
     assert contents(fetch(env | {"HF_TOKEN": "hf_test"}).folder) == NEEDED
 
 
-def test_an_expired_token_is_not_taken_for_a_wrong_name(hub, env):
-    hub.spoil("/revision/", instead(401, {"X-Error-Message": "Invalid credentials in Authorization header"}))
-    assert "does not accept the token" in refusal(env | {"HF_TOKEN": "hf_expired"})
+@pytest.mark.parametrize("has_tree", [True, False])
+def test_an_expired_token_does_not_block_a_public_model(hub, env, has_tree):
+    hub.expired_token, hub.has_tree = "hf_expired", has_tree
+    result = fetch(env | {"HF_TOKEN": "hf_expired"}, "old/name")
+    assert contents(result.folder) == NEEDED
+    assert result.log.count("refused the token") == 1 and "hf_expired" not in result.log
+    assert {request.origin for request in hub.requests if "Authorization" in request.headers} == {hub.origin}
+
+
+@pytest.mark.parametrize(("is_private", "cause"), [(False, "is gated"), (True, "if it is private")])
+def test_an_expired_token_is_named_where_one_is_needed(hub, env, is_private, cause):
+    hub.required_token, hub.expired_token, hub.is_private = "hf_test", "hf_expired", is_private
+    message = refusal(env | {"HF_TOKEN": "hf_expired"})
+    assert cause in message and "refused the token" in message and "hf_expired" not in message
+
+
+def test_an_expired_token_is_not_blamed_for_a_wrong_revision(hub, env):
+    hub.expired_token = "hf_expired"
+    assert "has no revision 'v2'" in refusal(env | {"HF_TOKEN": "hf_expired"}, revision="v2")
+
+
+def test_a_good_token_without_access_is_not_called_expired(hub, env):
+    hub.required_token = "hf_test"
+    for name in DESCRIPTIVE:
+        hub.spoil(f"/{quote(name)}", instead(403, {"X-Error-Code": "GatedRepo"}))
+    message = refusal(env | {"HF_TOKEN": "hf_test"})
+    assert "is gated" in message and "expired" not in message
+
+
+def test_a_token_that_is_refused_once_is_still_used(hub, env):
+    hub.required_token = "hf_test"
+    hub.spoil("/revision/", instead(401))
+    assert contents(fetch(env | {"HF_TOKEN": "hf_test"}).folder) == NEEDED
 
 
 def test_wrong_names(hub, env, cache):

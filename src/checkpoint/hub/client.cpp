@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <charconv>
 #include <optional>
 #include <thread>
@@ -23,6 +24,11 @@ constexpr std::chrono::seconds kLongestRequestedDelay = 10min;
 constexpr std::size_t kMaxListingBytes = 64 << 20;
 constexpr int kMaxListingPages = 1000;  // Of 1,000 files each.
 constexpr std::int64_t kSmallFileBytes = 64 << 20;
+// The Hub's storage refuses to send more than 50 GB in one response. Far less is asked for, so that common files take
+// the same path as those.
+constexpr std::int64_t kRangeBytes = 1 << 30;
+constexpr std::string_view kTokenRefusal =
+    "refused the token, which may have expired (it is --hf-token, HF_TOKEN or the stored one)";
 constexpr std::string_view kLinkedEtag = "x-linked-etag";
 
 std::optional<std::int64_t> number_after(std::string_view text, std::string_view prefix = "") {
@@ -97,15 +103,24 @@ struct HubClient::Transfer {
     observe(-dropped);
   }
 
+  // Of the next request. Nothing for a file that one response can hold.
+  std::optional<std::int64_t> last_byte() const {
+    if (file.size <= kRangeBytes) return std::nullopt;
+    return std::min((target.size() / kRangeBytes + 1) * kRangeBytes, file.size) - 1;
+  }
+
   // A server may ignore the range and send the whole file.
   void begin(const HttpResponse& response) const {
-    const std::int64_t first =
-        response.status == 206 ? number_after(response.header("content-range"), "bytes ").value_or(-1) : 0;
+    const std::string_view range = response.status == 206 ? response.header("content-range") : "bytes 0";
+    const std::int64_t first = number_after(range, "bytes ").value_or(-1);
+    const std::int64_t last = number_after(range, "-").value_or(file.size - 1);
+    const bool is_this_file = last < file.size && number_after(range, "/").value_or(file.size) == file.size;
     // It may also compress what it was asked not to, and then the length is not the file's.
     const std::string_view coding = response.header("content-encoding");
     const bool is_plain = coding.empty() || coding == "identity";
     const auto length = number_after(is_plain ? response.header("content-length") : "");
-    if ((first != 0 && first != target.size()) || (length && *length != file.size - first)) mismatch(response);
+    if (!is_this_file || (first != 0 && first != target.size()) || (length && *length != last + 1 - first))
+      mismatch(response);
     if (first != target.size()) restart();
   }
 
@@ -156,15 +171,15 @@ void HubClient::add_tree(HubListing& listing) {
 HubFile HubClient::describe(const std::string& commit, const std::string& name) {
   const HttpRequest request{
       .url = file_url(commit, name), .timeout = settings_.listing_timeout, .final_header = kLinkedEtag};
-  HttpResponse response = http_.send(request);
-  for (int failures = 0; should_retry(response, failures);) response = http_.send(request);
+  HttpResponse response = send(request);
+  for (int failures = 0; should_retry(response, failures);) response = send(request);
 
   // The redirect to a large file's storage describes the file itself.
   const bool linked = !response.header(kLinkedEtag).empty();
   if (!response.succeeded() && !linked) explain(response, commit, name);
   const std::string etag(bare_etag(response.header(linked ? kLinkedEtag : "etag")));
   std::optional<std::int64_t> size = number_after(response.header("x-linked-size"));
-  if (!size && linked) size = number_after(http_.send({request.url, request.timeout}).header("content-length"));
+  if (!size && linked) size = number_after(send({request.url, request.timeout}).header("content-length"));
   if (!size && !linked) size = number_after(response.header("content-length"));
 
   const HubFile file{size.value_or(-1), etag, is_hash(etag, kSha256Digits) ? etag : ""};
@@ -185,7 +200,8 @@ std::string HubClient::read_range(const std::string& commit, const std::string& 
       if (std::ssize(bytes.append(piece)) >= skipped + count) throw Enough();
     };
     try {
-      HttpResponse response = http_.send({file_url(commit, name), settings_.download_timeout, first, receive});
+      HttpResponse response =
+          send({file_url(commit, name), settings_.download_timeout, first, first + count - 1, receive});
       if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
       if (!should_retry(response, failures)) explain(response, commit, name);
     } catch (const Enough&) {
@@ -215,19 +231,31 @@ void HubClient::receive_rest(const Transfer& transfer) {
   std::int64_t furthest = target.size();
   for (int failures = 0; target.size() < transfer.file.size;) {
     bool begun = false;
-    HttpResponse response = http_.send({file_url(transfer.commit, transfer.name), settings_.download_timeout,
-                                        target.size(), [&](const HttpResponse& reply, std::string_view piece) {
-                                          if (!std::exchange(begun, true)) transfer.begin(reply);
-                                          transfer.append(reply, piece);
-                                        }});
+    const auto receive = [&](const HttpResponse& reply, std::string_view piece) {
+      if (!std::exchange(begun, true)) transfer.begin(reply);
+      transfer.append(reply, piece);
+    };
+    HttpResponse response = send({file_url(transfer.commit, transfer.name), settings_.download_timeout, target.size(),
+                                  transfer.last_byte(), receive});
     if (target.size() == transfer.file.size) return;
-    if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
     if (target.size() > furthest) {
       furthest = target.size();
       failures = 0;
+      if (response.succeeded() && response.status == 206) continue;
     }
+    if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
     if (!should_retry(response, failures)) explain(response, transfer.commit, transfer.name);
   }
+}
+
+HttpResponse HubClient::send(const HttpRequest& request) {
+  static std::atomic<bool> has_warned = false;  // Each file has a client of its own.
+  HttpResponse response = http_.send(request);
+  if (response.was_token_refused && response.failure == Failure::kNone && response.status < 400 &&
+      !has_warned.exchange(true)) {
+    log::warning("The Hub {}, so public files are fetched without it", kTokenRefusal);
+  }
+  return response;
 }
 
 std::string HubClient::file_url(const std::string& commit, const std::string& name) const {
@@ -241,7 +269,7 @@ HttpResponse HubClient::get_text(const std::string& url, std::string& text) {
   };
   for (int failures = 0;;) {
     text.clear();
-    HttpResponse response = http_.send({.url = url, .timeout = settings_.listing_timeout, .receive = receive});
+    HttpResponse response = send({.url = url, .timeout = settings_.listing_timeout, .receive = receive});
     if (!should_retry(response, failures)) return response;
   }
 }
@@ -263,17 +291,11 @@ void HubClient::explain(const HttpResponse& response, const std::string& revisio
   if (response.failure != Failure::kNone) explain_transport(response, what);
 
   const std::string_view code = response.header("x-error-code");
-  const std::string_view authorize = settings_.token.empty() ? "set HF_TOKEN to an access token of yours"
-                                                             : "use a token that is valid and may read it";
+  std::string authorize = settings_.token.empty() ? "set HF_TOKEN to an access token of yours"
+                                                  : "use a token that is valid and may read it";
+  if (response.was_token_refused) authorize += fmt::format(": the Hub {}", kTokenRefusal);
   if (code == "GatedRepo") {
     fail("{} is gated: request access at {}/{}, and {}", repository_, response.origin, repository_, authorize);
-  }
-  // The Hub refuses a bad token even where it needs none.
-  if (response.header("x-error-message") == "Invalid credentials in Authorization header") {
-    fail(
-        "{} does not accept the token, which may have expired; correct or remove --hf-token, HF_TOKEN or the stored "
-        "one",
-        response.origin);
   }
   if (code == "RevisionNotFound" && name.empty()) {
     fail("{} has no revision '{}'; name one of its branches, tags or commits", repository_, revision);

@@ -32,6 +32,7 @@ class HubClient {
  private:
   struct Transfer;
 
+  HttpResponse send(const HttpRequest& request);
   std::string file_url(const std::string& commit, const std::string& name) const;
   HttpResponse get_text(const std::string& url, std::string& text);
   void add_tree(HubListing& listing);

@@ -72,7 +72,9 @@ void apply_request(CURL* handle, const HttpRequest& request) {
   curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, "identity");
   curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(handle, CURLOPT_NOBODY, request.receive ? 0L : 1L);
-  if (request.first_byte > 0) curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (request.first_byte == 0 && !request.last_byte) return;
+  const std::string last = request.last_byte ? std::to_string(*request.last_byte) : "";
+  curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-{}", request.first_byte, last).c_str());
 }
 
 Failure classify(CURLcode code, bool connected) {
@@ -161,8 +163,11 @@ HttpClient::HttpClient(const std::string& trusted_url, std::string token)
 // Redirects are followed here, not by libcurl, so that each hop is checked before it gets the token.
 HttpResponse HttpClient::send(const HttpRequest& request) {
   std::string url = request.url;
+  bool was_token_refused = false;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    HttpResponse response = send_once(request, url);
+    HttpResponse response = send_hop(request, url);
+    was_token_refused |= response.was_token_refused;
+    response.was_token_refused = was_token_refused;
     if (response.failure != Failure::kNone || !response.header(request.final_header).empty()) return response;
     const char* next = nullptr;
     curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &next);
@@ -172,7 +177,18 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   return {Failure::kUnusable, "it redirects without end", origin_of(url)};
 }
 
-HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string& url) {
+HttpResponse HttpClient::send_hop(const HttpRequest& request, const std::string& url) {
+  const bool authorize = !token_.empty() && origin_of(url) == trusted_origin_;
+  HttpResponse response = send_once(request, url, authorize);
+  if (!authorize || (response.status != 401 && response.status != 403)) return response;
+  HttpResponse anonymous = send_once(request, url, false);
+  anonymous.was_token_refused = true;
+  // With 403 the token is known, and its own answer says best why it may not read this.
+  if (response.status == 403 && anonymous.status >= 400) return response;
+  return anonymous;
+}
+
+HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string& url, bool authorize) {
   const std::string origin = origin_of(url);
   if (origin.empty())
     return {Failure::kUnusable, "it is not an http:// or https:// address", url.substr(0, url.find('?'))};
@@ -182,7 +198,6 @@ HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string
   curl_easy_setopt(handle, CURLOPT_URL, url.c_str());
   apply_environment(handle, origin);
   apply_request(handle, request);
-  const bool authorize = !token_.empty() && origin == trusted_origin_;
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
       authorize ? curl_slist_append(nullptr, ("Authorization: Bearer " + token_).c_str()) : nullptr,
       curl_slist_free_all);
