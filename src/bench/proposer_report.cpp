@@ -25,12 +25,13 @@ std::vector<double> acceptance_by_position(const Trial& trial) {
   return shares;
 }
 
-// Null if none pays.
+bool has_speedup(const Candidate& candidate) { return candidate.trial && is_compared(*candidate.trial); }
+
+// Null unless one was measured to pay.
 const Candidate* choose_best(std::span<const Candidate> candidates) {
   const auto merit = [](const Candidate& candidate) {
     const std::optional<Trial>& trial = candidate.trial;
-    if (!trial || trial->different_replies > 0 || trial->accepted_tokens == 0) return 0.0;
-    if (!is_compared(*trial)) return trial->tokens_per_second();
+    if (!has_speedup(candidate) || trial->different_replies > 0 || trial->accepted_tokens == 0) return 0.0;
     return trial->speedup() >= kLeastSpeedup ? trial->speedup() : 0.0;
   };
   const auto best = std::ranges::max_element(candidates, {}, merit);
@@ -68,20 +69,38 @@ void print_table(std::span<const Candidate> candidates) {
   }
 }
 
-// Returns whether any replies were compared.
-bool print_differences(std::span<const Candidate> candidates) {
-  bool compared = false;
+void print_differences(std::span<const Candidate> candidates) {
   bool differed = false;
   for (const auto& [name, config, trial, error] : candidates) {
-    if (!trial || !is_compared(*trial)) continue;
-    compared = true;
-    if (trial->different_replies == 0) continue;
+    if (!trial || trial->different_replies == 0) continue;
     differed = true;
     fmt::print("{} is ruled out: {} of its {} replies differ from plain decoding's.\n", name, trial->different_replies,
                trial->plain.replies);
   }
-  if (compared && !differed) fmt::print("Every reply is identical to plain decoding's.\n");
-  return compared;
+  if (!differed) fmt::print("Every reply is identical to plain decoding's.\n");
+}
+
+// It covers only those that ran and gave the right replies.
+void print_verdict(std::span<const Candidate> candidates) {
+  const auto judged = std::ranges::count_if(candidates, [](const Candidate& candidate) {
+    return candidate.trial && candidate.trial->different_replies == 0;
+  });
+  const bool is_of_all = judged == std::ssize(candidates);
+  if (const Candidate* best = choose_best(candidates)) {
+    fmt::print("The fastest{}:\n  {}\n", is_of_all ? "" : " of the rest", shell_flags(*best));
+  } else if (judged > 0) {
+    fmt::print("None of {} pays on these prompts at this concurrency.\n", is_of_all ? "these" : "the rest");
+  }
+}
+
+// Rates of separate runs do not even rank the proposers, as the machine's speed wanders.
+void print_without_verdict(std::span<const Candidate> candidates) {
+  fmt::print(
+      "Plain decoding was not run, so no gain was measured and no reply compared; leave out --no-plain for that.\n"
+      "What was tried:\n");
+  for (const Candidate& candidate : candidates) {
+    if (candidate.trial) fmt::print("  {}\n", shell_flags(candidate));
+  }
 }
 
 Json describe(const Trial& trial) {
@@ -99,7 +118,7 @@ Json describe(const Trial& trial) {
   figures["plain_output_tokens"] = trial.plain.tokens;
   figures["plain_seconds"] = trial.plain.seconds;
   figures["speedup"] = trial.speedup();
-  figures["decoding_speedup"] = trial.decoding_speedup();
+  if (trial.decoding_speedup() > 0) figures["decoding_speedup"] = trial.decoding_speedup();
   figures["different_replies"] = trial.different_replies;
   return figures;
 }
@@ -110,12 +129,9 @@ void print_candidates(std::span<const Candidate> candidates) {
   print_table(candidates);
   if (std::ranges::none_of(candidates, [](const Candidate& candidate) { return candidate.trial.has_value(); })) return;
   fmt::print("\n");
-  const bool compared = print_differences(candidates);
-  if (const Candidate* best = choose_best(candidates)) {
-    fmt::print("The fastest{}:\n  {}\n", compared ? "" : ", though plain decoding was not run", shell_flags(*best));
-  } else {
-    fmt::print("None of these pays on these prompts at this concurrency.\n");
-  }
+  if (std::ranges::none_of(candidates, has_speedup)) return print_without_verdict(candidates);
+  print_differences(candidates);
+  print_verdict(candidates);
 }
 
 Json describe_candidates(std::span<const Candidate> candidates) {
@@ -126,8 +142,10 @@ Json describe_candidates(std::span<const Candidate> candidates) {
     proposers.push_back(std::move(entry));
   }
   const Candidate* best = choose_best(candidates);
-  return {
-      {"version", 1}, {"proposers", proposers}, {"best_flags", best != nullptr ? Json(shell_flags(*best)) : Json()}};
+  return {{"version", 1},
+          {"proposers", proposers},
+          {"compared_with_plain", std::ranges::any_of(candidates, has_speedup)},
+          {"best_flags", best != nullptr ? Json(shell_flags(*best)) : Json()}};
 }
 
 }  // namespace outrider::bench

@@ -16,7 +16,7 @@ struct Candidate {
   std::string error;  // If it was tried and has no trial.
 };
 
-// The figures of each, and the flags of the best.
+// The figures of each, and the flags of the best if they were compared with plain decoding.
 void print_candidates(std::span<const Candidate> candidates);
 Json describe_candidates(std::span<const Candidate> candidates);
 

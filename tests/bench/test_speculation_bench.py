@@ -55,6 +55,16 @@ def test_a_perfect_draft_fills_its_chain_and_its_flags_can_be_pasted(bench, tiny
     assert json.loads(config) == {"model": str(draft), "adaptive": False, "num_speculative_tokens": 3}
 
 
+@pytest.mark.parametrize("length", [1, 21])
+def test_no_gain_is_judged_without_plain_decoding(bench, length):
+    """Replies of one token accept no draft, and longer ones do."""
+    result, saved = bench("--no-plain", "--fixed-chain", 3, "--output-len", length)
+    assert result.returncode == 0 and "no gain was measured" in result.stdout
+    assert not any(verdict in result.stdout for verdict in ["fastest", "pays", "identical"])
+    assert (saved["best_flags"], saved["compared_with_plain"]) == (None, False)
+    assert any(entry["num_accepted_tokens"] for entry in saved["proposers"]) == (length > 1)
+
+
 def test_counts_are_those_of_a_server_that_sees_each_prompt_once(bench, tiny):
     """So suffix decoding has not learnt a reply from the warm-up, the plain run or a repeated line."""
     _, saved = bench("--proposer", "suffix", "--fixed-chain", 3, prompts=PROMPTS + PROMPTS)
@@ -81,6 +91,7 @@ def test_a_proposer_that_fails_loses_no_other(bench, tmp_path):
     missing, eagle, ngram = saved["proposers"]
     assert "missing" in missing["error"] and "needs a" in eagle["error"] and ngram["num_prompts"] == 4
     assert result.returncode == 1 and result.stdout.count("failed: ") == 2
+    assert "of the rest" in result.stdout  # The verdict is not about those that failed.
 
 
 def test_prompts_come_from_the_whole_file_and_bad_ones_are_named(bench):
