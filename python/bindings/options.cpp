@@ -1,14 +1,14 @@
-#include <fmt/format.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <nlohmann/json.hpp>
 
-#include "base/log.h"
 #include "base/parse_json.h"
 #include "bindings/bindings.h"
-#include "outrider/option_table.h"
+#include "engine/engine_options.h"
+#include "options/parse.h"
+#include "options/start_log.h"
 
 namespace outrider::python {
 namespace {
@@ -49,10 +49,14 @@ nb::list describe_options() {
   return options;
 }
 
-EngineOptions read_keywords(const std::string& keywords) {
-  const Configuration config = parse_keywords(parse_json(keywords, "the keywords"));
-  log::set_level(config.log_level);
-  if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
+// `mistakes` are those that Python has found among other keywords, which the same error names.
+EngineOptions read_keywords(const std::string& keywords, const std::vector<std::string>& mistakes) {
+  Refusals refusals;
+  for (const std::string& mistake : mistakes) refusals.add(mistake);
+  const Configuration config = parse_keywords(parse_json(keywords, "the keywords"), refusals);
+  check_engine_options(config.engine, refusals);
+  refusals.fail_if_any();
+  start_log(config);
   return config.engine;
 }
 

@@ -1,7 +1,8 @@
 #include "bench/flags.h"
 
-#include "base/error.h"
-#include "outrider/option_table.h"
+#include "engine/engine_options.h"
+#include "options/parse.h"
+#include "options/start_log.h"
 
 namespace outrider::bench {
 
@@ -9,15 +10,25 @@ EngineOptions Flags::engine_options(std::vector<std::string> defaults) const {
   const bool model_first = !rest().empty() && !rest().front().starts_with('-');
   if (model_first) defaults.insert(defaults.begin(), rest().front());
   defaults.insert(defaults.end(), rest().begin() + (model_first ? 1 : 0), rest().end());
-  return parse_flags(defaults).engine;
+  Refusals all = refusals();
+  const Configuration config = parse_flags(defaults, all);
+  check_engine_options(config.engine, all);
+  all.fail_if_any();
+  start_log(config);
+  return config.engine;
 }
 
 void Flags::refuse_the_rest() const {
+  Refusals all = refusals();
+  bool may_be_value = false;
   for (const std::string& argument : rest()) {
+    const bool is_flag = argument.starts_with("--");
+    if (may_be_value && !is_flag) continue;
     // These two of vLLM's mean nothing here.
-    if (argument != "--trust-remote-code" && argument != "--disable-tqdm")
-      fail("unknown option {}; --help lists them", argument);
+    may_be_value = argument != "--trust-remote-code" && argument != "--disable-tqdm";
+    if (may_be_value) all.add(fmt::format("unknown option {}; --help lists them", argument));
   }
+  all.fail_if_any();
 }
 
 }  // namespace outrider::bench

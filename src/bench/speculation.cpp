@@ -34,7 +34,7 @@ TrialSettings read_settings(Flags& flags) {
       .concurrency = std::min(flags.count({"max-concurrency", "concurrency"}, 1, 1, "Clients at once"), kMostClients),
       .temperature = static_cast<float>(flags.number({"temperature"}, 0, 0, "Of the replies")),
       .adapter = flags.text({"adapter", "lora-path"}, "", "A LoRA adapter for every request"),
-      .with_plain = !flags.is_set("no-plain", "Skip plain decoding, which halves the time and gives no speed-up")};
+      .with_plain = !flags.is_set("no-plain", "Skip plain decoding, which halves the time; no gain is then measured")};
   settings.prompts = prompts.value_or(std::max(kLeastPrompts, kPromptsPerClient * settings.concurrency));
   return settings;
 }
@@ -105,10 +105,10 @@ void speculation(std::span<const std::string> arguments) {
   if (flags.show_help(kUsage)) return;
 
   read_further_proposers(flags, names);
+  const EngineOptions options = read_engine_options(flags, settings);
   if (names.empty()) names = {"ngram", "suffix"};
   std::vector<Candidate> candidates;
   for (const std::string& name : names) candidates.push_back(make_candidate(name, fixed_chain));
-  const EngineOptions options = read_engine_options(flags, settings);
   const std::vector<std::string> prompts = read_prompts(path);
   check_model(options, settings);
 

@@ -13,7 +13,7 @@ outrider_library(checkpoint
     quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/gather.cpp
     quantized/module.cpp quantized/mxfp4.cpp quantized/packed_words.cpp quantized/scheme.cpp
   PUBLIC outrider_base
-  PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::libzip)
+  PRIVATE outrider_options CURL::libcurl OpenSSL::Crypto PkgConfig::libzip)
 # These loops touch every weight, and are worth vectorizing.
 set_source_files_properties(gguf/types.cpp quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/packed_words.cpp
   PROPERTIES COMPILE_OPTIONS -O3)

@@ -4,9 +4,11 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/hub/snapshot.h"
+#include "options/model_names.h"
 
 namespace outrider {
 namespace {
@@ -49,7 +51,8 @@ void check_local_folder(const fs::path& folder) {
 }  // namespace
 
 ModelSource::ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options) {
-  const std::string& name = folder_or_hub_id;
+  const std::string name = redirect_model(folder_or_hub_id);
+  if (name != folder_or_hub_id) log::info("VLLM_MODEL_REDIRECT_PATH leads from {} to {}", folder_or_hub_id, name);
   const fs::path path = expand_home(name);
   std::error_code ignored;
   if (gguf::is_file(path)) {
@@ -76,6 +79,7 @@ void ModelSource::open(const std::string& source, const std::string& gguf_model,
   } else if (source.ends_with(".gguf")) {
     fail("cannot open {}: {}; check its path", source, error.message());
   } else if (is_hub_id(source)) {
+    refuse_id_of_other_hub(source);
     snapshot_ = std::make_unique<HubSnapshot>(source, options);
     snapshot_->choose_gguf(gguf_model, options.is_for_description);
   } else {

@@ -27,7 +27,8 @@ class HubSnapshot;
 class ModelSource {
  public:
   // Makes the configuration, tokenizer and template files available, as far as the model has them.
-  // A GGUF model is FILE, SOURCE:QUANTIZATION or HUB_ID/FILE. Throws Error with the cause and the remedy.
+  // A GGUF model is FILE, SOURCE:QUANTIZATION or HUB_ID/FILE. VLLM_MODEL_REDIRECT_PATH may put another name in its
+  // place. Throws Error with the cause and the remedy.
   ModelSource(const std::string& folder_or_hub_id, const SourceOptions& options);
   ~ModelSource();
 

@@ -1,22 +1,43 @@
 #include "cli/model_flags.h"
 
-#include <fmt/format.h>
-
-#include "base/error.h"
-#include "base/log.h"
+#include "cli/commands.h"
+#include "engine/engine_options.h"
+#include "options/parse.h"
+#include "options/start_log.h"
 #include "outrider/engine.h"
+#include "server/chat/reply_options.h"
 
 namespace outrider::cli {
+namespace {
 
-void start_log(const Configuration& config) {
-  log::set_level(config.log_level);
-  if (!config.ignored.empty()) log::info("These vLLM options have no effect here: {}", fmt::join(config.ignored, ", "));
+// The server's check ends at its first finding, so it also gets the reasoning parser alone.
+void check_parsers(const ServerOptions& options, Refusals& refusals) {
+  ServerOptions reasoning;
+  reasoning.reasoning_parser = options.reasoning_parser;
+  refusals.attempt([&] { server::check_reply_options(options); });
+  refusals.attempt([&] { server::check_reply_options(reasoning); });
 }
 
-Configuration read_model_flags(std::span<const std::string> arguments) {
-  Configuration config = parse_flags(arguments);
-  if (config.dry_run) fail("--dry-run belongs to `outrider serve`, which checks the same options");
+Configuration read_checked_flags(std::span<const std::string> arguments, bool may_be_dry_run) {
+  Refusals refusals;
+  Configuration config = parse_flags(arguments, refusals);
+  if (config.dry_run && !may_be_dry_run)
+    refusals.add("--dry-run belongs to `outrider serve`, which checks the same options");
+  const bool is_usage_error = !refusals.empty();
+  check_engine_options(config.engine, refusals);
+  check_parsers(config.server, refusals);
+  if (is_usage_error) throw UsageError(refusals.text());
+  refusals.fail_if_any();
   start_log(config);
+  return config;
+}
+
+}  // namespace
+
+Configuration read_serve_flags(std::span<const std::string> arguments) { return read_checked_flags(arguments, true); }
+
+Configuration read_model_flags(std::span<const std::string> arguments) {
+  Configuration config = read_checked_flags(arguments, false);
   serve_if_secondary_rank(config.engine);
   return config;
 }

@@ -7,10 +7,10 @@
 
 namespace outrider::cli {
 
-// Sets the log's level, and names the options that have no effect.
-void start_log(const Configuration& config);
+// Reads the options of `outrider serve`, and starts the log. One error names all that can be refused without a model.
+Configuration read_serve_flags(std::span<const std::string> arguments);
 
-// Reads the options of `outrider serve` for a command that loads a model itself, and starts the log.
+// The same for another command that loads a model itself.
 Configuration read_model_flags(std::span<const std::string> arguments);
 
 }  // namespace outrider::cli

@@ -35,7 +35,7 @@ bool print_help(std::span<const std::string> arguments) {
 }
 
 Configuration read_configuration(std::span<const std::string> arguments) {
-  Configuration config = read_usage([&] { return parse_flags(arguments); });
+  Configuration config = read_serve_flags(arguments);
   if (!config.engine.model.empty()) return config;
   throw UsageError("no model was given; name it first, as in `outrider serve HuggingFaceTB/SmolLM2-1.7B-Instruct`");
 }
@@ -88,7 +88,6 @@ void dry_run(Configuration config) {
 void serve(std::span<const std::string> arguments) {
   if (print_help(arguments)) return;
   Configuration config = read_configuration(arguments);
-  start_log(config);
   serve_if_secondary_rank(config.engine);
   if (config.dry_run) return dry_run(std::move(config));
   prepare_process();

@@ -9,6 +9,7 @@ outrider_library(engine
     generation_config.cpp
     id_tokenizer.cpp
     loaded_model.cpp
+    memory_advice.cpp
     model_files.cpp
     pass.cpp
     reply.cpp
@@ -17,5 +18,5 @@ outrider_library(engine
     step.cpp
     step_loop.cpp
     stop_strings.cpp
-  PUBLIC outrider_chat outrider_lora outrider_parallel outrider_reply outrider_speculation outrider_text)
+  PUBLIC outrider_chat outrider_lora outrider_options outrider_parallel outrider_reply outrider_speculation outrider_text)
 set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

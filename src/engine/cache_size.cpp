@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/error.h"
 #include "base/host.h"
 #include "base/log.h"
 #include "engine/scheduler.h"
@@ -53,15 +52,11 @@ std::int64_t largest_step_bytes(const EngineOptions& options, const MemoryNeeds&
   return rows * needs.row_bytes + kLogitCopies * logit_bytes(needs);
 }
 
-// As in vLLM, a share of the GPU's whole memory, whatever else uses it. A virtual GPU or a shared one may have less
+// As in vLLM, a share of the device's whole memory, whatever else uses it. A virtual GPU or a shared one may have less
 // than that free.
-std::int64_t gpu_budget(const EngineOptions& options, const DeviceMemory& memory) {
-  const std::int64_t share = share_of(memory.limit, options.gpu_memory_utilization.value_or(kDefaultGpuShare));
-  if (share > memory.available && options.gpu_memory_utilization) {
-    log::warning("--gpu-memory-utilization asks for {}, but only the {} that is free is used", describe_bytes(share),
-                 describe_bytes(memory.available));
-  }
-  return std::min(share, memory.available);
+std::int64_t allowed_bytes(const EngineOptions& options, const DeviceMemory& memory) {
+  if (is_cache_size_given(options)) return memory.limit;
+  return share_of(memory.limit, options.gpu_memory_utilization.value_or(memory.is_host ? 1 : kDefaultGpuShare));
 }
 
 std::int64_t gpu_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t left) {
@@ -73,36 +68,15 @@ std::int64_t gpu_cache_bytes(const EngineOptions& options, const MemoryNeeds& ne
 }
 
 // The host's memory has other users, so by default the cache takes half of what is left, unless one request needs more.
-std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
-                              std::int64_t left) {
-  if (options.gpu_memory_utilization) {
-    return std::min(left, share_of(memory.limit, *options.gpu_memory_utilization) - (memory.available - left));
-  }
-  const std::int64_t blocks = needs.paging.blocks_for(needs.max_model_len) / needs.paging.groups() + 1;
-  const std::int64_t one_request = needs.cache_bytes_per_token * options.block_size * blocks;
-  return std::clamp(one_request, left / 2, share_of(left, 0.9));
+std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t left) {
+  if (options.gpu_memory_utilization) return left;
+  return std::clamp(one_request_bytes(needs, needs.max_model_len), left / 2, share_of(left, 0.9));
 }
 
-// What is left for the cache and adapters.
-std::int64_t bytes_left(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
-                        bool is_cache_given) {
-  const std::int64_t step = memory.is_host ? host_logit_bytes(options, needs)
-                                           : largest_step_bytes(options, needs) * options.tensor_parallel_size;
-  const std::int64_t needed = needs.weight_bytes + needs.weight_bytes / kWorkingShare + kWorkingBytes + step;
-  const std::int64_t usable = memory.is_host || is_cache_given ? memory.available : gpu_budget(options, memory);
-  if (usable > needed) return usable - needed;
-  if (memory.is_host) {
-    fail(
-        "not enough memory: the model needs {} and only {} is available; raise the memory limit, or use a smaller "
-        "model",
-        describe_bytes(needed), describe_bytes(usable));
-  }
-  fail(
-      "not enough GPU memory: the model needs {}, and only {} of {} is {}; {}use --quantization or a smaller model, or "
-      "raise --tensor-parallel-size",
-      describe_bytes(needed), describe_bytes(usable), describe_bytes(memory.limit),
-      usable < memory.available ? "allowed" : "free",
-      needed < memory.available ? "raise --gpu-memory-utilization, " : "");
+std::int64_t working_bytes(const EngineOptions& options, const MemoryNeeds& needs, bool is_host) {
+  const std::int64_t step =
+      is_host ? host_logit_bytes(options, needs) : largest_step_bytes(options, needs) * options.tensor_parallel_size;
+  return needs.weight_bytes / kWorkingShare + kWorkingBytes + step;
 }
 
 // The host's plan covers steps of the default size. Larger ones may never occur, so they are no reason to refuse.
@@ -119,46 +93,65 @@ void warn_of_large_steps(const EngineOptions& options, const MemoryNeeds& needs,
 
 }  // namespace
 
+bool is_cache_size_given(const EngineOptions& options) {
+  return options.num_gpu_blocks_override || options.kv_cache_memory_bytes;
+}
+
+bool may_shorten_context(const EngineOptions& options) {
+  return options.max_model_len == EngineOptions::kFitToCache ||
+         (!options.max_model_len && !is_cache_size_given(options));
+}
+
+std::int64_t one_request_bytes(const MemoryNeeds& needs, int tokens) {
+  const std::int64_t blocks = needs.paging.blocks_for(tokens) / needs.paging.groups() + 1;
+  return needs.cache_bytes_per_token * needs.paging.block_size * blocks;
+}
+
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory) {
-  const bool is_given = options.num_gpu_blocks_override || options.kv_cache_memory_bytes;
-  const std::int64_t left = bytes_left(options, needs, memory, is_given);
+  using Shortage = CacheSize::Shortage;
+  const bool is_given = is_cache_size_given(options);
+  CacheSize cache{.usable_bytes = std::min(allowed_bytes(options, memory), memory.available),
+                  .working_bytes = working_bytes(options, needs, memory.is_host)};
+  // For the cache and adapters.
+  const std::int64_t left = cache.usable_bytes - needs.weight_bytes - cache.working_bytes;
   const std::int64_t block_bytes = needs.cache_bytes_per_token * options.block_size;
   std::int64_t blocks = 0;
   if (is_given) {
     blocks = options.num_gpu_blocks_override ? *options.num_gpu_blocks_override
                                              : *options.kv_cache_memory_bytes / block_bytes;
-    if (blocks * block_bytes > left) {
-      fail(
-          "not enough memory: a cache of {} was asked for, and only {} is left beside the model; lower "
-          "--kv-cache-memory-bytes or --num-gpu-blocks-override{}",
-          describe_bytes(blocks * block_bytes), describe_bytes(left),
-          memory.is_host ? ", or raise the memory limit" : "");
-    }
-  } else {
+  } else if (left > 0) {
     const std::int64_t per_request = (needs.max_model_len + options.block_size - 1) / options.block_size;
     const std::int64_t bytes =
-        memory.is_host ? host_cache_bytes(options, needs, memory, left) : gpu_cache_bytes(options, needs, left);
+        memory.is_host ? host_cache_bytes(options, needs, left) : gpu_cache_bytes(options, needs, left);
     // Beyond every sequence at full length twice over, more would hardly help the prefix cache.
     blocks = std::min(bytes / block_bytes, 2 * per_request * std::max(options.max_num_seqs, 64));
   }
-  blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size / needs.paging.groups());
-
-  const std::int64_t cache_bytes = blocks * block_bytes;
-  if (memory.is_host) warn_of_large_steps(options, needs, blocks * options.block_size, left - cache_bytes);
-  const std::int64_t adapter_bytes =
-      memory.is_host ? (memory.available - needs.weight_bytes - cache_bytes) / 2 : left - cache_bytes;
-  const int capacity = needs.paging.longest_sequence(blocks * needs.paging.groups(), needs.max_model_len);
-  if (capacity == needs.max_model_len) return {static_cast<int>(blocks), needs.max_model_len, adapter_bytes};
-  const bool may_shorten = options.max_model_len == EngineOptions::kFitToCache || (!options.max_model_len && !is_given);
-  if (!may_shorten || capacity < 2) {
-    fail(
-        "the KV cache ({}) holds {} tokens, too few for one request of {}; lower --max-model-len, or give the cache "
-        "more memory",
-        describe_bytes(cache_bytes), capacity, needs.max_model_len);
+  cache.bytes = blocks * block_bytes;
+  if (left <= 0 || cache.bytes > left) {
+    cache.shortage = left <= 0 ? Shortage::kModel : Shortage::kGivenCache;
+    return cache;
   }
-  log::warning("the KV cache holds only {} tokens, so that is the longest request rather than {}", capacity,
-               needs.max_model_len);
-  return {static_cast<int>(blocks), capacity, adapter_bytes};
+
+  blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size / needs.paging.groups());
+  cache.blocks = static_cast<int>(blocks);
+  cache.bytes = blocks * block_bytes;
+  cache.adapter_bytes = memory.is_host ? (memory.available - needs.weight_bytes - cache.bytes) / 2 : left - cache.bytes;
+  cache.max_model_len = needs.paging.longest_sequence(blocks * needs.paging.groups(), needs.max_model_len);
+  if (cache.max_model_len < needs.max_model_len && (!may_shorten_context(options) || cache.max_model_len < 2))
+    cache.shortage = Shortage::kOneRequest;
+  return cache;
+}
+
+void warn_of_excess(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
+                    const CacheSize& cache) {
+  if (memory.is_host) {
+    warn_of_large_steps(options, needs, std::int64_t{cache.blocks} * options.block_size,
+                        memory.available - needs.weight_bytes - cache.working_bytes - cache.bytes);
+  } else if (options.gpu_memory_utilization && !is_cache_size_given(options) &&
+             allowed_bytes(options, memory) > memory.available) {
+    log::warning("--gpu-memory-utilization asks for {}, but only the {} that is free is used",
+                 describe_bytes(allowed_bytes(options, memory)), describe_bytes(memory.available));
+  }
 }
 
 Residency::Limits choose_adapter_limits(const EngineOptions& options, const MemoryNeeds& needs,

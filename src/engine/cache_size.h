@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "cache/paging.h"
 #include "device/device.h"
@@ -11,6 +12,9 @@ namespace outrider {
 
 struct MemoryNeeds {
   std::int64_t weight_bytes = 0;
+  std::int64_t draft_bytes = 0;   // The draft's part of those.
+  std::int64_t unseen_bytes = 0;  // How much more they may turn out to take, once they are downloaded.
+  std::string weight_format;
   std::int64_t cache_bytes_per_token = 0;
   Paging paging;
   int max_model_len = 0;       // As asked for, or else the model's own.
@@ -19,13 +23,28 @@ struct MemoryNeeds {
 };
 
 struct CacheSize {
+  // The first thing for which there is no room.
+  enum class Shortage : std::uint8_t { kNone, kModel, kGivenCache, kOneRequest };
+
+  Shortage shortage = Shortage::kNone;
+  std::int64_t usable_bytes = 0;   // Of the device's memory.
+  std::int64_t working_bytes = 0;  // What the model needs beside its weights and the cache.
+  std::int64_t bytes = 0;
   int blocks = 0;                  // In each group of layers, if all held as many.
-  int max_model_len = 0;           // Shorter than asked for only where the options allow that.
+  int max_model_len = 0;           // The longest request that it holds, up to the one asked for.
   std::int64_t adapter_bytes = 0;  // What it leaves for adapters.
 };
 
-// `memory` is as it stands before the weights are loaded. Throws Error if the weights or one request would not fit.
+bool is_cache_size_given(const EngineOptions& options);
+// Whether the longest request may be shorter than the model's own, if the cache holds no more.
+bool may_shorten_context(const EngineOptions& options);
+std::int64_t one_request_bytes(const MemoryNeeds& needs, int tokens);
+
+// `memory` is as it stands before the weights are loaded.
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory);
+// Logs the options that ask for more than the plan has.
+void warn_of_excess(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
+                    const CacheSize& cache);
 
 Residency::Limits choose_adapter_limits(const EngineOptions& options, const MemoryNeeds& needs, const CacheSize& cache);
 

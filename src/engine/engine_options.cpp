@@ -1,6 +1,7 @@
 #include "engine/engine_options.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/host.h"
@@ -17,19 +18,27 @@ constexpr std::int64_t kDefaultPackedCacheBytes = std::int64_t{32} << 30;
 }  // namespace
 
 void validate_options(const EngineOptions& options) {
-  const auto require = [](bool holds, const char* message) {
-    if (!holds) fail("{}", message);
+  Refusals refusals;
+  if (options.model.empty()) refusals.add("no model was given; name a folder or a Hub id");
+  check_engine_options(options, refusals);
+  refusals.fail_if_any();
+}
+
+void check_engine_options(const EngineOptions& options, Refusals& refusals) {
+  const auto require = [&](bool holds, std::string message) {
+    if (!holds) refusals.add(std::move(message));
   };
-  require(!options.model.empty(), "no model was given; name a folder or a Hub id");
   const int ranks = options.tensor_parallel_size;
-  if (ranks < 1 || ranks > parallel::kMostRanks)
-    fail("--tensor-parallel-size must be from 1 to {}", parallel::kMostRanks);
-  if (const int draft = options.speculation.draft_tensor_parallel_size.value_or(1); draft != 1 && draft != ranks)
-    fail("draft_tensor_parallel_size is {}, but must be 1 or --tensor-parallel-size, which is {}", draft, ranks);
-  if (choose_threads(options) < 1 || choose_threads(options) > kMostThreads)
-    fail("--threads must be from 1 to {}", kMostThreads);
-  if (options.block_size < 1 || options.block_size > kLargestBlock)
-    fail("--block-size must be from 1 to {}", kLargestBlock);
+  require(ranks >= 1 && ranks <= parallel::kMostRanks,
+          fmt::format("--tensor-parallel-size must be from 1 to {}", parallel::kMostRanks));
+  const int draft = options.speculation.draft_tensor_parallel_size.value_or(1);
+  require(draft == 1 || draft == ranks,
+          fmt::format("draft_tensor_parallel_size is {}, but must be 1 or --tensor-parallel-size, which is {}", draft,
+                      ranks));
+  require(options.threads.value_or(1) >= 1 && options.threads.value_or(1) <= kMostThreads,
+          fmt::format("--threads must be from 1 to {}", kMostThreads));
+  require(options.block_size >= 1 && options.block_size <= kLargestBlock,
+          fmt::format("--block-size must be from 1 to {}", kLargestBlock));
   require(options.max_num_seqs >= 1, "--max-num-seqs must be at least 1");
   require(options.max_num_batched_tokens.value_or(1) >= 1, "--max-num-batched-tokens must be at least 1");
   require(options.long_prefill_token_threshold >= 0, "--long-prefill-token-threshold must be at least 0");
@@ -44,8 +53,8 @@ void validate_options(const EngineOptions& options) {
           "--max-loras and --max-cpu-loras must be at least 1");
   require(!options.lora.max_cpu_loras || *options.lora.max_cpu_loras >= options.lora.max_loras.value_or(1),
           "--max-cpu-loras must be at least --max-loras");
-  read_logprobs_mode(options.logprobs_mode);
-  weight_format(options);
+  refusals.attempt([&] { read_logprobs_mode(options.logprobs_mode); });
+  refusals.attempt([&] { weight_format(options); });
 }
 
 WeightFormat weight_format(const EngineOptions& options) {
@@ -59,7 +68,7 @@ WeightFormat weight_format(const EngineOptions& options) {
 
 int choose_threads(const EngineOptions& options) {
   if (options.threads) return *options.threads;
-  return std::max(usable_cores() / parallel::processes_on_own_cores(options.tensor_parallel_size), 1);
+  return std::clamp(usable_cores() / parallel::processes_on_own_cores(options.tensor_parallel_size), 1, kMostThreads);
 }
 
 DeviceOptions device_options(const EngineOptions& options) {

@@ -2,12 +2,15 @@
 
 #include "checkpoint/model_source.h"
 #include "device/device.h"
+#include "options/refusals.h"
 #include "outrider/options.h"
 
 // What follows from the options alone, before any model is read.
 namespace outrider {
 
-// Throws Error for a value that no model could run with.
+// Finds the values that no model could run with.
+void check_engine_options(const EngineOptions& options, Refusals& refusals);
+// Throws Error naming those, or a missing model.
 void validate_options(const EngineOptions& options);
 
 WeightFormat weight_format(const EngineOptions& options);

@@ -1,18 +1,20 @@
 #include "engine/loaded_model.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/host.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
 #include "checkpoint/quantized/gather.h"
-#include "engine/cache_size.h"
 #include "engine/engine_options.h"
 #include "engine/generation_config.h"
 #include "engine/id_tokenizer.h"
+#include "engine/memory_advice.h"
 #include "engine/scheduler.h"
 #include "engine/served_config.h"
 #include "models/config.h"
@@ -57,6 +59,33 @@ Precision choose_precision(const Settings& config, const std::optional<Quantizat
                            const EngineOptions& options) {
   const DType dtype = choose_dtype(config, options.dtype);
   return {dtype, read_cache_dtype(options.kv_cache_dtype, dtype), read_quantization(options.quantization, scheme)};
+}
+
+// Made-up weights stand for the checkpoint's own codes.
+Precision for_tensors(Precision precision, const std::optional<QuantizationScheme>& scheme,
+                      const std::optional<TensorMap>& tensors) {
+  if (scheme && !tensors) precision.dummy_blocks = scheme->typical_format();
+  return precision;
+}
+
+std::string describe_format(const Precision& precision, const std::optional<QuantizationScheme>& scheme,
+                            const EngineOptions& options) {
+  if (scheme) return scheme->name;
+  return precision.quantization == Quantization::kNone ? std::string(name_of(precision.dtype)) : options.quantization;
+}
+
+std::int64_t gguf_tensor_bytes(const std::filesystem::path& first_part) {
+  std::uint64_t bytes = 0;
+  for (const std::string& part : gguf::part_names(first_part)) {
+    for (const gguf::TensorEntry& tensor : gguf::read_header(part).tensors) bytes += tensor.bytes;
+  }
+  return static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, std::uint64_t{1} << 60));
+}
+
+bool must_download_draft(const EngineOptions& options) {
+  const SpeculationOptions& draft = options.speculation;
+  return options.load_format != "dummy" && has_draft_checkpoint(draft) &&
+         open_source(draft.model, draft.revision, options).must_download(WeightFormat::kAuto);
 }
 
 // A GGUF file says for itself how it is quantized, whatever config it is served with.
@@ -123,32 +152,30 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   info.architecture = find_family(config).architecture;
   requested_length = length;
   const std::optional<QuantizationScheme> scheme = find_scheme(source, config, options);
-  Precision precision = choose_precision(config, scheme, options);
+  const Precision precision = choose_precision(config, scheme, options);
   GenerationConfig generation = read_generation_config(configs, config, options);
   plan_text(source, options);
 
-  // What only the family can find wrong with a config must not wait for a download.
-  if (stage == Stage::kLoaded && options.load_format != "dummy" && source.must_download(weight_format(options))) {
-    WeightLoader made_up(*device, std::nullopt, precision, options.model);
-    declare_model(config, made_up, requested_length);
+  model_config = config;
+  model_scheme = scheme;
+  if (options.load_format != "dummy" && source.must_download(weight_format(options))) {
+    if (scheme && gguf::is_file(source.folder())) gguf_bytes_ = gguf_tensor_bytes(source.folder());
+    if (stage == Stage::kLoaded) check_before_download(options, std::nullopt);
   }
   std::optional<TensorMap> tensors = open_tensors(source, options);
   if (scheme && tensors) gather_quantized_modules(*scheme, options.model, *tensors);
-  if (scheme && !tensors) precision.dummy_blocks = scheme->typical_format();
   // A GGUF file that has just been fetched says more than its header did.
   if (options.hf_config_path.empty() && source.folder() != configs)
-    config = read_served_config(source.folder(), options).settings;
-  weights.emplace(*device, std::move(tensors), precision, options.model);
-  model = declare_model(config, *weights, requested_length);
-  model_config = config;
-  model_scheme = scheme;
+    model_config = read_served_config(source.folder(), options).settings;
+  const Precision stored = for_tensors(precision, scheme, tensors);
+  weights.emplace(*device, std::move(tensors), stored, options.model);
+  model = declare_model(model_config, *weights, requested_length);
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model->vocab_size());
   vocabulary.emplace(*tokenizer, model->vocab_size(), std::move(generation.eos_ids));
   check_defaults(generation.defaults, *vocabulary);
 
-  info.dtype = precision.quantization == Quantization::kNone ? name_of(precision.dtype) : options.quantization;
-  if (scheme) info.dtype = scheme->name;
-  if (scheme && !device->memory().is_host)
+  info.dtype = describe_format(precision, scheme, options);
+  if (scheme && !uses_host_memory_)
     log::info("On a GPU, the checkpoint's codes are kept, and its scales are rounded to float16");
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = device->kernels();
@@ -188,6 +215,7 @@ std::optional<TensorMap> LoadedModel::open_tensors(const ModelSource& source, co
 }
 
 void LoadedModel::plan_draft(const EngineOptions& options) {
+  if (stage == Stage::kLoaded && must_download_draft(options)) check_before_download(options, weights->tensors());
   DeclaredProposer draft = declare_draft(options);
   draft_weights = std::move(draft.weights);
   if (draft.proposer) speculator = std::make_unique<Speculator>(options.speculation, std::move(draft.proposer));
@@ -195,30 +223,76 @@ void LoadedModel::plan_draft(const EngineOptions& options) {
   info.draft_bytes = draft_weights ? draft_weights->bytes() : 0;
 }
 
+MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared, const WeightLoader& loader,
+                                  std::int64_t draft_bytes, std::int64_t draft_slot_bytes) const {
+  // A quantized checkpoint's config does not say which matrices have more bits, or zero points.
+  constexpr int kUnseenShare = 10;
+  // What a draft takes of the first GPU, the cache cannot use on any other either.
+  const int draft_copies = &draft_device != device.get() && !uses_host_memory_ ? options.tensor_parallel_size : 1;
+  const std::int64_t own_bytes = loader.is_dummy() && gguf_bytes_ ? *gguf_bytes_ : loader.bytes();
+  const bool is_guess = loader.is_dummy() && model_scheme && options.load_format != "dummy";
+  const Paging pages{options.block_size, declared.stack().group_by_window(requested_length),
+                     scheduler_options(options, uses_host_memory_).most_prompt_rows()};
+  const std::int64_t slot_bytes = declared.stack().cache_bytes_per_slot() + draft_slot_bytes * draft_copies;
+  return {.weight_bytes = own_bytes + draft_bytes * draft_copies,
+          .draft_bytes = draft_bytes * draft_copies,
+          .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
+          .weight_format = describe_format(loader.precision(), model_scheme, options),
+          .cache_bytes_per_token = slot_bytes * pages.groups(),
+          .paging = pages,
+          .max_model_len = requested_length,
+          .row_bytes = row_bytes(declared),
+          .vocab_size = declared.vocab_size()};
+}
+
+MemoryNeeds LoadedModel::estimate_needs(const EngineOptions& options, const std::optional<TensorMap>& tensors,
+                                        Heads heads) const {
+  const Precision precision = choose_precision(model_config, model_scheme, options);
+  WeightLoader loader(*device, tensors, for_tensors(precision, model_scheme, tensors), options.model);
+  Model declared = declare_model(model_config, loader, requested_length);
+  const std::shared_ptr<const Tokenizer> text = tokenizer ? tokenizer : make_absent_tokenizer(declared.vocab_size());
+  EngineOptions offline = options;
+  if (must_download_draft(options)) offline.load_format = "dummy";
+  DeclaredProposer draft;
+  try {
+    draft = declare_proposer(offline, {declared, *text, requested_length, model_config, model_scheme}, loader,
+                             draft_device);
+  } catch (const Error& error) {
+    // Some heads are known only by their tensors. One that is really wrong fails when it is declared for good.
+    log::debug("The draft is left out of an estimate: {}", error.what());
+  }
+  if (!draft.weights || (heads == Heads::kLeftOut && draft.method != "draft_model"))
+    return needs_of(options, declared, loader, 0, 0);
+  return needs_of(options, declared, loader, draft.weights->bytes(), draft.proposer->needs().cache_bytes_per_slot);
+}
+
+// Neither what only the family can find wrong with a config, nor a want of memory, must wait for a download.
+void LoadedModel::check_before_download(const EngineOptions& options, const std::optional<TensorMap>& tensors) const {
+  const MemoryNeeds least = estimate_needs(options, tensors, Heads::kLeftOut);
+  const DeviceMemory memory = device->memory();
+  if (choose_cache_size(options, least, memory).shortage == CacheSize::Shortage::kNone) return;
+  const auto estimate = [&](const EngineOptions& changed) { return estimate_needs(changed, tensors); };
+  require_fit(options, estimate(options), memory, estimate);
+}
+
 void LoadedModel::plan_memory(const EngineOptions& options) {
   const DeviceMemory memory = device->memory();
-  // What a draft takes of the first GPU, the cache cannot use on any other either.
-  const int draft_copies = &draft_device != device.get() && !memory.is_host ? info.ranks : 1;
-  const std::int64_t own_bytes = weights->bytes();
-  paging = {options.block_size, model->stack().group_by_window(requested_length),
-            scheduler_options(options, memory.is_host).most_prompt_rows()};
-  const std::int64_t slot_bytes = model->stack().cache_bytes_per_slot() +
-                                  (speculator ? speculator->needs().cache_bytes_per_slot * draft_copies : 0);
-  const MemoryNeeds needs{.weight_bytes = own_bytes + info.draft_bytes * draft_copies,
-                          .cache_bytes_per_token = slot_bytes * paging.groups(),
-                          .paging = paging,
-                          .max_model_len = requested_length,
-                          .row_bytes = row_bytes(*model),
-                          .vocab_size = model->vocab_size()};
+  const MemoryNeeds needs =
+      needs_of(options, *model, *weights, info.draft_bytes, speculator ? speculator->needs().cache_bytes_per_slot : 0);
+  const auto estimate = [&](const EngineOptions& changed) { return estimate_needs(changed, weights->tensors()); };
+  require_fit(options, needs, memory, estimate);
   const CacheSize cache = choose_cache_size(options, needs, memory);
+  warn_of_excess(options, needs, memory, cache);
+  warn_of_short_context(options, needs, memory, estimate);
+  paging = needs.paging;
   info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;
-  info.weight_bytes = own_bytes + info.draft_bytes;
+  info.weight_bytes = needs.weight_bytes - needs.draft_bytes + info.draft_bytes;
   info.max_model_len = cache.max_model_len;
   info.block_size = options.block_size;
   info.cache_blocks = cache.blocks;
-  info.cache_bytes = needs.cache_bytes_per_token * cache.blocks * options.block_size;
+  info.cache_bytes = cache.bytes;
   if (!options.lora.enabled) return;
   const Residency::Limits limits = choose_adapter_limits(options, needs, cache);
   adapters = std::make_unique<Residency>(limits);

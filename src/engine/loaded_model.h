@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cache/paging.h"
+#include "engine/cache_size.h"
 #include "lora/residency.h"
 #include "models/model.h"
 #include "outrider/engine.h"
@@ -47,12 +48,26 @@ struct LoadedModel {
   EngineInfo info;
 
  private:
+  // Whether an estimate counts a draft head, which may turn out to share most of its matrices with the model.
+  enum class Heads : std::uint8_t { kCounted, kLeftOut };
+
   void plan_model(const EngineOptions& options);
   void plan_text(const ModelSource& source, const EngineOptions& options);
   std::optional<TensorMap> open_tensors(const ModelSource& source, const EngineOptions& options) const;
   void plan_draft(const EngineOptions& options);
   void plan_memory(const EngineOptions& options);
   void load();
+
+  // The needs with any options. It downloads nothing: without `tensors`, the weights are as the config says.
+  MemoryNeeds estimate_needs(const EngineOptions& options, const std::optional<TensorMap>& tensors,
+                             Heads heads = Heads::kCounted) const;
+  void check_before_download(const EngineOptions& options, const std::optional<TensorMap>& tensors) const;
+  MemoryNeeds needs_of(const EngineOptions& options, Model& declared, const WeightLoader& loader,
+                       std::int64_t draft_bytes, std::int64_t draft_slot_bytes) const;
+
+  bool uses_host_memory_ = device->memory().is_host;
+  // Of a quantized GGUF model that is yet to be downloaded, whose header says more than its config.
+  std::optional<std::int64_t> gguf_bytes_;
 };
 
 }  // namespace outrider

@@ -52,7 +52,11 @@ std::optional<std::string> CommandFlags::optional_text(Names names, std::string_
   for (auto flag = find(names); flag != arguments_.end(); flag = find(names)) {
     const std::size_t equals = flag->find('=');
     const bool joined = equals != std::string::npos;
-    if (!joined && flag + 1 == arguments_.end()) fail("{} needs a value", *flag);
+    if (!joined && flag + 1 == arguments_.end()) {
+      refusals_.add(*flag + " needs a value");
+      arguments_.pop_back();
+      break;
+    }
     value = joined ? flag->substr(equals + 1) : flag[1];
     arguments_.erase(flag, flag + (joined ? 1 : 2));
   }
@@ -65,24 +69,28 @@ std::string CommandFlags::text(Names names, std::string fallback, std::string_vi
 }
 
 double CommandFlags::number(Names names, double fallback, double least, std::string_view help) {
-  return to_number(*names.begin(), text(names, fmt::format("{}", fallback), help), least);
+  const std::string given = text(names, fmt::format("{}", fallback), help);
+  double value = fallback;
+  refusals_.attempt([&] { value = to_number(*names.begin(), given, least); });
+  return value;
 }
 
 std::optional<int> CommandFlags::optional_count(Names names, int least, std::string_view help) {
   const std::optional<std::string> given = optional_text(names, help);
-  if (!given) return std::nullopt;
-  return to_count(*names.begin(), to_number(*names.begin(), *given, least));
+  std::optional<int> value;
+  if (given) refusals_.attempt([&] { value = to_count(*names.begin(), to_number(*names.begin(), *given, least)); });
+  return value;
 }
 
 int CommandFlags::count(Names names, int fallback, int least, std::string_view help) {
-  return to_count(*names.begin(), number(names, fallback, least, help));
+  return optional_count(names, least, fmt::format("{} ({})", help, fallback)).value_or(fallback);
 }
 
 bool CommandFlags::is_set(std::string_view name, std::string_view help) {
   describe({name}, help);
   const auto flag = find({name});
   if (flag == arguments_.end()) return false;
-  if (flag->find('=') != std::string::npos) fail("--{} takes no value", name);
+  if (flag->find('=') != std::string::npos) refusals_.add(fmt::format("--{} takes no value", name));
   arguments_.erase(flag);
   return true;
 }
@@ -101,6 +109,12 @@ std::vector<std::string> CommandFlags::list(std::string_view name, std::string_v
 }
 
 bool CommandFlags::show_help(std::string_view usage) const {
+  if (print_help(usage)) return true;
+  refusals_.fail_if_any();
+  return false;
+}
+
+bool CommandFlags::print_help(std::string_view usage) const {
   if (std::ranges::none_of(arguments_, [](const std::string& flag) { return flag == "-h" || flag == "--help"; }))
     return false;
   fmt::print("Usage: outrider {}\n\n{}", usage, help_);

@@ -7,10 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "options/refusals.h"
+
 namespace outrider {
 
 // A command's own flags, beside those of the option table. Reading one takes it from the arguments, and adds it to the
-// help.
+// help. One that is refused gives its fallback, so that the others are read too.
 class CommandFlags {
  public:
   // Without dashes. After the first, a name of one letter is a short form, such as -q.
@@ -26,9 +28,15 @@ class CommandFlags {
   std::vector<std::string> list(std::string_view name, std::string_view help);
   bool is_set(std::string_view name, std::string_view help);
 
-  // Once every flag has been read. Prints the help if it was asked for, and returns whether it was.
+  // Once every flag has been read. Prints the help if it was asked for, and returns whether it was. Otherwise throws
+  // Error naming the flags that were refused.
   bool show_help(std::string_view usage) const;
   const std::vector<std::string>& rest() const { return arguments_; }
+
+ protected:
+  // The same without the error, for a command that has more to add to it.
+  bool print_help(std::string_view usage) const;
+  const Refusals& refusals() const { return refusals_; }
 
  private:
   void describe(Names names, std::string_view help);
@@ -36,6 +44,7 @@ class CommandFlags {
 
   std::vector<std::string> arguments_;
   std::string help_;
+  Refusals refusals_;
 };
 
 }  // namespace outrider

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "options/option_index.h"
+#include "options/vllm_variables.h"
 #include "outrider/option_table.h"
 
 namespace outrider {
@@ -121,6 +122,25 @@ std::string refused_table(const std::vector<Option>& options) {
   return table;
 }
 
+std::string variables_section() {
+  std::string page =
+      "\n## Variables\n\nEvery command that loads a model treats vLLM's variables alike, and so does Python. Values "
+      "are "
+      "read as vLLM reads them,\nand an empty one counts as unset. These are honoured:\n\n"
+      "| Variable | Meaning |\n|---|---|\n";
+  for (const HonouredVariable& variable : honoured_variables())
+    page += fmt::format("| `{}` | {} |\n", variable.name, variable.help);
+  page += "\nThese stop a start, unless their value is neutral:\n\n| Variable | Lacking | Neutral |\n|---|---|---|\n";
+  for (const RefusedVariable& variable : refused_variables())
+    page += fmt::format("| `{}` | {} | {} |\n", variable.name, variable.lacking, variable.neutral.description);
+  std::vector<std::string_view> ignored = ignored_variables();
+  std::ranges::sort(ignored);
+  return page +
+         "\nThe rest, shown without `VLLM_`, have no effect. One line of the log names those that are set, and any "
+         "that is unknown,\nbut for those that Kubernetes and vLLM's images set by themselves.\n\n" +
+         wrapped(fmt::format("`{}`", fmt::join(ignored, "`, `")), 0, 120);
+}
+
 }  // namespace
 
 std::string options_help() {
@@ -156,7 +176,7 @@ std::string options_page() {
         break;
     }
   }
-  return page;
+  return page + variables_section();
 }
 
 }  // namespace outrider

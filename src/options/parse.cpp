@@ -1,14 +1,18 @@
+#include "options/parse.h"
+
 #include <algorithm>
 #include <cctype>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
-#include "base/host.h"
 #include "options/config_file.h"
+#include "options/environment.h"
+#include "options/model_names.h"
 #include "options/option_index.h"
 #include "options/reconcile.h"
 #include "options/values.h"
-#include "outrider/option_table.h"
+#include "options/vllm_variables.h"
 
 namespace outrider {
 namespace {
@@ -39,16 +43,17 @@ class FlagReader {
  public:
   FlagReader(const OptionIndex& index, std::span<const std::string> words) : index_(index), words_(words) {}
 
-  Layer read() {
+  Layer read(Refusals& refusals) {
     Layer layer;
     bool has_model = false;
     while (!words_.empty()) {
       const std::string& word = take();
       if (looks_like_flag(word)) {
-        layer.push_back(read_flag(word));
+        if (refusals.attempt([&] { layer.push_back(read_flag(word)); })) continue;
+        while (has_value()) take();  // An unknown flag may have any number.
+      } else if (std::exchange(has_model, true)) {
+        refusals.add(fmt::format("unexpected argument '{}': only the model may be given without a flag", word));
       } else {
-        if (has_model) fail("unexpected argument '{}': only the model may be given without a flag", word);
-        has_model = true;
         layer.push_back({"model", word});
       }
     }
@@ -123,26 +128,47 @@ std::string label_of(std::string_view name, const Option& option) {
   return fmt::format("--{}", is_short_form(name) ? option.name : name);
 }
 
+// A value that is refused leaves the field as it was, so that no later check meets it again.
+void store_or_keep(const Option& option, const Json& value, std::string_view label) {
+  const auto store_in_copy = [&]<typename Field>(Field field) {
+    if constexpr (std::is_pointer_v<Field>) {
+      auto copy = *field;
+      Option redirected = option;
+      redirected.field = &copy;
+      store(redirected, value, label);
+      *field = std::move(copy);
+    }
+  };
+  std::visit(store_in_copy, option.field);
+}
+
 // Gathers layers of assignments, then checks the values that won and stores them.
 class Resolver {
  public:
+  explicit Resolver(Refusals& refusals) : refusals_(refusals) {}
+
   const OptionIndex& index() const { return index_; }
 
-  void add(const Layer& layer) {
+  // `file` is where they were written, if in one.
+  void add(const Layer& layer, const std::string& file = "") {
     // Single keys refine a whole JSON value wherever they stand in the layer.
     for (const bool keys : {false, true}) {
-      for (const auto& [name, value] : layer) {
-        const OptionIndex::Match match = index_.find(name);
-        const bool is_key = !match.key_path.empty() || match.option->name.find('.') != std::string_view::npos;
-        if (is_key == keys && !value.is_null()) assign(match, value, label_of(name, *match.option));
+      for (const Assignment& given : layer) {
+        attempt(file, [&] {
+          const OptionIndex::Match match = index_.find(given.name);
+          const bool is_key = !match.key_path.empty() || match.option->name.find('.') != std::string_view::npos;
+          if (is_key == keys && !given.value.is_null())
+            assign(match, given.value, label_of(given.name, *match.option), file);
+        });
       }
     }
   }
 
   Configuration resolve() {
     apply_environment();
-    for (const Choice& choice : choices_) apply(choice);
-    reconcile(config_);
+    for (const Choice& choice : choices_) attempt(choice.file, [&] { apply(choice); });
+    refusals_.attempt([&] { reconcile(config_); });
+    check_model_names(config_.engine, refusals_);
     return config_;
   }
 
@@ -151,40 +177,53 @@ class Resolver {
     const Option* option;
     Json value;
     std::string label;
+    std::string file;
   };
 
-  void assign(const OptionIndex::Match& match, const Json& value, const std::string& label) {
-    const Option& option = *match.option;
-    const bool has_declared_keys = option.syntax == kJson && std::holds_alternative<std::monostate>(option.field);
-    if (has_declared_keys) return assign_declared_keys(match, value, label);
-    auto choice = std::find_if(choices_.begin(), choices_.end(), [&](const Choice& c) { return c.option == &option; });
-    if (choice == choices_.end()) choice = choices_.insert(choice, Choice{&option});
-    if (match.key_path.empty()) {
-      choice->value = match.negated ? Json(!to_boolean(value, label)) : value;
-      choice->label = label;
-    } else {
-      if (option.syntax == kJson && !choice->value.is_null()) choice->value = to_object(choice->value, choice->label);
-      set_key(choice->value, match.key_path, value);
-      choice->label = fmt::format("--{}", option.name);
+  template <typename Step>
+  void attempt(const std::string& file, const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      refusals_.add(file.empty() ? error.what() : fmt::format("{}: {}", file, error.what()));
     }
   }
 
+  void assign(const OptionIndex::Match& match, const Json& value, const std::string& label, const std::string& file) {
+    const Option& option = *match.option;
+    const bool has_declared_keys = option.syntax == kJson && std::holds_alternative<std::monostate>(option.field);
+    if (has_declared_keys) return assign_declared_keys(match, value, label, file);
+    const auto earlier = std::ranges::find(choices_, &option, &Choice::option);
+    Choice choice{&option, match.negated ? Json(!to_boolean(value, label)) : value, label, file};
+    if (!match.key_path.empty()) {
+      choice.value = earlier == choices_.end() ? Json()
+                     : option.syntax == kJson  ? to_object(earlier->value, earlier->label)
+                                               : earlier->value;
+      set_key(choice.value, match.key_path, value);
+      choice.label = fmt::format("--{}", option.name);
+    }
+    (earlier == choices_.end() ? choices_.emplace_back() : *earlier) = std::move(choice);
+  }
+
   // The object replaces every key that was set before it.
-  void assign_declared_keys(const OptionIndex::Match& match, const Json& value, const std::string& label) {
+  void assign_declared_keys(const OptionIndex::Match& match, const Json& value, const std::string& label,
+                            const std::string& file) {
     const std::string prefix = fmt::format("{}.", match.option->name);
     if (!match.key_path.empty()) index_.declared(prefix + match.key_path);
     std::erase_if(choices_, [&](const Choice& choice) { return choice.option->name.starts_with(prefix); });
     if (value == "None") return;
-    for (const auto& [key, item] : layer_of(to_object(value, label))) {
-      const Option& option = index_.declared(prefix + key);
-      if (!item.is_null()) assign({&option}, item, fmt::format("{} in {}", key, label));
+    for (const Assignment& key : layer_of(to_object(value, label))) {
+      attempt(file, [&] {
+        const Option& option = index_.declared(prefix + key.name);
+        if (!key.value.is_null()) assign({&option}, key.value, fmt::format("{} in {}", key.name, label), file);
+      });
     }
   }
 
   void apply(const Choice& choice) {
     const Option& option = *choice.option;
     if (option.support == Option::Support::kImplemented) {
-      store(option, choice.value, choice.label);
+      store_or_keep(option, choice.value, choice.label);
     } else if (option.support == Option::Support::kIgnored) {
       config_.ignored.push_back(choice.label);
     } else if (!is_neutral(option, choice.value, choice.label)) {
@@ -197,17 +236,15 @@ class Resolver {
     for (const OptionGroup& group : index_.groups()) {
       for (const Option& option : group.options) {
         if (!option.variable) continue;
-        if (const auto value = environment(option.variable)) store(option, *value, option.variable);
+        refusals_.attempt([&] {
+          if (const auto value = read_variable(option.variable)) store_or_keep(option, *value, option.variable);
+        });
       }
     }
-    constexpr const char* kCacheSpace = "VLLM_CPU_KVCACHE_SPACE";
-    if (const auto value = environment(kCacheSpace)) {
-      double gibibytes = 0;
-      store({.field = &gibibytes, .min = 0, .max = 1 << 20}, *value, kCacheSpace);
-      if (gibibytes > 0) config_.engine.kv_cache_memory_bytes = static_cast<std::int64_t>(gibibytes * (1 << 30));
-    }
+    apply_vllm_variables(config_, refusals_);
   }
 
+  Refusals& refusals_;
   Configuration config_;
   OptionIndex index_{config_};
   std::vector<Choice> choices_;
@@ -215,20 +252,36 @@ class Resolver {
 
 }  // namespace
 
-Configuration parse_flags(std::span<const std::string> arguments) {
-  Resolver resolver;
-  const Layer flags = FlagReader(resolver.index(), arguments).read();
-  for (const auto& [name, value] : flags) {
-    if (name == "config" && value != "None") resolver.add(layer_of(read_config_file(value.get<std::string>())));
+Configuration parse_flags(std::span<const std::string> arguments, Refusals& refusals) {
+  Resolver resolver(refusals);
+  const Layer flags = FlagReader(resolver.index(), arguments).read(refusals);
+  for (const Assignment& flag : flags) {
+    if (flag.name != "config" || flag.value == "None") continue;
+    const std::string path = flag.value.get<std::string>();
+    refusals.attempt([&] { resolver.add(layer_of(read_config_file(path)), path); });
   }
   resolver.add(flags);
   return resolver.resolve();
 }
 
-Configuration parse_keywords(const Json& keywords) {
-  Resolver resolver;
+Configuration parse_keywords(const Json& keywords, Refusals& refusals) {
+  Resolver resolver(refusals);
   resolver.add(layer_of(to_object(keywords, "the keywords")));
   return resolver.resolve();
+}
+
+Configuration parse_flags(std::span<const std::string> arguments) {
+  Refusals refusals;
+  Configuration config = parse_flags(arguments, refusals);
+  refusals.fail_if_any();
+  return config;
+}
+
+Configuration parse_keywords(const Json& keywords) {
+  Refusals refusals;
+  Configuration config = parse_keywords(keywords, refusals);
+  refusals.fail_if_any();
+  return config;
 }
 
 }  // namespace outrider

@@ -1,7 +1,8 @@
 #include "options/vllm_options.h"
 
-#include <algorithm>
 #include <array>
+
+#include "options/split.h"
 
 // Each list holds words of three forms: `switch`, `list...` and `option=`. A refused option's neutral values follow
 // its `=`, separated by commas. Aliases follow the name, each after a slash.
@@ -124,26 +125,17 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
     {"gRPC", "grpc grpc-port="},
 });
 
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  while (!text.empty()) {
-    parts.push_back(text.substr(0, text.find(separator)));
-    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
-  }
-  return parts;
-}
-
 Option declare(std::string_view word, Option::Support support, std::string_view help) {
   Option option{.help = help, .syntax = Option::Syntax::kSwitch, .support = support};
   if (const std::size_t equals = word.find('='); equals != std::string_view::npos) {
     option.syntax = Option::Syntax::kValue;
-    option.choices = split(word.substr(equals + 1), ',');
+    option.choices = split_at(word.substr(equals + 1), ',');
     word = word.substr(0, equals);
   } else if (word.ends_with("...")) {
     option.syntax = Option::Syntax::kList;
     word.remove_suffix(3);
   }
-  const std::vector<std::string_view> names = split(word, '/');
+  const std::vector<std::string_view> names = split_at(word, '/');
   option.name = names.front();
   option.aliases.assign(names.begin() + 1, names.end());
   return option;
@@ -153,7 +145,7 @@ Option declare(std::string_view word, Option::Support support, std::string_view 
 
 std::vector<Option> ignored_vllm_options() {
   std::vector<Option> options;
-  for (const std::string_view word : split(kIgnoredFlags, ' ')) {
+  for (const std::string_view word : split_at(kIgnoredFlags, ' ')) {
     options.push_back(declare(word, Option::Support::kIgnored, {}));
   }
   return options;
@@ -162,7 +154,7 @@ std::vector<Option> ignored_vllm_options() {
 std::vector<Option> refused_vllm_options() {
   std::vector<Option> options;
   for (const LackingFeature& feature : kRefusedFlags) {
-    for (const std::string_view word : split(feature.options, ' ')) {
+    for (const std::string_view word : split_at(feature.options, ' ')) {
       options.push_back(declare(word, Option::Support::kRefused, feature.name));
     }
   }

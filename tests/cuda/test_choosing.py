@@ -156,3 +156,12 @@ def test_a_share_beyond_what_is_free_is_lowered(tiny):
 def test_too_little_memory_is_explained(tiny, memory, flags, remedy):
     message = refusal(tiny, *flags, env=os.environ | emulated(memory=memory * MIB))
     assert "not enough" in message and remedy in message
+
+
+@pytest.mark.parametrize(("memory", "quantization"), [(160, "int8"), (128, "int4")])
+def test_the_quantization_that_is_advised_fits(tiny, memory, quantization):
+    sizes = '{"hidden_size": 512, "intermediate_size": 7680}'  # 92 MiB in 16 bits.
+    flags = ["--load-format", "dummy", "--hf-overrides", sizes, "--max-num-batched-tokens", 64, "--max-num-seqs", 4]
+    env = emulated("full", memory=memory * MIB)
+    assert f"it fits with --quantization {quantization} (" in refusal(tiny, *flags, env=os.environ | env)
+    assert plan(tiny, *flags, "-q", quantization, env=env)["Longest request"] == "1024 tokens"

@@ -233,6 +233,32 @@ TEST_F(Options, BadFilesAndVariablesAreNamed) {
   EXPECT_TRUE(fails_with({}, "VLLM_CPU_KVCACHE_SPACE must be a number"));
 }
 
+TEST_F(Options, OneErrorNamesEveryMistakeOnce) {
+  setenv("VLLM_LOGGING_LEVEL", "loud", 1);
+  const std::string path = config_file("prot: 1\nenable-sleep-mode: true\n");
+  const Words words{"m",
+                    "--zzzzzzzz",
+                    "a",
+                    "b",
+                    "--config",
+                    path,
+                    "-pp",
+                    "2",
+                    "--dtype",
+                    "int3",
+                    "--speculative-config",
+                    R"({"metod": 1, "parallel_drafting": true})",
+                    "--config",
+                    "/no/such.yaml",
+                    "--port"};
+  for (const std::string& part :
+       Words{"10 things must change:\n", "--zzzzzzzz", path + ": unknown option --prot", path + ": --enable-sleep-mode",
+             "--pipeline-parallel-size is refused", "--dtype must be", "metod", "parallel_drafting", "/no/such.yaml",
+             "--port needs a value", "VLLM_LOGGING_LEVEL must be"}) {
+    EXPECT_TRUE(fails_with(words, part)) << part;
+  }
+}
+
 TEST_F(Options, HarmlessVllmFlagsAreListed) {
   const Configuration config = parse({"--swap-space", "4", "-O3", "-cc.level=3", "--trust-remote-code", "m"});
   EXPECT_EQ(config.engine.model, "m");

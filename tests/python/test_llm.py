@@ -195,6 +195,20 @@ def test_a_wrong_keyword_is_named(tiny, keywords, error, name):
         LLM(tiny, **keywords)
 
 
+@pytest.mark.parametrize("make", [LLM, EngineArgs])
+def test_one_error_names_every_wrong_keyword_and_variable(tiny, make, monkeypatch):
+    monkeypatch.setenv("VLLM_DP_SIZE", "2")
+    keywords = {"max_modle_len": 5, "port": 5, "hf_overrides": len, "dtype": "int3", "enable_sleep_mode": True}
+    with pytest.raises(TypeError, match="7 things must change") as error:
+        make(tiny, block_size=5000, **keywords)
+    assert all(name in str(error.value) for name in [*keywords, "block_size", "VLLM_DP_SIZE"])
+
+
+def test_a_model_that_does_not_fit_is_given_its_plan(tiny):
+    with pytest.raises(ValueError, match=r"(?s)not enough memory.*no quantization makes it fit.*Weights .* TiB"):
+        LLM(tiny, load_format="dummy", hf_overrides={"intermediate_size": 60_000_000, "num_hidden_layers": 999})
+
+
 @pytest.mark.parametrize(
     "fields",
     [

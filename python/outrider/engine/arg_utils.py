@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from outrider import _core
@@ -37,8 +37,8 @@ def declared_keywords() -> dict[str, tuple[str, str]]:
 _KEYWORDS = declared_keywords()
 
 
-def _check_names(keywords: Mapping[str, Any]) -> None:
-    for name in keywords.keys() - _KEYWORDS.keys():
+def _check_name(name: str) -> None:
+    if name not in _KEYWORDS:
         import difflib
 
         nearest = difflib.get_close_matches(name, _KEYWORDS, n=1)
@@ -67,17 +67,35 @@ def _size(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+def _read_keywords(keywords: Mapping[str, Any], found: Sequence[Exception] = ()) -> _core.Options:
+    """One error names all that is wrong, with what the caller has `found`. It is a TypeError if any part is."""
+    mistakes = list(found)
+    members = {"seed": "0"}
+    for name, value in keywords.items():
+        try:
+            _check_name(name)
+            # As a token, True asks for the saved one, which is the default.
+            if value is not None and not (name == "hf_token" and isinstance(value, bool)):
+                members[name] = _as_json(name, value)
+        except (TypeError, ValueError) as mistake:
+            mistakes.append(mistake)
+    text = ", ".join(f'"{name}": {value}' for name, value in members.items())
+    try:
+        with flags_as_keywords():
+            return _core.read_keywords(f"{{{text}}}", [str(mistake) for mistake in mistakes])
+    except ValueError as error:
+        if any(isinstance(mistake, TypeError) for mistake in mistakes):
+            raise TypeError(str(error)) from None
+        raise
+
+
 def read_options(keywords: Mapping[str, Any]) -> _core.Options:
     """None stands for an option's default."""
-    _check_names(keywords)
-    if not isinstance(keywords.get("model"), str | os.PathLike):
-        raise TypeError(f"model must be a folder or a Hub id, not {keywords.get('model')!r:.100}")
-    given = {"seed": 0} | {name: value for name, value in keywords.items() if value is not None}
-    if isinstance(given.get("hf_token"), bool):  # True asks for the saved token, which is the default.
-        del given["hf_token"]
-    members = ", ".join(f'"{name}": {_as_json(name, value)}' for name, value in given.items())
-    with flags_as_keywords():
-        return _core.read_keywords(f"{{{members}}}")
+    model, found = keywords.get("model"), []
+    if not isinstance(model, str | os.PathLike):
+        found.append(TypeError(f"model must be a folder or a Hub id, not {model!r:.100}"))
+        keywords = {**keywords, "model": None}
+    return _read_keywords(keywords, found)
 
 
 def open_model(keywords: Mapping[str, Any]) -> _core.Model:
@@ -94,11 +112,12 @@ class EngineArgs:
         def __getattr__(self, name: str) -> Any: ...
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **keywords: "Unpack[Keywords]") -> None:
-        _check_names(keywords)
+        if keywords.keys() - _KEYWORDS.keys():
+            _read_keywords({"model": model, **keywords})  # Its error names the wrong values too.
         vars(self).update(keywords, model=model)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _check_names({name: value})
+        _check_name(name)
         super().__setattr__(name, value)
 
     def __eq__(self, other: object) -> bool:

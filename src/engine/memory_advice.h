@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "engine/cache_size.h"
+
+// What to tell someone whose model does not fit. Every remedy that is said to fit has been planned.
+namespace outrider {
+
+// The needs of the same model with other options, without loading it. May throw Error.
+using EstimateNeeds = std::function<MemoryNeeds(const EngineOptions&)>;
+
+// Throws Error for a shortage, with the plan and the best quantization that would fit.
+void require_fit(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
+                 const EstimateNeeds& estimate);
+
+// Logs that the longest request was shortened to fit the cache, if it was.
+void warn_of_short_context(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
+                           const EstimateNeeds& estimate);
+
+}  // namespace outrider
