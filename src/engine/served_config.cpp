@@ -1,37 +1,33 @@
 #include "engine/served_config.h"
 
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <vector>
+
 #include "base/error.h"
 #include "base/host.h"
+#include "models/complete_config.h"
 #include "models/config.h"
-#include "models/families.h"
+#include "models/windows.h"
 
 namespace outrider {
 namespace {
 
-Settings apply_overrides(Settings config, const EngineOptions& options) {
-  if (!options.hf_overrides.empty()) {
-    const Settings overrides = Settings::parse(options.hf_overrides, "--hf-overrides");
-    // The older spelling wins where there are both, so an override in the newer one takes it away.
-    if (const auto rope = overrides.child("rope_parameters")) {
-      config = config.patched(Settings::parse(
-          rope->has("rope_theta") ? R"({"rope_scaling": null, "rope_theta": null})" : R"({"rope_scaling": null})", ""));
-    }
-    config = config.patched(overrides).patched(overrides.child("text_config").value_or(Settings()));
-  }
+// In the order in which they apply.
+std::vector<Settings> read_overrides(const EngineOptions& options) {
+  std::vector<Settings> overrides;
+  if (!options.hf_overrides.empty()) overrides.push_back(Settings::parse(options.hf_overrides, "--hf-overrides"));
   if (!options.rope_scaling.empty()) {
-    Settings::parse(options.rope_scaling, "--rope-scaling");
-    config = config.patched(Settings::parse("{\"rope_scaling\": " + options.rope_scaling + "}", "--rope-scaling"));
+    const Settings scaling = Settings::parse(options.rope_scaling, "--rope-scaling");
+    overrides.emplace_back(Json{{"rope_scaling", scaling.json()}}, scaling.origin());
   }
-  if (options.rope_theta) {
-    config =
-        config.patched(Settings::parse(fmt::format("{{\"rope_theta\": {}}}", *options.rope_theta), "--rope-theta"));
-  }
-  return config;
+  if (options.rope_theta) overrides.emplace_back(Json{{"rope_theta", *options.rope_theta}}, "--rope-theta");
+  return overrides;
 }
 
 // `reason` says where the limit comes from, and how to lift it.
-int choose_length(const EngineOptions& options, int limit, std::string_view reason) {
-  if (!options.max_model_len || *options.max_model_len == EngineOptions::kFitToCache) return limit;
+int choose_length(const EngineOptions& options, int usual, int limit, std::string_view reason) {
+  if (!options.max_model_len || *options.max_model_len == EngineOptions::kFitToCache) return std::min(usual, limit);
   if (*options.max_model_len > limit && !environment_flag("VLLM_ALLOW_LONG_MAX_MODEL_LEN")) {
     fail("--max-model-len {} is more than the {} tokens {}, or set VLLM_ALLOW_LONG_MAX_MODEL_LEN=1",
          *options.max_model_len, limit, reason);
@@ -42,7 +38,7 @@ int choose_length(const EngineOptions& options, int limit, std::string_view reas
 }  // namespace
 
 ServedConfig read_served_config(const std::filesystem::path& folder, const EngineOptions& options) {
-  Settings config = complete_config(apply_overrides(complete_config(read_model_config(folder)), options));
+  Settings config = complete_config(read_model_config(folder), read_overrides(options));
   int limit = context_limit(config);
   std::string_view reason = "that the model was made for; lower it, extend the context with --rope-scaling";
   if (const int window = options.disable_sliding_window ? attention_window(config) : 0; window > 0) {
@@ -52,7 +48,7 @@ ServedConfig read_served_config(const std::filesystem::path& folder, const Engin
       reason = "of the model's sliding window; lower it, remove --disable-sliding-window";
     }
   }
-  return {config, choose_length(options, limit, reason)};
+  return {config, choose_length(options, default_context(config), limit, reason)};
 }
 
 }  // namespace outrider

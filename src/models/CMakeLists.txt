@@ -1,9 +1,11 @@
 outrider_library(models
   SOURCES
+    complete_config.cpp
     config.cpp
     families.cpp
     model.cpp
     token_matrices.cpp
+    windows.cpp
     families/deepseek.cpp
     families/gemma.cpp
     families/gpt2.cpp
@@ -19,6 +21,7 @@ outrider_library(models
     layers/layer_stack.cpp
     layers/linear.cpp
     layers/rope.cpp
+    layers/rope_settings.cpp
     weights/dummy_tensor.cpp
     weights/precision.cpp
     weights/same_weights.cpp

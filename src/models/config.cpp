@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/gguf/model_file.h"
 #include "checkpoint/gguf/names.h"
-#include "models/layers/rope.h"
+#include "models/layers/rope_settings.h"
 
 namespace outrider {
 namespace {
@@ -42,12 +42,19 @@ int context_limit(const Settings& config) {
   // Gemma 3 states its length with the scaling counted in.
   const bool is_final = config.text("model_type").value_or("").starts_with("gemma3");
   if (rope.type == "yarn") {
-    length = rope.parameters.size("original_max_position_embeddings", static_cast<int>(length)) *
-             rope.parameters.positive("factor");
+    length = rope.original_length * rope.factor();
   } else if ((rope.type == "linear" && !is_final) || rope.type == "dynamic") {
-    length *= rope.parameters.positive("factor");
+    length *= rope.factor();
   }
   return static_cast<int>(std::clamp(length, 1.0, kLongestContext));
+}
+
+int default_context(const Settings& config) {
+  int length = context_limit(config);
+  for (const RopeSettings& rope : {read_rope_settings(config), read_sliding_rope_settings(config)}) {
+    if (rope.type == "longrope") length = std::min(length, rope.original_length);
+  }
+  return length;
 }
 
 DType choose_dtype(const Settings& config, std::string_view requested) {
@@ -63,9 +70,11 @@ Activation read_activation(const Settings& config, std::string_view key, std::st
   const std::string name = config.text(key).value_or(std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "relu") return Activation::kRelu;
-  if (name == "gelu") return Activation::kGelu;
-  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
-  fail("{} asks for the activation \"{}\"; only silu, relu and the forms of gelu are supported", config.origin(), name);
+  if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
+  for (const char* form : {"gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_accurate"}) {
+    if (name == form) return Activation::kGeluTanh;
+  }
+  fail("{} asks for the {} \"{}\"; only silu, relu, gelu and its tanh forms are supported", config.origin(), key, name);
 }
 
 }  // namespace outrider

@@ -14,6 +14,8 @@ Settings read_model_config(const std::filesystem::path& folder);
 
 // The longest sequence that the model was made for, with RoPE scaling counted in.
 int context_limit(const Settings& config);
+// The context when none is asked for. LongRoPE's is the original one, since its long factors change every answer.
+int default_context(const Settings& config);
 
 // `requested` is a value of --dtype.
 DType choose_dtype(const Settings& config, std::string_view requested);

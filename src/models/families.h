@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -15,29 +16,37 @@ struct Family {
   using BuildMtp = LayerStack(const Settings& config, WeightLoader& loader, const std::string& prefix,
                               int max_model_len);
 
+  // Which layers slide if the config has a window, and no `layer_types` that the family reads.
+  enum class Sliding : std::uint8_t {
+    kAll,
+    kLater,      // From `max_window_layers` on.
+    kAllButLast  // Of each `sliding_window_pattern` layers.
+  };
+
   std::string_view architecture;
   std::string_view model_type;
   Build* build;
-  bool slides = false;  // Whether its `sliding_window` counts without `use_sliding_window`.
-  // Transformers' values for the keys that a config.json leaves out, as JSON, where the shared code has others.
-  std::string_view defaults = "{}";
+  // These three are JSON objects. The defaults of its config class in Transformers, for the keys that a file leaves
+  // out.
+  std::string_view defaults;
+  std::string_view fixed;           // What the shared code reads but that class does not, so no file can change it.
+  std::string_view aliases = "{}";  // Other names, each with the key that it replaces.
+  Sliding sliding = Sliding::kAll;
+  bool reads_layer_types = false;
+  bool turns_part = false;  // Whether RoPE may leave some of a head's features out.
   BuildMtp* build_mtp = nullptr;
 };
 
+// Null if the config is of none.
+const Family* family_of(const Settings& config);
 // Throws Error, listing the families, if the config is of none.
 const Family& find_family(const Settings& config);
-
-// With the family's defaults, and a multimodal model's `text_config`, among its own keys. Any other is left as it is.
-Settings complete_config(const Settings& config);
-
-// How many positions the model's sliding layers see. Zero if its config has no window.
-int attention_window(const Settings& config);
 
 // Declares the model's weights to the loader, which has yet to load them.
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len);
 
-Family::Build build_llama, build_mistral, build_qwen2, build_qwen3, build_gpt2, build_gemma2, build_gemma3, build_phi3,
-    build_gpt_neox, build_mixtral, build_qwen3_moe, build_gpt_oss, build_deepseek;
+Family::Build build_llama, build_qwen2, build_qwen3, build_gpt2, build_gemma2, build_gemma3, build_phi3, build_gpt_neox,
+    build_mixtral, build_qwen3_moe, build_gpt_oss, build_deepseek;
 Family::BuildMtp build_deepseek_mtp;
 
 }  // namespace outrider

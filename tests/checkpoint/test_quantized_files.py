@@ -195,7 +195,7 @@ METHODS = [
     [
         *[({"quantization_config": method}, named) for method, named in METHODS],
         ({"architectures": ["MambaForCausalLM"]}, '"MambaForCausalLM"'),
-        ({"architectures": ["Gemma3ForCausalLM"], "use_bidirectional_attention": True}, "embedding model"),
+        ({"architectures": ["Gemma2ForCausalLM"], "use_bidirectional_attention": True}, "embedding model"),
         ({"hidden_act": "xielu"}, '"xielu"'),
         ({"rope_scaling": {"rope_type": "novel"}}, '"novel"'),
     ],

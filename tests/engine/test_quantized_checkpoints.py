@@ -101,10 +101,11 @@ LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair i
 )
 def test_gguf_architectures(tmp_path, family, config):
     model, plain = save(tmp_path / "exact", "F32", family, **config)
-    with Server(model, "--dtype", "float32", "--threads", 1) as server:
+    flags = ["--dtype", "float32", "--threads", 1, "--max-model-len", 64]
+    with Server(model, *flags) as server:
         assert error(server, load_reference(plain)) < 1e-3
     model, plain = save(tmp_path / "quantized", "Q4_0", family, **config)
-    with Server(model, "--dtype", "float32", "--threads", 1) as server:
+    with Server(model, *flags) as server:
         # A random router's scores are large, and magnify the rounding further. So this reference rounds too.
         assert error(server, with_rounded_inputs(load_reference(plain))) < TOLERANCE / 2
 

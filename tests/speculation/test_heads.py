@@ -99,6 +99,9 @@ LAYOUTS = [
     layout("norm-before-fc", Eagle3, "speculators", flags=["norm_before_fc"]),
     layout("fc-norm", Eagle3, "speculators", flags=["fc_norm", "norm_output"]),
     layout("narrow", Eagle3, "speculators", reduced=90, hidden_size=40, embedding="own", flags=["fc_norm"]),
+    layout("both-spellings", Eagle3, rope_theta=20.0, rope_parameters={"rope_type": "default", "rope_theta": 1e6}),
+    layout("scaled", Eagle3, "speculators", rope_theta=500.0, rope_scaling={"type": "linear", "factor": 4.0}),
+    layout("sliding", Eagle3, "speculators", layer_types=["sliding_attention"], sliding_window=5),
     layout("layer-ids", Eagle3, "speculators", taps=[7, 0, 3, 4]),
 ]
 

@@ -4,6 +4,7 @@ A head's `logits(tokens, chain)` has a row for each guess in `chain`, given the 
 before it. `columns` is the token of each logit.
 """
 
+import copy
 import json
 import math
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from support.models import load_reference
+from transformers.models.llama.modeling_llama import LlamaConfig, LlamaRotaryEmbedding, rotate_half
 
 
 class Target:
@@ -225,6 +227,8 @@ class EagleBase:
         self.heads = self.decoder["num_attention_heads"]
         self.kv_heads = self.decoder.get("num_key_value_heads", self.heads)
         self.head_dim = self.decoder.get("head_dim", self.hidden // self.heads)
+        rope = {key: copy.deepcopy(value) for key, value in self.decoder.items() if key.startswith("rope_")}
+        self.rope = LlamaRotaryEmbedding(LlamaConfig(head_dim=self.head_dim, **rope))
 
     def add_layers(self, first_inputs, qkv_bias):
         """The first layer's input norm is left to the caller."""
@@ -254,25 +258,25 @@ class EagleBase:
         return self.weights.norm(module, x, self.decoder["rms_norm_eps"])
 
     def rotate(self, x):
-        frequencies = self.decoder.get("rope_theta", 10000) ** -(torch.arange(0, self.head_dim, 2) / self.head_dim)
-        angles = torch.arange(x.shape[1])[:, None] * frequencies
-        low, high = x.chunk(2, -1)
-        return torch.cat([low * angles.cos() - high * angles.sin(), high * angles.cos() + low * angles.sin()], -1)
+        cosines, sines = self.rope(x, torch.arange(x.shape[1])[None])
+        return x * cosines + rotate_half(x) * sines
 
-    def attend(self, module, x):
+    def attend(self, module, x, window):
         def project(part):
             heads = self.weights.linear(f"{module}.{part}_proj", x).unflatten(-1, (-1, self.head_dim))
             return self.norm(f"{module}.{part}_norm", heads.transpose(0, 1))
 
         queries, keys = self.rotate(project("q")), self.rotate(project("k"))
-        attended = F.scaled_dot_product_attention(queries, keys, project("v"), is_causal=True, enable_gqa=True)
+        seen = torch.ones(len(x), len(x), dtype=torch.bool).tril().triu(1 - (window or len(x)))
+        attended = F.scaled_dot_product_attention(queries, keys, project("v"), seen, enable_gqa=True)
         return self.weights.linear(f"{module}.o_proj", attended.transpose(0, 1).flatten(1))
 
     def decode(self, residual, first_input):
         for index in range(self.decoder["num_hidden_layers"]):
             layer = f"layers.{index}"
             x = self.norm(f"{layer}.input_layernorm", residual) if index else first_input
-            residual = residual + self.attend(f"{layer}.self_attn", x)
+            slides = "layer_types" in self.decoder and self.decoder["layer_types"][index] == "sliding_attention"
+            residual = residual + self.attend(f"{layer}.self_attn", x, slides and self.decoder["sliding_window"])
             x = self.norm(f"{layer}.post_attention_layernorm", residual)
             x = F.silu(self.weights.linear(f"{layer}.mlp.gate_proj", x)) * self.weights.linear(
                 f"{layer}.mlp.up_proj", x

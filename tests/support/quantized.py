@@ -53,11 +53,28 @@ def gptq_mixed(weight, name):
     return stored, values, config | {"bits": 4, "group_size": 64, "sym": True, "dynamic": {r"+:.*\.down_proj": own}}
 
 
-def awq(weight, _name):
-    codes, scales, zeros, values = _round(weight, 4, torch.arange(weight.shape[1]) // 64, False)
+def gptq_model(weight, name, bits=4):
+    """GPTQModel takes the ones off whole words of zero points, so that a zero point of 0 borrows from the next."""
+    stored, _, config = gptq(weight, name, bits, 32)
+    codes, scales, zeros, _ = _round(weight, bits, stored["g_idx"].long(), False)
+    zeros[::5] = 0
+    codes[::5] //= 2
+    words = _pack((zeros.T - 1) % 8, 3) if bits == 3 else _pack(zeros.T, bits) - _pack(torch.ones_like(zeros.T), bits)
+    values = (codes - zeros[:, stored["g_idx"]]) * scales[:, stored["g_idx"]].float()
+    stored |= {"qweight": _pack(codes, bits).T, "qzeros": words}
+    return stored, values, config | {"meta": {"quantizer": ["gptqmodel:7.7.0"]}}
+
+
+def awq(weight, _name, group_size=64):
+    groups = torch.arange(weight.shape[1]) // (group_size if group_size > 0 else weight.shape[1])
+    codes, scales, zeros, values = _round(weight, 4, groups, False)
     order = torch.arange(len(weight)).view(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].flatten()
     stored = {"qweight": _pack(codes[order].T, 4), "qzeros": _pack(zeros[order].T, 4), "scales": scales.T}
-    return stored, values, {"quant_method": "awq", "bits": 4, "group_size": 64, "zero_point": True, "version": "GEMM"}
+    return (
+        stored,
+        values,
+        {"quant_method": "awq", "bits": 4, "group_size": group_size, "zero_point": True, "version": "GEMM"},
+    )
 
 
 def _blocks(weight, sides, reduce):
@@ -98,10 +115,11 @@ def compressed(weight, _name, layout, scale_type=torch.bfloat16, **arguments):
     from compressed_tensors.quantization.utils import calculate_qparams
 
     scheme = QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(**arguments))
-    if arguments["strategy"] in ("group", "channel"):
-        extremes = weight.view(len(weight), -1, arguments.get("group_size", weight.shape[1])).aminmax(dim=2)
-    elif arguments["strategy"] == "block":
-        extremes = [_blocks(weight, arguments["block_structure"], reduce) for reduce in (torch.min, torch.max)]
+    if scheme.weights.strategy in ("group", "tensor_group", "channel"):
+        group = max(scheme.weights.group_size or 0, 0) or weight.shape[1]
+        extremes = weight.view(len(weight), -1, group).aminmax(dim=2)
+    elif scheme.weights.strategy == "block":
+        extremes = [_blocks(weight, scheme.weights.block_structure, reduce) for reduce in (torch.min, torch.max)]
     else:
         extremes = weight.aminmax()
     scale, zero = calculate_qparams(*extremes, scheme.weights)
@@ -111,7 +129,25 @@ def compressed(weight, _name, layout, scale_type=torch.bfloat16, **arguments):
     stored = compressor.compress(tensors, scheme)
     values = compressor.decompress(stored, scheme)["weight"]
     config = QuantizationConfig(config_groups={"group_0": scheme}, format=layout, ignore=["lm_head"])
-    return stored | {"weight_scale": scale.to(scale_type)}, values, config.model_dump(mode="json")
+    if stored["weight_scale"].dtype == torch.float32:
+        stored["weight_scale"] = scale.to(scale_type)
+    return stored, values, config.model_dump(mode="json")
+
+
+def padded(weight, name, num_bits, **arguments):
+    """As older versions of compressed-tensors packed: no code lies across two words."""
+    from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
+
+    def repack(words, length):
+        codes = unpack_from_int32(words, num_bits, (len(words), length)).long() + 2 ** (num_bits - 1)
+        codes = torch.nn.functional.pad(codes, (0, -length % (32 // num_bits))).unflatten(1, (-1, 32 // num_bits))
+        return (codes << torch.arange(32 // num_bits) * num_bits).sum(2).int()
+
+    stored, values, config = compressed(weight, name, "pack-quantized", num_bits=num_bits, **arguments)
+    stored["weight_packed"] = repack(stored["weight_packed"], weight.shape[1])
+    if "weight_zero_point" in stored:
+        stored["weight_zero_point"] = repack(stored["weight_zero_point"].T, len(weight)).T
+    return stored, values, config
 
 
 def reordered(weight, name):
@@ -163,13 +199,13 @@ FORMATS = {
 
 
 def save_quantized(source, folder, form):
-    """Returns the weights that the checkpoint stands for."""
+    """Returns the weights that the checkpoint stands for. `form` is a key of FORMATS, or such a function."""
     torch.manual_seed(0)
     shutil.copytree(source, folder)
     weights = load_file(source / "model.safetensors")
     tensors = dict(weights)
     for name in [name for name in weights if name.endswith("_proj.weight")]:
-        stored, weights[name], config = FORMATS[form](tensors.pop(name), name)
+        stored, weights[name], config = FORMATS.get(form, form)(tensors.pop(name), name)
         tensors = {name.removesuffix("weight") + key: value.contiguous() for key, value in stored.items()} | tensors
     save_file(tensors, folder / "model.safetensors")
     edit_config(folder, quantization_config=config)

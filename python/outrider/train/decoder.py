@@ -42,6 +42,10 @@ class LayerShape:
             or config.get("hidden_act", "silu") != "silu"
         ):
             checkpoint.refuse("the trainer has only plain RoPE and SiLU")
+        if "full_attention" in rope or (config | rope).get("partial_rotary_factor") not in (None, 1):
+            checkpoint.refuse("the trainer has no partial_rotary_factor, and no RoPE by layer type")
+        if config.get("sliding_window") and "sliding_attention" in (config.get("layer_types") or ()):
+            checkpoint.refuse("the trainer has no sliding_attention")
         if not (heads := config.get("num_attention_heads")) or not (inner := config.get("intermediate_size")):
             checkpoint.refuse("its config.json describes no decoder layer")
         return cls(
@@ -50,7 +54,7 @@ class LayerShape:
             heads,
             kv_heads=config.get("num_key_value_heads") or heads,
             head_dim=config.get("head_dim") or hidden // heads,
-            theta=config.get("rope_theta") or rope.get("rope_theta") or 1e4,
+            theta=rope.get("rope_theta") or config.get("rope_theta") or 1e4,
             epsilon=config.get("rms_norm_eps") or EPSILON,
         )
 

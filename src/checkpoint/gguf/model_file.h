@@ -18,7 +18,7 @@ class ModelFile {
   // Reads the headers alone. Throws Error naming an architecture or a type that is not supported.
   explicit ModelFile(const std::filesystem::path& first_part);
 
-  // What config.json would say. Some RoPE scalings are in tensors, so files that are only headers give none.
+  // What config.json would say. Some RoPE scalings are in tensors, so files that are only headers give neutral ones.
   Settings config() const;
   TensorMap tensors() const;
 
@@ -31,11 +31,13 @@ class ModelFile {
   std::string key(std::string_view name) const { return architecture_ + "." + std::string(name); }
   int head_dim() const;
   int key_heads() const;
+  void check_settings() const;
   Json describe_rope() const;
+  Json describe_layer_types() const;
   Json describe_quantization() const;
   Json describe_family() const;
   Json describe_gemma() const;
-  // Empty if the tensor is absent, or its file is only a header.
+  // Empty if the tensor is absent, and all ones if its file is only a header.
   std::vector<float> factors(const std::string& name) const;
   CheckpointTensor open(const Located& tensor, const std::string& name) const;
 

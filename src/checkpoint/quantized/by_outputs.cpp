@@ -1,4 +1,7 @@
 // compressed-tensors and FP8, whose tensors have a row for each output.
+#include <algorithm>
+#include <set>
+
 #include "checkpoint/quantized/module.h"
 #include "checkpoint/quantized/packed_words.h"
 
@@ -30,15 +33,39 @@ void read_grids(const HostTensor& scales, const std::optional<HostTensor>& zeros
 }
 
 // Zero points are packed along the outputs.
-void read_packed_zeros(const HostTensor& words, int bits, int first, int count, GroupGrid* grids) {
-  const int start = first / 32 * 32;
-  const std::int64_t top = words_for(start, bits);
-  const std::vector<std::byte> band = read_rows(words, top, words_for(first + count, bits) - top);
+void read_packed_zeros(const HostTensor& words, Packing packing, int first, int count, GroupGrid* grids) {
+  const int start = first / packing.run() * packing.run();
+  const std::int64_t top = packing.words_for(start);
+  const std::vector<std::byte> band = read_rows(words, top, packing.words_for(first + count) - top);
   const std::int64_t groups = words.shape[1];
   for (int output = first; output < first + count; ++output) {
     for (std::int64_t group = 0; group < groups; ++group)
-      grids++->zero = code_at(&band[4 * group], groups, bits, output - start);
+      grids++->zero = code_at(&band[4 * group], groups, packing, output - start);
   }
+}
+
+bool has_spare_bits(const HostTensor& words, Packing packing) {
+  constexpr std::int64_t kRowsLookedAt = 64;
+  return std::ranges::all_of(
+      words.rows(0, std::min(words.shape[0], kRowsLookedAt)).to_integers(),
+      [&](std::int64_t word) { return static_cast<std::uint32_t>(word) >> (packing.run() * packing.bits) == 0; });
+}
+
+// Older versions of the library pad each word, and nothing in the config says so. The count of words tells, but for
+// narrow matrices and for 7 padded bits beside 8. There the spare bits do.
+Packing find_packing(const Module& module, const HostTensor& words, std::int64_t inputs,
+                     const std::vector<int>& widths) {
+  std::vector<Packing> dense;
+  std::vector<Packing> padded;
+  for (const int bits : std::set(widths.begin(), widths.end())) {
+    if (const Packing packing{bits}; packing.words_for(inputs) == words.shape[1]) dense.push_back(packing);
+    if (const Packing packing{bits, true};
+        32 % bits != 0 && packing.words_for(inputs) == words.shape[1] && has_spare_bits(words, packing))
+      padded.push_back(packing);
+  }
+  const std::vector<Packing>& fitting = padded.empty() ? dense : padded;
+  if (fitting.size() != 1) module.refuse(words, "does not fit exactly one of the config's num_bits");
+  return fitting.front();
 }
 
 }  // namespace
@@ -52,27 +79,25 @@ CodedMatrix read_packed(Module& module, const QuantizationScheme& scheme) {
   const std::int64_t inputs = shape.to_integers()[1];
   const std::int64_t groups = scales.shape[1];
   if (inputs < 1 || inputs > words.shape[1] * 32) module.refuse(shape, "does not fit the packed weights");
-  // The config may give some modules other bits.
-  const int bits =
-      words_for(inputs, scheme.bits) == words.shape[1] ? scheme.bits : static_cast<int>(words.shape[1] * 32 / inputs);
-  if (bits > 8) module.refuse(words, "has more than 8 bits for each weight");
-  module.require_shape(words, {shape.to_integers()[0], words_for(inputs, bits)});
+  const Packing packing = find_packing(module, words, inputs, scheme.bits);
+  const int bits = packing.bits;
+  module.require_shape(words, {shape.to_integers()[0], words.shape[1]});
   const int span = module.span_of(scales, outputs, scales.shape[0], scheme.block_outputs);
   const std::optional<HostTensor> zeros = module.take_if_present("weight_zero_point");
   const bool has_packed_zeros = zeros && zeros->dtype == DType::kInt32;
-  if (has_packed_zeros) module.require_shape(*zeros, {words_for(outputs, bits), groups});
+  if (has_packed_zeros) module.require_shape(*zeros, {packing.words_for(outputs), groups});
   const auto plain_zeros = has_packed_zeros ? std::nullopt : module.like_scales(zeros, scales);
 
   const auto read = [=](int first, int count, std::uint8_t* codes, GroupGrid* grids) {
     const std::vector<std::byte> band = read_rows(words, first, count);
     for (std::int64_t row = 0; row < count; ++row)
-      unpack_codes(&band[row * words.shape[1] * 4], bits, inputs, codes + row * inputs);
+      unpack_codes(&band[row * words.shape[1] * 4], packing, inputs, codes + row * inputs);
     read_grids(scales, plain_zeros, span, 1 << (bits - 1), first, count, grids);
-    if (has_packed_zeros) read_packed_zeros(*zeros, bits, first, count, grids);
+    if (has_packed_zeros) read_packed_zeros(*zeros, packing, first, count, grids);
   };
   return arrange_codes(
       integer_format(bits, scales.dtype, zeros.has_value()), static_cast<int>(outputs),
-      module.groups_of_inputs(module.take_if_present("weight_g_idx"), scales, inputs, groups, scheme.group),
+      module.groups_of_inputs(module.take_if_present("weight_g_idx"), scales, inputs, groups, scheme.groups),
       static_cast<int>(groups), read);
 }
 
@@ -81,7 +106,7 @@ CodedMatrix read_bytes(Module& module, const QuantizationScheme& scheme, std::st
   const bool is_float8 = bytes.dtype == DType::kFloat8E4M3;
   const HostTensor scales = module.take_scales(scale_suffix);
   std::optional<HostTensor> zeros = module.take_if_present("weight_zero_point");
-  // Floats are always symmetric, but older versions saved their zeros.
+  // Only symmetric floats get here, but older versions saved their zeros.
   zeros = is_float8 ? std::nullopt : module.like_scales(zeros, scales);
   const std::int64_t outputs = bytes.shape[0];
   const std::int64_t inputs = bytes.shape[1];
@@ -100,7 +125,7 @@ CodedMatrix read_bytes(Module& module, const QuantizationScheme& scheme, std::st
       is_float8 ? BlockFormat{8, 0, false, BlockFormat::Grid::kFloat8}
                 : integer_format(8, scales.dtype, zeros.has_value()),
       static_cast<int>(outputs),
-      module.groups_of_inputs(module.take_if_present("weight_g_idx"), scales, inputs, groups, scheme.group),
+      module.groups_of_inputs(module.take_if_present("weight_g_idx"), scales, inputs, groups, scheme.groups),
       static_cast<int>(groups), read);
 }
 

@@ -59,14 +59,15 @@ HostTensor Module::take_scales(std::string_view suffix) {
   HostTensor scales = take(suffix);
   if (scales.shape.size() < 2) scales.shape.resize(2, 1);
   if (scales.dtype == DType::kUInt8) scales = powers_of_two(scales);
-  if (!is_plain_float(scales.dtype) || !is_matrix(scales)) refuse(scales, "is not a matrix of floats");
+  if (!is_plain_float(scales.dtype)) refuse(scales, "has a scale_dtype that is not supported");
+  if (!is_matrix(scales)) refuse(scales, "is not a matrix");
   return scales;
 }
 
 std::optional<HostTensor> Module::like_scales(std::optional<HostTensor> zeros, const HostTensor& scales) const {
   if (!zeros) return {};
-  if (zeros->dtype != DType::kInt8 || zeros->elements() != scales.elements())
-    refuse(*zeros, "is not an int8 for each scale");
+  if (zeros->dtype != DType::kInt8) refuse(*zeros, "has another zp_dtype than int8");
+  if (zeros->elements() != scales.elements()) refuse(*zeros, "is not one for each scale");
   zeros->shape = scales.shape;
   return zeros;
 }
@@ -80,14 +81,21 @@ void Module::refuse(const HostTensor& tensor, std::string_view cause) const {
        tensor.name, origin_, name_of(tensor.dtype), describe_shape(tensor.shape), cause);
 }
 
-int Module::span_of(const HostTensor& scales, std::int64_t size, std::int64_t count, int stated) const {
-  if (stated > 0 && (size + stated - 1) / stated == count) return stated;
+int Module::span_of(const HostTensor& scales, std::int64_t size, std::int64_t count,
+                    std::span<const int> stated) const {
+  int found = 0;
+  for (const int span : stated) {
+    if (span <= 0 || (size + span - 1) / span != count) continue;
+    if (found != 0 && found != span && count > 1) refuse(scales, "fits more than one group_size or block_structure");
+    found = span;
+  }
+  if (found != 0) return found;
   if (size % count != 0) refuse(scales, fmt::format("does not divide {} weights evenly", size));
   return static_cast<int>(size / count);
 }
 
 std::vector<int> Module::groups_of_inputs(const std::optional<HostTensor>& index, const HostTensor& scales,
-                                          std::int64_t inputs, std::int64_t groups, int stated) const {
+                                          std::int64_t inputs, std::int64_t groups, std::span<const int> stated) const {
   if (index && index->elements() > 0) {
     require_shape(*index, {inputs});
     const std::vector<std::int64_t> listed = index->to_integers();

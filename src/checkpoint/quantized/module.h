@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,11 +33,11 @@ class Module {
   void require_shape(const HostTensor& tensor, const std::vector<std::int64_t>& shape) const;
   [[noreturn]] void refuse(const HostTensor& tensor, std::string_view cause) const;
 
-  // How many of `size` values each of `count` scales covers. `stated` is used if it fits.
-  int span_of(const HostTensor& scales, std::int64_t size, std::int64_t count, int stated) const;
+  // How many of `size` values each of `count` scales covers. The one of `stated` that fits is used.
+  int span_of(const HostTensor& scales, std::int64_t size, std::int64_t count, std::span<const int> stated) const;
   // Each input's group: as `index` lists them, or else in runs.
   std::vector<int> groups_of_inputs(const std::optional<HostTensor>& index, const HostTensor& scales,
-                                    std::int64_t inputs, std::int64_t groups, int stated) const;
+                                    std::int64_t inputs, std::int64_t groups, std::span<const int> stated) const;
 
  private:
   std::string name_;

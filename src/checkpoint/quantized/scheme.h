@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/block_format.h"
 #include "base/settings.h"
@@ -15,15 +16,19 @@ namespace outrider {
 // How a checkpoint's config says that it is quantized. Which modules are, the tensors themselves show.
 struct QuantizationScheme {
   enum class Method : std::uint8_t { kGptq, kAwq, kCompressedTensors, kFloat8, kGguf, kMxfp4 };
+  // GPTQ's first format stores each zero point less one. GPTQModel subtracts the ones from whole words, so that a zero
+  // point of 0 borrows from its neighbour.
+  enum class ZeroBias : std::uint8_t { kNone, kByCode, kByWord };
 
   Method method = Method::kGptq;
   std::string name;  // As --quantization spells it.
-  int bits = 0;
-  int group = 0;  // Zero where the tensors' shapes decide it, and so are the block's sides.
-  int block_outputs = 0;
+  // These list what any module may have, and its tensors' shapes decide among them. The last is taken as typical.
+  std::vector<int> bits;
+  std::vector<int> groups;         // The inputs that share a scale. Needed only where they do not divide the matrix.
+  std::vector<int> block_outputs;  // The outputs, likewise.
   bool is_float8 = false;
   bool ignores_zeros = false;  // The stored zero points are all the middle code, or should be.
-  int zero_bias = 0;           // What is added to a stored zero point.
+  ZeroBias zero_bias = ZeroBias::kNone;
 
   // For made-up weights of about the real ones' size.
   BlockFormat typical_format() const;

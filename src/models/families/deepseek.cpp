@@ -21,7 +21,7 @@ class DeepseekLayers {
   DeepseekLayers(const Settings& config, WeightLoader& loader)
       : config_(config),
         loader_(loader),
-        shape_(config.patched(Settings::parse(R"({"num_key_value_heads": 1})", config.origin()))),
+        shape_(config.patched(Settings::parse(R"({"num_key_value_heads": 1, "head_dim": 1})", config.origin()))),
         heads_(shape_.heads.heads),
         latent_(head_part("kv_lora_rank")),
         plain_(head_part("qk_nope_head_dim")),
@@ -44,13 +44,18 @@ class DeepseekLayers {
       return layer;
     }
     const int inner = config_.size("moe_intermediate_size");
-    add_experts(layer, config_, loader_, prefix + "mlp.", {}, inner);
+    add_experts(layer, config_, loader_, prefix + "mlp.", {}, config_.size("n_routed_experts"), inner);
     load_gating(layer.router.value(), config_, loader_, prefix + "mlp.gate");
     const int shared = config_.integer("n_shared_experts").value_or(0);
     if (shared > kWidestSharedExpert / inner)
       fail("{} gives {} shared experts of {} features, which no model has; restore the file", config_.origin(), shared,
            inner);
-    if (shared > 0) layer.shared_expert = mlp(prefix + "mlp.shared_experts.", shared * inner);
+    const std::string module = prefix + "mlp.shared_experts.";
+    if (shared > 0) layer.shared_expert = mlp(module, shared * inner);
+    // Transformers saves empty matrices where there is none.
+    if (const HostTensor* up = loader_.find(module + "up_proj.weight"); up != nullptr && up->elements() == 0) {
+      for (const char* part : {"gate", "up", "down"}) loader_.ignore(module + part + "_proj.weight");
+    }
     return layer;
   }
 
@@ -73,7 +78,7 @@ class DeepseekLayers {
                            .latent_norm = loader_.rms_norm(prefix + "kv_a_layernorm", latent_, kLatentEpsilon),
                            .key_up = ups[0],
                            .value_up = ups[1],
-                           .interleaved = config_.flag("rope_interleave").value_or(true)};
+                           .interleaved = config_.flag("rope_interleave").value_or(false)};
     std::vector<Module> projections{{prefix + "kv_a_proj_with_mqa", latent_ + rotary_, bias}};
     if (config_.has("q_lora_rank")) {
       const int rank = config_.size("q_lora_rank");

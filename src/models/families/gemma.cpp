@@ -6,6 +6,7 @@
 #include "models/config.h"
 #include "models/families.h"
 #include "models/families/llama.h"
+#include "models/windows.h"
 
 namespace outrider {
 namespace {
@@ -19,23 +20,22 @@ float read_cap(const Settings& config, const char* key) {
 // Gemma 3 normalizes queries and keys where Gemma 2 caps their products, and its sliding layers have their own RoPE.
 ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_model_len, bool is_third) {
   if (config.is_set("use_bidirectional_attention"))
-    fail("{} describes an embedding model, whose attention looks ahead; choose one that generates text",
+    fail("{} sets use_bidirectional_attention, so it describes an embedding model; choose one that generates text",
          config.origin());
   LlamaLayerShape shape(config, kGemmaHeadDim);
   shape.activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
   shape.norm_offset = 1;
   std::vector<Rope> ropes{Rope(config, shape.heads.head_dim, max_model_len)};
-  if (is_third) ropes.emplace_back(config, read_sliding_rope_settings(config), shape.heads.head_dim, max_model_len);
+  if (is_third) ropes.emplace_back(read_sliding_rope_settings(config), shape.heads.head_dim, max_model_len);
 
   const bool bias = config.flag("attention_bias").value_or(false);
   ModelParts parts = llama_model(config, loader, shape, std::move(ropes), [&](const std::string& prefix, int index) {
-    const bool slides = is_sliding_layer(config, index);
     DecoderLayer layer = llama_layer(loader, prefix, shape,
                                      {.query_key_value_bias = bias,
                                       .output_bias = bias,
                                       .head_norms = is_third,
-                                      .window = slides ? attention_window(config) : 0});
-    layer.rope = is_third && slides ? 1 : 0;
+                                      .window = layer_window(config, index)});
+    layer.rope = is_third && is_sliding_layer(config, index) ? 1 : 0;
     layer.attention_scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kGemmaHeadDim)));
     layer.attention_cap = is_third ? 0 : read_cap(config, "attn_logit_softcapping");
     // Here post_attention_layernorm really follows attention.
@@ -56,6 +56,17 @@ ModelParts build_gemma2(const Settings& config, WeightLoader& loader, int max_mo
 }
 
 ModelParts build_gemma3(const Settings& config, WeightLoader& loader, int max_model_len) {
+  if (find_family(config).model_type == "gemma3" && config.has("final_logit_softcapping")) {
+    fail(
+        "{} sets final_logit_softcapping, which for Gemma3ForConditionalGeneration vLLM applies and Transformers does "
+        "not; set it to null with --hf-overrides",
+        config.origin());
+  }
+  for (const RopeSettings& rope : {read_rope_settings(config), read_sliding_rope_settings(config)}) {
+    if (rope.type == "yarn" && rope.parameters.mentions("truncate") && !rope.parameters.is_set("truncate"))
+      fail("{} turns truncate off, which for Gemma 3 vLLM obeys and Transformers does not; remove it",
+           rope.parameters.origin());
+  }
   // The multimodal checkpoints, as published and as later versions of Transformers name them.
   loader.add_alias("", "language_model.");
   loader.add_alias("model.", "model.language_model.");

@@ -35,23 +35,28 @@ DecoderLayer gpt2_layer(const Settings& config, WeightLoader& loader, int index,
 }  // namespace
 
 ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_model_len) {
-  const int hidden = config.size("n_embd", 768);
-  const int count = config.size("n_head", 12);
+  const int hidden = config.size("n_embd");
+  const int count = config.size("n_head");
   if (hidden % count != 0) fail("n_embd in {} is not a multiple of n_head; restore the file", config.origin());
-  const int positions = config.size("n_positions", 1024);
+  const int positions = config.size("n_positions");
   if (max_model_len > positions) {
     fail("this model has embeddings for only {} positions; lower --max-model-len from {}", positions, max_model_len);
   }
   const HeadShape heads{count, count, hidden / count};
   const bool tied = config.flag("tie_word_embeddings").value_or(true);
-  const Linear embedding = loader.embedding({"transformer.wte", config.size("vocab_size", 50257)}, hidden, tied);
+  const Linear embedding = loader.embedding({"transformer.wte", config.size("vocab_size")}, hidden, tied);
   std::vector<DecoderLayer> layers;
-  for (int index = 0; index < config.size("n_layer", 12); ++index) {
+  for (int index = 0; index < config.size("n_layer"); ++index) {
     layers.push_back(gpt2_layer(config, loader, index, heads));
   }
   // The causal mask, which old checkpoints saved.
   loader.ignore(".attn.bias");
   loader.ignore(".attn.masked_bias");
+  if (config.flag("add_cross_attention").value_or(false)) {
+    // Without an encoder's states, these do nothing.
+    loader.leave_out(".crossattention.");
+    loader.leave_out(".ln_cross_attn.");
+  }
   return {.embedding = embedding,
           .positions = loader.positions({"transformer.wpe", positions}, hidden),
           .stack = {loader.device(), std::move(layers), heads, {}, loader.precision().cache_dtype},

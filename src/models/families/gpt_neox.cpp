@@ -9,8 +9,6 @@
 namespace outrider {
 namespace {
 
-constexpr double kDefaultRotaryShare = 0.25;
-
 // The checkpoint has each head's query, key and value together. This lists all queries, then keys, then values.
 std::vector<int> rows_by_kind(const HeadShape& heads) {
   std::vector<int> rows;
@@ -51,7 +49,9 @@ ModelParts build_gpt_neox(const Settings& config, WeightLoader& loader, int max_
   if (hidden % count != 0)
     fail("hidden_size in {} is not a multiple of num_attention_heads; restore the file", config.origin());
   const HeadShape heads{count, count, hidden / count};
-  const Rope rope(config, rotary_width(config, heads.head_dim, kDefaultRotaryShare), max_model_len);
+  if (config.size("head_dim", heads.head_dim) != heads.head_dim)
+    fail("head_dim in {} is not hidden_size / num_attention_heads; restore the file", config.origin());
+  const Rope rope(config, heads.head_dim, max_model_len);
   loader.add_alias("lm_head", "embed_out");
   loader.add_alias("gpt_neox.", "");
   const bool tied = config.flag("tie_word_embeddings").value_or(false);

@@ -6,6 +6,7 @@
 #include "models/families/llama.h"
 #include "models/families/mixtures.h"
 #include "models/weights/tensor_views.h"
+#include "models/windows.h"
 
 namespace outrider {
 namespace {
@@ -60,14 +61,14 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
   const Rope rope(config, shape.heads.head_dim, max_model_len);
   const bool bias = config.flag("attention_bias").value_or(true);
   return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
-    const int window = is_sliding_layer(config, index) ? attention_window(config) : 0;
+    const int window = layer_window(config, index);
     DecoderLayer layer =
         llama_attention(loader, prefix, shape, {.query_key_value_bias = bias, .output_bias = bias, .window = window});
     layer.sinks =
         upload_vector(loader.device(), loader.take(prefix + "self_attn.sinks", {shape.heads.heads}).to_floats());
-    const Router& router = layer.router.emplace(load_router(config, loader, prefix + "mlp.router", true));
+    const int experts = config.size("num_local_experts");
+    layer.router = load_router(config, loader, prefix + "mlp.router", experts, true);
     const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks") ? mxfp4_expert : plain_expert;
-    const int experts = router.scores.outputs();
     for (int id = 0; id < experts; ++id) {
       const Mlp& mlp = layer.mlps.emplace_back(expert(loader, prefix + "mlp.experts.", shape, id, experts));
       loader.add_expert(prefix + "mlp.experts", {.interleaved = true}, mlp.up, mlp.down);

@@ -8,26 +8,20 @@
 #include "base/error.h"
 #include "models/config.h"
 #include "models/families.h"
+#include "models/windows.h"
 
 namespace outrider {
 namespace {
 
 constexpr int kLargestHead = 4096;
 
-int qwen_window(const Settings& config, int layer) {
-  const int window = attention_window(config);
-  if (window == 0) return 0;
-  const std::vector<std::string> types = config.texts("layer_types");
-  const bool slides = layer < std::ssize(types) ? types[layer] == "sliding_attention"
-                                                : layer >= config.integer("max_window_layers").value_or(28);
-  return slides ? window : 0;
-}
-
 ModelParts build_variant(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
-                         const std::function<LlamaVariant(int layer)>& variant) {
-  return llama_model(
-      config, loader, shape, {Rope(config, shape.heads.head_dim, max_model_len)},
-      [&](const std::string& prefix, int index) { return llama_layer(loader, prefix, shape, variant(index)); });
+                         LlamaVariant variant) {
+  const Rope rope(config, shape.heads.head_dim, max_model_len);
+  return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
+    variant.window = layer_window(config, index);
+    return llama_layer(loader, prefix, shape, variant);
+  });
 }
 
 }  // namespace
@@ -41,8 +35,10 @@ LlamaLayerShape::LlamaLayerShape(const Settings& config, int default_head_dim)
   heads.kv_heads = config.size("num_key_value_heads", heads.heads);
   heads.head_dim = config.size("head_dim", default_head_dim > 0 ? default_head_dim : hidden / heads.heads);
   if (heads.heads % heads.kv_heads != 0 || heads.heads > kLargestHead || heads.head_dim > kLargestHead) {
-    fail("{} gives {} attention heads of {} features for {} key heads, which no model can have; restore the file",
-         config.origin(), heads.heads, heads.head_dim, heads.kv_heads);
+    fail(
+        "{} gives {} attention heads of {} features for a num_key_value_heads of {}, which no model can have; restore "
+        "the file",
+        config.origin(), heads.heads, heads.head_dim, heads.kv_heads);
   }
 }
 
@@ -103,36 +99,21 @@ ModelParts llama_model(const Settings& config, WeightLoader& loader, const Llama
           .head = loader.head(embedding, tied)};
 }
 
-bool is_sliding_layer(const Settings& config, int layer) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  if (layer < std::ssize(types)) return types[layer] == "sliding_attention";
-  return (layer + 1) % config.size("sliding_window_pattern") != 0;
-}
-
 ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
   const LlamaVariant variant{
       .query_key_value_bias = bias, .output_bias = bias, .mlp_bias = config.flag("mlp_bias").value_or(false)};
-  return build_variant(config, loader, max_model_len, LlamaLayerShape(config), [&](int /*layer*/) { return variant; });
-}
-
-ModelParts build_mistral(const Settings& config, WeightLoader& loader, int max_model_len) {
-  return build_variant(config, loader, max_model_len, LlamaLayerShape(config),
-                       [&](int /*layer*/) { return LlamaVariant{.window = attention_window(config)}; });
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config), variant);
 }
 
 ModelParts build_qwen2(const Settings& config, WeightLoader& loader, int max_model_len) {
-  return build_variant(config, loader, max_model_len, LlamaLayerShape(config), [&](int layer) {
-    return LlamaVariant{.query_key_value_bias = true, .window = qwen_window(config, layer)};
-  });
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config), {.query_key_value_bias = true});
 }
 
 ModelParts build_qwen3(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
-  return build_variant(config, loader, max_model_len, LlamaLayerShape(config, 128), [&](int layer) {
-    return LlamaVariant{
-        .query_key_value_bias = bias, .output_bias = bias, .head_norms = true, .window = qwen_window(config, layer)};
-  });
+  return build_variant(config, loader, max_model_len, LlamaLayerShape(config, 128),
+                       {.query_key_value_bias = bias, .output_bias = bias, .head_norms = true});
 }
 
 }  // namespace outrider

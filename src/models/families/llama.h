@@ -50,7 +50,4 @@ ModelParts llama_model(const Settings& config, WeightLoader& loader, const Llama
                        std::vector<Rope> ropes,
                        const std::function<DecoderLayer(const std::string& prefix, int index)>& make_layer);
 
-// Whether `layer_types` makes a layer slide. Without them, all do but the last of each `sliding_window_pattern`.
-bool is_sliding_layer(const Settings& config, int layer);
-
 }  // namespace outrider

@@ -7,6 +7,7 @@
 #include "models/families.h"
 #include "models/families/llama.h"
 #include "models/weights/tensor_views.h"
+#include "models/windows.h"
 
 namespace outrider {
 namespace {
@@ -19,13 +20,6 @@ Mlp fused_expert(WeightLoader& loader, const std::string& mixture, int id, int e
           loader.linear(WeightSpec{.parts = {{down}}})};
 }
 
-int count_experts(const Settings& config) {
-  for (const char* key : {"n_routed_experts", "num_experts"}) {
-    if (config.has(key)) return config.size(key);
-  }
-  return config.size("num_local_experts");
-}
-
 void load_groups(Router& router, const Settings& config) {
   Gating& gating = router.gating;
   gating.groups = config.size("n_group", 1);
@@ -34,8 +28,10 @@ void load_groups(Router& router, const Settings& config) {
   const int members = experts / gating.groups;
   if (experts % gating.groups != 0 || gating.chosen_groups > gating.groups ||
       gating.chosen_groups * members < router.chosen || (gating.groups_by_best_two && members < 2)) {
-    fail("{} cannot give each token {} of {} experts from {} of {} equal groups; restore its n_group and topk_group",
-         config.origin(), router.chosen, experts, gating.chosen_groups, gating.groups);
+    fail(
+        "{} cannot give each token {} of {} experts from {} of {} equal groups; restore its num_experts_per_tok, "
+        "n_group and topk_group",
+        config.origin(), router.chosen, experts, gating.chosen_groups, gating.groups);
   }
 }
 
@@ -46,12 +42,13 @@ bool is_dense_qwen_layer(const Settings& config, int index) {
 
 }  // namespace
 
-Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, bool bias) {
-  const int experts = count_experts(config);
+Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, int experts, bool bias) {
   const int chosen = config.size("num_experts_per_tok");
   if (chosen > experts || experts > ExpertsOp::kMostExperts) {
-    fail("{} gives each token {} of {} experts; a layer may have at most {}, and a token no more than its layer",
-         config.origin(), chosen, experts, ExpertsOp::kMostExperts);
+    fail(
+        "{} gives a num_experts_per_tok of {} for {} experts; a layer may have at most {}, and a token no more than "
+        "its layer",
+        config.origin(), chosen, experts, ExpertsOp::kMostExperts);
   }
   const Linear scores = loader.linear({{module, experts, bias}}, config.size("hidden_size"));
   // It is small, and its rounding would change which experts run.
@@ -60,10 +57,9 @@ Router load_router(const Settings& config, WeightLoader& loader, const std::stri
 }
 
 void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
-                 const MlpNames& names, int inner) {
-  const Router& router = layer.router.emplace(load_router(config, loader, block + "gate"));
+                 const MlpNames& names, int experts, int inner) {
+  const Router& router = layer.router.emplace(load_router(config, loader, block + "gate", experts));
   const int hidden = router.scores.inputs();
-  const int experts = router.scores.outputs();
   const std::string mixture = block + "experts";
   const bool is_fused = loader.has(mixture + ".gate_up_proj");
   for (int id = 0; id < experts; ++id) {
@@ -89,7 +85,13 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
     const HostTensor bias = loader.take(module + ".e_score_correction_bias", {router.scores.outputs()});
     router.bias = upload_vector(loader.device(), bias.to_floats());
   }
-  router.renormalize = config.flag("norm_topk_prob").value_or(true);
+  router.renormalize = config.flag("norm_topk_prob").value_or(false);
+  if (router.renormalize && !is_biased) {
+    fail(
+        "{} sets norm_topk_prob for the topk_method {}, which vLLM obeys and Transformers does not; set it to false "
+        "with --hf-overrides",
+        config.origin(), method);
+  }
   router.gating = {.sigmoid = is_biased,
                    .bias = router.bias.get(),
                    .groups_by_best_two = is_biased,
@@ -103,7 +105,8 @@ ModelParts build_mixtral(const Settings& config, WeightLoader& loader, int max_m
   return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int /*index*/) {
     DecoderLayer layer = llama_attention(loader, prefix, shape, {.window = attention_window(config)});
     loader.add_alias(prefix + "block_sparse_moe.", prefix + "mlp.");  // Its name since Transformers 5.
-    add_experts(layer, config, loader, prefix + "block_sparse_moe.", {"w1", "w3", "w2"}, shape.inner);
+    add_experts(layer, config, loader, prefix + "block_sparse_moe.", {"w1", "w3", "w2"},
+                config.size("num_local_experts"), shape.inner);
     return layer;
   });
 }
@@ -117,7 +120,8 @@ ModelParts build_qwen3_moe(const Settings& config, WeightLoader& loader, int max
   return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
     if (is_dense_qwen_layer(config, index)) return llama_layer(loader, prefix, shape, variant);
     DecoderLayer layer = llama_attention(loader, prefix, shape, variant);
-    add_experts(layer, config, loader, prefix + "mlp.", {}, config.size("moe_intermediate_size"));
+    add_experts(layer, config, loader, prefix + "mlp.", {}, config.size("num_experts"),
+                config.size("moe_intermediate_size"));
     layer.router.value().renormalize = config.flag("norm_topk_prob").value_or(false);
     return layer;
   });

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/complete_config.h"
 #include "models/config.h"
 #include "models/families.h"
 #include "speculation/proposers/block_tags.h"

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "models/families.h"
 #include "models/families/llama.h"
+#include "models/windows.h"
 #include "speculation/proposers/column_tokens.h"
 
 namespace outrider {
@@ -38,6 +39,7 @@ LayerStack load_stack(const Settings& decoder, WeightLoader& loader, const Draft
   for (int index = 0; index < decoder.size("num_hidden_layers", 1); ++index) {
     const std::string prefix = fmt::format("layers.{}.", index);
     LlamaVariant variant = variant_of(decoder, loader, prefix);
+    variant.window = listed_window(decoder, index);
     variant.attention_norm = index > 0 || first_has_norm;
     variant.attention_inputs = index > 0 ? 0 : first_inputs;
     layers.push_back(llama_layer(loader, prefix, shape, variant));
