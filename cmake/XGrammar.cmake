@@ -41,6 +41,9 @@ target_include_directories(xgrammar SYSTEM
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_compile_options(xgrammar PRIVATE -w $<$<STREQUAL:${OUTRIDER_SANITIZER},address>:-fno-sanitize=all>)
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
+# What a source of ours needs in order to read the rules that it has parsed.
+set(xgrammar_internals -isystem${xgrammar_root}/cpp -isystem${xgrammar_root}/3rdparty/picojson
+  -DXGRAMMAR_ENABLE_CPPTRACE=0 -DXGRAMMAR_LOG_CUSTOMIZE=1)
 # Only matching and the search of the vocabulary are hot, and the rest compiles much faster this way.
 list(FILTER xgrammar_sources EXCLUDE REGEX "/(earley_parser|grammar_compiler|grammar_matcher|fsm)\\.cc$")
 set_source_files_properties(${xgrammar_sources} PROPERTIES COMPILE_OPTIONS -O1)

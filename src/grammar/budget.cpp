@@ -8,6 +8,8 @@
 #include <new>
 #include <utility>
 
+#include "base/error.h"
+
 namespace outrider::grammar {
 namespace {
 
@@ -39,6 +41,17 @@ void Budget::before_allocating(std::size_t bytes) {
   if (std::uncaught_exceptions() > 0) return;
   if (budget.excess_ == Excess::kNone) budget.excess_ = is_huge ? Excess::kMemory : budget.measure();
   if (budget.excess_ != Excess::kNone) throw std::bad_alloc();
+}
+
+void Budget::at_most(double seconds, std::string_view what, const std::function<void()>& work) {
+  if (current_ != nullptr) return work();
+  const Budget budget(seconds);
+  try {
+    work();
+  } catch (const std::exception&) {
+    if (budget.excess() == Excess::kNone) throw;
+    fail("{} takes more than {} s or {} GiB of memory", what, seconds, kMostBytes >> 30);
+  }
 }
 
 Budget::Memory Budget::memory_now() {

@@ -3,13 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <ctime>
+#include <functional>
 #include <optional>
+#include <string_view>
 
 namespace outrider::grammar {
 
-// The CPU time and memory that XGrammar may take on this thread while the budget lives. It has no way to be
-// interrupted, but it survives a failed allocation. So the build sends its allocations here, where they fail once the
-// budget is spent.
+// The CPU time and memory that work on a grammar may take on this thread while the budget lives. Our loops call
+// `check`. XGrammar has no way to be interrupted, but it survives a failed allocation, so the build sends its
+// allocations here.
 class Budget {
  public:
   enum class Excess : std::uint8_t { kNone, kTime, kMemory };
@@ -23,6 +25,9 @@ class Budget {
 
   // Throws std::bad_alloc if this thread has a budget, and that is spent.
   static void before_allocating(std::size_t bytes);
+  static void check() { before_allocating(0); }
+  // For work that is also done outside any budget: it then gets one, and running out is an Error that names `what`.
+  static void at_most(double seconds, std::string_view what, const std::function<void()>& work);
 
   // Why an allocation was made to fail, if one was.
   Excess excess() const { return excess_; }

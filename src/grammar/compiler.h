@@ -1,52 +1,65 @@
 #pragma once
 
-#include <xgrammar/compiler.h>
+#include <xgrammar/tokenizer_info.h>
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 
+#include "grammar/automata/byte_network.h"
 #include "grammar/json_schema.h"
+#include "grammar/matching/matcher.h"
+#include "grammar/matching/token_index.h"
+#include "outrider/error.h"
 #include "outrider/request.h"
 #include "outrider/tokenizer.h"
 
 namespace outrider::grammar {
 
-// How slow a grammar's masks have been. Its replies share this, or each of many samples could stall the engine in turn.
-struct Record {
-  std::atomic<double> seconds_owed = 0;
-  std::atomic<int> overruns = 0;
-};
-
-// A structured output, prepared for one vocabulary. Any thread may use it.
-struct Compiled {
-  xgrammar::CompiledGrammar rules;
+// A structured output, prepared for one vocabulary. Every request that demands it shares it.
+struct Grammar {
+  ByteNetwork network;
+  std::shared_ptr<const TokenIndex> tokens;
   std::shared_ptr<const JsonSchema> schema;
   std::optional<ReasoningMarks> reasoning;
-  std::unique_ptr<Record> record = std::make_unique<Record>();
+  mutable std::mutex mutex;                // Guards its matchers.
+  mutable std::weak_ptr<Matcher> matcher;  // The latest, while any reply uses it.
+};
+
+// A grammar as one request has it. That request's samples share the record of how slow their masks have been, or each
+// of many could stall the engine in turn. No other request is charged.
+struct Compiled {
+  std::shared_ptr<const Grammar> grammar;
+  mutable std::atomic<double> seconds_owed = 0;
+  mutable std::atomic<int> overruns = 0;
+};
+
+// A refusal that a less busy machine might not have given.
+class OverBudget : public Error {
+ public:
+  using Error::Error;
 };
 
 // For one vocabulary. Safe to use from any thread.
 class Compiler {
  public:
   // `seconds` is the CPU time that one form may take.
-  Compiler(const xgrammar::TokenizerInfo& tokens, double seconds);
+  Compiler(const std::vector<std::string>& token_texts, const std::vector<TokenId>& end_tokens, double seconds);
 
   // The rules of a whole reply, reasoning included. Throws for a form that is malformed, too costly or cannot be
   // enforced.
-  Compiled compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
-                   const Tokenizer& tokenizer);
+  std::shared_ptr<const Grammar> compile(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
+                                         const Tokenizer& tokenizer) const;
 
  private:
-  Compiled compile_freely(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning,
-                          const Tokenizer& tokenizer);
+  std::shared_ptr<const Grammar> compile_freely(const StructuredOutput& output,
+                                                const std::optional<ReasoningMarks>& reasoning,
+                                                const Tokenizer& tokenizer) const;
 
   double seconds_;
-  xgrammar::TokenizerInfo tokens_;
-  xgrammar::GrammarCompiler plain_;
-  // Keeps the masks of rules that grammars share, such as JSON's strings. It takes a grammar as printed text, which not
-  // every user's grammar survives.
-  xgrammar::GrammarCompiler caching_;
+  xgrammar::TokenizerInfo names_;  // For grammars that name tokens.
+  std::shared_ptr<const TokenIndex> tokens_;
 };
 
 }  // namespace outrider::grammar

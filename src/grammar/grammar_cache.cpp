@@ -1,6 +1,7 @@
 #include "grammar/grammar_cache.h"
 
 #include <algorithm>
+#include <chrono>
 #include <list>
 #include <mutex>
 
@@ -16,16 +17,18 @@ constexpr std::size_t kLargestSource = std::size_t{1} << 20;
 constexpr double kDefaultSeconds = 30;
 constexpr std::size_t kMostGrammars = 1024;
 constexpr std::size_t kMostBytes = std::size_t{256} << 20;
+// A form that ran out of time or memory may have met a busy machine. It is tried again after this many time limits.
+constexpr double kLimitsUntilRetry = 4;
 
-xgrammar::TokenizerInfo describe(const Alphabet& alphabet) {
+using Clock = std::chrono::steady_clock;
+
+std::vector<std::string> texts_of(const Alphabet& alphabet) {
   std::vector<std::string> texts(alphabet.size);
   for (TokenId token = 0; token < alphabet.size; ++token) {
     if (alphabet.shows_special_tokens || !alphabet.tokenizer->is_special(token))
       texts[token] = alphabet.tokenizer->bytes(token);
-    // XGrammar would let these bytes begin a character.
-    if (texts[token].find_first_of("\xC0\xC1\xF5\xF6\xF7") != std::string::npos) texts[token].clear();
   }
-  return {texts, xgrammar::VocabType::RAW, alphabet.size, alphabet.end_tokens};
+  return texts;
 }
 
 std::string key_of(const StructuredOutput& output, const std::optional<ReasoningMarks>& reasoning) {
@@ -55,11 +58,14 @@ struct Language {
 struct Entry {
   std::shared_ptr<Language> language;
   std::string key;
-  std::size_t bytes = 0;  // The cache's mutex guards these two, and the entry's the last two.
+  std::size_t bytes = 0;  // The cache's mutex guards these three, and the entry's the last two.
   bool is_ready = false;
+  std::optional<Clock::time_point> expiry;
   std::mutex mutex;
-  std::shared_ptr<const Compiled> grammar;
+  std::shared_ptr<const Grammar> grammar;
   std::string refusal;  // So that a costly form, sent many times, is paid for once.
+
+  bool has_expired() const { return expiry && Clock::now() >= *expiry; }
 };
 
 }  // namespace
@@ -70,7 +76,7 @@ class GrammarCache::Impl {
     const std::string key = key_of(demand.output, demand.reasoning);
     const std::scoped_lock lock(mutex_);
     return std::ranges::any_of(entries_, [&](const std::shared_ptr<Entry>& entry) {
-      return entry->is_ready && entry->key == key && entry->language->serves(demand.alphabet);
+      return entry->is_ready && !entry->has_expired() && entry->key == key && entry->language->serves(demand.alphabet);
     });
   }
 
@@ -83,7 +89,7 @@ class GrammarCache::Impl {
     const std::scoped_lock lock(entry->mutex);
     if (!entry->grammar && entry->refusal.empty()) compile(*entry, demand);
     if (!entry->grammar) throw Error(entry->refusal);
-    return entry->grammar;
+    return std::shared_ptr<const Compiled>(new Compiled{entry->grammar});
   }
 
  private:
@@ -116,29 +122,35 @@ class GrammarCache::Impl {
     std::size_t bytes = 0;
     entries_.remove_if([&](const std::shared_ptr<Entry>& entry) {
       bytes += entry->bytes;
-      return entry->language->tokenizer.expired() || (++count > 1 && (count >= kMostGrammars || bytes > kMostBytes));
+      return entry->language->tokenizer.expired() || entry->has_expired() ||
+             (++count > 1 && (count >= kMostGrammars || bytes > kMostBytes));
     });
   }
 
   void compile(Entry& entry, const Demand& demand) {
-    Compiler& compiler = compiler_of(*entry.language, demand.alphabet);
+    const Compiler& compiler = compiler_of(*entry.language, demand.alphabet);
+    std::optional<Clock::time_point> expiry;
     try {
-      entry.grammar = std::make_shared<const Compiled>(
-          compiler.compile(demand.output, demand.reasoning, *demand.alphabet.tokenizer));
+      entry.grammar = compiler.compile(demand.output, demand.reasoning, *demand.alphabet.tokenizer);
+    } catch (const OverBudget& error) {
+      entry.refusal = error.what();
+      expiry = Clock::now() +
+               std::chrono::round<Clock::duration>(std::chrono::duration<double>(kLimitsUntilRetry * seconds_));
     } catch (const std::bad_alloc&) {
       throw;  // There may be room next time.
     } catch (const std::exception& error) {
       entry.refusal = fmt::format("{:.1024}", error.what());
     }
-    const std::size_t bytes = entry.grammar ? entry.grammar->rules.MemorySizeBytes() : entry.refusal.size();
+    const std::size_t bytes = entry.grammar ? entry.grammar->network.bytes() : entry.refusal.size();
     const std::scoped_lock lock(mutex_);
     entry.bytes += bytes;
     entry.is_ready = true;
+    entry.expiry = expiry;
   }
 
-  Compiler& compiler_of(Language& language, const Alphabet& alphabet) const {
+  const Compiler& compiler_of(Language& language, const Alphabet& alphabet) const {
     const std::scoped_lock lock(language.mutex);
-    if (!language.compiler) language.compiler.emplace(describe(alphabet), seconds_);
+    if (!language.compiler) language.compiler.emplace(texts_of(alphabet), alphabet.end_tokens, seconds_);
     return *language.compiler;
   }
 

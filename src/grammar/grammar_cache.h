@@ -32,7 +32,7 @@ class GrammarCache {
   GrammarCache();
   ~GrammarCache();
 
-  // Throws InvalidRequest.
+  // For one request, which alone is charged for slow masks. Throws InvalidRequest.
   std::shared_ptr<const Compiled> get(const Demand& demand);
   // Whether `get` would return at once.
   bool has(const Demand& demand) const;

@@ -1,14 +1,17 @@
 #include "grammar/json_schema.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <fmt/format.h>
 #include <pcre2.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "grammar/string_grammar.h"
 
 namespace outrider::grammar {
 namespace {
@@ -67,9 +70,40 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
+// Respells what PCRE2 would refuse, or read otherwise than ECMAScript and our own parser do.
+std::string for_pcre(std::string_view pattern) {
+  constexpr std::pair<std::string_view, std::string_view> kRespellings[] = {
+      {"\\s", "\\p{Xsp}"}, {"\\S", "\\P{Xsp}"}, {"\\v", "\\x0B"}, {"\\x{", "\\u{"}};
+  std::string text;
+  bool is_in_class = false;
+  const auto is_class_escape = [](std::string_view rest) {
+    return rest.size() > 1 && rest[0] == '\\' && std::string_view("dDsSwW").find(rest[1]) != std::string_view::npos;
+  };
+  for (bool follows_class = false; !pattern.empty();) {
+    const auto found =
+        std::ranges::find_if(kRespellings, [&](const auto& one) { return pattern.starts_with(one.first); });
+    const bool is_respelled = found != std::end(kRespellings);
+    const std::string_view atom = is_respelled ? found->first : pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
+    pattern.remove_prefix(atom.size());
+    if (is_in_class && atom == "-" && (follows_class || is_class_escape(pattern))) text += '\\';
+    text += is_respelled ? found->second : atom;
+    if (!is_in_class && atom == "{" && pattern.size() > 1 && pattern[0] == ',' && pattern[1] >= '0' &&
+        pattern[1] <= '9')
+      text += '0';
+    if (atom == "\\U" && pattern.size() >= 8) {
+      text.back() = 'u';
+      text += fmt::format("{{{}}}", pattern.substr(0, 8));
+      pattern.remove_prefix(8);
+    }
+    is_in_class = atom == "[" || (is_in_class && atom != "]");
+    follows_class = is_class_escape(atom);
+  }
+  return text;
+}
+
 }  // namespace
 
-JsonSchema::JsonSchema(Json document) : root_(std::make_unique<const Json>(std::move(document))) {
+JsonSchema::JsonSchema(Json document) : root_(std::make_shared<const Json>(std::move(document))) {
   const Json* dialect = member(*root_, "$schema");
   references_hide_siblings_ = dialect != nullptr && dialect->dump().find("draft-0") != std::string::npos;
   index_names(*root_);
@@ -82,7 +116,23 @@ JsonSchema::JsonSchema(Json document) : root_(std::make_unique<const Json>(std::
   }
 }
 
-JsonSchema::~JsonSchema() = default;
+const Json& JsonSchema::derive(Json node) {
+  const auto kept = std::make_shared<const Json>(std::move(node));
+  derived_[kept.get()] = kept;
+  visit(*kept);
+  return *kept;
+}
+
+Json JsonSchema::reference_to(const Json& node) {
+  const auto [entry, is_new] = reference_numbers_.try_emplace(&node, referred_.size());
+  if (is_new) referred_.push_back(&node);
+  return {{"$ref", entry->second}};
+}
+
+const StringGrammar* JsonSchema::grammar_of(const Json& node) const {
+  const auto found = grammars_.find(&node);
+  return found == grammars_.end() ? nullptr : found->second.get();
+}
 
 const Json* JsonSchema::target_of(const Json& node) const {
   const auto found = targets_.find(&node);
@@ -107,8 +157,10 @@ void JsonSchema::visit(const Json& node) {
   if (!node.is_object()) fail("a schema must be an object or a boolean, not {:.64}", node.dump());
   for (const auto& [keyword, value] : node.get_ref<const Json::object_t&>()) {
     if (keyword == "$ref") {
-      require(value.is_string(), keyword, "a string");
-      targets_[&node] = &resolve(value.get<std::string>());
+      require(value.is_string() || !derived_.empty(), keyword, "a string");
+      targets_[&node] = value.is_string() ? &resolve(value.get<std::string>()) : referred_[value.get<int>()];
+    } else if (keyword == "x-grammar") {
+      grammars_[&node] = std::make_shared<const StringGrammar>(value);
     } else {
       visit_keyword(keyword, value);
     }
@@ -127,6 +179,7 @@ void JsonSchema::visit_keyword(const std::string& keyword, const Json& value) {
   if (is_among(keyword, {"allOf", "anyOf", "oneOf", "prefixItems"}) || (keyword == "items" && value.is_array())) {
     require(value.is_array(), keyword, "a list of schemas");
     for (const Json& child : value) visit(child);
+    if (keyword == "anyOf" || keyword == "oneOf") index_list(value, true);
   } else if (is_among(keyword, {"items", "additionalItems", "unevaluatedItems", "contains", "additionalProperties",
                                 "unevaluatedProperties", "propertyNames", "not", "if", "then", "else"})) {
     require(value.is_object() || value.is_boolean(), keyword, "a schema");
@@ -143,7 +196,24 @@ void JsonSchema::visit_keyword(const std::string& keyword, const Json& value) {
     compile(value.get<std::string>());
   } else {
     check_plain_keyword(keyword, value);
+    if (keyword == "enum") index_list(value, false);
   }
+}
+
+void JsonSchema::index_list(const Json& list, bool holds_schemas) {
+  Listing listing;
+  for (const Json& entry : list) {
+    const auto values = holds_schemas ? listed_values(entry) : std::span(&entry, 1);
+    if (!values || (holds_schemas && is_only_reference(entry))) {
+      listing.other_options.push_back(&entry);
+      continue;
+    }
+    for (const Json& value : *values) {
+      std::vector<const Json*>& options = listing.values[identity_of(value)];
+      if (options.empty() || options.back() != &entry) options.push_back(&entry);
+    }
+  }
+  listings_[&list] = std::make_shared<const Listing>(std::move(listing));
 }
 
 const Json& JsonSchema::resolve(const std::string& reference) const {
@@ -167,11 +237,13 @@ void JsonSchema::compile(const std::string& pattern) {
   constexpr std::uint32_t kLikeEcmaScript = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS;
   const std::unique_ptr<pcre2_compile_context, decltype(&pcre2_compile_context_free)> context(
       pcre2_compile_context_create(nullptr), pcre2_compile_context_free);
-  pcre2_set_compile_extra_options(context.get(), PCRE2_EXTRA_BAD_ESCAPE_IS_LITERAL);
+  pcre2_set_compile_extra_options(
+      context.get(), PCRE2_EXTRA_BAD_ESCAPE_IS_LITERAL | PCRE2_EXTRA_ALT_BSUX | PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
+  const std::string source = for_pcre(pattern);
   int error = 0;
   PCRE2_SIZE offset = 0;
-  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), kLikeEcmaScript,
-                                   &error, &offset, context.get());
+  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), kLikeEcmaScript, &error,
+                                   &offset, context.get());
   if (code == nullptr) {
     std::array<char, 256> message{};
     pcre2_get_error_message(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
@@ -198,6 +270,23 @@ const Json* member(const Json& node, std::string_view key) {
     if (name == key) return &value;
   }
   return nullptr;
+}
+
+std::optional<std::span<const Json>> listed_values(const Json& node) {
+  if (const Json* constant = member(node, "const")) return std::span(constant, 1);
+  if (const Json* values = member(node, "enum")) return std::span(values->get_ref<const Json::array_t&>());
+  return {};
+}
+
+std::string identity_of(const Json& value) {
+  if (value.is_number_float() && value.get<double>() == std::trunc(value.get<double>()))
+    return fmt::format("{:.0f}", value.get<double>() + 0.0);
+  if (!value.is_structured()) return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::vector<std::string> entries;
+  for (const auto& entry : value.items())
+    entries.push_back((value.is_object() ? identity_of(entry.key()) + ":" : "") + identity_of(entry.value()));
+  if (value.is_object()) std::ranges::sort(entries);
+  return fmt::format("{}({})", value.type_name(), fmt::join(entries, ","));
 }
 
 bool allows_type(const Json& type, std::string_view name) {

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "base/error.h"
+#include "grammar/budget.h"
 #include "grammar/schema_keywords.h"
+#include "grammar/string_grammar.h"
 
 namespace outrider::grammar {
 namespace {
@@ -43,12 +46,25 @@ class Checker {
     return holds;
   }
 
+  bool check_value(const Json& node, const Json& value) {
+    if (const Json* type = member(node, "type"); type && !allows_type(*type, type_of(value))) return breaks("type");
+    if (const Json* constant = member(node, "const"); constant && identity_of(*constant) != identity_of(value))
+      return breaks("const");
+    if (const Json* list = member(node, "enum"); list && !schema_.listing_of(*list).values.contains(identity_of(value)))
+      return breaks("enum");
+    if (value.is_number()) return check_number(node, value);
+    if (value.is_string()) return check_string(node, value.get_ref<const std::string&>());
+    if (value.is_array()) return check_array(node, value);
+    return !value.is_object() || (check_properties(node, value) && check_dependencies(node, value));
+  }
+
   std::string violation() const {
     return fmt::format("\"{}\" at {:.256}", keyword_, where_.empty() ? "the top" : where_);
   }
 
  private:
   void count_step() {
+    Budget::check();
     if (++steps_ > kMostSteps) fail("checking the reply against the schema takes too long");
   }
 
@@ -64,33 +80,10 @@ class Checker {
     return false;
   }
 
-  // Unlike operator==, it disregards the order of an object's keys.
-  bool same(const Json& a, const Json& b) {
-    count_step();
-    if (!a.is_structured() || a.type() != b.type() || a.size() != b.size()) return a == b;
-    if (a.is_array()) return std::ranges::equal(a, b, [&](const Json& x, const Json& y) { return same(x, y); });
-    return std::ranges::all_of(a.get_ref<const Json::object_t&>(), [&](const auto& entry) {
-      const Json* other = member(b, entry.first);
-      return other != nullptr && same(entry.second, *other);
-    });
-  }
-
   bool check_size(const Json& node, std::size_t size, const char* least, const char* most) {
     if (const Json* limit = member(node, least); limit && *limit > size) return breaks(least);
     if (const Json* limit = member(node, most); limit && *limit < size) return breaks(most);
     return true;
-  }
-
-  bool check_value(const Json& node, const Json& value) {
-    const auto is_value = [&](const Json& other) { return same(value, other); };
-    if (const Json* type = member(node, "type"); type && !allows_type(*type, type_of(value))) return breaks("type");
-    if (const Json* constant = member(node, "const"); constant && !is_value(*constant)) return breaks("const");
-    if (const Json* values = member(node, "enum"); values && std::ranges::none_of(*values, is_value))
-      return breaks("enum");
-    if (value.is_number()) return check_number(node, value);
-    if (value.is_string()) return check_string(node, value.get_ref<const std::string&>());
-    if (value.is_array()) return check_array(node, value);
-    return !value.is_object() || (check_properties(node, value) && check_dependencies(node, value));
   }
 
   bool check_number(const Json& node, const Json& value) {
@@ -105,18 +98,19 @@ class Checker {
   bool check_string(const Json& node, const std::string& text) {
     const auto characters = std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
     const Json* pattern = member(node, "pattern");
+    const StringGrammar* grammar = schema_.grammar_of(node);
     return check_size(node, characters, "minLength", "maxLength") &&
+           (grammar == nullptr || grammar->matches(text) || breaks("x-grammar")) &&
            (pattern == nullptr || schema_.matches(pattern->get<std::string>(), text) || breaks("pattern"));
   }
 
   bool check_array(const Json& node, const Json& items) {
     const Json* unique = member(node, "uniqueItems");
+    std::unordered_set<std::string> seen;
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (const Json* item = schema_of_item(node, i); item && !check_child(*item, items[i], std::to_string(i)))
         return false;
-      for (std::size_t earlier = 0; unique && *unique == true && earlier < i; ++earlier) {
-        if (same(items[earlier], items[i])) return breaks("uniqueItems");
-      }
+      if (unique && *unique == true && !seen.insert(identity_of(items[i])).second) return breaks("uniqueItems");
     }
     if (const Json* wanted = member(node, "contains")) {
       const auto found = std::ranges::count_if(items, [&](const Json& item) { return check(*wanted, item); });
@@ -157,11 +151,24 @@ class Checker {
     return true;
   }
 
+  // Stops counting at `enough`.
+  int options_that_hold(const Json& list, const Json& value, int enough) {
+    const Listing& listing = schema_.listing_of(list);
+    int count = 0;
+    const auto try_all = [&](const std::vector<const Json*>& options) {
+      for (const Json* option : options) count += count < enough && check(*option, value) ? 1 : 0;
+    };
+    const auto listed = listing.values.empty() ? listing.values.end() : listing.values.find(identity_of(value));
+    if (listed != listing.values.end()) try_all(listed->second);
+    try_all(listing.other_options);
+    return count;
+  }
+
   bool check_combinations(const Json& node, const Json& value) {
     const auto holds = [&](const Json& branch) { return check(branch, value); };
     if (const Json* all = member(node, "allOf"); all && !std::ranges::all_of(*all, holds)) return false;
-    if (const Json* any = member(node, "anyOf"); any && std::ranges::none_of(*any, holds)) return breaks("anyOf");
-    if (const Json* one = member(node, "oneOf"); one && std::ranges::count_if(*one, holds) != 1) return breaks("oneOf");
+    if (const Json* any = member(node, "anyOf"); any && options_that_hold(*any, value, 1) == 0) return breaks("anyOf");
+    if (const Json* one = member(node, "oneOf"); one && options_that_hold(*one, value, 2) != 1) return breaks("oneOf");
     if (const Json* banned = member(node, "not"); banned && holds(*banned)) return breaks("not");
     const Json* condition = member(node, "if");
     const Json* consequence = condition == nullptr ? nullptr : member(node, holds(*condition) ? "then" : "else");
@@ -181,6 +188,10 @@ std::optional<std::string> find_violation(const JsonSchema& schema, const Json& 
   Checker checker(schema);
   if (checker.check(node, value)) return {};
   return checker.violation();
+}
+
+bool fits_own_keywords(const JsonSchema& schema, const Json& node, const Json& value) {
+  return Checker(schema).check_value(node, value);
 }
 
 }  // namespace outrider::grammar

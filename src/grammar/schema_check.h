@@ -13,4 +13,7 @@ namespace outrider::grammar {
 // Throws Error if the check would take too long.
 std::optional<std::string> find_violation(const JsonSchema& schema, const Json& node, const Json& value);
 
+// Disregards the node's $ref, allOf, anyOf, oneOf, not and if.
+bool fits_own_keywords(const JsonSchema& schema, const Json& node, const Json& value);
+
 }  // namespace outrider::grammar

@@ -40,6 +40,16 @@ const Json* schema_of_item(const Json& node, std::size_t index) {
 
 std::size_t tuple_size_of(const Json& node) { return tuple_of(node) == nullptr ? 0 : tuple_of(node)->size(); }
 
+std::vector<std::pair<std::string, const Json*>> dependencies_of(const Json& node) {
+  std::vector<std::pair<std::string, const Json*>> found;
+  for (const char* keyword : {"dependencies", "dependentRequired", "dependentSchemas"}) {
+    const Json* dependencies = member(node, keyword);
+    if (dependencies == nullptr) continue;
+    for (const auto& [name, need] : dependencies->get_ref<const Json::object_t&>()) found.emplace_back(name, &need);
+  }
+  return found;
+}
+
 Bound bound_of(const Json& node, bool upper) {
   const Json* inclusive = member(node, upper ? "maximum" : "minimum");
   const Json* exclusive = member(node, upper ? "exclusiveMaximum" : "exclusiveMinimum");

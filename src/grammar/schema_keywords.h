@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "grammar/json_schema.h"
@@ -15,6 +16,8 @@ const Json* schema_of_other_properties(const Json& node);
 const Json* schema_of_item(const Json& node, std::size_t index);
 // How many items have a schema of their own.
 std::size_t tuple_size_of(const Json& node);
+// The properties whose presence needs others, given as a list of names, or needs the object to fit a schema.
+std::vector<std::pair<std::string, const Json*>> dependencies_of(const Json& node);
 
 struct Bound {
   const Json* value = nullptr;  // Null is none.

@@ -1,2 +1,5 @@
 add_executable(schema_probe schema_probe.cpp)
 target_link_libraries(schema_probe PRIVATE outrider_grammar)
+
+add_executable(grammar_probe grammar_probe.cpp)
+target_link_libraries(grammar_probe PRIVATE outrider_grammar outrider_text)

@@ -151,11 +151,10 @@ def nested(levels):
         ({"guided_regex": "(" * 100_000 + ")" * 100_000}, "nest"),
         ({"guided_regex": "[a"}, "Unclosed"),
         ({"guided_regex": "a" * 2**20}, "bytes"),
-        ({"guided_json": {"properties": {str(name): {} for name in range(1001)}}}, "optional properties"),
-        (
-            {"guided_grammar": "root ::= r0\n" + "".join(f'r{n} ::= "a" r{(n + 1) % 6000}?\n' for n in range(6000))},
-            "rules",
-        ),
+        ({"guided_grammar": 'root ::= "a"' + "\n" * 20_001}, "lines"),
+        ({"guided_grammar": 'root ::= "a" root'}, "no text"),
+        ({"guided_grammar": "root ::= Token(9999)"}, "no token 9999"),
+        ({"guided_json": {"x-grammar": {"syntax": "lark", "definition": "start: missing"}}}, "missing"),
         ({"guided_choice": []}, "at least one"),
         ({"guided_choice": "a"}, "list of strings"),
         ({"guided_grammar": "root ::= other"}, "other"),
@@ -167,7 +166,7 @@ def nested(levels):
         (
             {
                 "structural_tag": {
-                    "structures": [{"begin": "<f>", "schema": {"not": SMALL}, "end": ""}],
+                    "structures": [{"begin": "<f>", "schema": CHECKED_AFTERWARDS["not unique"], "end": ""}],
                     "triggers": ["<f"],
                 }
             },

@@ -68,8 +68,8 @@ ENFORCED = {
     "pattern with lengths": {"type": "string", "pattern": "^[a-z]+$", "minLength": 2, "maxLength": 3},
     "narrow range": {"type": "number", "minimum": 1e-8, "maximum": 1e-7},
     "prefix": {"type": "string", "pattern": "^ab"},
-}
-CHECKED_AFTERWARDS = {
+    "search": {"type": "string", "pattern": '^a|"$', "maxLength": 3},
+    "two patterns": {"allOf": [{"pattern": "^[ab]+$"}, {"pattern": "ab"}], "maxLength": 3},
     "unique": {"type": "array", "items": {"enum": [1, 2, {"a": 1, "b": 2}]}, "uniqueItems": True, "minItems": 2},
     "contains": {"type": "array", "items": SMALL, "contains": {"const": 2}, "maxContains": 1},
     "not": SMALL | {"not": {"enum": [1, 2, 3]}},
@@ -83,6 +83,11 @@ CHECKED_AFTERWARDS = {
     },
     "fraction": {"type": "number", "multipleOf": 2.5, "minimum": 0, "maximum": 9},
     "lookahead": {"type": "string", "pattern": "^(?!$)", "maxLength": 2},
+}
+CHECKED_AFTERWARDS = {
+    "backreference": {"type": "string", "pattern": r"^(.)\1$", "maxLength": 2},
+    "not unique": {"type": "array", "items": SMALL, "not": {"uniqueItems": True}},
+    "two contains": {"type": "array", "items": SMALL, "allOf": [{"contains": {"const": n}} for n in (1, 2)]},
 }
 
 

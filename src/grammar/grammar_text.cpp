@@ -1,0 +1,89 @@
+#include "grammar/grammar_text.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "grammar/xgrammar_import.h"
+
+namespace outrider::grammar {
+namespace {
+
+// XGrammar's parsers recurse, and far deeper nesting would exhaust the stack.
+constexpr int kDeepestBrackets = 256;
+constexpr std::ptrdiff_t kMostLines = 20'000;
+
+void check_size_of(std::string_view source) {
+  if (std::ranges::count(source, '\n') > kMostLines) fail("a grammar may have at most {} lines", kMostLines);
+  int depth = 0;
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    if (source[i] == '\\') {
+      ++i;
+    } else if (source[i] == ')') {
+      depth = std::max(depth - 1, 0);
+    } else if (source[i] == '(' && ++depth > kDeepestBrackets) {
+      fail("its parentheses nest deeper than {} levels", kDeepestBrackets);
+    }
+  }
+}
+
+// The size of the string or regular expression that `text` begins with, or npos if it has no end.
+std::size_t delimited_size(std::string_view text) {
+  for (std::size_t i = 1; i < text.size(); i += text[i] == '\\' ? 2 : 1) {
+    if (text[i] == text[0]) return i + 1;
+  }
+  return std::string_view::npos;
+}
+
+// XGrammar reads only a part of Rust's syntax, and has other classes. The simple terminals stay as they are, because it
+// knows some by their text.
+std::string plain_terminal(std::string_view body, std::string_view flags) {
+  constexpr std::string_view kDiffering[] = {"\\w", "\\W", "\\s", "\\S", "\\D", "\\p", "\\P", "\\x",
+                                             "\\U", "\\A", "\\z", "\\b", "\\B", "(?",  "[:",  "&&"};
+  const auto occurs = [&](std::string_view mark) { return body.find(mark) != std::string_view::npos; };
+  if ((flags.empty() || flags == "s") && std::ranges::none_of(kDiffering, occurs))
+    return fmt::format("/{}/{}", body, flags);
+  try {
+    const auto regex =
+        without_lookaround(parse_regex(fmt::format("(?{}){}", flags, body), Dialect::kRust), Match::kWhole);
+    if (!regex) fail("a terminal cannot have lookaround");
+    return "/" + print_regex(*regex) + "/";
+  } catch (const Error& error) {
+    fail("the terminal /{:.128}/{:.8} is invalid: {}", body, flags, error.what());
+  }
+}
+
+std::string with_plain_terminals(std::string_view rest) {
+  std::string text;
+  while (!rest.empty()) {
+    const bool is_comment = rest[0] == '#' || rest.starts_with("//");
+    const std::size_t size = is_comment                         ? rest.find('\n')
+                             : rest[0] == '"' || rest[0] == '/' ? delimited_size(rest)
+                             : rest[0] == '<'                   ? rest.find_first_of("> \n")
+                                                                : 1;
+    const std::string_view piece = rest.substr(0, size);
+    rest.remove_prefix(piece.size());
+    if (is_comment || piece[0] != '/' || size == std::string_view::npos) {
+      text += piece;
+      continue;
+    }
+    const std::string_view flags(rest.begin(), std::ranges::find_if(rest, [](char c) { return c < 'a' || c > 'z'; }));
+    rest.remove_prefix(flags.size());
+    text += plain_terminal(piece.substr(1, size - 2), flags);
+  }
+  return text;
+}
+
+}  // namespace
+
+Network network_of_ebnf(const std::string& source) {
+  check_size_of(source);
+  return import_rules(xgrammar::Grammar::FromEBNF(source));
+}
+
+Network network_of_lark(const std::string& source, const xgrammar::TokenizerInfo* tokens) {
+  check_size_of(source);
+  return import_rules(xgrammar::Grammar::FromLark(with_plain_terminals(source),
+                                                  tokens != nullptr ? std::optional(*tokens) : std::nullopt));
+}
+
+}  // namespace outrider::grammar

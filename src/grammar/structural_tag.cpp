@@ -1,0 +1,106 @@
+#include "grammar/structural_tag.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "grammar/grammar_text.h"
+#include "grammar/json_rules.h"
+#include "grammar/schema_narrowing.h"
+#include "grammar/xgrammar_import.h"
+
+namespace outrider::grammar {
+namespace {
+
+// vLLM's first form of a tag lists `structures` and `triggers`.
+Json format_of(const Json& tag) {
+  const Json* structures = member(tag, "structures");
+  if (structures == nullptr) return tag.at("format");
+  Json tags = Json::array();
+  for (const Json& structure : *structures) {
+    tags.push_back({{"type", "tag"},
+                    {"begin", structure.at("begin")},
+                    {"content", {{"type", "json_schema"}, {"json_schema", structure.value("schema", Json::object())}}},
+                    {"end", structure.at("end")}});
+  }
+  return {{"type", "triggered_tags"}, {"triggers", tag.at("triggers")}, {"tags", tags}};
+}
+
+// Takes out of a format what we build ourselves, and leaves placeholders.
+class Extractor {
+ public:
+  explicit Extractor(const xgrammar::TokenizerInfo& tokens) : tokens_(tokens) {}
+
+  void visit(Json& format) {
+    if (const Json* schema = member(format, "json_schema")) return extract_schema(JsonSchema(*schema), format);
+    if (const Json* grammar = member(format, "grammar")) {
+      const auto source = grammar->get<std::string>();
+      const std::string syntax = format.value("syntax", "ebnf");
+      if (syntax != "ebnf" && syntax != "lark") fail("a grammar's syntax must be \"ebnf\" or \"lark\"");
+      return replace(format, syntax == "lark" ? network_of_lark(source, &tokens_) : network_of_ebnf(source));
+    }
+    if (const Json* pattern = member(format, "pattern"); pattern != nullptr && format.value("type", "") == "regex")
+      return replace(format, network_of_whole(parse_regex("(?s)" + pattern->get<std::string>(), Dialect::kEcmaScript)));
+    if (!format.is_structured()) return;
+    for (Json& child : format) visit(child);
+  }
+
+  std::vector<Network> insertions;
+
+ private:
+  std::string insert(Network network) {
+    insertions.push_back(std::move(network));
+    return placeholder(insertions.size() - 1);
+  }
+
+  void replace(Json& format, Network network) {
+    format = {{"type", "const_string"}, {"value", insert(std::move(network))}};
+  }
+
+  void extract_schema(const JsonSchema& schema, Json& format) {
+    std::set<std::string> loose;
+    const NarrowedSchema narrowed = narrow_schema(schema, loose);
+    if (!loose.empty()) fail("the keyword \"{}\" cannot be enforced inside a structural tag", *loose.begin());
+    if (member(format, "max_whitespace_cnt") == nullptr || format["max_whitespace_cnt"].is_null())
+      format["max_whitespace_cnt"] = kMostWhitespace;
+    if (format.value("type", "json_schema") == "json_schema" && format.value("style", "json") == "json" &&
+        !format.value("any_order", false) && format.value("excludes", Json::array()).empty())
+      return replace(format, network_of_json(narrowed, std::max(format["max_whitespace_cnt"].get<int>(), 0)));
+    // XGrammar lays out the other styles.
+    if (!narrowed.beyond_xgrammar.empty()) {
+      fail("the keyword \"{}\" cannot be enforced with a tag's style, any_order or excludes",
+           *narrowed.beyond_xgrammar.begin());
+    }
+    Json definitions = Json::object();
+    for (Json definition : narrowed.definitions) {
+      name_strings(definition, narrowed);
+      definitions[std::to_string(definitions.size())] = std::move(definition);
+    }
+    format["json_schema"] = definitions["0"];
+    format["json_schema"]["$defs"] = std::move(definitions);
+  }
+
+  void name_strings(Json& node, const NarrowedSchema& narrowed) {
+    if (node.contains("anyOf")) {
+      for (Json& option : node["anyOf"]) name_strings(option, narrowed);
+    } else if (node.contains("x-text") && node["type"] == "string") {
+      node["pattern"] = insert(narrowed.texts[node["x-text"].get<int>()]);
+    }
+  }
+
+  const xgrammar::TokenizerInfo& tokens_;
+};
+
+}  // namespace
+
+Network network_of_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens) {
+  Json whole = {{"type", "structural_tag"}, {"format", format_of(tag)}};
+  Extractor extractor(tokens);
+  extractor.visit(whole["format"]);
+  auto result = xgrammar::Grammar::FromStructuralTag(whole.dump(), tokens);
+  if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&result)) {
+    fail("{}", std::visit([](const std::exception& cause) { return cause.what(); }, *error));
+  }
+  return import_rules(std::get<xgrammar::Grammar>(result), extractor.insertions);
+}
+
+}  // namespace outrider::grammar

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <xgrammar/tokenizer_info.h>
+
+#include "grammar/automata/network.h"
+#include "outrider/json.h"
+
+namespace outrider::grammar {
+
+// `tag` is in either of vLLM's forms. Nothing tells where in the reply a tag's JSON lies, so a schema with a keyword
+// that could only be checked afterwards is refused.
+Network network_of_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens);
+
+}  // namespace outrider::grammar

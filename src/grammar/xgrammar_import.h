@@ -1,0 +1,19 @@
+#pragma once
+
+#include <xgrammar/grammar.h>
+
+#include <string>
+#include <vector>
+
+#include "grammar/automata/network.h"
+
+// XGrammar parses EBNF, Lark and structural tags. Its rules then become ours.
+namespace outrider::grammar {
+
+// The text that stands for one of the `insertions` in what is given to XGrammar.
+std::string placeholder(std::size_t index);
+
+// An insertion whose placeholder is alone between two quotes is spelled as a JSON string's characters.
+Network import_rules(const xgrammar::Grammar& rules, const std::vector<Network>& insertions = {});
+
+}  // namespace outrider::grammar
