@@ -5,12 +5,6 @@
 namespace outrider::reply::harmony {
 namespace {
 
-constexpr std::string_view kStart = "<|start|>";
-constexpr std::string_view kChannel = "<|channel|>";
-constexpr std::string_view kConstrain = "<|constrain|>";
-constexpr std::string_view kEnd = "<|end|>";
-constexpr std::string_view kCall = "<|call|>";
-constexpr std::string_view kReturn = "<|return|>";
 constexpr std::string_view kNextMessage = "<|start|>assistant";
 constexpr std::string_view kRecipient = "to=";
 constexpr std::string_view kFunctions = "functions.";

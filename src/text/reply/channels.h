@@ -11,6 +11,12 @@ namespace outrider::reply::harmony {
 inline constexpr std::string_view kReasoningParser = "openai_gptoss";
 inline constexpr std::string_view kCallParser = "openai";
 
+inline constexpr std::string_view kStart = "<|start|>";
+inline constexpr std::string_view kChannel = "<|channel|>";
+inline constexpr std::string_view kConstrain = "<|constrain|>";
+inline constexpr std::string_view kEnd = "<|end|>";
+inline constexpr std::string_view kCall = "<|call|>";
+inline constexpr std::string_view kReturn = "<|return|>";
 inline constexpr std::string_view kMessage = "<|message|>";
 inline constexpr std::string_view kCallBegin = "<|channel|>commentary to=functions.";
 // No model can write this, so a message that quotes a call's header is no call.

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "outrider/json.h"
+#include "outrider/tokenizer.h"
 #include "text/reply/call_rules.h"
 #include "text/reply/text_parser.h"
 
@@ -14,6 +17,21 @@ namespace outrider::reply {
 inline constexpr std::string_view kToolCallTag = "<tool_call>";
 inline constexpr std::string_view kToolCallEndTag = "</tool_call>";
 
+struct DemandedTool {
+  std::string name;
+  const Json* schema = nullptr;  // Of its arguments, which must fit in a structural tag. Null allows any.
+};
+
+// The calls that a reply may make.
+struct CallDemand {
+  std::vector<DemandedTool> tools;  // At least one.
+  const Tokenizer& tokenizer;
+  bool is_in_message = false;  // The prompt has begun one of gpt-oss's messages.
+};
+
+// The source of a structural tag. Empty if the format cannot hold the name of one of the tools.
+using CallGrammar = std::optional<std::string> (*)(const CallDemand& demand);
+
 // One way of writing tool calls.
 struct CallFormat {
   std::unique_ptr<TextParser> (*make_parser)(std::shared_ptr<const CallRules> rules);
@@ -21,6 +39,9 @@ struct CallFormat {
   bool has_short_ids = false;           // Its chat templates take only ids of nine letters and digits.
   // If a call is only a header and then its arguments. A grammar can then demand it as the model would write it.
   std::string (*header_of)(std::string_view name) = nullptr;
+  // Of a whole reply that may have reasoning, content and calls, in which a call that begins can only be valid. The
+  // calls must still be checked, as it may leave a keyword or an unusual spelling free. Null if the format has none.
+  CallGrammar grammar = nullptr;
 };
 
 CallFormat deepseek_v3_format();

@@ -1,91 +1,136 @@
 #include "text/reply/parameter_types.h"
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 #include <nlohmann/json.hpp>
+
+#include "base/parse_json.h"
+#include "outrider/error.h"
+#include "text/reply/declared_types.h"
+#include "text/reply/json_text.h"
+#include "text/reply/json_value_reader.h"
+#include "text/reply/mark_quoter.h"
+#include "text/reply/misfits.h"
+#include "text/reply/python_literal.h"
 
 namespace outrider::reply {
 namespace {
 
-constexpr int kDeepest = 32;
+// So many arguments that could each be of two types are tried in every combination.
+constexpr std::size_t kMostCombined = 8;
 
-JsonTypes type_named(std::string_view name) {
-  constexpr std::array<std::string_view, 6> kNames = {"string", "number", "boolean", "null", "array", "object"};
-  const auto* found = std::ranges::find(kNames, name == "integer" ? "number" : name);
-  return found == kNames.end() ? JsonTypes() : JsonTypes().set(found - kNames.begin());
-}
-
-// Null if it is absent.
-const Json& member(const Json& node, const char* key) {
-  static const Json kNull;
-  const auto found = node.find(key);
-  return found == node.end() ? kNull : *found;
-}
-
-class TypeReader {
- public:
-  explicit TypeReader(const Json& root) : root_(root) {}
-
-  JsonTypes types_of(const Json& schema, int depth = 0) {
-    JsonTypes types;
-    if (depth > kDeepest) return types;
-    // A single name iterates as a list of one.
-    for (const Json& name : member(schema, "type")) {
-      if (name.is_string()) types |= type_named(name.get_ref<const std::string&>());
-    }
-    if (types.any()) return types;
-    for (const Json& value : member(schema, "enum")) types |= type_named(value.type_name());
-    if (schema.contains("const")) types |= type_named(schema["const"].type_name());
-    for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
-      for (const Json& option : member(schema, keyword)) types |= types_of(option, depth + 1);
-    }
-    if (schema.contains("properties")) types |= type_named("object");
-    if (schema.contains("items")) types |= type_named("array");
-    const Json& reference = member(schema, "$ref");
-    return reference.is_string() ? types | types_at(reference.get<std::string>(), depth + 1) : types;
-  }
-
- private:
-  JsonTypes types_at(const std::string& reference, int depth) {
-    const auto [entry, is_new] = followed_.try_emplace(reference);
-    if (!is_new || !reference.starts_with('#')) return entry->second;
-    try {
-      return entry->second = types_of(root_.at(Json::json_pointer(reference.substr(1))), depth);
-    } catch (const Json::exception&) {
-      return {};
-    }
-  }
-
-  const Json& root_;
-  std::map<std::string, JsonTypes> followed_;
+// A text as something other than a string.
+struct Literal {
+  std::string json;  // Keeps all the digits of a number.
+  Json value;
+  bool may_be_string = false;
 };
+
+// Templates print some values as Python does. Where a string is allowed too, only what they print counts.
+std::optional<std::string> literal_json(std::string text, JsonTypes types) {
+  const bool may_be_string = (types & kStringType).any();
+  if (text.empty() || (may_be_string && (is_space(text.front()) || is_space(text.back())))) return {};
+  if (types == kEveryType && text.find('\n') != std::string::npos) return {};
+  if (std::optional<std::string> json = as_json(text)) return json;
+  const bool is_printed = text == "True" || text == "False" || text == "None" || text[0] == '[' || text[0] == '{';
+  if (may_be_string) return is_printed ? python_literal_as_json(text) : std::nullopt;
+  if (std::optional<std::string> json = python_literal_as_json(text)) return json;
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text == "true" || text == "false" || text == "null" ? std::optional(text) : std::nullopt;
+}
+
+std::optional<Literal> read_literal(const Json& root, const BareArgument& argument) {
+  ToolSchema schema(root);
+  const JsonTypes types = types_of_parameter(schema, argument.name);
+  if ((types & ~kStringType).none()) return {};
+  std::optional<std::string> json = literal_json(without_quotes(argument.text), types);
+  if (!json) return {};
+  try {
+    Json value = parse_json(*json, "an argument");
+    if ((type_of(value) & types & ~kStringType).none()) return {};
+    return Literal{std::move(*json), std::move(value), (types & kStringType).any()};
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool has_cases(ToolSchema& schema, const Json& node, int depth = 0) {
+  if (!node.is_object() || depth > kMaxJsonDepth || !schema.spend(node.size() + items_of(node, "allOf").size())) {
+    return false;
+  }
+  for (const char* keyword : {"anyOf", "oneOf", "if", "not", "dependentSchemas", "dependencies"}) {
+    if (node.contains(keyword)) return true;
+  }
+  const auto is_so = [&](const Json& part) { return has_cases(schema, part, depth + 1); };
+  const Json* target = schema.target_of(node);
+  return (target != nullptr && is_so(*target)) || std::ranges::any_of(items_of(node, "allOf"), is_so);
+}
+
+// An argument that may be of two types. The reading that is not in the call is kept here.
+struct Doubt {
+  std::size_t index;
+  std::string name;
+  Json other;
+};
+
+// Leaves in `call` the readings that fit best.
+void settle(const Json& root, std::vector<Doubt>& doubts, Json& call) {
+  ToolSchema schema(root);
+  int least = count_misfits(schema, call);
+  const auto try_others = [&](const std::vector<Doubt*>& chosen) {
+    for (Doubt* doubt : chosen) call[doubt->name].swap(doubt->other);
+    if (const int misfits = count_misfits(schema, call); misfits < least && schema.spend()) {
+      least = misfits;
+    } else {
+      for (Doubt* doubt : chosen) call[doubt->name].swap(doubt->other);
+    }
+  };
+  for (Doubt& doubt : doubts) {
+    if (least > 0) try_others({&doubt});
+  }
+  for (unsigned set = 1; set < 1U << std::min(doubts.size(), kMostCombined) && least > 0 && doubts.size() > 1; ++set) {
+    std::vector<Doubt*> chosen;
+    for (unsigned i = 0; set >> i != 0; ++i) {
+      if ((set >> i & 1) != 0) chosen.push_back(&doubts[i]);
+    }
+    try_others(chosen);
+  }
+}
 
 }  // namespace
 
-JsonTypes type_of_json(std::string_view text) {
-  switch (text.front()) {
-    case '"':
-      return kStringType;
-    case '{':
-      return type_named("object");
-    case '[':
-      return type_named("array");
-    case 'n':
-      return type_named("null");
-    default:
-      return type_named(text.front() == 't' || text.front() == 'f' ? "boolean" : "number");
-  }
+bool ParameterTypes::is_string(const std::string& name) const {
+  if (!schema_) return true;
+  ToolSchema schema(*schema_);
+  return (types_of_parameter(schema, name) & ~kStringType).none();
 }
 
-ParameterTypes read_parameter_types(const Json& schema) {
-  ParameterTypes types;
-  const Json& properties = member(schema, "properties");
-  if (!properties.is_object()) return types;
-  TypeReader reader(schema);
-  for (const auto& [name, property] : properties.get_ref<const Json::object_t&>()) {
-    types[name] = reader.types_of(property);
-  }
-  return types;
+bool ParameterTypes::depends_on_others(const BareArgument& argument) const {
+  if (!schema_) return false;
+  ToolSchema schema(*schema_);
+  if (!has_cases(schema, *schema_)) return false;
+  const std::optional<Literal> literal = read_literal(*schema_, argument);
+  return literal && literal->may_be_string;
 }
+
+std::vector<std::string> ParameterTypes::json_of(const std::vector<BareArgument>& arguments) const {
+  std::vector<std::string> values;
+  std::vector<Doubt> doubts;
+  Json call = Json::object();
+  for (const BareArgument& argument : arguments) {
+    std::optional<Literal> literal = schema_ ? read_literal(*schema_, argument) : std::nullopt;
+    const std::string text = without_quotes(argument.text);
+    if (literal && literal->may_be_string) doubts.push_back({values.size(), argument.name, text});
+    values.push_back(literal ? std::move(literal->json) : in_quotes(text));
+    call[argument.name] = literal ? std::move(literal->value) : Json(text);
+  }
+  if (!doubts.empty()) settle(*schema_, doubts, call);
+  for (const Doubt& doubt : doubts) {
+    if (!doubt.other.is_string()) values[doubt.index] = in_quotes(arguments[doubt.index].text);
+  }
+  return values;
+}
+
+ParameterTypes read_parameter_types(const Json& schema) { return ParameterTypes(std::make_shared<const Json>(schema)); }
 
 }  // namespace outrider::reply

@@ -1,23 +1,35 @@
 #pragma once
 
-#include <bitset>
-#include <functional>
-#include <map>
+#include <memory>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "outrider/json.h"
 
 namespace outrider::reply {
 
-// Which of JSON's types a value may have. None is set if its schema does not say.
-using JsonTypes = std::bitset<6>;
-inline constexpr JsonTypes kStringType{1};
+// As a format without quotes has it.
+struct BareArgument {
+  std::string name;
+  std::string text;
+};
 
-// The type of valid JSON text that begins with no space.
-JsonTypes type_of_json(std::string_view text);
+// Gives bare text the type that a tool's schema asks for. Without a schema, everything is a string.
+class ParameterTypes {
+ public:
+  ParameterTypes() = default;
+  explicit ParameterTypes(std::shared_ptr<const Json> schema) : schema_(std::move(schema)) {}
 
-using ParameterTypes = std::map<std::string, JsonTypes, std::less<>>;
+  // Whether it is one whatever its text.
+  bool is_string(const std::string& name) const;
+  // Whether the call's other arguments may decide its type.
+  bool depends_on_others(const BareArgument& argument) const;
+  // The JSON of each value. Where the schema allows both a string and what the text spells, it is the latter.
+  std::vector<std::string> json_of(const std::vector<BareArgument>& arguments) const;
+
+ private:
+  std::shared_ptr<const Json> schema_;
+};
 
 // From a function's schema, of which malformed parts are ignored.
 ParameterTypes read_parameter_types(const Json& schema);

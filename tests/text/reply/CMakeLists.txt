@@ -1,3 +1,7 @@
 add_executable(reply_probe reply_probe.cpp)
 target_link_libraries(reply_probe PRIVATE outrider_reply)
 target_compile_options(reply_probe PRIVATE -O0)
+
+add_executable(call_grammar_probe call_grammar_probe.cpp)
+target_link_libraries(call_grammar_probe PRIVATE outrider_grammar outrider_reply outrider_text)
+target_compile_options(call_grammar_probe PRIVATE -O0)

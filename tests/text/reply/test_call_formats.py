@@ -3,7 +3,7 @@ import json
 import random
 
 import pytest
-from support.server import DATA
+from support.model_turns import TEMPLATES, content_and_calls, rendered_turn
 
 ALPHABET = [*"ab \"'\\\n\t{}[](),:=<>é😀", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "</parameter>x", "'''"]
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -40,58 +40,13 @@ def schema_of(arguments):
     return {"type": "object", "properties": properties}
 
 
-def content_and_calls(pieces):
-    names, arguments = ([text for kind, text in pieces if kind == wanted] for wanted in ("call", "arguments"))
-    content = "".join(text for kind, text in pieces if kind == "content")
-    return content, list(zip(names, map(json.loads, arguments), strict=True))
-
-
-def rendered_turn(template, calls, begin, end):
-    """What lies between `begin` and `end` when Transformers renders an assistant's message with these calls."""
-    from transformers.utils.chat_template_utils import _compile_jinja_template
-
-    path = DATA / "chat_templates" / f"{template}.jinja"
-    if not path.exists():
-        pytest.skip("the sample templates are absent")
-    functions = [{"name": name, "description": name, "parameters": schema_of({})} for name, _ in calls]
-    made = [{"id": "abcdef123", "type": "function", "function": {"name": n, "arguments": a}} for n, a in calls]
-    text = _compile_jinja_template(path.read_text()).render(
-        messages=[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "", "tool_calls": made}],
-        tools=[{"type": "function", "function": function} for function in functions],
-        bos_token="<s>",
-        eos_token="</s>",
-    )
-    return text.rpartition(begin)[2].rpartition(end)[0]
-
-
-CHATML = ("<|im_start|>assistant\n", "<|im_end|>")
-LLAMA = ("assistant<|end_header_id|>\n\n", "<|eot_id|>")
-MISTRAL = ("[/INST]", "</s>")
-DEEPSEEK = ("<｜Assistant｜>", "<｜end▁of▁sentence｜>")
-DEEPSEEK_R1 = ("Hi<｜Assistant｜>", "<｜end▁of▁sentence｜><｜Assistant｜>")  # It adds a turn for the content.
-
-
-@pytest.mark.parametrize(
-    ("template", "format", "frame", "most_calls"),
-    [
-        ("NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "hermes", CHATML, 3),
-        ("Qwen-Qwen2.5-7B-Instruct", "hermes", CHATML, 3),
-        ("Qwen-Qwen3-0.6B", "hermes", CHATML, 3),
-        ("meta-llama-Llama-3.1-8B-Instruct", "llama3_json", LLAMA, 1),
-        ("meta-llama-Llama-3.2-3B-Instruct", "llama4_json", LLAMA, 1),
-        ("mistralai-Mistral-Nemo-Instruct-2407", "mistral", MISTRAL, 3),
-        ("Mistral-Small-3.2-24B-Instruct-2506", "mistral", MISTRAL, 3),
-        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "deepseek_v3", DEEPSEEK_R1, 3),
-        ("deepseek-ai-DeepSeek-V3.1", "deepseek_v31", DEEPSEEK, 3),
-        ("Qwen3-Coder", "qwen3_coder", CHATML, 3),
-        ("Qwen3.5-4B", "qwen3_xml", CHATML, 3),
-    ],
-)
-def test_calls_come_back_from_the_models_own_template(parse, template, format, frame, most_calls):
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_calls_come_back_from_the_models_own_template(parse, template):
+    format, _, most_calls = TEMPLATES[template]
     rng = random.Random(template)
     for _ in range(25):
         calls = random_calls(rng, rng.randint(1, most_calls))
-        text = rendered_turn(template, calls, *frame)
+        text = rendered_turn(template, calls)
         tools = {name: schema_of(arguments) for name, arguments in calls}
         pieces = parse(text, format, tools, reasoning="optional", incremental=rng.random() < 0.5)
         assert content_and_calls(pieces) == ("", calls), text
@@ -196,6 +151,7 @@ def test_a_call_whose_marks_are_spelled_is_content(parse, format, text):
         ({"anyOf": [{"type": "null"}, {"$ref": "#/$defs/list"}]}, "['a']", ["a"]),
         ({"enum": [1, 2]}, "2", 2),
         ({"$ref": "#/properties/a"}, "2", "2"),
+        ({"type": "boolean"}, "TRUE", True),
         (5, "true", "true"),
     ],
 )

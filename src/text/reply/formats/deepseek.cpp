@@ -1,3 +1,6 @@
+#include <nlohmann/json.hpp>
+
+#include "text/reply/call_grammar.h"
 #include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/named_call.h"
@@ -58,8 +61,23 @@ class DeepSeekParser final : public CallLoop {
 };
 
 template <const Frame& kFrame>
+std::optional<std::string> deepseek_grammar(const CallDemand& demand) {
+  if (!tag::has_bare_names(demand)) return {};
+  const Json separator = tag::mark(kSeparator, demand.tokenizer);
+  const Json calls = tag::one_of_tools(demand, [&](const DemandedTool& tool) {
+    if (&kFrame == &kV31) return tag::sequence({tag::text(tool.name), separator, tag::json_arguments(tool)});
+    return tag::sequence({tag::text("function"), separator, tag::text(tool.name + "\n```json\n"),
+                          tag::json_arguments(tool), tag::text("\n```")});
+  });
+  const Json call = tag::sequence({calls, tag::mark(kCallEnd, demand.tokenizer)});
+  return tag::source_of(tag::triggered({{std::string(kCallBegin), call}}, demand.tokenizer));
+}
+
+template <const Frame& kFrame>
 CallFormat format_with() {
-  return {make_call_parser<DeepSeekParser<kFrame>>, {kCallsBegin, kCallsEnd, kCallBegin, kCallEnd, kSeparator}};
+  return {.make_parser = make_call_parser<DeepSeekParser<kFrame>>,
+          .marks = {kCallsBegin, kCallsEnd, kCallBegin, kCallEnd, kSeparator},
+          .grammar = deepseek_grammar<kFrame>};
 }
 
 }  // namespace

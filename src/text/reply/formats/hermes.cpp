@@ -1,3 +1,6 @@
+#include <nlohmann/json.hpp>
+
+#include "text/reply/call_grammar.h"
 #include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/json_calls.h"
@@ -30,8 +33,18 @@ class HermesParser final : public CallLoop {
   JsonCallsReader calls_;
 };
 
+std::optional<std::string> hermes_grammar(const CallDemand& demand) {
+  const Json call = tag::sequence({tag::text("\n"), tag::open_json_call(demand, "arguments"), tag::text("}\n"),
+                                   tag::mark(kToolCallEndTag, demand.tokenizer)});
+  return tag::source_of(tag::triggered({{std::string(kToolCallTag), call}}, demand.tokenizer));
+}
+
 }  // namespace
 
-CallFormat hermes_format() { return {make_call_parser<HermesParser>, {kToolCallTag, kToolCallEndTag}}; }
+CallFormat hermes_format() {
+  return {.make_parser = make_call_parser<HermesParser>,
+          .marks = {kToolCallTag, kToolCallEndTag},
+          .grammar = hermes_grammar};
+}
 
 }  // namespace outrider::reply

@@ -1,6 +1,10 @@
+#include <nlohmann/json.hpp>
+
+#include "text/reply/call_grammar.h"
 #include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/json_calls.h"
+#include "text/reply/json_text.h"
 
 namespace outrider::reply {
 namespace {
@@ -34,8 +38,23 @@ class Llama3JsonParser final : public CallLoop {
   JsonCallsReader calls_;
 };
 
+// Without the tag, only a tool's name tells a call from an answer in JSON.
+std::optional<std::string> llama3_json_grammar(const CallDemand& demand) {
+  std::vector<std::pair<std::string, Json>> triggers;
+  triggers.emplace_back(kTag, tag::sequence({tag::open_json_call(demand, "parameters"), tag::text("}")}));
+  for (const DemandedTool& tool : demand.tools) {
+    const Json rest = tag::sequence({tag::text(R"(, "parameters": )"), tag::json_arguments(tool), tag::text("}")});
+    for (const char* begin : {R"({"name": )", R"({"type": "function", "name": )"}) {
+      triggers.emplace_back(begin + in_quotes(tool.name), rest);
+    }
+  }
+  return tag::source_of(tag::triggered(std::move(triggers), demand.tokenizer));
+}
+
 }  // namespace
 
-CallFormat llama3_json_format() { return {make_call_parser<Llama3JsonParser>, {kTag}}; }
+CallFormat llama3_json_format() {
+  return {.make_parser = make_call_parser<Llama3JsonParser>, .marks = {kTag}, .grammar = llama3_json_grammar};
+}
 
 }  // namespace outrider::reply

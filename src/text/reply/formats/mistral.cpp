@@ -1,5 +1,7 @@
+#include <nlohmann/json.hpp>
 #include <optional>
 
+#include "text/reply/call_grammar.h"
 #include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/named_call.h"
@@ -40,10 +42,27 @@ class MistralParser final : public CallLoop {
   NamedCallReader named_;
 };
 
+std::optional<std::string> mistral_grammar(const CallDemand& demand) {
+  const Json id = tag::regex("[a-zA-Z0-9]{9}");
+  const Json id_member = tag::sequence({tag::text(R"(, "id": ")"), id, tag::text("\"")});
+  const Json item = tag::sequence({tag::open_json_call(demand, "arguments"), tag::optional(id_member), tag::text("}")});
+  const Json list = tag::sequence({tag::optional(tag::text(" ")), tag::text("["), item,
+                                   tag::any_number_of(tag::sequence({tag::text(", "), item})), tag::text("]")});
+  const Json named = tag::one_of_tools(demand, [&](const DemandedTool& tool) {
+    return tag::sequence({tag::text(tool.name), tag::optional(tag::sequence({tag::mark(kId, demand.tokenizer), id})),
+                          tag::optional(tag::mark(kArgs, demand.tokenizer)), tag::json_arguments(tool)});
+  });
+  const Json calls = tag::has_bare_names(demand) ? tag::one_of({list, named}) : list;
+  return tag::source_of(tag::triggered({{std::string(kCalls), calls}}, demand.tokenizer));
+}
+
 }  // namespace
 
 CallFormat mistral_format() {
-  return {.make_parser = make_call_parser<MistralParser>, .marks = {kCalls, kId, kArgs}, .has_short_ids = true};
+  return {.make_parser = make_call_parser<MistralParser>,
+          .marks = {kCalls, kId, kArgs},
+          .has_short_ids = true,
+          .grammar = mistral_grammar};
 }
 
 }  // namespace outrider::reply

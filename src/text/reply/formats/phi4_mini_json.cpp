@@ -1,3 +1,6 @@
+#include <nlohmann/json.hpp>
+
+#include "text/reply/call_grammar.h"
 #include "text/reply/call_loop.h"
 #include "text/reply/formats.h"
 #include "text/reply/json_calls.h"
@@ -33,8 +36,19 @@ class Phi4MiniParser final : public CallLoop {
   JsonCallsReader calls_;
 };
 
+std::optional<std::string> phi4_mini_grammar(const CallDemand& demand) {
+  const Json item = tag::sequence({tag::open_json_call(demand, "arguments"), tag::text("}")});
+  const Json items = tag::sequence({item, tag::any_number_of(tag::sequence({tag::text(", "), item})), tag::text("]")});
+  const Json marked = tag::sequence({tag::text("["), items, tag::mark(kPhiClose, demand.tokenizer)});
+  return tag::source_of(
+      tag::triggered({{std::string(kWord), items}, {std::string(kPhiOpen), marked}}, demand.tokenizer));
+}
+
 }  // namespace
 
-CallFormat phi4_mini_json_format() { return {make_call_parser<Phi4MiniParser>, {kPhiOpen, kPhiClose}}; }
+CallFormat phi4_mini_json_format() {
+  return {
+      .make_parser = make_call_parser<Phi4MiniParser>, .marks = {kPhiOpen, kPhiClose}, .grammar = phi4_mini_grammar};
+}
 
 }  // namespace outrider::reply

@@ -1,0 +1,136 @@
+"""The grammars under which a model may choose to call strict tools."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Literal
+
+import jsonschema
+import pydantic
+import pytest
+from support.model_turns import TEMPLATES, content_and_calls, rendered_turn
+from support.models import tiny_model
+from support.server import Server
+from tokenizers import Tokenizer
+
+PROBE = Path(__file__).parents[3] / os.environ.get("OUTRIDER_BUILD_DIR", "build/dev") / "bin/call_grammar_probe"
+HARMONY = [f"<|{name}|>" for name in ("channel", "message", "constrain", "call", "return")]
+DEEPSEEK = [f"<｜tool▁{name}｜>" for name in ("call▁begin", "call▁end", "sep")]
+OTHERS = ["<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>", "<|tool_call|>", "<|/tool_call|>"]
+NEXT = "<|end|><|start|>assistant"
+
+
+class Place(pydantic.BaseModel, extra="forbid"):
+    city: Literal["Oslo", "1"]
+    near: list["Place"] = pydantic.Field([], max_length=1)
+
+
+class Trip(pydantic.BaseModel, extra="forbid"):
+    to: Place
+    days: int | None = pydantic.Field(ge=1, le=9)
+    note: str = pydantic.Field("", min_length=1, max_length=4)
+    code: str = pydantic.Field("00", pattern="^[0-9]{2}$")
+    fast: bool = False
+
+
+TOOLS = {"trip": Trip.model_json_schema(), "clock": {"type": "object", "additionalProperties": False}}
+TRIP = {"to": {"city": "Oslo", "near": [{"city": "1"}]}, "days": None, "note": "true", "code": "12", "fast": True}
+FAULTS = [{"days": 10}, {"to": {"city": "Rome"}}, {"note": "12345"}, {"note": ""}, {"code": "1"}, {"other": 1}]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Has the marks as tokens. Those of its copy in `plain` are text."""
+    folder = tiny_model(tmp_path_factory.mktemp("marks"), vocab_size=288)
+    shutil.copytree(folder, folder / "plain", ignore=shutil.ignore_patterns("*.safetensors"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(HARMONY + DEEPSEEK + OTHERS)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    # A reply ends with another token than a message does.
+    for place in (folder, folder / "plain"):
+        (place / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|pad|>"}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server(model, "--max-model-len", 1024, "--generation-config", "vllm") as running:
+        yield running
+
+
+def grammar(folder, format, texts=(), tools=TOOLS, is_in_message=False):
+    """In a text, ¦ parts what would be a mark."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    replies = [[token for part in text.split("¦") for token in tokenizer.encode(part).ids] for text in texts]
+    request = {"tokenizer": str(folder), "format": format, "tools": tools, "replies": replies}
+    request["is_in_message"] = is_in_message
+    return json.loads(
+        subprocess.run(PROBE, input=json.dumps(request), text=True, capture_output=True, check=True).stdout
+    )
+
+
+@pytest.mark.parametrize("folder", [".", "plain"])
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_it_accepts_just_the_valid_calls_of_the_models_own_template(model, folder, template):
+    format, _, most_calls = TEMPLATES[template]
+    good = [[("trip", TRIP)], [("clock", {}), ("trip", {"to": {"city": "1"}, "days": 3})][:most_calls]]
+    bad = [[("trip", TRIP | fault)] for fault in FAULTS] + [[("trip", {"days": 1})]]
+    if not format.startswith("llama"):
+        bad.append([("other", {})])
+    texts = ["Just {text} [here] <too>.", *(rendered_turn(template, calls) for calls in good + bad)]
+    assert grammar(model / folder, format, texts)["accepts"] == [True] * 3 + [False] * len(bad)
+
+
+def test_gpt_oss_may_reason_and_then_call_or_answer(model):
+    thought = f"<|channel|>analysis<|message|>On <|¦channel|>.{NEXT}"
+    headers = ["<|channel|>commentary to=functions.%s <|constrain|>json", " to=functions.%s<|channel|>commentary json"]
+    good = [f"{thought}<|channel|>final<|message|>Hi<|return|>"]
+    bad = [thought, "<|¦channel|>final<|message|>Hi"]
+    for header in headers:
+        good += [f"{start}{header % 'trip'}<|message|>{json.dumps(TRIP)}<|call|>" for start in ("", thought)]
+        bad += [f"{thought}{header % name}<|message|>{{}}" for name in ("trip", "other")]
+    assert grammar(model, "openai", good + bad)["accepts"] == [True] * len(good) + [False] * len(bad)
+    assert grammar(model, "openai", ["so.", f"so.{NEXT}{good[1]}"], is_in_message=True)["accepts"] == [True, True]
+    assert grammar(model, "openai", tools={"a b": None}) is None
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition"), [("regex", r'say "\w+"\n'), ("lark", 'start: "say \\"" /\\w+/ "\\"\\n"')]
+)
+def test_a_custom_tools_text_is_bare_in_xml(model, syntax, definition):
+    text = {"type": "string", "x-grammar": {"syntax": syntax, "definition": definition}}
+    tools = {"run": {"properties": {"input": text}, "required": ["input"]}, "loose": None}
+    calls = [("run", {"input": 'say "hi"\n'}), ("loose", {"a": "<b>", "c": 1}), ("run", {"input": "say hi"})]
+    texts = [rendered_turn("Qwen3-Coder", [call]) for call in calls]
+    assert grammar(model, "qwen3_coder", texts, tools)["accepts"] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("format", "trigger"),
+    [
+        ("deepseek_v3", DEEPSEEK[0]),
+        ("deepseek_v31", DEEPSEEK[0]),
+        ("hermes", "<tool_call>"),
+        ("llama3_json", "<|python_tag|>"),
+        ("mistral", "[TOOL_CALLS]"),
+        ("openai", "<|call|>"),
+        ("phi4_mini_json", "<|tool_call|>"),
+        ("qwen3_coder", "<tool_call>"),
+    ],
+)
+def test_a_random_model_writes_only_valid_calls(model, server, parse, format, trigger):
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    # Inside a string it would repeat the trigger, and at the end of a message of gpt-oss's it could go on for long.
+    biases = {tokenizer.token_to_id(trigger): 8, tokenizer.token_to_id("<|end|>"): 5 if format == "openai" else -100}
+    body = {"prompt": "Hi", "n": 6, "seed": 0, "max_tokens": 300, "logit_bias": biases, "skip_special_tokens": False}
+    body["structured_outputs"] = {"structural_tag": grammar(model, format)["source"]}
+    names = set()
+    for choice in server.post("/v1/completions", body).raise_for_status().json()["choices"]:
+        settings = {"reasoning": "optional", "marks": "openai_gptoss"} if format == "openai" else {}
+        pieces = parse(choice["text"].replace("¦", ""), format, TOOLS, incremental=False, **settings)
+        for name, arguments in content_and_calls(pieces)[1]:
+            jsonschema.validate(arguments, TOOLS[name])
+            names.add(name)
+    assert names == set(TOOLS)
