@@ -69,8 +69,6 @@ struct EngineStats {
   std::vector<std::int64_t> accepted_tokens_by_position;
 };
 
-using RequestId = std::uint64_t;
-
 // Called on the engine's thread, so it must only hand the delta over: no blocking, no throwing.
 using OutputSink = std::function<void(OutputDelta)>;
 

@@ -38,6 +38,7 @@ struct ServerOptions {
 
   bool enable_log_requests = false;
   bool disable_log_stats = false;
+  bool disable_log_rejections = false;
   bool enable_log_outputs = false;
   std::optional<int> max_log_len;
   std::string otlp_traces_endpoint;
@@ -57,6 +58,7 @@ struct ServerOptions {
   int ssl_cert_reqs = 0;
   std::string ssl_ciphers;
   bool enable_ssl_refresh = false;
+  std::vector<std::string> allowed_hosts;
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_methods{"*"};
   std::vector<std::string> allowed_headers{"*"};

@@ -43,7 +43,7 @@ struct RepetitionDetection {
 // How tokens are chosen and when a reply ends. Names and meanings are vLLM's.
 struct SamplingParams {
   int n = 1;
-  std::optional<int> max_tokens = 16;  // Empty fills the context. Zero only scores the prompt.
+  std::optional<int> max_tokens = 16;  // Empty or too many fills the context. Zero only scores the prompt.
   int min_tokens = 0;
   std::optional<std::int64_t> seed;
 
@@ -88,6 +88,8 @@ struct StateRequest {
 
 class Adapter;
 
+using RequestId = std::uint64_t;
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
@@ -95,6 +97,9 @@ struct Request {
   std::string cache_salt;            // Requests share cached prompts only if their salts are equal.
   std::shared_ptr<Adapter> adapter;  // Null is the model itself.
   std::optional<StateRequest> hidden_states;
+  // The id of an earlier request. The two then count as one when steps and the cache are shared out.
+  std::optional<RequestId> group;
+  int tenant = 0;  // Nothing that is cached or learned from one tenant's requests serves another's.
 };
 
 }  // namespace outrider

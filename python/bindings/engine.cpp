@@ -57,9 +57,6 @@ Prepared prepare(const Model& model, std::vector<TokenId> prompt, const Sampling
                  std::string cache_salt) {
   Prepared prepared{model, {std::move(prompt), params, priority, std::move(cache_salt), model.adapter}};
   const Engine& engine = engine_of(model);
-  // Unlike a server's client, a script may name a max_tokens that the context has no room for.
-  std::optional<int>& wanted = prepared.request.params.max_tokens;
-  if (wanted > engine.info().max_model_len - std::ssize(prepared.request.prompt)) wanted.reset();
   if (params.structured_output) {
     interruptibly([prepared] { prepared.model.engine->validate(prepared.request); });
   } else {

@@ -27,6 +27,11 @@ std::vector<Finish> generate(Engine& engine, const std::vector<Prompt>& prompts,
     requests.push_back({.prompt = prompt.tokens, .params = params, .adapter = adapter});
     requests.back().params.max_tokens = prompt.output_length;
     engine.validate(requests.back());
+    // The engine would shorten the reply, and the figures would count tokens that were never made.
+    if (std::ssize(prompt.tokens) + prompt.output_length > engine.info().max_model_len) {
+      fail("{} input and {} output tokens exceed the model's maximum context length of {}", prompt.tokens.size(),
+           prompt.output_length, engine.info().max_model_len);
+    }
   }
   std::mutex mutex;
   std::condition_variable ended;

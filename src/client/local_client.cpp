@@ -15,9 +15,10 @@ using SteadyClock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kLongestWait(100);
 
-// Keys and the queue's limits guard against other people's clients, and there are none.
+// Keys, the queue's limits and the log of rejections are for other people's clients, and there are none.
 Configuration without_guards(Configuration config) {
   config.server.api_keys.clear();
+  config.server.disable_log_rejections = true;
   config.server.max_num_queued_reqs = std::numeric_limits<int>::max();
   config.server.max_num_queued_tokens.reset();
   return config;

@@ -65,7 +65,7 @@ struct AdapterOpener::Recipe {
   AdapterLimits limits;
   std::size_t version = 0;
   std::shared_ptr<std::optional<std::uint64_t>> loaded_contents = std::make_shared<std::optional<std::uint64_t>>();
-  std::shared_ptr<Acceptance> acceptance = std::make_shared<Acceptance>();
+  std::shared_ptr<Acceptances> acceptance = std::make_shared<Acceptances>();
 };
 
 AdapterOpener::AdapterOpener(const LoadedModel& loaded, EngineOptions options)

@@ -25,14 +25,12 @@ void validate_length(const Request& request, int limit) {
            "no room for a reply. Please shorten the prompt, or set truncate_prompt_tokens.",
            limit, prompt);
   }
-  for (const auto& [field, count] :
-       {std::pair("max_tokens", wanted.value_or(0)), std::pair("min_tokens", request.params.min_tokens)}) {
-    if (prompt + count <= limit) continue;
+  if (const int least = request.params.min_tokens; prompt + least > limit) {
     reject(
-        field,
+        "min_tokens",
         "This model's maximum context length is {} tokens. However, you requested {} tokens ({} in the prompt, {} in "
-        "the completion). Please shorten the prompt or lower {}.",
-        limit, prompt + count, prompt, count, field);
+        "the completion). Please shorten the prompt or lower min_tokens.",
+        limit, prompt + least, prompt, least);
   }
   if (prompt * request.params.n > kMostSampledPromptTokens) {
     reject("n", "n times the prompt's length may be at most {} tokens. Please split the request.",
@@ -78,8 +76,13 @@ grammar::Demand Admission::demand_of(const Request& request) const {
   return {std::move(output), constrains_reasoning_ ? std::nullopt : params.reasoning, std::move(alphabet)};
 }
 
+grammar::GrammarCache& Admission::grammars_of(const Request& request) const {
+  const std::scoped_lock lock(mutex_);
+  return grammars_[request.tenant];
+}
+
 bool Admission::is_compiled(const Request& request) const {
-  return !request.params.structured_output || grammars_.has(demand_of(request));
+  return !request.params.structured_output || grammars_of(request).has(demand_of(request));
 }
 
 std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& request) const {
@@ -87,7 +90,7 @@ std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& requ
   validate_length(request, loaded_.info.max_model_len);
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
   if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
-  return request.params.structured_output ? grammars_.get(demand_of(request)) : nullptr;
+  return request.params.structured_output ? grammars_of(request).get(demand_of(request)) : nullptr;
 }
 
 std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputSink sink) {
@@ -95,21 +98,23 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
   SamplingParams& params = request.params;
   const auto prompt_size = static_cast<int>(request.prompt.size());
   const int room = loaded_.info.max_model_len - prompt_size;
-  params.max_tokens = std::min(params.max_tokens.value_or(room), loaded_.info.max_tokens_cap.value_or(room));
+  params.max_tokens = std::min({room, params.max_tokens.value_or(room), loaded_.info.max_tokens_cap.value_or(room)});
   const RequestId id = ++last_id_;
   const std::uint64_t seed = params.seed.value_or(-1) != -1 ? *params.seed : noise::advance(seed_, id);
   const int samples = params.n;
   const auto adapter = std::static_pointer_cast<ServedAdapter>(request.adapter);
 
-  const std::shared_ptr<Submission> submission(
-      new Submission{.id = id,
-                     .adapter = adapter,
-                     .rules = {std::move(params), vocabulary_of(request), score_mode_, std::move(grammar)},
-                     .prompt_size = prompt_size,
-                     .priority = by_priority_ ? request.priority : 0,
-                     .scope = fmt::format("{} {} {}", epoch_.load(), adapter ? adapter->id : 0, request.cache_salt),
-                     .sink = std::move(sink),
-                     .hidden_states = std::move(request.hidden_states)});
+  const std::shared_ptr<Submission> submission(new Submission{
+      .id = id,
+      .group = request.group.value_or(id),
+      .tenant = request.tenant,
+      .adapter = adapter,
+      .rules = {std::move(params), vocabulary_of(request), score_mode_, std::move(grammar)},
+      .prompt_size = prompt_size,
+      .priority = by_priority_ ? request.priority : 0,
+      .scope = fmt::format("{} {} {} {}", epoch_.load(), request.tenant, adapter ? adapter->id : 0, request.cache_salt),
+      .sink = std::move(sink),
+      .hidden_states = std::move(request.hidden_states)});
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (int sample = 0; sample < samples; ++sample) {
     sequences.push_back(std::make_unique<Sequence>(submission, request.prompt, sample, seed + sample));

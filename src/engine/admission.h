@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "engine/loaded_model.h"
@@ -28,6 +30,7 @@ class Admission {
 
  private:
   grammar::Demand demand_of(const Request& request) const;
+  grammar::GrammarCache& grammars_of(const Request& request) const;
 
   const LoadedModel& loaded_;
   int max_logprobs_;
@@ -35,7 +38,8 @@ class Admission {
   bool by_priority_;
   bool any_whitespace_;
   bool constrains_reasoning_;
-  mutable grammar::GrammarCache grammars_;
+  mutable std::mutex mutex_;
+  mutable std::map<int, grammar::GrammarCache> grammars_;  // By tenant, since a quick answer shows what is cached.
   std::uint64_t seed_;
   std::atomic<std::uint64_t> epoch_ = 0;
   std::atomic<RequestId> last_id_ = 0;

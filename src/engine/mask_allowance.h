@@ -3,31 +3,33 @@
 #include <cstdint>
 #include <map>
 #include <utility>
+#include <vector>
 
-#include "engine/sequence.h"
-#include "grammar/cursor.h"
+#include "engine/request_groups.h"
 
 namespace outrider {
 
-// The time that one step gives to each grammar's masks, at each priority. Every request waits for them, so only the
-// earliest samples of a slow grammar go on. That also bounds their memory, as the others stop growing.
+// The time that one step gives to grammars' masks, which every request in the step waits for.
+//
+// A group is charged for its masks. While another that is as urgent owes nothing, it sits steps out until they have
+// earned it that time. Apart from that, each grammar has a limit at each priority, so that only the earliest samples of
+// a slow one go on. That also bounds their memory, as the others stop growing.
 class MaskAllowance {
  public:
-  explicit MaskAllowance(double seconds) : seconds_(seconds) {}
+  // Credits the `active` groups with the seconds that the last step has `earned`.
+  MaskAllowance(const RequestGroups::List& active, double earned, double seconds_per_grammar);
 
-  // Makes the mask for the sequence's next token, unless its grammar's time is spent. Returns whether it is ready.
-  bool prepare(const Sequence& sequence) {
-    grammar::Cursor* cursor = sequence.sampler.grammar();
-    if (cursor == nullptr) return true;
-    double& spent = spent_[{sequence.request->rules.grammar.get(), sequence.request->priority}];
-    if (spent >= seconds_) return false;
-    cursor->allowed({});
-    spent += cursor->take_seconds();  // What its last token and draft took stands in for the next ones.
-    return true;
-  }
+  // Makes the mask for the sequence's next token, if there is time for it. Returns whether it is ready.
+  bool prepare(RequestGroup& group, const Sequence& sequence);
+  // Whether the group must make no further mask in this step.
+  bool is_spent(const RequestGroup& group) const;
 
  private:
-  double seconds_;
+  bool delays_others(const RequestGroup& group) const;
+
+  double earned_;
+  double seconds_per_grammar_;
+  std::vector<const RequestGroup*> solvent_;  // The most urgent first.
   std::map<std::pair<const grammar::Compiled*, std::int64_t>, double> spent_;
 };
 

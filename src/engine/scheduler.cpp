@@ -2,29 +2,17 @@
 
 #include <algorithm>
 #include <limits>
-#include <tuple>
+#include <ranges>
+#include <set>
 #include <utility>
 
-#include "engine/mask_allowance.h"
+#include "engine/batch_builder.h"
 
 namespace outrider {
 namespace {
 
-// Without a budget from the user, a step that a stream is waiting for is kept to this long.
-// It always has room for some prompt rows, since with fewer the weights would be read for too little.
-constexpr double kStepSeconds = 0.25;
-constexpr int kFewestPromptRows = 32;
-
-void add_share(Batch& batch, Sequence& sequence, int rows, MaskAllowance& masks) {
-  // Only the last row chooses a token.
-  if (rows == sequence.pending() && !masks.prepare(sequence)) --rows;
-  if (rows == 0) return;
-  const int end = sequence.computed + rows;
-  const int logits =
-      std::max(0, std::min(end, sequence.request->prompt_size - 1) - std::max(sequence.computed, sequence.scored));
-  batch.work.add_sequence(rows, end, logits + (end == sequence.size() ? 1 : 0));
-  batch.shares.push_back({&sequence, rows});
-}
+// Prompts that take no more full steps than this are computed in order of arrival, at full speed.
+constexpr int kStepsOfShortPrompts = 3;
 
 }  // namespace
 
@@ -43,148 +31,191 @@ SchedulerOptions scheduler_options(const EngineOptions& options, bool is_host) {
           .prompt_rows = default_prompt_rows(is_host)};
 }
 
-bool Scheduler::MoreUrgent::operator()(const std::unique_ptr<Sequence>& a, const std::unique_ptr<Sequence>& b) const {
-  return std::tie(a->request->priority, a->request->id, a->index) <
-         std::tie(b->request->priority, b->request->id, b->index);
-}
-
 Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost)
-    : options_(options), pool_(pool), cost_(cost) {
+    : options_(options), pool_(pool), cost_(cost), groups_(kStepsOfShortPrompts * options.prompt_rows) {
   options_.max_sequences = std::min(options.max_sequences, options.max_rows.value_or(options.max_sequences));
 }
 
-void Scheduler::add(std::unique_ptr<Sequence> sequence) { waiting_.insert(std::move(sequence)); }
+void Scheduler::add(std::unique_ptr<Sequence> sequence) { groups_.add(std::move(sequence)); }
 
+// A group claims for as many sequences as can run at once, and for its next ones only after those who came meanwhile.
 bool Scheduler::claim_adapters(Residency& adapters) {
+  std::vector<RequestGroup*> asking = groups_.all();
+  std::erase_if(asking, [](const RequestGroup* group) { return group->waiting.empty() || group->is_ready(); });
+  std::ranges::stable_sort(asking, {},
+                           [](const RequestGroup* group) { return std::pair(group->priority, group->adapter_turn); });
   bool failed = false;
   // Once one has found no room, none behind it may prolong the use of an adapter. So no adapter is starved.
   bool blocked = false;
-  for (const auto& sequence : waiting_) {
-    if (sequence->has_weights()) continue;
-    if (!sequence->lease && !blocked) sequence->lease = adapters.acquire(sequence->request->adapter->weights);
-    blocked |= !sequence->lease;
-    if (!sequence->lease) continue;
-    const Residency::Status status = adapters.status(sequence->lease);
-    sequence->weights = std::static_pointer_cast<const AdapterWeights>(status.contents);
-    if (status.error.empty()) continue;
-    sequence->reply.end(FinishReason::kError, status.error, "model");
-    failed = true;
+  for (const RequestGroup* group : asking) {
+    for (const auto& sequence : group->waiting | std::views::take(options_.max_sequences)) {
+      if (sequence->has_weights()) continue;
+      if (!sequence->lease && !blocked) sequence->lease = adapters.acquire(sequence->request->adapter->weights);
+      blocked |= !sequence->lease;
+      if (!sequence->lease) continue;
+      const Residency::Status status = adapters.status(sequence->lease);
+      sequence->weights = std::static_pointer_cast<const AdapterWeights>(status.contents);
+      if (status.error.empty()) continue;
+      sequence->reply.end(FinishReason::kError, status.error, "model");
+      failed = true;
+    }
   }
   return failed;
 }
 
 std::vector<std::string> Scheduler::adapter_names(bool of_running) const {
   std::set<std::string_view> names;
-  for (const auto& sequence : of_running ? running_ : waiting_) {
-    if (sequence->request->adapter) names.insert(sequence->request->adapter->origin.name);
+  for (const RequestGroups::List* list : {&groups_.active(), &groups_.short_line(), &groups_.long_line()}) {
+    for (const auto& [key, group] : *list) {
+      const RequestGroup::Queue& queue = of_running ? group->running : group->waiting;
+      for (const auto& sequence : queue | std::views::take(options_.max_sequences)) {
+        if (sequence->request->adapter) names.insert(sequence->request->adapter->origin.name);
+      }
+    }
+    if (of_running) break;
   }
   return {names.begin(), names.end()};
 }
 
-Scheduler::Queue::iterator Scheduler::first_ready() {
-  return std::ranges::find_if(waiting_, [](const auto& sequence) { return sequence->has_weights(); });
-}
-
 Batch Scheduler::schedule() {
   make_room_for_running();
-  make_room_for_urgent();
-  Batch batch;
-  MaskAllowance masks(kStepSeconds);
-  std::vector<Sequence*> prompting;
-  for (const auto& sequence : running_) {
-    if (sequence->is_decoding()) {
-      add_share(batch, *sequence, 1, masks);
-    } else {
-      prompting.push_back(sequence.get());
+  make_room_for_waiting();
+  const Heaviness heaviness(groups_);
+  BatchBuilder builder(options_, cost_, groups_, heaviness, last_step_);
+  for (const auto& [key, group] : groups_.active()) {
+    for (const auto& sequence : group->running) {
+      if (sequence->is_decoding() && !heaviness.yields(*group, *sequence)) builder.add_decoding(*group, *sequence);
     }
   }
-  const auto decoding = static_cast<int>(batch.shares.size());
-  auto next = prompting.begin();
-  for (bool admitting = true;;) {
-    const auto waiting = admitting ? first_ready() : waiting_.end();
-    admitting = waiting != waiting_.end();
-    if (!admitting && next == prompting.end()) break;
-    const bool admits =
-        admitting && (next == prompting.end() || (*waiting)->request->priority < (*next)->request->priority);
-    Sequence& sequence = admits ? **waiting : **next++;
-    if (prompt_rows(batch, sequence, decoding) == 0) break;
-    if (admits && !admit(waiting)) {
-      admitting = false;
-      continue;
-    }
-    add_share(batch, sequence, std::max(1, prompt_rows(batch, sequence, decoding)), masks);
-  }
-  std::ranges::stable_sort(batch.shares, {}, [](const Batch::Share& share) {
-    return share.sequence->request->adapter ? share.sequence->request->adapter->id : 0;
-  });
-  batch.spare_rows =
-      std::max(0, options_.max_rows.value_or(std::numeric_limits<int>::max()) - static_cast<int>(batch.work.rows));
+  add_prompts(builder, heaviness);
+  Batch batch = builder.finish();
+  last_step_ = batch.work;
   return batch;
 }
 
-// How many rows the batch can still give to a sequence that is not decoding.
-int Scheduler::prompt_rows(const Batch& batch, const Sequence& sequence, int decoding) const {
-  const auto used = static_cast<int>(batch.work.rows);
-  int rows = std::clamp(options_.max_rows.value_or(decoding + options_.prompt_rows) - used, 0, sequence.pending());
-  if (!options_.chunk_prompts) return used == decoding || rows == sequence.pending() ? sequence.pending() : 0;
-  if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
-  if (options_.max_rows || decoding == 0) return rows;
-
-  const auto is_quick = [&](int count) {
-    Work work = batch.work;
-    work.add_sequence(count, sequence.computed + count, 0);
-    return cost_.seconds(work) <= kStepSeconds;
-  };
-  int quick = std::clamp(decoding + kFewestPromptRows - used, 0, rows);
-  while (quick < rows) {
-    const int middle = (quick + rows + 1) / 2;
-    if (is_quick(middle)) {
-      quick = middle;
-    } else {
-      rows = middle - 1;
+// Running prompts come before waiting ones, unless those have a more urgent priority.
+void Scheduler::add_prompts(BatchBuilder& batch, const Heaviness& heaviness) {
+  std::vector<std::pair<RequestGroup*, Sequence*>> prompting;
+  for (const auto& [key, group] : groups_.active()) {
+    for (const auto& sequence : group->running) {
+      if (!sequence->is_decoding() && !heaviness.yields(*group, *sequence)) prompting.emplace_back(group, &*sequence);
     }
   }
-  return quick;
+  auto next = prompting.begin();
+  std::vector<const RequestGroup*> passed;
+  for (bool has_room = true;;) {
+    has_room = has_room && running() < options_.max_sequences;
+    RequestGroup* waiting = has_room ? next_to_admit(heaviness, passed) : nullptr;
+    if (waiting == nullptr && next == prompting.end()) return;
+    const bool admits = waiting != nullptr && (next == prompting.end() || waiting->priority < next->first->priority);
+    const auto [group, sequence] = admits ? std::pair(waiting, &waiting->next()) : *next++;
+    if (batch.prompt_rows(*sequence) == 0) return;
+    const Fit fit = admits ? admit(*group) : Fit::kFits;
+    if (fit == Fit::kNoRoom) has_room = false;
+    if (fit == Fit::kPrefixIsComing) passed.push_back(group);
+    if (fit == Fit::kFits && !heaviness.yields(*group, *sequence)) batch.add_prompt(*group, *sequence);
+  }
+}
+
+// Of the group's next waiting sequence, or else of its last running one.
+Scheduler::Urgency Scheduler::urgency(const RequestGroup& group, bool of_next) const {
+  const std::int64_t tokens = std::int64_t{pool_.total_blocks()} * pool_.block_size() / pool_.paging().groups();
+  return {group.priority, eighths_held(group, {options_.max_sequences, std::max<std::int64_t>(tokens, 1)}, of_next),
+          group.turn, group.id};
+}
+
+RequestGroup& Scheduler::least_urgent() const {
+  return *std::ranges::max(members_of(groups_.active()), {},
+                           [&](const RequestGroup* group) { return urgency(*group, false); });
+}
+
+// A heavy group gets few rows, so it takes blocks only shortly before it can fill them. Long prompts keep their order.
+bool Scheduler::may_admit(const RequestGroup& group, const Heaviness& heaviness) const {
+  if (!group.is_ready()) return false;
+  if (!heaviness.is_heavy(group)) return true;
+  if (!group.running.empty()) return group.pending_prompt_rows() < options_.prompt_rows;
+  return !groups_.is_long(group) || std::ranges::none_of(groups_.active(), [&](const auto& entry) {
+    const RequestGroup& other = *entry.second;
+    return other.priority <= group.priority && groups_.is_long(other) && !other.has_output;
+  });
+}
+
+RequestGroup* Scheduler::next_to_admit(const Heaviness& heaviness,
+                                       const std::vector<const RequestGroup*>& passed) const {
+  RequestGroup* best = nullptr;
+  const auto consider = [&](RequestGroup* group) {
+    if (group == nullptr || !may_admit(*group, heaviness) || std::ranges::count(passed, group) > 0) return;
+    if (best == nullptr || urgency(*group, true) < urgency(*best, true)) best = group;
+  };
+  consider(first_ready(groups_.short_line()));
+  consider(first_ready(groups_.long_line()));
+  for (const auto& [key, group] : groups_.active()) consider(group);
+  return best;
 }
 
 // The most urgent sequence always fits, since the cache holds one of the longest length.
 void Scheduler::make_room_for_running() {
-  for (auto next = running_.begin(); next != running_.end();) {
-    if (pool_.grow((*next)->table, (*next)->size())) {
-      ++next;
-      continue;
+  for (RequestGroup* group : members_of(groups_.active())) {
+    for (auto next = group->running.begin(); next != group->running.end();) {
+      if (pool_.grow((*next)->table, (*next)->size())) {
+        ++next;
+        continue;
+      }
+      RequestGroup& victim = least_urgent();
+      if (&victim == group && next == std::prev(group->running.end())) next = group->running.end();
+      preempt(victim);
     }
-    if (next == std::prev(running_.end())) next = running_.end();
-    preempt_least_urgent();
   }
 }
 
-void Scheduler::make_room_for_urgent() {
-  while (first_ready() != waiting_.end() && !running_.empty()) {
-    Sequence& first = **first_ready();
-    if (first.request->priority >= (*running_.rbegin())->request->priority) return;
-    const bool fits = take_blocks(first);
-    pool_.shrink(first.table, 0);
-    first.computed = 0;
-    if (fits) return;
-    preempt_least_urgent();
+// For those that this step could admit, preempts what has a less urgent priority, or belongs to a group that holds far
+// more than theirs.
+void Scheduler::make_room_for_waiting() {
+  if (running() == 0 || waiting() == 0) return;
+  std::vector<RequestGroup*> asking = members_of(groups_.active());
+  if (RequestGroup* first = first_ready(groups_.long_line())) asking.push_back(first);
+  int rows = 0;
+  for (const auto& [key, group] : groups_.short_line()) {
+    if (rows >= options_.max_rows.value_or(options_.prompt_rows)) break;
+    if (!group->is_ready()) continue;
+    asking.push_back(group);
+    rows += group->next().size();
   }
+  const Heaviness heaviness(groups_);
+  std::erase_if(asking, [&](const RequestGroup* group) { return !may_admit(*group, heaviness); });
+  std::ranges::sort(asking, {}, [&](const RequestGroup* group) { return urgency(*group, true); });
+
+  const auto may_preempt = [&](const RequestGroup& group) {
+    if (running() == 0) return false;
+    const auto [priority, held, turn, id] = urgency(group, true);
+    const auto [other_priority, other_held, other_turn, other_id] = urgency(least_urgent(), false);
+    return std::pair(priority, 2 * held) < std::pair(other_priority, other_held);
+  };
+  std::vector<Sequence*> promised;
+  for (RequestGroup* group : asking) {
+    Sequence& sequence = group->next();
+    Fit fit = Fit::kNoRoom;
+    while (fit == Fit::kNoRoom && may_preempt(*group)) {
+      fit = take_blocks(sequence, static_cast<int>(promised.size()));
+      if (fit == Fit::kNoRoom) preempt(least_urgent());
+    }
+    if (fit == Fit::kNoRoom) break;
+    if (fit == Fit::kFits) promised.push_back(&sequence);
+  }
+  for (Sequence* sequence : promised) give_back_blocks(*sequence);
 }
 
-void Scheduler::preempt_least_urgent() {
-  auto node = running_.extract(std::prev(running_.end()));
-  Sequence& sequence = *node.value();
+void Scheduler::preempt(RequestGroup& group) {
+  Sequence& sequence = groups_.stop_last(group);
   sequence.reply.count_preemption();
   sequence.drafting.reset();
-  sequence.computed = 0;
-  pool_.shrink(sequence.table, 0);
-  waiting_.insert(std::move(node));
+  give_back_blocks(sequence);
   ++counters_.preemptions;
 }
 
-// Takes as many blocks as a waiting sequence's tokens will need, so that no prompt is preempted by its own growth.
-bool Scheduler::take_blocks(Sequence& sequence) {
-  if (running() >= options_.max_sequences) return false;
+// Takes as many blocks as a waiting sequence's tokens will need, so that no prompt is preempted by its own growth. It
+// takes none unless the sequence can run now, beside `promised` others that are to be admitted.
+Scheduler::Fit Scheduler::take_blocks(Sequence& sequence, int promised) {
   if (options_.cache_prefixes) {
     // The last token is computed for its logits, and so is any whose score or states are still wanted.
     const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
@@ -192,31 +223,45 @@ bool Scheduler::take_blocks(Sequence& sequence) {
     sequence.computed =
         pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
   }
+  const int others = running() + promised;
   // Leaving others a little to grow into spares a preemption in the very next step.
-  const int headroom = (running() + pool_.block_size() - 1) / pool_.block_size() * pool_.paging().groups();
-  return pool_.grow(sequence.table, sequence.size(), headroom);
+  const int headroom = (others + pool_.block_size() - 1) / pool_.block_size() * pool_.paging().groups();
+  const bool waits = prefix_is_coming(sequence);
+  if (!waits && others < options_.max_sequences && pool_.grow(sequence.table, sequence.size(), headroom))
+    return Fit::kFits;
+  give_back_blocks(sequence);
+  return waits ? Fit::kPrefixIsComing : Fit::kNoRoom;
 }
 
-// Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is. One
-// that lacks only its last token is not waited for, since its grammar may hold it back.
+void Scheduler::give_back_blocks(Sequence& sequence) {
+  pool_.shrink(sequence.table, 0);
+  sequence.computed = 0;
+}
+
+// Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is. Not waited
+// for are one that lacks only its last token, since its grammar may hold it back, one that is less urgent, and one that
+// is behind others in another group.
 bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
   const int end = sequence.computed + pool_.block_size();
   if (!options_.cache_prefixes || end >= sequence.size() || end > std::min(sequence.scored, sequence.reported))
     return false;
-  return std::ranges::any_of(running_, [&](const auto& other) {
+  const auto computes_it = [&](const std::unique_ptr<Sequence>& other) {
     return other->pending() > 1 && other->computed < end && other->size() >= end &&
            other->request->scope == sequence.request->scope &&
            std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin());
+  };
+  return std::ranges::any_of(groups_.active(), [&](const auto& entry) {
+    const RequestGroup& group = *entry.second;
+    if (group.priority > sequence.request->priority) return false;
+    return group.id == sequence.request->group ? std::ranges::any_of(group.running, computes_it)
+                                               : computes_it(*group.running.begin());
   });
 }
 
-bool Scheduler::admit(Queue::iterator waiting) {
-  Sequence& sequence = **waiting;
-  if (!take_blocks(sequence) || prefix_is_coming(sequence)) {
-    pool_.shrink(sequence.table, 0);
-    sequence.computed = 0;
-    return false;
-  }
+Scheduler::Fit Scheduler::admit(RequestGroup& group) {
+  Sequence& sequence = group.next();
+  if (const Fit fit = take_blocks(sequence, 0); fit != Fit::kFits) return fit;
+  groups_.run_next(group);
   if (!sequence.reply.has_started()) {
     sequence.reply.start(sequence.computed);
     counters_.prefix_queries += options_.cache_prefixes ? sequence.size() : 0;
@@ -225,8 +270,7 @@ bool Scheduler::admit(Queue::iterator waiting) {
   const DraftModel* own_draft = sequence.weights ? sequence.weights->draft.model.get() : nullptr;
   const bool recomputes = own_draft != nullptr ? own_draft->needs.every_position : options_.recompute_last_cached;
   if (recomputes && sequence.computed > 0) --sequence.computed;
-  running_.insert(waiting_.extract(waiting));
-  return true;
+  return Fit::kFits;
 }
 
 void Scheduler::settle(Sequence& sequence) {
@@ -239,17 +283,8 @@ void Scheduler::settle(Sequence& sequence) {
 
 std::vector<std::unique_ptr<Sequence>> Scheduler::remove(const std::function<bool(const Sequence&)>& matches,
                                                          bool waiting_too) {
-  std::vector<std::unique_ptr<Sequence>> removed;
-  const auto sweep = [&](Queue& queue) {
-    for (auto next = queue.begin(); next != queue.end();) {
-      const auto current = next++;
-      if (!matches(**current)) continue;
-      pool_.shrink((*current)->table, 0);
-      removed.push_back(std::move(queue.extract(current).value()));
-    }
-  };
-  sweep(running_);
-  if (waiting_too) sweep(waiting_);
+  std::vector<std::unique_ptr<Sequence>> removed = groups_.remove(matches, waiting_too);
+  for (const auto& sequence : removed) pool_.shrink(sequence->table, 0);
   return removed;
 }
 

@@ -1,13 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <set>
+#include <tuple>
 #include <vector>
 
 #include "cache/block_pool.h"
-#include "engine/sequence.h"
+#include "engine/fair_share.h"
+#include "engine/request_groups.h"
 #include "speculation/cost_model.h"
 
 namespace outrider {
@@ -35,6 +37,7 @@ struct Batch {
   struct Share {
     Sequence* sequence;
     int rows;
+    bool may_draft = true;
   };
 
   std::vector<Share> shares;  // Those of one adapter lie together.
@@ -42,8 +45,10 @@ struct Batch {
   int spare_rows = 0;  // What the budget leaves for drafts.
 };
 
-// Decides which sequences hold cache blocks, and how many rows each gets in a step. The order of urgency is by
-// priority and then by arrival.
+class BatchBuilder;
+
+// Decides which sequences hold cache blocks, and has the rows of each step given out among them. The order of urgency
+// is by priority, then by how much a sequence's group already holds, and then by arrival.
 class Scheduler {
  public:
   struct Counters {
@@ -54,12 +59,12 @@ class Scheduler {
 
   Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost);
 
-  int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int running() const { return groups_.running(); }
+  int waiting() const { return groups_.waiting(); }
   const Counters& counters() const { return counters_; }
 
   void add(std::unique_ptr<Sequence> sequence);
-  // Asks for the adapters of waiting sequences, in order of urgency. Returns whether a load failed, which ends a reply.
+  // Asks for the adapters of the sequences that are to run next. Returns whether a load failed, which ends a reply.
   bool claim_adapters(Residency& adapters);
   std::vector<std::string> adapter_names(bool of_running) const;
   // Empty only if every sequence is waiting for its adapter.
@@ -71,25 +76,27 @@ class Scheduler {
   std::vector<std::unique_ptr<Sequence>> remove(const std::function<bool(const Sequence&)>& matches, bool waiting_too);
 
  private:
-  struct MoreUrgent {
-    bool operator()(const std::unique_ptr<Sequence>& a, const std::unique_ptr<Sequence>& b) const;
-  };
-  using Queue = std::set<std::unique_ptr<Sequence>, MoreUrgent>;
+  using Urgency = std::tuple<std::int64_t, int, RequestId, RequestId>;  // The least is the most urgent.
+  enum class Fit : std::uint8_t { kFits, kNoRoom, kPrefixIsComing };
 
+  Urgency urgency(const RequestGroup& group, bool of_next) const;
+  RequestGroup& least_urgent() const;
+  bool may_admit(const RequestGroup& group, const Heaviness& heaviness) const;
+  RequestGroup* next_to_admit(const Heaviness& heaviness, const std::vector<const RequestGroup*>& passed) const;
   void make_room_for_running();
-  void make_room_for_urgent();
-  void preempt_least_urgent();
-  bool take_blocks(Sequence& sequence);
+  void make_room_for_waiting();
+  void add_prompts(BatchBuilder& batch, const Heaviness& heaviness);
+  void preempt(RequestGroup& group);
+  Fit take_blocks(Sequence& sequence, int promised);
+  void give_back_blocks(Sequence& sequence);
   bool prefix_is_coming(const Sequence& sequence) const;
-  Queue::iterator first_ready();
-  bool admit(Queue::iterator waiting);
-  int prompt_rows(const Batch& batch, const Sequence& sequence, int decoding) const;
+  Fit admit(RequestGroup& group);
 
   SchedulerOptions options_;
   BlockPool& pool_;
   const CostModel& cost_;
-  Queue waiting_;
-  Queue running_;
+  RequestGroups groups_;
+  Work last_step_;
   Counters counters_;
 };
 

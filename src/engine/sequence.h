@@ -21,6 +21,8 @@ namespace outrider {
 // What the samples of one request share.
 struct Submission {
   RequestId id;
+  RequestId group = id;
+  int tenant = 0;
   std::shared_ptr<ServedAdapter> adapter;  // Null is the model itself.
   SamplingRules rules;
   int prompt_size;

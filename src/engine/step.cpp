@@ -17,17 +17,17 @@ void propose_drafts(StepContext& context, const Batch& batch) {
     const Submission& request = *sequence.request;
     if (!request.rules.params.speculation) continue;
     if (!sequence.drafting) {
-      sequence.drafting =
-          speculator.follow({sequence.tokens, request.prompt_size, request.scope, sequence.sampler, sequence.table,
-                             &context.between_layers},
-                            sequence.computed, sequence.weights ? sequence.weights->draft : DraftChoice{});
+      sequence.drafting = speculator.follow({sequence.tokens, request.prompt_size, request.scope, sequence.sampler,
+                                             sequence.table, &context.between_layers},
+                                            sequence.computed,
+                                            sequence.weights ? sequence.weights->draft : DraftChoice{}, request.tenant);
       // Drafts make do with free blocks: they are never worth a preemption.
       sequence.drafting->borrow_slots = [&pool = context.pool, &sequence](int slots) {
         return pool.grow_fully(sequence.table, sequence.size() + slots);
       };
     }
     sequence.drafting->tokens_left = sequence.reply.tokens_left();
-    sequence.drafting->most_rows = sequence.is_decoding() ? speculator.largest_draft() : 0;
+    sequence.drafting->most_rows = sequence.is_decoding() && share.may_draft ? speculator.largest_draft() : 0;
     drafting.push_back(sequence.drafting.get());
   }
   speculator.propose(drafting, outlook);

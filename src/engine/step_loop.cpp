@@ -175,9 +175,10 @@ void StepLoop::step() {
   context_.between_layers = [&] { check_in(batch); };
   try {
     const int rows = run_step(context_, batch);
-    for (const auto& [sequence, count] : batch.shares) {
-      if (sequence->drafting && sequence->reply.has_ended()) context_.speculator->finish(*sequence->drafting);
-      scheduler_.settle(*sequence);
+    for (const Batch::Share& share : batch.shares) {
+      Sequence& sequence = *share.sequence;
+      if (sequence.drafting && sequence.reply.has_ended()) context_.speculator->finish(*sequence.drafting);
+      scheduler_.settle(sequence);
     }
     std::unique_lock lock(mutex_);
     const auto observer = observer_;

@@ -303,7 +303,7 @@ std::vector<Option> server_options(Configuration& config) {
        kList},
       {.name = "max-num-queued-reqs",
        .field = &server.max_num_queued_reqs,
-       .help = "With this many prompts running or waiting, further requests get status 503.",
+       .help = "The most prompts running or waiting. Further requests get status 503.",
        .min = 1},
       {.name = "max-num-queued-tokens",
        .field = &server.max_num_queued_tokens,
@@ -336,6 +336,10 @@ std::vector<Option> network_options(ServerOptions& server) {
        .max = 2},
       {"ssl-ciphers", &server.ssl_ciphers, "OpenSSL's list of the ciphers allowed in TLS 1.2."},
       {"enable-ssl-refresh", &server.enable_ssl_refresh, "Load the certificate files again when they change.", kSwitch},
+      {"allowed-hosts", &server.allowed_hosts,
+       "The names, such as a proxy's, that a request's Host may have beside this machine's; * allows all. Without it, "
+       "Host is checked only on a loopback address without --api-key.",
+       kJsonList},
       {"allowed-origins", &server.allowed_origins, "The origins whose pages may call the server; by default none.",
        kJsonList},
       {"allowed-methods", &server.allowed_methods, "The methods that those pages may use.", kJsonList},
@@ -433,6 +437,8 @@ std::vector<Option> log_options(Configuration& config) {
        .min = 0},
       {"otlp-traces-endpoint", &config.server.otlp_traces_endpoint, "Send a span for each request to this collector."},
       {"disable-log-stats", &config.server.disable_log_stats, "Leave out the periodic line of statistics.", kSwitch},
+      {"disable-log-rejections", &config.server.disable_log_rejections, "Leave out the line for each rejected request.",
+       kSwitch},
   };
 }
 

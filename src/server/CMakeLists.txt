@@ -10,10 +10,10 @@ outrider_library(server
     adapter_registry.cpp api.cpp prompt_tokens.cpp serve.cpp service.cpp worker_pool.cpp
     chat/call_counter.cpp chat/call_ids.cpp chat/chat_format.cpp chat/chat_prompt.cpp chat/chat_request.cpp
     chat/reply_options.cpp chat/reply_parsing.cpp chat/strict_tools.cpp chat/tool_choice.cpp chat/tool_schemas.cpp
-    generation/generations.cpp generation/ledger.cpp
-    http/capacity.cpp http/connection.cpp http/request_parser.cpp http/server.cpp http/socket_file.cpp
-    http/socket_transport.cpp http/target.cpp http/tls.cpp
-    logs/request_log.cpp logs/stats_log.cpp
+    generation/generations.cpp generation/ledger.cpp generation/queue_limits.cpp
+    http/capacity.cpp http/connection.cpp http/hosts.cpp http/request_parser.cpp http/server.cpp
+    http/socket_file.cpp http/socket_transport.cpp http/target.cpp http/tls.cpp
+    logs/rejection_log.cpp logs/request_log.cpp logs/stats_log.cpp
     messages/messages_format.cpp messages/messages_request.cpp messages/messages_tools.cpp
     metrics/engine_series.cpp metrics/metrics.cpp metrics/metrics_port.cpp metrics/process.cpp metrics/traffic.cpp
     openai/completion_format.cpp openai/logprobs_writer.cpp openai/openai_format.cpp openai/openai_request.cpp

@@ -1,29 +1,25 @@
 #include "server/api.h"
 
-#include <algorithm>
 #include <cstdlib>
 
-#include "base/host.h"
 #include "base/log.h"
 #include "server/adapter_registry.h"
 #include "server/chat/reply_options.h"
 #include "server/generation/generations.h"
 #include "server/http/server.h"
+#include "server/logs/rejection_log.h"
 #include "server/logs/request_log.h"
 #include "server/logs/stats_log.h"
 #include "server/metrics/metrics.h"
 #include "server/routing/router.h"
 #include "server/traces/tracer.h"
+#include "server/workers.h"
 
 namespace outrider::server {
 namespace {
 
 // A process that was suspended looks stuck until the engine has finished a layer.
 constexpr int kTicksOfDoubt = 5;
-
-// Workers sleep unless a request is being read or a reply written. There are several even on a small machine, so that
-// a few huge prompts do not hold up the rest.
-int worker_count() { return std::clamp(usable_cores(), 4, 16); }
 
 // The engine and everything around it.
 class Api final : public http::Application {
@@ -34,12 +30,13 @@ class Api final : public http::Application {
         engine_(std::make_unique<Engine>(config_.engine)),
         adapters_(*engine_, config_.server),
         metrics_(config_.server.served_model_names.front(), engine_->info(), config_.engine),
-        workers_(worker_count()),
-        request_log_(config_, workers_),
-        generations_(*engine_, {metrics_, request_log_, tracer_.get()}, workers_, grammar_workers_, config_.server),
+        request_log_(config_, workers_.quick),
+        rejection_log_(config_.server),
+        generations_(*engine_, {metrics_, request_log_, rejection_log_, tracer_.get()},
+                     {workers_.quick, workers_.large, workers_.grammars}, config_.server),
         service_{config_.server, config_.engine.model, unix_time(),   *engine_, adapters_,
                  metrics_,       generations_,         config_.engine},
-        router_(service_, workers_, slow_workers_),
+        router_(service_, workers_, rejection_log_),
         stats_log_(metrics_, !config_.server.disable_log_stats) {
     settle_reply_options(config_.server, engine_->info().architecture);
     engine_->on_step([this](int tokens) { metrics_.record_step(tokens); });
@@ -54,8 +51,6 @@ class Api final : public http::Application {
       std::_Exit(EXIT_FAILURE);
     }
     workers_.stop();
-    slow_workers_.stop();
-    grammar_workers_.stop();
     engine_.reset();
   }
 
@@ -69,7 +64,10 @@ class Api final : public http::Application {
     return router_.refusal(head, status, std::string(reason));
   }
 
+  void end_streams(std::string_view reason) override { generations_.close(ApiError::unavailable(std::string(reason))); }
+
   void tick() override {
+    rejection_log_.tick();
     stats_log_.update(engine_->stats());
     stuck_ticks_ = engine_->healthy() ? 0 : stuck_ticks_ + 1;
     if (stuck_ticks_ > kTicksOfDoubt)
@@ -82,10 +80,9 @@ class Api final : public http::Application {
   std::unique_ptr<Engine> engine_;
   AdapterRegistry adapters_;
   Metrics metrics_;
-  WorkerPool workers_;
-  WorkerPool slow_workers_{2};
-  WorkerPool grammar_workers_{worker_count()};
+  Workers workers_;
   RequestLog request_log_;
+  RejectionLog rejection_log_;
   Generations generations_;
   Service service_;
   Router router_;

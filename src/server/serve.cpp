@@ -16,7 +16,8 @@
 namespace outrider::server {
 namespace {
 
-constexpr std::chrono::seconds kTimeToClose{2};
+constexpr std::chrono::seconds kTimeToReportFailure{2};
+constexpr std::chrono::milliseconds kTimeToClose{1500};
 
 http::ServerSettings http_settings(const ServerOptions& options) {
   http::Timeouts timeouts{.stream_silence = http::Seconds(options.sse_keep_alive_interval)};
@@ -31,7 +32,9 @@ http::ServerSettings http_settings(const ServerOptions& options) {
                   .client_certificate = static_cast<http::ClientCertificate>(options.ssl_cert_reqs),
                   .ciphers = options.ssl_ciphers,
                   .refresh = options.enable_ssl_refresh},
-          .timeouts = timeouts};
+          .timeouts = timeouts,
+          .allowed_hosts = options.allowed_hosts,
+          .needs_keys = !options.api_keys.empty()};
 }
 
 void log_address(const http::Server& server, const ServerOptions& options) {
@@ -64,7 +67,7 @@ void serve(Configuration config) {
   std::atomic<bool> has_failed = false;
   std::unique_ptr<http::Application> api = open_api(config, [&](const std::string& /*reason*/) {
     has_failed = true;
-    server.drain(kTimeToClose);
+    server.drain(kTimeToReportFailure);
   });
   log::info("Serving {} at {}{}, ready in {:.1f} s", served_names(config).front(), server.url(),
             options.uds.empty() ? "/v1" : "", std::chrono::duration<double>(Clock::now() - began).count());

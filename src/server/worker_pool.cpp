@@ -1,12 +1,16 @@
 #include "server/worker_pool.h"
 
+#include <unistd.h>
+
+#include <tuple>
+
 #include "base/start_thread.h"
 
 namespace outrider::server {
 
-WorkerPool::WorkerPool(int threads) {
+WorkerPool::WorkerPool(int threads, int niceness) {
   try {
-    for (int i = 0; i < threads; ++i) threads_.push_back(start_thread([this] { work(); }));
+    for (int i = 0; i < threads; ++i) threads_.push_back(start_thread([this, niceness] { work(niceness); }));
   } catch (const Error&) {
     stop();
     throw;
@@ -33,7 +37,8 @@ void WorkerPool::stop() {
   threads_.clear();
 }
 
-void WorkerPool::work() {
+void WorkerPool::work(int niceness) {
+  std::ignore = nice(niceness);  // On Linux it is the thread's own.
   while (true) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });

@@ -12,7 +12,8 @@ namespace outrider::server {
 // Threads for work whose length a client decides: parsing, templates, tokenizing and writing whole replies.
 class WorkerPool {
  public:
-  explicit WorkerPool(int threads);
+  // With `niceness`, its threads get a smaller share of a core that the engine also wants.
+  explicit WorkerPool(int threads, int niceness = 0);
   ~WorkerPool();
 
   // `task` must not throw. After `stop` it never runs.
@@ -21,7 +22,7 @@ class WorkerPool {
   void stop();
 
  private:
-  void work();
+  void work(int niceness);
 
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 
 #include "outrider/token.h"
 
@@ -45,7 +46,7 @@ class HitRate {
   double trials_ = 0;
 };
 
-// Over all requests to one model or adapter.
+// Over one tenant's requests to one model or adapter.
 class Acceptance {
  public:
   double chance(const Candidate& candidate) const;
@@ -62,6 +63,9 @@ class Acceptance {
   std::array<std::array<HitRate, kBins>, Candidate::kKinds> by_confidence_;
   std::array<HitRate, kDepths> model_by_depth_;
 };
+
+// By tenant, since the drafts that a request gets would tell how predictable others' text has been.
+using Acceptances = std::map<int, Acceptance>;
 
 // How much better or worse than expected one request's guesses have lately been.
 class Luck {

@@ -40,7 +40,7 @@ struct DraftModel {
 struct DraftChoice {
   std::shared_ptr<DraftModel> model;
   std::shared_ptr<const Adaptation> adaptation;  // Of that model.
-  std::shared_ptr<Acceptance> acceptance;
+  std::shared_ptr<Acceptances> acceptance;
 };
 
 // Speculation's state for one running sequence.

@@ -76,10 +76,11 @@ void Speculator::allocate_cache(int blocks, int block_size) {
   if (model_) model_->proposer->allocate_cache(blocks, block_size);
 }
 
-std::unique_ptr<Drafting> Speculator::follow(Stream stream, int computed, const DraftChoice& choice) {
+std::unique_ptr<Drafting> Speculator::follow(Stream stream, int computed, const DraftChoice& choice, int tenant) {
   stream.adaptation = choice.adaptation.get();
+  const std::shared_ptr<Acceptances>& learned = choice.acceptance ? choice.acceptance : acceptance_;
   auto sequence = std::make_unique<Drafting>(Drafting{.stream = std::move(stream),
-                                                      .acceptance = choice.acceptance ? choice.acceptance : acceptance_,
+                                                      .acceptance = {learned, &(*learned)[tenant]},
                                                       .model = choice.model ? choice.model : model_});
   if (sequence->model) sequence->model_track = sequence->model->proposer->follow(sequence->stream, computed);
   if (lookup_ && (options_.adaptive || !sequence->model))

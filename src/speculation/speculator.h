@@ -22,7 +22,7 @@ class Speculator {
   std::optional<TypicalAcceptance> typical_acceptance() const { return typical_; }
   void allocate_cache(int blocks, int block_size);
 
-  std::unique_ptr<Drafting> follow(Stream stream, int computed, const DraftChoice& choice = {});
+  std::unique_ptr<Drafting> follow(Stream stream, int computed, const DraftChoice& choice = {}, int tenant = 0);
   // Sets the `draft` of each sequence of a step.
   void propose(std::span<Drafting* const> sequences, StepOutlook outlook);
   // After the step, in which the sequence emitted its last `emitted` tokens.
@@ -38,7 +38,7 @@ class Speculator {
   std::optional<TypicalAcceptance> typical_;
   std::unique_ptr<Proposer> lookup_;  // Either may be null.
   std::shared_ptr<DraftModel> model_;
-  std::shared_ptr<Acceptance> acceptance_ = std::make_shared<Acceptance>();
+  std::shared_ptr<Acceptances> acceptance_ = std::make_shared<Acceptances>();
   DraftPlanner planner_;
 };
 

@@ -354,6 +354,7 @@ def test_metrics_are_served_while_a_batch_runs(batch):
         try:
             wait_until(is_running, "the metrics to show the request")
             assert client.post("/v1/completions", json={"prompt": "a"}).status_code == 404
+            assert client.get("/metrics", headers={"Host": "rebound.example"}).status_code == 403
         finally:
             process.terminate()
     assert process.returncode == 128 + signal.SIGTERM

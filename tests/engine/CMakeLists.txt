@@ -1,1 +1,2 @@
-outrider_test(engine SOURCES drafting_test.cpp layer_groups_test.cpp scheduler_test.cpp LIBRARIES outrider_engine)
+outrider_test(engine SOURCES drafting_test.cpp fair_share_test.cpp layer_groups_test.cpp scheduler_test.cpp
+  LIBRARIES outrider_engine)

@@ -25,6 +25,24 @@ class Sequences {
     return std::make_unique<Sequence>(request, prompt, 0, 0);
   }
 
+  // One group, with `n` samples of each of `prompts` different prompts.
+  std::vector<std::unique_ptr<Sequence>> make_call(int prompts, int length, int n, int max_tokens,
+                                                   std::int64_t priority = 0) {
+    std::vector<std::unique_ptr<Sequence>> sequences;
+    const RequestId group = last_id_ + 1;
+    for (int i = 0; i < prompts; ++i) {
+      const std::vector<TokenId> prompt(length, static_cast<TokenId>(++last_id_));
+      const std::shared_ptr<Submission> request(new Submission{.id = last_id_,
+                                                               .group = group,
+                                                               .rules = {{.max_tokens = max_tokens}, vocabulary_, {}},
+                                                               .prompt_size = length,
+                                                               .priority = priority});
+      for (int sample = 0; sample < n; ++sample)
+        sequences.push_back(std::make_unique<Sequence>(request, prompt, sample, 0));
+    }
+    return sequences;
+  }
+
  private:
   std::unique_ptr<const Tokenizer> tokenizer_ = make_id_tokenizer(10);
   Vocabulary vocabulary_{*tokenizer_, 10, {}};

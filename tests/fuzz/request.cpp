@@ -8,6 +8,7 @@
 #include "server/adapter_registry.h"
 #include "server/chat/reply_options.h"
 #include "server/generation/generations.h"
+#include "server/logs/rejection_log.h"
 #include "server/logs/request_log.h"
 #include "server/metrics/metrics.h"
 #include "server/routing/route_table.h"
@@ -48,7 +49,8 @@ struct Server {
   Metrics metrics{"model", engine.info(), config.engine};
   WorkerPool workers{1};
   RequestLog log{config, workers};
-  Generations generations{engine, {metrics, log, nullptr}, workers, workers, config.server};
+  RejectionLog rejections{config.server};
+  Generations generations{engine, {metrics, log, rejections, nullptr}, {workers, workers, workers}, config.server};
   Service service{config.server, config.engine.model, 0, engine, adapters, metrics, generations, config.engine};
 
   void wait_until_idle() {

@@ -81,7 +81,7 @@ def test_every_form_of_prompt(llm):
 
 def test_truncating_to_minus_one_leaves_room_for_the_reply(tiny):
     llm, tokens = LLM(tiny, max_model_len=32), list(range(40))
-    for max_tokens, kept in [(8, 24), (None, 31), (100, 1)]:
+    for max_tokens, kept in [(8, 24), (None, 31), (100, 16)]:
         [output] = llm.generate(tokens, SamplingParams(max_tokens=max_tokens, truncate_prompt_tokens=-1))
         assert output.prompt_token_ids == tokens[-kept:]
 

@@ -49,7 +49,9 @@ def server(tiny):
     [
         (lambda: {"stop": [""] * 3_000_000}, "2097152 strings, lists and objects"),
         (lambda: {"stop": [0] * 2_000_000}, "at most 1048576"),
-        (lambda: {"prompt": "a" * 9 * MIB}, "8 MiB"),
+        (lambda: {"prompt": "a" * 9 * MIB, "truncate_prompt_tokens": 9}, "8 MiB"),
+        (lambda: {"prompt": "word, " * 5 * MIB}, "maximum context length"),
+        (lambda: {"prompt": ["a"] * 40_000}, "--max-num-queued-reqs"),
         (lambda: {"prompt": ["a" * 1000] * 4, "n": 16384}, "33554432"),
         (lambda: {"prompt": ["a"] * 5, "n": 16384}, "65536"),
         (lambda: {"n": 2**31 - 1}, "65536"),
@@ -57,7 +59,19 @@ def server(tiny):
         (lambda: {"guided_regex": "(" * 100_000}, "256 levels"),
         (lambda: {"guided_regex": SLOW_TO_COMPILE}, "more than 0.5 s"),
     ],
-    ids=["parts", "entries", "word", "sampled tokens", "choices", "n", "form", "nesting", "compiling"],
+    ids=[
+        "parts",
+        "entries",
+        "word",
+        "text",
+        "prompts",
+        "sampled tokens",
+        "choices",
+        "n",
+        "form",
+        "nesting",
+        "compiling",
+    ],
 )
 def test_a_limit_refuses_cheaply_and_by_name(server, fields, limit):
     with at_most(server, cpu_seconds=3, mebibytes=200):

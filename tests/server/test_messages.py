@@ -199,7 +199,6 @@ def test_a_late_failure(plain):
     [
         ({"max_tokens": None}, "max_tokens"),
         ({"max_tokens": 0}, "max_tokens"),
-        ({"max_tokens": 5000}, "max_tokens"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
         ({"system": "x", "messages": [{"role": "user"}]}, "messages[0].content"),

@@ -1,13 +1,15 @@
 """Flags and signals, which need servers of their own."""
 
 import contextlib
+import json
 import select
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 from support.server import SMALL_MODEL, Server, wait_until
-from support.wire import post_bytes
+from support.wire import post_bytes, read_head
 
 KEY = {"Authorization": "Bearer second"}
 TEMPLATE = "{{ greeting }} {{ name }} {{ messages[0].content }}{% if tools %} {{ tools[0].function.name }}{% endif %}"
@@ -97,14 +99,49 @@ def test_sigterm_lets_a_stream_finish():
         assert server.process.wait(20) == 0
 
 
-@pytest.mark.parametrize(("number", "grace"), [(signal.SIGINT, 600), (signal.SIGTERM, 0)])
-def test_stopping_at_once(number, grace):
-    body = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True, "stream": True}
-    with (
-        Server(SMALL_MODEL, "--shutdown-timeout", grace) as server,
-        server.http.stream("POST", "/v1/completions", json=body),
-    ):
-        server.process.send_signal(number)
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGTERM], [signal.SIGTERM] * 2], ids=str)
+def test_requests_that_are_cut_off_get_their_apis_error(tiny, signals):
+    waiting = {"priority": 1, "max_tokens": 5}
+    bodies = {
+        "/v1/completions": waiting | {"prompt": "x"},
+        "/v1/chat/completions": waiting | {"messages": HI},
+        "/v1/responses": {"priority": 1, "input": "x"},
+        "/v1/messages": waiting | {"messages": HI},
+    }
+    grace = 0 if signals == [signal.SIGTERM] else 600
+    flags = ["--shutdown-timeout", grace, "--scheduling-policy", "priority", "--max-num-seqs", 1]
+    with Server(tiny, *flags) as server, contextlib.ExitStack() as stack:
+
+        def send(data):
+            connection = stack.enter_context(server.connect())
+            connection.sendall(data)
+            return connection
+
+        arriving = send(post_bytes("/v1/messages", bodies["/v1/messages"])[:-5])
+        compiling = send(post_bytes("/v1/completions", {"prompt": "x", "guided_json": slow_schema(0), "priority": 1}))
+        running = send(post_bytes("/v1/completions", {"prompt": "x", "n": 4000, "max_tokens": 999, "stream": True}))
+        begun = read_head(running)
+        reading = stack.enter_context(ThreadPoolExecutor(1)).submit(begun.read)
+        wait_until(lambda: server.metrics()["vllm:num_requests_running"], "the first request to run")
+        whole = {path: send(post_bytes(path, body)) for path, body in bodies.items()}
+        streams = {path: read_head(send(post_bytes(path, body | {"stream": True}))) for path, body in bodies.items()}
+        wait_until(lambda: server.http.get("/load").json()["server_load"] >= 9, "the requests to wait")
+        for number in signals[1:]:
+            server.process.send_signal(number)
+            wait_until(lambda: "Finishing" in server.log(), "the first signal to arrive")
+        server.process.send_signal(signals[0])
+
+        for path, connection in [*whole.items(), ("/v1/messages", arriving), ("/v1/completions", compiling)]:
+            response = read_head(connection)
+            body = json.loads(response.read())
+            assert response.status == 503 and "shutting down" in body["error"]["message"]
+            assert body.get("type") == ("error" if path == "/v1/messages" else None)
+        for path, text in [("/v1/completions", reading.result()), *((path, s.read()) for path, s in streams.items())]:
+            last = text.decode().removesuffix("data: [DONE]\n\n").split("\n\n")[-2]
+            start = {"/v1/responses": "event: response.failed", "/v1/messages": "event: error"}.get(
+                path, 'data: {"error"'
+            )
+            assert last.startswith(start) and "shutting down" in last
         assert server.process.wait(20) == 0
 
 

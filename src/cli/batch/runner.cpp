@@ -132,7 +132,7 @@ std::size_t run(const Input& input, Journal& journal, ModelIdentity& model, bool
     model.confirm_all();
   }
   std::optional<server::MetricsPort> metrics;
-  if (client && serves_metrics) metrics.emplace(client->api(), config.server.host, config.server.port);
+  if (client && serves_metrics) metrics.emplace(client->api(), config.server);
   return Runner(input, journal, model, client ? &*client : nullptr).run();
 }
 

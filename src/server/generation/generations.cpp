@@ -1,20 +1,27 @@
 #include "server/generation/generations.h"
 
-#include <numeric>
+#include <atomic>
 #include <optional>
 #include <utility>
 
 #include "base/log.h"
+#include "server/logs/rejection_log.h"
 #include "server/logs/request_log.h"
-#include "server/metrics/metrics.h"
 #include "server/worker_pool.h"
 
 namespace outrider::server {
 namespace {
 
-// A request of a few bytes can ask for thousands of samples, and no other limit on the queue counts them.
-constexpr std::int64_t kMostSampleBytes = std::int64_t{2} << 30;
 constexpr std::int64_t kBytesPerSample = 2048;  // Beside its copy of the prompt.
+constexpr std::int64_t kMostQuickChoices = 64;
+
+QueueCharge charge_of(const std::vector<Request>& requests) {
+  QueueCharge charge{.prompts = std::ssize(requests)};
+  for (const Request& request : requests) charge.tokens += std::ssize(request.prompt);
+  const std::int64_t bytes = charge.prompts * kBytesPerSample + charge.tokens * std::int64_t{sizeof(TokenId)};
+  charge.sample_bytes = (requests.front().params.n - std::int64_t{1}) * bytes;
+  return charge;
+}
 
 }  // namespace
 
@@ -24,7 +31,10 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
  public:
   Generation(Generations& owner, const Call& call, Job& job)
       : owner_(owner),
-        call_{.responder = call.responder, .id = call.id, .send_id = call.send_id},
+        call_{.request = {.path = call.request.path},
+              .responder = call.responder,
+              .id = call.id,
+              .send_id = call.send_id},
         stream_(job.stream),
         n_(job.requests.front().params.n),
         prompts_(static_cast<int>(job.requests.size())),
@@ -32,18 +42,14 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         format_(std::move(job.format)),
         field_names_(std::move(job.field_names)),
         checks_(std::move(job.checks)),
+        charge_(charge_of(job.requests)),
         choices_(job.requests.size() * n_),
         ledger_(owner.observers_, call, job.requests, owner.engine_.info().max_model_len),
         unfinished_(prompts_ * n_) {
     for (const Request& request : job.requests) queued_tokens_.push_back(std::ssize(request.prompt));
-    sample_bytes_ = (n_ - 1) * (prompts_ * kBytesPerSample + prompt_tokens() * std::int64_t{sizeof(TokenId)});
   }
 
-  int prompts() const { return prompts_; }
-  // The memory of all samples but each prompt's first.
-  std::int64_t sample_bytes() const { return sample_bytes_; }
-  // Before `start`.
-  std::int64_t prompt_tokens() const { return std::reduce(queued_tokens_.begin(), queued_tokens_.end()); }
+  const QueueCharge& charge() const { return charge_; }
 
   // Instead of `start`.
   void refuse(const std::exception& error) { call_.respond(format_->refusal(ApiError::from(error, field_names_))); }
@@ -73,8 +79,10 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
       error_ = error;
     }
     // What is wrong with a request may quote it.
-    log::write(error.status() >= 500 ? log::Level::kError : log::Level::kDebug,
+    log::write(error.status() == 500 ? log::Level::kError : log::Level::kDebug,
                fmt::format("Request {} failed: {}", call_.id, error.what()));
+    // A stream has had its status, so the router sees no error.
+    if (stream_) owner_.observers_.rejections.write(call_.id, call_.request.path, error.status(), error.cause());
     cancel();
     stream_ ? call_.responder->resume() : call_.respond(format_->refusal(error));
   }
@@ -86,14 +94,20 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     OutputDelta whole;  // Only if it is to be checked.
   };
 
+  WorkerPool& workers() const {
+    return std::ssize(choices_) > kMostQuickChoices ? owner_.pools_.large : owner_.pools_.quick;
+  }
+
   // Returns false if the call has been cancelled.
   bool submit(int prompt, Request request) {
     ledger_.record_prompt(prompt);
+    request.group = first_id_;
     const RequestId id =
         owner_.engine_.submit(std::move(request), [self = shared_from_this(), prompt](OutputDelta delta) {
           delta.index += prompt * self->n_;
           self->receive(std::move(delta));
         });
+    if (!first_id_) first_id_ = id;
     std::unique_lock lock(mutex_);
     ids_.push_back(id);
     if (!cancelled_) return true;
@@ -113,7 +127,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   }
 
   void leave_queue(int prompt) {
-    if (queued_tokens_[prompt] > 0) owner_.queued_tokens_ -= std::exchange(queued_tokens_[prompt], 0);
+    if (queued_tokens_[prompt] > 0) owner_.limits_.give_back({.tokens = std::exchange(queued_tokens_[prompt], 0)});
   }
 
   // On the engine's thread.
@@ -125,7 +139,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     if (ended_) return;
     if (delta.finish && delta.finish->reason == FinishReason::kError) {
       // Leaves the call unfinished, so that only `fail` ends it.
-      return owner_.workers_.post([self = shared_from_this(), finish = *delta.finish] {
+      return owner_.pools_.quick.post([self = shared_from_this(), finish = *delta.finish] {
         self->fail(finish.error_field.empty()
                        ? ApiError::internal(finish.error)
                        : ApiError::from(InvalidRequest(finish.error_field, finish.error), self->field_names_));
@@ -134,7 +148,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
     if (!checks_.empty() && checks_[prompt]) {
       choices_[delta.index].whole.append(
           {.text = delta.text, .tokens = delta.tokens, .finish = delta.finish, .text_ends = delta.text_ends});
-      if (delta.finish) return owner_.workers_.post([self = shared_from_this(), delta] { self->check(delta); });
+      if (delta.finish) return workers().post([self = shared_from_this(), delta] { self->check(delta); });
     }
     deliver(std::move(delta), lock);
   }
@@ -159,7 +173,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
 
     if (last) owner_.release(*this);
     if (stream_ && caught_up) call_.responder->resume();
-    if (!stream_ && last) owner_.workers_.post([self = shared_from_this()] { self->respond_whole(); });
+    if (!stream_ && last) workers().post([self = shared_from_this()] { self->respond_whole(); });
   }
 
   void keep(OutputDelta delta) {
@@ -207,7 +221,8 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   const std::unique_ptr<ReplyFormat> format_;
   const FieldNames field_names_;
   const std::vector<ReplyCheck> checks_;
-  std::int64_t sample_bytes_;
+  const QueueCharge charge_;
+  std::optional<RequestId> first_id_;
 
   std::mutex mutex_;
   std::vector<Choice> choices_;
@@ -221,16 +236,24 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
   bool cancelled_ = false;
 };
 
-Generations::Generations(Engine& engine, const Observers& observers, WorkerPool& workers, WorkerPool& grammar_workers,
-                         const ServerOptions& options)
-    : engine_(engine), observers_(observers), workers_(workers), grammar_workers_(grammar_workers), options_(options) {}
+Generations::Generations(Engine& engine, const Observers& observers, const Pools& pools, const ServerOptions& options)
+    : engine_(engine), observers_(observers), pools_(pools), limits_(options, observers.metrics) {}
 
-// A grammar can take seconds to compile, so it holds up no request that has none.
+// A grammar can take seconds to compile, and so can very many choices to set up. Neither holds up other requests.
 void Generations::start(const Call& call, Job job) {
-  if (engine_.is_compiled(job.requests.front())) return launch(call, std::move(job));
+  for (Request& request : job.requests) request.tenant = call.tenant;
+  try {
+    limits_.check(charge_of(job.requests));
+  } catch (const InvalidRequest& error) {
+    return call.respond(job.format->refusal(ApiError::from(error, job.field_names)));
+  }
+  const bool is_compiled = engine_.is_compiled(job.requests.front());
+  if (is_compiled && std::ssize(job.requests) * job.requests.front().params.n <= kMostQuickChoices)
+    return launch(call, std::move(job));
   const auto has_left = std::make_shared<std::atomic<bool>>();
   call.responder->on_disconnect([has_left] { *has_left = true; });
-  grammar_workers_.post([this, call, has_left, held = std::make_shared<Job>(std::move(job))] {
+  WorkerPool& pool = is_compiled ? pools_.large : pools_.grammars;
+  pool.post([this, call, has_left, held = std::make_shared<Job>(std::move(job))] {
     if (*has_left) return call.respond(ApiError::unavailable("the client has left").response());
     launch(call, std::move(*held));
   });
@@ -265,35 +288,26 @@ void Generations::fail_all(const ApiError& error) {
   for (const auto& [key, generation] : open) generation->fail(error);
 }
 
-void Generations::admit(const std::shared_ptr<Generation>& generation) {
-  const std::lock_guard lock(mutex_);
-  if (open_prompts_ >= options_.max_num_queued_reqs) {
-    observers_.metrics.record_rejection(Metrics::QueueLimit::kRequests);
-    throw ApiError::unavailable(fmt::format(
-        "the queue is full with {} prompt(s); try again later, or raise --max-num-queued-reqs", open_prompts_));
+void Generations::close(const ApiError& error) {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_error_ = error;
   }
-  if (const std::int64_t tokens = queued_tokens_;
-      options_.max_num_queued_tokens && tokens >= *options_.max_num_queued_tokens) {
-    observers_.metrics.record_rejection(Metrics::QueueLimit::kTokens);
-    throw ApiError::unavailable(fmt::format(
-        "the queue is full with {} prompt token(s); try again later, or raise --max-num-queued-tokens", tokens));
-  }
-  if (generation->sample_bytes() > 0 && sample_bytes_ + generation->sample_bytes() > kMostSampleBytes) {
-    observers_.metrics.record_rejection(Metrics::QueueLimit::kRequests);
-    throw ApiError::unavailable(
-        fmt::format("the queue is full with {} GiB of samples; try again later, or lower n", kMostSampleBytes >> 30));
-  }
-  sample_bytes_ += generation->sample_bytes();
-  queued_tokens_ += generation->prompt_tokens();
-  open_.emplace(generation.get(), generation);
-  open_prompts_ += generation->prompts();
+  fail_all(error);
 }
 
+void Generations::admit(const std::shared_ptr<Generation>& generation) {
+  const std::lock_guard lock(mutex_);
+  if (closing_error_) throw ApiError(*closing_error_);
+  limits_.take(generation->charge());
+  open_.emplace(generation.get(), generation);
+}
+
+// Its tokens leave the queue one prompt at a time.
 void Generations::release(const Generation& generation) {
   const std::lock_guard lock(mutex_);
   if (open_.erase(&generation) == 0) return;
-  open_prompts_ -= generation.prompts();
-  sample_bytes_ -= generation.sample_bytes();
+  limits_.give_back({.prompts = generation.charge().prompts, .sample_bytes = generation.charge().sample_bytes});
 }
 
 }  // namespace outrider::server

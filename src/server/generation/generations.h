@@ -1,13 +1,14 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "outrider/engine.h"
 #include "server/generation/ledger.h"
+#include "server/generation/queue_limits.h"
 #include "server/generation/reply_format.h"
 #include "server/service.h"
 
@@ -27,8 +28,13 @@ struct Job {
 // The path from every generating API through the engine and back to the client. Safe to use from any thread.
 class Generations {
  public:
-  Generations(Engine& engine, const Observers& observers, WorkerPool& workers, WorkerPool& grammar_workers,
-              const ServerOptions& options);
+  struct Pools {
+    WorkerPool& quick;
+    WorkerPool& large;  // For calls with many choices.
+    WorkerPool& grammars;
+  };
+
+  Generations(Engine& engine, const Observers& observers, const Pools& pools, const ServerOptions& options);
 
   // Answers `call`, also if the job is invalid.
   void start(const Call& call, Job job);
@@ -36,6 +42,8 @@ class Generations {
   int load() const;
   // Ends them all with `error`.
   void fail_all(const ApiError& error);
+  // Likewise, and later ones too.
+  void close(const ApiError& error);
 
  private:
   class Generation;
@@ -46,15 +54,12 @@ class Generations {
 
   Engine& engine_;
   const Observers observers_;
-  WorkerPool& workers_;
-  WorkerPool& grammar_workers_;
-  const ServerOptions& options_;
+  const Pools pools_;
+  QueueLimits limits_;
 
   mutable std::mutex mutex_;
   std::unordered_map<const Generation*, std::shared_ptr<Generation>> open_;
-  std::int64_t open_prompts_ = 0;
-  std::int64_t sample_bytes_ = 0;
-  std::atomic<std::int64_t> queued_tokens_ = 0;  // Of the prompts that have no output yet.
+  std::optional<ApiError> closing_error_;
 };
 
 }  // namespace outrider::server

@@ -18,7 +18,8 @@ Ledger::Ledger(const Observers& observers, const Call& call, std::span<const Req
   for (const Request& request : requests) {
     const SamplingParams& params = request.params;
     const int size = static_cast<int>(request.prompt.size());
-    prompts_.push_back({params.max_tokens.value_or(max_model_len - size), params.temperature, params.top_p, n_});
+    const int room = max_model_len - size;
+    prompts_.push_back({std::min(params.max_tokens.value_or(room), room), params.temperature, params.top_p, n_});
     choices_.insert(choices_.end(), n_, {.usage = {.prompt_tokens = size}});
   }
 }

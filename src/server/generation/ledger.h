@@ -11,6 +11,7 @@
 
 namespace outrider::server {
 
+class RejectionLog;
 class RequestLog;
 class Tracer;
 struct SampleRecord;
@@ -19,6 +20,7 @@ struct SampleRecord;
 struct Observers {
   Metrics& metrics;
   const RequestLog& log;
+  RejectionLog& rejections;
   Tracer* tracer;  // Null if traces are off.
 };
 

@@ -58,7 +58,15 @@ void Connection::close() {
 
 void Connection::drain() {
   draining_ = true;
-  if (!is_answering()) close();
+  if (!is_answering() && !(state_ == State::kReceiving && parser_->has_head())) close();
+}
+
+void Connection::turn_away(const Refusal& refusal) {
+  if (state_ == State::kReceiving) {
+    refuse(refusal);
+  } else if (state_ == State::kHandling) {
+    begin_response(context_.application.refusal(head_, refusal.status, refusal.reason));
+  }
 }
 
 void Connection::check_time(Clock::time_point now) {
@@ -151,6 +159,7 @@ void Connection::parse() {
   using Progress = RequestParser::Progress;
   Progress progress = parser_->feed(input_);
   if (progress == Progress::kHeadDone) {
+    if (const auto objection = context_.hosts.objection(parser_->request())) return refuse(*objection);
     judge_head();
     progress = parser_->feed(input_);
   }
@@ -185,6 +194,8 @@ void Connection::dispatch() {
   Request request = std::move(parser_->request());
   request.arrived = Clock::now();
   request.charge = std::move(charge);
+  head_ = {.method = request.method, .path = request.path};
+  for (const char* name : {"origin", "x-request-id"}) head_.headers.emplace_back(name, request.header(name));
   parser_.reset();
   input_.shrink_to_fit();
   update_charge();
@@ -207,6 +218,7 @@ void Connection::update_charge() { charge_->set(input_.size() + (parser_ ? parse
 void Connection::begin_response(Response response) {
   if (state_ != State::kHandling) return;
   state_ = State::kResponding;
+  head_ = {};
   keep_alive_ = keep_alive_ && !draining_;
   has_events_ = response.content_type.starts_with("text/event-stream");
   output_ += fmt::format("HTTP/1.1 {} {}\r\n", response.status, reason_phrase(response.status));

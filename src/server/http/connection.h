@@ -9,6 +9,7 @@
 #include <string>
 
 #include "server/http/capacity.h"
+#include "server/http/hosts.h"
 #include "server/http/request_parser.h"
 #include "server/http/server.h"
 #include "server/http/transport.h"
@@ -25,6 +26,7 @@ class Connection final : public Responder, public Capacity::Client, public std::
   struct Context {
     Application& application;
     Capacity& capacity;
+    const Hosts& hosts;
     Timeouts timeouts;
     std::function<void(const Connection*)> on_close;
   };
@@ -33,8 +35,10 @@ class Connection final : public Responder, public Capacity::Client, public std::
 
   void start();
   void close() override;
-  // Closes as soon as no request is being answered.
+  // Closes as soon as no request is open.
   void drain();
+  // Refuses the open request, unless its response has begun.
+  void turn_away(const Refusal& refusal);
   // Gives up on a client that is too slow, and keeps a silent stream alive.
   void check_time(Clock::time_point now);
 
@@ -81,6 +85,7 @@ class Connection final : public Responder, public Capacity::Client, public std::
   std::optional<RequestParser> parser_;   // While receiving.
   const std::unique_ptr<Charge> charge_;  // For those two.
   Clock::time_point request_began_;
+  Request head_;  // What a refusal needs of the request that is being handled.
   bool is_work_ = false;
   bool reading_ = false;
   bool input_ended_ = false;

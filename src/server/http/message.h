@@ -41,6 +41,7 @@ struct Response {
   std::string body;
   BodyStream stream;  // If set, it replaces `body`.
   Headers headers;
+  std::string cause;  // Of an error, for the log. Unlike the body, it never quotes a prompt.
 };
 
 // The way back to the client of one request. Every method is safe to call from any thread and returns at once.

@@ -27,6 +27,9 @@ using Clock = std::chrono::steady_clock;
 using ErrorCode = boost::system::error_code;
 using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
 
+// For clients to take the errors that end their requests.
+constexpr std::chrono::milliseconds kTimeForErrors{500};
+
 // Prefers IPv4, since that is where most clients look for a name such as localhost.
 tcp::endpoint resolve(asio::io_context& context, const std::string& host, int port) {
   ErrorCode error;
@@ -55,29 +58,28 @@ class Server::Impl {
  public:
   explicit Impl(const ServerSettings& settings) : timeouts_(settings.timeouts), tls_(open_tls(settings.tls)) {
     settings.socket_path.empty() ? listen_on_port(settings.host, settings.port) : listen_at_path(settings.socket_path);
+    hosts_ = Hosts(settings, is_local_ && !socket_file_);
   }
 
   const std::string& url() const { return url_; }
   bool is_local() const { return is_local_; }
 
   void stop_on_signals(std::chrono::seconds grace) {
-    grace_ = grace;
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
-    await_signal();
+    await_signal(grace);
   }
 
   void stop() { context_.stop(); }
 
   void drain_soon(std::chrono::seconds grace) {
     asio::post(context_, [this, grace] {
-      grace_ = grace;
-      if (acceptor_.is_open()) drain();
+      if (acceptor_.is_open()) drain(grace);
     });
   }
 
   void run(Application& application) {
-    shared_.emplace(Connection::Context{application, capacity_, timeouts_, [this](const Connection* key) {
+    shared_.emplace(Connection::Context{application, capacity_, hosts_, timeouts_, [this](const Connection* key) {
                                           connections_.erase(key);
                                           stop_if_drained();
                                         }});
@@ -165,23 +167,38 @@ class Server::Impl {
     shared_->application.tick();
   }
 
-  void await_signal() {
-    signals_.async_wait([this](ErrorCode, int signal) {
-      if (signal == SIGINT || !acceptor_.is_open()) return context_.stop();
-      drain();
-      await_signal();
+  void await_signal(std::chrono::seconds grace) {
+    signals_.async_wait([this, grace](ErrorCode, int signal) {
+      if (is_giving_up_) return context_.stop();
+      drain(signal == SIGTERM && acceptor_.is_open() ? grace : std::chrono::seconds(0));
+      await_signal(grace);
     });
   }
 
-  void drain() {
+  void drain(std::chrono::seconds grace) {
     stop_listening();
     for (const auto& connection : open_connections()) connection->drain();
-    if (!connections_.empty()) {
-      log::info("Finishing {} open request(s), for at most {} s", connections_.size(), grace_.count());
+    if (!connections_.empty() && grace.count() > 0) {
+      log::info("Finishing {} open request(s), for at most {} s", connections_.size(), grace.count());
     }
-    grace_timer_.expires_after(grace_);
-    grace_timer_.async_wait([this](ErrorCode) { context_.stop(); });
+    grace_timer_.expires_after(grace);
+    grace_timer_.async_wait([this](ErrorCode replaced) {
+      if (!replaced && !is_giving_up_) give_up();
+    });
     stop_if_drained();
+  }
+
+  void give_up() {
+    constexpr const char* kReason = "the server is shutting down, and did not finish this request; send it again";
+    is_giving_up_ = true;
+    log::warning("Ending {} open request(s) with an error", connections_.size());
+    shared_->application.end_streams(kReason);
+    // After the responses that the application has just sent.
+    asio::post(context_, [this] {
+      for (const auto& connection : open_connections()) connection->turn_away({503, kReason});
+    });
+    grace_timer_.expires_after(kTimeForErrors);
+    grace_timer_.async_wait([this](ErrorCode) { context_.stop(); });
   }
 
   void stop_if_drained() {
@@ -200,9 +217,10 @@ class Server::Impl {
   std::optional<TlsContext> tls_;
   std::string url_;
   bool is_local_ = true;
+  Hosts hosts_;
   Capacity capacity_;
   std::optional<Connection::Context> shared_;
-  std::chrono::seconds grace_{};
+  bool is_giving_up_ = false;
 
   asio::io_context context_{1};
   asio::basic_socket_acceptor<Protocol, Executor> acceptor_{context_};

@@ -23,6 +23,8 @@ class Application {
   virtual void handle(Request request, std::shared_ptr<Responder> responder) = 0;
   // The response to a request that the server itself turns away. `head` is as much of it as was read.
   virtual Response refusal(const Request& head, int status, std::string_view reason) const = 0;
+  // The server is about to stop. Every stream must end with an error; the server refuses the other open requests.
+  virtual void end_streams(std::string_view reason) = 0;
   // Every kTickInterval.
   virtual void tick() = 0;
 };
@@ -39,6 +41,7 @@ class Server {
   bool is_local() const;
 
   // Serves until SIGINT or SIGTERM. After SIGTERM, open requests get `grace` to finish, unless another signal comes.
+  // Those that are still open then get an error.
   void run(Application& application, std::chrono::seconds grace);
   // Serves until another thread calls `stop`, and leaves signals alone.
   void run_until_stopped(Application& application);

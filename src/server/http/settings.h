@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace outrider::http {
 
@@ -41,6 +42,8 @@ struct ServerSettings {
   std::string socket_path;  // If set, it replaces the host and the port.
   TlsSettings tls;
   Timeouts timeouts;
+  std::vector<std::string> allowed_hosts;
+  bool needs_keys = false;  // Which a web page does not have, whatever Host it sends.
 };
 
 }  // namespace outrider::http

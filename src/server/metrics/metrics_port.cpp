@@ -6,8 +6,8 @@
 
 namespace outrider::server {
 
-MetricsPort::MetricsPort(http::Application& api, const std::string& host, int port)
-    : api_(api), server_({.host = host, .port = port}) {
+MetricsPort::MetricsPort(http::Application& api, const ServerOptions& options)
+    : api_(api), server_({.host = options.host, .port = options.port, .allowed_hosts = options.allowed_hosts}) {
   log::info("Metrics are at {}/metrics", server_.url());
   thread_ = start_thread<std::jthread>([this] { server_.run_until_stopped(*this); });
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <thread>
 
+#include "outrider/option_table.h"
 #include "server/http/server.h"
 
 namespace outrider::server {
@@ -12,7 +13,7 @@ namespace outrider::server {
 class MetricsPort final : private http::Application {
  public:
   // Throws Error if it cannot take the address. It must not outlive `api`.
-  MetricsPort(http::Application& api, const std::string& host, int port);
+  MetricsPort(http::Application& api, const ServerOptions& options);
   ~MetricsPort() override;
 
  private:
@@ -21,6 +22,7 @@ class MetricsPort final : private http::Application {
   http::Response refusal(const http::Request& head, int status, std::string_view reason) const override {
     return api_.refusal(head, status, reason);
   }
+  void end_streams(std::string_view /*reason*/) override {}
   void tick() override {}
 
   http::Application& api_;

@@ -193,8 +193,7 @@ void limit_copies(const Body& body, const std::string& varying, std::size_t prom
 
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback) {
   const bool truncated = truncate_prompt(request, body, model.info.max_model_len);
-  const std::int64_t room = model.info.max_model_len - std::ssize(request.prompt);
-  if (!request.params.max_tokens && fallback && *fallback < room) request.params.max_tokens = fallback;
+  if (!request.params.max_tokens) request.params.max_tokens = fallback;
   return truncated;
 }
 

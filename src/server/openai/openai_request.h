@@ -23,7 +23,7 @@ ReplyOptions read_reply_options(const Body& body, const Call& call, const Servic
 void limit_copies(const Body& body, const std::string& varying, std::size_t prompts);
 
 // Truncates `request.prompt` if the body asks for that, and returns whether it was cut. Without a max_tokens of its
-// own the request gets `fallback`, as far as the context has room.
+// own the request gets `fallback`. The engine shortens either to the room that is left.
 bool fit_to_context(Request& request, const Body& body, const ServedModel& model, std::optional<int> fallback);
 
 }  // namespace outrider::server

@@ -3,12 +3,15 @@
 #include <utility>
 
 #include "base/log.h"
+#include "server/logs/rejection_log.h"
+#include "server/messages/messages_format.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/traffic.h"
 #include "server/routing/api_keys.h"
 #include "server/routing/route_table.h"
 #include "server/wire/api_error.h"
 #include "server/wire/random_id.h"
+#include "server/workers.h"
 
 namespace outrider::server {
 namespace {
@@ -18,10 +21,15 @@ using enum Route::Kind;
 // Adds what every response gets, whichever route writes it.
 class Exchange final : public http::Responder {
  public:
-  Exchange(std::shared_ptr<http::Responder> client, http::Headers headers, std::unique_ptr<Traffic::Meter> meter)
-      : client_(std::move(client)), headers_(std::move(headers)), meter_(std::move(meter)) {}
+  Exchange(std::shared_ptr<http::Responder> client, http::Headers headers, std::unique_ptr<Traffic::Meter> meter,
+           std::function<void(const http::Response&)> on_rejection)
+      : client_(std::move(client)),
+        headers_(std::move(headers)),
+        meter_(std::move(meter)),
+        on_rejection_(std::move(on_rejection)) {}
 
   void send(http::Response response) override {
+    if (response.status >= 400) on_rejection_(response);
     for (auto& header : std::exchange(headers_, {})) response.headers.push_back(std::move(header));
     if (meter_) Traffic::Meter::follow(std::move(meter_), response);
     client_->send(std::move(response));
@@ -34,7 +42,24 @@ class Exchange final : public http::Responder {
   const std::shared_ptr<http::Responder> client_;
   http::Headers headers_;
   std::unique_ptr<Traffic::Meter> meter_;
+  const std::function<void(const http::Response&)> on_rejection_;
 };
+
+std::string id_of(const http::Request& request) {
+  const std::string_view given = request.header("x-request-id");
+  return given.empty() ? random_id(32) : std::string(given);
+}
+
+// Any other path is the client's text.
+std::string_view name_in_log(const Route* route) {
+  if (route == nullptr) return "an unknown route";
+  return route->path.empty() ? "/" : route->path;
+}
+
+// In the shape of the route's API.
+http::Response response_for(const Route* route, const ApiError& error) {
+  return route != nullptr && route->path.starts_with("/v1/messages") ? messages_refusal(error) : error.response();
+}
 
 std::string normalized_root(const std::string& given) {
   const std::size_t first = given.find_first_not_of('/');
@@ -48,16 +73,16 @@ void run(const Route& route, const Service& service, const Call& call) {
     const ApiError error = ApiError::from(exception);
     log::write(error.status() == 500 ? log::Level::kError : log::Level::kDebug,
                fmt::format("Request {} to {} failed: {}", call.id, route.path, error.what()));
-    call.respond(error.response());
+    call.respond(response_for(&route, error));
   }
 }
 
 }  // namespace
 
-Router::Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers)
+Router::Router(const Service& service, Workers& workers, RejectionLog& rejections)
     : service_(service),
       workers_(workers),
-      slow_workers_(slow_workers),
+      rejections_(rejections),
       root_(normalized_root(service.options.root_path)),
       cors_(service.options) {}
 
@@ -71,12 +96,14 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   request.path = std::string(without_root(request.path));
   const Route* route = find_route(request.method, request.path);
   const bool is_probe = route != nullptr && route->kind == kProbe;
+  const std::string id = id_of(request);
   auto exchange = std::make_shared<Exchange>(
       std::move(responder), cors_.headers_for(request),
-      is_probe ? nullptr : service_.metrics.traffic().meter(request, route != nullptr ? route->path : "none"));
-  const std::string given_id(request.header("x-request-id"));
-  Call call{std::move(request), std::move(exchange), given_id.empty() ? random_id(32) : given_id,
-            service_.options.enable_request_id_headers};
+      is_probe ? nullptr : service_.metrics.traffic().meter(request, route != nullptr ? route->path : "none"),
+      [this, id, route](const http::Response& response) {
+        rejections_.write(id, name_in_log(route), response.status, response.cause);
+      });
+  Call call{std::move(request), std::move(exchange), id, service_.options.enable_request_id_headers};
 
   // The page's relative addresses need the slash.
   if (is_probe && call.request.path.empty())
@@ -88,14 +115,16 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   if (needs_key && !tenant) return call.respond(unauthorized());
   call.tenant = tenant.value_or(0);
   if (route == nullptr) return call.respond(no_such_route(call.request.method, call.request.path));
-  (route->kind == kSlow ? slow_workers_ : workers_).post([this, route, call = std::move(call)] {
-    run(*route, service_, call);
-  });
+  WorkerPool& pool = route->kind == kSlow ? workers_.downloads : workers_.for_body(call.request.body.size());
+  pool.post([this, route, call = std::move(call)] { run(*route, service_, call); });
 }
 
 http::Response Router::refusal(const http::Request& head, int status, const std::string& reason) const {
-  const ApiError error = status == 503 ? ApiError::unavailable(reason) : ApiError(status, "Bad Request", "", reason);
-  http::Response response = error.response();
+  const ApiError error = status == 503 ? ApiError::unavailable(reason)
+                                       : ApiError(status, status == 403 ? "Forbidden" : "Bad Request", "", reason);
+  const Route* route = find_route(head.method, without_root(head.path));
+  rejections_.write(id_of(head), name_in_log(route), status, reason);
+  http::Response response = response_for(route, error);
   for (auto& header : cors_.headers_for(head)) response.headers.push_back(std::move(header));
   return response;
 }

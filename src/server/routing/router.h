@@ -6,14 +6,16 @@
 
 #include "server/routing/cors.h"
 #include "server/service.h"
-#include "server/worker_pool.h"
 
 namespace outrider::server {
+
+class RejectionLog;
+struct Workers;
 
 // Checks a request's key and hands it to its route, on the right thread. Safe to use from any thread.
 class Router {
  public:
-  Router(const Service& service, WorkerPool& workers, WorkerPool& slow_workers);
+  Router(const Service& service, Workers& workers, RejectionLog& rejections);
 
   // Whether `dispatch` would hand it to a worker.
   bool is_work(const http::Request& request) const;
@@ -25,8 +27,8 @@ class Router {
   std::string_view without_root(std::string_view path) const;
 
   const Service& service_;
-  WorkerPool& workers_;
-  WorkerPool& slow_workers_;
+  Workers& workers_;
+  RejectionLog& rejections_;
   const std::string root_;  // Empty, or with a slash at its start and none at its end.
   const Cors cors_;
 };

@@ -3,6 +3,11 @@
 #include "server/wire/json_writer.h"
 
 namespace outrider::server {
+namespace {
+
+constexpr std::size_t kLongestField = 64;
+
+}  // namespace
 
 // For messages[0].role, `param` is messages.
 ApiError::ApiError(int status, std::string type, const std::string& field, const std::string& message)
@@ -37,8 +42,15 @@ std::string ApiError::json() const {
   return text;
 }
 
+// The message of a 503 tells only of the server.
+std::string ApiError::cause() const {
+  if (status_ == 503) return what();
+  return param_.empty() ? "" : "the field " + param_.substr(0, kLongestField);
+}
+
 http::Response ApiError::response() const {
   http::Response response = json_response(json(), status_);
+  response.cause = cause();
   if (status_ == 503) response.headers.emplace_back("Retry-After", "1");
   return response;
 }

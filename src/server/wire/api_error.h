@@ -25,6 +25,8 @@ class ApiError : public Error {
   static ApiError unavailable(const std::string& message);
 
   int status() const { return status_; }
+  // For the log, where the message has no place, since it may quote the request.
+  std::string cause() const;
   std::string json() const;
   http::Response response() const;
 

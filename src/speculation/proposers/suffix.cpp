@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <functional>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -82,8 +83,8 @@ class ReplyCorpus {
   };
 
   template <typename Recent>
-  static std::size_t bucket(std::string_view scope, int order, const Recent& recent) {
-    std::uint64_t hash = std::hash<std::string_view>()(scope);
+  std::size_t bucket(std::string_view scope, int order, const Recent& recent) const {
+    std::uint64_t hash = noise::advance(secret_, std::hash<std::string_view>()(scope));
     for (int back = 0; back < order; ++back) hash = noise::advance(hash, recent(back));
     return hash % kBuckets;
   }
@@ -97,6 +98,8 @@ class ReplyCorpus {
   }
 
   int most_replies_;
+  // A client that could aim at the bucket of another scope's text would see its own drafts crowded out there.
+  std::uint64_t secret_ = std::random_device()();
   std::int64_t end_ = 0;
   std::vector<TokenId> tokens_;
   std::deque<Reply> replies_;

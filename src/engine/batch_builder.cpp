@@ -1,0 +1,129 @@
+#include "engine/batch_builder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+#include <vector>
+
+namespace outrider {
+namespace {
+
+// Without a budget from the user, a step that a stream is waiting for is kept to this long.
+// It always has room for some prompt rows, since with fewer the weights would be read for too little.
+constexpr double kStepSeconds = 0.25;
+constexpr int kFewestPromptRows = 32;
+
+int part_of(int rows, double part) { return static_cast<int>(std::ceil(rows * part)); }
+
+// With `rows` more of the sequence.
+Work extended(Work work, const Sequence& sequence, int rows) {
+  const int end = sequence.computed + rows;
+  const int scores =
+      std::max(0, std::min(end, sequence.request->prompt_size - 1) - std::max(sequence.computed, sequence.scored));
+  work.add_sequence(rows, end, scores + (end == sequence.size() ? 1 : 0));
+  return work;
+}
+
+}  // namespace
+
+BatchBuilder::BatchBuilder(const SchedulerOptions& options, const CostModel& cost, const RequestGroups& groups,
+                           const Heaviness& heaviness, const Work& last_step)
+    : options_(options),
+      cost_(cost),
+      groups_(groups),
+      heaviness_(heaviness),
+      masks_(groups.active(), kHeavyShare * cost.seconds(last_step), kStepSeconds) {}
+
+// Light prompts that never let up must not starve a heavy group.
+int BatchBuilder::prompt_rows(const Sequence& sequence) const {
+  return prompt_rows(sequence, heaviness_.has_heavy() ? 1 / (1 + kHeavyShare) : 1);
+}
+
+void BatchBuilder::add_prompt(RequestGroup& group, Sequence& sequence) {
+  add(group, sequence, std::max(1, prompt_rows(sequence)));
+}
+
+Batch BatchBuilder::finish() {
+  std::vector<RequestGroup*> heavy = members_of(groups_.active());
+  std::erase_if(heavy, [&](const RequestGroup* group) { return !heaviness_.is_heavy(*group); });
+  // Those of one priority get equal parts. The narrow go first, so that the wide get what they leave.
+  std::ranges::stable_sort(heavy, {},
+                           [](const RequestGroup* group) { return std::pair(group->priority, group->sequences); });
+  const double most_seconds =
+      has_light_ ? (1 + kHeavyShare) * cost_.seconds(batch_.work) : std::numeric_limits<double>::infinity();
+  const std::size_t first_yielding = batch_.shares.size();
+  for (auto next = heavy.begin(); next != heavy.end(); ++next) {
+    const auto peers =
+        static_cast<int>(std::ranges::upper_bound(heavy, (*next)->priority, {}, &RequestGroup::priority) - next);
+    const double seconds = cost_.seconds(batch_.work);
+    add_yielding(**next, seconds + (most_seconds - seconds) / peers, part_of(free_rows(), 1.0 / peers));
+  }
+  for (std::size_t i = first_yielding; has_light_ && i < batch_.shares.size(); ++i) batch_.shares[i].may_draft = false;
+
+  std::ranges::stable_sort(batch_.shares, {}, [](const Batch::Share& share) {
+    return share.sequence->request->adapter ? share.sequence->request->adapter->id : 0;
+  });
+  batch_.spare_rows = free_rows();
+  return std::move(batch_);
+}
+
+void BatchBuilder::add(RequestGroup& group, Sequence& sequence, int rows) {
+  served_.insert(&sequence);
+  // Only the last row chooses a token.
+  if (rows == sequence.pending() && !masks_.prepare(group, sequence)) --rows;
+  if (rows == 0) return;
+  (sequence.is_decoding() ? decoding_rows_ : prompt_rows_) += rows;
+  has_light_ = has_light_ || !heaviness_.is_heavy(group);
+  group.has_output |= rows == sequence.pending();
+  batch_.work = extended(batch_.work, sequence, rows);
+  batch_.shares.push_back({&sequence, rows, !masks_.is_spent(group)});
+}
+
+// Up to so many rows, and until the whole step takes so many seconds. A group's first sequence always goes on.
+void BatchBuilder::add_yielding(RequestGroup& group, double seconds, int rows) {
+  const int kept_free = free_rows() - rows;
+  for (const bool decoding : {true, false}) {
+    for (const auto& sequence : group.running) {
+      if (sequence->is_decoding() != decoding || served_.contains(&*sequence) || !heaviness_.yields(group, *sequence))
+        continue;
+      const int left = free_rows() - kept_free;
+      const int least = std::clamp(left, 0, sequence == *group.running.begin() ? 1 : 0);
+      const int most = std::clamp(left, 0, decoding ? 1 : std::max(least, prompt_rows(*sequence, 1)));
+      int given = rows_within(*sequence, seconds, least, most);
+      if (!decoding && !options_.chunk_prompts && given < sequence->pending())
+        given = least > 0 ? prompt_rows(*sequence, 1) : 0;
+      if (given == 0) break;
+      add(group, *sequence, given);
+    }
+  }
+}
+
+// How many rows that `part` of a step can still give to a sequence that is not decoding.
+int BatchBuilder::prompt_rows(const Sequence& sequence, double part) const {
+  const int budget = options_.max_rows ? *options_.max_rows - decoding_rows_ : options_.prompt_rows;
+  int rows = std::clamp(part_of(budget, part) - prompt_rows_, 0, sequence.pending());
+  if (!options_.chunk_prompts) return prompt_rows_ == 0 || rows == sequence.pending() ? sequence.pending() : 0;
+  if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
+  if (options_.max_rows || decoding_rows_ == 0) return rows;
+  return rows_within(sequence, part * kStepSeconds,
+                     std::clamp(part_of(kFewestPromptRows, part) - prompt_rows_, 0, rows), rows);
+}
+
+int BatchBuilder::rows_within(const Sequence& sequence, double seconds, int least, int most) const {
+  while (least < most) {
+    const int middle = most - (most - least) / 2;
+    if (cost_.seconds(extended(batch_.work, sequence, middle)) <= seconds) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return least;
+}
+
+int BatchBuilder::free_rows() const {
+  return std::max(0, options_.max_rows.value_or(std::numeric_limits<int>::max()) - decoding_rows_ - prompt_rows_);
+}
+
+}  // namespace outrider

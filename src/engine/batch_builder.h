@@ -1,0 +1,43 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "engine/fair_share.h"
+#include "engine/mask_allowance.h"
+#include "engine/scheduler.h"
+
+namespace outrider {
+
+// Gives out the rows of one step: to decoding sequences, then to prompts, and last to the sequences that yield.
+class BatchBuilder {
+ public:
+  BatchBuilder(const SchedulerOptions& options, const CostModel& cost, const RequestGroups& groups,
+               const Heaviness& heaviness, const Work& last_step);
+
+  void add_decoding(RequestGroup& group, Sequence& sequence) { add(group, sequence, 1); }
+  // How many rows are left for a sequence that is not decoding and does not yield.
+  int prompt_rows(const Sequence& sequence) const;
+  void add_prompt(RequestGroup& group, Sequence& sequence);
+  // Adds the sequences that yield.
+  Batch finish();
+
+ private:
+  void add(RequestGroup& group, Sequence& sequence, int rows);
+  void add_yielding(RequestGroup& group, double seconds, int rows);
+  int prompt_rows(const Sequence& sequence, double part) const;
+  int rows_within(const Sequence& sequence, double seconds, int least, int most) const;
+  int free_rows() const;
+
+  const SchedulerOptions& options_;
+  const CostModel& cost_;
+  const RequestGroups& groups_;
+  const Heaviness& heaviness_;
+  MaskAllowance masks_;
+  Batch batch_;
+  std::unordered_set<const Sequence*> served_;  // An admission can make a group heavy in the middle of a step.
+  int decoding_rows_ = 0;
+  int prompt_rows_ = 0;
+  bool has_light_ = false;
+};
+
+}  // namespace outrider
