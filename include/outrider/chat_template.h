@@ -9,6 +9,11 @@
 
 namespace outrider {
 
+namespace chat {
+struct Conversation;
+struct Prompt;
+}  // namespace chat
+
 // One conversation to render. The pointers are borrowed, and null where the request has no such part.
 struct ChatInput {
   const Json* messages = nullptr;  // In the OpenAI API's shape: content is a string, typed parts or null.
@@ -21,7 +26,8 @@ struct ChatInput {
   std::string content_format = "auto";         // Or string or openai, which replace the template's.
 };
 
-// Turns conversations into prompts, as Transformers' apply_chat_template does. Safe to call from any thread.
+// Turns conversations into prompts, as Transformers' apply_chat_template does. A conversation of which the template
+// would refuse or drop a part is reshaped first. Safe to call from any thread.
 class ChatTemplate {
  public:
   // Reads the templates and special tokens of a tokenizer folder. `replacement` is a path or Jinja source that wins
@@ -33,6 +39,8 @@ class ChatTemplate {
 
   // Throws InvalidRequest when the conversation is malformed or the template refuses it.
   std::string render(const ChatInput& input) const;
+  // The same for the server, which has read the conversation already.
+  chat::Prompt apply(chat::Conversation conversation) const;
 
  private:
   struct Impl;

@@ -11,6 +11,7 @@
 #include "server/logs/request_log.h"
 #include "server/logs/stats_log.h"
 #include "server/metrics/metrics.h"
+#include "server/responses/response_store.h"
 #include "server/routing/router.h"
 #include "server/traces/tracer.h"
 #include "server/workers.h"
@@ -34,8 +35,8 @@ class Api final : public http::Application {
         rejection_log_(config_.server),
         generations_(*engine_, {metrics_, request_log_, rejection_log_, tracer_.get()},
                      {workers_.quick, workers_.large, workers_.grammars}, config_.server),
-        service_{config_.server, config_.engine.model, unix_time(),   *engine_, adapters_,
-                 metrics_,       generations_,         config_.engine},
+        service_{config_.server, config_.engine.model, unix_time(),    *engine_,  adapters_,
+                 metrics_,       generations_,         config_.engine, responses_},
         router_(service_, workers_, rejection_log_),
         stats_log_(metrics_, !config_.server.disable_log_stats) {
     settle_reply_options(config_.server, engine_->info().architecture);
@@ -84,6 +85,7 @@ class Api final : public http::Application {
   RequestLog request_log_;
   RejectionLog rejection_log_;
   Generations generations_;
+  ResponseStore responses_;
   Service service_;
   Router router_;
   StatsLog stats_log_;

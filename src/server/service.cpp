@@ -18,12 +18,15 @@ ServedModel Service::find_model(const Field& model) const {
     return {std::move(name), engine.tokenizer(), engine.chat_template(), engine.info(), engine.info().vocab_size};
   }
   const std::shared_ptr<Adapter> adapter = adapters.find(name);
-  if (!adapter) {
-    throw ApiError(404, "NotFoundError", "model",
-                   fmt::format("The model `{:.256}` does not exist. This server has `{}`.", name, names.front()));
-  }
+  if (!adapter) throw no_such_model(name);
   return {std::move(name), adapter->tokenizer(),  adapter->chat_template(),
           engine.info(),   adapter->vocab_size(), adapter};
+}
+
+ApiError Service::no_such_model(const std::string& name) const {
+  return {404, "NotFoundError", "model",
+          fmt::format("The model `{:.256}` does not exist. This server has `{}`.", name,
+                      options.served_model_names.front())};
 }
 
 void Call::respond(http::Response response) const {

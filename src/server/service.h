@@ -12,8 +12,10 @@
 namespace outrider::server {
 
 class AdapterRegistry;
+class ApiError;
 class Generations;
 class Metrics;
+class ResponseStore;
 
 // What a request's `model` selects.
 struct ServedModel {
@@ -35,9 +37,11 @@ struct Service {
   Metrics& metrics;
   Generations& generations;
   const EngineOptions& engine_options;
+  ResponseStore& responses;
 
   // The first served name if the field is absent. Throws ApiError for a name that is not served.
   ServedModel find_model(const Field& model) const;
+  ApiError no_such_model(const std::string& name) const;
 };
 
 // One request, and the way to answer it.

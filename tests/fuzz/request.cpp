@@ -11,6 +11,7 @@
 #include "server/logs/rejection_log.h"
 #include "server/logs/request_log.h"
 #include "server/metrics/metrics.h"
+#include "server/responses/response_store.h"
 #include "server/routing/route_table.h"
 #include "server/worker_pool.h"
 
@@ -51,7 +52,9 @@ struct Server {
   RequestLog log{config, workers};
   RejectionLog rejections{config.server};
   Generations generations{engine, {metrics, log, rejections, nullptr}, {workers, workers, workers}, config.server};
-  Service service{config.server, config.engine.model, 0, engine, adapters, metrics, generations, config.engine};
+  ResponseStore responses;
+  Service service{config.server, config.engine.model, 0,        engine, adapters, metrics,
+                  generations,   config.engine,       responses};
 
   void wait_until_idle() {
     const auto idle = std::make_shared<std::promise<void>>();

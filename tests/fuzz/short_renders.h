@@ -6,12 +6,8 @@ namespace outrider::fuzz {
 
 // While it lives, this thread's templates get few steps. A slow input then shows work that no budget counts.
 class ShortRenders {
- public:
-  ShortRenders() { jinja::Budget::spend(jinja::kMaxSteps - kSteps); }
-
- private:
   static constexpr std::size_t kSteps = 50'000;
-  jinja::Budget budget_;
+  jinja::Budget budget_{kSteps};
 };
 
 }  // namespace outrider::fuzz

@@ -61,7 +61,7 @@ def test_a_response_repeats_its_request(plain):
     response = respond(plain, store=True, **given, **saying("Grüß\u2028!"))
     assert response.model_dump(include=set(given)) == given
     assert (response.id[:5], response.model, response.status) == ("resp_", plain.model, "completed")
-    assert (response.output_text, response.top_p, response.store) == ("Grüß\u2028!", 1, False)
+    assert (response.output_text, response.top_p, response.store) == ("Grüß\u2028!", 1, True)
     assert response.usage.output_tokens == len(response.output_text.encode()) + 1
     assert response.usage.total_tokens == response.usage.input_tokens + response.usage.output_tokens
 
@@ -174,14 +174,14 @@ def test_a_failure_within_a_stream(plain):
         ({"input": [HELLO, 3]}, "input[1]"),
         ({"input": [{"role": "robot", "content": "x"}]}, "input[0].role"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0].type"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0].type"),
-        ({"input": [{"type": "reasoning", "summary": [], "encrypted_content": "x"}]}, "input[0].encrypted_content"),
-        ({"input": [{"type": "function_call", "call_id": "1", "name": "f", "arguments": "{"}]}, "input[0].arguments"),
-        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"input": [{"type": "function_call", "call_id": "1", "name": "f", "arguments": 1}]}, "input[0].arguments"),
         ({"background": True}, "background"),
+        ({"background": True, "stream": False, "store": False}, "background"),
         ({"conversation": "conv_1"}, "conversation"),
-        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
-        ({"tools": [{"type": "custom", "name": "f", "format": {"type": "grammar"}}]}, "tools[0].format.type"),
+        ({"tools": [TOOL | {"type": "fucntion"}]}, "tools[0].type"),
+        ({"tools": [TOOL, {"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice.type"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
+        ({"tools": [{"type": "custom", "name": "f", "format": {"type": "grammar"}}]}, "tools[0].format.syntax"),
         ({"tools": [TOOL], "tool_choice": {"type": "function", "name": "other"}}, "tool_choice"),
         ({"max_output_tokens": 0}, "max_output_tokens"),
         ({"max_output_tokens": 5000}, "max_output_tokens"),

@@ -79,7 +79,6 @@ def test_metrics_have_what_routers_read(server):
         ("/v2/rerank/", "embeddings and scoring"),
         ("/v1/audio/transcriptions", "audio"),
         ("/sleep?level=1", "sleep mode"),
-        ("/v1/responses/resp_1/cancel", "stored responses"),
         ("/reset_prefix_cache", "VLLM_SERVER_DEV_MODE"),
     ],
 )

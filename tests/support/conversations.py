@@ -1,4 +1,4 @@
-"""What the tests of the APIs that translate into chat completions share."""
+"""What the tests of the three chat APIs share."""
 
 import json
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 import pydantic
 from support.server import Server
 
-# Shows the model everything that a translation could get wrong. Like many, it can insist on one system message.
+# Shows the model everything that reading a request could get wrong. Like many, it can insist on one system message.
 TEMPLATE = (
     "{% if tools %}{{ tools | tojson }}{% endif %}{{ reasoning_effort }}{{ enable_thinking }}{{ verbosity }}"
     "{% for m in messages %}"

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/chat/call_ids.h"
-#include "server/chat/chat_prompt.h"
+#include "server/wire/random_id.h"
 
 namespace outrider::server {
 namespace {
@@ -46,18 +45,16 @@ ChatFormat::ChatFormat(const ReplyOptions& options, const ServerOptions& server,
       alternatives_(alternatives_of(chat.request.params)),
       n_(chat.request.params.n),
       forces_call_(chat.forces_call),
-      names_tool_(chat.names_tool) {
+      names_tool_(chat.names_tool),
+      has_short_call_ids_(chat.has_short_call_ids),
+      custom_tools_(chat.custom_tools) {
   if (options.token_ids) prompt_ = chat.request.prompt;
   if (body["return_prompt_text"].value_or(false)) prompt_text_ = chat.prompt_text;
-  add_conversation(body, chat);
+  add_conversation(chat);
 }
 
-void ChatFormat::add_conversation(const Body& body, const ChatRequest& chat) {
-  const Field last = body["messages"].items().back();
-  const auto last_role = last["role"].get<std::string>();
-  const std::string role = adds_generation_prompt(body) ? server_.response_role : last_role;
-  const bool echoes = body["echo"].value_or(false) && last_role == role;
-  conversations_.push_back({role, echoes ? text_of_message(last) : "", chat.make_parser, chat.reasoning});
+void ChatFormat::add_conversation(const ChatRequest& chat) {
+  conversations_.push_back({chat.role, chat.echo, chat.make_parser, chat.reasoning});
 }
 
 std::string ChatFormat::whole(std::span<const ChoiceDelta> choices, const Usage& usage) {
@@ -118,7 +115,28 @@ std::vector<ReplyPiece> ChatFormat::parse(const OutputDelta& output, Choice& cho
   if (choice.by_token) count_reasoning(output.tokens, choice);
   std::vector<ReplyPiece> pieces;
   choice.parser->read(output, pieces);
-  return pieces;
+  return custom_tools_.empty() ? pieces : unwrap_custom_input(std::move(pieces), output.finish.has_value(), choice);
+}
+
+// A custom tool's text is known only once the arguments that wrap it are whole.
+std::vector<ReplyPiece> ChatFormat::unwrap_custom_input(std::vector<ReplyPiece> pieces, bool is_last,
+                                                        Choice& choice) const {
+  std::vector<ReplyPiece> unwrapped;
+  const auto release = [&] {
+    const std::optional<std::string> held = std::exchange(choice.custom_arguments, std::nullopt);
+    if (held) unwrapped.push_back({ReplyPiece::Kind::kArguments, custom_input_of(*held)});
+  };
+  for (ReplyPiece& piece : pieces) {
+    if (piece.kind == ReplyPiece::Kind::kArguments && choice.custom_arguments) {
+      *choice.custom_arguments += piece.text;
+      continue;
+    }
+    release();
+    if (piece.kind == ReplyPiece::Kind::kCall && custom_tools_.contains(piece.text)) choice.custom_arguments.emplace();
+    unwrapped.push_back(std::move(piece));
+  }
+  if (is_last) release();
+  return unwrapped;
 }
 
 void ChatFormat::count_reasoning(std::span<const TokenId> tokens, Choice& choice) {
@@ -175,19 +193,26 @@ void ChatFormat::write_piece(JsonWriter& json, const ReplyPiece& piece, Choice& 
     json.field("reasoning", piece.text).field("reasoning_content", piece.text);
     return;
   }
-  if (piece.kind == ReplyPiece::Kind::kCall) ++choice.calls;
+  if (piece.kind == ReplyPiece::Kind::kCall) {
+    ++choice.calls;
+    choice.is_in_custom_call = custom_tools_.contains(piece.text);
+  }
   json.key("tool_calls").begin_array().begin_object().field("index", choice.calls - 1);
   if (piece.kind == ReplyPiece::Kind::kCall) {
     write_call(json, piece.text, "");
   } else {
-    json.key("function").begin_object().field("arguments", piece.text).end_object();
+    json.key(choice.is_in_custom_call ? "custom" : "function").begin_object();
+    json.field(choice.is_in_custom_call ? "input" : "arguments", piece.text).end_object();
   }
   json.end_object().end_array();
 }
 
 void ChatFormat::write_call(JsonWriter& json, std::string_view name, std::string_view arguments) const {
-  json.field("id", new_call_id(needs_short_call_ids(server_))).field("type", "function");
-  json.key("function").begin_object().field("name", name).field("arguments", arguments).end_object();
+  const bool is_custom = custom_tools_.contains(std::string(name));
+  const char* type = is_custom ? "custom" : "function";
+  json.field("id", has_short_call_ids_ ? random_id(16).substr(0, 9) : "chatcmpl-tool-" + random_id(16))
+      .field("type", type);
+  json.key(type).begin_object().field("name", name).field(is_custom ? "input" : "arguments", arguments).end_object();
 }
 
 void ChatFormat::end_choice(JsonWriter& json, const OutputDelta& output, const Choice& choice) const {

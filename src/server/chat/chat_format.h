@@ -15,10 +15,10 @@ namespace outrider::server {
 // Writes chat completions.
 class ChatFormat final : public OpenAiFormat {
  public:
-  // `body` and `chat` are those of the first conversation. All others have the same settings.
+  // `chat` is the first conversation. All others have the same settings.
   ChatFormat(const ReplyOptions& options, const ServerOptions& server, const Body& body, const ChatRequest& chat);
 
-  void add_conversation(const Body& body, const ChatRequest& chat);
+  void add_conversation(const ChatRequest& chat);
 
   std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) override;
   void write_delta(const ChoiceDelta& delta, std::string& out) override;
@@ -38,11 +38,14 @@ class ChatFormat final : public OpenAiFormat {
     std::unique_ptr<reply::ReasoningParser> by_token;  // Tells which tokens are reasoning.
     std::int64_t reasoning_tokens = 0;
     int calls = 0;
+    bool is_in_custom_call = false;               // As far as the stream has been written.
+    std::optional<std::string> custom_arguments;  // Of the custom call that is being read.
     ReplyPiece::Kind latest = ReplyPiece::Kind::kContent;
   };
 
   Choice& choice_at(int index);
   std::vector<ReplyPiece> parse(const OutputDelta& output, Choice& choice);
+  std::vector<ReplyPiece> unwrap_custom_input(std::vector<ReplyPiece> pieces, bool is_last, Choice& choice) const;
   void count_reasoning(std::span<const TokenId> tokens, Choice& choice);
   void report_reasoning(std::int64_t tokens);
 
@@ -60,6 +63,8 @@ class ChatFormat final : public OpenAiFormat {
   int n_;
   bool forces_call_;
   bool names_tool_;
+  bool has_short_call_ids_;
+  std::set<std::string> custom_tools_;
   std::vector<TokenId> prompt_;
   std::optional<std::string> prompt_text_;
   std::vector<Conversation> conversations_;

@@ -1,60 +1,71 @@
 #include "server/chat/chat_request.h"
 
 #include "base/error.h"
+#include "engine/truncation.h"
 #include "server/chat/chat_prompt.h"
 #include "server/chat/reply_parsing.h"
 #include "server/generation/generations.h"
 #include "server/openai/openai_request.h"
-#include "server/openai/structured_request.h"
+#include "server/prompt_tokens.h"
 
 namespace outrider::server {
 namespace {
 
-std::optional<int> read_logprobs(const Body& body) {
-  const int alternatives = body["top_logprobs"].value_or(0);
-  if (body["logprobs"].value_or(false)) return alternatives;
-  if (alternatives != 0) reject("top_logprobs", "top_logprobs needs logprobs to be true");
-  return std::nullopt;
+void read_form(const Body& body, ChatParams& params) {
+  DemandedForm form = read_structured_output(body, params.form);
+  const bool has_own_form = form.output && !params.tools.is_forced();
+  // A response_format describes content, of which a reply that must call a tool has none.
+  if (form.output && !has_own_form && !params.form && form.field != "response_format") {
+    reject(form.field, "{} cannot be used with a tool_choice that demands a call", form.field);
+  }
+  params.request.params.structured_output = std::move(form.output);
+  params.field_names["structured_outputs"] = has_own_form ? form.field : "tools";
 }
 
-// A response_format describes content, of which a reply that must call a tool has none.
-void check_form(const DemandedForm& form, const ToolChoice& choice) {
-  if (!form.output || !choice.is_forced() || form.field == "response_format") return;
-  reject(form.field, "{} cannot be used with a tool_choice that demands a call", form.field);
+void tokenize_prompt(std::string_view text, const Body& body, ChatParams& params) {
+  const ServedModel& model = params.model;
+  Request& request = params.request;
+  const Overlong overlong = params.fits_by_truncation ? Overlong::kKeep : read_overlong(body);
+  request.prompt =
+      prompt_tokens(model, text, body["add_special_tokens"].value_or(false), overlong, params.field_names["prompt"]);
+  const int room = room_for_prompt(model.info.max_model_len, request.params.max_tokens);
+  if (params.fits_by_truncation && std::ssize(request.prompt) > room)
+    request.prompt.erase(request.prompt.begin(), request.prompt.end() - room);
+  fit_to_context(request, body, model, model.info.default_params.max_tokens);
 }
 
 }  // namespace
 
-ChatRequest read_chat_request(const Body& body, const Service& service) {
-  const ServedModel model = service.find_model(body["model"]);
-  const ToolChoice choice = read_tool_choice(body);
+ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& service) {
+  read_form(body, params);
+  const chat::Conversation& conversation = params.conversation;
+  const chat::Message last = conversation.messages.back();
+  const bool continues = conversation.continue_final_message;
+  const std::string role = conversation.add_generation_prompt ? service.options.response_role : last.role;
+  chat::Prompt prompt = render_chat_prompt(params, body, service.options);
+  tokenize_prompt(prompt.text, body, params);
 
-  Request request = read_request(body, model);
-  DemandedForm form = read_structured_output(body);
-  check_form(form, choice);
-  request.params.structured_output = std::move(form.output);
-  const Field max_tokens = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
-  request.params.max_tokens = max_tokens.optional<int>();
-  if (request.params.max_tokens.value_or(1) < 1) reject(max_tokens.name(), "{} must be at least 1", max_tokens.name());
-  request.params.logprobs = read_logprobs(body);
-  ChatPrompt prompt = render_chat_prompt(body, choice, service.options, model);
-  request.prompt = std::move(prompt.tokens);
-  fit_to_context(request, body, model, model.info.default_params.max_tokens);
-  const bool has_own_form = request.params.structured_output && !choice.is_forced();
-  const ReplyParsing parsing = plan_reply_parsing(body, choice, prompt.text, service, model.tokenizer, request.params);
-  return {.model = model,
-          .request = std::move(request),
-          .field_names = {{"prompt", "messages"},
-                          {"logprobs", "top_logprobs"},
-                          {"max_tokens", max_tokens.name()},
-                          {"structured_outputs", has_own_form ? form.field : "tools"}},
-          .make_parser = [parsing] { return parsing.make_parser(); },
-          .prompt_text = std::move(prompt.text),
-          .reasoning = parsing.reasoning,
-          .forces_call = choice.is_forced(),
-          .names_tool = choice.mode == ToolChoice::Mode::kNamed,
-          .check = parsing.make_check(),
-          .parses_calls = parsing.call_format.has_value()};
+  const ToolChoice& choice = params.tools;
+  const ReplyParsing parsing = plan_reply_parsing(body, choice, {prompt, continues ? &last : nullptr}, service,
+                                                  params.model.tokenizer, params.request.params);
+  const std::string& parser = service.options.tool_call_parser;
+  ChatRequest chat{.model = params.model,
+                   .request = std::move(params.request),
+                   .field_names = std::move(params.field_names),
+                   .make_parser = [parsing] { return parsing.make_parser(); },
+                   .prompt_text = std::move(prompt.text),
+                   .role = role,
+                   .echo = body["echo"].value_or(false) && last.role == role ? last.text() : "",
+                   .reasoning = parsing.reasoning,
+                   .forces_call = choice.is_forced(),
+                   .names_tool = choice.mode == ToolChoice::Mode::kNamed,
+                   .has_short_call_ids = !parser.empty() && reply::find_call_format(parser).has_short_ids,
+                   .check = parsing.make_check(),
+                   .parses_calls = parsing.call_format.has_value()};
+  for (const Tool& tool : choice.tools) {
+    if (tool.is_custom) chat.custom_tools.insert(tool.name);
+  }
+  return chat;
 }
 
 void add_to_job(ChatRequest chat, Job& job) {

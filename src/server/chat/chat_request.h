@@ -3,11 +3,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
+#include "server/chat/chat_params.h"
 #include "server/generation/reply_format.h"
-#include "server/service.h"
-#include "server/wire/api_error.h"
 #include "text/reply/reasoning.h"
 #include "text/reply/reply_parser.h"
 
@@ -15,7 +15,7 @@ namespace outrider::server {
 
 struct Job;
 
-// A conversation to continue, whichever API it came through.
+// A conversation that is ready for the engine, and what it takes to read the reply.
 struct ChatRequest {
   ServedModel model;
   Request request;
@@ -23,15 +23,19 @@ struct ChatRequest {
   // One for each choice. It may outlive the body. Unless the body has `stream`, it holds a call until that is whole.
   std::function<std::unique_ptr<ReplyParser>()> make_parser;
   std::string prompt_text;
+  std::string role;                                // Of the reply.
+  std::string echo;                                // What goes before its content.
   std::optional<reply::ReasoningRules> reasoning;  // If the reply may have any.
+  std::set<std::string> custom_tools;
   bool forces_call = false;
   bool names_tool = false;
+  bool has_short_call_ids = false;
   ReplyCheck check;  // May be null.
   bool parses_calls = false;
 };
 
-// `body` has the shape of a chat completion's. The other chat APIs translate theirs into it.
-ChatRequest read_chat_request(const Body& body, const Service& service);
+// `body` is the one that `params` were read from.
+ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& service);
 
 void add_to_job(ChatRequest chat, Job& job);
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "server/chat/chat_prompt.h"
 #include "server/chat/strict_tools.h"
 #include "server/chat/tool_schemas.h"
 
@@ -13,13 +12,16 @@ namespace {
 
 using Mode = ToolChoice::Mode;
 
-reply::CallFormat format_of_chosen_calls(const ServerOptions& server) {
+// The name of the parser for the calls that a model chooses to make.
+std::string parser_of_chosen_calls(const ServerOptions& server, const chat::Prompt& prompt) {
+  // The preamble says how to write a call, so no flag needs to.
+  if (prompt.has_tool_preamble) return server.tool_call_parser.empty() ? "hermes" : server.tool_call_parser;
   if (!server.enable_auto_tool_choice) {
     reject("tool_choice",
            "\"auto\" tool choice requires --enable-auto-tool-choice and --tool-call-parser; without them, set "
            "tool_choice to \"required\", \"none\" or a function");
   }
-  return reply::find_call_format(server.tool_call_parser);
+  return server.tool_call_parser;
 }
 
 reply::CallRules rules_of(const ToolChoice& choice, bool stream) {
@@ -27,8 +29,8 @@ reply::CallRules rules_of(const ToolChoice& choice, bool stream) {
                          .parallel = choice.parallel,
                          .incremental = stream || choice.is_forced()};
   for (const Tool& tool : choice.tools) {
-    rules.tools.emplace(
-        tool.name, tool.parameters ? reply::read_parameter_types(*tool.parameters.json()) : reply::ParameterTypes());
+    rules.tools.emplace(tool.name,
+                        tool.parameters ? reply::read_parameter_types(*tool.parameters) : reply::ParameterTypes());
   }
   return rules;
 }
@@ -45,8 +47,8 @@ reply::CallFormat force_calls(const ToolChoice& choice, const ServerOptions& ser
 }
 
 // Only Hermes's calls have a grammar, and a request's own comes first. Other calls are checked once they are written.
-void guide_strict_calls(const StrictTools& tools, const ServerOptions& server, SamplingParams& params) {
-  if (params.structured_output || server.tool_call_parser != "hermes") return;
+void guide_strict_calls(const StrictTools& tools, std::string_view parser, SamplingParams& params) {
+  if (params.structured_output || parser != "hermes") return;
   params.structured_output = tools.hermes_grammar();
   // This grammar's free text has room for reasoning, so it need not wait for its end.
   if (!params.thinking_token_budget) params.reasoning.reset();
@@ -55,29 +57,27 @@ void guide_strict_calls(const StrictTools& tools, const ServerOptions& server, S
 enum class Thinking : std::uint8_t { kUndecided, kOpen, kOver };
 
 // Only the turn that the model continues counts, so marks in other messages cannot mislead.
-Thinking thinking_after(std::string_view prompt, const Body& body, std::string_view begin_mark,
-                        std::string_view end_mark) {
-  if (body["continue_final_message"].value_or(false)) {
-    const Field message = body["messages"].items().back();
-    if (message["role"].get<std::string>() != "assistant") return Thinking::kOver;
-    const std::string text = text_of_message(message);
+Thinking thinking_after(const ReplyStart& start, std::string_view begin_mark, std::string_view end_mark) {
+  if (start.continued != nullptr) {
+    if (start.continued->role != "assistant") return Thinking::kOver;
+    const std::string text = start.continued->text();
     if (const std::size_t begin = text.rfind(begin_mark); begin != std::string::npos) {
       return text.find(end_mark, begin + begin_mark.size()) == std::string::npos ? Thinking::kOpen : Thinking::kOver;
     }
     if (!text.empty()) return Thinking::kOver;
   }
-  const std::string_view text = reply::without_trailing_space(prompt);
+  const std::string_view text = reply::without_trailing_space(start.prompt.text);
   if (text.ends_with(reply::without_trailing_space(begin_mark))) return Thinking::kOpen;
   return text.ends_with(reply::without_trailing_space(end_mark)) ? Thinking::kOver : Thinking::kUndecided;
 }
 
 // `picks_header` says that what follows the reasoning need not be the answer, because it may be a call's own message.
 std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat& format, bool picks_header,
-                                                    const Body& body, const ToolChoice& choice, std::string_view prompt,
+                                                    const Body& body, const ToolChoice& choice, const ReplyStart& start,
                                                     const Service& service, SamplingParams& params) {
   const std::string to_next_message = std::string(format.end).append(format.next_message);
   const std::string to_answer = to_next_message + std::string(format.answer_header);
-  const Thinking thinking = thinking_after(prompt, body, format.begin, to_answer);
+  const Thinking thinking = thinking_after(start, format.begin, to_answer);
   reply::ReasoningRules rules{.maker = format.make_parser,
                               .begin = std::string(format.begin),
                               .end = std::string(format.end),
@@ -109,9 +109,9 @@ void stop_at(const std::vector<std::string_view>& marks, const Tokenizer& tokeni
 }
 
 // Without a parser, the marks of --reasoning-config serve only the budget and the stop strings.
-void plan_budget(const Body& body, std::string_view prompt, const ServerOptions& server, SamplingParams& params) {
+void plan_budget(const ReplyStart& start, const ServerOptions& server, SamplingParams& params) {
   if (server.reasoning_start_str.empty() || server.reasoning_end_str.empty()) return;
-  const Thinking thinking = thinking_after(prompt, body, server.reasoning_start_str, server.reasoning_end_str);
+  const Thinking thinking = thinking_after(start, server.reasoning_start_str, server.reasoning_end_str);
   if (thinking == Thinking::kOver || params.structured_output) return params.thinking_token_budget.reset();
   params.reasoning = ReasoningMarks{server.reasoning_start_str, server.reasoning_end_str, thinking == Thinking::kOpen};
 }
@@ -148,24 +148,25 @@ ReplyCheck ReplyParsing::make_check() const {
   };
 }
 
-ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std::string_view prompt,
+ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, const ReplyStart& start,
                                 const Service& service, const Tokenizer& tokenizer, SamplingParams& params) {
   const ServerOptions& server = service.options;
   ReplyParsing parsing;
   std::vector<std::string_view> marks;
+  const std::string parser = choice.mode == Mode::kAuto ? parser_of_chosen_calls(server, start.prompt) : "";
   if (choice.mode != Mode::kNone) {
-    parsing.call_format = choice.is_forced() ? force_calls(choice, server, params) : format_of_chosen_calls(server);
+    parsing.call_format = choice.is_forced() ? force_calls(choice, server, params) : reply::find_call_format(parser);
     parsing.call_rules = std::make_shared<const reply::CallRules>(rules_of(choice, body["stream"].value_or(false)));
     marks = parsing.call_format->marks;
     parsing.tokens.token_marks = reply::token_marks_of(marks, tokenizer);
   }
   if (server.reasoning_parser.empty()) {
-    plan_budget(body, prompt, server, params);
+    plan_budget(start, server, params);
   } else {
     const reply::ReasoningFormat format = reply::find_reasoning_format(server.reasoning_parser);
     const bool picks_header = parsing.call_format && parsing.call_format->header_of != nullptr &&
                               (choice.is_forced() || !params.structured_output);
-    parsing.reasoning = plan_reasoning(format, picks_header, body, choice, prompt, service, params);
+    parsing.reasoning = plan_reasoning(format, picks_header, body, choice, start, service, params);
     if (parsing.reasoning) {
       marks.insert(marks.end(), format.marks.begin(), format.marks.end());
       // A grammar finds the end of the reasoning in the text, and the parser must agree with it.
@@ -176,7 +177,7 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std:
     stop_at(format.last_marks, tokenizer, params);
   }
   if (choice.mode == Mode::kAuto) parsing.strict_tools = StrictTools::read(choice, server.tool_strict_level);
-  if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, server, params);
+  if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, parser, params);
   show_marks(std::move(marks), tokenizer, params, parsing.tokens);
   return parsing;
 }

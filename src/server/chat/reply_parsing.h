@@ -7,9 +7,10 @@
 
 #include "outrider/request.h"
 #include "outrider/tokenizer.h"
-#include "server/chat/tool_choice.h"
+#include "server/chat/tools.h"
 #include "server/generation/reply_format.h"
 #include "server/service.h"
+#include "text/chat/conversation.h"
 #include "text/reply/formats.h"
 #include "text/reply/reasoning.h"
 #include "text/reply/token_reader.h"
@@ -31,9 +32,15 @@ struct ReplyParsing {
   ReplyCheck make_check() const;
 };
 
+// Where a reply begins.
+struct ReplyStart {
+  const chat::Prompt& prompt;
+  const chat::Message* continued;  // Null for a new message.
+};
+
 // Also sets the parameters that the parsers depend on: the grammar of calls, the marks of reasoning, and
-// whether special tokens are decoded. `prompt` is what the chat template made of the body.
-ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, std::string_view prompt,
+// whether special tokens are decoded.
+ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, const ReplyStart& start,
                                 const Service& service, const Tokenizer& tokenizer, SamplingParams& params);
 
 }  // namespace outrider::server

@@ -19,9 +19,7 @@ Json schema_inside_tag(const grammar::JsonSchema* schema) {
 }  // namespace
 
 std::shared_ptr<const StrictTools> StrictTools::read(const ToolChoice& choice, std::string_view level) {
-  const auto is_strict = [&](const Tool& tool) {
-    return tool.definition["function"]["strict"].value_or(false) || level == "parameter";
-  };
+  const auto is_strict = [&](const Tool& tool) { return tool.is_strict || level == "parameter"; };
   if (level == "auto" && std::ranges::none_of(choice.tools, is_strict)) return nullptr;
   const auto tools = std::make_shared<StrictTools>();
   for (const Tool& tool : choice.tools)

@@ -71,8 +71,8 @@ class Relocation {
 }  // namespace
 
 std::unique_ptr<const grammar::JsonSchema> schema_of_arguments(const Tool& tool) {
-  Json schema = tool.parameters ? *tool.parameters.json() : Json::object();
-  const std::string& field = tool.parameters.name();
+  Json schema = tool.parameters ? *tool.parameters : Json::object();
+  const std::string& field = tool.parameters_field;
   if (schema.contains("type") && schema["type"].dump().find("\"object\"") == std::string::npos) {
     reject(field, "{} must have the type \"object\"", field);
   }

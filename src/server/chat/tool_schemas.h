@@ -6,7 +6,7 @@
 
 #include "grammar/json_schema.h"
 #include "outrider/request.h"
-#include "server/chat/tool_choice.h"
+#include "server/chat/tools.h"
 #include "text/reply/formats.h"
 
 namespace outrider::server {

@@ -45,7 +45,7 @@ class ReplyFormat {
   virtual std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) = 0;
 
   // The response when a request fails before any of it has been sent.
-  virtual http::Response refusal(const ApiError& error) const { return error.response(); }
+  virtual http::Response refusal(const ApiError& error) { return error.response(); }
 
   // These append the events of a stream, which ends with one of the last two.
   virtual void write_delta(const ChoiceDelta& delta, std::string& out) = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/translation/sectioned_format.h"
+#include "server/chat/sectioned_format.h"
 #include "server/wire/json_values.h"
 
 namespace outrider::server {
@@ -40,7 +40,7 @@ class MessagesFormat final : public SectionedFormat {
   MessagesFormat(const ChatRequest& chat, ReplyOptions options)
       : SectionedFormat(chat.make_parser()), options_(std::move(options)) {}
 
-  http::Response refusal(const ApiError& error) const override { return messages_refusal(error); }
+  http::Response refusal(const ApiError& error) override { return messages_refusal(error); }
 
   void write_error(const ApiError& error, std::string& out) override {
     JsonWriter json = begin_event("error", out);

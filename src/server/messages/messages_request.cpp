@@ -1,21 +1,13 @@
 #include "server/messages/messages_request.h"
 
-#include <array>
-
 #include "base/error.h"
 #include "server/messages/messages_tools.h"
-#include "server/translation/chat_translation.h"
 #include "server/wire/field_checks.h"
 #include "server/wire/json_values.h"
+#include "text/chat/json_value.h"
 
 namespace outrider::server {
 namespace {
-
-using Turn = ChatTranslation::Turn;
-
-constexpr auto kMessagesFields =
-    std::to_array<std::string_view>({"messages", "system", "stop_sequences", "tools", "tool_choice", "thinking",
-                                     "output_config", "output_format", "metadata", "service_tier"});
 
 void refuse_lacking_messages_features(const Body& body) {
   for (const char* name : {"container", "mcp_servers"}) {
@@ -38,121 +30,146 @@ std::vector<Field> blocks_of(const Field& content) {
 }
 
 // Claude Code sends its billing header as a block. It differs in every request, and would defeat the prefix cache.
-void add_text(const Field& field, Turn& turn) {
+void add_text(const Field& field, chat::Message& message) {
   auto text = field.get<std::string>();
-  if (text.empty() || (turn.role == "system" && text.starts_with("x-anthropic-billing-header"))) return;
-  turn.texts.push_back(std::move(text));
+  if (text.empty() || (message.role == "system" && text.starts_with("x-anthropic-billing-header"))) return;
+  message.add_text(std::move(text));
 }
 
-Turn read_tool_result(const Field& block) {
-  Turn turn{.role = "tool", .answered_call = block["tool_use_id"].get<std::string>()};
+void add_result_part(const Field& part, chat::Message& result) {
+  const auto type = part["type"].get<std::string>();
+  if (type == "text") return add_text(part["text"], result);
+  if (type == "tool_reference") return add_text(part["tool_name"], result);
+  if (type == "document" && part["source"]["type"].value_or<std::string>("") == "text")
+    return add_text(part["source"]["data"], result);
+  if (type != "search_result") return result.add_text(chat::note_on_unreadable(type));
+  for (const char* key : {"title", "source"}) add_text(part[key], result);
+  for (const Field& block : part["content"].items()) add_text(block["text"], result);
+}
+
+chat::Message read_tool_result(const Field& block) {
+  chat::Message result{.role = "tool", .call_id = block["tool_use_id"].get<std::string>()};
   // Chat templates have no other way to say so.
-  if (block["is_error"].value_or(false)) turn.texts.emplace_back("Error:");
+  if (block["is_error"].value_or(false)) result.add_text("Error:");
   if (const Field content = block["content"]; content.is_string()) {
-    add_text(content, turn);
+    add_text(content, result);
   } else if (content) {
-    for (const Field& part : blocks_of(content)) {
-      add_text(part[read_one_of(part["type"], {"text", "tool_reference"}) == "text" ? "text" : "tool_name"], turn);
-    }
+    for (const Field& part : blocks_of(content)) add_result_part(part, result);
   }
-  return turn;
+  return result;
 }
 
-void add_assistant_block(const Field& block, Turn& turn) {
+// What another server's own tools did is left out, as those tools are. So is reasoning that only it can read.
+void add_assistant_block(const Field& block, chat::Message& message) {
+  if (const auto type = block["type"].get<std::string>(); type.ends_with("_tool_use") || type.ends_with("_tool_result"))
+    return;
   const std::string type = read_one_of(block["type"], {"text", "thinking", "redacted_thinking", "tool_use"});
   if (type == "text") {
-    add_text(block["text"], turn);
+    add_text(block["text"], message);
   } else if (type == "thinking") {
-    turn.reasoning += block["thinking"].get<std::string>();
+    message.add_reasoning(block["thinking"].get<std::string>());
   } else if (type == "tool_use") {
-    require_object(block["input"]);
-    turn.calls.push_back(
-        {block["id"].get<std::string>(), block["name"].get<std::string>(), to_json_text(block["input"])});
+    const Field input = block["input"];
+    if (!input.is_object() && !input.is_string()) input.expected("an object");
+    message.calls.push_back(
+        {block["id"].get<std::string>(), block["name"].get<std::string>(),
+         input.is_object() ? chat::to_value(*input.json()) : chat::decode_arguments(input.get<std::string>())});
   }
 }
 
-// A user's tool results become turns of their own, ahead of the user's text.
-void add_message(std::string role, const Field& content, const Body& body, ChatTranslation& chat) {
-  Turn turn{.role = std::move(role)};
-  const std::size_t turns_before = chat.turns.size();
-  if (content.is_string()) add_text(content, turn);
+// A user's tool results become messages of their own, ahead of the user's text.
+void add_turn(std::string role, const Field& content, const Body& body, chat::Messages& messages,
+              std::vector<Tool>& tools) {
+  chat::Message message{.role = std::move(role)};
+  const std::size_t messages_before = messages.size();
+  if (content.is_string()) add_text(content, message);
   for (const Field& block : content.is_string() ? std::vector<Field>() : blocks_of(content)) {
-    if (turn.role == "assistant") {
-      add_assistant_block(block, turn);
+    if (message.role == "assistant") {
+      add_assistant_block(block, message);
       continue;
     }
-    const std::string type = turn.role == "user"
+    const std::string type = message.role == "user"
                                  ? read_one_of(block["type"], {"text", "tool_result"})
                                  : read_one_of(block["type"], {"text", "tool_addition", "tool_removal"});
     if (type == "text") {
-      add_text(block["text"], turn);
+      add_text(block["text"], message);
     } else if (type == "tool_result") {
-      chat.turns.push_back(read_tool_result(block));
+      messages.push_back(read_tool_result(block));
     } else {
-      apply_tool_change(block, body, chat);
+      apply_tool_change(block, body, tools);
     }
   }
-  const bool is_redundant = turn.texts.empty() && (turn.role == "system" || chat.turns.size() > turns_before);
-  if (!is_redundant) chat.turns.push_back(std::move(turn));
+  const bool is_redundant = message.texts.empty() && (message.role == "system" || messages.size() > messages_before);
+  if (!is_redundant) messages.push_back(std::move(message));
 }
 
-void translate_conversation(const Body& body, ChatTranslation& chat) {
-  if (const Field system = body["system"]) add_message("system", system, body, chat);
-  const Field messages = body["messages"];
-  if (messages.is_blank()) messages.expected("a list of at least one message");
-  for (const Field& message : messages.items()) {
-    add_message(read_one_of(message["role"], {"user", "assistant", "system"}), message["content"], body, chat);
+void read_turns(const Body& body, ChatParams& params) {
+  chat::Messages& messages = params.conversation.messages;
+  std::vector<Tool> tools = read_messages_tools(body);
+  if (const Field system = body["system"]) add_turn("system", system, body, messages, tools);
+  const Field turns = body["messages"];
+  if (turns.is_blank()) turns.expected("a list of at least one message");
+  for (const Field& turn : turns.items()) {
+    add_turn(read_one_of(turn["role"], {"user", "assistant", "system"}), turn["content"], body, messages, tools);
   }
+  params.tools = read_messages_choice(body, std::move(tools));
   // A final message of the assistant's is the beginning of the reply.
-  if (chat.turns.empty() || chat.turns.back().role != "assistant" || !chat.turns.back().calls.empty()) return;
-  if (chat.turns.back().texts.empty() && chat.turns.back().reasoning.empty()) return chat.turns.pop_back();
-  chat.settings["continue_final_message"] = {true, messages.name()};
+  if (!messages.empty() && messages.back().role == "assistant" && messages.back().calls.empty()) {
+    messages.back().texts.empty() && !messages.back().reasoning ? messages.pop_back() : continue_final_message(params);
+  }
+  if (messages.empty()) reject("messages", "messages must hold at least one message");
 }
 
-void translate_thinking(const Body& body, const std::string& effort_when_disabled, ChatTranslation& chat) {
+void read_thinking(const Body& body, const ServerOptions& server, ChatParams& params) {
   const Field thinking = body["thinking"];
   if (!thinking) return;
-  const std::string type = read_one_of(thinking["type"], {"enabled", "disabled", "adaptive"});
+  const std::string type = read_one_of(thinking["type"], {"enabled", "disabled", "adaptive", "between_tools"});
   if (type == "adaptive") return;
-  if (type == "disabled" && effort_when_disabled != "auto") {
-    chat.settings["reasoning_effort"] = {effort_when_disabled, thinking.name()};
+  // Clients send between_tools to turn thinking off on the models that refuse disabled.
+  if (type != "enabled" && server.anthropic_disabled_thinking_effort != "auto") {
+    params.reasoning_effort = server.anthropic_disabled_thinking_effort;
     return;
   }
-  chat.template_variables["enable_thinking"] = {type == "enabled", thinking.name()};
-  if (type == "disabled") return;
+  params.enable_thinking = type == "enabled";
+  if (type != "enabled") return;
+  // It may exceed max_tokens, since with interleaved thinking it is that of a whole turn.
   const Field budget = thinking["budget_tokens"];
-  const int tokens = budget.get<int>();
-  const std::optional<int> max_tokens = body["max_tokens"].optional<int>();
-  if (tokens < 0 || (max_tokens && tokens >= *max_tokens)) budget.expected("at least 0 and less than max_tokens");
-  chat.settings["thinking_token_budget"] = {tokens, budget.name()};
+  if (budget.get<int>() < 0) budget.expected("at least 0");
+  // Without marks of reasoning there is none to limit.
+  if (server.reasoning_parser.empty() && server.reasoning_end_str.empty()) return;
+  refuse_conflict(budget, body["thinking_token_budget"]);
+  params.request.params.thinking_token_budget = budget.get<int>();
+  params.field_names["thinking_token_budget"] = budget.name();
 }
 
-void translate_output(const Body& body, ChatTranslation& chat) {
+void read_output_config(const Body& body, ChatParams& params) {
   const Field config = body["output_config"];
-  if (const Field effort = config["effort"]) {
-    chat.settings["reasoning_effort"] = {effort.get<std::string>(), effort.name()};
-  }
+  refuse_conflict(config["effort"], body["reasoning_effort"]);
+  read_reasoning_effort(config["effort"], params);
   if (config["format"]) refuse_unless_blank(body["output_format"], "output_config.format is given too; leave one out");
   if (const Field format = config["format"] ? config["format"] : body["output_format"]) {
     read_one_of(format["type"], {"json_schema"}, "json_schema");
     require_object(format["schema"]);
-    chat.schema = {to_json_text(format["schema"]), format.name()};
+    params.form = {format.name(), StructuredOutput{.source = to_json_text(format["schema"])}};
   }
   if (const Field stops = body["stop_sequences"]) {
-    chat.settings["stop"] = {stops.get<std::vector<std::string>>(), stops.name()};
+    refuse_conflict(stops, body["stop"]);
+    stops.read(params.request.params.stop);
+    params.field_names["stop"] = stops.name();
   }
 }
 
 }  // namespace
 
-ChatRequest read_messages_request(const Body& body, const Service& service) {
+ChatParams read_messages_request(const Body& body, const Service& service) {
   refuse_lacking_messages_features(body);
-  ChatTranslation chat{.own_fields = kMessagesFields, .turns_source = "messages"};
-  translate_messages_tools(body, chat);
-  translate_conversation(body, chat);
-  translate_output(body, chat);
-  translate_thinking(body, service.options.anthropic_disabled_thinking_effort, chat);
-  return read_translated_request(body, chat, service);
+  refuse_what_only_chat_returns(body);
+  ChatParams params = read_chat_params(body, service);
+  read_turns(body, params);
+  read_max_tokens(body["max_tokens"], 0, params);  // Zero only fills the prefix cache.
+  read_output_config(body, params);
+  read_thinking(body, service.options, params);
+  return params;
 }
 
 }  // namespace outrider::server

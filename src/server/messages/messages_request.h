@@ -1,10 +1,10 @@
 #pragma once
 
-#include "server/chat/chat_request.h"
+#include "server/chat/chat_params.h"
 
 namespace outrider::server {
 
 // Reads a body of Anthropic's Messages API. It need not have `max_tokens`, which counting tokens does without.
-ChatRequest read_messages_request(const Body& body, const Service& service);
+ChatParams read_messages_request(const Body& body, const Service& service);
 
 }  // namespace outrider::server

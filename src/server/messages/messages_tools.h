@@ -1,13 +1,17 @@
 #pragma once
 
-#include "server/translation/chat_translation.h"
+#include <vector>
 
+#include "server/chat/tools.h"
+
+// The tools of a Messages body.
 namespace outrider::server {
 
-// Reads a Messages body's `tools` and `tool_choice`.
-void translate_messages_tools(const Body& body, ChatTranslation& chat);
+std::vector<Tool> read_messages_tools(const Body& body);
 
 // Applies a tool_addition or tool_removal block. A chat template shows one list of tools: those in force at the end.
-void apply_tool_change(const Field& block, const Body& body, ChatTranslation& chat);
+void apply_tool_change(const Field& block, const Body& body, std::vector<Tool>& tools);
+
+ToolChoice read_messages_choice(const Body& body, std::vector<Tool> tools);
 
 }  // namespace outrider::server

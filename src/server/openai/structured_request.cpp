@@ -74,8 +74,9 @@ bool allows_any_whitespace(const Field& pattern) {
 
 }  // namespace
 
-DemandedForm read_structured_output(const Body& body) {
+DemandedForm read_structured_output(const Body& body, const std::optional<DemandedForm>& own) {
   std::vector<Demand> demands = read_demands(body);
+  if (own) demands.push_back({own->field, *own->output});
   const Field outputs = body["structured_outputs"];
   if (demands.empty()) {
     if (!outputs) return {};

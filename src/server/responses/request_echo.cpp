@@ -9,10 +9,29 @@
 namespace outrider::server {
 namespace {
 
-constexpr auto kEchoed = std::to_array<std::string_view>(
-    {"instructions", "max_output_tokens", "max_tool_calls", "metadata", "parallel_tool_calls", "temperature", "top_p",
-     "presence_penalty", "frequency_penalty", "text", "reasoning", "tools", "tool_choice", "top_logprobs", "truncation",
-     "service_tier", "user", "safety_identifier", "prompt_cache_key"});
+constexpr auto kEchoed = std::to_array<std::string_view>({"instructions",
+                                                          "max_output_tokens",
+                                                          "max_tool_calls",
+                                                          "metadata",
+                                                          "parallel_tool_calls",
+                                                          "temperature",
+                                                          "top_p",
+                                                          "presence_penalty",
+                                                          "frequency_penalty",
+                                                          "text",
+                                                          "reasoning",
+                                                          "tools",
+                                                          "tool_choice",
+                                                          "top_logprobs",
+                                                          "truncation",
+                                                          "service_tier",
+                                                          "user",
+                                                          "safety_identifier",
+                                                          "prompt_cache_key",
+                                                          "store",
+                                                          "background",
+                                                          "previous_response_id",
+                                                          "prompt"});
 
 // Written as text, so that a float of 0.6 reads as 0.6.
 std::string defaults_of(const ChatRequest& chat) {
@@ -21,7 +40,8 @@ std::string defaults_of(const ChatRequest& chat) {
   return fmt::format(
       R"({{"max_output_tokens": {}, "temperature": {:f}, "top_p": {:f}, "presence_penalty": {:f},)"
       R"( "frequency_penalty": {:f}, "parallel_tool_calls": true, "text": {{"format": {{"type": "text"}}}},)"
-      R"( "tools": [], "tool_choice": "auto", "truncation": "disabled", "service_tier": "auto"}})",
+      R"( "tools": [], "tool_choice": "auto", "truncation": "disabled", "service_tier": "auto", "store": true,)"
+      R"( "background": false}})",
       params.max_tokens.value_or(room), params.temperature, params.top_p, params.presence_penalty,
       params.frequency_penalty);
 }
@@ -36,7 +56,6 @@ void RequestEcho::write_fields(JsonWriter& json) const {
     const Field given = (*given_)[name];
     write_json(json.key(name), given ? given : (*defaults_)[name]);
   }
-  json.field("store", false).field("background", false).field("previous_response_id", nullptr).field("prompt", nullptr);
 }
 
 }  // namespace outrider::server

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/chat/sectioned_format.h"
 #include "server/openai/logprobs_writer.h"
 #include "server/openai/timings.h"
 #include "server/responses/request_echo.h"
-#include "server/translation/sectioned_format.h"
 #include "server/wire/json_values.h"
 
 namespace outrider::server {
@@ -21,19 +21,43 @@ int count_reasoning_tokens(std::span<const TokenId> tokens, const Tokenizer& tok
 
 class ResponsesFormat final : public SectionedFormat {
  public:
-  ResponsesFormat(const Body& body, const ResponsesRequest& request, ReplyOptions options)
-      : SectionedFormat(request.chat.make_parser()),
+  ResponsesFormat(const Body& body, const ChatRequest& chat, ResponsesTools tools, ReplyOptions options,
+                  std::function<void(EndedResponse)> store)
+      : SectionedFormat(chat.make_parser()),
         options_(std::move(options)),
-        echo_(body, request.chat),
-        tools_(request.tools),
-        tokenizer_(request.chat.model.tokenizer),
-        reasoning_(request.chat.reasoning),
-        alternatives_(alternatives_of(request.chat.request.params)) {}
+        echo_(body, chat),
+        tools_(std::move(tools)),
+        tokenizer_(chat.model.tokenizer),
+        reasoning_(chat.reasoning),
+        alternatives_(alternatives_of(chat.request.params)),
+        store_(std::move(store)),
+        is_background_(body["background"].value_or(false)) {}
+
+  std::string json(const Usage& usage) const {
+    std::string out;
+    JsonWriter json(out);
+    write_reply(json, usage);
+    return out;
+  }
+
+  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) override {
+    std::string reply = SectionedFormat::whole(choices, usage);
+    store(usage);
+    return reply;
+  }
+
+  // The client of a background response may have its id already, and ask how it ended.
+  http::Response refusal(const ApiError& error) override {
+    failure_ = error;
+    if (is_background_) store({});
+    return error.response();
+  }
 
   // The Python client raises an event that has an `error`; other clients wait for response.failed.
   void write_error(const ApiError& error, std::string& out) override {
     if (sequence_number_ == 0) stream_start({}, out);
     failure_ = error;
+    store({});
     const auto details = parse_object(error.json());
     JsonWriter json = begin_numbered_event("error", out);
     write_failure_fields(json);
@@ -44,20 +68,35 @@ class ResponsesFormat final : public SectionedFormat {
   }
 
  private:
+  using enum ResponsesTool::Kind;
+
   void write_reply(JsonWriter& json, const Usage& usage) const override {
     json.begin_object().field("id", options_.id).field("object", "response").field("created_at", options_.created);
-    json.field("model", options_.model).field("status", failure_ ? "failed" : status_of_reply());
+    json.field("model", options_.model).field("status", status_of_reply());
     write_outcome(json);
-    json.key("output").begin_array();
-    for (const Section& section : sections()) {
-      const bool is_last = &section == &sections().back();
-      write_item(json, section, !is_last ? "completed" : failure_ ? "incomplete" : status_of_reply());
-    }
-    json.end_array().key("usage");
+    write_output(json.key("output"));
+    json.key("usage");
     output().finish ? write_usage(json, usage) : json.value(nullptr);
     if (options_.timings) write_timings(json, usage);
     echo_.write_fields(json);
     json.end_object();
+  }
+
+  void write_output(JsonWriter& json) const {
+    json.begin_array();
+    for (const Section& section : sections()) {
+      write_item(json, section, &section != &sections().back() ? "completed" : status_of_last_item());
+    }
+    json.end_array();
+  }
+
+  void store(const Usage& usage) const {
+    if (!store_) return;
+    EndedResponse ended{.json = json(usage)};
+    JsonWriter output(ended.output);
+    write_output(output);
+    for (const Section& section : sections()) ended.item_ids.push_back(id_of(section));
+    store_(std::move(ended));
   }
 
   void stream_start(const Usage& usage, std::string& out) override {
@@ -72,23 +111,29 @@ class ResponsesFormat final : public SectionedFormat {
 
   void stream_section_text(std::string_view text, std::string& out) override {
     // A custom tool's text is known only once the arguments that wrap it are whole.
-    if (!is_custom(sections().back())) write_text_delta(text, out);
+    if (kind_of(sections().back()) == kFunction) write_text_delta(text, out);
   }
 
   void stream_section_end(std::string& out) override {
     const Section& section = sections().back();
-    if (is_custom(section)) write_text_delta(custom_input_of_arguments(section.text), out);
+    if (kind_of(section) != kSearch) write_text_end(section, out);
+    write_item_event("response.output_item.done", is_over() ? status_of_last_item() : "completed", out);
+  }
+
+  void write_text_end(const Section& section, std::string& out) {
+    if (kind_of(section) == kCustom) write_text_delta(custom_input_of(section.text), out);
     if (streamed_logprobs_ < logprobs_of(section).size()) write_text_delta("", out);
     JsonWriter json = begin_item_event(topic_of(section) + ".done", out);
     section.kind == Section::Kind::kCall ? write_call_fields(json, section) : json.field("text", section.text);
     if (section.kind == Section::Kind::kText) write_logprobs(json, logprobs_of(section));
     end_event(json, out);
     if (section.kind != Section::Kind::kCall) write_part_event("response.content_part.done", logprobs_of(section), out);
-    write_item_event("response.output_item.done", output().finish ? status_of_reply() : "completed", out);
   }
 
   // Also for an incomplete response, as in vLLM: the clients' stream helpers wait for this event.
   void stream_end(const Usage& usage, std::string& out) override {
+    if (sequence_number_ == 0) stream_start(usage, out);
+    store(usage);
     write_response_event("response.completed", usage, out);
   }
 
@@ -136,7 +181,8 @@ class ResponsesFormat final : public SectionedFormat {
     if (status == "completed" && section.is_broken_call()) status = "incomplete";
     json.begin_object().field("id", id_of(section)).field("status", status);
     if (section.kind == Section::Kind::kCall) {
-      json.field("type", is_custom(section) ? "custom_tool_call" : "function_call");
+      const ResponsesTool::Kind kind = kind_of(section);
+      json.field("type", kind == kCustom ? "custom_tool_call" : kind == kSearch ? "tool_search_call" : "function_call");
       write_call_fields(json.field("call_id", "call_" + section.id), section).end_object();
       return;
     }
@@ -151,13 +197,19 @@ class ResponsesFormat final : public SectionedFormat {
   }
 
   JsonWriter& write_call_fields(JsonWriter& json, const Section& call) const {
+    if (kind_of(call) == kSearch) {
+      const auto arguments = parse_object(call.text);
+      json.field("execution", "client").key("arguments");
+      arguments ? write_json(json, arguments->whole()) : void(json.begin_object().end_object());
+      return json;
+    }
     const auto tool = tools_.find(call.function);
     if (tool == tools_.end() || tool->second.space.empty()) {
       json.field("name", call.function);
     } else {
       json.field("name", tool->second.name).field("namespace", tool->second.space);
     }
-    if (is_custom(call)) return json.field("input", custom_input_of_arguments(call.text));
+    if (kind_of(call) == kCustom) return json.field("input", custom_input_of(call.text));
     return json.field("arguments", call.text);
   }
 
@@ -201,9 +253,12 @@ class ResponsesFormat final : public SectionedFormat {
   }
 
   std::string_view status_of_reply() const {
-    if (!output().finish) return "in_progress";
+    if (failure_) return "failed";
+    if (!output().finish) return is_over() ? "cancelled" : "in_progress";
     return output().finish->reason == FinishReason::kStop ? "completed" : "incomplete";
   }
+
+  std::string_view status_of_last_item() const { return status_of_reply() == "completed" ? "completed" : "incomplete"; }
 
   // A message has those of the whole reply so far, as a chat completion does, unless they would show hidden reasoning.
   std::span<const TokenLogprobs> logprobs_of(const Section& section) const {
@@ -211,13 +266,16 @@ class ResponsesFormat final : public SectionedFormat {
     return output().logprobs;
   }
 
-  bool is_custom(const Section& section) const {
+  // Whatever is not the call of another kind of tool is written as it arrives, as a function's arguments are.
+  ResponsesTool::Kind kind_of(const Section& section) const {
     const auto tool = section.kind == Section::Kind::kCall ? tools_.find(section.function) : tools_.end();
-    return tool != tools_.end() && tool->second.is_custom;
+    return tool != tools_.end() ? tool->second.kind : kFunction;
   }
 
   std::string id_of(const Section& section) const {
-    if (section.kind == Section::Kind::kCall) return (is_custom(section) ? "ctc_" : "fc_") + section.id;
+    if (section.kind == Section::Kind::kCall) {
+      return (kind_of(section) == kCustom ? "ctc_" : kind_of(section) == kSearch ? "tsc_" : "fc_") + section.id;
+    }
     return (section.kind == Section::Kind::kText ? "msg_" : "rs_") + section.id;
   }
 
@@ -225,7 +283,7 @@ class ResponsesFormat final : public SectionedFormat {
   std::string topic_of(const Section& section) const {
     if (section.kind == Section::Kind::kText) return "response.output_text";
     if (section.kind == Section::Kind::kReasoning) return "response.reasoning_text";
-    return is_custom(section) ? "response.custom_tool_call_input" : "response.function_call_arguments";
+    return kind_of(section) == kCustom ? "response.custom_tool_call_input" : "response.function_call_arguments";
   }
 
   const ReplyOptions options_;
@@ -234,6 +292,8 @@ class ResponsesFormat final : public SectionedFormat {
   const Tokenizer& tokenizer_;
   const std::optional<reply::ReasoningRules> reasoning_;
   const std::optional<int> alternatives_;
+  const std::function<void(EndedResponse)> store_;
+  const bool is_background_;
   std::optional<ApiError> failure_;
   std::size_t streamed_logprobs_ = 0;
   int sequence_number_ = 0;
@@ -241,9 +301,12 @@ class ResponsesFormat final : public SectionedFormat {
 
 }  // namespace
 
-std::unique_ptr<ReplyFormat> make_responses_format(const Body& body, const ResponsesRequest& request,
-                                                   ReplyOptions options) {
-  return std::make_unique<ResponsesFormat>(body, request, std::move(options));
+ResponsesWriter make_responses_format(const Body& body, const ChatRequest& chat, ResponsesTools tools,
+                                      ReplyOptions options, std::function<void(EndedResponse)> store) {
+  const bool is_stored = store != nullptr;
+  auto format = std::make_unique<ResponsesFormat>(body, chat, std::move(tools), std::move(options), std::move(store));
+  std::string in_progress = is_stored ? format->json({}) : "";
+  return {std::move(format), std::move(in_progress)};
 }
 
 }  // namespace outrider::server

@@ -1,14 +1,24 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string>
 
+#include "server/chat/chat_request.h"
 #include "server/openai/openai_format.h"
-#include "server/responses/responses_request.h"
+#include "server/responses/response_store.h"
+#include "server/responses/responses_tools.h"
 
 namespace outrider::server {
 
-// Writes the reply to `body` as OpenAI's Responses API does.
-std::unique_ptr<ReplyFormat> make_responses_format(const Body& body, const ResponsesRequest& request,
-                                                   ReplyOptions options);
+struct ResponsesWriter {
+  std::unique_ptr<ReplyFormat> format;
+  std::string in_progress;  // The response before it has any output.
+};
+
+// Writes the reply to `body` as OpenAI's Responses API does. `store`, unless it is null, gets the response before the
+// client can see its end.
+ResponsesWriter make_responses_format(const Body& body, const ChatRequest& chat, ResponsesTools tools,
+                                      ReplyOptions options, std::function<void(EndedResponse)> store);
 
 }  // namespace outrider::server

@@ -1,94 +1,97 @@
 #include "server/responses/responses_input.h"
 
-#include "server/responses/responses_tools.h"
+#include <algorithm>
+#include <array>
+
 #include "server/wire/field_checks.h"
-#include "server/wire/json_values.h"
+#include "text/chat/json_value.h"
 
 namespace outrider::server {
 namespace {
 
-using Turn = ChatTranslation::Turn;
+// What built-in tools did on another server. It is left out, as those tools are.
+constexpr auto kBuiltInItems = std::to_array<std::string_view>(
+    {"apply_patch_call", "clock_call", "code_interpreter_call", "computer_call", "file_search_call",
+     "image_generation_call", "local_shell_call", "mcp_", "shell_call", "web_search_call"});
 
-void add_texts(const Field& content, Turn& turn) {
-  if (content.is_string()) return turn.texts.push_back(content.get<std::string>());
+void add_texts(const Field& content, chat::Message& message) {
+  if (content.is_string()) return message.add_text(content.get<std::string>());
   if (!content.is_array()) content.expected("a string or a list of parts");
   for (const Field& part : content.items()) {
+    if (const auto type = part["type"].get<std::string>(); message.role == "tool" && !type.ends_with("text")) {
+      message.add_text(chat::note_on_unreadable(type));
+      continue;
+    }
     const std::string type = read_one_of(part["type"], {"input_text", "output_text", "text", "refusal"});
-    turn.texts.push_back(part[type == "refusal" ? "refusal" : "text"].get<std::string>());
+    message.add_text(part[type == "refusal" ? "refusal" : "text"].get<std::string>());
   }
 }
 
-// One turn of the assistant's is spread over several items: its reasoning, its message and each call.
-Turn& assistant_turn(std::vector<Turn>& turns) {
-  if (turns.empty() || turns.back().role != "assistant") turns.push_back({.role = "assistant"});
-  return turns.back();
+// One message of the assistant's is spread over several items: its reasoning, its text and each call.
+chat::Message& assistant_message(chat::Messages& messages) {
+  if (messages.empty() || messages.back().role != "assistant") messages.push_back({.role = "assistant"});
+  return messages.back();
 }
 
-// As above, but a message with no call ends its turn.
-Turn& unfinished_assistant_turn(std::vector<Turn>& turns) {
-  const Turn& turn = assistant_turn(turns);
-  if (!turn.texts.empty() && turn.calls.empty()) turns.push_back({.role = "assistant"});
-  return turns.back();
+// As above, but text with no call ends its message.
+chat::Message& unfinished_assistant_message(chat::Messages& messages) {
+  const chat::Message& message = assistant_message(messages);
+  if (!message.texts.empty() && message.calls.empty()) messages.push_back({.role = "assistant"});
+  return messages.back();
 }
 
-void add_message(const Field& item, std::vector<Turn>& turns) {
+void add_message(const Field& item, chat::Messages& messages) {
   const std::string role = read_one_of(item["role"], {"user", "assistant", "system", "developer"});
   add_texts(item["content"],
-            role == "assistant" ? unfinished_assistant_turn(turns) : turns.emplace_back(Turn{.role = role}));
+            role == "assistant" ? unfinished_assistant_message(messages) : messages.emplace_back(chat::Message{role}));
 }
 
-void add_reasoning(const Field& item, Turn& turn) {
-  const Field content = item["content"];
-  if (content.is_blank()) {
-    refuse_unless_blank(item["encrypted_content"], "only the server that wrote it can read it; leave the item out");
-  }
-  for (const Field& part : (content.is_blank() ? item["summary"] : content).items()) {
-    turn.reasoning += part["text"].get<std::string>();
-  }
+// Reasoning that is only encrypted can be read only by the server that wrote it.
+void add_reasoning(const Field& item, chat::Messages& messages) {
+  const std::vector<Field> parts = item[item["content"].is_blank() ? "summary" : "content"].items();
+  if (parts.empty()) return;
+  chat::Message& message = unfinished_assistant_message(messages);
+  for (const Field& part : parts) message.add_reasoning(part["text"].get<std::string>());
 }
 
-std::string read_arguments(const Field& field) {
-  auto arguments = field.get<std::string>();
-  if (!arguments.empty() && !parse_object(arguments)) field.expected("the text of a whole JSON object");
-  return arguments;
+chat::ToolCall read_call_item(const std::string& type, const Field& item) {
+  const auto id = item["call_id"].get<std::string>();
+  if (type == "custom_tool_call")
+    return {id, function_name_of(item), chat::custom_arguments(item["input"].get<std::string>())};
+  const Field arguments = item["arguments"];
+  return {
+      id, type == "function_call" ? function_name_of(item) : kToolSearch,
+      arguments.is_object() ? chat::to_value(*arguments.json()) : chat::decode_arguments(arguments.get<std::string>())};
 }
 
-void add_item(const Field& item, std::vector<Turn>& turns) {
-  const std::string type = read_one_of(
-      item["type"],
-      {"message", "reasoning", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"},
-      "message");
-  if (type == "message") return add_message(item, turns);
-  if (type == "reasoning") return add_reasoning(item, unfinished_assistant_turn(turns));
-  const auto call_id = item["call_id"].get<std::string>();
-  if (type.ends_with("_output")) {
-    return add_texts(item["output"], turns.emplace_back(Turn{.role = "tool", .answered_call = call_id}));
-  }
-  std::string arguments = type == "function_call" ? read_arguments(item["arguments"])
-                                                  : arguments_of_custom_input(item["input"].get<std::string>());
-  assistant_turn(turns).calls.push_back({call_id, function_name_of(item), std::move(arguments)});
-}
-
-bool is_unfinished(const Field& item) {
-  const auto status = item["status"].value_or<std::string>("");
-  return status == "in_progress" || status == "incomplete";
+// Their definitions join the other tools', so the result need only name them.
+std::string names_of_found(const Field& found) {
+  ResponsesToolList tools;
+  tools.add(found);
+  std::vector<std::string> names;
+  for (const auto& [name, tool] : tools.names()) names.push_back(name);
+  return names.empty() ? "No tool was found." : "You can now call: " + chat::join_texts(names, ", ");
 }
 
 }  // namespace
 
-void translate_responses_input(const Body& body, ChatTranslation& chat) {
-  if (const auto instructions = body["instructions"].value_or<std::string>(""); !instructions.empty()) {
-    chat.turns.push_back({.role = "system", .texts = {instructions}});
-  }
-  const Field input = body["input"];
-  if (input.is_string()) return chat.turns.push_back({.role = "user", .texts = {input.get<std::string>()}});
-  if (!input.is_array()) input.expected("a string or a list of items");
-  const std::vector<Field> items = input.items();
-  for (const Field& item : items) add_item(item, chat.turns);
-  if (items.empty() || !is_unfinished(items.back())) return;
-  if (const Turn& last = chat.turns.back(); last.role == "assistant" && last.calls.empty()) {
-    chat.settings["continue_final_message"] = {true, items.back().name()};
-  }
+void add_item(const Field& item, chat::Messages& messages, ResponsesToolList& tools) {
+  const auto given_type = item["type"].value_or<std::string>("");
+  if (std::ranges::any_of(kBuiltInItems, [&](std::string_view start) { return given_type.starts_with(start); })) return;
+  const std::string type =
+      read_one_of(item["type"],
+                  {"message", "reasoning", "function_call", "function_call_output", "custom_tool_call",
+                   "custom_tool_call_output", "tool_search_call", "tool_search_output", "additional_tools"},
+                  "message");
+  if (type == "message") return add_message(item, messages);
+  if (type == "reasoning") return add_reasoning(item, messages);
+  if (type == "tool_search_output" || type == "additional_tools") tools.add(item["tools"]);
+  // A search that another server ran has no id.
+  if (type == "additional_tools" || (type.starts_with(kToolSearch) && !item["call_id"])) return;
+  if (type.ends_with("_call")) return assistant_message(messages).calls.push_back(read_call_item(type, item));
+  chat::Message& result =
+      messages.emplace_back(chat::Message{.role = "tool", .call_id = item["call_id"].value_or<std::string>("")});
+  type == "tool_search_output" ? result.add_text(names_of_found(item["tools"])) : add_texts(item["output"], result);
 }
 
 }  // namespace outrider::server

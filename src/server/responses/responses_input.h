@@ -1,10 +1,11 @@
 #pragma once
 
-#include "server/translation/chat_translation.h"
+#include "server/responses/responses_tools.h"
+#include "text/chat/conversation.h"
 
 namespace outrider::server {
 
-// Reads a Responses body's `instructions` and `input`.
-void translate_responses_input(const Body& body, ChatTranslation& chat);
+// Adds one of a conversation's items to its messages, and any tools that the item loads to `tools`.
+void add_item(const Field& item, chat::Messages& messages, ResponsesToolList& tools);
 
 }  // namespace outrider::server

@@ -1,7 +1,8 @@
 #include "server/responses/responses_request.h"
 
-#include <array>
+#include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "server/responses/responses_input.h"
 #include "server/wire/field_checks.h"
 #include "server/wire/json_values.h"
@@ -9,15 +10,14 @@
 namespace outrider::server {
 namespace {
 
-constexpr auto kResponsesFields = std::to_array<std::string_view>(
-    {"input", "instructions", "max_output_tokens", "tools", "tool_choice", "text", "reasoning", "include",
-     "top_logprobs", "truncation", "metadata", "store", "service_tier"});
-
 void refuse_lacking_responses_features(const Body& body) {
-  for (const char* name : {"previous_response_id", "conversation", "previous_input_messages"}) {
-    refuse_unless_blank(body[name], "this server stores no responses; send the earlier items in input");
+  for (const char* name : {"conversation", "messages", "previous_input_messages"}) {
+    refuse_unless_blank(body[name], "a conversation goes in input, or follows previous_response_id");
   }
-  refuse_unless_blank(body["background"], "this server stores no responses; wait for the reply, or stream it");
+  if (!body["store"].value_or(true))
+    refuse_unless_blank(body["background"], "its reply can be had only from the store");
+  if (body["stream"].value_or(false))
+    refuse_unless_blank(body["background"], "a stream cannot be resumed; leave one out");
   refuse_unless_blank(body["prompt"], "this server stores no prompts; send the text as instructions");
   refuse_unless_blank(body["context_management"], "this server does not compact conversations; shorten input instead");
   refuse_unless_blank(body["moderation"], "this server has no model for it");
@@ -25,58 +25,110 @@ void refuse_lacking_responses_features(const Body& body) {
   refuse_unless_blank(body["enable_response_messages"], "this server does not return raw messages; use /tokenize");
 }
 
-void translate_text(const Field& text, ChatTranslation& chat) {
-  if (const Field verbosity = text["verbosity"]) {
-    chat.template_variables["verbosity"] = {verbosity.get<std::string>(), verbosity.name()};
+bool is_reference(const Field& item) {
+  return item["type"] ? item["type"].get<std::string>() == "item_reference" : item["id"] && !item["role"];
+}
+
+Json find_item(const Field& id, int tenant, ResponseStore& store) {
+  const auto wanted = id.get<std::string>();
+  Json output = Json::parse(*store.output_with({tenant, wanted}, id.name()));
+  return std::move(*std::find_if(output.begin(), output.end(), [&](const Json& item) { return item["id"] == wanted; }));
+}
+
+void read_items(const Body& body, int tenant, ResponseStore& store, ResponsesToolList& tools,
+                ResponsesRequest& request) {
+  chat::Messages& messages = request.params.conversation.messages;
+  if (const auto instructions = body["instructions"].value_or<std::string>(""); !instructions.empty()) {
+    messages.push_back({.role = "system", .texts = {instructions}});
   }
+  const Field previous = body["previous_response_id"];
+  if (!previous.is_blank()) request.earlier = store.history({tenant, previous.get<std::string>()}, previous.name());
+  for (const auto& text : request.earlier) {
+    const Json list = Json::parse(*text);
+    for (const Field& item : Field(&list, previous.name()).items()) add_item(item, messages, tools);
+  }
+
+  JsonWriter stored(request.input);
+  const auto add = [&](const Field& item) {
+    add_item(item, messages, tools);
+    write_json(stored, item);
+  };
+  const auto add_made = [&](const Json& item, const Field& source) { add({&item, source.name()}); };
+  stored.begin_array();
+  const Field input = body["input"];
+  if (!input.is_string() && !input.is_array() && (input || previous.is_blank()))
+    input.expected("a string or a list of items");
+  const std::vector<Field> items = input.is_string() ? std::vector<Field>() : input.items();
+  if (input.is_string()) add_made({{"role", "user"}, {"content", *input.json()}}, input);
+  // A reference of a few bytes brings in a whole item.
+  constexpr std::size_t kMostInputBytes = std::size_t{128} << 20;
+  for (const Field& item : items) {
+    is_reference(item) ? add_made(find_item(item["id"], tenant, store), item) : add(item);
+    if (request.input.size() > kMostInputBytes)
+      reject("input", "input may have at most 128 MiB, with the items that it refers to");
+  }
+  stored.end_array();
+
+  if (messages.empty()) reject("input", "input must hold at least one message");
+  const auto status = items.empty() ? "" : items.back()["status"].value_or<std::string>("");
+  const bool is_unfinished = status == "in_progress" || status == "incomplete";
+  if (is_unfinished && messages.back().role == "assistant" && messages.back().calls.empty())
+    continue_final_message(request.params);
+}
+
+void read_text_config(const Field& text, ChatParams& params) {
+  params.verbosity = text["verbosity"].optional<std::string>();
   const Field format = text["format"];
   if (format.is_blank()) return;
   const std::string type = read_one_of(format["type"], {"text", "json_object", "json_schema"});
-  if (type == "json_object") chat.schema = {R"({"type": "object"})", format.name()};
+  if (type == "json_object") params.form = {format.name(), StructuredOutput{.source = R"({"type": "object"})"}};
   if (type == "json_schema") {
     require_object(format["schema"]);
-    chat.schema = {to_json_text(format["schema"]), format.name()};
+    params.form = {format.name(), StructuredOutput{.source = to_json_text(format["schema"])}};
   }
 }
 
-void translate_reasoning(const Field& reasoning, ChatTranslation& chat) {
+void read_reasoning_config(const Body& body, ChatParams& params) {
+  const Field reasoning = body["reasoning"];
   read_one_of(reasoning["mode"], {"standard"}, "standard");
-  if (const Field effort = reasoning["effort"]) {
-    chat.settings["reasoning_effort"] = {effort.get<std::string>(), effort.name()};
-  }
+  refuse_conflict(reasoning["effort"], body["reasoning_effort"]);
+  read_reasoning_effort(reasoning["effort"], params);
 }
 
 // The other things that `include` can ask for belong to items that this server never writes.
-void translate_logprobs(const Body& body, ChatTranslation& chat) {
-  const Field alternatives = body["top_logprobs"];
-  bool wanted = alternatives.value_or(0) != 0 || !body["logprob_token_ids"].is_blank();
+void read_included_logprobs(const Body& body, ChatParams& params) {
+  const int alternatives = body["top_logprobs"].value_or(0);
+  bool wanted = alternatives != 0 || !body["logprob_token_ids"].is_blank();
   for (const Field& item : body["include"].items()) wanted |= item.get<std::string>() == "message.output_text.logprobs";
-  if (!wanted) return;
-  chat.settings["logprobs"] = {true, alternatives.name()};
-  chat.settings["top_logprobs"] = {alternatives.value_or(0), alternatives.name()};
+  if (wanted) params.request.params.logprobs = alternatives;
 }
 
-void translate_lengths(const Body& body, ChatTranslation& chat) {
-  if (const Field limit = body["max_output_tokens"]) chat.settings["max_tokens"] = {limit.get<int>(), limit.name()};
-  if (const Field truncation = body["truncation"];
-      read_one_of(truncation, {"auto", "disabled"}, "disabled") == "auto") {
-    chat.settings["truncate_prompt_tokens"] = {-1, truncation.name()};
-  }
+void read_lengths(const Body& body, ChatParams& params) {
+  refuse_conflict(body["max_output_tokens"], body["max_tokens"]);
+  for (const char* name : {"max_tokens", "max_output_tokens", "max_completion_tokens"})
+    read_max_tokens(body[name], 1, params);
+  params.fits_by_truncation = read_one_of(body["truncation"], {"auto", "disabled"}, "disabled") == "auto";
 }
 
 }  // namespace
 
-ResponsesRequest read_responses_request(const Body& body, const Service& service) {
+ResponsesRequest read_responses_request(const Body& body, const Call& call, const Service& service) {
   refuse_lacking_responses_features(body);
+  refuse_what_only_chat_returns(body);
   if (const Field metadata = body["metadata"]) require_object(metadata);
-  ChatTranslation chat{.own_fields = kResponsesFields, .turns_source = "input"};
-  translate_responses_input(body, chat);
-  ResponsesTools tools = translate_responses_tools(body, chat);
-  translate_text(body["text"], chat);
-  translate_reasoning(body["reasoning"], chat);
-  translate_logprobs(body, chat);
-  translate_lengths(body, chat);
-  return {read_translated_request(body, chat, service), std::move(tools)};
+  ResponsesRequest request{read_chat_params(body, service)};
+  ChatParams& params = request.params;
+  params.field_names["prompt"] = params.field_names["messages"] = "input";
+  ResponsesToolList tools;
+  tools.add(body["tools"]);
+  read_items(body, call.tenant, service.responses, tools, request);
+  params.tools = tools.choose(body);
+  request.tools = tools.names();
+  read_text_config(body["text"], params);
+  read_reasoning_config(body, params);
+  read_included_logprobs(body, params);
+  read_lengths(body, params);
+  return request;
 }
 
 }  // namespace outrider::server

@@ -1,16 +1,19 @@
 #pragma once
 
-#include "server/chat/chat_request.h"
+#include "server/chat/chat_params.h"
+#include "server/responses/response_store.h"
 #include "server/responses/responses_tools.h"
 
 namespace outrider::server {
 
 struct ResponsesRequest {
-  ChatRequest chat;
+  ChatParams params;
   ResponsesTools tools;
+  ItemHistory earlier;  // The items of the response that it follows.
+  std::string input;    // Its own, as a JSON list without references.
 };
 
 // Reads a body of OpenAI's Responses API.
-ResponsesRequest read_responses_request(const Body& body, const Service& service);
+ResponsesRequest read_responses_request(const Body& body, const Call& call, const Service& service);
 
 }  // namespace outrider::server

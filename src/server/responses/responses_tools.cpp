@@ -1,49 +1,61 @@
 #include "server/responses/responses_tools.h"
 
-#include <set>
-
 #include "base/error.h"
 #include "server/wire/field_checks.h"
-#include "server/wire/json_values.h"
 
 namespace outrider::server {
 namespace {
-
-constexpr std::string_view kCustomParameters =
-    R"({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"],)"
-    R"( "additionalProperties": false})";
 
 std::string qualified(const std::string& space, const std::string& name) {
   return space.empty() ? name : space + "__" + name;
 }
 
-void add_tool(const Field& tool, const std::string& space, ChatTranslation& chat, ResponsesTools& tools) {
-  const bool is_custom = read_one_of(tool["type"], {"function", "custom"}) == "custom";
-  const auto name = tool["name"].get<std::string>();
-  const Field parameters = tool["parameters"];
-  ChatTranslation::Function function{.name = qualified(space, name),
-                                     .description = tool["description"].value_or<std::string>(""),
-                                     .strict = tool["strict"].value_or(false),
-                                     .source = tool.name(),
-                                     .parameters_source = parameters.name()};
-  if (is_custom) {
-    read_one_of(tool["format"]["type"], {"text"}, "text");
-    function.parameters = kCustomParameters;
-  } else if (parameters) {
-    require_object(parameters);
-    function.parameters = to_json_text(parameters);
+}  // namespace
+
+void ResponsesToolList::add(const Field& list) {
+  for (const Field& tool : list.items()) {
+    if (tool["type"].get<std::string>() != "namespace") {
+      add_tool(tool, "");
+      continue;
+    }
+    const auto space = tool["name"].get<std::string>();
+    // Each member repeats it.
+    constexpr std::size_t kMaxNamespaceBytes = 256;
+    if (space.size() > kMaxNamespaceBytes) tool["name"].expected(fmt::format("at most {} bytes", kMaxNamespaceBytes));
+    for (const Field& member : tool["tools"].items()) add_tool(member, space);
   }
-  tools[function.name] = {name, space, is_custom};
-  chat.functions.push_back(std::move(function));
+}
+
+void ResponsesToolList::add_tool(const Field& tool, const std::string& space) {
+  using enum ResponsesTool::Kind;
+  const auto type = tool["type"].get<std::string>();
+  if (type == kToolSearch && tool["execution"].value_or<std::string>("") != "client") return;
+  if (type != "function" && type != "custom" && type != kToolSearch) return leave_out_built_in(tool);
+  const auto description = tool["description"].value_or<std::string>("");
+  if (type == kToolSearch) return keep(function_tool(type, description, tool["parameters"], false), {kSearch, type});
+  const std::string name = read_tool_name(tool["name"]);
+  if (type == "function") {
+    return keep(function_tool(qualified(space, name), description, tool["parameters"], tool["strict"].value_or(false)),
+                {kFunction, name, space});
+  }
+  const Field format = tool["format"];
+  const bool has_grammar = read_one_of(format["type"], {"text", "grammar"}, "text") == "grammar";
+  keep(custom_tool(qualified(space, name), description, has_grammar ? format : Field(nullptr, format.name())),
+       {kCustom, name, space});
+}
+
+void ResponsesToolList::keep(Tool tool, ResponsesTool known_as) {
+  names_[tool.name] = std::move(known_as);
+  const auto [place, is_new] = places_.emplace(tool.name, tools_.size());
+  (is_new ? tools_.emplace_back() : tools_[place->second]) = std::move(tool);
 }
 
 // A tool in a namespace may be chosen by its own name, if no other has that.
-std::string find_chosen(const Field& choice, const ResponsesTools& tools) {
-  read_one_of(choice["type"], {"function", "custom"});
-  std::string wanted = function_name_of(choice);
-  if (tools.contains(wanted)) return wanted;
+std::string ResponsesToolList::find_chosen(const Field& choice) const {
+  std::string wanted = choice["type"].get<std::string>() == kToolSearch ? kToolSearch : function_name_of(choice);
+  if (names_.contains(wanted)) return wanted;
   std::vector<std::string> matches;
-  for (const auto& [function, tool] : tools) {
+  for (const auto& [function, tool] : names_) {
     if (tool.name == wanted) matches.push_back(function);
   }
   if (matches.size() == 1) return matches.front();
@@ -51,51 +63,28 @@ std::string find_chosen(const Field& choice, const ResponsesTools& tools) {
          matches.empty() ? "not among the tools" : "in several namespaces; write it as NAMESPACE__NAME");
 }
 
-void translate_choice(const Field& choice, const ResponsesTools& tools, ChatTranslation& chat) {
-  if (choice.is_string()) {
-    chat.settings["tool_choice"] = {read_one_of(choice, {"auto", "required", "none"}), choice.name()};
-  } else if (read_one_of(choice["type"], {"function", "custom", "allowed_tools"}) != "allowed_tools") {
-    chat.forced_function = find_chosen(choice, tools);
+ToolChoice ResponsesToolList::choose(const Body& body) const {
+  const Field given = body["tool_choice"];
+  ToolChoice choice;
+  if (!given || given.is_string()) {
+    choice = choose_among(tools_, read_tool_mode(given));
+  } else if (read_one_of(given["type"], {"function", "custom", kToolSearch, "allowed_tools"}) != "allowed_tools") {
+    choice = choose_named(tools_, find_chosen(given));
   } else {
     std::set<std::string> allowed;
-    for (const Field& tool : choice["tools"].items()) allowed.insert(find_chosen(tool, tools));
-    std::erase_if(chat.functions, [&](const auto& function) { return !allowed.contains(function.name); });
-    chat.settings["tool_choice"] = {read_one_of(choice["mode"], {"auto", "required"}), choice.name()};
-  }
-}
-
-}  // namespace
-
-ResponsesTools translate_responses_tools(const Body& body, ChatTranslation& chat) {
-  ResponsesTools tools;
-  for (const Field& tool : body["tools"].items()) {
-    if (read_one_of(tool["type"], {"function", "custom", "namespace"}) != "namespace") {
-      add_tool(tool, "", chat, tools);
-      continue;
+    for (const Field& tool : given["tools"].items()) {
+      const auto type = tool["type"].get<std::string>();
+      if (type == "function" || type == "custom" || (type == kToolSearch && names_.contains(type)))
+        allowed.insert(find_chosen(tool));
     }
-    const auto space = tool["name"].get<std::string>();
-    // Each member repeats it.
-    constexpr std::size_t kMaxNamespaceBytes = 256;
-    if (space.size() > kMaxNamespaceBytes) tool["name"].expected(fmt::format("at most {} bytes", kMaxNamespaceBytes));
-    for (const Field& member : tool["tools"].items()) add_tool(member, space, chat, tools);
+    choice = choose_among_allowed(tools_, read_tool_mode(given["mode"]), allowed);
   }
-  if (const Field choice = body["tool_choice"]) translate_choice(choice, tools, chat);
-  return tools;
+  body["parallel_tool_calls"].read(choice.parallel);
+  return choice;
 }
 
 std::string function_name_of(const Field& tool) {
   return qualified(tool["namespace"].value_or<std::string>(""), tool["name"].get<std::string>());
-}
-
-std::string arguments_of_custom_input(std::string_view input) {
-  std::string arguments;
-  JsonWriter(arguments).begin_object().field("input", input).end_object();
-  return arguments;
-}
-
-std::string custom_input_of_arguments(const std::string& arguments) {
-  const auto object = parse_object(arguments);
-  return object && (*object)["input"].is_string() ? (*object)["input"].get<std::string>() : arguments;
 }
 
 }  // namespace outrider::server

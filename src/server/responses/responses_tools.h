@@ -1,31 +1,49 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
-#include "server/translation/chat_translation.h"
+#include "server/chat/tools.h"
 
 namespace outrider::server {
 
-// The model sees every tool as a function. One in a namespace is named NAMESPACE__NAME, and a custom tool, which takes
-// free text, has one string parameter.
+// How the client knows a tool, which the model sees as a function. One in a namespace is named NAMESPACE__NAME there.
 struct ResponsesTool {
+  enum class Kind : std::uint8_t { kFunction, kCustom, kSearch };
+
+  Kind kind = Kind::kFunction;
   std::string name;
   std::string space;
-  bool is_custom = false;
 };
 
 // By the name that the model sees.
 using ResponsesTools = std::map<std::string, ResponsesTool>;
 
-// Reads a Responses body's `tools` and `tool_choice`.
-ResponsesTools translate_responses_tools(const Body& body, ChatTranslation& chat);
+// The function that stands for a search of tools which the client runs.
+inline constexpr const char* kToolSearch = "tool_search";
+
+// Gathers the tools of a request's `tools`, and of the items that load more.
+class ResponsesToolList {
+ public:
+  // A tool replaces any earlier one of its name.
+  void add(const Field& list);
+  const ResponsesTools& names() const { return names_; }
+  // By a body's `tool_choice` and `parallel_tool_calls`.
+  ToolChoice choose(const Body& body) const;
+
+ private:
+  void add_tool(const Field& tool, const std::string& space);
+  void keep(Tool tool, ResponsesTool known_as);
+  std::string find_chosen(const Field& choice) const;
+
+  std::vector<Tool> tools_;
+  std::map<std::string, std::size_t> places_;
+  ResponsesTools names_;
+};
 
 // Of an object with `name` and perhaps `namespace`.
 std::string function_name_of(const Field& tool);
-
-// Between a custom tool's text and its function's arguments. Arguments of another form are the text themselves.
-std::string arguments_of_custom_input(std::string_view input);
-std::string custom_input_of_arguments(const std::string& arguments);
 
 }  // namespace outrider::server

@@ -1,9 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "server/chat/call_counter.h"
 #include "server/chat/chat_format.h"
-#include "server/chat/chat_request.h"
+#include "server/chat/completion_params.h"
 #include "server/generation/generations.h"
 #include "server/openai/openai_request.h"
 #include "server/routes/routes.h"
@@ -24,15 +22,11 @@ std::vector<Field> read_conversations(const Field& messages) {
   return conversations;
 }
 
-// All fields but the conversations.
-Json read_settings(const Body& body) {
+void refuse_unbatched_fields(const Body& body) {
   if (body["n"].value_or(1) != 1) reject("n", "n must be 1 in a batch; repeat the conversation instead");
   for (const char* field : {"stream", "prompt_logprobs", "return_prompt_text"}) {
     if (!body[field].is_blank()) reject(field, "{} cannot be used in a batch; use /v1/chat/completions", field);
   }
-  Json settings = *body.whole().json();
-  settings.erase("messages");
-  return settings;
 }
 
 }  // namespace
@@ -41,20 +35,17 @@ void chat_completions_batch(const Service& service, const Call& call) {
   const Body body(call.request);
   const std::vector<Field> conversations = read_conversations(body["messages"]);
   limit_copies(body, "messages", conversations.size());
-  const Json settings = read_settings(body);
+  refuse_unbatched_fields(body);
   Job job;
   std::unique_ptr<ChatFormat> format;
   for (const Field& messages : conversations) {
-    Json fields = settings;
-    fields["messages"] = *messages.json();
-    const Body conversation(std::move(fields));
-    ChatRequest chat = read_chat_request(conversation, service);
+    ChatRequest chat = prepare_chat(read_chat_completion(body, messages, service), body, service);
     count_parsed_calls(chat, body, "chat_completions", service.metrics);
     if (format) {
-      format->add_conversation(conversation, chat);
+      format->add_conversation(chat);
     } else {
       const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "chatcmpl-");
-      format = std::make_unique<ChatFormat>(reply, service.options, conversation, chat);
+      format = std::make_unique<ChatFormat>(reply, service.options, body, chat);
     }
     // The job keeps only its first request's adapter alive.
     if (!job.requests.empty() && chat.request.adapter != job.requests.front().adapter) {

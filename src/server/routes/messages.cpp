@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "server/chat/call_counter.h"
+#include "server/chat/chat_prompt.h"
 #include "server/generation/generations.h"
 #include "server/messages/messages_format.h"
 #include "server/messages/messages_request.h"
@@ -20,8 +21,8 @@ void refuse(const Call& call, const std::exception& exception) {
 
 void messages(const Service& service, const Call& call) try {
   const Body body(call.request);
-  if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("a positive integer");
-  ChatRequest chat = read_messages_request(body, service);
+  if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("an integer");
+  ChatRequest chat = prepare_chat(read_messages_request(body, service), body, service);
   count_parsed_calls(chat, body, "chat_completions", service.metrics);
   const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "msg_");
   Job job{.stream = reply.stream, .format = make_messages_format(chat, reply)};
@@ -32,7 +33,8 @@ void messages(const Service& service, const Call& call) try {
 }
 
 void count_message_tokens(const Service& service, const Call& call) try {
-  const std::size_t tokens = read_messages_request(Body(call.request), service).request.prompt.size();
+  const Body body(call.request);
+  const std::size_t tokens = tokenize_chat(read_messages_request(body, service), body, service.options).size();
   std::string out;
   JsonWriter json(out);
   json.begin_object().field("input_tokens", tokens);

@@ -1,4 +1,6 @@
 #include "server/chat/chat_prompt.h"
+#include "server/chat/completion_params.h"
+#include "server/prompt_tokens.h"
 #include "server/routes/routes.h"
 #include "server/wire/api_error.h"
 #include "server/wire/json_writer.h"
@@ -9,9 +11,9 @@ void tokenize(const Service& service, const Call& call) {
   const Body body(call.request);
   const ServedModel model = service.find_model(body["model"]);
   const std::vector<TokenId> tokens =
-      body["messages"]
-          ? read_chat_prompt(body, service.options, model)
-          : model.tokenizer.encode(body["prompt"].get<std::string>(), body["add_special_tokens"].value_or(true));
+      body["messages"] ? tokenize_chat(read_chat_completion(body, body["messages"], service), body, service.options)
+                       : prompt_tokens(model, body["prompt"].get<std::string>(),
+                                       body["add_special_tokens"].value_or(true), Overlong::kKeep, "prompt");
 
   std::string out;
   JsonWriter json(out);

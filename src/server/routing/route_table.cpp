@@ -1,9 +1,12 @@
 #include "server/routing/route_table.h"
 
+#include <curl/curl.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
+#include <optional>
 
 #include "server/routes/routes.h"
 #include "server/wire/api_error.h"
@@ -13,15 +16,47 @@ namespace {
 
 using enum Route::Kind;
 
+constexpr std::string_view kIdPlace = "{id}";
+
+std::string_view without_final_slash(std::string_view path) {
+  return path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0));
+}
+
+// What the path has in the place of the route's id, which may hold slashes, as a model's does. Empty if the route has
+// no id, and nothing if the path is not the route's.
+std::optional<std::string_view> match(const Route& route, std::string_view path) {
+  path = without_final_slash(path);
+  const std::size_t place = route.path.find(kIdPlace);
+  if (place == std::string_view::npos) return path == route.path ? std::optional("") : std::nullopt;
+  const std::string_view after = route.path.substr(place + kIdPlace.size());
+  const bool fits =
+      path.size() > place + after.size() && path.starts_with(route.path.substr(0, place)) && path.ends_with(after);
+  return fits ? std::optional(path.substr(place, path.size() - place - after.size())) : std::nullopt;
+}
+
+template <auto Handler>
+void with_id(const Service& service, const Call& call) {
+  const std::string_view escaped = *match(*find_route(call.request.method, call.request.path), call.request.path);
+  int size = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> id(
+      curl_easy_unescape(nullptr, escaped.data(), static_cast<int>(escaped.size()), &size), curl_free);
+  Handler(service, call, std::string(id.get(), size));
+}
+
 constexpr std::array kRoutes{
     Route{"POST", "/v1/chat/completions", kApi, routes::chat_completions},
     Route{"POST", "/v1/completions", kApi, routes::completions},
     Route{"POST", "/v1/chat/completions/batch", kApi, routes::chat_completions_batch},
     Route{"POST", "/v1/responses", kApi, routes::responses},
+    Route{"POST", "/v1/responses/input_tokens", kApi, routes::count_response_tokens},
+    Route{"GET", "/v1/responses/{id}", kApi, with_id<routes::get_response>},
+    Route{"DELETE", "/v1/responses/{id}", kApi, with_id<routes::delete_response>},
+    Route{"POST", "/v1/responses/{id}/cancel", kApi, with_id<routes::cancel_response>},
     Route{"POST", "/v1/messages", kApi, routes::messages},
     Route{"POST", "/v1/messages/count_tokens", kApi, routes::count_message_tokens},
     Route{"POST", "/invocations", kApi, routes::invocations},
     Route{"GET", "/v1/models", kApi, routes::models},
+    Route{"GET", "/v1/models/{id}", kApi, with_id<routes::get_model>},
     Route{"POST", "/v1/load_lora_adapter", kSlow, routes::load_lora_adapter},
     Route{"POST", "/v1/unload_lora_adapter", kApi, routes::unload_lora_adapter},
     Route{"POST", "/tokenize", kApi, routes::tokenize},
@@ -51,18 +86,13 @@ constexpr std::array kLacks{
     Lack{"sleep mode", {"/sleep", "/wake_up", "/is_sleeping", "/release_kv_cache_memory"}},
     Lack{"expert parallelism", {"/scale_elastic_ep", "/is_scaling_elastic_ep"}},
     Lack{"Python plugins", {"/collective_rpc"}},
-    Lack{"stored responses", {"/v1/responses/"}},
 };
-
-std::string_view without_final_slash(std::string_view path) {
-  return path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0));
-}
 
 // Empty if the path has no route.
 std::string methods_at(std::string_view path) {
   std::string methods;
   for (const Route& route : kRoutes) {
-    if (route.path != without_final_slash(path)) continue;
+    if (!match(route, path)) continue;
     methods.append(methods.empty() ? "" : ", ").append(route.method == "GET" ? "GET, HEAD" : route.method);
   }
   return methods;
@@ -82,8 +112,8 @@ std::string why_absent(std::string_view path) {
 }  // namespace
 
 const Route* find_route(std::string_view method, std::string_view path) {
-  const auto* const found = std::ranges::find_if(
-      kRoutes, [&](const Route& route) { return route.method == method && route.path == without_final_slash(path); });
+  const auto* const found =
+      std::ranges::find_if(kRoutes, [&](const Route& route) { return route.method == method && match(route, path); });
   return found == kRoutes.end() ? nullptr : &*found;
 }
 

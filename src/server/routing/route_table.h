@@ -15,7 +15,7 @@ struct Route {
   };
 
   std::string_view method;
-  std::string_view path;  // Without a final slash, so the page's is empty.
+  std::string_view path;  // Without a final slash, so the page's is empty. It may have one {id}.
   Kind kind;
   void (*handler)(const Service&, const Call&);
 };

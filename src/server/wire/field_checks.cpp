@@ -21,6 +21,12 @@ void require_object(const Field& field) {
   if (!field.is_object()) field.expected("an object");
 }
 
+const Json* list_of_objects(const Field& field) {
+  const std::vector<Field> items = field.items();
+  for (const Field& item : items) require_object(item);
+  return items.empty() ? nullptr : field.json();
+}
+
 void refuse_unless_blank(const Field& field, std::string_view reason) {
   if (!field.is_blank()) reject(field.name(), "{} is refused, because {}", field.name(), reason);
 }

@@ -15,6 +15,9 @@ std::string read_one_of(const Field& field, std::initializer_list<std::string_vi
 // Throws unless the field is an object.
 void require_object(const Field& field);
 
+// Throws unless the field is a list of objects. Null for one that is absent or empty.
+const Json* list_of_objects(const Field& field);
+
 // Refuses the field unless it is blank. `reason` follows "because".
 void refuse_unless_blank(const Field& field, std::string_view reason);
 

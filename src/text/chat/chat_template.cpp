@@ -5,9 +5,11 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "text/chat/conversation.h"
+#include "text/chat/choose_repairs.h"
 #include "text/chat/harmony_input.h"
 #include "text/chat/json_value.h"
+#include "text/chat/message_values.h"
+#include "text/chat/openai_messages.h"
 #include "text/chat/template_files.h"
 #include "text/jinja/error.h"
 #include "text/jinja/parser.h"
@@ -21,7 +23,9 @@ using jinja::Value;
 
 struct CompiledTemplate {
   jinja::Body body;
-  chat::MessageStyle style;
+  ContentFormat content_format = ContentFormat::kString;
+  bool knows_developer_role = false;
+  bool is_harmony = false;
   std::optional<std::string> syntax_error;
 };
 
@@ -40,10 +44,10 @@ CompiledTemplate compile(const std::string& source, std::optional<ContentFormat>
   } catch (const jinja::TemplateError& error) {
     compiled.syntax_error = error.what();
   }
-  compiled.style.content_format = format ? *format : chat::detect_content_format(compiled.body);
-  compiled.style.knows_developer_role =
+  compiled.content_format = format ? *format : chat::detect_content_format(compiled.body);
+  compiled.knows_developer_role =
       source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos;
-  compiled.style.is_harmony = chat::is_harmony_template(source);
+  compiled.is_harmony = chat::is_harmony_template(source);
   return compiled;
 }
 
@@ -65,18 +69,8 @@ chat::TemplateFiles read_files(const std::filesystem::path& folder, const std::f
   return files;
 }
 
-Value optional_value(const Json* json) { return json != nullptr ? chat::to_value(*json) : Value(); }
-
-// An empty array counts as None, because templates ask `tools is not none` before they announce tools.
-Value optional_objects(const Json* json, const std::string& field) {
-  Value list = optional_value(json);
-  if (list.is_none()) return list;
-  if (!list.is_list()) reject(field, "{} must be an array", field);
-  for (std::size_t i = 0; i < list.length(); ++i) {
-    if (!list.items()[i].is_dict()) reject(fmt::format("{}[{}]", field, i), "{}[{}] must be an object", field, i);
-  }
-  return list.truthy() ? list : Value();
-}
+// Templates ask `tools is not none` before they announce tools.
+Value list_or_none(const jinja::Items& items) { return items.empty() ? Value() : Value::list(items); }
 
 void add_kwargs(const Value& kwargs, jinja::Dict& variables) {
   if (kwargs.is_none()) return;
@@ -115,31 +109,39 @@ struct ChatTemplate::Impl {
            templates.empty() ? "" : "default ");
   }
 
-  std::string render(const CompiledTemplate& compiled, const ChatInput& input, const Value& tools) const {
+  // Throws TemplateError.
+  std::string run(const CompiledTemplate& compiled, chat::Conversation conversation) const {
+    if (compiled.is_harmony) chat::fit_harmony_messages(conversation.messages);
+    const ContentFormat format = parse_content_format(conversation.content_format).value_or(compiled.content_format);
+    jinja::Dict variables;
+    variables.update(special_tokens);
+    variables.set("messages", chat::message_values(conversation.messages, format));
+    variables.set("tools", list_or_none(conversation.tools));
+    variables.set("documents", list_or_none(conversation.documents));
+    variables.set("add_generation_prompt", conversation.add_generation_prompt);
+    add_kwargs(conversation.variables, variables);
+    if (compiled.is_harmony) chat::fit_harmony_variables(variables);
+    return jinja::render(compiled.body, variables);
+  }
+
+  chat::Prompt render(const CompiledTemplate& compiled, chat::Conversation conversation) const {
+    const bool is_from_request = conversation.template_source.has_value();
     if (compiled.syntax_error) {
-      if (input.template_source)
-        reject("chat_template", "chat_template is not valid Jinja: {}", *compiled.syntax_error);
+      if (is_from_request) reject("chat_template", "chat_template is not valid Jinja: {}", *compiled.syntax_error);
       reject("messages", "the model's chat template is not valid Jinja ({}); replace it with --chat-template",
              *compiled.syntax_error);
     }
-    chat::MessageStyle style = compiled.style;
-    style.content_format = parse_content_format(input.content_format).value_or(style.content_format);
-    jinja::Items messages = chat::prepare_messages(optional_value(input.messages), style);
-    const std::string final_text = input.continue_final_message ? chat::mark_end_of_final_message(messages) : "";
-
-    jinja::Dict variables;
-    variables.update(special_tokens);
-    variables.set("messages", Value::list(std::move(messages)));
-    variables.set("tools", tools);
-    variables.set("documents", optional_objects(input.documents, "documents"));
-    variables.set("add_generation_prompt", input.add_generation_prompt);
-    add_kwargs(optional_value(input.kwargs), variables);
-    if (style.is_harmony) chat::fit_harmony_variables(variables);
+    if (!compiled.knows_developer_role) chat::replace_developer_role(conversation.messages);
+    const chat::Repairs repairs =
+        chat::choose_repairs(conversation, [&](chat::Conversation trial) { return run(compiled, std::move(trial)); });
     try {
-      std::string prompt = jinja::render(compiled.body, variables);
-      return input.continue_final_message ? chat::cut_at_mark(prompt, final_text) : std::move(prompt);
+      chat::apply_repairs(repairs, conversation);
+      std::optional<std::string> final_text;
+      if (conversation.continue_final_message) final_text = chat::mark_end_of_final_message(conversation.messages);
+      std::string text = run(compiled, std::move(conversation));
+      return {final_text ? chat::cut_at_mark(text, *final_text) : std::move(text), repairs[chat::kToolPreamble]};
     } catch (const jinja::TemplateError& error) {
-      reject(input.template_source ? "chat_template" : "messages", "the chat template stopped at {}", error.what());
+      reject(is_from_request ? "chat_template" : "messages", "the chat template stopped at {}", error.what());
     }
   }
 
@@ -160,15 +162,29 @@ bool has_chat_template(const std::filesystem::path& folder) {
 }
 
 std::string ChatTemplate::render(const ChatInput& input) const {
-  if (input.continue_final_message && input.add_generation_prompt) {
+  return apply({.messages = chat::read_messages(input.messages),
+                .tools = chat::read_objects(input.tools, "tools"),
+                .documents = chat::read_objects(input.documents, "documents"),
+                .variables = input.kwargs != nullptr ? chat::to_value(*input.kwargs) : Value(),
+                .add_generation_prompt = input.add_generation_prompt,
+                .continue_final_message = input.continue_final_message,
+                .template_source = input.template_source,
+                .content_format = input.content_format})
+      .text;
+}
+
+chat::Prompt ChatTemplate::apply(chat::Conversation conversation) const {
+  if (conversation.continue_final_message && conversation.add_generation_prompt) {
     reject("continue_final_message", "continue_final_message needs add_generation_prompt to be false");
   }
-  const Value tools = optional_objects(input.tools, "tools");
-  if (!input.template_source) return impl_->render(impl_->choose(!tools.is_none()), input, tools);
+  const std::optional<std::string>& source = conversation.template_source;
+  std::optional<CompiledTemplate> own;
   // A request may name one of the model's templates, but never a file.
-  const auto named = impl_->templates.find(*input.template_source);
-  if (named != impl_->templates.end()) return impl_->render(named->second, input, tools);
-  return impl_->render(compile(*input.template_source, impl_->content_format), input, tools);
+  const CompiledTemplate& compiled = !source ? impl_->choose(!conversation.tools.empty())
+                                     : impl_->templates.contains(*source)
+                                         ? impl_->templates.at(*source)
+                                         : own.emplace(compile(*source, impl_->content_format));
+  return impl_->render(compiled, std::move(conversation));
 }
 
 }  // namespace outrider

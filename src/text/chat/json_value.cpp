@@ -30,6 +30,17 @@ jinja::Value member(const jinja::Value& object, std::string_view key) {
   return value != nullptr ? *value : jinja::Value();
 }
 
+std::string_view text_at(const jinja::Value& object, std::string_view key) {
+  const jinja::Value* value = object.is_dict() ? object.dict().find_name(key) : nullptr;
+  return value != nullptr && value->is_string() ? value->string() : std::string_view();
+}
+
+jinja::Value object_of(std::initializer_list<std::pair<std::string_view, jinja::Value>> members) {
+  jinja::Dict object;
+  for (const auto& [key, value] : members) object.set(key, value);
+  return object;
+}
+
 jinja::Value parse_value(std::string_view text, std::string_view what) { return to_value(parse_json(text, what)); }
 
 jinja::Value read_value(const std::filesystem::path& path) { return to_value(read_json_file(path)); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -19,7 +20,9 @@ inline constexpr std::size_t kMaxMemoryBytes = std::size_t{256} << 20;
 class Budget {
  public:
   // One that is made while another lives gets no more steps than that has left.
-  Budget() : outer_(std::exchange(current_, this)), steps_left_(outer_ != nullptr ? outer_->steps_left_ : kMaxSteps) {}
+  explicit Budget(std::size_t steps = kMaxSteps)
+      : outer_(std::exchange(current_, this)),
+        steps_left_(outer_ != nullptr ? std::min(steps, outer_->steps_left_) : steps) {}
   ~Budget() { current_ = outer_; }
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;

@@ -42,6 +42,9 @@ struct CallFormat {
   // Of a whole reply that may have reasoning, content and calls, in which a call that begins can only be valid. The
   // calls must still be checked, as it may leave a keyword or an unusual spelling free. Null if the format has none.
   CallGrammar grammar = nullptr;
+  // Jinja that writes `calls`, each with a `name` and `arguments`, where a chat template cannot. Empty is Hermes's
+  // form.
+  std::string_view call_template;
 };
 
 CallFormat deepseek_v3_format();

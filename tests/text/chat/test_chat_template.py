@@ -97,19 +97,27 @@ def apply(tokenizer, messages, kwargs=None, add_generation_prompt=True, **option
         return None
 
 
+def shows_everything(prompt, messages, tools):
+    calls = [entry for message in messages for entry in message.get("tool_calls", [])]
+    words = ["Scale"] * bool(tools) + ["brief"] * (messages[0]["role"] == "system")
+    words += ["degrees"] * (RESULT in messages) + ["2.0"] * (SEARCH in calls)
+    return all(word in prompt for word in words) and prompt.count("rich") >= messages.count(ASK) + (WEATHER in calls)
+
+
 @pytest.mark.parametrize("path", REAL_TEMPLATES, ids=lambda path: path.stem)
 def test_real_template(render, tmp_path, path):
     config = {"bos_token": "<s>", "eos_token": "</s>"}
     folder = write_folder(tmp_path, {"tokenizer_config.json": config, "chat_template.jinja": path.read_text("utf-8")})
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     rendered = 0
-    # The last has two calls in one message, of which gpt-oss's template would drop one. See test_harmony_input.py.
-    for messages in CONVERSATIONS[:-1] if "gpt-oss" in path.name else CONVERSATIONS:
+    for messages in CONVERSATIONS:
         for options in OPTIONS:
             expected = apply(tokenizer, messages, **options)
+            if expected is None or not shows_everything(expected, messages, options.get("tools", [])):
+                continue  # See test_repairs.py.
             reply = render(folder=folder, messages=as_sent(messages), **options)
             assert reply.get("prompt") == expected, (messages, options, reply)
-            rendered += expected is not None
+            rendered += 1
     assert rendered >= 5
 
 
@@ -118,10 +126,7 @@ def test_real_template_takes_parts_and_long_conversations(render, tmp_path, path
     options = {"replacement": path, "tools": TOOLS[:1], "kwargs": {"bos_token": "<s>", "eos_token": "</s>"}}
     messages = [say("system", "Be brief.")] + [ASK, say("assistant", "Sunny. " * 300)] * 500 + [ASK]
     in_parts = [say(message["role"], [{"type": "text", "text": message["content"]}]) for message in messages]
-    start = 1 if "gemma-2" in path.name else 0  # It refuses a system message.
-    assert (
-        render(messages=in_parts[start:], **options)["prompt"] == render(messages=messages[start:], **options)["prompt"]
-    )
+    assert render(messages=in_parts, **options)["prompt"] == render(messages=messages, **options)["prompt"]
 
 
 NAMED = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": "tools"}]
@@ -250,6 +255,7 @@ def test_content_format(render, source, content_format, expected):
             [say("assistant", "", reasoning="r", reasoning_content="r", thinking="r")],
         ),
         ([say("system", "a"), ASK, say("developer", "b")], [say("system", "a\n\nb"), ASK]),
+        ([ASK, say("assistant", "a"), say("developer", "b")], [ASK, say("assistant", "a"), say("system", "b")]),
     ],
 )
 def test_messages_are_reshaped(render, sent, seen):
@@ -281,9 +287,9 @@ def test_continues_the_last_part(render):
         ({"messages": [say("assistant", "", tool_calls={})]}, "messages[0].tool_calls", "an array"),
         ({"messages": [say("assistant", "", tool_calls=[{}])]}, "messages[0].tool_calls[0].function", "an object"),
         (
-            {"messages": [say("assistant", "", tool_calls=[call("f", "{")])]},
+            {"messages": [say("assistant", "", tool_calls=[call("f", 1)])]},
             "messages[0].tool_calls[0].function.arguments",
-            "not valid JSON",
+            "a string of JSON",
         ),
         ({"tools": {}}, "tools", "an array"),
         ({"documents": ["a"]}, "documents[0]", "an object"),

@@ -1,4 +1,4 @@
-#include "server/translation/sectioned_format.h"
+#include "server/chat/sectioned_format.h"
 
 #include <fmt/core.h>
 
@@ -25,7 +25,8 @@ void SectionedFormat::write_delta(const ChoiceDelta& delta, std::string& out) {
 }
 
 void SectionedFormat::write_end(const Usage& usage, std::string& out) {
-  stream_section_end(out);
+  is_over_ = true;
+  if (!sections_.empty()) stream_section_end(out);
   stream_end(usage, out);
 }
 
@@ -48,7 +49,7 @@ void SectionedFormat::add(OutputDelta delta, std::string* events) {
   std::optional<Finish> finish = std::exchange(delta.finish, std::nullopt);
   output_.append(std::move(delta));
   for (const ReplyPiece& piece : pieces) add_piece(piece, events);
-  if (finish && sections_.empty()) begin_section(Section::Kind::kText, "", events);
+  if (finish && sections_.empty() && !output_.tokens.empty()) begin_section(Section::Kind::kText, "", events);
   output_.finish = std::move(finish);
 }
 

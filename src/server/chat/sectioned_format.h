@@ -25,10 +25,10 @@ struct Section {
   bool is_broken_call() const;
 };
 
-// The base of the formats whose reply is one choice, made of at least one section, and whose events have names.
+// The base of the formats whose reply is one choice, made of sections, and whose events have names.
 class SectionedFormat : public ReplyFormat {
  public:
-  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) final;
+  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) override;
   void write_delta(const ChoiceDelta& delta, std::string& out) final;
   void write_end(const Usage& usage, std::string& out) final;
 
@@ -38,6 +38,8 @@ class SectionedFormat : public ReplyFormat {
   // The reply so far. Its text is in the sections, and it has a `finish` only once the last of them is known.
   const OutputDelta& output() const { return output_; }
   const std::vector<Section>& sections() const { return sections_; }
+  // Also without a `finish`, if the stream was cancelled.
+  bool is_over() const { return is_over_; }
 
   virtual void write_reply(JsonWriter& json, const Usage& usage) const = 0;
 
@@ -61,6 +63,7 @@ class SectionedFormat : public ReplyFormat {
   const std::unique_ptr<ReplyParser> parser_;
   OutputDelta output_;
   std::vector<Section> sections_;
+  bool is_over_ = false;
 };
 
 }  // namespace outrider::server

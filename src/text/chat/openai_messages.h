@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "outrider/json.h"
+#include "text/chat/conversation.h"
+
+// Reads the parts of a conversation in the shape of OpenAI's chat API. Null is an absent part. All throw
+// InvalidRequest.
+namespace outrider::chat {
+
+// `field` is the list's name in errors.
+Messages read_messages(const Json* messages, const std::string& field = "messages");
+jinja::Items read_objects(const Json* list, const std::string& field);
+
+}  // namespace outrider::chat
