@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -22,6 +23,23 @@ class InvalidRequest : public Error {
 
  private:
   std::string field_;
+};
+
+// A prompt that leaves no room for a reply, which a client can mend by shortening its conversation.
+class PromptTooLong : public InvalidRequest {
+ public:
+  struct Lengths {
+    std::int64_t prompt;  // In tokens. A lower bound, for a prompt that is far too long.
+    std::int64_t context;
+  };
+
+  PromptTooLong(std::string field, const std::string& message, Lengths lengths)
+      : InvalidRequest(std::move(field), message), lengths_(lengths) {}
+
+  Lengths lengths() const { return lengths_; }
+
+ private:
+  Lengths lengths_;
 };
 
 }  // namespace outrider

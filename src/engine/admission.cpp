@@ -20,10 +20,13 @@ void validate_length(const Request& request, int limit) {
   const std::optional<int> wanted = request.params.max_tokens;
   if (prompt == 0) reject("prompt", "The prompt cannot be empty.");
   if (prompt + (wanted == 0 ? 0 : 1) > limit) {
-    reject("prompt",
-           "This model's maximum context length is {} tokens. However, your request has {} input tokens, which leaves "
-           "no room for a reply. Please shorten the prompt, or set truncate_prompt_tokens.",
-           limit, prompt);
+    throw PromptTooLong(
+        "prompt",
+        fmt::format(
+            "This model's maximum context length is {} tokens. However, your request has {} input tokens, which "
+            "leaves no room for a reply. Please shorten the prompt, or set truncate_prompt_tokens.",
+            limit, prompt),
+        {prompt, limit});
   }
   if (const int least = request.params.min_tokens; prompt + least > limit) {
     reject(

@@ -16,10 +16,13 @@ void refuse_by_start(const ServedModel& model, std::string_view text, const std:
     // An added token after the cut may swallow any amount of space before it.
     const std::string_view start = text.substr(0, text.find_last_not_of(" \t\r\n", bytes) + 1);
     if (model.tokenizer.encode(start, false).size() < too_many) continue;
-    reject(field,
-           "This model's maximum context length is {} tokens. However, your request has at least {} input tokens. "
-           "Please shorten the prompt, or set truncate_prompt_tokens.",
-           limit, 2 * limit);
+    const PromptTooLong::Lengths lengths{std::int64_t{2} * model.info.max_model_len, model.info.max_model_len};
+    throw PromptTooLong(
+        field,
+        fmt::format("This model's maximum context length is {} tokens. However, your request has at least {} input "
+                    "tokens. Please shorten the prompt, or set truncate_prompt_tokens.",
+                    lengths.context, lengths.prompt),
+        lengths);
   }
 }
 

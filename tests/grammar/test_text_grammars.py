@@ -84,7 +84,16 @@ def test_lark_against_its_own_parser(probe):
 
 @pytest.mark.parametrize(
     "pattern",
-    [r'(a|"){2,3}\\?', r"(a?){2,}b", r"((ab?){0,2}\n?){2}", r"^a|b$", r"(?!ab)[^b]\w*", r"(?i)A\Sb?", r"(a*)*.", "a{0}"],
+    [
+        r'(a|"){2,3}\\?',
+        r"(a?){2,}b",
+        r"((ab?){0,2}\n?){2}",
+        r"^a|b$",
+        r"(?!ab)[^b]\w*",
+        r"(?i)A\Sb?",
+        r"(a*)*.",
+        "a{0}",
+    ],
 )
 def test_a_regular_expression_matches_the_whole_text(probe, pattern):
     texts = ["".join(letters) for size in range(4) for letters in itertools.product('ab"\\\n', repeat=size)]

@@ -6,6 +6,7 @@ import jsonschema
 import openai
 import pydantic
 import pytest
+from support.conversations import HELLO, chat_call, saying
 from support.server import DATA, Server
 
 QUESTION = [{"role": "user", "content": "What is the weather in Paris?"}]
@@ -198,3 +199,30 @@ def test_parsed_replies_are_counted(hermes):
     whole(hermes, '<tool_call>{"name": "weather", "arguments": {}}</tool_call>')
     [changed] = [series for series, count in counts().items() if count != before[series]]
     assert all(label in changed for label in ('"non_streaming"', '"tool_call"', '"chat_completions"'))
+
+
+@pytest.mark.parametrize(
+    "parser",
+    ["deepseek_v3", "deepseek_v31", "hermes", "llama3_json", "mistral", "phi4_mini_json", "pythonic", "qwen3_coder"],
+)
+def test_a_preamble_and_its_history_have_calls_as_the_parser_reads_them(tiny, parser):
+    arguments = [{"text": "a \"b'\nü", "more": [1.5, None, {"on": True}]}, {}]
+    calls = [chat_call(str(number), "note", **values) for number, values in enumerate(arguments)]
+    schema = {"properties": {"text": {"type": "string"}, "more": {"type": "array"}}}
+    tools = [{"type": "function", "function": {"name": "note", "parameters": schema}}]
+    template = "{% for m in messages %}{{ m.content }}¦{% endfor %}"
+    with Server(tiny, "--chat-template", template, "--tool-call-parser", parser, "--max-model-len", 1024) as server:
+
+        def ask(messages, **fields):
+            body = {"messages": messages, "tools": tools, "return_prompt_text": True} | fields
+            return server.post("/v1/chat/completions", body).raise_for_status().json()
+
+        def read(text):
+            message = ask([HELLO], **saying(text))["choices"][0]["message"]
+            functions = [call["function"] for call in message["tool_calls"]]
+            return message["content"], [(f["name"], json.loads(f["arguments"])) for f in functions]
+
+        prompt = ask([HELLO, {"role": "assistant", "tool_calls": calls}, HELLO], max_tokens=1)["prompt_text"]
+        preamble, _, history, *_ = prompt.split("¦")
+        assert read(preamble.split("\n\n")[-2]) == (None, [("tool_name", {"argument_name": "value"})])
+        assert read(history) == (None, [("note", values) for values in arguments])

@@ -46,12 +46,14 @@ reply::CallFormat force_calls(const ToolChoice& choice, const ServerOptions& ser
   return choice.mode == Mode::kNamed ? reply::bare_arguments_format() : reply::call_list_format();
 }
 
-// Only Hermes's calls have a grammar, and a request's own comes first. Other calls are checked once they are written.
-void guide_strict_calls(const StrictTools& tools, std::string_view parser, SamplingParams& params) {
-  if (params.structured_output || parser != "hermes") return;
-  params.structured_output = tools.hermes_grammar();
-  // This grammar's free text has room for reasoning, so it need not wait for its end.
-  if (!params.thinking_token_budget) params.reasoning.reset();
+// A request's own grammar comes first, and its calls are only checked once they are written.
+void guide_strict_calls(const StrictTools& tools, const reply::CallFormat& format, const ReplyStart& start,
+                        const Tokenizer& tokenizer, SamplingParams& params) {
+  if (params.structured_output) return;
+  // This grammar's free text has room for reasoning, so it waits for the end of that only to keep a budget.
+  const bool waits = params.reasoning && params.thinking_token_budget;
+  params.structured_output = tools.grammar(format, tokenizer, start.continued != nullptr && !waits);
+  if (params.structured_output && !waits) params.reasoning.reset();
 }
 
 enum class Thinking : std::uint8_t { kUndecided, kOpen, kOver };
@@ -177,7 +179,7 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, cons
     stop_at(format.last_marks, tokenizer, params);
   }
   if (choice.mode == Mode::kAuto) parsing.strict_tools = StrictTools::read(choice, server.tool_strict_level);
-  if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, parser, params);
+  if (parsing.strict_tools) guide_strict_calls(*parsing.strict_tools, *parsing.call_format, start, tokenizer, params);
   show_marks(std::move(marks), tokenizer, params, parsing.tokens);
   return parsing;
 }

@@ -9,14 +9,6 @@
 #include "server/chat/tool_schemas.h"
 
 namespace outrider::server {
-namespace {
-
-// Any other schema is left to the check.
-Json schema_inside_tag(const grammar::JsonSchema* schema) {
-  return schema != nullptr && fits_in_tag(*schema) ? schema->root() : Json{{"type", "object"}};
-}
-
-}  // namespace
 
 std::shared_ptr<const StrictTools> StrictTools::read(const ToolChoice& choice, std::string_view level) {
   const auto is_strict = [&](const Tool& tool) { return tool.is_strict || level == "parameter"; };
@@ -27,14 +19,17 @@ std::shared_ptr<const StrictTools> StrictTools::read(const ToolChoice& choice, s
   return tools;
 }
 
-StructuredOutput StrictTools::hermes_grammar() const {
-  Json tag = {{"triggers", Json::array({"<tool_call>"})}};
+std::optional<StructuredOutput> StrictTools::grammar(const reply::CallFormat& format, const Tokenizer& tokenizer,
+                                                     bool is_in_message) const {
+  if (format.grammar == nullptr) return {};
+  reply::CallDemand demand{.tokenizer = tokenizer, .is_in_message = is_in_message};
   for (const auto& [name, schema] : schemas_) {
-    tag["structures"].push_back({{"begin", "<tool_call>\n{\"name\": " + Json(name).dump() + ", \"arguments\": "},
-                                 {"schema", schema_inside_tag(schema.get())},
-                                 {"end", "}\n</tool_call>"}});
+    // Any other schema is left to the check.
+    demand.tools.push_back({name, schema && fits_in_tag(*schema) ? &schema->root() : nullptr});
   }
-  return {.kind = StructuredOutput::Kind::kStructuralTag, .source = tag.dump()};
+  std::optional<std::string> source = format.grammar(demand);
+  if (!source) return {};
+  return StructuredOutput{.kind = StructuredOutput::Kind::kStructuralTag, .source = std::move(*source)};
 }
 
 void StrictTools::check(std::span<const ReplyPiece> pieces, bool is_cut_short) const {

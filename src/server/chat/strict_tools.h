@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include "grammar/json_schema.h"
 #include "outrider/request.h"
 #include "server/chat/tools.h"
+#include "text/reply/formats.h"
 #include "text/reply/reply_parser.h"
 
 namespace outrider::server {
@@ -19,8 +21,9 @@ class StrictTools {
   // Null if neither a tool's `strict` nor `level`, a value of --tool-strict-level, demands anything.
   static std::shared_ptr<const StrictTools> read(const ToolChoice& choice, std::string_view level);
 
-  // Free text, in which <tool_call> can only begin a valid call.
-  StructuredOutput hermes_grammar() const;
+  // Free text, in which a call that begins can only be valid. Empty if the format has no grammar for these tools.
+  std::optional<StructuredOutput> grammar(const reply::CallFormat& format, const Tokenizer& tokenizer,
+                                          bool is_in_message) const;
   // Throws InvalidRequest for the first call at fault. A reply that was cut short may end in an unfinished one.
   void check(std::span<const ReplyPiece> pieces, bool is_cut_short) const;
 

@@ -1,5 +1,7 @@
 #include "server/messages/messages_format.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "server/chat/sectioned_format.h"
@@ -14,7 +16,11 @@ void write_error_field(JsonWriter& json, const ApiError& error) {
                                 : status == 503 ? "overloaded_error"
                                 : status < 500  ? "invalid_request_error"
                                                 : "api_error";
-  json.key("error").begin_object().field("type", type).field("message", error.what()).end_object();
+  std::string message = error.what();
+  if (const auto& lengths = error.overflow()) {
+    message = fmt::format("prompt is too long: {} tokens > {} maximum", lengths->prompt, lengths->context);
+  }
+  json.key("error").begin_object().field("type", type).field("message", message).end_object();
 }
 
 // A block starts empty. Nothing is signed here, but clients expect a signature and send it back, so the id is one.

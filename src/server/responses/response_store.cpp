@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "outrider/json.h"
 #include "server/wire/api_error.h"
 #include "server/wire/random_id.h"
 

@@ -50,7 +50,7 @@ class ResponsesFormat final : public SectionedFormat {
   http::Response refusal(const ApiError& error) override {
     failure_ = error;
     if (is_background_) store({});
-    return error.response();
+    return responses_refusal(error);
   }
 
   // The Python client raises an event that has an `error`; other clients wait for response.failed.
@@ -307,6 +307,10 @@ ResponsesWriter make_responses_format(const Body& body, const ChatRequest& chat,
   auto format = std::make_unique<ResponsesFormat>(body, chat, std::move(tools), std::move(options), std::move(store));
   std::string in_progress = is_stored ? format->json({}) : "";
   return {std::move(format), std::move(in_progress)};
+}
+
+http::Response responses_refusal(const ApiError& error) {
+  return error.response(error.overflow() ? "context_length_exceeded" : "");
 }
 
 }  // namespace outrider::server

@@ -21,4 +21,6 @@ struct ResponsesWriter {
 ResponsesWriter make_responses_format(const Body& body, const ChatRequest& chat, ResponsesTools tools,
                                       ReplyOptions options, std::function<void(EndedResponse)> store);
 
+http::Response responses_refusal(const ApiError& error);
+
 }  // namespace outrider::server

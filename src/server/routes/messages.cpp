@@ -1,4 +1,3 @@
-#include "base/log.h"
 #include "server/chat/call_counter.h"
 #include "server/chat/chat_prompt.h"
 #include "server/generation/generations.h"
@@ -8,18 +7,8 @@
 #include "server/routes/routes.h"
 
 namespace outrider::server::routes {
-namespace {
 
-// The router would answer in OpenAI's shape.
-void refuse(const Call& call, const std::exception& exception) {
-  const ApiError error = ApiError::from(exception);
-  if (error.status() == 500) log::error("Request {} to {} failed: {}", call.id, call.request.path, error.what());
-  call.respond(messages_refusal(error));
-}
-
-}  // namespace
-
-void messages(const Service& service, const Call& call) try {
+void messages(const Service& service, const Call& call) {
   const Body body(call.request);
   if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("an integer");
   ChatRequest chat = prepare_chat(read_messages_request(body, service), body, service);
@@ -28,11 +17,9 @@ void messages(const Service& service, const Call& call) try {
   Job job{.stream = reply.stream, .format = make_messages_format(chat, reply)};
   add_to_job(std::move(chat), job);
   service.generations.start(call, std::move(job));
-} catch (const std::exception& exception) {
-  refuse(call, exception);
 }
 
-void count_message_tokens(const Service& service, const Call& call) try {
+void count_message_tokens(const Service& service, const Call& call) {
   const Body body(call.request);
   const std::size_t tokens = tokenize_chat(read_messages_request(body, service), body, service.options).size();
   std::string out;
@@ -40,8 +27,6 @@ void count_message_tokens(const Service& service, const Call& call) try {
   json.begin_object().field("input_tokens", tokens);
   json.key("context_management").begin_object().field("original_input_tokens", tokens).end_object().end_object();
   call.respond(json_response(std::move(out)));
-} catch (const std::exception& exception) {
-  refuse(call, exception);
 }
 
 }  // namespace outrider::server::routes

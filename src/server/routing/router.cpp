@@ -7,6 +7,7 @@
 #include "server/messages/messages_format.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/traffic.h"
+#include "server/responses/responses_format.h"
 #include "server/routing/api_keys.h"
 #include "server/routing/route_table.h"
 #include "server/wire/api_error.h"
@@ -58,7 +59,9 @@ std::string_view name_in_log(const Route* route) {
 
 // In the shape of the route's API.
 http::Response response_for(const Route* route, const ApiError& error) {
-  return route != nullptr && route->path.starts_with("/v1/messages") ? messages_refusal(error) : error.response();
+  const std::string_view path = route != nullptr ? route->path : "";
+  if (path.starts_with("/v1/messages")) return messages_refusal(error);
+  return path.starts_with("/v1/responses") ? responses_refusal(error) : error.response();
 }
 
 std::string normalized_root(const std::string& given) {

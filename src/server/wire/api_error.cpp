@@ -22,7 +22,9 @@ ApiError ApiError::from(const std::exception& error, const FieldNames& names) {
   // Many clients show only the message.
   std::string message = error.what();
   if (message.find(field) == std::string::npos) message = field + ": " + message;
-  return {400, "BadRequestError", field, message};
+  ApiError refusal(400, "BadRequestError", field, message);
+  if (const auto* too_long = dynamic_cast<const PromptTooLong*>(invalid)) refusal.overflow_ = too_long->lengths();
+  return refusal;
 }
 
 ApiError ApiError::malformed(const std::string& field, const std::string& message) {
@@ -33,12 +35,13 @@ ApiError ApiError::internal(const std::string& message) { return {500, "Internal
 
 ApiError ApiError::unavailable(const std::string& message) { return {503, "ServiceUnavailableError", "", message}; }
 
-std::string ApiError::json() const {
+std::string ApiError::json(std::string_view code) const {
   std::string text;
   JsonWriter out(text);
   out.begin_object().key("error").begin_object().field("message", what()).field("type", type_).key("param");
   param_.empty() ? out.value(nullptr) : out.value(param_);
-  out.field("code", status_).end_object().end_object();
+  code.empty() ? out.field("code", status_) : out.field("code", code);
+  out.end_object().end_object();
   return text;
 }
 
@@ -48,8 +51,8 @@ std::string ApiError::cause() const {
   return param_.empty() ? "" : "the field " + param_.substr(0, kLongestField);
 }
 
-http::Response ApiError::response() const {
-  http::Response response = json_response(json(), status_);
+http::Response ApiError::response(std::string_view code) const {
+  http::Response response = json_response(json(code), status_);
   response.cause = cause();
   if (status_ == 503) response.headers.emplace_back("Retry-After", "1");
   return response;

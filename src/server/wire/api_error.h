@@ -2,7 +2,9 @@
 
 #include <exception>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "outrider/error.h"
 #include "server/http/message.h"
@@ -25,15 +27,19 @@ class ApiError : public Error {
   static ApiError unavailable(const std::string& message);
 
   int status() const { return status_; }
+  // Set for a PromptTooLong, which each API reports in words that its clients know.
+  const std::optional<PromptTooLong::Lengths>& overflow() const { return overflow_; }
   // For the log, where the message has no place, since it may quote the request.
   std::string cause() const;
-  std::string json() const;
-  http::Response response() const;
+  // Without a `code`, the status is the code, as in vLLM.
+  std::string json(std::string_view code = {}) const;
+  http::Response response(std::string_view code = {}) const;
 
  private:
   int status_;
   std::string type_;
   std::string param_;
+  std::optional<PromptTooLong::Lengths> overflow_;
 };
 
 http::Response json_response(std::string body, int status = 200);

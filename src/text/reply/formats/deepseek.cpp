@@ -74,16 +74,25 @@ std::optional<std::string> deepseek_grammar(const CallDemand& demand) {
 }
 
 template <const Frame& kFrame>
-CallFormat format_with() {
+CallFormat format_with(std::string_view call_template) {
   return {.make_parser = make_call_parser<DeepSeekParser<kFrame>>,
           .marks = {kCallsBegin, kCallsEnd, kCallBegin, kCallEnd, kSeparator},
-          .grammar = deepseek_grammar<kFrame>};
+          .grammar = deepseek_grammar<kFrame>,
+          .call_template = call_template};
 }
 
 }  // namespace
 
-CallFormat deepseek_v3_format() { return format_with<kV3>(); }
+CallFormat deepseek_v3_format() {
+  return format_with<kV3>(
+      "<｜tool▁calls▁begin｜>{% for call in calls %}<｜tool▁call▁begin｜>function<｜tool▁sep｜>{{ call.name }}\n"
+      "```json\n{{ call.arguments | tojson }}\n```<｜tool▁call▁end｜>{% endfor %}<｜tool▁calls▁end｜>");
+}
 
-CallFormat deepseek_v31_format() { return format_with<kV31>(); }
+CallFormat deepseek_v31_format() {
+  return format_with<kV31>(
+      "<｜tool▁calls▁begin｜>{% for call in calls %}<｜tool▁call▁begin｜>{{ call.name }}<｜tool▁sep｜>"
+      "{{ call.arguments | tojson }}<｜tool▁call▁end｜>{% endfor %}<｜tool▁calls▁end｜>");
+}
 
 }  // namespace outrider::reply

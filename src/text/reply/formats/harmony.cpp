@@ -71,7 +71,13 @@ std::optional<std::string> harmony_grammar(const CallDemand& demand) {
 }  // namespace
 
 CallFormat harmony_call_format() {
-  return {.make_parser = make_call_parser<HarmonyCallParser>, .header_of = header_of, .grammar = harmony_grammar};
+  return {.make_parser = make_call_parser<HarmonyCallParser>,
+          .header_of = header_of,
+          .grammar = harmony_grammar,
+          .call_template =
+              "{% for call in calls %}<|channel|>commentary to=functions.{{ call.name }} <|constrain|>json"
+              "<|message|>{{ call.arguments | tojson }}<|call|>{{ '' if loop.last else '<|start|>assistant' }}{% "
+              "endfor %}"};
 }
 
 }  // namespace outrider::reply

@@ -54,7 +54,12 @@ std::optional<std::string> llama3_json_grammar(const CallDemand& demand) {
 }  // namespace
 
 CallFormat llama3_json_format() {
-  return {.make_parser = make_call_parser<Llama3JsonParser>, .marks = {kTag}, .grammar = llama3_json_grammar};
+  return {.make_parser = make_call_parser<Llama3JsonParser>,
+          .marks = {kTag},
+          .grammar = llama3_json_grammar,
+          .call_template =
+              "{% for call in calls %}{{ {'name': call.name, 'parameters': call.arguments} | tojson }}"
+              "{{ '' if loop.last else '; ' }}{% endfor %}"};
 }
 
 }  // namespace outrider::reply

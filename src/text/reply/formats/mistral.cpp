@@ -62,7 +62,8 @@ CallFormat mistral_format() {
   return {.make_parser = make_call_parser<MistralParser>,
           .marks = {kCalls, kId, kArgs},
           .has_short_ids = true,
-          .grammar = mistral_grammar};
+          .grammar = mistral_grammar,
+          .call_template = "[TOOL_CALLS]{{ calls | tojson }}"};
 }
 
 }  // namespace outrider::reply

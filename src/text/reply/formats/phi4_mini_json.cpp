@@ -47,8 +47,10 @@ std::optional<std::string> phi4_mini_grammar(const CallDemand& demand) {
 }  // namespace
 
 CallFormat phi4_mini_json_format() {
-  return {
-      .make_parser = make_call_parser<Phi4MiniParser>, .marks = {kPhiOpen, kPhiClose}, .grammar = phi4_mini_grammar};
+  return {.make_parser = make_call_parser<Phi4MiniParser>,
+          .marks = {kPhiOpen, kPhiClose},
+          .grammar = phi4_mini_grammar,
+          .call_template = "functools{{ calls | tojson }}"};
 }
 
 }  // namespace outrider::reply

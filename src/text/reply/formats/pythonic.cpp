@@ -169,6 +169,14 @@ class PythonicParser final : public CallParser {
 
 }  // namespace
 
-CallFormat pythonic_format() { return {make_call_parser<PythonicParser>, {kPythonStart, kPythonEnd}}; }
+CallFormat pythonic_format() {
+  return {.make_parser = make_call_parser<PythonicParser>,
+          .marks = {kPythonStart, kPythonEnd},
+          // A list prints its items as Python's literals.
+          .call_template =
+              "[{% for call in calls %}{{ call.name }}({% for key, value in call.arguments | items %}"
+              "{{ key }}={{ ([value] | string)[1:-1] }}{{ '' if loop.last else ', ' }}{% endfor %})"
+              "{{ '' if loop.last else ', ' }}{% endfor %}]"};
+}
 
 }  // namespace outrider::reply

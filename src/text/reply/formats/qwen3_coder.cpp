@@ -236,7 +236,12 @@ std::optional<std::string> qwen3_coder_grammar(const CallDemand& demand) {
 CallFormat qwen3_coder_format() {
   return {.make_parser = make_call_parser<Qwen3CoderParser>,
           .marks = {kToolCallTag, kToolCallEndTag},
-          .grammar = qwen3_coder_grammar};
+          .grammar = qwen3_coder_grammar,
+          .call_template =
+              "{% for call in calls %}<tool_call>\n<function={{ call.name }}>\n"
+              "{% for key, value in call.arguments | items %}<parameter={{ key }}>\n"
+              "{{ value if value is string else value | tojson }}\n</parameter>\n{% endfor %}"
+              "</function>\n</tool_call>{{ '' if loop.last else '\\n' }}{% endfor %}"};
 }
 
 }  // namespace outrider::reply
