@@ -57,8 +57,8 @@ def test_replies_are_a_replicas_own(replicas):
             assert client.completions.create(**text).choices == direct.completions.create(**text).choices
         chunks = client.chat.completions.create(**chat, stream=True)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected[0].message.content
-        with pytest.raises(openai.BadRequestError, match="max_tokens|context"):
-            client.completions.create(**text | {"max_tokens": 10**6})
+        with pytest.raises(openai.BadRequestError, match="context"):
+            client.completions.create(**text | {"prompt": "x" * 10**5})
     assert replicas[1].metrics()[FINISHED] >= 2
 
 
