@@ -18,17 +18,4 @@ EngineOptions Flags::engine_options(std::vector<std::string> defaults) const {
   return config.engine;
 }
 
-void Flags::refuse_the_rest() const {
-  Refusals all = refusals();
-  bool may_be_value = false;
-  for (const std::string& argument : rest()) {
-    const bool is_flag = argument.starts_with("--");
-    if (may_be_value && !is_flag) continue;
-    // These two of vLLM's mean nothing here.
-    may_be_value = argument != "--trust-remote-code" && argument != "--disable-tqdm";
-    if (may_be_value) all.add(fmt::format("unknown option {}; --help lists them", argument));
-  }
-  all.fail_if_any();
-}
-
 }  // namespace outrider::bench

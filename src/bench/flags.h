@@ -14,11 +14,11 @@ class Flags : public CommandFlags {
  public:
   using CommandFlags::CommandFlags;
 
-  bool show_help(std::string_view usage) const { return print_help("bench " + std::string(usage)); }
+  bool show_help(std::string_view usage) const { return CommandFlags::show_help("bench " + std::string(usage)); }
   // One of these two must follow. They throw Error naming all the flags that are refused, the benchmark's own too.
   // What is left, as the options of `outrider serve`. `defaults` go before it.
   EngineOptions engine_options(std::vector<std::string> defaults) const;
-  void refuse_the_rest() const;
+  void refuse_the_rest() const { refusals_with_rest().fail_if_any(); }
 };
 
 }  // namespace outrider::bench

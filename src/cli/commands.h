@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 
+#include "options/refusals.h"
 #include "outrider/error.h"
 
 // Each command gets the arguments that follow its name, and throws if it fails.
@@ -14,14 +15,8 @@ class UsageError : public Error {
   using Error::Error;
 };
 
-// Calls `read`, whose errors are mistakes on the command line.
-template <typename Read>
-auto read_usage(Read read) {
-  try {
-    return read();
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
+inline void check_usage(const Refusals& refusals) {
+  if (!refusals.empty()) throw UsageError(refusals.text());
 }
 
 void bench(std::span<const std::string> arguments);

@@ -124,19 +124,20 @@ std::optional<Examination> read_flags(std::span<const std::string> arguments) {
   Examination wanted{flags.text({"device"}, "auto", "Check only the cpu, only cuda, or with auto, all that there is")};
   const std::string filter = flags.text({"filter"}, "", "Only the checks whose names begin so, such as 'attention'");
   if (flags.show_help(kDoctorUsage)) return std::nullopt;
-  if (!flags.rest().empty()) fail("unknown option {}; --help lists them", flags.rest().front());
-  if (wanted.device != "auto" && wanted.device != "cpu" && wanted.device != "cuda") {
-    fail("--device must be auto, cpu or cuda, not '{}'", wanted.device);
-  }
+  Refusals refusals = flags.refusals_with_rest();
+  if (wanted.device != "auto" && wanted.device != "cpu" && wanted.device != "cuda")
+    refusals.add(fmt::format("--device must be auto, cpu or cuda, not '{}'", wanted.device));
   std::erase_if(wanted.checks, [&](const conformance::Check& check) { return !check.name.starts_with(filter); });
-  if (wanted.checks.empty()) fail("no check's name begins with '{}'; without --filter, all are listed", filter);
+  if (wanted.checks.empty())
+    refusals.add(fmt::format("no check's name begins with '{}'; without --filter, all are listed", filter));
+  check_usage(refusals);
   return wanted;
 }
 
 }  // namespace
 
 void doctor(std::span<const std::string> arguments) {
-  const std::optional<Examination> wanted = read_usage([&] { return read_flags(arguments); });
+  const std::optional<Examination> wanted = read_flags(arguments);
   if (!wanted) return;
   print_row("Outrider", version());
   print_host();

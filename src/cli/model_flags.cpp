@@ -1,5 +1,7 @@
 #include "cli/model_flags.h"
 
+#include <utility>
+
 #include "cli/commands.h"
 #include "engine/engine_options.h"
 #include "options/parse.h"
@@ -18,8 +20,7 @@ void check_parsers(const ServerOptions& options, Refusals& refusals) {
   refusals.attempt([&] { server::check_reply_options(reasoning); });
 }
 
-Configuration read_checked_flags(std::span<const std::string> arguments, bool may_be_dry_run) {
-  Refusals refusals;
+Configuration read_checked_flags(std::span<const std::string> arguments, Refusals refusals, bool may_be_dry_run) {
   Configuration config = parse_flags(arguments, refusals);
   if (config.dry_run && !may_be_dry_run)
     refusals.add("--dry-run belongs to `outrider serve`, which checks the same options");
@@ -34,10 +35,12 @@ Configuration read_checked_flags(std::span<const std::string> arguments, bool ma
 
 }  // namespace
 
-Configuration read_serve_flags(std::span<const std::string> arguments) { return read_checked_flags(arguments, true); }
+Configuration read_serve_flags(std::span<const std::string> arguments) {
+  return read_checked_flags(arguments, {}, true);
+}
 
-Configuration read_model_flags(std::span<const std::string> arguments) {
-  Configuration config = read_checked_flags(arguments, false);
+Configuration read_model_flags(std::span<const std::string> arguments, Refusals own) {
+  Configuration config = read_checked_flags(arguments, std::move(own), false);
   serve_if_secondary_rank(config.engine);
   return config;
 }

@@ -42,20 +42,21 @@ std::optional<BatchInvocation> read_invocation(std::span<const std::string> argu
   if (flags.show_help(kBatchUsage)) return std::nullopt;
   std::vector<std::string> model_flags = flags.rest();
   if (url) model_flags.insert(model_flags.begin(), "--host=" + *url);
-  invocation.config = read_model_flags(model_flags);
+  invocation.config = read_model_flags(model_flags, flags.refusals());
   if (invocation.input.empty() || invocation.output.empty() || invocation.config.engine.model.empty())
-    fail(
+    throw UsageError(
         "an input, an output and a model are needed, as in `outrider run-batch -i in.jsonl -o out.jsonl --model "
         "MODEL`");
   if (std::error_code ignored; std::filesystem::equivalent(invocation.input, invocation.output, ignored))
-    fail("the input and the output are the same file, {}; choose another output", invocation.output);
+    throw UsageError(
+        fmt::format("the input and the output are the same file, {}; choose another output", invocation.output));
   return invocation;
 }
 
 }  // namespace
 
 void run_batch(std::span<const std::string> arguments) {
-  const std::optional<BatchInvocation> invocation = read_usage([&] { return read_invocation(arguments); });
+  const std::optional<BatchInvocation> invocation = read_invocation(arguments);
   if (!invocation) return;
   exit_on_signals();
   // A failed write then gets a message.

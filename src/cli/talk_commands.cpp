@@ -56,14 +56,19 @@ std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::s
 
   invocation.url = url.value_or(kDefaultUrl);
   invocation.api_key = key.value_or(environment("OPENAI_API_KEY").value_or(""));
-  if (flags.rest().empty()) return invocation;
-  if (url) {
-    fail("'{}' does not go with --url; --model-name chooses among a server's models, and --help lists the options",
-         flags.rest().front());
+  Refusals refusals = flags.refusals();
+  if (url && !flags.rest().empty()) {
+    refusals.add(fmt::format(
+        "'{}' does not go with --url; --model-name chooses among a server's models, and --help lists the options",
+        flags.rest().front()));
   }
-  invocation.model = read_model_flags(flags.rest());
+  if (url || flags.rest().empty()) {
+    check_usage(refusals);
+    return invocation;
+  }
+  invocation.model = read_model_flags(flags.rest(), refusals);
   if (invocation.model->engine.model.empty())
-    fail("{} needs a model, as in `outrider {} MODEL`", flags.rest().front(), command.name);
+    throw UsageError(fmt::format("{} needs a model, as in `outrider {} MODEL`", flags.rest().front(), command.name));
   invocation.model->server.disable_log_stats = true;  // Its lines would cut into replies.
   return invocation;
 }
@@ -115,7 +120,7 @@ std::string after_input(std::string input, const std::string& prompt) {
 }
 
 void talk(const TalkCommand& command, std::span<const std::string> arguments) {
-  const std::optional<TalkInvocation> invocation = read_usage([&] { return read_invocation(command, arguments); });
+  const std::optional<TalkInvocation> invocation = read_invocation(command, arguments);
   if (!invocation) return;
   exit_on_signals();
   const PipedInput input;

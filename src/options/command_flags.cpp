@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/error.h"
+#include "options/values.h"
 
 namespace outrider {
 namespace {
@@ -12,11 +12,9 @@ namespace {
 bool is_short(CommandFlags::Names names, std::string_view name) { return name.size() == 1 && name != *names.begin(); }
 
 double to_number(std::string_view name, const std::string& given, double least) {
-  char* end = nullptr;
-  const double value = std::strtod(given.c_str(), &end);
-  if (given.empty() || *end != '\0' || !(value >= least))
-    fail("--{} must be a number of at least {}, not '{}'", name, least, given);
-  return value;
+  const std::optional<double> value = parse_real(given);
+  if (!value || !(*value >= least)) fail("--{} must be a number of at least {}, not '{}'", name, least, given);
+  return *value;
 }
 
 int to_count(std::string_view name, double value) {
@@ -108,13 +106,19 @@ std::vector<std::string> CommandFlags::list(std::string_view name, std::string_v
   return values;
 }
 
-bool CommandFlags::show_help(std::string_view usage) const {
-  if (print_help(usage)) return true;
-  refusals_.fail_if_any();
-  return false;
+Refusals CommandFlags::refusals_with_rest() const {
+  Refusals all = refusals_;
+  bool may_be_value = false;
+  for (const std::string& argument : arguments_) {
+    if (may_be_value && !argument.starts_with("--")) continue;
+    // These two of vLLM's mean nothing here.
+    may_be_value = argument != "--trust-remote-code" && argument != "--disable-tqdm";
+    if (may_be_value) all.add(fmt::format("unknown option {}; --help lists them", argument));
+  }
+  return all;
 }
 
-bool CommandFlags::print_help(std::string_view usage) const {
+bool CommandFlags::show_help(std::string_view usage) const {
   if (std::ranges::none_of(arguments_, [](const std::string& flag) { return flag == "-h" || flag == "--help"; }))
     return false;
   fmt::print("Usage: outrider {}\n\n{}", usage, help_);

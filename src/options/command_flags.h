@@ -28,15 +28,12 @@ class CommandFlags {
   std::vector<std::string> list(std::string_view name, std::string_view help);
   bool is_set(std::string_view name, std::string_view help);
 
-  // Once every flag has been read. Prints the help if it was asked for, and returns whether it was. Otherwise throws
-  // Error naming the flags that were refused.
+  // These are for when every flag has been read. Prints the help if it was asked for, and returns whether it was.
   bool show_help(std::string_view usage) const;
   const std::vector<std::string>& rest() const { return arguments_; }
-
- protected:
-  // The same without the error, for a command that has more to add to it.
-  bool print_help(std::string_view usage) const;
   const Refusals& refusals() const { return refusals_; }
+  // For a command that takes no other flags.
+  Refusals refusals_with_rest() const;
 
  private:
   void describe(Names names, std::string_view help);

@@ -16,29 +16,28 @@ namespace {
 
 constexpr const char* kRedirectVariable = "VLLM_MODEL_REDIRECT_PATH";
 
-// As in vLLM, a line of more or fewer than two words says nothing.
-Json read_redirect_lines(const std::string& text) {
-  Json targets = Json::object();
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream words(line);
-    std::string name;
-    std::string target;
-    std::string more;
-    if (words >> name >> target && !(words >> more)) targets[name] = target;
-  }
-  return targets;
-}
-
-Json read_redirects(const std::string& path) {
-  const std::string text = read_text_file(path);
-  const std::size_t start = text.find_first_not_of(" \t\r\n");
-  if (start == std::string::npos || (text[start] != '{' && text[start] != '[')) return read_redirect_lines(text);
-  Json targets = parse_json(text, path);
+std::string target_in_json(const std::string& text, const std::string& path, const std::string& name) {
+  const Json targets = parse_json(text, path);
   for (const Json& target : targets) {
     if (!targets.is_object() || !target.is_string()) fail("{} must map each name to a folder or a Hub id", path);
   }
-  return targets;
+  return targets.contains(name) ? targets.at(name).get<std::string>() : "";
+}
+
+// Empty if the file has none. vLLM passes over what it cannot read, and then downloads the name itself.
+std::string find_target(const std::string& path, const std::string& name) {
+  const std::string text = read_text_file(path);
+  std::istringstream lines(text);
+  std::string target;
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    std::string first;
+    words >> first;
+    if (first.starts_with('{') || first.starts_with('[')) return target_in_json(text, path, name);
+    if (std::string more; !first.empty() && first == name && (!(words >> target) || words >> more))
+      fail("{} must have one word after {}; for a path with spaces, make the file a JSON object", path, name);
+  }
+  return target;
 }
 
 bool is_on_disk(const std::string& path) {
@@ -57,8 +56,7 @@ std::string redirect_model(const std::string& name) {
   const std::optional<std::string> path = environment(kRedirectVariable);
   if (!path || !is_on_disk(*path)) return name;
   try {
-    const Json targets = read_redirects(*path);
-    const std::string target = targets.contains(name) ? targets.at(name).get<std::string>() : "";
+    const std::string target = find_target(*path, name);
     return target.empty() ? name : target;
   } catch (const Error& error) {
     fail("{} cannot be used: {}", kRedirectVariable, error.what());

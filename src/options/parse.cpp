@@ -78,7 +78,7 @@ class FlagReader {
 
   static Json read_key_value(const std::string& text) {
     const std::optional<std::int64_t> size = parse_size(text);
-    return size && std::isalpha(static_cast<unsigned char>(text.back())) != 0 ? Json(*size) : json_or_text(text);
+    return size && text.find_first_not_of("0123456789") != std::string::npos ? Json(*size) : json_or_text(text);
   }
 
   Json read_value(std::string_view name, Option::Syntax syntax) {

@@ -60,7 +60,7 @@ class Converter {
   }
 
   void operator()(double* field) const {
-    const std::optional<double> number = parse_number<double>(text_);
+    const std::optional<double> number = parse_real(text_);
     if (!number || !std::isfinite(*number)) refuse("a number");
     check_range(*number, option_.min, option_.max);
     *field = *number;
@@ -108,7 +108,7 @@ class Converter {
   std::int64_t integer() const {
     const bool is_size = option_.syntax == Option::Syntax::kSize;
     if (is_size && text_ == "auto" && option_.min == EngineOptions::kFitToCache) return EngineOptions::kFitToCache;
-    const std::optional<std::int64_t> number = is_size ? parse_size(text_) : parse_number<std::int64_t>(text_);
+    const std::optional<std::int64_t> number = is_size ? parse_size(text_) : parse_integer(text_);
     if (!number) refuse(is_size ? "a size, such as 8192, 8K (8192) or 8k (8000)" : "an integer");
     if (is_size && *number == 0 && option_.min != 0) refuse("positive");
     check_range(static_cast<double>(*number), option_.min, option_.max);
@@ -147,9 +147,9 @@ bool is_neutral(const Option& option, const Json& value, std::string_view label)
   if (option.syntax == Option::Syntax::kSwitch) return !to_boolean(value, label);
   const std::string text = text_of(only_item(value));
   if (value.empty() || text.empty() || text == "None" || text == "{}" || text == "[]") return true;
-  const std::optional<double> number = parse_number<double>(text);
+  const std::optional<double> number = parse_real(text);
   return std::any_of(option.choices.begin(), option.choices.end(), [&](std::string_view neutral) {
-    return text == neutral || (number && number == parse_number<double>(neutral));
+    return text == neutral || (number && number == parse_real(neutral));
   });
 }
 
@@ -167,10 +167,14 @@ Json to_object(const Json& value, std::string_view label) {
   return object;
 }
 
+std::optional<std::int64_t> parse_integer(std::string_view text) { return parse_number<std::int64_t>(text); }
+
+std::optional<double> parse_real(std::string_view text) { return parse_number<double>(text); }
+
 std::optional<std::int64_t> parse_size(std::string_view text) {
   const std::size_t suffix = text.empty() ? std::string_view::npos : std::string_view("kmgtKMGT").find(text.back());
-  if (suffix == std::string_view::npos) return parse_number<std::int64_t>(text);
-  const std::optional<double> count = parse_number<double>(text.substr(0, text.size() - 1));
+  if (suffix == std::string_view::npos) return parse_integer(text);
+  const std::optional<double> count = parse_real(text.substr(0, text.size() - 1));
   if (!count) return std::nullopt;
   const double size = *count * std::pow(suffix < 4 ? 1000 : 1024, suffix % 4 + 1);
   if (!(std::abs(size) < 0x1p62)) return std::nullopt;
@@ -188,8 +192,8 @@ Json yaml_value(std::string_view text) {
   if (const std::optional<bool> boolean = parse_boolean(text)) return *boolean;
   // A leading zero is left to mean text, such as a revision, because YAML's versions disagree on what number it is.
   if (text.starts_with('0') && !text.starts_with("0.")) return json_or_text(text);
-  if (const std::optional<std::int64_t> integer = parse_number<std::int64_t>(text)) return *integer;
-  const std::optional<double> real = parse_number<double>(text);
+  if (const std::optional<std::int64_t> integer = parse_integer(text)) return *integer;
+  const std::optional<double> real = parse_real(text);
   return real && std::isfinite(*real) && text.find('.') != std::string_view::npos ? Json(*real) : json_or_text(text);
 }
 

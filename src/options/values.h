@@ -19,6 +19,9 @@ bool is_neutral(const Option& option, const Json& value, std::string_view label)
 bool to_boolean(const Json& value, std::string_view label);
 Json to_object(const Json& value, std::string_view label);
 
+// As Python and YAML spell them: 4096, +4096 or 4_096.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+std::optional<double> parse_real(std::string_view text);
 // k, m, g and t are powers of 1000, and their capitals powers of 1024.
 std::optional<std::int64_t> parse_size(std::string_view text);
 // For true, false, yes, no, on and off, in any case.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -66,15 +65,7 @@ std::string stripped(std::string text) {
 }
 
 // As Python's int() reads it.
-std::optional<std::int64_t> python_integer(const std::string& text) {
-  std::string digits = stripped(text);
-  if (digits.starts_with('+')) digits.erase(0, 1);
-  std::erase(digits, '_');
-  std::int64_t number = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
-  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
-}
+std::optional<std::int64_t> python_integer(const std::string& text) { return parse_integer(stripped(text)); }
 
 Json as_text(const char* /*name*/, const std::string& text) { return text; }
 Json as_word(const char* /*name*/, const std::string& text) { return lower_case(stripped(text)); }
@@ -98,9 +89,8 @@ Json as_level(const char* name, const std::string& text) {
 }
 
 Json as_gibibytes(const char* name, const std::string& text) {
-  const std::optional<std::int64_t> whole = python_integer(text);
   double gibibytes = 0;
-  store({.field = &gibibytes, .min = 0, .max = 1 << 20}, whole ? Json(*whole) : Json(text), name);
+  store({.field = &gibibytes, .min = 0, .max = 1 << 20}, stripped(text), name);
   return gibibytes;
 }
 

@@ -33,6 +33,21 @@ def test_a_usage_error_is_one_line(arguments, message):
     assert (result.returncode, result.stdout) == (2, "") and message in line
 
 
+@pytest.mark.parametrize(
+    ("command", "own"),
+    [(["chat", "m"], "--max-tokens=x"), (["run-batch"], "--discard-stale=1"), (["doctor"], "--device=tpu")],
+)
+def test_a_commands_own_flags_are_refused_with_the_others(command, own):
+    result = run(*command, own, "--one", 1, "--two")
+    assert result.returncode == 2 and all(name in result.stderr for name in (own.split("=")[0], "--one", "--two"))
+
+
+def test_a_commands_own_numbers_may_have_underscores(tiny):
+    arguments = ["complete", tiny, "-q", "Hi", "--override-generation-config.temperature", 0, "--max-tokens"]
+    spelled, plain = (run(*arguments, count) for count in ("1_0", "10"))
+    assert spelled.returncode == 0 and spelled.stdout == plain.stdout
+
+
 def test_a_taken_port_fails_before_the_model_is_read(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -216,6 +216,7 @@ TEST_F(Options, NumbersAreSpelledAsInYamlAndPython) {
   EXPECT_EQ(config.engine.revision, "1_0");
   EXPECT_EQ(config.engine.hf_overrides, R"({"a":4096,"b":[-10,0.5,10.0],"c":"1_0","d":"1_a","e":"007"})");
   EXPECT_EQ(parse({"--max-num-seqs", "1_024"}).engine.max_num_seqs, 1024);
+  EXPECT_EQ(parse({"--hf-overrides.a", "4_096"}).engine.hf_overrides, R"({"a":4096})");
   for (const char* seed : {"_1", "1_", "1__0", "+-1", "++1"}) EXPECT_TRUE(fails_with({"--seed", seed}, "an integer"));
 }
 

@@ -146,13 +146,15 @@ TEST(VllmVariables, NamesAreRedirectedByEitherKindOfFile) {
   const std::string path = folder.path() / "redirects";
   const ScopedVariables variables({{"VLLM_MODEL_REDIRECT_PATH", path}});
   EXPECT_EQ(redirect_model("a/b"), "a/b");
-  for (const char* text : {R"({"a/b": "/models/b", "e/f": ""})", "a/b /old\r\n\nc/d two words\n a/b\t/models/b\r\n"}) {
+  for (const char* text :
+       {R"({"a/b": "/models/b", "e/f": ""})", "a/b /old\r\n\n# c/d /c\ng/h two words\n a/b\t/models/b\r\n"}) {
     std::ofstream(path) << text;
     EXPECT_EQ(redirect_model("a/b"), "/models/b");
     for (const char* other : {"c/d", "e/f"}) EXPECT_EQ(redirect_model(other), other);
     EXPECT_EQ(error_under({{"VLLM_USE_MODELSCOPE", "1"}}, {"a/b"}), "");
   }
-  for (const char* text : {R"({"a/b": "/models/b",})", R"({"a/b": 1})", R"(["a/b"])"}) {
+  for (const char* text :
+       {R"({"a/b": "/models/b",})", R"({"a/b": 1})", R"(["a/b"])", "# Ours\n{\"a/b\": \"/b\"}", "a/b /my models/b"}) {
     std::ofstream(path) << text;
     EXPECT_THAT(error_under({}, {"a/b"}), HasSubstr("VLLM_MODEL_REDIRECT_PATH cannot be used"));
   }
