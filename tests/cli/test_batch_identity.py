@@ -234,6 +234,18 @@ def test_an_output_of_version_1_resumes_whole(released):
     assert not set(released.run(*V1_FLAGS, "--discard-stale")) & set(new)
 
 
+def test_a_name_is_known_by_where_a_redirect_leads(released):
+    shutil.copytree(released.path / "model", released.path / "other")
+    redirects = released.path / "redirects.txt"
+    released.env["VLLM_MODEL_REDIRECT_PATH"] = str(redirects)
+    redirects.write_text("model other")
+    with changed(released.path / "other/config.json"):
+        assert released.refuses(*V1_FLAGS)
+    released.afresh(*V1_FLAGS)
+    with changed(released.path / "other/config.json"):
+        assert released.refuses(*V1_FLAGS)
+
+
 def test_results_of_version_1_that_wait_for_a_pipe_are_delivered(released):
     old = released.output.read_bytes().splitlines()
     staged = released.output.rename(released.path / f"outrider-batch-{os.geteuid()}-{V1_STAGED}.jsonl")

@@ -132,6 +132,14 @@ def test_a_numeric_id_is_echoed_as_sent(batch):
     assert batch.output.read_bytes() == first
 
 
+def test_a_background_response_is_waited_for(batch):
+    body = {"input": "Hi", "max_output_tokens": 4, "temperature": 0}
+    batch.write([request(str(flag), "/v1/responses", **body, background=flag) for flag in (False, True)])
+    batch.run()
+    plain, background = (record["response"]["body"] for record in batch.records())
+    assert background["output"][0]["content"] == plain["output"][0]["content"]
+
+
 def test_half_a_surrogate_pair_is_a_replacement_character(batch):
     lines = [request(name, prompt=f"cut {end}", temperature=0, echo=True) for name, end in enumerate("\ufffd\ud83d")]
     batch.write(lines)

@@ -5,6 +5,7 @@
 
 #include "cli/batch/file.h"
 #include "cli/batch/fingerprint.h"
+#include "options/model_names.h"
 
 namespace outrider::cli::batch {
 namespace {
@@ -44,7 +45,8 @@ std::uint64_t fingerprint_source(const std::string& model) {
 std::uint64_t fingerprint_model_v1(const Configuration& config) {
   const EngineOptions& engine = config.engine;
   const ServerOptions& server = config.server;
-  std::uint64_t print = fingerprint_source(engine.model);
+  // Version 1 was written without redirects, so its answers are not those of a model that a name now leads to.
+  std::uint64_t print = fingerprint_source(redirect_model(engine.model));
   for (const std::string& value : {engine.revision,
                                    engine.tokenizer,
                                    engine.tokenizer_revision,

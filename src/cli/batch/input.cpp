@@ -84,6 +84,7 @@ std::string read_body(Json& body, std::string_view custom_id, std::optional<std:
   if (!body.is_object()) fail("it needs a body that is a JSON object");
   if (body.contains("stream") && !body["stream"].is_null() && body["stream"] != false)
     fail("a batch cannot stream; remove `stream` from its body");
+  body.erase("background");  // Its record would be a promise, which nobody could redeem.
   constexpr int kSpareBits = 2;
   if (seed && (body["seed"].is_null() || body["seed"] == -1))
     body["seed"] = fingerprint(custom_id, *seed) >> kSpareBits;
