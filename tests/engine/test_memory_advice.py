@@ -130,7 +130,7 @@ def test_no_weights_are_downloaded_first(start, model, tiny, tmp_path, role):
 
 def test_a_gguf_model_is_sized_by_its_header(start, tmp_path):
     """Its embedding is quantized too, so a guess from its config would refuse one that fits."""
-    source = tiny_model(tmp_path / "source", hidden_size=256, intermediate_size=256, head_dim=64, vocab_size=4096)
+    source = tiny_model(tmp_path / "source", hidden_size=384, intermediate_size=256, head_dim=64, vocab_size=4096)
     save_gguf(source, tmp_path / "tiny-Q4_0.gguf", {"": GGMLQuantizationType.Q4_0})
     hub = MockHub({"tiny-Q4_0.gguf": (tmp_path / "tiny-Q4_0.gguf").read_bytes()})
     try:
