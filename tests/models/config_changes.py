@@ -39,10 +39,11 @@ VALUES = {
     "sliding_window": [1, 12],
     "intermediate_size": [12],
     "head_dim": [8, 9, 24],
+    "num_experts_per_tok": [0, 1, 2, 3, 6],
     "max_position_embeddings": [12, 512],
     "n_positions": [12, 512],
     "sliding_window_pattern": [1, 2, 3],
-    "per_layer_config": [{"1": {"rms_norm_eps": 0.3}}],
+    "per_layer_config": [{"1": {"rms_norm_eps": 0.3}}, {"1": {"skip": ["mlp"]}}],
     "id2label": [{"0": "no", "1": "yes"}],
     "label2id": [{"no": 0, "yes": 1}],
     "architectures": [],
@@ -132,6 +133,8 @@ def plain_changes(family, base):
         for value in values[:4] if name == "layer_types" else values if len(values) < 4 else values[-1:]:
             yield Change(name, {name: value})
     yield Change("layer_types", {"layer_types": [SLIDING, FULL], "sliding_window": 12, "use_sliding_window": True})
+    if family.startswith("deepseek"):  # Transformers wants a key head for each.
+        yield Change("num_attention_heads", {"num_attention_heads": 2, "num_key_value_heads": 2})
     if family in ("llama", "mistral", "ministral"):
         for other in ("LlamaForCausalLM", "MistralForCausalLM"):
             yield Change("architectures", {"architectures": [other], "sliding_window": 12})

@@ -1,4 +1,5 @@
 import pytest
+import torch
 from models.score_probe import ScoreProbe
 from models.tally import COLUMNS, Tally
 
@@ -13,8 +14,12 @@ def probe(tmp_path_factory):
 
 @pytest.fixture
 def tally(record_property):
+    # The models are so small that more threads only wait for each other, and for long on a busy machine.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     tally = Tally()
     yield tally
+    torch.set_num_threads(threads)
     record_property("tally", tally.row())
 
 

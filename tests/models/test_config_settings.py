@@ -211,8 +211,11 @@ def test_every_setting(family, probe, tally, tmp_path):
     try_change(*first, oracle, probe, tally)
     assert tally.matched == 1, tally
     for change, settings in others:
-        tally.settings.add(change.setting)
+        invalid = tally.invalid
         try_change(change, settings, oracle, probe, tally)
+        if tally.invalid == invalid:
+            tally.settings.add(change.setting)
+    assert set(fields_of(family)) - tally.settings <= {"architectures", "text_config"}
     tally.check(MAY_BE_REFUSED)
 
 

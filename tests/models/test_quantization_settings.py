@@ -49,12 +49,12 @@ def attempt(source, probe, tally, tmp_path):
     def attempt(setting, writer, *other_names):
         folder = tmp_path / "model"
         shutil.rmtree(folder, ignore_errors=True)
-        tally.settings.add(setting)
         try:
             weights = quantized.save_quantized(source, folder, writer)
         except (ValueError, KeyError, NotImplementedError):  # The library's refusals.
             tally.invalid += 1
             return
+        tally.settings.add(setting)
         answer = probe.ask(folder, TOKENS)
         if "error" in answer:
             tally.add_refusal(f"{setting}: {writer}", (setting, *other_names), answer["error"])
