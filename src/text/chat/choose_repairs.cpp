@@ -36,7 +36,8 @@ class Outline {
 
   // The number of tracers that the prompt lacks, or kRefused.
   std::size_t loss(Repairs repairs, const RunTemplate& run) const try {
-    const jinja::Budget budget(jinja::kMaxSteps / (kRepairCount + 2));  // All trials together get as much as a render.
+    // What the template can render as it is must never look refused. The other trials share the steps of one render.
+    const jinja::Budget budget(repairs.none() ? jinja::kMaxSteps : jinja::kMaxSteps / (kRepairCount + 1));
     Conversation trial = conversation_;
     apply_repairs(repairs, trial);
     const std::string prompt = run(std::move(trial));
@@ -89,6 +90,7 @@ Repairs choose_repairs(const Conversation& conversation, const RunTemplate& run)
   std::size_t least = outline.loss(repairs, run);
   for (int repair = 0; repair < kRepairCount; ++repair) {
     const Repairs fewer = Repairs(repairs).reset(repair);
+    if (fewer.none()) break;
     if (const std::size_t loss = outline.loss(fewer, run); loss <= least) {
       repairs = fewer;
       least = loss;

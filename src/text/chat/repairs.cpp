@@ -20,9 +20,13 @@ void append_paragraph(std::string& text, const std::string& paragraph) {
   if (!paragraph.empty()) text.append(text.empty() ? "" : "\n\n").append(paragraph);
 }
 
+void join_parts(Message& message) {
+  if (message.texts.size() != 1) message.texts = {message.text()};
+}
+
 // As one text, because many templates put nothing between parts.
 void append_paragraph(Message& message, const std::string& paragraph) {
-  if (message.texts.size() != 1) message.texts = {message.text()};
+  join_parts(message);
   append_paragraph(message.texts.front(), paragraph);
 }
 
@@ -158,8 +162,9 @@ void fill_missing_turns(Messages& messages) {
   bool user_spoke_last = false;
   for (Message& message : messages) {
     const bool is_users = message.role == "user";
-    const bool is_neighbour = !filled.empty() && filled.back().role == message.role;
-    if (!message.is_instruction() && !is_neighbour && is_users == user_spoke_last)
+    const bool is_same_turn = !filled.empty() && (filled.back().role == message.role ||
+                                                  (is_assistants(filled.back()) && message.role == "tool"));
+    if (!message.is_instruction() && !is_same_turn && is_users == user_spoke_last)
       filled.push_back(said(is_users ? "assistant" : "user", ""));
     if (!message.is_instruction()) user_spoke_last = !is_assistants(message) || !message.calls.empty();
     filled.push_back(std::move(message));
@@ -221,15 +226,22 @@ void apply_repairs(Repairs repairs, Conversation& conversation) {
   if (repairs[kOneCallEach]) give_each_call_a_message(messages);
   if (repairs[kResultsAsText]) give_results_to_user(messages);
   if (repairs[kAlternate]) fill_missing_turns(messages);
+  if (repairs[kJoinParts]) std::ranges::for_each(messages, join_parts);
   if (repairs[kShortCallIds]) shorten_call_ids(messages);
   if (repairs[kDescribeTools]) describe_tools(conversation.tools);
+  if (repairs[kEmptyToolList] && conversation.tools.empty()) {
+    jinja::Value& variables = conversation.variables;
+    variables = with_default(variables.is_none() ? object_of({}) : variables, "tools", jinja::Value::list({}));
+  }
 }
 
 void replace_developer_role(Messages& messages) {
   const bool is_in_opening =
       std::ranges::find(messages, "developer", &Message::role) < std::ranges::find_if(messages, is_assistants);
   for (Message& message : messages) {
-    if (message.role == "developer") message.role = "system";
+    if (message.role != "developer") continue;
+    message.role = "system";
+    join_parts(message);
   }
   if (is_in_opening) gather_opening_instructions(messages);
 }

@@ -19,8 +19,10 @@ enum Repair : std::uint8_t {
   kOneCallEach,       // A message has one call, which its result follows.
   kAlternate,         // Empty messages fill the turns that the user or the assistant left out.
   kMergeNeighbours,   // Neighbouring messages of one role are one.
+  kJoinParts,         // A message's parts are one.
   kShortCallIds,      // Ids have the nine letters and digits that Mistral's templates insist on.
   kDescribeTools,     // Every tool has a description and parameters, and each of those a description.
+  kEmptyToolList,     // Without tools, `tools` is an empty list rather than none.
   kRepairCount,
 };
 

@@ -26,6 +26,9 @@ OWN = {
     "one system": WITH_TOOLS + template(SHOW_CALLS, "m.role == 'system' and not loop.first"),
     "one call": WITH_TOOLS + template(SHOW_CALLS, "m.tool_calls | default([]) | length > 1"),
     "short ids": WITH_TOOLS + template(SHOW_CALLS, "m.role == 'tool' and m.tool_call_id | length != 9"),
+    "needs a list": "{% for t in tools %}{{ t.function.name }}{% endfor %}" + template(SHOW_CALLS),
+    "first part": template("{% for part in m.content %}{{ part.text if loop.first }}{% endfor %};"),
+    "any alternating": template(SHOW, "(m.role == 'user') != (loop.index0 % 2 == 0)"),
     "drops": template("{% if m.role in ['user', 'assistant'] %}" + SHOW + "{% endif %}"),
 }
 TEMPLATES = OWN | {path.stem: path for path in sorted((DATA / "chat_templates").glob("*.jinja"))}
@@ -64,8 +67,6 @@ def random_conversation(generator):
 def test_nothing_is_refused_or_dropped(render, name):
     generator = random.Random(0)
     for tools in itertools.islice(itertools.cycle([TOOLS, TOOLS, None]), 120):
-        if tools is None and "tool_use" in name:
-            continue  # It is for requests with tools alone.
         messages, words = random_conversation(generator)
         reply = render(replacement=TEMPLATES[name], messages=messages, tools=tools, kwargs=TOKENS)
         assert "prompt" in reply, (messages, reply)
@@ -73,6 +74,7 @@ def test_nothing_is_refused_or_dropped(render, name):
         assert [word for word in words if word not in reply["prompt"]] == [], (messages, reply)
 
 
+PARTS = [{"type": "text", "text": text} for text in "ab"]
 CALLS = [chat_call("1", "f", a=1), chat_call("2", "g")]
 TURN = [say("assistant", "", tool_calls=CALLS), say("tool", "y", tool_call_id="2"), say("tool", "x", tool_call_id="1")]
 F, G = '{"name": "f", "arguments": {"a": 1}}', '{"name": "g", "arguments": {}}'
@@ -90,6 +92,12 @@ F, G = '{"name": "f", "arguments": {"a": 1}}', '{"name": "g", "arguments": {}}'
             "one system",
             [say("system", "a"), say("user", "b"), say("assistant", "c"), say("system", "d"), say("user", "e")],
             "[system:a][user:b][assistant:c][user:d\n\ne]",
+        ),
+        ("first part", [say("system", PARTS), say("user", "c")], "a\nb;c;"),
+        (
+            "any alternating",
+            [say("user", "a"), say("assistant", "", tool_calls=CALLS[1:]), TURN[1]],
+            f"[user:a][assistant:<tool_call>\n{G}\n</tool_call>][user:<tool_response>\ny\n</tool_response>]",
         ),
         ("one call", [say("user", "a"), *TURN], f"[user:a][assistant:{F}][tool:x][assistant:{G}][tool:y]"),
         (
@@ -117,6 +125,11 @@ def test_a_prompt_begins_with_that_of_the_turn_before(render, name):
         assert after.startswith(before)
 
 
+def test_a_developers_parts_do_not_run_together(render):
+    source = template("{% for part in m.content %}{{ part.text }}{% endfor %}")
+    assert render(replacement=source, messages=[say("developer", PARTS)]) == {"prompt": "a\nb"}
+
+
 def test_a_preamble_has_each_tools_schema(render):
     prompt = render(replacement=OWN["plain"], messages=[say("system", "a"), say("user", "b")], tools=TOOLS)["prompt"]
     assert prompt.startswith("[system:a\n\n# Tools") and json.dumps(TOOLS[0], ensure_ascii=False) in prompt
@@ -129,6 +142,23 @@ def test_a_tool_that_the_template_fails_on_is_described_or_goes_in_the_preamble(
 
     assert prompt("description") == "f[user:Hi]"
     assert '<tools>\n{"function": {"name": "f"}}\n</tools>' in prompt("returns")
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_tool_is_offered_however_its_schema_is_written(render, name):
+    properties = {"a": {"$ref": "#/$defs/A"}, "b": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "c": True}
+    properties |= {"d": {"type": "array"}, "e": {"type": ["string", "null"]}, "f": {"enum": [1, 2], "default": 1}}
+    parameters = {"type": "object", "properties": properties, "$defs": {"A": {"type": "integer"}}}
+    tools = [{"type": "function", "function": WEATHER | {"parameters": parameters}}]
+    assert WEATHER["name"] in render(replacement=TEMPLATES[name], tools=tools, kwargs=TOKENS)["prompt"]
+
+
+def test_a_slow_template_is_not_taken_to_refuse(render):
+    """Like gpt-oss's, it looks through the whole conversation for each call."""
+    search = "{% for other in messages if m.tool_calls %}{% for _ in range(1) %}{% endfor %}{% endfor %}"
+    source = template(search + SHOW_CALLS)
+    prompt = render(replacement=source, messages=TURN * 500)["prompt"]
+    assert prompt == f"[assistant:{F}{G}][tool:y][tool:x]" * 500
 
 
 @pytest.mark.parametrize("arguments", ['{"text": "buy mi', "[1]", '"a"', "{} {}", "not JSON"])
