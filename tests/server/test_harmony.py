@@ -191,6 +191,34 @@ def test_a_demanded_call_is_checked_against_its_whole_schema(server):
     assert "uniqueItems" in server.post("/v1/chat/completions", body).json()["error"]["message"]
 
 
+PATCH = {"name": "patch", "format": {"type": "grammar", "grammar": {"syntax": "regex", "definition": r'"[0-9]\n'}}}
+
+
+@pytest.mark.parametrize("kind", ["function", "custom"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"thinking_token_budget": 1},
+        {"messages": [*QUESTION, {"role": "assistant", "content": "It is"}], "continue_final_message": True},
+    ],
+    ids=["new", "budget", "continued"],
+)
+def test_a_random_model_can_only_choose_valid_calls(server, fields, kind):
+    """It writes little but marks, and the space that begins a recipient."""
+    biases = biased(server, end=20, channel=21, message=21)["logit_bias"]
+    biases |= {token_of(server, " "): 20, token_of(server, "a"): 10}
+    tool = {"type": kind, kind: PATCH if kind == "custom" else WEATHER | {"strict": True}}
+    reply = whole(server, {"logit_bias": biases} | fields, tools=[tool], n=48, max_tokens=250)
+    callers = [choice.message for choice in reply.choices if choice.finish_reason == "tool_calls"]
+    assert any(message.reasoning for message in callers)
+    for (call,) in (message.tool_calls for message in callers):
+        if kind == "custom":
+            assert re.fullmatch(r'"[0-9]\n', call.custom.input)
+        else:
+            assert json.loads(call.function.arguments) in ({"city": "Oslo"}, {"city": "Zürich"})
+
+
 def test_a_continued_answer_is_content(server):
     messages = [*QUESTION, {"role": "assistant", "content": "It is"}]
     extra = biased(server, channel=100) | saying(" warm") | {"continue_final_message": True}

@@ -34,7 +34,8 @@ std::string header_of(std::string_view name) {
   return std::string(harmony::kCallBegin).append(name).append(" <|constrain|>json").append(harmony::kMessage);
 }
 
-// The recipient comes after the channel as the model writes it, and before it as the template does.
+// The recipient comes after the channel as the model writes it, and before it as the template does. Then the channel is
+// not analysis, or a thinking budget would take the arguments for reasoning.
 Json harmony_call(const CallDemand& demand) {
   const auto mark = [&](std::string_view text) { return tag::mark(text, demand.tokenizer); };
   const Json channel =
@@ -43,7 +44,8 @@ Json harmony_call(const CallDemand& demand) {
   const Json type = tag::optional(tag::one_of({constraint, tag::text(" json")}));
   const Json calls = tag::one_of_tools(demand, [&](const DemandedTool& tool) {
     const Json recipient = tag::text(" to=functions." + tool.name);
-    const Json header = tag::one_of({tag::sequence({channel, recipient}), tag::sequence({recipient, channel})});
+    const Json header = tag::one_of({tag::sequence({channel, recipient}),
+                                     tag::sequence({recipient, mark(harmony::kChannel), tag::text("commentary")})});
     return tag::sequence({header, type, mark(harmony::kMessage), tag::json_arguments(tool)});
   });
   return tag::sequence({calls, tag::optional(mark(harmony::kCall))});
