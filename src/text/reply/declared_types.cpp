@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -35,7 +36,11 @@ JsonTypes types_with(std::string_view TypeWords::* list, const std::string& word
   return types;
 }
 
-JsonTypes type_named(const std::string& name) { return types_with(&TypeWords::names, name); }
+// Schemas that were written for Gemini have the names in capitals.
+JsonTypes type_named(std::string name) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return types_with(&TypeWords::names, name);
+}
 
 JsonTypes implied_types(const Json& node) {
   JsonTypes types;

@@ -141,6 +141,8 @@ def test_another_argument_may_decide_the_type(read_back, schema):
         ({"required": ["n"]}, {"n": 1}),
         ({"type": "dict"}, {"n": 1}),
         ({"type": "float"}, 1.5),
+        ({"type": "STRING"}, "12"),
+        ({"type": "Integer"}, 12),
         ({"anyOf": [{"$ref": "#/properties/a"}, INTEGER]}, 2),
         ({"$ref": "#/nowhere", "pattern": "("}, "2"),
         (INTEGER, 10**30),
