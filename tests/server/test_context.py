@@ -13,7 +13,7 @@ def small(tiny):
         yield server
 
 
-@pytest.mark.parametrize("wanted", [CONTEXT - 1, 2**31 - 1])
+@pytest.mark.parametrize("wanted", [CONTEXT - 1, 2**31 - 1, 2**63 - 1])
 @pytest.mark.parametrize(
     ("path", "body", "field"),
     [

@@ -71,6 +71,7 @@ def test_a_message(plain):
 
 
 LATE_SYSTEM = [HELLO, {"role": "system", "content": "Be kind."}, HELLO]
+PLAIN_TEXT = {"type": "text", "media_type": "text/plain", "data": "b"}
 CONVERSATIONS = {
     "system": ({"system": "Be brief."}, [{"role": "system", "content": "Be brief."}, HELLO], {}),
     "agent": (
@@ -118,6 +119,25 @@ CONVERSATIONS = {
             {"role": "user", "content": "Go on."},
         ],
         {"tools": [{"type": "function", "function": WEATHER}], "tool_choice": "none"},
+    ),
+    "documents": (
+        {
+            "messages": [
+                {"role": "user", "content": [{"type": "document", "title": "a", "source": PLAIN_TEXT}, text("c")]},
+                {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "read"}]},
+                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1"}, {"type": "document"}]},
+            ]
+        },
+        [
+            {"role": "user", "content": "a\nb\nc"},
+            {"role": "assistant", "tool_calls": [chat_call("1", "read")]},
+            {"role": "tool", "tool_call_id": "1"},
+            {
+                "role": "user",
+                "content": "[A part of the type document is left out here, because you can read only text.]",
+            },
+        ],
+        {},
     ),
     "changed tools": (
         {

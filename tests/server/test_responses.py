@@ -184,7 +184,7 @@ def test_a_failure_within_a_stream(plain):
         ({"tools": [{"type": "custom", "name": "f", "format": {"type": "grammar"}}]}, "tools[0].format.syntax"),
         ({"tools": [TOOL], "tool_choice": {"type": "function", "name": "other"}}, "tool_choice"),
         ({"max_output_tokens": 0}, "max_output_tokens"),
-        ({"max_output_tokens": 5000}, "max_output_tokens"),
+        ({"max_output_tokens": -(2**40)}, "max_output_tokens"),
         ({"max_output_tokens": 5, "max_tokens": 6}, "max_tokens"),
         ({"text": {"format": {"type": "json_schema", "schema": {"type": "nothing"}}}}, "text.format"),
         ({"top_logprobs": 1000}, "top_logprobs"),

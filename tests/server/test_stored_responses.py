@@ -112,6 +112,18 @@ def test_a_background_response_is_cancelled_or_deleted(slow):
     assert slow.client.responses.retrieve(first.id).status == "cancelled" and not is_stored(slow, second.id)
 
 
+def test_background_responses_cannot_outgrow_the_store(slow):
+    body = {"input": [HELLO | {"id": "x" * 30_000_000}], "background": True, "ignore_eos": True}
+    request = {"content": json.dumps(body), "headers": {"content-type": "application/json"}}
+    replies = [slow.http.post("/v1/responses", **request) for _ in range(10)]
+    assert [reply.status_code for reply in replies] == [200] * 9 + [503]
+    assert create(slow, max_output_tokens=1).status == "incomplete"
+    for reply in replies[:-1]:
+        slow.client.responses.delete(reply.json()["id"])
+    assert ended(slow, create(slow, background=True, max_output_tokens=1)).status == "incomplete"
+    wait_until_idle(slow)
+
+
 def test_a_stream_is_cancelled_or_left(slow):
     with create(slow, stream=True, **ENDLESS) as events:
         assert slow.client.responses.cancel(next(events).response.id).status == "cancelled"

@@ -47,8 +47,9 @@ void refuse_what_only_chat_returns(const Body& body) {
 
 void read_max_tokens(const Field& field, int least, ChatParams& params) {
   if (!field) return;
-  if (field.get<int>() < least) reject(field.name(), "{} must be at least {}", field.name(), least);
-  params.request.params.max_tokens = field.get<int>();
+  const int most = read_upper_bound(field);
+  if (most < least) reject(field.name(), "{} must be at least {}", field.name(), least);
+  params.request.params.max_tokens = most;
   params.field_names["max_tokens"] = field.name();
 }
 

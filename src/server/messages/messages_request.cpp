@@ -36,15 +36,24 @@ void add_text(const Field& field, chat::Message& message) {
   message.add_text(std::move(text));
 }
 
-void add_result_part(const Field& part, chat::Message& result) {
+// A block of the user's, or of a tool's result.
+void add_part(const Field& part, bool is_from_tool, chat::Message& message) {
   const auto type = part["type"].get<std::string>();
-  if (type == "text") return add_text(part["text"], result);
-  if (type == "tool_reference") return add_text(part["tool_name"], result);
-  if (type == "document" && part["source"]["type"].value_or<std::string>("") == "text")
-    return add_text(part["source"]["data"], result);
-  if (type != "search_result") return result.add_text(chat::note_on_unreadable(type));
-  for (const char* key : {"title", "source"}) add_text(part[key], result);
-  for (const Field& block : part["content"].items()) add_text(block["text"], result);
+  if (type == "text") return add_text(part["text"], message);
+  if (type == "tool_reference") return add_text(part["tool_name"], message);
+  if (type == "document" && part["source"]["type"].value_or<std::string>("") == "text") {
+    for (const Field& text : {part["title"], part["context"], part["source"]["data"]}) {
+      if (text) add_text(text, message);
+    }
+  } else if (type == "search_result") {
+    for (const char* key : {"title", "source"}) add_text(part[key], message);
+    for (const Field& block : part["content"].items()) add_text(block["text"], message);
+  } else if (is_from_tool) {
+    message.add_text(chat::note_on_unreadable(type));
+  } else {
+    const std::string field = part["type"].name();
+    reject(field, "{} is '{:.64}', but this server reads only text; leave the block out", field, type);
+  }
 }
 
 chat::Message read_tool_result(const Field& block) {
@@ -54,7 +63,7 @@ chat::Message read_tool_result(const Field& block) {
   if (const Field content = block["content"]; content.is_string()) {
     add_text(content, result);
   } else if (content) {
-    for (const Field& part : blocks_of(content)) add_result_part(part, result);
+    for (const Field& part : blocks_of(content)) add_part(part, true, result);
   }
   return result;
 }
@@ -70,10 +79,10 @@ void add_assistant_block(const Field& block, chat::Message& message) {
     message.add_reasoning(block["thinking"].get<std::string>());
   } else if (type == "tool_use") {
     const Field input = block["input"];
-    if (!input.is_object() && !input.is_string()) input.expected("an object");
+    if (input && !input.is_object() && !input.is_string()) input.expected("an object");
     message.calls.push_back(
         {block["id"].get<std::string>(), block["name"].get<std::string>(),
-         input.is_object() ? chat::to_value(*input.json()) : chat::decode_arguments(input.get<std::string>())});
+         input.is_object() ? chat::to_value(*input.json()) : chat::decode_arguments(input.value_or<std::string>(""))});
   }
 }
 
@@ -86,17 +95,14 @@ void add_turn(std::string role, const Field& content, const Body& body, chat::Me
   for (const Field& block : content.is_string() ? std::vector<Field>() : blocks_of(content)) {
     if (message.role == "assistant") {
       add_assistant_block(block, message);
-      continue;
-    }
-    const std::string type = message.role == "user"
-                                 ? read_one_of(block["type"], {"text", "tool_result"})
-                                 : read_one_of(block["type"], {"text", "tool_addition", "tool_removal"});
-    if (type == "text") {
-      add_text(block["text"], message);
-    } else if (type == "tool_result") {
+    } else if (message.role == "system") {
+      const bool is_text = read_one_of(block["type"], {"text", "tool_addition", "tool_removal"}) == "text";
+      is_text ? add_text(block["text"], message) : apply_tool_change(block, body, tools);
+    } else if (block["type"].get<std::string>() == "tool_result") {
       messages.push_back(read_tool_result(block));
     } else {
-      apply_tool_change(block, body, tools);
+      // Clients may put a file that a tool has read after its result.
+      add_part(block, messages.size() > messages_before, message);
     }
   }
   const bool is_redundant = message.texts.empty() && (message.role == "system" || messages.size() > messages_before);

@@ -16,10 +16,12 @@ constexpr std::int64_t kMostStoredBytes = std::int64_t{256} << 20;
 constexpr std::size_t kBytesPerRecord = 256;  // Of a text or an id, in the containers around it.
 
 [[noreturn]] void throw_not_stored(std::string_view what, const std::string& id, const std::string& field) {
-  throw ApiError(404, "NotFoundError", field,
-                 fmt::format("No {} with the id '{:.128}' is stored. It may have had store: false, been deleted, made "
-                             "room for newer ones, or be from before a restart; send the earlier items in input.",
-                             what, id));
+  std::string message = fmt::format(
+      "No {} with the id '{:.128}' is stored. It may have had store: false, been deleted, made room for newer ones, or "
+      "be from before a restart.",
+      what, id);
+  if (!field.empty()) message += fmt::format(" In place of {}, send the earlier items in input.", field);
+  throw ApiError(404, "NotFoundError", field, message);
 }
 
 }  // namespace
@@ -44,13 +46,21 @@ void ResponseStore::Tenant::erase(Place place) {
   entries.erase(place);
 }
 
+void ResponseStore::check_room(int tenant) {
+  const std::lock_guard lock(mutex_);
+  evict();
+  if (*tenants_[tenant].bytes <= kMostStoredBytes) return;
+  throw ApiError::unavailable("responses in progress fill the store; wait for some to end, or cancel them");
+}
+
 ResponseStore::Key ResponseStore::open(Key wanted, ItemHistory earlier, std::string input) {
   const std::lock_guard lock(mutex_);
   Tenant& tenant = tenants_[wanted.tenant];
   if (tenant.by_id.contains(wanted.id)) wanted.id += '-' + random_id(16);
+  wanted.serial = ++opened_;
   earlier.push_back(tenant.hold(std::move(input)));
-  tenant.by_id[wanted.id] =
-      tenant.entries.insert(tenant.entries.end(), {.id = wanted.id, .history = std::move(earlier)});
+  tenant.by_id[wanted.id] = tenant.entries.insert(
+      tenant.entries.end(), {.id = wanted.id, .serial = wanted.serial, .history = std::move(earlier)});
   return wanted;
 }
 
@@ -66,7 +76,7 @@ bool ResponseStore::start(const Key& key, std::string json, Abort abort) {
 void ResponseStore::end(const Key& key, EndedResponse response) {
   const std::lock_guard lock(mutex_);
   Entry* entry = in_progress(key);
-  if (entry == nullptr) return;
+  if (entry == nullptr || !entry->json) return;  // One that is refused before it starts is discarded.
   use(key);
   Tenant& tenant = tenants_[key.tenant];
   entry->state = Entry::State::kEnded;
@@ -135,10 +145,11 @@ ResponseStore::Entry& ResponseStore::use(const Key& key, const std::string& fiel
 ResponseStore::Entry* ResponseStore::in_progress(const Key& key) {
   const Tenant& tenant = tenants_[key.tenant];
   const auto found = tenant.by_id.find(key.id);
-  return found != tenant.by_id.end() && found->second->state == Entry::State::kInProgress ? &*found->second : nullptr;
+  if (found == tenant.by_id.end() || found->second->serial != key.serial) return nullptr;
+  return found->second->state == Entry::State::kInProgress ? &*found->second : nullptr;
 }
 
-// Responses in progress are bounded by the queue's limits instead.
+// Responses in progress stay.
 void ResponseStore::evict() {
   for (;;) {
     std::int64_t total = 0;

@@ -30,11 +30,14 @@ class ResponseStore {
   struct Key {
     int tenant;
     std::string id;
+    std::uint64_t serial = 0;  // From `open`. Clients may choose ids, so a removed response's can come again.
   };
 
   // Stops the work for a response, which it gets as cancelled.
   using Abort = std::function<void(const std::string& json)>;
 
+  // Throws ApiError if the tenant's responses in progress fill the store. No connection bounds those in the background.
+  void check_room(int tenant);
   // Begins a response whose items so far are `earlier` and `input`. Its id is made to differ from those in use.
   Key open(Key wanted, ItemHistory earlier, std::string input);
   // These three do nothing, and the first returns false, once it has ended or been removed.
@@ -56,6 +59,7 @@ class ResponseStore {
 
   struct Entry {
     std::string id;
+    std::uint64_t serial;
     Text json;  // Null until it starts.
     ItemHistory history;
     std::vector<std::string> item_ids;
@@ -85,6 +89,7 @@ class ResponseStore {
 
   std::mutex mutex_;
   std::map<int, Tenant> tenants_;
+  std::uint64_t opened_ = 0;
 };
 
 }  // namespace outrider::server

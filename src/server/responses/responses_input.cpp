@@ -57,11 +57,11 @@ void add_reasoning(const Field& item, chat::Messages& messages) {
 chat::ToolCall read_call_item(const std::string& type, const Field& item) {
   const auto id = item["call_id"].get<std::string>();
   if (type == "custom_tool_call")
-    return {id, function_name_of(item), chat::custom_arguments(item["input"].get<std::string>())};
+    return {id, function_name_of(item), chat::custom_arguments(item["input"].value_or<std::string>(""))};
   const Field arguments = item["arguments"];
-  return {
-      id, type == "function_call" ? function_name_of(item) : kToolSearch,
-      arguments.is_object() ? chat::to_value(*arguments.json()) : chat::decode_arguments(arguments.get<std::string>())};
+  return {id, type == "function_call" ? function_name_of(item) : kToolSearch,
+          arguments.is_object() ? chat::to_value(*arguments.json())
+                                : chat::decode_arguments(arguments.value_or<std::string>(""))};
 }
 
 // Their definitions join the other tools', so the result need only name them.

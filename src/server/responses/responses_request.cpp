@@ -1,5 +1,6 @@
 #include "server/responses/responses_request.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -29,10 +30,16 @@ bool is_reference(const Field& item) {
   return item["type"] ? item["type"].get<std::string>() == "item_reference" : item["id"] && !item["role"];
 }
 
-Json find_item(const Field& id, int tenant, ResponseStore& store) {
+// `known` keeps the rest of the item's response, so that this is parsed once however often it is referred to.
+const Json& find_item(const Field& id, int tenant, ResponseStore& store, std::map<std::string, Json>& known) {
   const auto wanted = id.get<std::string>();
-  Json output = Json::parse(*store.output_with({tenant, wanted}, id.name()));
-  return std::move(*std::find_if(output.begin(), output.end(), [&](const Json& item) { return item["id"] == wanted; }));
+  if (!known.contains(wanted)) {
+    for (Json& item : Json::parse(*store.output_with({tenant, wanted}, id.name()))) {
+      std::string item_id = item["id"].get<std::string>();
+      known.emplace(std::move(item_id), std::move(item));
+    }
+  }
+  return known.at(wanted);
 }
 
 void read_items(const Body& body, int tenant, ResponseStore& store, ResponsesToolList& tools,
@@ -62,8 +69,9 @@ void read_items(const Body& body, int tenant, ResponseStore& store, ResponsesToo
   if (input.is_string()) add_made({{"role", "user"}, {"content", *input.json()}}, input);
   // A reference of a few bytes brings in a whole item.
   constexpr std::size_t kMostInputBytes = std::size_t{128} << 20;
+  std::map<std::string, Json> referred;
   for (const Field& item : items) {
-    is_reference(item) ? add_made(find_item(item["id"], tenant, store), item) : add(item);
+    is_reference(item) ? add_made(find_item(item["id"], tenant, store, referred), item) : add(item);
     if (request.input.size() > kMostInputBytes)
       reject("input", "input may have at most 128 MiB, with the items that it refers to");
   }

@@ -8,6 +8,7 @@
 #include "server/openai/structured_request.h"
 #include "server/prompt_tokens.h"
 #include "server/routes/routes.h"
+#include "server/wire/field_checks.h"
 
 namespace outrider::server::routes {
 namespace {
@@ -58,7 +59,7 @@ void completions(const Service& service, const Call& call) {
   SamplingParams& params = shared.params;
   DemandedForm form = read_structured_output(body);
   params.structured_output = std::move(form.output);
-  params.max_tokens = body["max_tokens"].optional<int>();
+  if (const Field most = body["max_tokens"]) params.max_tokens = read_upper_bound(most);
   if (params.max_tokens == 0 && !echo) reject("max_tokens", "max_tokens must be at least 1, or 0 together with echo");
   params.logprobs = read_logprobs(body["logprobs"]);
   if (echo && !params.prompt_logprobs) {

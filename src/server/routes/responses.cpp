@@ -31,6 +31,7 @@ void responses(const Service& service, const Call& call) {
   count_parsed_calls(chat, body, "responses", service.metrics);
   ReplyOptions reply = read_reply_options(body, call, service, chat.model, "resp_");
   const bool is_background = body["background"].value_or(false);
+  if (is_background) service.responses.check_room(call.tenant);
 
   std::optional<ResponseStore::Key> key;
   std::function<void(EndedResponse)> keep;

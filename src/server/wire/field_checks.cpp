@@ -1,6 +1,8 @@
 #include "server/wire/field_checks.h"
 
 #include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 
@@ -15,6 +17,11 @@ std::string read_one_of(const Field& field, std::initializer_list<std::string_vi
     listed.append(listed.empty() ? "" : &name + 1 == known.end() ? " or " : ", ").append(name);
   }
   reject(field.name(), "{} is '{:.64}', but this server supports only {}", field.name(), value, listed);
+}
+
+int read_upper_bound(const Field& field) {
+  constexpr int kMost = std::numeric_limits<int>::max();
+  return field && field.json()->is_number() && field.json()->get<double>() > kMost ? kMost : field.get<int>();
 }
 
 void require_object(const Field& field) {

@@ -12,6 +12,9 @@ namespace outrider::server {
 std::string read_one_of(const Field& field, std::initializer_list<std::string_view> known,
                         std::string_view fallback = {});
 
+// An integer that is only an upper bound. Clients send their language's largest for none, so any size will do.
+int read_upper_bound(const Field& field);
+
 // Throws unless the field is an object.
 void require_object(const Field& field);
 
