@@ -113,6 +113,18 @@ std::int64_t row_bytes(const Model& model) {
   return static_cast<std::int64_t>(parameters / model.hidden_size() * sizeof(float)) + model.stack().latent_row_bytes();
 }
 
+void log_rope_context(const Settings& config, int length) {
+  const int original = default_context(config);
+  const int limit = context_limit(config);
+  if (original == limit) return;
+  if (length > original) {
+    log::warning("RoPE is stretched for a context beyond {} tokens, which changes short prompts' answers too",
+                 original);
+  } else if (length == original) {
+    log::info("A --max-model-len of up to {} would stretch RoPE beyond its original {} tokens", limit, original);
+  }
+}
+
 void log_choices(const EngineInfo& info) {
   log::info("{} in {} ({}): {} kernels, {} thread{}, speculation {}", info.architecture, info.dtype,
             describe_bytes(info.weight_bytes), info.kernels, info.threads, info.threads == 1 ? "" : "s",
@@ -151,6 +163,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   auto [config, length] = read_served_config(configs, options);
   info.architecture = find_family(config).architecture;
   requested_length = length;
+  log_rope_context(config, length);
   const std::optional<QuantizationScheme> scheme = find_scheme(source, config, options);
   const Precision precision = choose_precision(config, scheme, options);
   GenerationConfig generation = read_generation_config(configs, config, options);

@@ -53,6 +53,7 @@ int default_context(const Settings& config) {
   int length = context_limit(config);
   for (const RopeSettings& rope : {read_rope_settings(config), read_sliding_rope_settings(config)}) {
     if (rope.type == "longrope") length = std::min(length, rope.original_length);
+    if (rope.type == "dynamic") length = std::min(length, rope.trained_length);
   }
   return length;
 }

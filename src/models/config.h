@@ -14,7 +14,8 @@ Settings read_model_config(const std::filesystem::path& folder);
 
 // The longest sequence that the model was made for, with RoPE scaling counted in.
 int context_limit(const Settings& config);
-// The context when none is asked for. LongRoPE's is the original one, since its long factors change every answer.
+// The context when none is asked for. With LongRoPE and dynamic RoPE it is the original one, since a longer one changes
+// every answer.
 int default_context(const Settings& config);
 
 // `requested` is a value of --dtype.

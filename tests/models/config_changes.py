@@ -185,7 +185,7 @@ def rope_changes(family, pairs):
         outer = {"max_position_embeddings": 16} if kind == "dynamic" else {}
         outer |= {ORIGINAL: 48} if ORIGINAL in fields_of(family) else {}
         whole = {"rope_type": kind, "rope_theta": 300.0} | scaling
-        lengths = [{}, {"max_model_len": 64}] if kind == "longrope" else [{}]
+        lengths = [{}, {"max_model_len": 64}] if kind in ("longrope", "dynamic") else [{}]
         for options in lengths:
             for name, parameters in parameter_changes(kind, whole):
                 yield Change(

@@ -1,6 +1,7 @@
 """Runs score_probe, which loads a model in a few milliseconds and scores a prompt with it."""
 
 import json
+import os
 import subprocess
 
 from support.server import binary
@@ -11,7 +12,12 @@ OPTIONS = {"dtype": "float32", "threads": 1, "skip_tokenizer_init": True, "specu
 class ScoreProbe:
     def __init__(self, log):
         self.process = subprocess.Popen(
-            [binary().with_name("score_probe")], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
+            [binary().with_name("score_probe")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            env=os.environ | {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"},  # A changed setting may shorten the context.
         )
 
     def ask(self, model, prompt=None, **options):

@@ -151,9 +151,9 @@ def try_change(change, settings, oracle, probe, tally):
         if model is None:
             tally.matched += 1
             return
-    # Where the length fixes the rotation, Transformers agrees only on a sequence of that length.
+    # Where --max-model-len stretches RoPE, Transformers agrees only on a sequence of that length.
     context = read.get("context", PROMPT)
-    length = context if change.options or change.setting.startswith("dynamic.") else min(context, PROMPT)
+    length = context if change.options else min(context, PROMPT)
     # Rounding can tip a near tie between experts, but not in two prompts.
     for seed in range(2):
         tokens = random_tokens(length, seed, max(config.get_text_config().vocab_size, 1))
