@@ -107,12 +107,6 @@ void check_defaults(const SamplingParams& defaults, const Vocabulary& vocabulary
   }
 }
 
-// Each of a layer's matrices has the hidden size on one side, so this is a float for each feature of their other sides.
-std::int64_t row_bytes(const Model& model) {
-  const double parameters = model.pass_size().body.operations_per_row / 2 / model.stack().layers();
-  return static_cast<std::int64_t>(parameters / model.hidden_size() * sizeof(float)) + model.stack().latent_row_bytes();
-}
-
 void log_rope_context(const Settings& config, int length) {
   const int original = default_context(config);
   const int limit = context_limit(config);
@@ -196,7 +190,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   info.ranks = options.tensor_parallel_size;
   info.vocab_size = model->vocab_size();
   info.hidden_size = model->hidden_size();
-  info.layers = model->stack().layers();
+  info.layers = model->backbone().layers();
   info.step_weight_bytes = static_cast<std::int64_t>(model->pass_size().body.bytes + model->pass_size().head.bytes);
   info.default_params = std::move(generation.defaults);
   info.max_tokens_cap = generation.max_tokens_cap;
@@ -244,9 +238,9 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
   const int draft_copies = &draft_device != device.get() && !uses_host_memory_ ? options.tensor_parallel_size : 1;
   const std::int64_t own_bytes = loader.is_dummy() && gguf_bytes_ ? *gguf_bytes_ : loader.bytes();
   const bool is_guess = loader.is_dummy() && model_scheme && options.load_format != "dummy";
-  const Paging pages{options.block_size, declared.stack().group_by_window(requested_length),
+  const Paging pages{options.block_size, declared.cache().group_by_window(requested_length),
                      scheduler_options(options, uses_host_memory_).most_prompt_rows()};
-  const std::int64_t slot_bytes = declared.stack().cache_bytes_per_slot() + draft_slot_bytes * draft_copies;
+  const std::int64_t slot_bytes = declared.cache().bytes_per_slot() + draft_slot_bytes * draft_copies;
   return {.weight_bytes = own_bytes + draft_bytes * draft_copies,
           .draft_bytes = draft_bytes * draft_copies,
           .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
@@ -254,7 +248,7 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
           .cache_bytes_per_token = slot_bytes * pages.groups(),
           .paging = pages,
           .max_model_len = requested_length,
-          .row_bytes = row_bytes(declared),
+          .row_bytes = declared.backbone().row_bytes(declared.hidden_size()),
           .vocab_size = declared.vocab_size()};
 }
 
@@ -318,7 +312,7 @@ void LoadedModel::load() {
   const Stopwatch loading;
   weights->load(*device);
   if (draft_weights) draft_weights->load(draft_device);
-  model->stack().allocate_cache(pool_blocks() * info.block_size);
+  model->cache().allocate(pool_blocks() * info.block_size);
   if (speculator) speculator->allocate_cache(pool_blocks(), info.block_size);
   log::info("Loaded the weights in {:.1f} s", loading.seconds());
 }

@@ -160,7 +160,7 @@ void Pass::move_to_own_slot(std::size_t index, int row) {
   std::vector<SlotCopy> moves{move_in(plan_)};
   if (moves.front().from == moves.front().to) return;
   for (const StepPlan& plan : group_plans_) moves.push_back(move_in(plan));
-  context_.model.stack().copy_slots(moves);
+  context_.model.cache().copy_slots(moves);
 }
 
 std::vector<int> Pass::final_state_rows(std::span<const int> rows) const {

@@ -1,11 +1,18 @@
 outrider_library(models
   SOURCES
+    backbone.cpp
     complete_config.cpp
     config.cpp
     families.cpp
+    layer_groups.cpp
     model.cpp
+    model_cache.cpp
     token_matrices.cpp
     windows.cpp
+    blocks/attention.cpp
+    blocks/experts.cpp
+    blocks/feed_forward.cpp
+    blocks/latent_attention.cpp
     families/deepseek.cpp
     families/gemma.cpp
     families/gpt2.cpp
@@ -15,11 +22,9 @@ outrider_library(models
     families/mixtures.cpp
     families/phi3.cpp
     layers/adaptation.cpp
-    layers/decoder_layer.cpp
-    layers/latent_attention.cpp
-    layers/layer_groups.cpp
-    layers/layer_stack.cpp
+    layers/forward_context.cpp
     layers/linear.cpp
+    layers/paged_attention.cpp
     layers/rope.cpp
     layers/rope_settings.cpp
     weights/dummy_tensor.cpp

@@ -13,8 +13,7 @@ namespace outrider {
 struct Family {
   using Build = ModelParts(const Settings& config, WeightLoader& loader, int max_model_len);
   // The decoder layer of multi-token prediction, from the tensors under `prefix`.
-  using BuildMtp = LayerStack(const Settings& config, WeightLoader& loader, const std::string& prefix,
-                              int max_model_len);
+  using BuildMtp = Layer(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len);
 
   // Which layers slide if the config has a window, and no `layer_types` that the family reads.
   enum class Sliding : std::uint8_t {

@@ -10,12 +10,12 @@ namespace outrider {
 Model::Model(Device& device, ModelParts parts) : device_(&device), parts_(std::move(parts)), residual_(device) {}
 
 PassSize Model::pass_size() const {
-  PassSize size = parts_.stack.pass_size();
+  PassSize size = parts_.backbone.pass_size();
   size.head.add(parts_.head);
   return size;
 }
 
-Rows Model::forward(const StepPlan& plan, const LayerStack::Options& options) {
+Rows Model::forward(const StepPlan& plan, const ForwardOptions& options) {
   const Rows residual = residual_.rows(static_cast<int>(plan.rows.size()), hidden_size());
   std::vector<TokenId> ids;
   for (const StepPlan::Row& row : plan.rows) ids.push_back(row.token);
@@ -26,7 +26,7 @@ Rows Model::forward(const StepPlan& plan, const LayerStack::Options& options) {
     for (const StepPlan::Row& row : plan.rows) ids.push_back(row.position);
     parts_.positions->look_up({.tokens = ids, .accumulate = true, .output = residual, .adapted = options.adapted});
   }
-  const Rows states = parts_.stack.run(plan, residual, options);
+  const Rows states = parts_.backbone.forward(plan, residual, options);
   parts_.final_norm.apply(*device_, states, states, select_adapted_rows(options.adapted, plan.output_rows));
   return states;
 }

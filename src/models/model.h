@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "models/layers/layer_stack.h"
+#include "models/backbone.h"
 
 namespace outrider {
 
@@ -11,7 +11,7 @@ struct ModelParts {
   Linear embedding;
   float embedding_scale = 1;
   std::optional<Linear> positions;  // Learned position embeddings.
-  LayerStack stack;
+  Backbone backbone;
   Norm final_norm;
   Linear head;
 };
@@ -26,12 +26,13 @@ class Model {
   int hidden_size() const { return parts_.head.inputs(); }
   const Linear& embedding() const { return parts_.embedding; }
   const Linear& head() const { return parts_.head; }
-  LayerStack& stack() { return parts_.stack; }
-  const LayerStack& stack() const { return parts_.stack; }
+  const Backbone& backbone() const { return parts_.backbone; }
+  ModelCache& cache() { return parts_.backbone.cache(); }
+  const ModelCache& cache() const { return parts_.backbone.cache(); }
   PassSize pass_size() const;
 
   // The normalized final states of the plan's output rows, ready for the head. They last until the next call.
-  Rows forward(const StepPlan& plan, const LayerStack::Options& options = {});
+  Rows forward(const StepPlan& plan, const ForwardOptions& options = {});
 
  private:
   Device* device_;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/blocks/latent_attention.h"
 #include "models/families.h"
 #include "models/families/llama.h"
 #include "models/families/mixtures.h"
@@ -18,7 +19,7 @@ constexpr int kWidestSharedExpert = 1 << 22;
 
 class DeepseekLayers {
  public:
-  DeepseekLayers(const Settings& config, WeightLoader& loader)
+  DeepseekLayers(const Settings& config, WeightLoader& loader, int max_model_len)
       : config_(config),
         loader_(loader),
         shape_(config.patched(Settings::parse(R"({"num_key_value_heads": 1, "head_dim": 1})", config.origin()))),
@@ -26,32 +27,36 @@ class DeepseekLayers {
         latent_(head_part("kv_lora_rank")),
         plain_(head_part("qk_nope_head_dim")),
         rotary_(head_part("qk_rope_head_dim")),
-        value_(head_part("v_head_dim")) {
-    shape_.heads.head_dim = latent_ + rotary_;
-  }
+        value_(head_part("v_head_dim")),
+        rope_(std::make_shared<const Rope>(config, rotary_, max_model_len)) {}
 
   const LlamaLayerShape& shape() const { return shape_; }
-  Rope rope(int max_model_len) const { return {config_, rotary_, max_model_len}; }
 
-  DecoderLayer operator()(const std::string& prefix, int index) const {
-    DecoderLayer layer = attention(prefix + "self_attn.");
-    layer.attention_norm = shape_.norm(loader_, prefix + "input_layernorm");
-    layer.mlp_norm = shape_.norm(loader_, prefix + "post_attention_layernorm");
-    layer.activation = shape_.activation;
+  Layer operator()(const std::string& prefix, int index) const {
+    Layer layer = layer_of(attention(prefix));
+    const bool bias = config_.flag("mlp_bias").value_or(false);
     if (!config_.has("n_routed_experts") || index < config_.integer("first_k_dense_replace").value_or(0) ||
         index % config_.size("moe_layer_freq", 1) != 0) {
-      layer.mlps = {mlp(prefix + "mlp.", shape_.inner)};
+      append(layer, llama_mlp(loader_, prefix, shape_, bias));
       return layer;
     }
     const int inner = config_.size("moe_intermediate_size");
-    add_experts(layer, config_, loader_, prefix + "mlp.", {}, config_.size("n_routed_experts"), inner);
-    load_gating(layer.router.value(), config_, loader_, prefix + "mlp.gate");
+    Experts experts =
+        load_experts(config_, loader_, prefix, "mlp.", shape_, {}, config_.size("n_routed_experts"), inner);
+    load_gating(experts.router, config_, loader_, prefix + "mlp.gate");
+    const Norm norm = experts.input_norm.value();
+    append(layer, std::move(experts));
+
     const int shared = config_.integer("n_shared_experts").value_or(0);
     if (shared > kWidestSharedExpert / inner)
       fail("{} gives {} shared experts of {} features, which no model has; restore the file", config_.origin(), shared,
            inner);
     const std::string module = prefix + "mlp.shared_experts.";
-    if (shared > 0) layer.shared_expert = mlp(module, shared * inner);
+    if (shared > 0) {
+      FeedForward expert{norm, gated_mlp(loader_, module, shape_.hidden, shared * inner, bias), shape_.activation};
+      expert.is_parallel = true;
+      append(layer, std::move(expert));
+    }
     // Transformers saves empty matrices where there is none.
     if (const HostTensor* up = loader_.find(module + "up_proj.weight"); up != nullptr && up->elements() == 0) {
       for (const char* part : {"gate", "up", "down"}) loader_.ignore(module + part + "_proj.weight");
@@ -67,32 +72,32 @@ class DeepseekLayers {
     return size;
   }
 
-  Mlp mlp(const std::string& prefix, int inner) const {
-    return gated_mlp(loader_, prefix, shape_.hidden, inner, config_.flag("mlp_bias").value_or(false));
-  }
-
-  DecoderLayer attention(const std::string& prefix) const {
+  LatentAttention attention(const std::string& prefix) const {
+    const std::string module = prefix + "self_attn.";
     const bool bias = config_.flag("attention_bias").value_or(false);
-    const std::vector<Linear> ups = up_projections(prefix + "kv_b_proj");
-    LatentAttention latent{.heads = heads_,
-                           .latent_norm = loader_.rms_norm(prefix + "kv_a_layernorm", latent_, kLatentEpsilon),
-                           .key_up = ups[0],
-                           .value_up = ups[1],
-                           .interleaved = config_.flag("rope_interleave").value_or(false)};
-    std::vector<Module> projections{{prefix + "kv_a_proj_with_mqa", latent_ + rotary_, bias}};
+    const std::vector<Linear> ups = up_projections(module + "kv_b_proj");
+    LatentAttention block;
+    block.latent_norm = loader_.rms_norm(module + "kv_a_layernorm", latent_, kLatentEpsilon);
+    block.key_up = ups[0];
+    block.value_up = ups[1];
+    block.interleaved = config_.flag("rope_interleave").value_or(false);
+    std::vector<Module> projections{{module + "kv_a_proj_with_mqa", latent_ + rotary_, bias}};
     if (config_.has("q_lora_rank")) {
       const int rank = config_.size("q_lora_rank");
-      projections.insert(projections.begin(), {prefix + "q_a_proj", rank, bias});
-      latent.query_norm = loader_.rms_norm(prefix + "q_a_layernorm", rank, kLatentEpsilon);
-      latent.query = loader_.linear({{prefix + "q_b_proj", latent.key_up.inputs()}}, rank);
+      projections.insert(projections.begin(), {module + "q_a_proj", rank, bias});
+      block.query_norm = loader_.rms_norm(module + "q_a_layernorm", rank, kLatentEpsilon);
+      block.query = loader_.linear({{module + "q_b_proj", block.key_up.inputs()}}, rank);
     } else {
-      latent.query = loader_.linear({{prefix + "q_proj", latent.key_up.inputs()}}, shape_.hidden);
+      block.query = loader_.linear({{module + "q_proj", block.key_up.inputs()}}, shape_.hidden);
     }
-    loader_.ignore(prefix + "rotary_emb.");
-    return {.query_key_value = loader_.linear(projections, shape_.hidden),
-            .latent = std::move(latent),
-            .attention_scale = attention_scale(),
-            .attention_output = loader_.linear({{prefix + "o_proj", shape_.hidden, bias}}, heads_ * value_)};
+    loader_.ignore(module + "rotary_emb.");
+    block.compression = loader_.linear(projections, shape_.hidden);
+    block.core = {.state = {.heads = {heads_, 1, latent_ + rotary_}, .latent_dim = latent_},
+                  .scale = attention_scale(),
+                  .rope = rope_};
+    block.output_projection = loader_.linear({{module + "o_proj", shape_.hidden, bias}}, heads_ * value_);
+    block.input_norm = shape_.norm(loader_, prefix + "input_layernorm");
+    return block;
   }
 
   // The module has, for each head, the rows of its key and then those of its value.
@@ -128,27 +133,22 @@ class DeepseekLayers {
   int plain_;  // The features of a query or a key that RoPE leaves alone.
   int rotary_;
   int value_;
+  std::shared_ptr<const Rope> rope_;
 };
 
 }  // namespace
 
 ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_model_len) {
-  const DeepseekLayers layers(config, loader);
+  const DeepseekLayers layers(config, loader, max_model_len);
   // The layers after the last are those of multi-token prediction, which only its proposer loads.
   for (int index = config.size("num_hidden_layers"); loader.has(fmt::format("model.layers.{}.enorm.weight", index));
        ++index)
     loader.leave_out(fmt::format("layers.{}.", index));
-  return llama_model(config, loader, layers.shape(), {layers.rope(max_model_len)}, layers);
+  return llama_model(config, loader, layers.shape(), layers);
 }
 
-LayerStack build_deepseek_mtp(const Settings& config, WeightLoader& loader, const std::string& prefix,
-                              int max_model_len) {
-  const DeepseekLayers layers(config, loader);
-  return {loader.device(),
-          {layers(prefix, config.size("num_hidden_layers"))},
-          layers.shape().heads,
-          {layers.rope(max_model_len)},
-          loader.precision().cache_dtype};
+Layer build_deepseek_mtp(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len) {
+  return DeepseekLayers(config, loader, max_model_len)(prefix, config.size("num_hidden_layers"));
 }
 
 }  // namespace outrider

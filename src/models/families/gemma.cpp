@@ -1,6 +1,5 @@
 #include <cmath>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "models/config.h"
@@ -25,24 +24,25 @@ ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_mod
   LlamaLayerShape shape(config, kGemmaHeadDim);
   shape.activation = read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
   shape.norm_offset = 1;
-  std::vector<Rope> ropes{Rope(config, shape.heads.head_dim, max_model_len)};
-  if (is_third) ropes.emplace_back(read_sliding_rope_settings(config), shape.heads.head_dim, max_model_len);
+  const int head_dim = shape.heads.head_dim;
+  const auto rope = std::make_shared<const Rope>(config, head_dim, max_model_len);
+  const auto sliding_rope =
+      is_third ? std::make_shared<const Rope>(read_sliding_rope_settings(config), head_dim, max_model_len) : rope;
 
   const bool bias = config.flag("attention_bias").value_or(false);
-  ModelParts parts = llama_model(config, loader, shape, std::move(ropes), [&](const std::string& prefix, int index) {
-    DecoderLayer layer = llama_layer(loader, prefix, shape,
-                                     {.query_key_value_bias = bias,
-                                      .output_bias = bias,
-                                      .head_norms = is_third,
-                                      .window = layer_window(config, index)});
-    layer.rope = is_third && is_sliding_layer(config, index) ? 1 : 0;
-    layer.attention_scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kGemmaHeadDim)));
-    layer.attention_cap = is_third ? 0 : read_cap(config, "attn_logit_softcapping");
-    // Here post_attention_layernorm really follows attention.
-    layer.attention_output_norm =
-        std::exchange(layer.mlp_norm, shape.norm(loader, prefix + "pre_feedforward_layernorm"));
-    layer.mlp_output_norm = shape.norm(loader, prefix + "post_feedforward_layernorm");
-    return layer;
+  ModelParts parts = llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
+    Attention attention = llama_attention(loader, prefix, shape, is_sliding_layer(config, index) ? sliding_rope : rope,
+                                          {.query_key_value_bias = bias,
+                                           .output_bias = bias,
+                                           .head_norms = is_third,
+                                           .window = layer_window(config, index)});
+    attention.core.scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kGemmaHeadDim)));
+    attention.core.cap = is_third ? 0 : read_cap(config, "attn_logit_softcapping");
+    attention.output_norm = shape.norm(loader, prefix + "post_attention_layernorm");
+    FeedForward mlp{shape.norm(loader, prefix + "pre_feedforward_layernorm"),
+                    gated_mlp(loader, prefix + "mlp.", shape.hidden, shape.inner, false), shape.activation};
+    mlp.output_norm = shape.norm(loader, prefix + "post_feedforward_layernorm");
+    return layer_of(std::move(attention), std::move(mlp));
   });
   parts.embedding_scale = std::sqrt(static_cast<float>(shape.hidden));
   parts.head = parts.head.with_cap(read_cap(config, "final_logit_softcapping"));

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/blocks/attention.h"
+#include "models/blocks/feed_forward.h"
 #include "models/config.h"
 #include "models/families.h"
 
@@ -13,7 +15,7 @@ float epsilon_of(const Settings& config) {
   return static_cast<float>(config.number("layer_norm_epsilon").value_or(1e-5));
 }
 
-DecoderLayer gpt2_layer(const Settings& config, WeightLoader& loader, int index, const HeadShape& heads) {
+Layer gpt2_layer(const Settings& config, WeightLoader& loader, int index, const HeadShape& heads) {
   const std::string prefix = fmt::format("transformer.h.{}.", index);
   const int hidden = heads.query_width();
   const int inner = config.size("n_inner", 4 * hidden);
@@ -23,13 +25,15 @@ DecoderLayer gpt2_layer(const Settings& config, WeightLoader& loader, int index,
   float scale = 1;
   if (config.flag("scale_attn_weights").value_or(true)) scale /= std::sqrt(static_cast<float>(heads.head_dim));
   if (config.flag("scale_attn_by_inverse_layer_idx").value_or(false)) scale /= static_cast<float>(index + 1);
-  return {.attention_norm = loader.layer_norm(prefix + "ln_1", hidden, epsilon_of(config)),
-          .query_key_value = projection("attn.c_attn", hidden, 3 * hidden),
-          .attention_scale = scale,
-          .attention_output = projection("attn.c_proj", hidden, hidden),
-          .mlp_norm = loader.layer_norm(prefix + "ln_2", hidden, epsilon_of(config)),
-          .mlps = {{projection("mlp.c_fc", hidden, inner), projection("mlp.c_proj", inner, hidden)}},
-          .activation = read_activation(config, "activation_function", "gelu_new")};
+  Attention attention;
+  attention.input_norm = loader.layer_norm(prefix + "ln_1", hidden, epsilon_of(config));
+  attention.query_key_value = projection("attn.c_attn", hidden, 3 * hidden);
+  attention.core = {.state = {heads}, .scale = scale};
+  attention.output_projection = projection("attn.c_proj", hidden, hidden);
+  FeedForward mlp{loader.layer_norm(prefix + "ln_2", hidden, epsilon_of(config)),
+                  {projection("mlp.c_fc", hidden, inner), projection("mlp.c_proj", inner, hidden)},
+                  read_activation(config, "activation_function", "gelu_new")};
+  return layer_of(std::move(attention), std::move(mlp));
 }
 
 }  // namespace
@@ -45,7 +49,7 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
   const HeadShape heads{count, count, hidden / count};
   const bool tied = config.flag("tie_word_embeddings").value_or(true);
   const Linear embedding = loader.embedding({"transformer.wte", config.size("vocab_size")}, hidden, tied);
-  std::vector<DecoderLayer> layers;
+  std::vector<Layer> layers;
   for (int index = 0; index < config.size("n_layer"); ++index) {
     layers.push_back(gpt2_layer(config, loader, index, heads));
   }
@@ -59,7 +63,7 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
   }
   return {.embedding = embedding,
           .positions = loader.positions({"transformer.wpe", positions}, hidden),
-          .stack = {loader.device(), std::move(layers), heads, {}, loader.precision().cache_dtype},
+          .backbone = {loader.device(), std::move(layers), loader.precision().cache_dtype},
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
           .head = loader.head(embedding, tied)};
 }

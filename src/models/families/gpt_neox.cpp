@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/blocks/attention.h"
+#include "models/blocks/feed_forward.h"
 #include "models/config.h"
 #include "models/families.h"
 
@@ -24,21 +26,25 @@ Norm norm_of(const Settings& config, WeightLoader& loader, const std::string& mo
   return loader.layer_norm(module, width, static_cast<float>(config.number("layer_norm_eps").value_or(1e-5)));
 }
 
-DecoderLayer neox_layer(const Settings& config, WeightLoader& loader, int index, const HeadShape& heads) {
+Layer neox_layer(const Settings& config, WeightLoader& loader, int index, const HeadShape& heads,
+                 std::shared_ptr<const Rope> rope) {
   const std::string prefix = fmt::format("gpt_neox.layers.{}.", index);
   const int hidden = heads.query_width();
   const int inner = config.size("intermediate_size");
   const bool bias = config.flag("attention_bias").value_or(true);
-  return {.attention_norm = norm_of(config, loader, prefix + "input_layernorm", hidden),
-          .query_key_value = loader.rearranged({prefix + "attention.query_key_value", 3 * hidden, bias}, hidden,
-                                               {rows_by_kind(heads)}),
-          .attention_scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
-          .attention_output = loader.linear({{prefix + "attention.dense", hidden, bias}}, hidden),
-          .parallel = config.flag("use_parallel_residual").value_or(true),
-          .mlp_norm = norm_of(config, loader, prefix + "post_attention_layernorm", hidden),
-          .mlps = {{loader.linear({{prefix + "mlp.dense_h_to_4h", inner, true}}, hidden),
-                    loader.linear({{prefix + "mlp.dense_4h_to_h", hidden, true}}, inner)}},
-          .activation = read_activation(config, "hidden_act", "gelu")};
+  Attention attention;
+  attention.input_norm = norm_of(config, loader, prefix + "input_layernorm", hidden);
+  attention.query_key_value =
+      loader.rearranged({prefix + "attention.query_key_value", 3 * hidden, bias}, hidden, {rows_by_kind(heads)});
+  attention.core = {
+      .state = {heads}, .scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)), .rope = std::move(rope)};
+  attention.output_projection = loader.linear({{prefix + "attention.dense", hidden, bias}}, hidden);
+  FeedForward mlp{norm_of(config, loader, prefix + "post_attention_layernorm", hidden),
+                  {loader.linear({{prefix + "mlp.dense_h_to_4h", inner, true}}, hidden),
+                   loader.linear({{prefix + "mlp.dense_4h_to_h", hidden, true}}, inner)},
+                  read_activation(config, "hidden_act", "gelu")};
+  mlp.is_parallel = config.flag("use_parallel_residual").value_or(true);
+  return layer_of(std::move(attention), std::move(mlp));
 }
 
 }  // namespace
@@ -51,19 +57,19 @@ ModelParts build_gpt_neox(const Settings& config, WeightLoader& loader, int max_
   const HeadShape heads{count, count, hidden / count};
   if (config.size("head_dim", heads.head_dim) != heads.head_dim)
     fail("head_dim in {} is not hidden_size / num_attention_heads; restore the file", config.origin());
-  const Rope rope(config, heads.head_dim, max_model_len);
+  const auto rope = std::make_shared<const Rope>(config, heads.head_dim, max_model_len);
   loader.add_alias("lm_head", "embed_out");
   loader.add_alias("gpt_neox.", "");
   const bool tied = config.flag("tie_word_embeddings").value_or(false);
   const Linear embedding = loader.embedding({"gpt_neox.embed_in", config.size("vocab_size")}, hidden, tied);
-  std::vector<DecoderLayer> layers;
+  std::vector<Layer> layers;
   for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
-    layers.push_back(neox_layer(config, loader, index, heads));
+    layers.push_back(neox_layer(config, loader, index, heads, rope));
   }
   // The causal mask and the frequencies, which old checkpoints saved.
   for (const char* part : {".attention.bias", ".attention.masked_bias", ".rotary_emb."}) loader.ignore(part);
   return {.embedding = embedding,
-          .stack = {loader.device(), std::move(layers), heads, {rope}, loader.precision().cache_dtype},
+          .backbone = {loader.device(), std::move(layers), loader.precision().cache_dtype},
           .final_norm = norm_of(config, loader, "gpt_neox.final_layer_norm", hidden),
           .head = loader.head(embedding, tied)};
 }

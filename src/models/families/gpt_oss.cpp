@@ -1,3 +1,4 @@
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -58,22 +59,23 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
   }
   LlamaLayerShape shape(config, kGptOssHeadDim);
   shape.activation = Activation::kClampedSwish;
-  const Rope rope(config, shape.heads.head_dim, max_model_len);
+  const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
   const bool bias = config.flag("attention_bias").value_or(true);
-  return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
+  return llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
     const int window = layer_window(config, index);
-    DecoderLayer layer =
-        llama_attention(loader, prefix, shape, {.query_key_value_bias = bias, .output_bias = bias, .window = window});
-    layer.sinks =
+    Attention attention = llama_attention(loader, prefix, shape, rope,
+                                          {.query_key_value_bias = bias, .output_bias = bias, .window = window});
+    attention.core.sinks =
         upload_vector(loader.device(), loader.take(prefix + "self_attn.sinks", {shape.heads.heads}).to_floats());
-    const int experts = config.size("num_local_experts");
-    layer.router = load_router(config, loader, prefix + "mlp.router", experts, true);
+    const int count = config.size("num_local_experts");
+    Experts experts{shape.mlp_norm(loader, prefix), load_router(config, loader, prefix + "mlp.router", count, true),
+                    shape.activation};
     const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks") ? mxfp4_expert : plain_expert;
-    for (int id = 0; id < experts; ++id) {
-      const Mlp& mlp = layer.mlps.emplace_back(expert(loader, prefix + "mlp.experts.", shape, id, experts));
+    for (int id = 0; id < count; ++id) {
+      const Mlp& mlp = experts.mlps.emplace_back(expert(loader, prefix + "mlp.experts.", shape, id, count));
       loader.add_expert(prefix + "mlp.experts", {.interleaved = true}, mlp.up, mlp.down);
     }
-    return layer;
+    return layer_of(std::move(attention), std::move(experts));
   });
 }
 

@@ -17,10 +17,10 @@ constexpr int kLargestHead = 4096;
 
 ModelParts build_variant(const Settings& config, WeightLoader& loader, int max_model_len, const LlamaLayerShape& shape,
                          LlamaVariant variant) {
-  const Rope rope(config, shape.heads.head_dim, max_model_len);
-  return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
+  const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
+  return llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
     variant.window = layer_window(config, index);
-    return llama_layer(loader, prefix, shape, variant);
+    return llama_layer(loader, prefix, shape, rope, variant);
   });
 }
 
@@ -42,32 +42,32 @@ LlamaLayerShape::LlamaLayerShape(const Settings& config, int default_head_dim)
   }
 }
 
-DecoderLayer llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
-                             const LlamaVariant& variant) {
-  const std::string attention = prefix + "self_attn.";
+Attention llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                          std::shared_ptr<const Rope> rope, const LlamaVariant& variant) {
+  const std::string module = prefix + "self_attn.";
   const HeadShape& heads = shape.heads;
   const bool bias = variant.query_key_value_bias;
-  std::vector<Module> projections{{attention + "q_proj", heads.query_width(), bias},
-                                  {attention + "k_proj", heads.key_width(), bias},
-                                  {attention + "v_proj", heads.key_width(), bias}};
+  std::vector<Module> projections{{module + "q_proj", heads.query_width(), bias},
+                                  {module + "k_proj", heads.key_width(), bias},
+                                  {module + "v_proj", heads.key_width(), bias}};
   if (variant.fused_query_key_value)
-    projections = {{attention + "qkv_proj", heads.query_width() + 2 * heads.key_width(), bias}};
-  DecoderLayer layer{.query_key_value = loader.linear(
-                         projections, variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden),
-                     .attention_scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
-                     .window = variant.window,
-                     .attention_output = loader.linear({{attention + "o_proj", shape.hidden, variant.output_bias}},
-                                                       heads.query_width()),
-                     .mlp_norm = shape.norm(loader, prefix + "post_attention_layernorm"),
-                     .activation = shape.activation};
-  if (variant.attention_norm) layer.attention_norm = shape.norm(loader, prefix + "input_layernorm");
+    projections = {{module + "qkv_proj", heads.query_width() + 2 * heads.key_width(), bias}};
+  Attention attention;
+  attention.query_key_value =
+      loader.linear(projections, variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden);
+  attention.core = {.state = {.heads = heads, .window = variant.window},
+                    .scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
+                    .rope = std::move(rope)};
+  attention.output_projection =
+      loader.linear({{module + "o_proj", shape.hidden, variant.output_bias}}, heads.query_width());
+  if (variant.attention_norm) attention.input_norm = shape.norm(loader, prefix + "input_layernorm");
   if (variant.head_norms) {
-    layer.query_norm = loader.rms_norm(attention + "q_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
-    layer.key_norm = loader.rms_norm(attention + "k_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
+    attention.core.query_norm = loader.rms_norm(module + "q_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
+    attention.core.key_norm = loader.rms_norm(module + "k_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
   }
   // Old versions of Transformers saved the frequencies, which follow from the config.
-  loader.ignore(attention + "rotary_emb.");
-  return layer;
+  loader.ignore(module + "rotary_emb.");
+  return attention;
 }
 
 Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, bool bias,
@@ -77,24 +77,27 @@ Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int i
           loader.linear({{prefix + names.down, hidden, bias}}, inner)};
 }
 
-DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
-                         const LlamaVariant& variant) {
-  DecoderLayer layer = llama_attention(loader, prefix, shape, variant);
-  layer.mlps = {gated_mlp(loader, prefix + "mlp.", shape.hidden, shape.inner, variant.mlp_bias)};
-  return layer;
+FeedForward llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias) {
+  return {shape.mlp_norm(loader, prefix), gated_mlp(loader, prefix + "mlp.", shape.hidden, shape.inner, bias),
+          shape.activation};
+}
+
+Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                  std::shared_ptr<const Rope> rope, const LlamaVariant& variant) {
+  Attention attention = llama_attention(loader, prefix, shape, std::move(rope), variant);
+  return layer_of(std::move(attention), llama_mlp(loader, prefix, shape, variant.mlp_bias));
 }
 
 ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
-                       std::vector<Rope> ropes,
-                       const std::function<DecoderLayer(const std::string& prefix, int index)>& make_layer) {
+                       const std::function<Layer(const std::string& prefix, int index)>& make_layer) {
   const bool tied = config.flag("tie_word_embeddings").value_or(false);
   const Linear embedding = loader.embedding({"model.embed_tokens", config.size("vocab_size")}, shape.hidden, tied);
-  std::vector<DecoderLayer> layers;
+  std::vector<Layer> layers;
   for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
     layers.push_back(make_layer(fmt::format("model.layers.{}.", index), index));
   }
   return {.embedding = embedding,
-          .stack = {loader.device(), std::move(layers), shape.heads, std::move(ropes), loader.precision().cache_dtype},
+          .backbone = {loader.device(), std::move(layers), loader.precision().cache_dtype},
           .final_norm = shape.norm(loader, "model.norm"),
           .head = loader.head(embedding, tied)};
 }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
-#include <vector>
 
 #include "base/settings.h"
+#include "models/blocks/attention.h"
+#include "models/blocks/feed_forward.h"
 #include "models/model.h"
 #include "models/weights/weight_loader.h"
 
@@ -24,6 +26,9 @@ struct LlamaLayerShape {
   Norm norm(WeightLoader& loader, const std::string& module) const {
     return loader.rms_norm(module, hidden, epsilon, norm_offset);
   }
+  Norm mlp_norm(WeightLoader& loader, const std::string& prefix) const {
+    return norm(loader, prefix + "post_attention_layernorm");
+  }
 };
 
 struct LlamaVariant {
@@ -37,17 +42,16 @@ struct LlamaVariant {
   int window = 0;
 };
 
-// Everything of a layer but its MLP's matrices.
-DecoderLayer llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
-                             const LlamaVariant& variant);
+Attention llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                          std::shared_ptr<const Rope> rope, const LlamaVariant& variant);
 Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, bool bias,
               const MlpNames& names = {});
-DecoderLayer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
-                         const LlamaVariant& variant);
+FeedForward llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias);
+Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
+                  std::shared_ptr<const Rope> rope, const LlamaVariant& variant);
 
 // A model under Llama's names, whose layers `make_layer` gives.
 ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
-                       std::vector<Rope> ropes,
-                       const std::function<DecoderLayer(const std::string& prefix, int index)>& make_layer);
+                       const std::function<Layer(const std::string& prefix, int index)>& make_layer);
 
 }  // namespace outrider

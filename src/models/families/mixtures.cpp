@@ -1,11 +1,11 @@
 #include "models/families/mixtures.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "models/families.h"
-#include "models/families/llama.h"
 #include "models/weights/tensor_views.h"
 #include "models/windows.h"
 
@@ -56,18 +56,19 @@ Router load_router(const Settings& config, WeightLoader& loader, const std::stri
   return {scores, chosen};
 }
 
-void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
-                 const MlpNames& names, int experts, int inner) {
-  const Router& router = layer.router.emplace(load_router(config, loader, block + "gate", experts));
-  const int hidden = router.scores.inputs();
-  const std::string mixture = block + "experts";
+Experts load_experts(const Settings& config, WeightLoader& loader, const std::string& prefix, const std::string& module,
+                     const LlamaLayerShape& shape, const MlpNames& names, int count, int inner) {
+  Experts experts{shape.mlp_norm(loader, prefix), load_router(config, loader, prefix + module + "gate", count),
+                  shape.activation};
+  const std::string mixture = prefix + module + "experts";
   const bool is_fused = loader.has(mixture + ".gate_up_proj");
-  for (int id = 0; id < experts; ++id) {
-    const Mlp& mlp = layer.mlps.emplace_back(
-        is_fused ? fused_expert(loader, mixture, id, experts, hidden, inner)
-                 : gated_mlp(loader, fmt::format("{}.{}.", mixture, id), hidden, inner, false, names));
+  for (int id = 0; id < count; ++id) {
+    const Mlp& mlp = experts.mlps.emplace_back(
+        is_fused ? fused_expert(loader, mixture, id, count, shape.hidden, inner)
+                 : gated_mlp(loader, fmt::format("{}.{}.", mixture, id), shape.hidden, inner, false, names));
     loader.add_expert(mixture, names, mlp.up, mlp.down);
   }
+  return experts;
 }
 
 void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module) {
@@ -101,29 +102,29 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
 
 ModelParts build_mixtral(const Settings& config, WeightLoader& loader, int max_model_len) {
   const LlamaLayerShape shape(config);
-  const Rope rope(config, shape.heads.head_dim, max_model_len);
-  return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int /*index*/) {
-    DecoderLayer layer = llama_attention(loader, prefix, shape, {.window = attention_window(config)});
+  const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
+  return llama_model(config, loader, shape, [&](const std::string& prefix, int /*index*/) {
+    Attention attention = llama_attention(loader, prefix, shape, rope, {.window = attention_window(config)});
     loader.add_alias(prefix + "block_sparse_moe.", prefix + "mlp.");  // Its name since Transformers 5.
-    add_experts(layer, config, loader, prefix + "block_sparse_moe.", {"w1", "w3", "w2"},
-                config.size("num_local_experts"), shape.inner);
-    return layer;
+    return layer_of(std::move(attention),
+                    load_experts(config, loader, prefix, "block_sparse_moe.", shape, {"w1", "w3", "w2"},
+                                 config.size("num_local_experts"), shape.inner));
   });
 }
 
 ModelParts build_qwen3_moe(const Settings& config, WeightLoader& loader, int max_model_len) {
   const LlamaLayerShape shape(config);
-  const Rope rope(config, shape.heads.head_dim, max_model_len);
+  const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
   const bool bias = config.flag("attention_bias").value_or(false);
   const LlamaVariant variant{
       .query_key_value_bias = bias, .output_bias = bias, .head_norms = true, .window = attention_window(config)};
-  return llama_model(config, loader, shape, {rope}, [&](const std::string& prefix, int index) {
-    if (is_dense_qwen_layer(config, index)) return llama_layer(loader, prefix, shape, variant);
-    DecoderLayer layer = llama_attention(loader, prefix, shape, variant);
-    add_experts(layer, config, loader, prefix + "mlp.", {}, config.size("num_experts"),
-                config.size("moe_intermediate_size"));
-    layer.router.value().renormalize = config.flag("norm_topk_prob").value_or(false);
-    return layer;
+  return llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
+    if (is_dense_qwen_layer(config, index)) return llama_layer(loader, prefix, shape, rope, variant);
+    Attention attention = llama_attention(loader, prefix, shape, rope, variant);
+    Experts experts = load_experts(config, loader, prefix, "mlp.", shape, {}, config.size("num_experts"),
+                                   config.size("moe_intermediate_size"));
+    experts.router.renormalize = config.flag("norm_topk_prob").value_or(false);
+    return layer_of(std::move(attention), std::move(experts));
   });
 }
 

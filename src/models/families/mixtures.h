@@ -3,7 +3,8 @@
 #include <string>
 
 #include "base/settings.h"
-#include "models/layers/decoder_layer.h"
+#include "models/blocks/experts.h"
+#include "models/families/llama.h"
 #include "models/weights/weight_loader.h"
 
 namespace outrider {
@@ -12,9 +13,9 @@ namespace outrider {
 Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, int experts,
                    bool bias = false);
 
-// Gives the layer a router named `block` + gate, and the gated MLPs under `block` + experts.
-void add_experts(DecoderLayer& layer, const Settings& config, WeightLoader& loader, const std::string& block,
-                 const MlpNames& names, int experts, int inner);
+// The experts of the layer `prefix`: a router named `module` + gate, and the gated MLPs under `module` + experts.
+Experts load_experts(const Settings& config, WeightLoader& loader, const std::string& prefix, const std::string& module,
+                     const LlamaLayerShape& shape, const MlpNames& names, int count, int inner);
 
 // Makes a router choose as DeepSeek's do: in V3's way, unless the config names another.
 void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module);

@@ -32,6 +32,8 @@ struct Norm {
   void apply(Device& device, Rows input, Rows output, std::span<const AdaptedRows> adapted) const;
 };
 
+inline const Norm* address_of(const std::optional<Norm>& norm) { return norm ? &*norm : nullptr; }
+
 // One of the checkpoint's modules, such as model.layers.0.self_attn.q_proj.
 struct Module {
   std::string name;

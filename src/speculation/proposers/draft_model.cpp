@@ -25,11 +25,11 @@ class DraftModelProposer final : public Proposer {
   DraftModelProposer(Model model, int context)
       : model_(std::move(model)), context_(context), picker_(model_.device()) {}
 
-  Needs needs() const override { return {.cache_bytes_per_slot = model_.stack().cache_bytes_per_slot()}; }
+  Needs needs() const override { return {.cache_bytes_per_slot = model_.cache().bytes_per_slot()}; }
   std::optional<PassSize> pass_size() const override { return model_.pass_size(); }
 
   void allocate_cache(int blocks, int block_size) override {
-    model_.stack().allocate_cache(blocks * block_size);
+    model_.cache().allocate(blocks * block_size);
     tags_.set_block_size(block_size);
   }
 

@@ -31,18 +31,19 @@ class EagleProposer final : public Proposer {
         residual_(device) {}
 
   Needs needs() const override {
-    return {.taps = head_.taps, .every_position = true, .cache_bytes_per_slot = head_.stack.cache_bytes_per_slot()};
+    return {
+        .taps = head_.taps, .every_position = true, .cache_bytes_per_slot = head_.backbone.cache().bytes_per_slot()};
   }
 
   std::optional<PassSize> pass_size() const override {
-    PassSize size = head_.stack.pass_size();
+    PassSize size = head_.backbone.pass_size();
     if (head_.fuse) size.body.add(*head_.fuse);
     size.head.add(head_.head);
     return size;
   }
 
   void allocate_cache(int blocks, int block_size) override {
-    head_.stack.allocate_cache(blocks * block_size);
+    head_.backbone.cache().allocate(blocks * block_size);
     tags_.set_block_size(block_size);
   }
 
@@ -55,7 +56,7 @@ class EagleProposer final : public Proposer {
 
   void guess(std::span<Track* const> tracks, std::span<Guess> guesses) override {
     const Rows outputs = run(tracks, true);
-    const Norm* norm = head_.final_norm ? &*head_.final_norm : nullptr;
+    const Norm* norm = address_of(head_.final_norm);
     if (norm != nullptr && head_.output_is_normalized)
       std::exchange(norm, nullptr)->apply(device_, outputs, outputs, adapted_rows(tracks));
     for (int i = 0; i < outputs.count; ++i) {
@@ -191,12 +192,12 @@ class EagleProposer final : public Proposer {
     if (head_.fuse) {
       normalize(features, head_.feature_norm);
       head_.fuse->apply({.input = pairs, .output = residual, .adapted = adapted});
-      return head_.stack.run(plan, residual, {adapted});
+      return head_.backbone.forward(plan, residual, {adapted});
     }
     if (!head_.residual_is_normalized) device_.copy_rows(features, residual);
     normalize(features, head_.feature_norm);
     if (head_.residual_is_normalized) device_.copy_rows(features, residual);
-    return head_.stack.run(plan, residual, {adapted, pairs});
+    return head_.backbone.forward(plan, residual, {adapted, pairs});
   }
 
   Device& device_;

@@ -32,24 +32,21 @@ LlamaVariant variant_of(const Settings& decoder, const WeightLoader& loader, con
 }
 
 // The rotation is the head's own: its authors train with a base of 10,000 unless its config says otherwise.
-LayerStack load_stack(const Settings& decoder, WeightLoader& loader, const DraftTarget& target, bool first_has_norm,
-                      int first_inputs) {
+Backbone load_backbone(const Settings& decoder, WeightLoader& loader, const DraftTarget& target, bool first_has_norm,
+                       int first_inputs) {
   const LlamaLayerShape shape(decoder);
-  std::vector<DecoderLayer> layers;
+  const auto rope = std::make_shared<const Rope>(decoder, shape.heads.head_dim, target.max_model_len);
+  std::vector<Layer> layers;
   for (int index = 0; index < decoder.size("num_hidden_layers", 1); ++index) {
     const std::string prefix = fmt::format("layers.{}.", index);
     LlamaVariant variant = variant_of(decoder, loader, prefix);
     variant.window = listed_window(decoder, index);
     variant.attention_norm = index > 0 || first_has_norm;
     variant.attention_inputs = index > 0 ? 0 : first_inputs;
-    layers.push_back(llama_layer(loader, prefix, shape, variant));
+    layers.push_back(llama_layer(loader, prefix, shape, rope, variant));
   }
   loader.ignore("rotary_emb.inv_freq");
-  return {loader.device(),
-          std::move(layers),
-          shape.heads,
-          {Rope(decoder, shape.heads.head_dim, target.max_model_len)},
-          loader.precision().cache_dtype};
+  return {loader.device(), std::move(layers), loader.precision().cache_dtype};
 }
 
 Linear load_embedding(WeightLoader& loader, const DraftTarget& target, int hidden) {
@@ -106,7 +103,7 @@ EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const Dr
       .embedding = load_embedding(loader, target, shape.hidden),
       .embedding_norm = optional_norm("embedding_layernorm"),
       .fuse = loader.linear({{"fc", shape.hidden, bias}}, 2 * shape.hidden),
-      .stack = load_stack(decoder, loader, target, has_norm("layers.0.input_layernorm"), 0),
+      .backbone = load_backbone(decoder, loader, target, has_norm("layers.0.input_layernorm"), 0),
       .final_norm = optional_norm("norm"),
       .output_is_normalized = true,
       .head = own_head ? load_head(loader, "lm_head", tokens, vocab, shape.hidden) : loader.adopt(target.model.head()),
@@ -122,7 +119,7 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
   check_fits(loader, "vocabulary", decoder.size("vocab_size", vocab), vocab);
 
   const auto norm = [&](const std::string& module, int width) { return loader.rms_norm(module, width, shape.epsilon); };
-  std::vector<int> taps = read_taps(config, loader, target.model.stack().layers());
+  std::vector<int> taps = read_taps(config, loader, target.model.backbone().layers());
   const auto sources = static_cast<int>(taps.size());
   if (sources == 0) check_fits(loader, "hidden size", shape.hidden, source);
   std::vector<Norm> state_norms;
@@ -149,7 +146,7 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
           .embedding_norm = norm("layers.0.input_layernorm", shape.hidden),
           .feature_norm = norm("layers.0.hidden_norm", shape.hidden),
           .residual_is_normalized = is_set(config, "norm_before_residual"),
-          .stack = load_stack(decoder, loader, target, false, 2 * shape.hidden),
+          .backbone = load_backbone(decoder, loader, target, false, 2 * shape.hidden),
           .final_norm = norm("norm", shape.hidden),
           .output_is_normalized = is_set(config, "norm_output"),
           .head = own_head ? loader.tokens({"lm_head", outputs}, shape.hidden) : loader.adopt(target.model.head()),
@@ -174,11 +171,13 @@ EagleHead load_mtp_head(WeightLoader& loader, const DraftTarget& target) {
   loader.ignore("mtp.shared_head.head.");
   const int hidden = target.model.hidden_size();
   const auto epsilon = static_cast<float>(config.number("rms_norm_eps").value_or(1e-6));
+  std::vector<Layer> layers;
+  layers.push_back(family.build_mtp(config, loader, "mtp.", target.max_model_len));
   return {.embedding = loader.adopt(target.model.embedding()),
           .embedding_norm = loader.rms_norm("mtp.enorm", hidden, epsilon),
           .feature_norm = loader.rms_norm("mtp.hnorm", hidden, epsilon),
           .fuse = loader.linear({{"mtp.eh_proj", hidden}}, 2 * hidden),
-          .stack = family.build_mtp(config, loader, "mtp.", target.max_model_len),
+          .backbone = {loader.device(), std::move(layers), loader.precision().cache_dtype},
           .final_norm = loader.rms_norm("mtp.shared_head.norm", hidden, epsilon),
           .output_is_normalized = true,
           .head = loader.adopt(target.model.head())};

@@ -11,8 +11,8 @@ namespace outrider {
 //
 //   feature = reduce(the target's states), or the previous row's output where the target has not been
 //   pair    = [embedding_norm(embedding[token]) ; feature_norm(feature)]
-//   EAGLE-1, 2, MTP: output = stack(fuse(pair))
-//   EAGLE-3:         output = stack(feature), whose first attention reads the pair
+//   EAGLE-1, 2, MTP: output = backbone(fuse(pair))
+//   EAGLE-3:         output = backbone(feature), whose first attention reads the pair
 //   logits  = head(final_norm(output))
 struct EagleHead {
   std::vector<int> taps;
@@ -23,7 +23,7 @@ struct EagleHead {
   std::optional<Norm> feature_norm;
   std::optional<Linear> fuse;
   bool residual_is_normalized = false;
-  LayerStack stack;
+  Backbone backbone;
   std::optional<Norm> final_norm;
   bool output_is_normalized = false;  // Whether the next row's feature is taken after the final norm.
   Linear head;

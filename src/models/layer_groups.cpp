@@ -1,4 +1,4 @@
-#include "models/layers/layer_groups.h"
+#include "models/layer_groups.h"
 
 #include <map>
 

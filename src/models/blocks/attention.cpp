@@ -1,0 +1,33 @@
+#include "models/blocks/attention.h"
+
+namespace outrider {
+
+// Each rank has whole heads.
+void Attention::shard() const {
+  query_key_value.split({Split::Kind::kOutputs, core.state.heads});
+  output_projection.split({Split::Kind::kInputs, core.state.heads});
+}
+
+void Attention::add_to(PassSize& size) const {
+  size.body.add(query_key_value);
+  size.body.add(output_projection);
+  core.add_to(size);
+}
+
+Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
+  const Rows projected = workspace.projected.rows(input.count, query_key_value.outputs());
+  query_key_value.apply(
+      {.input = input, .norm = address_of(input_norm), .output = projected, .adapted = context.adapted});
+  const int queries = core.state.heads.query_width();
+  const int keys = core.state.heads.key_width();
+  const CacheWriteOp heads{.queries = projected.columns(0, queries),
+                           .keys = projected.columns(queries, keys),
+                           .values = projected.columns(queries + keys, keys)};
+  return core.attend(context, heads, workspace.attended);
+}
+
+void Attention::project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const {
+  output_projection.apply({.input = inner, .accumulate = accumulate, .output = output, .adapted = context.adapted});
+}
+
+}  // namespace outrider

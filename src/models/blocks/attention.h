@@ -1,0 +1,22 @@
+#pragma once
+
+#include "models/blocks/block.h"
+#include "models/layers/paged_attention.h"
+
+namespace outrider {
+
+// Multi-head or grouped-query attention.
+struct Attention final : Block {
+  std::optional<PagedState> state() const override { return core.state; }
+  const Rope* rope() const override { return core.rope.get(); }
+  void shard() const override;
+  void add_to(PassSize& size) const override;
+  Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
+  void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
+
+  Linear query_key_value;
+  PagedAttention core;
+  Linear output_projection;
+};
+
+}  // namespace outrider

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "models/layers/forward_context.h"
+#include "models/layers/pass_size.h"
+
+namespace outrider {
+
+class Rope;
+
+// A branch that reads the residual stream and adds to it:
+//
+//   residual += output_norm(project(forward(input_norm(residual))))
+//
+// It holds only weights, so it says what else it needs, and gets that through the context.
+struct Block {
+  virtual ~Block() = default;
+
+  // What it keeps of each token.
+  virtual std::optional<PagedState> state() const { return {}; }
+  virtual const Rope* rope() const { return nullptr; }
+  // Marks how ranks divide its matrices. A projection that is split by its inputs ends the block in an all-reduce.
+  virtual void shard() const = 0;
+  virtual void add_to(PassSize& size) const = 0;
+  // What a row takes beyond a float for each feature of its matrices.
+  virtual int extra_floats_per_row() const { return 0; }
+
+  // Applies `input_norm` itself, since devices fuse that into a product. The result lies in the workspace.
+  virtual Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const = 0;
+  // output (+)= the branch, from what `forward` returned.
+  virtual void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const = 0;
+
+  std::optional<Norm> input_norm;
+  std::optional<Norm> output_norm;
+  bool is_parallel = false;  // Whether it reads the residual as the block before it did.
+};
+
+// What a checkpoint numbers as one layer.
+using Layer = std::vector<std::unique_ptr<const Block>>;
+
+template <typename Kind>
+void append(Layer& layer, Kind block) {
+  layer.push_back(std::make_unique<Kind>(std::move(block)));
+}
+
+template <typename... Kinds>
+Layer layer_of(Kinds... blocks) {
+  Layer layer;
+  (append(layer, std::move(blocks)), ...);
+  return layer;
+}
+
+}  // namespace outrider

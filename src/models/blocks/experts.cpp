@@ -1,0 +1,47 @@
+#include "models/blocks/experts.h"
+
+#include "models/layers/adaptation.h"
+
+namespace outrider {
+
+// Each rank has a part of every expert, so the load is even whatever the routing.
+void Experts::shard() const {
+  for (const Mlp& mlp : mlps) mlp.shard();
+}
+
+void Experts::add_to(PassSize& size) const {
+  size.body.add(router.scores);
+  for (const Mlp& mlp : std::span(mlps).first(router.chosen)) mlp.add_to(size.body);
+  const auto experts = static_cast<double>(mlps.size());
+  const Mlp& any = mlps.front();
+  size.other_expert_bytes += (experts - router.chosen) * static_cast<double>(any.up.bytes() + any.down.bytes());
+  size.chosen_share = router.chosen / experts;
+}
+
+// The normalized input, and beside it the router's scores.
+Rows Experts::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
+  const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs());
+  const Rows normalized = both.columns(0, input.width);
+  input_norm.value().apply(context.device, input, normalized, context.adapted);
+  router.scores.apply(
+      {.input = normalized, .output = both.columns(input.width, router.scores.outputs()), .adapted = context.adapted});
+  return both;
+}
+
+void Experts::project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const {
+  std::vector<ExpertsOp::Expert> experts;
+  experts.reserve(mlps.size());
+  for (const Mlp& mlp : mlps) experts.push_back({&mlp.up.weight(), &mlp.down.weight()});
+  context.device.mix_experts({.input = inner.columns(0, output.width),
+                              .scores = inner.columns(output.width, router.scores.outputs()),
+                              .experts = experts,
+                              .chosen = router.chosen,
+                              .renormalize = router.renormalize,
+                              .activation = activation,
+                              .accumulate = accumulate,
+                              .output = output,
+                              .gating = router.gating,
+                              .updates = expert_updates(context.adapted, mlps.front().up)});
+}
+
+}  // namespace outrider

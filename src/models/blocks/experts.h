@@ -1,0 +1,36 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "models/blocks/block.h"
+#include "models/blocks/feed_forward.h"
+
+namespace outrider {
+
+struct Router {
+  Linear scores;
+  int chosen = 0;
+  bool renormalize = true;  // Whether the weights of the chosen experts add up to one.
+  Gating gating;
+  Buffer bias;  // What `gating` points to, if anything.
+};
+
+// A mixture of experts: each row goes through the MLPs that the router chooses for it. A shared expert is a parallel
+// FeedForward.
+struct Experts final : Block {
+  Experts(Norm norm, Router routing, Activation function) : router(std::move(routing)), activation(function) {
+    input_norm = std::move(norm);
+  }
+
+  void shard() const override;
+  void add_to(PassSize& size) const override;
+  Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
+  void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
+
+  Router router;
+  std::vector<Mlp> mlps;
+  Activation activation;
+};
+
+}  // namespace outrider

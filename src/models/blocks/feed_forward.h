@@ -1,0 +1,34 @@
+#pragma once
+
+#include <utility>
+
+#include "models/blocks/block.h"
+
+namespace outrider {
+
+// down(activation(up(input)))
+struct Mlp {
+  // Each rank has some of the inner features.
+  void shard() const;
+  void add_to(PassSize::Weights& weights) const;
+
+  Linear up;
+  Linear down;
+};
+
+// An MLP that every row goes through.
+struct FeedForward final : Block {
+  FeedForward(Norm norm, Mlp matrices, Activation function) : mlp(std::move(matrices)), activation(function) {
+    input_norm = std::move(norm);
+  }
+
+  void shard() const override { mlp.shard(); }
+  void add_to(PassSize& size) const override { mlp.add_to(size.body); }
+  Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
+  void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
+
+  Mlp mlp;
+  Activation activation;
+};
+
+}  // namespace outrider

@@ -1,0 +1,42 @@
+#include "models/layers/paged_attention.h"
+
+#include "models/layers/adaptation.h"
+
+namespace outrider {
+namespace {
+
+std::optional<NormOp> op_of(const std::optional<Norm>& norm, const Adaptation* adaptation) {
+  return norm ? std::optional(adapted_norm(&*norm, adaptation)->op()) : std::nullopt;
+}
+
+}  // namespace
+
+void PagedAttention::add_to(PassSize& size) const {
+  size.operations_per_pair += 2.0 * (state.heads.query_width() + output_width());
+}
+
+Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch) const {
+  const CachePlace& place = context.state;
+  const auto has_own_norms = [&](const Adaptation* adaptation) { return query_norm && !adaptation->norms.empty(); };
+  const auto write = [&](int first, int count, const Adaptation* adaptation) {
+    context.device.write_cache(*place.plan, {.queries = heads.queries.slice(first, count),
+                                             .keys = heads.keys.slice(first, count),
+                                             .values = heads.values.slice(first, count),
+                                             .query_norm = op_of(query_norm, adaptation),
+                                             .key_norm = op_of(key_norm, adaptation),
+                                             .rotation = context.rotation.slice(first, count),
+                                             .cache = place.cache,
+                                             .layer = place.layer,
+                                             .first_row = first,
+                                             .first_rotated = heads.first_rotated,
+                                             .interleaved = heads.interleaved});
+  };
+  split_rows(heads.queries.count, context.adapted, has_own_norms, write);
+  if (context.has_last_state && place.plan->output_rows.empty()) return context.keep_output_rows({});
+  const Rows attended = scratch.rows(heads.queries.count, output_width());
+  context.device.attend(*place.plan,
+                        {heads.queries, place.cache, place.layer, scale, state.window, attended, cap, sinks.get()});
+  return context.has_last_state ? context.keep_output_rows(attended) : attended;
+}
+
+}  // namespace outrider

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "models/layers/forward_context.h"
+#include "models/layers/pass_size.h"
+#include "models/layers/rope.h"
+
+namespace outrider {
+
+// What lies between an attention block's projections: it caches the rows' keys and values, and attends to the cache.
+struct PagedAttention {
+  int output_width() const {
+    return state.heads.heads * (state.latent_dim > 0 ? state.latent_dim : state.heads.head_dim);
+  }
+  void add_to(PassSize& size) const;
+  // `heads` has the queries, keys and values, and says which features are rotated. The result is narrowed with the
+  // context, and so may be empty.
+  Rows attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch) const;
+
+  PagedState state;
+  float scale = 1;
+  std::shared_ptr<const Rope> rope;  // May be null.
+  std::optional<Norm> query_norm;
+  std::optional<Norm> key_norm;
+  float cap = 0;  // Zero is none.
+  Buffer sinks;   // For each head, or null.
+};
+
+}  // namespace outrider
