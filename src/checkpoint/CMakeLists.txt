@@ -1,4 +1,3 @@
-find_package(CURL 7.62 REQUIRED)
 find_package(OpenSSL REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
@@ -8,12 +7,12 @@ outrider_library(checkpoint
     weight_files.cpp zip_directory.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
     gguf/vocabulary.cpp
-    hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/http_client.cpp hub/listing.cpp hub/partial_file.cpp
-    hub/settings.cpp hub/snapshot.cpp
+    hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/listing.cpp hub/partial_file.cpp
+    hub/session.cpp hub/settings.cpp hub/snapshot.cpp
     quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp quantized/gather.cpp
     quantized/module.cpp quantized/mxfp4.cpp quantized/packed_words.cpp quantized/scheme.cpp
   PUBLIC outrider_base
-  PRIVATE outrider_options CURL::libcurl OpenSSL::Crypto PkgConfig::libzip)
+  PRIVATE outrider_net outrider_options OpenSSL::Crypto PkgConfig::libzip)
 # These loops touch every weight, and are worth vectorizing.
 set_source_files_properties(gguf/types.cpp quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/packed_words.cpp
   PROPERTIES COMPILE_OPTIONS -O3)

@@ -4,7 +4,7 @@ add_executable(outrider
   bench_command.cpp doctor_command.cpp main.cpp model_flags.cpp run_batch_command.cpp serve_command.cpp signals.cpp
   talk_commands.cpp terminal.cpp train_command.cpp
   batch/custom_id.cpp batch/destination.cpp batch/file.cpp batch/fingerprint.cpp batch/fingerprint_v1.cpp batch/input.cpp
-  batch/journal.cpp batch/model_identity.cpp batch/progress.cpp batch/record_id.cpp batch/runner.cpp
+  batch/journal.cpp batch/model_identity.cpp batch/record_id.cpp batch/runner.cpp
   talk/conversation.cpp talk/piped_input.cpp talk/prompt_reader.cpp talk/reply_printer.cpp)
 target_link_libraries(outrider PRIVATE
   outrider_bench outrider_client outrider_engine outrider_options outrider_prompts outrider_server PkgConfig::libedit)

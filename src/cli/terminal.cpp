@@ -1,16 +1,12 @@
 #include "cli/terminal.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cstdio>
 
-#include "base/host.h"
 #include "text/tokenizer/unicode.h"
 
 namespace outrider::cli {
-
-bool is_capable_terminal(int descriptor) { return isatty(descriptor) != 0 && environment("TERM") != "dumb"; }
 
 std::string printable(std::string_view text) {
   std::string shown;

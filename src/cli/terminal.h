@@ -5,9 +5,6 @@
 
 namespace outrider::cli {
 
-// Whether the descriptor is a terminal that understands escape sequences.
-bool is_capable_terminal(int descriptor);
-
 // Valid UTF-8 that cannot command a terminal: control characters, but for line feeds and tabs, are spelled as \x1b.
 std::string printable(std::string_view text);
 

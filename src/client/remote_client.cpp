@@ -1,8 +1,8 @@
 #include "client/remote_client.h"
 
 #include "base/error.h"
-#include "client/curl_request.h"
 #include "client/event_reader.h"
+#include "client/transfer.h"
 
 namespace outrider::client {
 
@@ -12,19 +12,22 @@ RemoteClient::RemoteClient(std::string url, std::string api_key) : url_(std::mov
 }
 
 Reply RemoteClient::send(std::string_view route, const std::string& body, const Listener& listener) {
-  CurlRequest request(url_ + std::string(route));
-  if (!api_key_.empty()) request.add_header("Authorization: Bearer " + api_key_);
-  if (!body.empty()) {
-    request.add_header("Content-Type: application/json");
-    request.set(CURLOPT_POSTFIELDS, body.c_str());
-  }
   Reply reply;
   EventReader events;
-  const auto receive = [&](std::string_view piece) {
-    if (request.content_type().starts_with("text/event-stream")) return events.read(piece, listener.on_event);
+  const auto receive = [&](const net::HttpResponse& head, std::string_view piece) {
+    if (head.header("content-type").starts_with("text/event-stream")) return events.read(piece, listener.on_event);
     reply.body += piece;
   };
-  if (request.perform(receive, listener.cancelled)) reply.status = request.status();
+  net::HttpRequest request{.url = url_ + std::string(route), .receive = receive, .is_cancelled = listener.cancelled};
+  if (!api_key_.empty()) request.headers.push_back("Authorization: Bearer " + api_key_);
+  if (!body.empty()) {
+    request.method = net::HttpRequest::Method::kPost;
+    request.headers.emplace_back("Content-Type: application/json");
+    request.body = body;
+  }
+  const net::HttpResponse response = net::HttpClient().send(request);
+  check_connection(response, request.url);
+  reply.status = response.status;
   return reply;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "net/http_client.h"
 #include "outrider/error.h"
 
 // Whole files to and from URLs.
@@ -17,8 +18,8 @@ class Unreachable : public Error {
 };
 
 bool is_url(std::string_view text);
-// Without its password and its query, which may be a signature.
-std::string without_secrets(std::string url);
+// Throws Unreachable or another Error, unless the server at `url` answered or the request was cancelled.
+void check_connection(const net::HttpResponse& response, const std::string& url);
 
 // These throw Error. An upload is a PUT, and is tried a few times.
 void download(const std::string& url, const std::function<void(std::string_view piece)>& receive);

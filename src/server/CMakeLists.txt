@@ -1,5 +1,4 @@
 find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(CURL 7.66 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 # Its CMake package would also require the libraries of its own HTTP server.
@@ -29,7 +28,7 @@ outrider_library(server
     wire/api_error.cpp wire/field.cpp wire/field_checks.cpp wire/json_values.cpp wire/json_writer.cpp wire/random_id.cpp
   PUBLIC outrider_base
   PRIVATE outrider_chat outrider_checkpoint outrider_engine outrider_grammar outrider_reply
-    Boost::headers CURL::libcurl OpenSSL::SSL PkgConfig::prometheus)
+    outrider_net Boost::headers OpenSSL::SSL PkgConfig::prometheus)
 target_include_directories(outrider_server SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 
 add_subdirectory(page)

@@ -10,12 +10,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "net/url.h"
 
 namespace outrider {
 namespace {
 
 using namespace std::chrono_literals;
-using Failure = HttpResponse::Failure;
+using Failure = HubResponse::Failure;
 
 constexpr std::array<std::chrono::milliseconds, 6> kRetryDelays{500ms, 1s, 2s, 4s, 8s, 8s};
 // A host without a network should say so soon.
@@ -39,28 +40,28 @@ std::optional<std::int64_t> number_after(std::string_view text, std::string_view
   return value < 0 ? std::nullopt : std::optional(value);
 }
 
-bool may_pass(const HttpResponse& response) {
+bool may_pass(const HubResponse& response) {
   constexpr std::array kStatuses{408, 429, 500, 502, 503, 504};
   if (response.failure == Failure::kNone) return std::count(kStatuses.begin(), kStatuses.end(), response.status) > 0;
   return response.failure == Failure::kUnreachable || response.failure == Failure::kBroken;
 }
 
 // From `RateLimit: "api";r=0;t=55` (none remain for 55 s) or `Retry-After: 55`.
-std::chrono::seconds requested_delay(const HttpResponse& response) {
+std::chrono::seconds requested_delay(const HubResponse& response) {
   const std::string_view limit = response.header("ratelimit");
   const auto seconds =
       number_after(limit, "r=") == 0 ? number_after(limit, "t=") : number_after(response.header("retry-after"));
   return std::chrono::seconds(seconds.value_or(0));
 }
 
-std::string describe_failure(const HttpResponse& response) {
+std::string describe_failure(const HubResponse& response) {
   if (response.failure != Failure::kNone) return response.cause;
   const std::string_view message = response.header("x-error-message");
   return fmt::format("HTTP {}{}{}", response.status, message.empty() ? "" : ": ", message);
 }
 
 // From `Link: <URL>; rel="next"`. Empty on the last page.
-std::string next_page(const HttpResponse& response) {
+std::string next_page(const HubResponse& response) {
   const std::string_view links = response.header("link");
   const std::size_t relation = links.find("rel=\"next\"");
   if (relation == std::string_view::npos) return "";
@@ -75,7 +76,7 @@ std::string_view bare_etag(std::string_view etag) {
   return etag;
 }
 
-[[noreturn]] void explain_transport(const HttpResponse& response, const std::string& what) {
+[[noreturn]] void explain_transport(const HubResponse& response, const std::string& what) {
   const char* remedy = "check HF_ENDPOINT";
   if (response.failure == Failure::kUntrusted) {
     remedy = "if your network has its own certificate authority, name its bundle in SSL_CERT_FILE";
@@ -110,7 +111,7 @@ struct HubClient::Transfer {
   }
 
   // A server may ignore the range and send the whole file.
-  void begin(const HttpResponse& response) const {
+  void begin(const net::HttpResponse& response) const {
     const std::string_view range = response.status == 206 ? response.header("content-range") : "bytes 0";
     const std::int64_t first = number_after(range, "bytes ").value_or(-1);
     const std::int64_t last = number_after(range, "-").value_or(file.size - 1);
@@ -124,7 +125,7 @@ struct HubClient::Transfer {
     if (first != target.size()) restart();
   }
 
-  void append(const HttpResponse& response, std::string_view piece) const {
+  void append(const net::HttpResponse& response, std::string_view piece) const {
     if (std::ssize(piece) > file.size - target.size()) {
       restart();
       mismatch(response);
@@ -133,19 +134,21 @@ struct HubClient::Transfer {
     observe(std::ssize(piece));
   }
 
-  [[noreturn]] void mismatch(const HttpResponse& response) const {
+  [[noreturn]] void mismatch(const net::HttpResponse& response) const {
     fail("{} sent something other than the {} bytes of {}; check for a proxy or a login page in the way",
          response.origin, file.size, name);
   }
 };
 
 HubClient::HubClient(HubSettings settings, std::string repository)
-    : settings_(std::move(settings)), repository_(std::move(repository)), http_(settings_.endpoint, settings_.token) {}
+    : settings_(std::move(settings)),
+      repository_(std::move(repository)),
+      session_(settings_.endpoint, settings_.token) {}
 
 HubListing HubClient::list(const std::string& revision) {
   std::string text;
-  const HttpResponse response = get_text(
-      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, escape_url(revision)), text);
+  const HubResponse response = get_text(
+      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, net::escape_url(revision)), text);
   if (!response.succeeded()) explain(response, revision, "");
   std::optional<HubListing> listing = parse_revision(text);
   if (!listing || (is_hash(revision, kCommitDigits) && listing->commit != revision)) {
@@ -162,16 +165,16 @@ void HubClient::add_tree(HubListing& listing) {
       fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repository_, listing.commit);
   for (int page = 0; page < kMaxListingPages && !url.empty(); ++page) {
     std::string text;
-    const HttpResponse response = get_text(url, text);
+    const HubResponse response = get_text(url, text);
     if (!response.succeeded() || !parse_tree_page(text, listing)) return;
     url = next_page(response);
   }
 }
 
 HubFile HubClient::describe(const std::string& commit, const std::string& name) {
-  const HttpRequest request{
+  const HubRequest request{
       .url = file_url(commit, name), .timeout = settings_.listing_timeout, .final_header = kLinkedEtag};
-  HttpResponse response = send(request);
+  HubResponse response = send(request);
   for (int failures = 0; should_retry(response, failures);) response = send(request);
 
   // The redirect to a large file's storage describes the file itself.
@@ -195,14 +198,14 @@ std::string HubClient::read_range(const std::string& commit, const std::string& 
   for (int failures = 0;;) {
     std::string bytes;
     std::int64_t skipped = 0;  // A server may ignore the range and send the whole file.
-    const auto receive = [&](const HttpResponse& reply, std::string_view piece) {
+    const auto receive = [&](const net::HttpResponse& reply, std::string_view piece) {
       skipped = reply.status == 206 ? 0 : first;
       if (std::ssize(bytes.append(piece)) >= skipped + count) throw Enough();
     };
     try {
-      HttpResponse response =
+      HubResponse response =
           send({file_url(commit, name), settings_.download_timeout, first, first + count - 1, receive});
-      if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
+      if (response.succeeded()) response = {{Failure::kBroken, "the file ended early", response.origin}};
       if (!should_retry(response, failures)) explain(response, commit, name);
     } catch (const Enough&) {
       return bytes.substr(skipped, count);
@@ -231,26 +234,26 @@ void HubClient::receive_rest(const Transfer& transfer) {
   std::int64_t furthest = target.size();
   for (int failures = 0; target.size() < transfer.file.size;) {
     bool begun = false;
-    const auto receive = [&](const HttpResponse& reply, std::string_view piece) {
+    const auto receive = [&](const net::HttpResponse& reply, std::string_view piece) {
       if (!std::exchange(begun, true)) transfer.begin(reply);
       transfer.append(reply, piece);
     };
-    HttpResponse response = send({file_url(transfer.commit, transfer.name), settings_.download_timeout, target.size(),
-                                  transfer.last_byte(), receive});
+    HubResponse response = send({file_url(transfer.commit, transfer.name), settings_.download_timeout, target.size(),
+                                 transfer.last_byte(), receive});
     if (target.size() == transfer.file.size) return;
     if (target.size() > furthest) {
       furthest = target.size();
       failures = 0;
       if (response.succeeded() && response.status == 206) continue;
     }
-    if (response.succeeded()) response = {Failure::kBroken, "the file ended early", response.origin};
+    if (response.succeeded()) response = {{Failure::kBroken, "the file ended early", response.origin}};
     if (!should_retry(response, failures)) explain(response, transfer.commit, transfer.name);
   }
 }
 
-HttpResponse HubClient::send(const HttpRequest& request) {
+HubResponse HubClient::send(const HubRequest& request) {
   static std::atomic<bool> has_warned = false;  // Each file has a client of its own.
-  HttpResponse response = http_.send(request);
+  HubResponse response = session_.send(request);
   if (response.was_token_refused && response.failure == Failure::kNone && response.status < 400 &&
       !has_warned.exchange(true)) {
     log::warning("The Hub {}, so public files are fetched without it", kTokenRefusal);
@@ -259,23 +262,23 @@ HttpResponse HubClient::send(const HttpRequest& request) {
 }
 
 std::string HubClient::file_url(const std::string& commit, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, escape_url(name, "/"));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, net::escape_url(name, "/"));
 }
 
-HttpResponse HubClient::get_text(const std::string& url, std::string& text) {
-  const auto receive = [&](const HttpResponse& response, std::string_view piece) {
+HubResponse HubClient::get_text(const std::string& url, std::string& text) {
+  const auto receive = [&](const net::HttpResponse& response, std::string_view piece) {
     if (text.append(piece).size() > kMaxListingBytes)
       fail("{} sent a listing without end; check HF_ENDPOINT", response.origin);
   };
   for (int failures = 0;;) {
     text.clear();
-    HttpResponse response = send({.url = url, .timeout = settings_.listing_timeout, .receive = receive});
+    HubResponse response = send({.url = url, .timeout = settings_.listing_timeout, .receive = receive});
     if (!should_retry(response, failures)) return response;
   }
 }
 
 // Waits before it returns true.
-bool HubClient::should_retry(const HttpResponse& response, int& failures) const {
+bool HubClient::should_retry(const HubResponse& response, int& failures) const {
   const int limit =
       response.failure == Failure::kUnreachable ? kRetriesWithoutConnection : static_cast<int>(kRetryDelays.size());
   const std::chrono::seconds requested = requested_delay(response);
@@ -286,7 +289,7 @@ bool HubClient::should_retry(const HttpResponse& response, int& failures) const 
   return true;
 }
 
-void HubClient::explain(const HttpResponse& response, const std::string& revision, const std::string& name) const {
+void HubClient::explain(const HubResponse& response, const std::string& revision, const std::string& name) const {
   const std::string what = name.empty() ? repository_ : fmt::format("{} of {}", name, repository_);
   if (response.failure != Failure::kNone) explain_transport(response, what);
 

@@ -4,9 +4,9 @@
 #include <functional>
 #include <string>
 
-#include "checkpoint/hub/http_client.h"
 #include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/partial_file.h"
+#include "checkpoint/hub/session.h"
 #include "checkpoint/hub/settings.h"
 
 namespace outrider {
@@ -32,18 +32,18 @@ class HubClient {
  private:
   struct Transfer;
 
-  HttpResponse send(const HttpRequest& request);
+  HubResponse send(const HubRequest& request);
   std::string file_url(const std::string& commit, const std::string& name) const;
-  HttpResponse get_text(const std::string& url, std::string& text);
+  HubResponse get_text(const std::string& url, std::string& text);
   void add_tree(HubListing& listing);
   void receive_rest(const Transfer& transfer);
-  bool should_retry(const HttpResponse& response, int& failures) const;
+  bool should_retry(const HubResponse& response, int& failures) const;
   // `name` is the file that was asked for, if any.
-  [[noreturn]] void explain(const HttpResponse& response, const std::string& revision, const std::string& name) const;
+  [[noreturn]] void explain(const HubResponse& response, const std::string& revision, const std::string& name) const;
 
   HubSettings settings_;
   std::string repository_;
-  HttpClient http_;
+  HubSession session_;
 };
 
 }  // namespace outrider

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cli/batch/fingerprint.h"
 #include "client/transfer.h"
+#include "net/url.h"
 
 namespace outrider::cli::batch {
 namespace {
@@ -33,7 +34,7 @@ Destination::Destination(const std::string& target, const fs::path& staging_fold
     : name_(target) {
   if (client::is_url(target)) {
     url_ = target;
-    name_ = client::without_secrets(target);
+    name_ = net::without_secrets(target);
   } else if (is_stream(target)) {
     stream_.emplace(target, O_WRONLY | O_APPEND);
   } else {

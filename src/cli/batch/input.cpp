@@ -14,6 +14,7 @@
 #include "cli/batch/custom_id.h"
 #include "cli/batch/fingerprint.h"
 #include "client/transfer.h"
+#include "net/url.h"
 
 namespace outrider::cli::batch {
 namespace {
@@ -23,7 +24,7 @@ constexpr std::array<std::string_view, 5> kUrls{"/v1/chat/completions", "/v1/com
                                                 "/v1/messages", "/v1/chat/completions/batch"};
 
 std::string name_of_source(const std::string& source) {
-  return client::is_url(source) ? client::without_secrets(source) : source;
+  return client::is_url(source) ? net::without_secrets(source) : source;
 }
 
 bool is_plain_file(const std::string& source) {

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/parse_json.h"
-#include "cli/batch/progress.h"
+#include "base/progress_bar.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "client/local_client.h"
@@ -43,19 +43,31 @@ class Runner {
         context_length_(client != nullptr ? read_context_length(*client) : 0),
         window_(2 * static_cast<std::size_t>(model.config().engine.max_num_seqs)),
         done_(journal.resumed()),
-        progress_(input.size(), journal.resumed()) {}
+        progress_("Running the batch", static_cast<std::int64_t>(input.size())) {}
 
   std::size_t run() {
     const SignalCatcher signals({SIGINT, SIGTERM});
     for (std::size_t next = 0; done_ < input_.size();) {
       if (signals.caught()) stop(signals.caught());
-      progress_.update(done_, failed_);
+      if (progress_.is_due()) show_progress();
       next < input_.size() && open_ < window_ ? start(next++) : client_->wait();
     }
     return failed_;
   }
 
  private:
+  void show_progress() {
+    std::string details = fmt::format(", {} of {}", done_, input_.size());
+    if (failed_ > 0) details += fmt::format(", {} failed", failed_);
+    // Failures take no time, and would flatter the estimate.
+    if (const std::size_t answered = done_ - failed_ - journal_.resumed(); answered > 0) {
+      const double rate = static_cast<double>(answered) / progress_.seconds();
+      const double left = static_cast<double>(input_.size() - done_) / rate;
+      details += fmt::format(", {:.2f}/s, {} left", rate, describe_duration(left));
+    }
+    progress_.show(static_cast<std::int64_t>(done_), details);
+  }
+
   void start(std::size_t index) {
     if (journal_.has(index)) return;
     Request request = input_.read(index);
@@ -109,7 +121,7 @@ class Runner {
   std::size_t open_ = 0;
   std::size_t done_;
   std::size_t failed_ = 0;
-  Progress progress_;
+  ProgressBar progress_;
 };
 
 bool needs_model(const Input& input, const Journal& journal) {

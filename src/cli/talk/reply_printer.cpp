@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/host.h"
+#include "base/progress_bar.h"
 #include "cli/terminal.h"
 
 namespace outrider::cli {

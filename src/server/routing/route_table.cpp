@@ -1,13 +1,12 @@
 #include "server/routing/route_table.h"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <optional>
 
+#include "net/url.h"
 #include "server/routes/routes.h"
 #include "server/wire/api_error.h"
 
@@ -37,10 +36,7 @@ std::optional<std::string_view> match(const Route& route, std::string_view path)
 template <auto Handler>
 void with_id(const Service& service, const Call& call) {
   const std::string_view escaped = *match(*find_route(call.request.method, call.request.path), call.request.path);
-  int size = 0;
-  const std::unique_ptr<char, decltype(&curl_free)> id(
-      curl_easy_unescape(nullptr, escaped.data(), static_cast<int>(escaped.size()), &size), curl_free);
-  Handler(service, call, std::string(id.get(), size));
+  Handler(service, call, net::unescape_url(escaped));
 }
 
 constexpr std::array kRoutes{

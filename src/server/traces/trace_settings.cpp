@@ -1,28 +1,18 @@
 #include "server/traces/trace_settings.h"
 
-#include <curl/curl.h>
-
-#include <memory>
-
 #include "base/environment_number.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "net/url.h"
 #include "server/http/ascii.h"
 
 namespace outrider::server {
 namespace {
 
-using CurlText = std::unique_ptr<char, decltype(&curl_free)>;
-
 // The variable for traces alone beats the one for all signals.
 std::optional<std::string> exporter_variable(const std::string& name) {
   const std::optional<std::string> own = environment(("OTEL_EXPORTER_OTLP_TRACES_" + name).c_str());
   return own ? own : environment(("OTEL_EXPORTER_OTLP_" + name).c_str());
-}
-
-std::string percent_decoded(std::string_view text) {
-  const CurlText decoded(curl_easy_unescape(nullptr, std::string(text).c_str(), 0, nullptr), curl_free);
-  return decoded ? decoded.get() : "";
 }
 
 // The message leaves the text out, as it may hold a secret.
@@ -31,11 +21,11 @@ std::map<std::string, std::string> parse_pairs(const std::string& list, std::str
   for (const std::string_view item : http::list_items(list)) {
     const std::size_t equals = item.find('=');
     if (equals == 0 || equals == std::string_view::npos ||
-        percent_decoded(item).find_first_of("\r\n") != std::string::npos) {
+        net::unescape_url(item).find_first_of("\r\n") != std::string::npos) {
       fail("{} must have the form name=value,name=value, without line breaks", variable);
     }
-    pairs[percent_decoded(http::trimmed(item.substr(0, equals)))] =
-        percent_decoded(http::trimmed(item.substr(equals + 1)));
+    pairs[net::unescape_url(http::trimmed(item.substr(0, equals)))] =
+        net::unescape_url(http::trimmed(item.substr(equals + 1)));
   }
   return pairs;
 }
@@ -49,29 +39,19 @@ bool speaks_grpc(bool has_path) {
   return protocol == "grpc";
 }
 
-std::string part_of(CURLU* url, CURLUPart part) {
-  char* text = nullptr;
-  curl_url_get(url, part, &text, 0);
-  return text != nullptr ? CurlText(text, curl_free).get() : "";
-}
-
 void read_endpoint(const std::string& endpoint, TraceSettings& settings) {
   constexpr std::string_view kGrpcScheme = "grpc://";
   std::string address = endpoint.substr(endpoint.starts_with(kGrpcScheme) ? kGrpcScheme.size() : 0);
   if (address.find("://") == std::string::npos) address.insert(0, "http://");
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
-  const bool is_http = address.starts_with("http://") || address.starts_with("https://");
-  if (!is_http || curl_url_set(url.get(), CURLUPART_URL, address.c_str(), 0) != CURLUE_OK) {
-    fail("--otlp-traces-endpoint {} is not like grpc://HOST:4317 or http://HOST:4318/v1/traces", endpoint);
-  }
-  const bool has_path = part_of(url.get(), CURLUPART_PATH).size() > 1;
+  const std::optional<net::Url> url = net::parse_url(address);
+  if (!url) fail("--otlp-traces-endpoint {} is not like grpc://HOST:4317 or http://HOST:4318/v1/traces", endpoint);
+  const bool has_path = url->path.size() > 1;
   settings.is_grpc = speaks_grpc(has_path);
   if (settings.is_grpc) {
-    curl_url_set(url.get(), CURLUPART_PATH, "/opentelemetry.proto.collector.trace.v1.TraceService/Export", 0);
-  } else if (!has_path) {
-    curl_url_set(url.get(), CURLUPART_PATH, "/v1/traces", 0);
+    settings.url = url->before_path + "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
+  } else {
+    settings.url = has_path ? address : url->before_path + "/v1/traces";
   }
-  settings.url = part_of(url.get(), CURLUPART_URL);
 }
 
 }  // namespace
