@@ -155,3 +155,10 @@ def test_each_key_has_its_own_responses_and_its_share_of_the_room(tiny):
         large = [server.http.post("/v1/responses", content=padded, headers=headers).json()["id"] for _ in range(9)]
         assert [is_stored(server, one, **yours) for one in (small, *large)] == [False] * 2 + [True] * 8
         assert is_stored(server, own["id"], **mine)
+
+
+def test_a_stored_response_is_not_streamed_again(plain):
+    stored = create(plain, max_output_tokens=2)
+    assert plain.client.responses.retrieve(stored.id, stream=False).id == stored.id
+    with pytest.raises(openai.BadRequestError, match="cannot be streamed"):
+        plain.client.responses.retrieve(stored.id, stream=True)

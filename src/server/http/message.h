@@ -20,6 +20,7 @@ struct Request {
   Headers headers;     // With names in lower case.
   std::string body;
   std::chrono::steady_clock::time_point arrived;
+  std::string query;                     // Without its question mark.
   std::shared_ptr<const Charge> charge;  // While any copy lives, the request counts against the server's memory.
 
   // Empty if there is no such header.
