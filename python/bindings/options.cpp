@@ -6,7 +6,7 @@
 
 #include "base/parse_json.h"
 #include "bindings/bindings.h"
-#include "engine/engine_options.h"
+#include "engine/loading/engine_options.h"
 #include "options/parse.h"
 #include "options/start_log.h"
 

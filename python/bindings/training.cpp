@@ -8,8 +8,8 @@
 #include "bindings/bindings.h"
 #include "bindings/waiting.h"
 #include "checkpoint/model_source.h"
-#include "engine/model_files.h"
-#include "engine/served_config.h"
+#include "engine/loading/model_files.h"
+#include "engine/loading/served_config.h"
 #include "options/decisive_options.h"
 #include "prompts/prompt_file.h"
 

@@ -1,6 +1,6 @@
 #include "bench/flags.h"
 
-#include "engine/engine_options.h"
+#include "engine/loading/engine_options.h"
 #include "options/parse.h"
 #include "options/start_log.h"
 

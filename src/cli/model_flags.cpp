@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cli/commands.h"
-#include "engine/engine_options.h"
+#include "engine/loading/engine_options.h"
 #include "options/parse.h"
 #include "options/start_log.h"
 #include "outrider/engine.h"

@@ -1,26 +1,27 @@
 outrider_library(engine
   SOURCES
-    adapter_opener.cpp
     admission.cpp
-    batch_builder.cpp
-    cache_size.cpp
     commit.cpp
     engine.cpp
-    engine_options.cpp
-    fair_share.cpp
-    generation_config.cpp
-    id_tokenizer.cpp
-    loaded_model.cpp
-    mask_allowance.cpp
-    memory_advice.cpp
-    model_files.cpp
     pass.cpp
-    reply.cpp
-    request_groups.cpp
-    scheduler.cpp
-    served_config.cpp
+    scheduler_options.cpp
     step.cpp
     step_loop.cpp
-    stop_strings.cpp
+    loading/adapter_opener.cpp
+    loading/cache_size.cpp
+    loading/engine_options.cpp
+    loading/generation_config.cpp
+    loading/id_tokenizer.cpp
+    loading/loaded_model.cpp
+    loading/memory_advice.cpp
+    loading/model_files.cpp
+    loading/served_config.cpp
+    output/reply.cpp
+    output/stop_strings.cpp
+    scheduling/batch_builder.cpp
+    scheduling/fair_share.cpp
+    scheduling/mask_allowance.cpp
+    scheduling/request_groups.cpp
+    scheduling/scheduler.cpp
   PUBLIC outrider_chat outrider_lora outrider_options outrider_parallel outrider_reply outrider_speculation outrider_text)
 set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <vector>
 
-#include "engine/loaded_model.h"
-#include "engine/sequence.h"
+#include "engine/loading/loaded_model.h"
+#include "engine/scheduling/sequence.h"
 #include "grammar/grammar_cache.h"
 
 namespace outrider {

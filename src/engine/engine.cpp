@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "base/error.h"
-#include "engine/adapter_opener.h"
 #include "engine/admission.h"
-#include "engine/engine_options.h"
-#include "engine/id_tokenizer.h"
-#include "engine/loaded_model.h"
+#include "engine/loading/adapter_opener.h"
+#include "engine/loading/engine_options.h"
+#include "engine/loading/id_tokenizer.h"
+#include "engine/loading/loaded_model.h"
 #include "engine/step_loop.h"
 #include "models/token_matrices.h"
 #include "parallel/ranks.h"

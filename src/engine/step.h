@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "engine/scheduler.h"
+#include "engine/scheduling/scheduler.h"
 #include "models/model.h"
 #include "speculation/speculator.h"
 

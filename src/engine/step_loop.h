@@ -10,8 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/loaded_model.h"
-#include "engine/scheduler.h"
+#include "engine/loading/loaded_model.h"
+#include "engine/scheduling/scheduler.h"
 #include "engine/step.h"
 
 namespace outrider {

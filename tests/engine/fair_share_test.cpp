@@ -3,8 +3,8 @@
 #include <map>
 #include <random>
 
-#include "engine/mask_allowance.h"
-#include "engine/scheduler.h"
+#include "engine/scheduling/mask_allowance.h"
+#include "engine/scheduling/scheduler.h"
 #include "engine/sequences.h"
 
 namespace outrider {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <numeric>
 
-#include "engine/id_tokenizer.h"
-#include "engine/sequence.h"
+#include "engine/loading/id_tokenizer.h"
+#include "engine/scheduling/sequence.h"
 
 namespace outrider {
 

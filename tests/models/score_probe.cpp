@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "engine/served_config.h"
+#include "engine/loading/served_config.h"
 #include "outrider/engine.h"
 #include "outrider/option_table.h"
 

@@ -11,7 +11,7 @@
 #include "checkpoint/file_names.h"
 #include "cli/batch/fingerprint.h"
 #include "cli/batch/fingerprint_v1.h"
-#include "engine/model_files.h"
+#include "engine/loading/model_files.h"
 #include "options/decisive_options.h"
 
 namespace outrider::cli::batch {

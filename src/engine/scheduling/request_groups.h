@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/sequence.h"
+#include "engine/scheduling/sequence.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "engine/reply.h"
+#include "engine/output/reply.h"
 
 #include <algorithm>
 #include <utility>

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "cache/block_pool.h"
-#include "engine/reply.h"
-#include "engine/served_adapter.h"
+#include "engine/loading/served_adapter.h"
+#include "engine/output/reply.h"
 #include "outrider/engine.h"
 #include "sampling/sampler.h"
 #include "speculation/drafting.h"

@@ -1,12 +1,11 @@
-#include "engine/scheduler.h"
+#include "engine/scheduling/scheduler.h"
 
 #include <algorithm>
-#include <limits>
 #include <ranges>
 #include <set>
 #include <utility>
 
-#include "engine/batch_builder.h"
+#include "engine/scheduling/batch_builder.h"
 
 namespace outrider {
 namespace {
@@ -15,21 +14,6 @@ namespace {
 constexpr int kStepsOfShortPrompts = 3;
 
 }  // namespace
-
-int SchedulerOptions::most_prompt_rows() const {
-  if (!chunk_prompts) return std::numeric_limits<int>::max();
-  const int rows = max_rows.value_or(prompt_rows);
-  return longest_chunk > 0 ? std::min(rows, longest_chunk) : rows;
-}
-
-SchedulerOptions scheduler_options(const EngineOptions& options, bool is_host) {
-  return {.max_sequences = options.max_num_seqs,
-          .max_rows = options.max_num_batched_tokens,
-          .chunk_prompts = options.enable_chunked_prefill,
-          .longest_chunk = options.long_prefill_token_threshold,
-          .cache_prefixes = options.enable_prefix_caching,
-          .prompt_rows = default_prompt_rows(is_host)};
-}
 
 Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost)
     : options_(options), pool_(pool), cost_(cost), groups_(kStepsOfShortPrompts * options.prompt_rows) {

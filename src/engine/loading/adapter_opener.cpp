@@ -1,4 +1,4 @@
-#include "engine/adapter_opener.h"
+#include "engine/loading/adapter_opener.h"
 
 #include <functional>
 #include <utility>

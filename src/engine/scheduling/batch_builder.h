@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
-#include "engine/fair_share.h"
-#include "engine/mask_allowance.h"
-#include "engine/scheduler.h"
+#include "engine/scheduling/fair_share.h"
+#include "engine/scheduling/mask_allowance.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace outrider {
 

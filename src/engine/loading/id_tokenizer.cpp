@@ -1,4 +1,4 @@
-#include "engine/id_tokenizer.h"
+#include "engine/loading/id_tokenizer.h"
 
 #include <string>
 #include <vector>

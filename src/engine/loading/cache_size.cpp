@@ -1,11 +1,11 @@
-#include "engine/cache_size.h"
+#include "engine/loading/cache_size.h"
 
 #include <algorithm>
 #include <limits>
 
 #include "base/host.h"
 #include "base/log.h"
-#include "engine/scheduler.h"
+#include "engine/scheduler_options.h"
 
 namespace outrider {
 namespace {

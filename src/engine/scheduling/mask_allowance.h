@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/request_groups.h"
+#include "engine/scheduling/request_groups.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "engine/generation_config.h"
+#include "engine/loading/generation_config.h"
 
 #include <algorithm>
 

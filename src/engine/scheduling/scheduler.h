@@ -3,35 +3,16 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <tuple>
 #include <vector>
 
 #include "cache/block_pool.h"
-#include "engine/fair_share.h"
-#include "engine/request_groups.h"
+#include "engine/scheduler_options.h"
+#include "engine/scheduling/fair_share.h"
+#include "engine/scheduling/request_groups.h"
 #include "speculation/cost_model.h"
 
 namespace outrider {
-
-// In a step that no stream is waiting for. A GPU needs more to fill its multiprocessors.
-constexpr int default_prompt_rows(bool is_host) { return is_host ? 512 : 2048; }
-
-struct SchedulerOptions {
-  int max_sequences = 256;
-  std::optional<int> max_rows;  // Empty paces steps by their time.
-  bool chunk_prompts = true;
-  int longest_chunk = 0;  // Zero is no limit.
-  bool cache_prefixes = true;
-  // Recomputes the last token of a cached prefix, for a proposer that needs its state.
-  bool recompute_last_cached = false;
-  int prompt_rows = default_prompt_rows(true);  // Without `max_rows`.
-
-  // That one sequence can get in a step.
-  int most_prompt_rows() const;
-};
-
-SchedulerOptions scheduler_options(const EngineOptions& options, bool is_host);
 
 struct Batch {
   struct Share {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "engine/repetitions.h"
-#include "engine/stop_strings.h"
+#include "engine/output/repetitions.h"
+#include "engine/output/stop_strings.h"
 #include "outrider/output.h"
 #include "sampling/sampling_rules.h"
 #include "text/detokenizer.h"

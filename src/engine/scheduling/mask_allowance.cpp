@@ -1,4 +1,4 @@
-#include "engine/mask_allowance.h"
+#include "engine/scheduling/mask_allowance.h"
 
 #include <algorithm>
 

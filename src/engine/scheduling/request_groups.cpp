@@ -1,4 +1,4 @@
-#include "engine/request_groups.h"
+#include "engine/scheduling/request_groups.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/memory_advice.h"
+#include "engine/loading/memory_advice.h"
 
 #include <fmt/format.h>
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "engine/model_files.h"
+#include "engine/loading/model_files.h"
 #include "lora/residency.h"
 #include "models/layers/adaptation.h"
 #include "outrider/adapter.h"

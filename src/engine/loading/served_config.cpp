@@ -1,4 +1,4 @@
-#include "engine/served_config.h"
+#include "engine/loading/served_config.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

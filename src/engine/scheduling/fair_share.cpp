@@ -1,4 +1,4 @@
-#include "engine/fair_share.h"
+#include "engine/scheduling/fair_share.h"
 
 #include <algorithm>
 #include <ranges>

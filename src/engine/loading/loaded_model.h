@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cache/paging.h"
-#include "engine/cache_size.h"
+#include "engine/loading/cache_size.h"
 #include "lora/residency.h"
 #include "models/model.h"
 #include "outrider/engine.h"

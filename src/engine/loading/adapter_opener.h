@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include "engine/loaded_model.h"
-#include "engine/served_adapter.h"
+#include "engine/loading/loaded_model.h"
+#include "engine/loading/served_adapter.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "engine/loaded_model.h"
+#include "engine/loading/loaded_model.h"
 
 #include <algorithm>
 #include <utility>
@@ -11,12 +11,12 @@
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
 #include "checkpoint/quantized/gather.h"
-#include "engine/engine_options.h"
-#include "engine/generation_config.h"
-#include "engine/id_tokenizer.h"
-#include "engine/memory_advice.h"
-#include "engine/scheduler.h"
-#include "engine/served_config.h"
+#include "engine/loading/engine_options.h"
+#include "engine/loading/generation_config.h"
+#include "engine/loading/id_tokenizer.h"
+#include "engine/loading/memory_advice.h"
+#include "engine/loading/served_config.h"
+#include "engine/scheduler_options.h"
 #include "models/config.h"
 #include "models/families.h"
 #include "parallel/ranks.h"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "engine/request_groups.h"
+#include "engine/scheduling/request_groups.h"
 
 namespace outrider {
 

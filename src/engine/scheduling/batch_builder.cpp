@@ -1,4 +1,4 @@
-#include "engine/batch_builder.h"
+#include "engine/scheduling/batch_builder.h"
 
 #include <algorithm>
 #include <cmath>

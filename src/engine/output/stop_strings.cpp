@@ -1,4 +1,4 @@
-#include "engine/stop_strings.h"
+#include "engine/output/stop_strings.h"
 
 #include <algorithm>
 #include <utility>

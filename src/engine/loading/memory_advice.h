@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "engine/cache_size.h"
+#include "engine/loading/cache_size.h"
 
 // What to tell someone whose model does not fit. Every remedy that is said to fit has been planned.
 namespace outrider {
