@@ -103,13 +103,13 @@ void report_progress(const Pass& pass, Speculator& speculator, Sequence& sequenc
 
 }  // namespace
 
-void commit(StepContext& context, Pass& pass, const Batch::Share& share, std::size_t index) {
-  Sequence& sequence = *share.sequence;
+void commit(StepContext& context, Pass& pass, const ScheduledSequence& entry, std::size_t index) {
+  Sequence& sequence = *entry.sequence;
   const int size_before = sequence.size();
-  std::vector<int> path(share.rows);  // The rows that the cache keeps.
+  std::vector<int> path(entry.rows);  // The rows that the cache keeps.
   std::iota(path.begin(), path.end(), pass.plan().sequences[index].first_row);
   score_prompt(pass, sequence, path);
-  if (sequence.computed + share.rows == size_before && !sequence.reply.has_ended()) {
+  if (sequence.computed + entry.rows == size_before && !sequence.reply.has_ended()) {
     if (size_before == sequence.request->prompt_size && sequence.index == 0)
       context.totals.prompt_tokens += size_before;
     if (sequence.reply.tokens_left() == 0) {
@@ -123,7 +123,7 @@ void commit(StepContext& context, Pass& pass, const Batch::Share& share, std::si
   const int emitted = sequence.size() - size_before;
   context.totals.generated_tokens += emitted;
   if (!sequence.drafting) return;
-  count_drafts(context.totals, sequence, static_cast<int>(path.size()) - share.rows);
+  count_drafts(context.totals, sequence, static_cast<int>(path.size()) - entry.rows);
   report_progress(pass, *context.speculator, sequence, emitted, path);
 }
 

@@ -7,6 +7,6 @@
 namespace outrider {
 
 // Gives the batch's share `index` what the pass computed for it: scores, tokens and states. It may end the reply.
-void commit(StepContext& context, Pass& pass, const Batch::Share& share, std::size_t index);
+void commit(StepContext& context, Pass& pass, const ScheduledSequence& entry, std::size_t index);
 
 }  // namespace outrider

@@ -7,7 +7,7 @@ namespace outrider {
 Pass::Pass(StepContext& context, const Batch& batch)
     : context_(context), device_(context.model.device()), batch_(batch), work_(batch.work) {
   plan_.block_size = context.pool.block_size();
-  for (const Batch::Share& share : batch.shares) add_rows(share);
+  for (const ScheduledSequence& entry : batch.scheduled) add_rows(entry);
   for (int group = 1; group < context.pool.paging().groups(); ++group) group_plans_.push_back(plan_for_group(group));
 }
 
@@ -17,13 +17,13 @@ void Pass::run() {
   device_.synchronize();  // A step without logits has waited for nothing yet.
 }
 
-void Pass::add_rows(const Batch::Share& share) {
-  const Sequence& sequence = *share.sequence;
+void Pass::add_rows(const ScheduledSequence& entry) {
+  const Sequence& sequence = *entry.sequence;
   const auto first_row = static_cast<int>(plan_.rows.size());
-  const int end = sequence.computed + share.rows;
+  const int end = sequence.computed + entry.rows;
   plan_.add_sequence(sequence.table.blocks());
   const int last_row =
-      plan_.add_chain(std::span(sequence.tokens).subspan(sequence.computed, share.rows), sequence.computed);
+      plan_.add_chain(std::span(sequence.tokens).subspan(sequence.computed, entry.rows), sequence.computed);
   const std::size_t first_choice = choices_.size();
   for (int position = std::max(sequence.computed, sequence.scored);
        position < std::min(end, sequence.request->prompt_size - 1); ++position) {
@@ -90,7 +90,7 @@ StepPlan Pass::plan_for_group(int group) const {
   StepPlan plan = plan_;
   for (std::size_t i = 0; i < plan.sequences.size(); ++i) {
     StepPlan::Sequence& sequence = plan.sequences[i];
-    const std::span<const int> blocks = batch_.shares[i].sequence->table.blocks(group);
+    const std::span<const int> blocks = batch_.scheduled[i].sequence->table.blocks(group);
     sequence.blocks.assign(blocks.begin(), blocks.end());
     const std::span rows = std::span(plan.rows).subspan(sequence.first_row, sequence.rows);
     int position = rows.front().position;

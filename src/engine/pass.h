@@ -10,7 +10,7 @@
 namespace outrider {
 
 // The model's work in one step: a row for each of a batch's tokens and drafts, and what comes out of those rows.
-// The plan has a sequence for each share. It changes no sequence, and its results last until the next pass.
+// The plan has a sequence for each that is scheduled. It changes no sequence, and its results last until the next pass.
 class Pass {
  public:
   Pass(StepContext& context, const Batch& batch);
@@ -54,7 +54,7 @@ class Pass {
     TokenId next_draft = kNoToken;
   };
 
-  void add_rows(const Batch::Share& share);
+  void add_rows(const ScheduledSequence& entry);
   void add_draft_rows(const Sequence& sequence, int root);
   bool request_states(const Drafting& drafting);
   void request_taps(const std::vector<int>& layers);

@@ -11,8 +11,8 @@ void propose_drafts(StepContext& context, const Batch& batch) {
   Speculator& speculator = *context.speculator;
   StepOutlook outlook{.cost = context.cost, .work = batch.work, .spare_rows = batch.spare_rows};
   std::vector<Drafting*> drafting;
-  for (const Batch::Share& share : batch.shares) {
-    Sequence& sequence = *share.sequence;
+  for (const ScheduledSequence& entry : batch.scheduled) {
+    Sequence& sequence = *entry.sequence;
     outlook.decoding.add_sequence(1, sequence.size(), 1);
     const Submission& request = *sequence.request;
     if (!request.rules.params.speculation) continue;
@@ -27,7 +27,7 @@ void propose_drafts(StepContext& context, const Batch& batch) {
       };
     }
     sequence.drafting->tokens_left = sequence.reply.tokens_left();
-    sequence.drafting->most_rows = sequence.is_decoding() && share.may_draft ? speculator.largest_draft() : 0;
+    sequence.drafting->most_rows = sequence.is_decoding() && entry.may_draft ? speculator.largest_draft() : 0;
     drafting.push_back(sequence.drafting.get());
   }
   speculator.propose(drafting, outlook);
@@ -38,7 +38,8 @@ int run_and_commit(StepContext& context, const Batch& batch) {
   Pass pass(context, batch);
   pass.run();
   context.cost.observe(pass.work(), stopwatch.seconds());
-  for (std::size_t index = 0; index < batch.shares.size(); ++index) commit(context, pass, batch.shares[index], index);
+  for (std::size_t index = 0; index < batch.scheduled.size(); ++index)
+    commit(context, pass, batch.scheduled[index], index);
   return static_cast<int>(pass.plan().rows.size());
 }
 

@@ -84,9 +84,9 @@ void StepLoop::abort(RequestId id) {
   wake_.notify_one();
 }
 
-void StepLoop::between_steps(std::function<void()> errand) {
+void StepLoop::between_steps(std::function<void()> task) {
   std::unique_lock lock(mutex_);
-  std::future<void> done = errands_.emplace_back(std::move(errand)).get_future();
+  std::future<void> done = tasks_.emplace_back(std::move(task)).get_future();
   lock.unlock();
   wake_.notify_one();
   done.get();
@@ -135,18 +135,18 @@ void StepLoop::serve() {
   }
 }
 
-// Takes in arrivals, aborts and errands. Returns false once the engine is stopping.
+// Takes in arrivals, aborts and tasks. Returns false once the engine is stopping.
 bool StepLoop::wait_for_work() {
   std::unique_lock lock(mutex_);
-  wake_.wait_for(lock, kIdleCheck, [&] { return stopping_ || !open_.empty() || !errands_.empty(); });
+  wake_.wait_for(lock, kIdleCheck, [&] { return stopping_ || !open_.empty() || !tasks_.empty(); });
   for (auto& sequence : std::exchange(arrivals_, {})) scheduler_.add(std::move(sequence));
   stats_.waiting = scheduler_.waiting();
   const bool stopping = stopping_;
   const bool has_aborts = std::exchange(has_aborts_, false);
-  auto errands = std::exchange(errands_, {});
+  auto tasks = std::exchange(tasks_, {});
   lock.unlock();
 
-  for (auto& errand : errands) errand();
+  for (auto& task : tasks) task();
   if (stopping || has_aborts) end_all(FinishReason::kAbort, "", !stopping);
   return !stopping;
 }
@@ -171,12 +171,12 @@ void StepLoop::step() {
     return deliver({}, scheduler_.remove(has_ended, true));
   const Batch batch = scheduler_.schedule();
   deliver({}, {});
-  if (batch.shares.empty()) return wait_for_adapters();
+  if (batch.scheduled.empty()) return wait_for_adapters();
   context_.between_layers = [&] { check_in(batch); };
   try {
     const int rows = run_step(context_, batch);
-    for (const Batch::Share& share : batch.shares) {
-      Sequence& sequence = *share.sequence;
+    for (const ScheduledSequence& entry : batch.scheduled) {
+      Sequence& sequence = *entry.sequence;
       if (sequence.drafting && sequence.reply.has_ended()) context_.speculator->finish(*sequence.drafting);
       scheduler_.settle(sequence);
     }
@@ -185,14 +185,15 @@ void StepLoop::step() {
     lock.unlock();
     if (observer) observer(rows);
   } catch (const StepAbandoned&) {
-    for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kAbort);
+    for (const ScheduledSequence& entry : batch.scheduled) entry.sequence->reply.end(FinishReason::kAbort);
   } catch (const DeviceLost&) {
     throw;
   } catch (const std::exception& error) {
-    log::error("a step of {} sequences failed: {}", batch.shares.size(), error.what());
-    for (const Batch::Share& share : batch.shares) share.sequence->reply.end(FinishReason::kError, error.what());
+    log::error("a step of {} sequences failed: {}", batch.scheduled.size(), error.what());
+    for (const ScheduledSequence& entry : batch.scheduled)
+      entry.sequence->reply.end(FinishReason::kError, error.what());
   }
-  deliver(batch.shares, scheduler_.remove(has_ended, false));
+  deliver(batch.scheduled, scheduler_.remove(has_ended, false));
 }
 
 // A long load is no stall of the engine's, so the heartbeat goes on.
@@ -207,12 +208,12 @@ void StepLoop::wait_for_adapters() {
 
 void StepLoop::check_in(const Batch& batch) {
   heartbeat_ = Clock::now();
-  const auto is_aborted = [](const Batch::Share& share) { return share.sequence->request->aborted.load(); };
-  if (stopping_ || std::ranges::all_of(batch.shares, is_aborted)) throw StepAbandoned();
+  const auto is_aborted = [](const ScheduledSequence& entry) { return entry.sequence->request->aborted.load(); };
+  if (stopping_ || std::ranges::all_of(batch.scheduled, is_aborted)) throw StepAbandoned();
 }
 
 // The statistics go first, so that a client which has its reply also finds it counted.
-void StepLoop::deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended) {
+void StepLoop::deliver(std::span<const ScheduledSequence> scheduled, std::vector<std::unique_ptr<Sequence>> ended) {
   {
     const std::scoped_lock lock(mutex_);
     stats_ = context_.totals;
@@ -233,8 +234,8 @@ void StepLoop::deliver(std::span<const Batch::Share> shares, std::vector<std::un
   const auto send = [](Sequence& sequence) {
     if (auto delta = sequence.reply.take()) sequence.request->sink(std::move(*delta));
   };
-  for (const Batch::Share& share : shares) {
-    if (!share.sequence->reply.has_ended()) send(*share.sequence);
+  for (const ScheduledSequence& entry : scheduled) {
+    if (!entry.sequence->reply.has_ended()) send(*entry.sequence);
   }
   for (const auto& sequence : ended) send(*sequence);
 }

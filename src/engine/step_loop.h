@@ -29,8 +29,8 @@ class StepLoop {
   // The samples of one request.
   void add(std::vector<std::unique_ptr<Sequence>> sequences);
   void abort(RequestId id);
-  // Runs `errand` on the engine's thread, and throws what it throws.
-  void between_steps(std::function<void()> errand);
+  // Runs `task` on the engine's thread, and throws what it throws.
+  void between_steps(std::function<void()> task);
   EngineStats stats() const;
   bool healthy() const;
   void on_step(std::function<void(int rows)> observer);
@@ -49,7 +49,7 @@ class StepLoop {
   void end_all(FinishReason reason, const std::string& error, bool only_aborted);
   void give_up(const std::string& reason);
   void check_in(const Batch& batch);
-  void deliver(std::span<const Batch::Share> shares, std::vector<std::unique_ptr<Sequence>> ended);
+  void deliver(std::span<const ScheduledSequence> scheduled, std::vector<std::unique_ptr<Sequence>> ended);
 
   const std::chrono::duration<double> longest_stall_;
   Residency* adapters_;  // Null if LoRA is off.
@@ -60,7 +60,7 @@ class StepLoop {
   mutable std::mutex mutex_;  // Guards the fields from here to the heartbeat.
   std::condition_variable wake_;
   std::vector<std::unique_ptr<Sequence>> arrivals_;
-  std::vector<std::packaged_task<void()>> errands_;
+  std::vector<std::packaged_task<void()>> tasks_;
   std::unordered_map<RequestId, Open> open_;
   bool has_aborts_ = false;
   bool has_new_adapter_ = false;

@@ -17,7 +17,7 @@ outrider_library(parallel
     collectives.cpp
     encoding.cpp
     executor.cpp
-    holdings.cpp
+    local_shards.cpp
     messages.cpp
     mpi/launch.cpp
     mpi/library.cpp

@@ -20,11 +20,11 @@ bool is_stop(const Batch& batch) { return !batch.empty() && std::holds_alternati
 
 }  // namespace
 
-Channel::Channel(Device& device, Holdings& holdings, Link& link, std::unique_ptr<Link> direct, bool in_process)
+Channel::Channel(Device& device, LocalShards& locals, Link& link, std::unique_ptr<Link> direct, bool in_process)
     : link_(link),
       is_first_(link.rank() == 0),
       in_process_(in_process),
-      executor_(device, holdings, link, std::move(direct)) {}
+      executor_(device, locals, link, std::move(direct)) {}
 
 Channel::~Channel() {
   try {

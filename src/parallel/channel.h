@@ -16,7 +16,7 @@ class Channel {
   using SharedBatch = std::shared_ptr<const Batch>;
 
   // Ranks `in_process` share the batches themselves, and others get copies. `direct` is as for Collectives.
-  Channel(Device& device, Holdings& holdings, Link& link, std::unique_ptr<Link> direct, bool in_process);
+  Channel(Device& device, LocalShards& locals, Link& link, std::unique_ptr<Link> direct, bool in_process);
   ~Channel();
 
   // On the first rank, from any thread. They return when all ranks are done, and throw Error if any failed.

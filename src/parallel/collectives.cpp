@@ -60,7 +60,7 @@ Rows Collectives::sum() {
 Rows Collectives::sum_by_bands() {
   const int own = host_.rank();
   const auto band = [&](int block, int rank) {
-    const Range rows = share_of(blocks_.front().count, rank, host_.ranks());
+    const Range rows = shard_of(blocks_.front().count, rank, host_.ranks());
     return blocks_[block].slice(rows.first, rows.count);
   };
   exchange([&](int other) { return Passage{band(own, other), band(other, own)}; });

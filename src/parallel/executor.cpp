@@ -6,9 +6,9 @@
 namespace outrider::parallel {
 namespace {
 
-using HeldWeight = Holdings::HeldWeight;
-using HeldUpdate = Holdings::HeldUpdate;
-using HeldCache = Holdings::HeldCache;
+using LocalWeight = LocalShards::LocalWeight;
+using LocalUpdate = LocalShards::LocalUpdate;
+using LocalCache = LocalShards::LocalCache;
 
 Rows columns_of(Rows rows, Range range) { return rows.columns(range.first, range.count); }
 
@@ -16,9 +16,9 @@ Range tokens_of(const Shard& shard) { return shard.is_empty() ? Range{} : shard.
 
 }  // namespace
 
-Executor::Executor(Device& device, Holdings& holdings, Link& host, std::unique_ptr<Link> direct)
+Executor::Executor(Device& device, LocalShards& locals, Link& host, std::unique_ptr<Link> direct)
     : device_(device),
-      holdings_(holdings),
+      locals_(locals),
       rank_(host.rank()),
       ranks_(host.ranks()),
       collectives_(device, host, std::move(direct)) {}
@@ -49,37 +49,35 @@ Report Executor::run(const Batch& batch) {
   return std::exchange(report_, {});
 }
 
-void Executor::execute(const command::Allocate& command) { holdings_.add_buffer(command.address, command.floats); }
+void Executor::execute(const command::Allocate& command) { locals_.add_buffer(command.address, command.floats); }
 
-void Executor::execute(const command::Free& command) { holdings_.free_buffer(command.address); }
+void Executor::execute(const command::Free& command) { locals_.free_buffer(command.address); }
 
 void Executor::execute(const command::BeginLoading& /*command*/) { loader_ = device_.make_loader(); }
 
 void Executor::execute(const command::LoadWeight& command) {
   std::unique_ptr<Weight> own = command.own.parts.empty() ? nullptr : loader().load_weight(command.own);
   if (own) report_.loaded_bytes += own->bytes;
-  holdings_.add(command.id, HeldWeight{command.kind, command.shards, std::move(own)});
+  locals_.add(command.id, LocalWeight{command.kind, command.shards, std::move(own)});
 }
 
 void Executor::execute(const command::LoadUpdate& command) {
-  const auto& weight = holdings_.get<HeldWeight>(command.weight);
+  const auto& weight = locals_.get<LocalWeight>(command.weight);
   std::unique_ptr<WeightUpdate> own =
       weight.own ? loader().load_update(*weight.own, cut_update(command.spec, weight.shards[rank_])) : nullptr;
   if (own) report_.loaded_bytes += own->bytes;
-  holdings_.add(command.id, HeldUpdate{std::move(own)});
+  locals_.add(command.id, LocalUpdate{std::move(own)});
 }
 
 void Executor::execute(const command::MakeCache& command) {
-  const HeadShare heads = share_heads(command.shape, rank_, ranks_);
+  const HeadShard heads = shard_heads(command.shape, rank_, ranks_);
   auto own = heads.keys.count > 0 ? device_.make_cache(cut_cache(command.shape, heads), command.slots) : nullptr;
-  holdings_.add(command.id, HeldCache{heads, std::move(own), command.shape.head_dim});
+  locals_.add(command.id, LocalCache{heads, std::move(own), command.shape.head_dim});
 }
 
-void Executor::execute(const command::Release& command) { holdings_.release(command.id); }
+void Executor::execute(const command::Release& command) { locals_.release(command.id); }
 
-void Executor::execute(const command::Upload& command) {
-  device_.upload(command.values, holdings_.own(command.target));
-}
+void Executor::execute(const command::Upload& command) { device_.upload(command.values, locals_.own(command.target)); }
 
 void Executor::execute(const command::UsePlan& command) {
   plan_index_ = command.index;
@@ -88,7 +86,7 @@ void Executor::execute(const command::UsePlan& command) {
 
 // Each rank looks up the tokens that it holds, and all put the rows back in order.
 void Executor::execute(const command::Embed& command) {
-  const auto& table = holdings_.get<HeldWeight>(command.table);
+  const auto& table = locals_.get<LocalWeight>(command.table);
   const EmbedOp& op = command.op;
   const int width = op.output.width;
   std::vector<Collectives::Block> blocks(ranks_, {0, width});
@@ -108,7 +106,7 @@ void Executor::execute(const command::Embed& command) {
   if (own.count > 0) attempt([&] { device_.embed({table.own.get(), own_tokens, op.scale, false, own}); });
   const Rows all{collectives_.gather_on_all().front().data, gathered, width, width};
   attempt([&] {
-    const Rows output = holdings_.own(op.output);
+    const Rows output = locals_.own(op.output);
     if (!op.accumulate) return device_.gather_rows(all, order, output);
     const Buffer memory = device_.allocate(order.size() * width);
     const Rows ordered{memory.get(), output.count, width, width};
@@ -118,12 +116,12 @@ void Executor::execute(const command::Embed& command) {
 }
 
 void Executor::execute(const command::Normalize& command) {
-  device_.normalize(holdings_.own(command.input), holdings_.own(command.norm), command.activation,
-                    holdings_.own(command.output));
+  device_.normalize(locals_.own(command.input), locals_.own(command.norm), command.activation,
+                    locals_.own(command.output));
 }
 
 void Executor::execute(const command::Linear& command) {
-  const auto& weight = holdings_.get<HeldWeight>(command.weight);
+  const auto& weight = locals_.get<LocalWeight>(command.weight);
   if (weight.kind == Split::Kind::kInputs) {
     return sum_terms(command.op.output, command.op.accumulate, weight.own != nullptr,
                      [&](Rows term) { multiply(command, weight, term, false); });
@@ -132,18 +130,18 @@ void Executor::execute(const command::Linear& command) {
   if (weight.kind != Split::Kind::kOutputs || columns.size() > 1) return assemble_products(command, weight);
   if (columns.empty()) return;
   attempt([&] {
-    multiply(command, weight, columns_of(holdings_.own(command.op.output), columns.front()), command.op.accumulate);
+    multiply(command, weight, columns_of(locals_.own(command.op.output), columns.front()), command.op.accumulate);
   });
 }
 
-void Executor::multiply(const command::Linear& command, const HeldWeight& weight, Rows output, bool accumulate) {
+void Executor::multiply(const command::Linear& command, const LocalWeight& weight, Rows output, bool accumulate) {
   std::vector<UpdatedRows> updates;
   updates.reserve(command.updates.size());
   for (const auto& [rows, id] : command.updates)
-    updates.push_back({rows.first, rows.count, holdings_.get<HeldUpdate>(id).own.get()});
+    updates.push_back({rows.first, rows.count, locals_.get<LocalUpdate>(id).own.get()});
   LinearOp op = command.op;
-  op.input = columns_of(holdings_.own(op.input), weight.shards[rank_].inputs);
-  op.norm = holdings_.own(op.norm);
+  op.input = columns_of(locals_.own(op.input), weight.shards[rank_].inputs);
+  op.norm = locals_.own(op.norm);
   op.weight = weight.own.get();
   op.accumulate = accumulate;
   op.output = output;
@@ -153,13 +151,13 @@ void Executor::multiply(const command::Linear& command, const HeldWeight& weight
 
 // Every rank holds a part of every expert, and routes alike.
 void Executor::execute(const command::MixExperts& command) {
-  const bool has_term = holdings_.get<HeldWeight>(command.experts.front().up).own != nullptr;
+  const bool has_term = locals_.get<LocalWeight>(command.experts.front().up).own != nullptr;
   sum_terms(command.op.output, command.op.accumulate, has_term, [&](Rows term) { mix(command, term); });
 }
 
 void Executor::mix(const command::MixExperts& command, Rows output) {
-  const auto own_weight = [&](ObjectId id) { return holdings_.get<HeldWeight>(id).own.get(); };
-  const auto own_update = [&](ObjectId id) { return id != 0 ? holdings_.get<HeldUpdate>(id).own.get() : nullptr; };
+  const auto own_weight = [&](ObjectId id) { return locals_.get<LocalWeight>(id).own.get(); };
+  const auto own_update = [&](ObjectId id) { return id != 0 ? locals_.get<LocalUpdate>(id).own.get() : nullptr; };
   std::vector<ExpertsOp::Expert> experts;
   experts.reserve(command.experts.size());
   for (const auto [up, down] : command.experts) experts.push_back({own_weight(up), own_weight(down)});
@@ -171,12 +169,12 @@ void Executor::mix(const command::MixExperts& command, Rows output) {
     runs.push_back({rows.first, rows.count, own});
   }
   ExpertsOp op = command.op;
-  op.input = holdings_.own(op.input);
-  op.scores = holdings_.own(op.scores);
+  op.input = locals_.own(op.input);
+  op.scores = locals_.own(op.scores);
   op.experts = experts;
   op.accumulate = false;
   op.output = output;
-  op.gating.bias = holdings_.own(op.gating.bias);
+  op.gating.bias = locals_.own(op.gating.bias);
   op.updates = runs;
   device_.mix_experts(op);
 }
@@ -189,10 +187,10 @@ void Executor::sum_terms(Rows output, bool accumulate, bool has_term, const Writ
     device_.upload(std::vector<float>(static_cast<std::size_t>(own.count) * own.width), own);
   });
   const Rows total = collectives_.sum();
-  attempt([&] { place(total, holdings_.own(output), accumulate); });
+  attempt([&] { place(total, locals_.own(output), accumulate); });
 }
 
-void Executor::assemble_products(const command::Linear& command, const HeldWeight& weight) {
+void Executor::assemble_products(const command::Linear& command, const LocalWeight& weight) {
   const bool stays = weight.kind == Split::Kind::kOutputs;
   const bool gets_all = weight.kind == Split::Kind::kAssembled || (!stays && rank_ == 0);
   std::vector<Collectives::Block> blocks(ranks_);
@@ -203,7 +201,7 @@ void Executor::assemble_products(const command::Linear& command, const HeldWeigh
   if (weight.own) attempt([&] { multiply(command, weight, own, false); });
   const auto put_back = [&](Rows product, const Shard& shard) {
     for (int taken = 0; const Range range : shard.columns) {
-      place(product.columns(taken, range.count), columns_of(holdings_.own(command.op.output), range),
+      place(product.columns(taken, range.count), columns_of(locals_.own(command.op.output), range),
             command.op.accumulate);
       taken += range.count;
     }
@@ -220,42 +218,42 @@ void Executor::place(Rows values, Rows target, bool accumulate) {
 }
 
 void Executor::execute(const command::WriteCache& command) {
-  const auto& [heads, cache, head_dim] = holdings_.get<HeldCache>(command.cache);
+  const auto& [heads, cache, head_dim] = locals_.get<LocalCache>(command.cache);
   if (!cache) return;
   CacheWriteOp op = command.op;
-  op.queries = columns_of(holdings_.own(op.queries), heads.queries);
-  op.keys = columns_of(holdings_.own(op.keys), heads.keys);
-  op.values = columns_of(holdings_.own(op.values), heads.keys);
-  op.query_norm = holdings_.own(op.query_norm);
-  op.key_norm = holdings_.own(op.key_norm);
-  op.rotation = holdings_.own(op.rotation);
+  op.queries = columns_of(locals_.own(op.queries), heads.queries);
+  op.keys = columns_of(locals_.own(op.keys), heads.keys);
+  op.values = columns_of(locals_.own(op.values), heads.keys);
+  op.query_norm = locals_.own(op.query_norm);
+  op.key_norm = locals_.own(op.key_norm);
+  op.rotation = locals_.own(op.rotation);
   op.cache = cache.get();
   device_.write_cache(plans_.at(plan_index_), op);
 }
 
 void Executor::execute(const command::Attend& command) {
-  const auto& [heads, cache, head_dim] = holdings_.get<HeldCache>(command.cache);
+  const auto& [heads, cache, head_dim] = locals_.get<LocalCache>(command.cache);
   if (!cache) return;
   AttentionOp op = command.op;
   const int value_dim = op.output.width / (op.queries.width / head_dim);
-  op.queries = columns_of(holdings_.own(op.queries), heads.queries);
-  op.output = holdings_.own(op.output).columns(heads.queries.first / head_dim * value_dim,
-                                               heads.queries.count / head_dim * value_dim);
+  op.queries = columns_of(locals_.own(op.queries), heads.queries);
+  op.output = locals_.own(op.output).columns(heads.queries.first / head_dim * value_dim,
+                                             heads.queries.count / head_dim * value_dim);
   op.cache = cache.get();
-  if (op.sinks != nullptr) op.sinks = holdings_.own(op.sinks) + heads.queries.first / head_dim;
+  if (op.sinks != nullptr) op.sinks = locals_.own(op.sinks) + heads.queries.first / head_dim;
   device_.attend(plans_.at(plan_index_), op);
 }
 
 void Executor::execute(const command::GatherRows& command) {
-  device_.gather_rows(holdings_.own(command.source), command.rows, holdings_.own(command.target));
+  device_.gather_rows(locals_.own(command.source), command.rows, locals_.own(command.target));
 }
 
 void Executor::execute(const command::CopyRows& command) {
-  place(holdings_.own(command.source), holdings_.own(command.target), command.accumulate);
+  place(locals_.own(command.source), locals_.own(command.target), command.accumulate);
 }
 
 void Executor::execute(const command::CopySlots& command) {
-  const auto& cache = holdings_.get<HeldCache>(command.cache);
+  const auto& cache = locals_.get<LocalCache>(command.cache);
   if (cache.own) device_.copy_slots(*cache.own, command.copies);
 }
 

@@ -6,15 +6,15 @@
 #include "device/recent_plans.h"
 #include "parallel/collectives.h"
 #include "parallel/commands.h"
-#include "parallel/holdings.h"
+#include "parallel/local_shards.h"
 
 namespace outrider::parallel {
 
-// Does one rank's share of each command. Activations are whole on every rank, except between a matrix that is split by
+// Does one rank's shard of each command. Activations are whole on every rank, except between a matrix that is split by
 // outputs and the next, which is split by inputs: there a rank has only its own columns.
 class Executor {
  public:
-  Executor(Device& device, Holdings& holdings, Link& host, std::unique_ptr<Link> direct);
+  Executor(Device& device, LocalShards& locals, Link& host, std::unique_ptr<Link> direct);
 
   // A rank on which a command fails goes on, because the others wait for it. If it cannot, this throws.
   Report run(const Batch& batch);
@@ -46,17 +46,17 @@ class Executor {
   void execute(const command::Stop& command);
 
   Device& loader() { return loader_ ? *loader_ : device_; }
-  void multiply(const command::Linear& command, const Holdings::HeldWeight& weight, Rows output, bool accumulate);
+  void multiply(const command::Linear& command, const LocalShards::LocalWeight& weight, Rows output, bool accumulate);
   void mix(const command::MixExperts& command, Rows output);
   // write(term) gives this rank's term, if it has one.
   template <typename Write>
   void sum_terms(Rows output, bool accumulate, bool has_term, const Write& write);
-  void assemble_products(const command::Linear& command, const Holdings::HeldWeight& weight);
+  void assemble_products(const command::Linear& command, const LocalShards::LocalWeight& weight);
   void place(Rows values, Rows target, bool accumulate);
 
   Device& device_;
   std::unique_ptr<Device> loader_;  // Without one, the device itself loads.
-  Holdings& holdings_;
+  LocalShards& locals_;
   int rank_;
   int ranks_;
   Collectives collectives_;

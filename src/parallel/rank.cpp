@@ -28,9 +28,9 @@ Rank::Rank(std::unique_ptr<Device> own_device, Links own_links)
     : links(std::move(own_links)),
       device(std::move(own_device)),
       loader(device->make_loader()),
-      holdings(*device, links.steps->rank() == 0),
-      steps(*device, holdings, *links.steps, device->connect(*links.steps), links.in_process),
-      loads(*loader, holdings, *links.loads, nullptr, links.in_process) {}
+      locals(*device, links.steps->rank() == 0),
+      steps(*device, locals, *links.steps, device->connect(*links.steps), links.in_process),
+      loads(*loader, locals, *links.loads, nullptr, links.in_process) {}
 
 void Rank::serve() {
   const std::jthread loading([this] {

@@ -23,7 +23,7 @@ struct Rank {
   Links links;
   std::unique_ptr<Device> device;
   std::unique_ptr<Device> loader;
-  Holdings holdings;
+  LocalShards locals;
   Channel steps;
   Channel loads;
 };

@@ -46,7 +46,7 @@ std::optional<mpi::Launch> launch_for(int ranks) {
   return launch;
 }
 
-std::unique_ptr<Device> open_share(DeviceOptions options, int local_rank, int local_ranks) {
+std::unique_ptr<Device> open_local_device(DeviceOptions options, int local_rank, int local_ranks) {
   options.local_rank = local_rank;
   options.local_ranks = local_ranks;
   return open_device(options);
@@ -57,8 +57,8 @@ Rank::Links join_processes() {
   return {std::move(links[0]), std::move(links[1])};
 }
 
-std::unique_ptr<Device> open_process_share(const DeviceOptions& options, const mpi::Launch& launch) {
-  std::unique_ptr<Device> device = open_share(options, launch.local_rank, launch.local_ranks);
+std::unique_ptr<Device> open_process_device(const DeviceOptions& options, const mpi::Launch& launch) {
+  std::unique_ptr<Device> device = open_local_device(options, launch.local_rank, launch.local_ranks);
   if (device->memory().is_host && mpi::leaves_cores_idle(launch))
     log::warning("mpirun has confined rank {} to a few cores, and others are idle; give it --bind-to none",
                  launch.rank);
@@ -67,7 +67,7 @@ std::unique_ptr<Device> open_process_share(const DeviceOptions& options, const m
 
 std::unique_ptr<Device> lead_processes(const DeviceOptions& options, const mpi::Launch& launch) {
   Rank::Links links = join_processes();
-  std::unique_ptr<Device> device = open_process_share(options, launch);
+  std::unique_ptr<Device> device = open_process_device(options, launch);
   for (int rank = 1; rank < launch.ranks; ++rank) send_text(*links.steps, rank, build_name());
   std::vector<std::string> hosts{host_name()};
   for (int rank = 1; rank < launch.ranks; ++rank) hosts.push_back(receive_text(*links.steps, rank));
@@ -94,8 +94,8 @@ std::unique_ptr<Device> lead_threads(DeviceOptions options, int ranks) {
   const int threads = options.threads;
   std::vector<std::unique_ptr<Device>> devices;
   for (int rank = 0; rank < ranks; ++rank) {
-    options.threads = std::max(share_of(threads, rank, ranks).count, 1);
-    devices.push_back(open_share(options, rank, ranks));
+    options.threads = std::max(shard_of(threads, rank, ranks).count, 1);
+    devices.push_back(open_local_device(options, rank, ranks));
   }
   const auto group = std::make_shared<Threads>();
   std::vector<std::unique_ptr<Link>> steps = link_threads(ranks);
@@ -125,7 +125,7 @@ void work_as_secondary_rank(const DeviceOptions& options) {
       fail("rank {} on {} runs Outrider {}, but rank 0 runs {}; install the same on all hosts", launch.rank,
            host_name(), build_name(), first);
     }
-    std::unique_ptr<Device> device = open_process_share(options, launch);
+    std::unique_ptr<Device> device = open_process_device(options, launch);
     log::info("Rank {} of {} runs on {}: {} kernels, {} thread{}", launch.rank, launch.ranks, host_name(),
               device->kernels(), options.threads, options.threads == 1 ? "" : "s");
     send_text(*links.steps, 0, host_name());

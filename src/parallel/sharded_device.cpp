@@ -8,7 +8,7 @@
 
 #include "device/paneled_weight.h"
 #include "device/recent_plans.h"
-#include "parallel/backlog.h"
+#include "parallel/command_queue.h"
 #include "parallel/ranks.h"
 
 namespace outrider::parallel {
@@ -19,20 +19,20 @@ namespace {
 constexpr double kWorkPerBatch = 32e9;
 constexpr double kWorkPerBatchOnGpus = 1000 * kWorkPerBatch;
 
-// Owns every rank's share of an object.
+// Owns every rank's shard of an object.
 template <typename Interface>
 class Sharded final : public Interface {
  public:
-  Sharded(ObjectId id, std::weak_ptr<Backlog> backlog) : id_(id), backlog_(std::move(backlog)) {}
+  Sharded(ObjectId id, std::weak_ptr<CommandQueue> queue) : id_(id), queue_(std::move(queue)) {}
   ~Sharded() override {
-    if (const auto backlog = backlog_.lock()) backlog->add(command::Release{id_});
+    if (const auto queue = queue_.lock()) queue->add(command::Release{id_});
   }
 
   static ObjectId id_of(const Interface* object) { return static_cast<const Sharded*>(object)->id_; }
 
  private:
   ObjectId id_;
-  std::weak_ptr<Backlog> backlog_;
+  std::weak_ptr<CommandQueue> queue_;
 };
 
 template <typename Interface>
@@ -46,31 +46,31 @@ std::int64_t loaded_bytes(const std::vector<Report>& reports) {
 }
 
 // What a device has in common with its loaders.
-struct Team {
+struct RankGroup {
   std::shared_ptr<Rank> first;
   std::vector<std::string> hosts;
   bool shares_memory = false;
   double work_per_batch = 0;
-  std::shared_ptr<Backlog> backlog = std::make_shared<Backlog>();
+  std::shared_ptr<CommandQueue> queue = std::make_shared<CommandQueue>();
   std::atomic<ObjectId> last_id = 0;
 };
 
 // Operations are queued until a result is needed. A loader's are run at once, on the other channel.
 class ShardedDevice final : public Device {
  public:
-  ShardedDevice(std::shared_ptr<Team> team, bool is_loader)
-      : team_(std::move(team)),
+  ShardedDevice(std::shared_ptr<RankGroup> group, bool is_loader)
+      : group_(std::move(group)),
         is_loader_(is_loader),
-        own_(is_loader ? *team_->first->loader : *team_->first->device),
-        channel_(is_loader ? team_->first->loads : team_->first->steps),
-        ranks_(static_cast<int>(team_->hosts.size())) {}
+        own_(is_loader ? *group_->first->loader : *group_->first->device),
+        channel_(is_loader ? group_->first->loads : group_->first->steps),
+        ranks_(static_cast<int>(group_->hosts.size())) {}
 
   Device& own() const { return own_; }
 
   std::string kernels() const override { return own_.kernels(); }
   std::unique_ptr<Device> make_loader() const override {
-    team_->first->loads.run({command::BeginLoading{}});
-    return std::make_unique<ShardedDevice>(team_, true);
+    group_->first->loads.run({command::BeginLoading{}});
+    return std::make_unique<ShardedDevice>(group_, true);
   }
   DeviceUsage usage() const override { return own_.usage(); }
   double measure_arithmetic(DType dtype, const std::optional<BlockFormat>& blocks) override {
@@ -87,11 +87,11 @@ class ShardedDevice final : public Device {
 
   // As though every rank had as little as the poorest.
   DeviceMemory memory() const override {
-    const std::vector<Report> reports = team_->first->loads.run({command::ReportMemory{}});
+    const std::vector<Report> reports = group_->first->loads.run({command::ReportMemory{}});
     DeviceMemory least{std::numeric_limits<std::int64_t>::max(), std::numeric_limits<std::int64_t>::max()};
     for (int rank = 0; rank < ranks_; ++rank) {
       const DeviceMemory& memory = reports[rank].memory;
-      const std::int64_t sharers = memory.is_host ? std::ranges::count(team_->hosts, team_->hosts[rank]) : 1;
+      const std::int64_t sharers = memory.is_host ? std::ranges::count(group_->hosts, group_->hosts[rank]) : 1;
       least = {std::min(least.limit, memory.limit / sharers * ranks_),
                std::min(least.available, memory.available / sharers * ranks_), least.is_host && memory.is_host};
     }
@@ -101,8 +101,8 @@ class ShardedDevice final : public Device {
   Buffer allocate(std::size_t floats) override {
     Buffer memory = own_.allocate(floats);
     float* address = memory.get();
-    Buffer named(address, [memory = std::move(memory), weak = std::weak_ptr(team_->backlog)](float*) mutable {
-      if (const auto backlog = weak.lock()) backlog->free(std::move(memory));
+    Buffer named(address, [memory = std::move(memory), weak = std::weak_ptr(group_->queue)](float*) mutable {
+      if (const auto queue = weak.lock()) queue->free(std::move(memory));
     });
     give(command::Allocate{address, floats});
     return named;
@@ -153,14 +153,14 @@ class ShardedDevice final : public Device {
 
   std::int64_t bytes_per_slot(const CacheShape& shape) const override {
     return room_for([&](int rank) {
-      const HeadShare heads = share_heads(shape, rank, ranks_);
+      const HeadShard heads = shard_heads(shape, rank, ranks_);
       return heads.keys.count == 0 ? 0 : own_.bytes_per_slot(cut_cache(shape, heads));
     });
   }
 
   std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) override {
     auto cache = make<KvCache>();
-    team_->first->loads.run({command::MakeCache{id_of(cache.get()), shape, slots}});
+    group_->first->loads.run({command::MakeCache{id_of(cache.get()), shape, slots}});
     return cache;
   }
 
@@ -222,7 +222,7 @@ class ShardedDevice final : public Device {
  private:
   template <typename Interface>
   std::unique_ptr<Interface> make() const {
-    return std::make_unique<Sharded<Interface>>(++team_->last_id, team_->backlog);
+    return std::make_unique<Sharded<Interface>>(++group_->last_id, group_->queue);
   }
 
   // Where ranks have memories of their own, what one has left is of no use to another, so the largest share counts.
@@ -230,20 +230,20 @@ class ShardedDevice final : public Device {
   std::int64_t room_for(const BytesOf& bytes_of) const {
     std::vector<std::int64_t> bytes(ranks_);
     for (int rank = 0; rank < ranks_; ++rank) bytes[rank] = bytes_of(rank);
-    return team_->shares_memory ? std::reduce(bytes.begin(), bytes.end()) : std::ranges::max(bytes) * ranks_;
+    return group_->shares_memory ? std::reduce(bytes.begin(), bytes.end()) : std::ranges::max(bytes) * ranks_;
   }
 
   void give(Command command) {
     if (is_loader_) {
       channel_.run({std::move(command)});
     } else {
-      team_->backlog->add(std::move(command));
+      group_->queue->add(std::move(command));
     }
   }
 
   void add_work(std::int64_t weight_bytes, int rows) {
     queued_work_ += static_cast<double>(weight_bytes) * rows;
-    if (queued_work_ > team_->work_per_batch) flush();
+    if (queued_work_ > group_->work_per_batch) flush();
   }
 
   void use(const StepPlan& plan) {
@@ -255,11 +255,11 @@ class ShardedDevice final : public Device {
   void flush() {
     queued_work_ = 0;
     if (is_loader_) return;
-    Backlog::Taken taken = team_->backlog->take();
+    CommandQueue::Taken taken = group_->queue->take();
     if (!taken.batch.empty()) channel_.run(std::move(taken.batch));
   }
 
-  std::shared_ptr<Team> team_;
+  std::shared_ptr<RankGroup> group_;
   bool is_loader_;
   Device& own_;
   Channel& channel_;
@@ -272,13 +272,13 @@ class ShardedDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> make_sharded_device(std::shared_ptr<Rank> first, std::vector<std::string> hosts) {
-  auto team = std::make_shared<Team>();
+  auto group = std::make_shared<RankGroup>();
   const bool is_host = first->device->memory().is_host;
-  team->shares_memory = is_host && std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
-  team->work_per_batch = is_host ? kWorkPerBatch : kWorkPerBatchOnGpus;
-  team->first = std::move(first);
-  team->hosts = std::move(hosts);
-  return std::make_unique<ShardedDevice>(std::move(team), false);
+  group->shares_memory = is_host && std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
+  group->work_per_batch = is_host ? kWorkPerBatch : kWorkPerBatchOnGpus;
+  group->first = std::move(first);
+  group->hosts = std::move(hosts);
+  return std::make_unique<ShardedDevice>(std::move(group), false);
 }
 
 Device& first_rank_of(Device& device) {

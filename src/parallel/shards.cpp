@@ -10,28 +10,28 @@ namespace outrider::parallel {
 namespace {
 
 // Cuts fall between kernels' panels and quantization groups, as long as that leaves the ranks about even.
-Range share_features(int size, int rank, int ranks) {
+Range shard_features(int size, int rank, int ranks) {
   constexpr int kFewestUnits = 8;
   int unit = 128;
   while (unit > 1 && size / unit < kFewestUnits * ranks) unit /= 2;
-  return share_of(size, rank, ranks, unit);
+  return shard_of(size, rank, ranks, unit);
 }
 
 Range scaled(Range range, int factor) { return {range.first * factor, range.count * factor}; }
 
-std::vector<Range> share_outputs(const Split& split, int outputs, int rank, int ranks) {
+std::vector<Range> shard_outputs(const Split& split, int outputs, int rank, int ranks) {
   if (split.kind == Split::Kind::kInputs) return {{0, outputs}};
-  if (split.head_dim > 0) return {share_of(outputs, rank, ranks, split.head_dim)};
-  if (!split.heads) return {share_features(outputs, rank, ranks)};
-  const auto [queries, keys] = share_heads(*split.heads, rank, ranks);
+  if (split.head_dim > 0) return {shard_of(outputs, rank, ranks, split.head_dim)};
+  if (!split.heads) return {shard_features(outputs, rank, ranks)};
+  const auto [queries, keys] = shard_heads(*split.heads, rank, ranks);
   const int first_key = split.heads->query_width() + keys.first;
   return {queries, {first_key, keys.count}, {first_key + split.heads->key_width(), keys.count}};
 }
 
-Range share_inputs(const Split& split, int inputs, int rank, int ranks) {
+Range shard_inputs(const Split& split, int inputs, int rank, int ranks) {
   if (split.kind != Split::Kind::kInputs) return {0, inputs};
-  if (split.head_dim > 0) return share_of(inputs, rank, ranks, split.head_dim);
-  return split.heads ? share_heads(*split.heads, rank, ranks).queries : share_features(inputs, rank, ranks);
+  if (split.head_dim > 0) return shard_of(inputs, rank, ranks, split.head_dim);
+  return split.heads ? shard_heads(*split.heads, rank, ranks).queries : shard_features(inputs, rank, ranks);
 }
 
 int rows_of(const WeightSpec::Part& part) { return static_cast<int>(part.matrix.shape[0]); }
@@ -46,8 +46,8 @@ void add_pieces(const WeightSpec& spec, Range columns, std::vector<Shard::Piece>
   }
 }
 
-Shard share_blocks(const WeightSpec& spec, int rank, int ranks) {
-  const Range heads = share_of(spec.per_head.value().heads, rank, ranks);
+Shard shard_blocks(const WeightSpec& spec, int rank, int ranks) {
+  const Range heads = shard_of(spec.per_head.value().heads, rank, ranks);
   if (heads.count == 0) return {};
   const HeadBlock block(spec);
   return {.pieces = {{0, scaled(heads, block.outputs)}},
@@ -78,7 +78,7 @@ std::vector<float> cut_values(const std::vector<float>& values, Range range) {
 
 }  // namespace
 
-Range share_of(int size, int rank, int ranks, int unit) {
+Range shard_of(int size, int rank, int ranks, int unit) {
   const std::int64_t units = (size + unit - 1) / unit;
   const auto boundary = [&](int index) {
     return std::min(size, static_cast<int>((units * index + ranks - 1) / ranks) * unit);
@@ -86,28 +86,28 @@ Range share_of(int size, int rank, int ranks, int unit) {
   return {boundary(rank), boundary(rank + 1) - boundary(rank)};
 }
 
-HeadShare share_heads(const HeadShape& heads, int rank, int ranks) {
+HeadShard shard_heads(const HeadShape& heads, int rank, int ranks) {
   const int group = heads.heads / heads.kv_heads;
   if (ranks <= heads.kv_heads) {
-    const Range keys = scaled(share_of(heads.kv_heads, rank, ranks), heads.head_dim);
+    const Range keys = scaled(shard_of(heads.kv_heads, rank, ranks), heads.head_dim);
     return {scaled(keys, group), keys};
   }
   int key = 0;
-  while (share_of(ranks, key, heads.kv_heads).end() <= rank) ++key;
-  const Range holders = share_of(ranks, key, heads.kv_heads);
-  const Range queries = share_of(group, rank - holders.first, holders.count);
+  while (shard_of(ranks, key, heads.kv_heads).end() <= rank) ++key;
+  const Range holders = shard_of(ranks, key, heads.kv_heads);
+  const Range queries = shard_of(group, rank - holders.first, holders.count);
   if (queries.count == 0) return {};
   return {scaled({key * group + queries.first, queries.count}, heads.head_dim), scaled({key, 1}, heads.head_dim)};
 }
 
-HeadShare share_heads(const CacheShape& shape, int rank, int ranks) {
-  return share_heads(HeadShape{shape.query_heads, shape.kv_heads, shape.head_dim}, rank, ranks);
+HeadShard shard_heads(const CacheShape& shape, int rank, int ranks) {
+  return shard_heads(HeadShape{shape.query_heads, shape.kv_heads, shape.head_dim}, rank, ranks);
 }
 
-CacheShape cut_cache(const CacheShape& shape, const HeadShare& share) {
+CacheShape cut_cache(const CacheShape& shape, const HeadShard& shard) {
   CacheShape own = shape;
-  own.kv_heads = share.keys.count / shape.head_dim;
-  own.query_heads = share.queries.count / shape.head_dim;
+  own.kv_heads = shard.keys.count / shape.head_dim;
+  own.query_heads = shard.queries.count / shape.head_dim;
   return own;
 }
 
@@ -120,12 +120,12 @@ std::vector<Shard> plan_shards(const WeightSpec& spec, int ranks) {
   for (int rank = 0; rank < ranks; ++rank) {
     Shard& shard = shards[rank];
     if (spec.per_head) {
-      shard = share_blocks(spec, rank, ranks);
+      shard = shard_blocks(spec, rank, ranks);
       continue;
     }
-    shard.inputs = share_inputs(spec.split, inputs_of(spec), rank, ranks);
+    shard.inputs = shard_inputs(spec.split, inputs_of(spec), rank, ranks);
     shard.adds_bias = shard.inputs.first == 0;
-    for (const Range columns : share_outputs(spec.split, outputs_of(spec), rank, ranks)) {
+    for (const Range columns : shard_outputs(spec.split, outputs_of(spec), rank, ranks)) {
       if (columns.count == 0 || shard.inputs.count == 0) continue;
       shard.columns.push_back(columns);
       add_pieces(spec, columns, shard.pieces);
@@ -153,7 +153,7 @@ WeightSpec cut_weight(const WeightSpec& spec, const Shard& shard) {
   return own;
 }
 
-// A low-rank term is linear in its input too, so each rank's share of it simply joins that rank's product.
+// A low-rank term is linear in its input too, so each rank's shard of it simply joins that rank's product.
 UpdateSpec cut_update(const UpdateSpec& spec, const Shard& shard) {
   UpdateSpec own;
   for (const auto& [index, rows] : shard.pieces) {

@@ -16,17 +16,17 @@ struct Range {
 };
 
 // One of `ranks` consecutive parts of `size`, which differ by at most one `unit`. Any may be empty.
-Range share_of(int size, int rank, int ranks, int unit = 1);
+Range shard_of(int size, int rank, int ranks, int unit = 1);
 
 // In features. With more ranks than key heads, several ranks repeat a key head and divide its queries.
-struct HeadShare {
+struct HeadShard {
   Range queries;
   Range keys;
 };
 
-HeadShare share_heads(const HeadShape& heads, int rank, int ranks);
-HeadShare share_heads(const CacheShape& shape, int rank, int ranks);
-CacheShape cut_cache(const CacheShape& shape, const HeadShare& share);
+HeadShard shard_heads(const HeadShape& heads, int rank, int ranks);
+HeadShard shard_heads(const CacheShape& shape, int rank, int ranks);
+CacheShape cut_cache(const CacheShape& shape, const HeadShard& shard);
 
 struct Shard {
   struct Piece {

@@ -54,16 +54,16 @@ void Acceptance::record(const Candidate& candidate, int depth, bool hit) {
 }
 
 // Scales a small chance, and keeps a large one below 1.
-double Luck::adjust(double chance) const {
+double Calibration::adjust(double chance) const {
   return 1 - std::pow(1 - chance, (hits_ + kLuckPriorHits) / (expected_ + kLuckPriorHits));
 }
 
-void Luck::record(double expected, bool hit) {
+void Calibration::record(double expected, bool hit) {
   hits_ += hit ? 1 : 0;
   expected_ += expected;
 }
 
-void Luck::fade() {
+void Calibration::fade() {
   hits_ *= kLuckMemory;
   expected_ *= kLuckMemory;
 }

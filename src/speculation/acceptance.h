@@ -68,7 +68,7 @@ class Acceptance {
 using Acceptances = std::map<int, Acceptance>;
 
 // How much better or worse than expected one request's guesses have lately been.
-class Luck {
+class Calibration {
  public:
   double adjust(double chance) const;
   void record(double expected, bool hit);

@@ -21,8 +21,8 @@ constexpr int kShortBacklog = 16;
 // Catching up in one step, beyond the pace of the target's own rows.
 constexpr int kCatchUpRows = 128;
 
-// A sequence whose chain may still grow.
-struct Tip {
+// The end of a sequence's chain, while that may still grow.
+struct Leaf {
   Drafting* sequence;
   double reach = 1;  // The chance that its chain so far is accepted.
   Guess lookup;
@@ -34,15 +34,15 @@ Candidate second_of(const Guess& guess, Candidate::Kind kind) {
   return {guess.runner_up, kind, guess.runner_up_confidence};
 }
 
-Drafting::Level combine(const Tip& tip) {
-  if (tip.model.token == kNoToken) {
-    return {first_of(tip.lookup, Candidate::kLookup), second_of(tip.lookup, Candidate::kLookupSecond)};
+Drafting::Level combine(const Leaf& leaf) {
+  if (leaf.model.token == kNoToken) {
+    return {first_of(leaf.lookup, Candidate::kLookup), second_of(leaf.lookup, Candidate::kLookupSecond)};
   }
-  const Candidate runner_up = second_of(tip.model, Candidate::kModelSecond);
-  if (tip.model.token == tip.lookup.token) return {first_of(tip.model, Candidate::kModelAndLookup), runner_up};
-  const Candidate overruled = first_of(tip.lookup, Candidate::kLookupOverruled);
-  return {first_of(tip.model, Candidate::kModel),
-          tip.sequence->chance(overruled) > tip.sequence->chance(runner_up) ? overruled : runner_up};
+  const Candidate runner_up = second_of(leaf.model, Candidate::kModelSecond);
+  if (leaf.model.token == leaf.lookup.token) return {first_of(leaf.model, Candidate::kModelAndLookup), runner_up};
+  const Candidate overruled = first_of(leaf.lookup, Candidate::kLookupOverruled);
+  return {first_of(leaf.model, Candidate::kModel),
+          leaf.sequence->chance(overruled) > leaf.sequence->chance(runner_up) ? overruled : runner_up};
 }
 
 Work guessing_work(const Drafting& sequence, int rows) {
@@ -68,9 +68,9 @@ class DraftPlanner::Step {
     planner_.probing_credit_ += kProbingShare * outlook_.cost.seconds(outlook_.work);
     keep_models_up();
     const Stopwatch guessing;
-    std::vector<Tip> tips;
-    for (Drafting* sequence : sequences_) tips.push_back({sequence});
-    for (int depth = 0; !tips.empty(); ++depth) extend(tips, depth);
+    std::vector<Leaf> leaves;
+    for (Drafting* sequence : sequences_) leaves.push_back({sequence});
+    for (int depth = 0; !leaves.empty(); ++depth) extend(leaves, depth);
     const double guessing_seconds = guessing.seconds();
 
     Work work = outlook_.work;
@@ -122,52 +122,52 @@ class DraftPlanner::Step {
     return true;
   }
 
-  // Adds a token to each chain, and drops the tips that are not worth another.
-  void extend(std::vector<Tip>& tips, int depth) {
-    std::erase_if(tips, [&](const Tip& tip) {
-      return depth >= std::min({outlook_.longest_chain, tip.sequence->most_rows, tip.sequence->tokens_left - 1});
+  // Adds a token to each chain, and drops the leaves that are not worth another.
+  void extend(std::vector<Leaf>& leaves, int depth) {
+    std::erase_if(leaves, [&](const Leaf& leaf) {
+      return depth >= std::min({outlook_.longest_chain, leaf.sequence->most_rows, leaf.sequence->tokens_left - 1});
     });
-    std::vector<Tip*> askers;
-    for (Tip& tip : tips) {
-      tip.lookup = tip.model = {};
-      Proposer::Track* track = tip.sequence->lookup.get();
-      if (track != nullptr && track->can_guess()) lookup_->guess({&track, 1}, {&tip.lookup, 1});
-      const Proposer::Track* model_track = tip.sequence->model_track.get();
+    std::vector<Leaf*> askers;
+    for (Leaf& leaf : leaves) {
+      leaf.lookup = leaf.model = {};
+      Proposer::Track* track = leaf.sequence->lookup.get();
+      if (track != nullptr && track->can_guess()) lookup_->guess({&track, 1}, {&leaf.lookup, 1});
+      const Proposer::Track* model_track = leaf.sequence->model_track.get();
       if (model_track != nullptr && model_track->can_guess() && model_track->backlog() <= kShortBacklog + depth) {
-        askers.push_back(&tip);
+        askers.push_back(&leaf);
       }
     }
     while (!askers.empty()) {
       const DraftModel* model = askers.back()->sequence->model.get();
       const auto group =
-          std::ranges::stable_partition(askers, [&](Tip* tip) { return tip->sequence->model.get() != model; });
+          std::ranges::stable_partition(askers, [&](Leaf* leaf) { return leaf->sequence->model.get() != model; });
       ask_model(group, depth);
       askers.erase(group.begin(), group.end());
     }
-    std::erase_if(tips, [&](Tip& tip) { return !append(tip); });
+    std::erase_if(leaves, [&](Leaf& leaf) { return !append(leaf); });
   }
 
   // What the model's guess would add to the lookup's, before the guess's own price.
-  double model_gain(const Tip& tip, int depth) const {
-    const Drafting& sequence = *tip.sequence;
+  double model_gain(const Leaf& leaf, int depth) const {
+    const Drafting& sequence = *leaf.sequence;
     const double row = row_price(likely_work_, sequence);
     const double next_chance = sequence.model_chance(depth + 1);
     const double next_price = row + guess_price(sequence);
     const auto worth = [&](double chance) {
-      const double reach = tip.reach * chance;
+      const double reach = leaf.reach * chance;
       return std::max(0.0, reach - row + std::max(0.0, reach * next_chance - next_price));
     };
-    const double by_lookup = sequence.chance(first_of(tip.lookup, Candidate::kLookup));
+    const double by_lookup = sequence.chance(first_of(leaf.lookup, Candidate::kLookup));
     const double alone = sequence.model_chance(depth);
     return worth(std::max(alone, by_lookup + (1 - by_lookup) * alone * kRescueRate)) - worth(by_lookup);
   }
 
-  // The tips share a model. Asks it for those that gain the most, as many as make the round most profitable.
-  void ask_model(std::span<Tip* const> tips, int depth) {
-    DraftModel& model = *tips.front()->sequence->model;
-    std::vector<std::pair<double, Tip*>> ranked;
-    for (Tip* tip : tips) ranked.emplace_back(model_gain(*tip, depth), tip);
-    std::ranges::stable_sort(ranked, std::greater(), &std::pair<double, Tip*>::first);
+  // The leaves share a model. Asks it for those that gain the most, as many as make the round most profitable.
+  void ask_model(std::span<Leaf* const> leaves, int depth) {
+    DraftModel& model = *leaves.front()->sequence->model;
+    std::vector<std::pair<double, Leaf*>> ranked;
+    for (Leaf* leaf : leaves) ranked.emplace_back(model_gain(*leaf, depth), leaf);
+    std::ranges::stable_sort(ranked, std::greater(), &std::pair<double, Leaf*>::first);
     Work work;
     double gain = 0;
     double best_profit = 0;
@@ -190,20 +190,20 @@ class DraftPlanner::Step {
     std::erase_if(ranked, [&](const auto& entry) { return !entry.second->sequence->borrow_slots(depth); });
     if (ranked.empty()) return;
     std::vector<Proposer::Track*> tracks;
-    for (const auto& [ignored, tip] : ranked) tracks.push_back(tip->sequence->model_track.get());
+    for (const auto& [ignored, leaf] : ranked) tracks.push_back(leaf->sequence->model_track.get());
     const std::vector<Guess> guesses = model.guess(tracks);
     for (std::size_t i = 0; i < ranked.size(); ++i) ranked[i].second->model = guesses[i];
   }
 
   // Returns whether the chain is still worth extending.
-  bool append(Tip& tip) {
-    Drafting& sequence = *tip.sequence;
-    const Drafting::Level level = combine(tip);
+  bool append(Leaf& leaf) {
+    Drafting& sequence = *leaf.sequence;
+    const Drafting::Level level = combine(leaf);
     if (level.first.token == kNoToken) return false;
     sequence.levels.push_back(level);
     sequence.stream.chain.push_back(level.first.token);
-    tip.reach *= sequence.chance(level.first);
-    if (tip.reach <= row_price(likely_work_, sequence)) return false;
+    leaf.reach *= sequence.chance(level.first);
+    if (leaf.reach <= row_price(likely_work_, sequence)) return false;
     likely_work_.add_draft_row(sequence.stream.length());
     return true;
   }

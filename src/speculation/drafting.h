@@ -56,8 +56,8 @@ struct Drafting {
   std::unique_ptr<Proposer::Track> lookup;  // Either track may be null.
   std::shared_ptr<DraftModel> model;
   std::unique_ptr<Proposer::Track> model_track;
-  Luck lookup_luck;
-  Luck model_luck;
+  Calibration lookup_calibration;
+  Calibration model_calibration;
   bool keeps_up = true;  // Whether the model is worth feeding with the target's states.
 
   // Borrows cache slots after the sequence's tokens, if it can. They are asked for only as they are needed, since
@@ -72,9 +72,9 @@ struct Drafting {
   Draft draft;
 
   double chance(const Candidate& candidate) const {
-    return (candidate.is_from_model() ? model_luck : lookup_luck).adjust(acceptance->chance(candidate));
+    return (candidate.is_from_model() ? model_calibration : lookup_calibration).adjust(acceptance->chance(candidate));
   }
-  double model_chance(int depth) const { return model_luck.adjust(acceptance->model_chance(depth)); }
+  double model_chance(int depth) const { return model_calibration.adjust(acceptance->model_chance(depth)); }
 };
 
 }  // namespace outrider

@@ -42,12 +42,12 @@ std::optional<TypicalAcceptance> read_acceptance_method(const SpeculationOptions
 
 // Every guess up to the first wrong one can be judged, also those that the target was not given.
 void learn(Drafting& sequence, std::span<const TokenId> emitted) {
-  sequence.lookup_luck.fade();
-  sequence.model_luck.fade();
+  sequence.lookup_calibration.fade();
+  sequence.model_calibration.fade();
   for (int depth = 0; depth < std::min(std::ssize(sequence.levels), std::ssize(emitted)); ++depth) {
     const auto& [first, second] = sequence.levels[depth];
     const bool hit = first.token == emitted[depth];
-    (first.is_from_model() ? sequence.model_luck : sequence.lookup_luck)
+    (first.is_from_model() ? sequence.model_calibration : sequence.lookup_calibration)
         .record(sequence.acceptance->chance(first), hit);
     sequence.acceptance->record(first, depth, hit);
     if (second.token != kNoToken) sequence.acceptance->record(second, depth, second.token == emitted[depth]);

@@ -40,17 +40,17 @@ class Simulation {
   // Returns its seconds.
   double step() {
     const Batch batch = scheduler.schedule();
-    if (batch.shares.empty()) throw std::logic_error("a step has nothing to do");
+    if (batch.scheduled.empty()) throw std::logic_error("a step has nothing to do");
     EXPECT_LE(scheduler.running(), options_.max_sequences);
     if (options_.max_rows && options_.chunk_prompts) {
       EXPECT_LE(batch.work.rows, *options_.max_rows);
     }
     rows.clear();
-    for (const Batch::Share& share : batch.shares) {
-      Sequence& sequence = *share.sequence;
-      EXPECT_LE(share.rows, std::min(sequence.pending(), options_.most_prompt_rows()));
-      rows[sequence.request->group] += share.rows;
-      sequence.computed += share.rows;
+    for (const ScheduledSequence& entry : batch.scheduled) {
+      Sequence& sequence = *entry.sequence;
+      EXPECT_LE(entry.rows, std::min(sequence.pending(), options_.most_prompt_rows()));
+      rows[sequence.request->group] += entry.rows;
+      sequence.computed += entry.rows;
       if (sequence.pending() == 0) sequence.tokens.push_back(-1 - sequence.index);
       scheduler.settle(sequence);
     }

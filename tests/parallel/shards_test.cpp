@@ -14,7 +14,7 @@ TEST(Shards, EveryQueryHeadHasOneRankWhichHoldsItsKeyHead) {
       for (int ranks = 1; ranks <= 12; ++ranks) {
         int next = 0;
         for (int rank = 0; rank < ranks; ++rank) {
-          const auto [queries, keys] = share_heads(HeadShape{kv_heads * group, kv_heads, 1}, rank, ranks);
+          const auto [queries, keys] = shard_heads(HeadShape{kv_heads * group, kv_heads, 1}, rank, ranks);
           if (queries.count == 0) continue;
           ASSERT_EQ(queries.first, next);
           ASSERT_EQ(queries.count % keys.count, 0);

@@ -37,7 +37,7 @@ void check_chain(Trial& trial, const AttentionCase& shape, std::initializer_list
   }
   trial.expect_close("the result", actual, expected, tolerance_of(shape.dtype));
 
-  AttentionLayer in_parts(trial, trial.twin(), shape, 5, projections);
+  AttentionLayer in_parts(trial, trial.peer(), shape, 5, projections);
   Matrix joined(0, together.width);
   for (const int count : parts) joined.append(in_parts.run(in_parts.chain(joined.count, count)));
   trial.expect_same("the chain in parts, in blocks of 5", joined, together);

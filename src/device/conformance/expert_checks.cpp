@@ -165,7 +165,7 @@ void check_routing(Trial& trial, const Storage& storage, int experts, int rows, 
   Matrix scores(1, experts);  // In the first row, all are equal.
   scores.append(trial.random(rows - 1, experts));
   const Matrix expected = mixture.reference(input, scores);
-  const Matrix together = mixture.run(trial.twin(), input, scores, start);
+  const Matrix together = mixture.run(trial.peer(), input, scores, start);
   // Three products round.
   trial.expect_close("the result", together, op.accumulate ? expected + start : expected, 3 * storage.tolerance());
   trial.expect_same("a row alone",
@@ -218,7 +218,7 @@ void check_updates(Trial& trial, const std::vector<Storage>& storages, int exper
     const int last = last_rows.emplace_back(input.count - 1);
     alone.append(mixture.run(trial.device(), input.slice(last, 1), scores.slice(last, 1), Matrix(1, kWidth), own));
   }
-  const Matrix together = mixture.run(trial.twin(), input, scores, input, runs);
+  const Matrix together = mixture.run(trial.peer(), input, scores, input, runs);
   trial.expect_close("the result", together, expected, 4 * storage.tolerance());
   trial.expect_same("each run's last row alone", alone, together.gathered(last_rows));
 }

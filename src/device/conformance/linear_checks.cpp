@@ -19,7 +19,7 @@ void formats(Trial& trial) {
     trial.about(storage.name());
     const auto weight = storage.load(
         trial.device(), {{matrix.slice(0, cut).tensor()}, {matrix.slice(cut, matrix.count - cut).tensor()}});
-    const Matrix output = trial.multiply(trial.twin(), {.weight = weight.get()}, input);
+    const Matrix output = trial.multiply(trial.peer(), {.weight = weight.get()}, input);
     trial.expect_close("the product", output, expected, storage.tolerance());
     trial.expect_close("the product by the kept matrix", output, product(input, read_weight(trial, *weight)),
                        storage.arithmetic_tolerance());
@@ -59,7 +59,7 @@ void batches(Trial& trial) {
   for (const Storage& storage : kAllStorages) {
     const auto weight = storage.load(trial.device(), {{gate.tensor()}, {value.tensor()}}, true);
     const LinearOp op{.norm = NormOp{.epsilon = 1e-5F}, .weight = weight.get(), .activation = Activation::kSilu};
-    const Matrix together = trial.multiply(trial.twin(), op, input);
+    const Matrix together = trial.multiply(trial.peer(), op, input);
     int row = 0;
     for (const int count : {1, 2, 3, 4, 5, 6, 8, 10, 16, 17, 33, 65, 130}) {
       trial.about(fmt::format("{}, {} rows", storage.name(), count));
@@ -83,7 +83,7 @@ void check_large_product(Trial& trial, std::span<const Storage> storages, int in
   for (const Storage& storage : storages) {
     trial.about(fmt::format("{}, {} inputs, {} outputs", storage.name(), inputs, matrix.count));
     const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
-    const Matrix output = trial.multiply(trial.twin(), {.weight = weight.get()}, input).gathered(sampled);
+    const Matrix output = trial.multiply(trial.peer(), {.weight = weight.get()}, input).gathered(sampled);
     trial.expect_close("some rows", output, expected, storage.tolerance());
     trial.expect_same("those rows alone", trial.multiply(trial.device(), {.weight = weight.get()}, few), output);
   }
@@ -106,7 +106,7 @@ void split_sums(Trial& trial) {
     trial.about(storage.name());
     const auto weight = storage.load(trial.device(), {{matrix.tensor()}});
     const LinearOp op{.weight = weight.get()};
-    const Matrix unsplit = trial.multiply(trial.twin(), op, input);
+    const Matrix unsplit = trial.multiply(trial.peer(), op, input);
     trial.expect_close("the product", unsplit.slice(0, 4), expected, storage.tolerance());
     for (int round = 0; round < (trial.is_short() ? 2 : 5); ++round) {
       for (const int count : {kRows, 1}) {
@@ -228,7 +228,7 @@ void per_head(Trial& trial) {
                                                     .per_head = blocks});
     const int stride = inputs + blocks.carried;
     const Matrix input = trial.random(rows, blocks.heads * stride);
-    const Matrix together = trial.multiply(trial.twin(), {.weight = weight.get()}, input, Layout::kSkewed);
+    const Matrix together = trial.multiply(trial.peer(), {.weight = weight.get()}, input, Layout::kSkewed);
     for (int head = 0; head < blocks.heads; ++head) {
       const int first = head * (outputs + blocks.carried);
       const Matrix expected = product(input.columns(head * stride, inputs), matrix.slice(head * outputs, outputs));

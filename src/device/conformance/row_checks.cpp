@@ -70,7 +70,7 @@ void norms(Trial& trial) {
     const NormOp norm{has_gain ? gains.rows.data : nullptr, has_bias ? biases.rows.data : nullptr, 0.25F, centered};
 
     const Placed together = trial.blank(5, width);
-    trial.twin().normalize(trial.place(input).rows, norm, activation, together.rows);
+    trial.peer().normalize(trial.place(input).rows, norm, activation, together.rows);
     const Matrix output = trial.read(together);
     trial.expect_close("the result", output, activated(normalized(input, 0.25F, centered) * gain + bias, activation),
                        tolerance_of(DType::kFloat32));

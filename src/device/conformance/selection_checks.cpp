@@ -55,7 +55,7 @@ void compare(Trial& trial, const Selection& actual, const ExpectedSelection& ref
 
 // All rows together against the reference, and then some alone against that.
 void check_rows(Trial& trial, const Matrix& logits, std::span<const RowSampling> rows) {
-  const std::vector<Selection> together = select(trial, trial.twin(), logits, rows, Layout::kAligned);
+  const std::vector<Selection> together = select(trial, trial.peer(), logits, rows, Layout::kAligned);
   for (int row = 0; row < logits.count; ++row) {
     trial.about(fmt::format("row {} of {} logits", row, logits.width));
     const Selection& actual = together[row];

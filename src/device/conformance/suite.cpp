@@ -15,8 +15,8 @@ std::vector<Check> all_checks() {
   return checks;
 }
 
-std::vector<std::string> run_check(const Check& check, Device& device, Device& twin) {
-  Trial trial(device, twin, Trial::Form::kFull);
+std::vector<std::string> run_check(const Check& check, Device& device, Device& peer) {
+  Trial trial(device, peer, Trial::Form::kFull);
   try {
     check.run(trial);
   } catch (const std::exception& error) {

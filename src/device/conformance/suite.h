@@ -19,9 +19,9 @@ struct Check {
 
 std::vector<Check> all_checks();
 
-// Returns what went wrong, with the numbers. `twin` is a device that must give the same bits from the same weights,
+// Returns what went wrong, with the numbers. `peer` is a device that must give the same bits from the same weights,
 // such as one with more threads. It may be `device` itself.
-std::vector<std::string> run_check(const Check& check, Device& device, Device& twin);
+std::vector<std::string> run_check(const Check& check, Device& device, Device& peer);
 
 // The short form: every kernel, on small shapes. Returns the first failure, or nothing. The device's errors pass.
 std::optional<std::string> find_fault(Device& device);

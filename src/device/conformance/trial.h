@@ -28,10 +28,10 @@ class Trial {
  public:
   enum class Form : std::uint8_t { kShort, kFull };
 
-  Trial(Device& device, Device& twin, Form form) : device_(device), twin_(twin), form_(form) {}
+  Trial(Device& device, Device& peer, Form form) : device_(device), peer_(peer), form_(form) {}
 
   Device& device() const { return device_; }
-  Device& twin() const { return twin_; }
+  Device& peer() const { return peer_; }
   bool is_short() const { return form_ == Form::kShort; }
   const std::vector<std::string>& failures() const { return failures_; }
 
@@ -58,7 +58,7 @@ class Trial {
   void report_value(std::string_view what, std::size_t index, const Matrix& actual, const Matrix& expected);
 
   Device& device_;
-  Device& twin_;
+  Device& peer_;
   Form form_;
   int draws_ = 0;
   std::string subject_;

@@ -62,7 +62,7 @@ void check_runs(Trial& trial, const Storage& storage, bool gated, const std::vec
     input.append(rows);
     last_rows.push_back(input.count - 1);
   }
-  const Matrix together = trial.multiply(trial.twin(), {.weight = weight.get(), .updates = updated}, input);
+  const Matrix together = trial.multiply(trial.peer(), {.weight = weight.get(), .updates = updated}, input);
   trial.expect_close("the result", together, expected, 2 * storage.tolerance());
   trial.expect_same("each run's last row alone", alone, together.gathered(last_rows));
 }

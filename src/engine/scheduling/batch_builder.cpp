@@ -52,17 +52,18 @@ Batch BatchBuilder::finish() {
                            [](const RequestGroup* group) { return std::pair(group->priority, group->sequences); });
   const double most_seconds =
       has_light_ ? (1 + kHeavyShare) * cost_.seconds(batch_.work) : std::numeric_limits<double>::infinity();
-  const std::size_t first_yielding = batch_.shares.size();
+  const std::size_t first_yielding = batch_.scheduled.size();
   for (auto next = heavy.begin(); next != heavy.end(); ++next) {
     const auto peers =
         static_cast<int>(std::ranges::upper_bound(heavy, (*next)->priority, {}, &RequestGroup::priority) - next);
     const double seconds = cost_.seconds(batch_.work);
     add_yielding(**next, seconds + (most_seconds - seconds) / peers, part_of(free_rows(), 1.0 / peers));
   }
-  for (std::size_t i = first_yielding; has_light_ && i < batch_.shares.size(); ++i) batch_.shares[i].may_draft = false;
+  for (std::size_t i = first_yielding; has_light_ && i < batch_.scheduled.size(); ++i)
+    batch_.scheduled[i].may_draft = false;
 
-  std::ranges::stable_sort(batch_.shares, {}, [](const Batch::Share& share) {
-    return share.sequence->request->adapter ? share.sequence->request->adapter->id : 0;
+  std::ranges::stable_sort(batch_.scheduled, {}, [](const ScheduledSequence& entry) {
+    return entry.sequence->request->adapter ? entry.sequence->request->adapter->id : 0;
   });
   batch_.spare_rows = free_rows();
   return std::move(batch_);
@@ -77,7 +78,7 @@ void BatchBuilder::add(RequestGroup& group, Sequence& sequence, int rows) {
   has_light_ = has_light_ || !heaviness_.is_heavy(group);
   group.has_output |= rows == sequence.pending();
   batch_.work = extended(batch_.work, sequence, rows);
-  batch_.shares.push_back({&sequence, rows, !masks_.is_spent(group)});
+  batch_.scheduled.push_back({&sequence, rows, !masks_.is_spent(group)});
 }
 
 // Up to so many rows, and until the whole step takes so many seconds. A group's first sequence always goes on.

@@ -14,14 +14,15 @@
 
 namespace outrider {
 
-struct Batch {
-  struct Share {
-    Sequence* sequence;
-    int rows;
-    bool may_draft = true;
-  };
+// A sequence's part in one step.
+struct ScheduledSequence {
+  Sequence* sequence;
+  int rows;  // Of its own tokens, without drafts.
+  bool may_draft = true;
+};
 
-  std::vector<Share> shares;  // Those of one adapter lie together.
+struct Batch {
+  std::vector<ScheduledSequence> scheduled;  // Those of one adapter lie together.
   Work work;
   int spare_rows = 0;  // What the budget leaves for drafts.
 };

@@ -9,7 +9,7 @@
 namespace outrider::parallel {
 
 // The commands that have not been sent yet. Any thread may add to them.
-class Backlog {
+class CommandQueue {
  public:
   struct Taken {
     Batch batch;

@@ -12,36 +12,36 @@
 
 namespace outrider::parallel {
 
-// One rank's shares of the objects, and its own buffers. The thread that loads and the one that runs steps both use it.
-class Holdings {
+// One rank's shards of the objects, and its own buffers. The thread that loads and the one that runs steps both use it.
+class LocalShards {
  public:
-  // In each, `own` is null if the rank's share is empty.
-  struct HeldWeight {
+  // In each, `own` is null if the rank's shard is empty.
+  struct LocalWeight {
     Split::Kind kind;
     std::vector<Shard> shards;
     std::unique_ptr<Weight> own;
   };
 
-  struct HeldUpdate {
+  struct LocalUpdate {
     std::unique_ptr<WeightUpdate> own;
   };
 
-  struct HeldCache {
-    HeadShare heads;
+  struct LocalCache {
+    HeadShard heads;
     std::unique_ptr<KvCache> own;
     int head_dim = 0;
   };
 
-  using Object = std::variant<HeldWeight, HeldUpdate, HeldCache>;
+  using Object = std::variant<LocalWeight, LocalUpdate, LocalCache>;
 
-  Holdings(Device& device, bool is_first) : device_(device), is_first_(is_first) {}
+  LocalShards(Device& device, bool is_first) : device_(device), is_first_(is_first) {}
 
   void add(ObjectId id, Object object);
   void release(ObjectId id);
 
-  template <typename Held>
-  Held& get(ObjectId id) {
-    return std::get<Held>(find(id));
+  template <typename Local>
+  Local& get(ObjectId id) {
+    return std::get<Local>(find(id));
   }
 
   // A buffer is allocated when it is first used, so that a failure costs only the step that met it.
@@ -55,7 +55,7 @@ class Holdings {
   std::optional<NormOp> own(const std::optional<NormOp>& norm);
 
  private:
-  struct Twin {
+  struct Replica {
     std::size_t floats;
     Buffer buffer;
   };
@@ -66,7 +66,7 @@ class Holdings {
   bool is_first_;
   std::mutex mutex_;
   std::unordered_map<ObjectId, Object> objects_;
-  std::map<const float*, Twin> buffers_;
+  std::map<const float*, Replica> buffers_;
 };
 
 }  // namespace outrider::parallel
