@@ -34,6 +34,8 @@ endif()
 
 # Its own CMakeLists.txt would force link-time optimization and -Werror on us.
 file(GLOB xgrammar_sources ${xgrammar_root}/cpp/*.cc ${xgrammar_root}/cpp/converter_ext/*.cc ${xgrammar_root}/cpp/support/*.cc)
+# Only its parsers are used.
+list(FILTER xgrammar_sources EXCLUDE REGEX "/(compiled_grammar|earley_parser|grammar_compiler|grammar_matcher|testing)\\.cc$")
 add_library(xgrammar STATIC ${xgrammar_sources})
 target_include_directories(xgrammar SYSTEM
   PUBLIC ${xgrammar_root}/include ${xgrammar_root}/3rdparty/dlpack/include
@@ -44,8 +46,7 @@ set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_WARNING_AS_ERR
 # What a source of ours needs in order to read the rules that it has parsed.
 set(xgrammar_internals -isystem${xgrammar_root}/cpp -isystem${xgrammar_root}/3rdparty/picojson
   -DXGRAMMAR_ENABLE_CPPTRACE=0 -DXGRAMMAR_LOG_CUSTOMIZE=1)
-# Only matching and the search of the vocabulary are hot, and the rest compiles much faster this way.
-list(FILTER xgrammar_sources EXCLUDE REGEX "/(earley_parser|grammar_compiler|grammar_matcher|fsm)\\.cc$")
+# None of it is hot, and it compiles much faster this way.
 set_source_files_properties(${xgrammar_sources} PROPERTIES COMPILE_OPTIONS -O1)
 # Its `operator new` becomes ours, which is how a compile is interrupted. See src/grammar/budget.h.
 add_custom_command(TARGET xgrammar POST_BUILD

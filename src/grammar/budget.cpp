@@ -1,8 +1,10 @@
 #include "grammar/budget.h"
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <exception>
 #include <fstream>
 #include <new>
@@ -12,6 +14,23 @@
 
 namespace outrider::grammar {
 namespace {
+
+// Enough for what is called between two checks, and for throwing.
+constexpr std::size_t kStackReserve = std::size_t{512} << 10;
+
+// The stack grows down towards it.
+std::uintptr_t stack_limit() {
+  static thread_local const std::uintptr_t kLimit = [] {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0) return std::uintptr_t{0};
+    void* end = nullptr;
+    std::size_t size = 0;
+    pthread_attr_getstack(&attributes, &end, &size);
+    pthread_attr_destroy(&attributes);
+    return reinterpret_cast<std::uintptr_t>(end) + std::min(kStackReserve, size / 4);
+  }();
+  return kLimit;
+}
 
 double thread_seconds() {
   timespec time{};
@@ -28,18 +47,22 @@ timespec coarse_time() {
 
 }  // namespace
 
-Budget::Budget(double seconds) : deadline_(thread_seconds() + seconds), last_look_(coarse_time()) { current_ = this; }
+Budget::Budget(double seconds)
+    : stack_limit_(stack_limit()), deadline_(thread_seconds() + seconds), last_look_(coarse_time()) {
+  current_ = this;
+}
 
 double Budget::seconds_left() const { return deadline_ - thread_seconds(); }
 
 void Budget::before_allocating(std::size_t bytes) {
   if (current_ == nullptr) return;
   Budget& budget = *current_;
-  const bool is_huge = std::cmp_greater(bytes, kMostBytes);
+  const bool is_deep = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) < budget.stack_limit_;
+  const Excess plain = is_deep ? Excess::kStack : std::cmp_greater(bytes, kMostBytes) ? Excess::kMemory : Excess::kNone;
   const timespec now = coarse_time();
-  if (!is_huge && now.tv_nsec == std::exchange(budget.last_look_, now).tv_nsec) return;
+  if (plain == Excess::kNone && now.tv_nsec == std::exchange(budget.last_look_, now).tv_nsec) return;
   if (std::uncaught_exceptions() > 0) return;
-  if (budget.excess_ == Excess::kNone) budget.excess_ = is_huge ? Excess::kMemory : budget.measure();
+  if (budget.excess_ == Excess::kNone) budget.excess_ = plain != Excess::kNone ? plain : budget.measure();
   if (budget.excess_ != Excess::kNone) throw std::bad_alloc();
 }
 
@@ -50,6 +73,7 @@ void Budget::at_most(double seconds, std::string_view what, const std::function<
     work();
   } catch (const std::exception&) {
     if (budget.excess() == Excess::kNone) throw;
+    if (budget.excess() == Excess::kStack) fail("{} fails because it nests too deeply", what);
     fail("{} takes more than {} s or {} GiB of memory", what, seconds, kMostBytes >> 30);
   }
 }

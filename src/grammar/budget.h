@@ -9,12 +9,12 @@
 
 namespace outrider::grammar {
 
-// The CPU time and memory that work on a grammar may take on this thread while the budget lives. Our loops call
+// The CPU time, memory and stack that work on a grammar may take on this thread while the budget lives. Our loops call
 // `check`. XGrammar has no way to be interrupted, but it survives a failed allocation, so the build sends its
 // allocations here.
 class Budget {
  public:
-  enum class Excess : std::uint8_t { kNone, kTime, kMemory };
+  enum class Excess : std::uint8_t { kNone, kTime, kMemory, kStack };
 
   static constexpr std::int64_t kMostBytes = std::int64_t{1} << 30;
 
@@ -45,6 +45,7 @@ class Budget {
 
   static inline thread_local Budget* current_ = nullptr;
 
+  std::uintptr_t stack_limit_;
   double deadline_;
   timespec last_look_;
   std::optional<Memory> at_first_look_;  // Most work ends before it.

@@ -29,7 +29,7 @@ Network answer_rules(const StructuredOutput& output, const JsonSchema* schema, c
   if (output.kind == Kind::kStructuralTag)
     return network_of_tag(parse_json(output.source, "the structural tag"), tokens);
   // As in vLLM, its dot also matches a line break.
-  if (output.kind == Kind::kRegex) return network_of_whole(parse_regex("(?s)" + output.source, Dialect::kEcmaScript));
+  if (output.kind == Kind::kRegex) return network_matching(parse_regex("(?s)" + output.source, Dialect::kEcmaScript));
   // A Lark grammar may quote the other's mark.
   const std::size_t mark = output.source.find("::=");
   const std::size_t line = output.source.rfind('\n', mark) + 1;
@@ -48,7 +48,10 @@ Network reasoning_rules(const ReasoningMarks& marks, std::string_view closing, c
     format = {{"type", "sequence"}, {"elements", Json::array({format, rest})}};
   }
   if (!marks.is_open) format = {{"type", "optional"}, {"content", format}};
-  return network_of_tag({{"format", format}}, tokens);
+  Network network = network_of_tag({{"format", format}}, tokens);
+  // A thinking budget may end it in the middle of a character.
+  for (Network::Rule& rule : network.rules) rule.needs_utf8 = false;
+  return network;
 }
 
 void check_named_tokens(const Network& network, std::size_t vocabulary) {
@@ -74,6 +77,7 @@ std::shared_ptr<const Grammar> Compiler::compile(const StructuredOutput& output,
     return compile_freely(output, reasoning, tokenizer);
   } catch (const std::exception&) {
     if (budget.excess() == Budget::Excess::kNone) throw;
+    if (budget.excess() == Budget::Excess::kStack) fail("it nests too deeply");
     constexpr const char* kRemedy = "use smaller counts and fewer optional parts";
     throw OverBudget(
         budget.excess() == Budget::Excess::kTime

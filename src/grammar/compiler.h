@@ -23,8 +23,9 @@ struct Grammar {
   std::shared_ptr<const TokenIndex> tokens;
   std::shared_ptr<const JsonSchema> schema;
   std::optional<ReasoningMarks> reasoning;
-  mutable std::mutex mutex;                // Guards its matchers.
-  mutable std::weak_ptr<Matcher> matcher;  // The latest, while any reply uses it.
+  mutable std::mutex mutex;                            // Guards its matchers.
+  mutable std::shared_ptr<Matcher> matcher;            // For the next reply. It is never full.
+  mutable std::atomic<std::size_t> matcher_bytes = 0;  // For the cache, which must not wait for the mutex.
 };
 
 // A grammar as one request has it. That request's samples share the record of how slow their masks have been, or each

@@ -110,11 +110,10 @@ class Cursor::Impl {
   // Joins the grammar's other replies in their matcher, and moves on with them when it is full.
   void renew_matcher() {
     if (matcher_ && !matcher_->is_full()) return;
-    std::shared_ptr<Matcher> latest = grammar_.matcher.lock();
-    if (!latest || latest->is_full()) grammar_.matcher = latest = std::make_shared<Matcher>(grammar_.network, tokens_);
-    Recognizer& recognizer = latest->recognizer();
+    if (!grammar_.matcher) grammar_.matcher = std::make_shared<Matcher>(grammar_.network, tokens_);
+    Recognizer& recognizer = grammar_.matcher->recognizer();
     state_ = matcher_ ? recognizer.adopt(matcher_->recognizer(), state_) : recognizer.start();
-    matcher_ = std::move(latest);
+    matcher_ = grammar_.matcher;
   }
 
   // A reply that stays within its shares owes nothing, so it cannot fail for the number of its samples.
@@ -137,6 +136,8 @@ class Cursor::Impl {
     } catch (const std::exception& error) {
       failure = error.what();
     }
+    if (grammar_.matcher && grammar_.matcher->is_full()) grammar_.matcher.reset();
+    grammar_.matcher_bytes = grammar_.matcher ? grammar_.matcher->bytes() : 0;
     const double left = budget.seconds_left();
     const double used = seconds - left;
     const double covered = std::min(used, share_left_);

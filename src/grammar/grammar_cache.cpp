@@ -121,7 +121,7 @@ class GrammarCache::Impl {
     std::size_t count = 0;
     std::size_t bytes = 0;
     entries_.remove_if([&](const std::shared_ptr<Entry>& entry) {
-      bytes += entry->bytes;
+      bytes += entry->bytes + (entry->is_ready && entry->grammar ? entry->grammar->matcher_bytes.load() : 0);
       return entry->language->tokenizer.expired() || entry->has_expired() ||
              (++count > 1 && (count >= kMostGrammars || bytes > kMostBytes));
     });

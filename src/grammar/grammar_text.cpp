@@ -8,22 +8,15 @@
 namespace outrider::grammar {
 namespace {
 
-// XGrammar's parsers recurse, and far deeper nesting would exhaust the stack.
-constexpr int kDeepestBrackets = 256;
+// XGrammar follows a chain of rules by recursion, and a grammar within another, and does not limit their depth.
+constexpr int kMostNestedGrammars = 256;
 constexpr std::ptrdiff_t kMostLines = 20'000;
 
 void check_size_of(std::string_view source) {
   if (std::ranges::count(source, '\n') > kMostLines) fail("a grammar may have at most {} lines", kMostLines);
-  int depth = 0;
-  for (std::size_t i = 0; i < source.size(); ++i) {
-    if (source[i] == '\\') {
-      ++i;
-    } else if (source[i] == ')') {
-      depth = std::max(depth - 1, 0);
-    } else if (source[i] == '(' && ++depth > kDeepestBrackets) {
-      fail("its parentheses nest deeper than {} levels", kDeepestBrackets);
-    }
-  }
+  int nested = 0;
+  for (std::size_t at = source.find("%lark"); at != std::string_view::npos; at = source.find("%lark", at + 1)) ++nested;
+  if (nested > kMostNestedGrammars) fail("a grammar may have at most {} nested grammars", kMostNestedGrammars);
 }
 
 // The size of the string or regular expression that `text` begins with, or npos if it has no end.
@@ -40,6 +33,7 @@ std::string plain_terminal(std::string_view body, std::string_view flags) {
   constexpr std::string_view kDiffering[] = {"\\w", "\\W", "\\s", "\\S", "\\D", "\\p", "\\P", "\\x",
                                              "\\U", "\\A", "\\z", "\\b", "\\B", "(?",  "[:",  "&&"};
   const auto occurs = [&](std::string_view mark) { return body.find(mark) != std::string_view::npos; };
+  check_nesting(body);
   if ((flags.empty() || flags == "s") && std::ranges::none_of(kDiffering, occurs))
     return fmt::format("/{}/{}", body, flags);
   try {

@@ -41,8 +41,7 @@ class JsonRules {
   // `node` is a reference, or `false`, for which nothing leads to `to`.
   void add_reference(int from, const Json& node, int to, bool counts = false) {
     if (node.is_boolean()) return;
-    const auto& pointer = node["$ref"].get_ref<const std::string&>();
-    network_.add_call(from, definition(std::stoi(pointer.substr(pointer.rfind('/') + 1))), to, counts);
+    network_.add_call(from, definition(definition_number(node)), to, counts);
   }
 
   void add_value(int from, const Json& node, int to) {

@@ -11,12 +11,15 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "grammar/automata/recognizer.h"
+#include "grammar/budget.h"
 #include "grammar/string_grammar.h"
 
 namespace outrider::grammar {
 namespace {
 
 constexpr std::uint32_t kMostMatchSteps = 2'000'000;
+constexpr double kSecondsToSearch = 1;
 
 bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
@@ -95,10 +98,25 @@ std::string for_pcre(std::string_view pattern) {
       text += fmt::format("{{{}}}", pattern.substr(0, 8));
       pattern.remove_prefix(8);
     }
+    if ((atom == "\\p" || atom == "\\P") && pattern.starts_with('{') && !pattern.starts_with("{^")) {
+      const std::string_view name = pattern.substr(0, pattern.find('}'));
+      text += "{" + short_property_name(name);
+      pattern.remove_prefix(name.size());
+    }
     is_in_class = atom == "[" || (is_in_class && atom != "]");
     follows_class = is_class_escape(atom);
   }
   return text;
+}
+
+// For what PCRE2 cannot compile, such as large counts, and for where it backtracks too long.
+bool search_with_automaton(const std::string& pattern, std::string_view text) {
+  bool is_match = false;
+  Budget::at_most(kSecondsToSearch, "the search", [&] {
+    const ByteNetwork network(network_matching(parse_regex(pattern, Dialect::kEcmaScript), Match::kAnywhere));
+    is_match = accepts_text(network, text);
+  });
+  return is_match;
 }
 
 }  // namespace
@@ -244,24 +262,32 @@ void JsonSchema::compile(const std::string& pattern) {
   PCRE2_SIZE offset = 0;
   pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), kLikeEcmaScript, &error,
                                    &offset, context.get());
-  if (code == nullptr) {
+  patterns_[pattern].reset(code, pcre2_code_free);
+  try {
+    if (code == nullptr) parse_regex(pattern, Dialect::kEcmaScript);
+  } catch (const Error&) {
     std::array<char, 256> message{};
     pcre2_get_error_message(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
     fail("the schema's pattern \"{:.256}\" is invalid: {}", pattern, message.data());
   }
-  patterns_[pattern].reset(code, pcre2_code_free);
 }
 
 bool JsonSchema::matches(const std::string& pattern, std::string_view text) const {
-  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
-      pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(pcre2_match_data_create(1, nullptr),
-                                                                                 pcre2_match_data_free);
-  pcre2_set_match_limit(context.get(), kMostMatchSteps);
-  const int result = pcre2_match(patterns_.at(pattern).get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0,
-                                 0, data.get(), context.get());
-  if (result < PCRE2_ERROR_NOMATCH) fail("the pattern \"{:.256}\" takes too long to match", pattern);
-  return result >= 0;
+  if (const pcre2_code* code = patterns_.at(pattern).get()) {
+    const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
+        pcre2_match_context_create(nullptr), pcre2_match_context_free);
+    const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(pcre2_match_data_create(1, nullptr),
+                                                                                   pcre2_match_data_free);
+    pcre2_set_match_limit(context.get(), kMostMatchSteps);
+    const int result =
+        pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0, data.get(), context.get());
+    if (result >= PCRE2_ERROR_NOMATCH) return result >= 0;
+  }
+  try {
+    return search_with_automaton(pattern, text);
+  } catch (const Error&) {
+    fail("the pattern \"{:.256}\" takes too long to match", pattern);
+  }
 }
 
 const Json* member(const Json& node, std::string_view key) {

@@ -1,7 +1,10 @@
 #include "grammar/scalar_rules.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -18,7 +21,18 @@ constexpr int kUsualDecimals = 20;
 // A number of so many digits stays distinct from its neighbours as a double.
 constexpr int kExactDigits = 15;
 
-const std::initializer_list<const char*> kStringKeywords = {"minLength", "maxLength", "pattern", "format", "x-grammar"};
+constexpr double kLargestSpelledOut = 100'000;
+
+// For our own expressions, which many schemas need. None is charged for them.
+const Dfa& shared_dfa_of(const std::string& source) {
+  static std::mutex mutex;
+  static std::map<std::string, Dfa> known;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(source); found != known.end()) return found->second;
+  Effort effort;
+  Dfa dfa = dfa_of(parse_regex(source, Dialect::kEcmaScript), Match::kWhole, effort);
+  return known[source] = std::move(dfa);
+}
 
 std::vector<const Json*> excluded_values(const JsonSchema& schema, const Parts& parts,
                                          bool (Json::*is_wanted)() const) {
@@ -31,15 +45,19 @@ std::vector<const Json*> excluded_values(const JsonSchema& schema, const Parts& 
   return values;
 }
 
-// For a pattern whose automaton is too large: the recognizer can follow its many paths side by side.
-std::optional<Network> rules_of_pattern(const Json& pattern) {
+std::optional<Regex> plain_regex_of(const Json& pattern) {
   try {
-    const auto regex =
-        without_lookaround(parse_regex(pattern.get<std::string>(), Dialect::kEcmaScript), Match::kAnywhere);
-    return regex ? std::optional(network_of(*regex)) : std::nullopt;
+    return without_lookaround(parse_regex(pattern.get<std::string>(), Dialect::kEcmaScript), Match::kAnywhere);
   } catch (const Error&) {
     return {};
   }
+}
+
+double size_spelled_out(const Regex& regex) {
+  double size = 1;
+  for (const Regex& part : regex.parts) size += size_spelled_out(part);
+  return regex.kind == Regex::Kind::kRepeat ? size * (1.0 + (regex.most == kUnbounded ? regex.least : regex.most))
+                                            : size;
 }
 
 struct Limit {
@@ -70,28 +88,35 @@ std::string numerals(bool is_whole, bool is_bounded, bool is_exact, int decimals
 
 }  // namespace
 
-bool ScalarRules::restricts_string(const Parts& parts) const { return !key_of(parts, kStringKeywords).empty(); }
+bool ScalarRules::restricts_string(const Parts& parts) const {
+  return !key_of(parts, {"minLength", "maxLength", "pattern", "format", "x-grammar"}).empty();
+}
 
 std::optional<int> ScalarRules::string(const Parts& parts) {
-  return remembered("string" + key_of(parts, kStringKeywords), [&] { return build_string(parts); });
+  const auto [least, most] = sizes_of(parts, "minLength", "maxLength");
+  return remembered(fmt::format("string {} {} {}", least, most, key_of(parts, {"pattern", "format", "x-grammar"})),
+                    [&] { return build_string(parts); });
 }
 
 std::optional<int> ScalarRules::number(const Parts& parts, bool is_whole) {
-  const std::string key = key_of(parts, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"});
-  return remembered((is_whole ? "integer" : "number") + key, [&] { return build_number(parts, is_whole); });
+  std::string key = is_whole ? "integer " : "number ";
+  for (const bool upper : {false, true}) {
+    const auto [value, exclusive] = bound_of(parts, upper);
+    key += fmt::format("{} {} ", value == nullptr ? "" : value->dump(), exclusive);
+  }
+  return remembered(key + key_of(parts, {"multipleOf"}), [&] { return build_number(parts, is_whole); });
 }
 
+// Neither order nor repetition matters, so the many cases of a combination share few automata.
 std::string ScalarRules::key_of(const Parts& parts, std::initializer_list<const char*> keywords) const {
-  std::string key;
+  std::set<std::string> demands;
   for (const Json* part : parts) {
-    const std::size_t size = key.size();
     for (const char* keyword : keywords) {
-      if (const Json* value = member(*part, keyword)) key += keyword + value->dump();
+      if (const Json* value = member(*part, keyword)) demands.insert(keyword + value->dump());
     }
-    if (is_exclusion(schema_, *part)) key += fmt::format("not {}", static_cast<const void*>(part));
-    if (key.size() != size) key += ';';
+    if (is_exclusion(schema_, *part)) demands.insert(fmt::format("not {}", static_cast<const void*>(part)));
   }
-  return key;
+  return fmt::format("{}", fmt::join(demands, ";"));
 }
 
 std::optional<int> ScalarRules::remembered(const std::string& key,
@@ -124,8 +149,11 @@ const Dfa& ScalarRules::dfa_of_pattern(const std::string& pattern, Reading readi
 }
 
 // Rules that no automaton holds cannot be combined with the string's other keywords.
-Network ScalarRules::alone(Network rules, const Json& keyword, const Parts& parts) {
-  for (const char* name : {"minLength", "maxLength", "pattern", "x-grammar"}) {
+Network ScalarRules::alone(Network rules, const Json& keyword, const Parts& parts, bool has_lengths) {
+  const auto [least, most] = sizes_of(parts, "minLength", "maxLength");
+  if (!has_lengths && least > 0) loose_.insert("minLength");
+  if (!has_lengths && most != kUnbounded) loose_.insert("maxLength");
+  for (const char* name : {"pattern", "x-grammar"}) {
     if (std::ranges::any_of(values_of(parts, name), [&](const Json* other) { return *other != keyword; }))
       loose_.insert(name);
   }
@@ -135,6 +163,8 @@ Network ScalarRules::alone(Network rules, const Json& keyword, const Parts& part
 }
 
 std::optional<Network> ScalarRules::build_string(const Parts& parts) {
+  const auto [least, most] = sizes_of(parts, "minLength", "maxLength");
+  if (least > most) return {};
   std::optional<Dfa> dfa;
   for (const Json* part : parts) {
     const StringGrammar* grammar = schema_.grammar_of(*part);
@@ -144,7 +174,11 @@ std::optional<Network> ScalarRules::build_string(const Parts& parts) {
   }
   for (const Json* pattern : values_of(parts, "pattern")) {
     if (try_to_narrow(dfa, [&] { return dfa_of_pattern(pattern->get<std::string>(), Reading::kNarrow); })) continue;
-    if (std::optional<Network> rules = rules_of_pattern(*pattern)) return alone(std::move(*rules), *pattern, parts);
+    // Where the automaton is too large, the recognizer can follow the many paths side by side.
+    if (const std::optional<Regex> regex = plain_regex_of(*pattern)) {
+      const bool has_lengths = size_spelled_out(*regex) <= kLargestSpelledOut;
+      return alone(has_lengths ? network_of(*regex, least, most) : network_of(*regex), *pattern, parts, has_lengths);
+    }
     loose_.insert("pattern");
   }
   for (const Json* pattern : excluded_by(schema_, parts, "pattern"))
@@ -153,14 +187,12 @@ std::optional<Network> ScalarRules::build_string(const Parts& parts) {
   for (const Json* value : excluded_values(schema_, parts, &Json::is_string))
     excluded.push_back(value->get<std::string>());
   if (!excluded.empty()) narrow(dfa, "not", [&] { return complement(dfa_of(excluded, effort_)); });
-  const auto [least, most] = sizes_of(parts, "minLength", "maxLength");
   // A format asserts nothing, so it yields to the keywords that do.
   for (const Json* format : values_of(parts, "format")) {
     const auto pattern = format->is_string() ? pattern_of_format(format->get<std::string>()) : std::nullopt;
     if (!pattern) continue;
     std::optional<Dfa> formatted = dfa;
-    if (try_to_narrow(formatted, [&] { return dfa_of_pattern("^(?:" + *pattern + ")$", Reading::kNarrow); }) &&
-        accepts_any(*formatted, least, most))
+    if (try_to_narrow(formatted, [&] { return shared_dfa_of(*pattern); }) && accepts_any(*formatted, least, most))
       dfa = std::move(formatted);
   }
   if (!dfa) dfa = {.symbols = {CharSet::all()}, .targets = {0}, .accepting = {true}};
@@ -186,9 +218,7 @@ std::optional<Network> ScalarRules::build_number(const Parts& parts, bool is_who
   if (is_exact) decimals = 0;
   for (const Json* factor : factors) decimals = std::max(decimals, Decimal(factor->dump()).decimals());
   const std::string form = numerals(is_whole, !limits.empty(), is_exact, decimals);
-  Effort effort;  // Whatever the schema has used up, a number must be a number.
-  std::optional<Dfa> dfa = dfa_of(parse_regex(may_be_negative ? form : "(?!-)(?:" + form + ")", Dialect::kEcmaScript),
-                                  Match::kWhole, effort);
+  std::optional<Dfa> dfa = shared_dfa_of(may_be_negative ? form : "(?!-)(?:" + form + ")");
   for (const Limit& limit : limits) {
     narrow(dfa, limit.relation.less ? "maximum" : "minimum",
            [&] { return numbers_compared_with(limit.value, limit.relation, effort_); });

@@ -34,7 +34,7 @@ class ScalarRules {
   void narrow(std::optional<Dfa>& dfa, const char* keyword, const std::function<Dfa()>& build);
   const Dfa& dfa_of_pattern(const std::string& pattern, Reading reading);
   std::optional<Network> build_string(const Parts& parts);
-  Network alone(Network rules, const Json& keyword, const Parts& parts);
+  Network alone(Network rules, const Json& keyword, const Parts& parts, bool has_lengths = false);
   std::optional<Network> build_number(const Parts& parts, bool is_whole);
 
   const JsonSchema& schema_;

@@ -316,11 +316,18 @@ class Narrower {
       out["uniqueItems"] = true;
       result_.beyond_xgrammar.insert("uniqueItems");
       if (tuple > 0) loose_.insert("uniqueItems");  // An item may take the only value that a later one can have.
+      if (tuple == 0 && !places.empty()) sizes.most = std::min(sizes.most, count_values(out["items"]));
     }
     for (const Json* part : parts) {
       if (part->contains("contains")) add_contains(*part, places, out);
     }
     return write_sizes(sizes, "minItems", "maxItems", out);
+  }
+
+  // Of a reference that `narrow` has returned. Only those of an enum are counted.
+  int count_values(const Json& reference) const {
+    const Json* values = member(result_.definitions[definition_number(reference)], "enum");
+    return values == nullptr ? kUnbounded : static_cast<int>(values->size());
   }
 
   void add_contains(const Json& part, const std::vector<Parts>& places, Json& out) {
@@ -387,6 +394,11 @@ class Narrower {
 };
 
 }  // namespace
+
+int definition_number(const Json& reference) {
+  const auto& pointer = reference["$ref"].get_ref<const std::string&>();
+  return std::stoi(pointer.substr(pointer.rfind('/') + 1));
+}
 
 NarrowedSchema narrow_schema(const JsonSchema& schema, std::set<std::string>& loose) {
   NarrowedSchema narrowed;

@@ -22,6 +22,9 @@ struct NarrowedSchema {
   std::set<std::string> beyond_xgrammar;  // The original keywords that XGrammar would miss.
 };
 
+// The index of the definition that a node with a $ref names.
+int definition_number(const Json& reference);
+
 // The keywords that are left unenforced are added to `loose`. Throws Error if no value fits the schema, or if the
 // result is too large.
 NarrowedSchema narrow_schema(const JsonSchema& schema, std::set<std::string>& loose);

@@ -26,7 +26,7 @@ StringGrammar::StringGrammar(const Json& keyword) {
     Budget::at_most(kSecondsToRead, "reading it", [&] {
       const auto& source = definition->get_ref<const std::string&>();
       if (*syntax == "regex") regex_ = parse_regex(source, Dialect::kRust);
-      rules_ = regex_ ? network_of_whole(*regex_) : network_of_lark(source, nullptr);
+      rules_ = regex_ ? network_matching(*regex_) : network_of_lark(source, nullptr);
       plain_.emplace(rules_);
     });
     if (!rules_.token_lists.empty() || plain_->counts_tokens())

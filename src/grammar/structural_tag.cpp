@@ -28,7 +28,7 @@ Json format_of(const Json& tag) {
 // Takes out of a format what we build ourselves, and leaves placeholders.
 class Extractor {
  public:
-  explicit Extractor(const xgrammar::TokenizerInfo& tokens) : tokens_(tokens) {}
+  Extractor(const xgrammar::TokenizerInfo& tokens, bool is_checked) : tokens_(tokens), is_checked_(is_checked) {}
 
   void visit(Json& format) {
     if (const Json* schema = member(format, "json_schema")) return extract_schema(JsonSchema(*schema), format);
@@ -39,7 +39,7 @@ class Extractor {
       return replace(format, syntax == "lark" ? network_of_lark(source, &tokens_) : network_of_ebnf(source));
     }
     if (const Json* pattern = member(format, "pattern"); pattern != nullptr && format.value("type", "") == "regex")
-      return replace(format, network_of_whole(parse_regex("(?s)" + pattern->get<std::string>(), Dialect::kEcmaScript)));
+      return replace(format, network_matching(parse_regex("(?s)" + pattern->get<std::string>(), Dialect::kEcmaScript)));
     if (!format.is_structured()) return;
     for (Json& child : format) visit(child);
   }
@@ -59,7 +59,8 @@ class Extractor {
   void extract_schema(const JsonSchema& schema, Json& format) {
     std::set<std::string> loose;
     const NarrowedSchema narrowed = narrow_schema(schema, loose);
-    if (!loose.empty()) fail("the keyword \"{}\" cannot be enforced inside a structural tag", *loose.begin());
+    if (!loose.empty() && !is_checked_)
+      fail("the keyword \"{}\" cannot be enforced inside a structural tag", *loose.begin());
     if (member(format, "max_whitespace_cnt") == nullptr || format["max_whitespace_cnt"].is_null())
       format["max_whitespace_cnt"] = kMostWhitespace;
     if (format.value("type", "json_schema") == "json_schema" && format.value("style", "json") == "json" &&
@@ -88,13 +89,14 @@ class Extractor {
   }
 
   const xgrammar::TokenizerInfo& tokens_;
+  bool is_checked_;
 };
 
 }  // namespace
 
 Network network_of_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens) {
   Json whole = {{"type", "structural_tag"}, {"format", format_of(tag)}};
-  Extractor extractor(tokens);
+  Extractor extractor(tokens, tag.value("x-checked", false));
   extractor.visit(whole["format"]);
   auto result = xgrammar::Grammar::FromStructuralTag(whole.dump(), tokens);
   if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&result)) {

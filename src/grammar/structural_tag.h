@@ -8,7 +8,8 @@
 namespace outrider::grammar {
 
 // `tag` is in either of vLLM's forms. Nothing tells where in the reply a tag's JSON lies, so a schema with a keyword
-// that could only be checked afterwards is refused.
+// that could only be checked afterwards is refused, unless the tag says with `"x-checked": true` that its author
+// does that.
 Network network_of_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens);
 
 }  // namespace outrider::grammar

@@ -130,6 +130,7 @@ class Importer {
         return add_automaton(*automaton, from, to);
       }
       case Type::kRegex: {
+        check_nesting(source_.GetRegexString(expression));
         auto automaton = xgrammar::GrammarFSMBuilder::Regex(source_.GetRegexString(expression),
                                                             source_.GetRegexIsJSONString(expression));
         if (automaton.IsErr()) fail("{}", std::move(automaton).UnwrapErr().what());

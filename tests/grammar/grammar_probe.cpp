@@ -39,8 +39,6 @@ class Probe {
     const std::shared_ptr<const Compiled> grammar = cache_.get({output, {}, alphabet_});
     Json reply = {
         {"compile_seconds", processor_seconds() - start}, {"writable", Json::array()}, {"replies", Json::array()}};
-    Cursor keeper(grammar);  // So that the replies share a matcher, as a server's do.
-    keeper.allowed({});
     mask_seconds_.clear();
     for (const Json& text : request.value("texts", Json::array()))
       reply["writable"].push_back(can_write(grammar, text));

@@ -6,6 +6,7 @@ import ipaddress
 import itertools
 import json
 import random
+import re
 import uuid
 
 import pytest
@@ -88,6 +89,11 @@ def test_lengths_count_characters_however_they_are_spelled(probe, most):
         (r"(?i)^straße$", ["STRAßE"], ["strase"]),
         (r"^\u{1F600}\x41\cJ[^]$", ["😀A\n\n"], ["😀A\n"]),
         (r"^\s$", ["\u00a0", "\v"], ["\u200b"]),
+        (r"^\p{Uppercase_Letter}\p{gc=Nd}$", ["É1"], ["é1", "ÉÉ"]),
+        (r"^[\w\W][\s\S][\d\D]$", ["é\ufeff٣"], ["ab"]),
+        (r"^a{2,70000}$", ["aa"], ["a"]),
+        (r"(?<=a+ )b", ["aa b"], ["b", "ab"]),
+        (r"^(\w+\s?)*!|z$", ["a" * 40 + "z"], ["a" * 40]),
         (r"^(a|b)*a(a|b){30}$", ["ba" + "b" * 30], ["b" * 32]),
         (r"^(?=.*\d)(?=.*[A-Z])(?!.*  ).{8,64}$", ['Pass"word1'], ["Password", "Pass  word1", "Pa1"]),
     ],
@@ -96,6 +102,20 @@ def test_patterns_beyond_the_oracle(probe, pattern, good, bad):
     answer = probe(json={"type": "string", "pattern": pattern}, texts=list(map(dumps, good + bad)), samples=4)
     assert answer["loose"] == [] and answer["writable"] == [True] * len(good) + [False] * len(bad)
     finished(answer)
+
+
+def test_lengths_beside_a_pattern_with_too_many_states(probe):
+    schema = {"type": "string", "pattern": "a[ab]{24}$", "minLength": 26, "maxLength": 27}
+    assert_agrees(probe, schema, [start + "b" * 24 for start in ("a", "ba", '"\na', "bbba", "bb")], samples=2)
+
+
+@pytest.mark.parametrize("pattern", ["^[a-z ]{3,120}$", "^(?:ab?){2,60}$", "^(?:[ab]{1,50} ){0,50}1$"])
+def test_counts_are_exact_near_their_limits(probe, pattern):
+    """Far from them, all counts share one mask."""
+    texts = [unit * size + end for unit in ("a", "ab", "b ") for size in range(45, 125) for end in ("", "1", " 1")]
+    assert probe(regex=pattern, texts=texts)["writable"] == [bool(re.fullmatch(pattern, text)) for text in texts]
+    schema = {"type": "string", "pattern": pattern, "maxLength": 110}
+    assert_agrees(probe, schema, texts)
 
 
 FORMATS = {
@@ -247,6 +267,13 @@ def test_unique_items(probe, items, values):
     assert_agrees(probe, schema, lists, samples=16)
     texts = finished(probe(json=schema, any_whitespace=False, samples=8))
     assert all(is_valid(schema, json.loads(text)) for text in texts)
+
+
+def test_a_list_ends_when_its_enum_is_used_up(probe):
+    words = [f"{number} is a rather long value" for number in range(45)]
+    schema = {"type": "array", "items": {"enum": words}, "uniqueItems": True}
+    assert_agrees(probe, schema, [words, [*words, words[0]]], samples=0)
+    assert "no value" in probe(json=schema | {"minItems": 46})["refusal"]
 
 
 @pytest.mark.parametrize("counts", [{}, {"minContains": 2}, {"minContains": 0, "maxContains": 1}, {"maxItems": 2}])

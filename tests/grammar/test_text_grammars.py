@@ -89,6 +89,7 @@ def test_lark_against_its_own_parser(probe):
         r"(a?){2,}b",
         r"((ab?){0,2}\n?){2}",
         r"^a|b$",
+        r"^\w{1,1000000}$",
         r"(?!ab)[^b]\w*",
         r"(?i)A\Sb?",
         r"(a*)*.",
@@ -167,3 +168,37 @@ def test_a_reply_outlives_its_matcher(probe):
     schema = {"type": "array", "items": {"properties": {"a": {"type": "string", "maxLength": 6000}}}}
     texts = [json.dumps([{"a": "q" * 6000}, {}]), json.dumps([{"a": "q" * 6000}])[:-1] + "}"]
     assert writable(probe, texts, json=schema) == [True, False]
+
+
+def test_nested_counts_against_python(probe):
+    """Of the counts that a text can have, only some are followed."""
+    generator = random.Random(0)
+    texts = ["".join(letters) for size in range(8) for letters in itertools.product("ab", repeat=size)]
+
+    def pattern(depth):
+        least = generator.randrange(0 if depth else 1, 3)  # Python would backtrack without end through empty parts.
+        body = generator.choice(["a", "b", "[ab]", "a|ab"]) if depth == 0 else pattern(depth - 1)
+        return f"(?:{body}{generator.choice(['', 'b?', 'a'])}){{{least},{least + generator.randint(1, 2)}}}"
+
+    for source in (pattern(1) for _ in range(40)):
+        assert writable(probe, texts, regex=source) == [bool(re.fullmatch(source, text)) for text in texts], source
+
+
+def test_literal_parentheses_are_no_nesting(probe):
+    grammar = "root ::= (" + " | ".join(f'"f{number}("' for number in range(300)) + ') ")"'
+    assert writable(probe, ["f299()", "f300()"], grammar=grammar) == [True, False]
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        "start: " + "%lark { start: " * 30_000 + '"a"' + "}" * 30_000,
+        "start: A0\r" + "".join(f"A{number}: A{number + 1}\r" for number in range(60_000)) + 'A60000: "a"',
+        "start: /" + "([)]" * 100_000 + ")" * 100_000 + "/",
+        'root ::= Regex("' + "([)]" * 100_000 + ")" * 100_000 + '")',
+        "root ::= " + '(")" ' * 100_000 + ")" * 100_000,
+    ],
+    ids=lambda grammar: grammar[:16],
+)
+def test_deep_nesting_is_refused(probe, grammar):
+    assert re.search("(?i)nest", probe(grammar=grammar)["refusal"])

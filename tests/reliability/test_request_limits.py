@@ -8,17 +8,20 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.schemas import slow_schema
 from support.server import Server, binary, wait_until
 from support.wire import post_bytes, read_head
 
 pytestmark = pytest.mark.unsanitized
 
 MIB = 2**20
-SLOW_TO_COMPILE = "[^a]?" * 4000
 
 
-def ambiguous(depth):
-    return "(" * depth + "[a-z]" + "{0,200})" * depth
+def ambiguous(rules):
+    """A grammar in which any part of the text can be any two of its rules."""
+    names = ["root", *(f"r{number}" for number in range(1, rules))]
+    pairs = " | ".join(f"{first} {second}" for first in names for second in names)
+    return "\n".join(f"{name} ::= [a-z] | {pairs}" for name in names)
 
 
 @contextlib.contextmanager
@@ -57,7 +60,7 @@ def server(tiny):
         (lambda: {"n": 2**31 - 1}, "65536"),
         (lambda: {"guided_regex": "a" * 2 * MIB}, "1048576 bytes"),
         (lambda: {"guided_regex": "(" * 100_000}, "256 levels"),
-        (lambda: {"guided_regex": SLOW_TO_COMPILE}, "more than 0.5 s"),
+        (lambda: {"guided_json": slow_schema()}, "more than 0.5 s"),
     ],
     ids=[
         "parts",
@@ -85,18 +88,18 @@ def test_brackets_and_quotes_within_a_string_are_not_parts(server):
 
 def test_a_costly_grammar_is_paid_for_once(server):
     with at_most(server, cpu_seconds=3, mebibytes=200), ThreadPoolExecutor(4) as clients:
-        responses = list(clients.map(lambda _: complete(server, guided_regex=SLOW_TO_COMPILE), range(20)))
+        responses = list(clients.map(lambda _: complete(server, guided_json=slow_schema()), range(20)))
     assert all("OUTRIDER_GRAMMAR_TIMEOUT" in response.text for response in responses)
 
 
 def test_a_grammar_with_slow_tokens_is_interrupted(server):
     with at_most(server, cpu_seconds=10, mebibytes=1000):
-        response = complete(server, guided_regex=ambiguous(30), max_tokens=1000, min_tokens=1000, n=64)
+        response = complete(server, guided_grammar=ambiguous(16), max_tokens=1000, min_tokens=1000, n=64)
     assert response.status_code == 400 and "less ambiguous" in response.text
 
 
 def test_sitting_out_steps_changes_no_sample_of_a_slow_grammar(tiny, server):
-    fields = {"guided_regex": ambiguous(4), "max_tokens": 4, "min_tokens": 4, "n": 64, "seed": 1, "logprobs": 0}
+    fields = {"guided_grammar": ambiguous(5), "max_tokens": 4, "min_tokens": 4, "n": 64, "seed": 1, "logprobs": 0}
     with Server(tiny, "--max-num-seqs", 1) as solo:
         assert complete(server, **fields).json()["choices"] == complete(solo, **fields).json()["choices"]
 

@@ -67,11 +67,12 @@ def test_sharing_steps_changes_no_sample_of_a_heavy_request(served):
 def test_a_slow_grammar_sits_out_steps_while_another_stream_runs(served):
     slow = {"prompt": "x", "guided_grammar": AMBIGUOUS, "max_tokens": 60, "min_tokens": 60, "speculation": False}
     slow |= {"seed": 1, "logprobs": 0}
-    alone = served.post("/v1/completions", slow).json()["choices"]
+    # The grammar remembers its masks, so only this first reply is slow.
     with running(served, LONG_REPLIES):
         before = steps(served)
-        assert served.post("/v1/completions", slow).json()["choices"] == alone
+        beside = served.post("/v1/completions", slow).json()["choices"]
         assert steps(served) - before > 5 * slow["max_tokens"]
+    assert served.post("/v1/completions", slow).json()["choices"] == beside
 
 
 def test_one_call_cannot_fill_the_queue(served):

@@ -46,7 +46,7 @@ def server(model):
 @pytest.fixture(scope="module")
 def scripted(model):
     """A constraint binds the whole reply, so that `writing` can script it."""
-    with Server(model, "--max-model-len", 1024, "--structured-outputs-config.enable_in_reasoning", "true") as running:
+    with Server(model, "--max-model-len", 2048, "--structured-outputs-config.enable_in_reasoning", "true") as running:
         yield running
 
 
@@ -188,7 +188,7 @@ def test_a_demanded_call_is_checked_against_its_whole_schema(server):
     parameters = {"properties": {"a": UNSATISFIABLE}, "required": ["a"], "additionalProperties": False}
     tool = {"type": "function", "function": {"name": "f", "parameters": parameters}}
     body = {"messages": QUESTION, "tools": [tool], "tool_choice": tool, "seed": 0} | thinking(server)
-    assert "uniqueItems" in server.post("/v1/chat/completions", body).json()["error"]["message"]
+    assert 'keyword "not" at /a' in server.post("/v1/chat/completions", body).json()["error"]["message"]
 
 
 PATCH = {"name": "patch", "format": {"type": "grammar", "grammar": {"syntax": "regex", "definition": r'"[0-9]\n'}}}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from support.schemas import slow_schema
 from support.server import SMALL_MODEL, Server, wait_until
 from support.wire import post_bytes, read_head
 
@@ -143,11 +144,6 @@ def test_requests_that_are_cut_off_get_their_apis_error(tiny, signals):
             )
             assert last.startswith(start) and "shutting down" in last
         assert server.process.wait(20) == 0
-
-
-def slow_schema(seed):
-    """Each of its patterns needs a large automaton."""
-    return {"properties": {f"p{i}": {"pattern": f"^{seed}_{i}[a-z]{{99}}x?[0-9]{{99}}$"} for i in range(900)}}
 
 
 def test_a_cached_grammar_waits_for_no_other(tiny):

@@ -63,6 +63,13 @@ def test_a_grammar_binds_what_follows_the_budgeted_reasoning(qwen3, ask):
     assert reply.usage.completion_tokens_details.reasoning_tokens >= 5
 
 
+@pytest.mark.parametrize("byte", [0x80, 0xC3, 0xE2, 0xF0])
+def test_a_budget_may_end_the_reasoning_inside_a_character(qwen3, byte):
+    token = byte - 68 if byte > 0xAD else byte + 94  # In the byte tokenizer.
+    reply = whole(qwen3, OPEN | {"logit_bias": {token: 100}, "thinking_token_budget": 1, "guided_choice": ["yes"]})
+    assert parts(reply) == ("\ufffd", "yes")
+
+
 @both_ways
 def test_the_model_may_open_its_reasoning_itself(qwen3, ask):
     reply = ask(

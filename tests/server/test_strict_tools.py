@@ -5,7 +5,7 @@ import shutil
 
 import jsonschema
 import pytest
-from support.conversations import CITY, WEATHER, call_text, saying
+from support.conversations import CITY, UNSATISFIABLE, WEATHER, call_text, saying
 from support.server import Server
 
 STRICT = {"type": "function", "function": WEATHER | {"strict": True}}
@@ -52,11 +52,21 @@ def test_a_random_model_can_only_write_valid_calls(hermes):
             jsonschema.validate(json.loads(call["function"]["arguments"]), CITY)
 
 
-def test_a_keyword_that_no_grammar_enforces_is_accepted(hermes):
-    schema = {"type": "object", "properties": {"days": {"type": "array", "uniqueItems": True}}}
+def test_a_keyword_that_no_grammar_enforces_is_checked_and_the_rest_enforced(hermes):
+    days = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "not": {"uniqueItems": True}}
+    schema = {"type": "object", "properties": {"days": days}, "required": ["days"]}
     tools = [{"type": "function", "function": {"name": "plan", "parameters": schema, "strict": True}}]
-    assert ask(hermes, tools, max_tokens=3).is_success
-    assert "uniqueItems" in ask(hermes, tools, **saying(call_text("plan", days=[1, 1]))).json()["error"]["message"]
+    reply = ask(hermes, tools, logit_bias={MARK: 100}, max_tokens=200).raise_for_status().json()
+    assert json.loads(reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]) == {"days": [1, 1]}
+    schema["properties"]["days"] = UNSATISFIABLE
+    assert '"not" at /days' in ask(hermes, tools, logit_bias={MARK: 100}, max_tokens=200).json()["error"]["message"]
+
+
+def test_a_schema_that_nothing_fits_is_refused(hermes):
+    schema = {"type": "object", "properties": {"a": False}, "required": ["a"]}
+    tools = [{"type": "function", "function": {"name": "plan", "parameters": schema, "strict": True}}]
+    error = ask(hermes, tools).json()["error"]
+    assert (error["code"], error["param"]) == (400, "tools") and "no value" in error["message"]
 
 
 def test_a_violation_is_an_error(hermes):

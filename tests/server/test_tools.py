@@ -108,14 +108,15 @@ def test_a_named_tool_is_called_without_a_parser(plain, ask, named):
 
 
 @both_ways
-def test_required_calls_follow_each_tools_own_definitions(plain, ask):
+def test_required_calls_follow_each_tools_own_definitions(hermes, ask):
     def schema(*values):
         properties = {"default": {"$ref": "#/$defs/a~1b%25"}, "next": {"$ref": "#"}, "again": {"$ref": "#value"}}
         definitions = {"a/b%": {"$anchor": "value", "enum": list(values)}}
         return {"type": "object", "properties": properties, "required": ["default", "again"], "$defs": definitions}
 
     schemas = {"first": schema(1, {"$ref": "#"}), "second": schema("x", "y")}
-    choices = ask(plain, tools=[tool(*entry) for entry in schemas.items()], tool_choice="required", n=8, max_tokens=500)
+    tools = [tool(*entry) for entry in schemas.items()]
+    choices = ask(hermes, tools=tools, tool_choice="required", n=8, max_tokens=500)
     calls = [call for choice in choices if choice.finish_reason == "tool_calls" for call in calls_of(choice)]
     assert {name for name, _ in calls} == set(schemas)
     assert all(choice.message.tool_calls and choice.finish_reason != "stop" for choice in choices)

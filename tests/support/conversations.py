@@ -24,7 +24,7 @@ CITY = {
 }
 WEATHER = {"name": "weather", "description": "Looks up the weather.", "parameters": CITY}
 # No grammar enforces this, so the reply fails when it is checked at its end.
-UNSATISFIABLE = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+UNSATISFIABLE = {"type": "array", "items": {"const": 1}, "maxItems": 1, "not": {"uniqueItems": True}}
 
 
 class Place(pydantic.BaseModel):

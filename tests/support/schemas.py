@@ -91,6 +91,13 @@ CHECKED_AFTERWARDS = {
 }
 
 
+def slow_schema(seed=0):
+    """Takes long to compile: the lengths that its pattern allows repeat only after the product of many primes."""
+    primes = [number for number in range(2, 200) if all(number % factor for factor in range(2, number))]
+    options = "|".join(f"{prime}-(?:a{{{prime}}})*" for prime in primes)
+    return {"pattern": f"^(?:{options})$", "minLength": 10**9 + seed, "maxLength": 10**9 + seed}
+
+
 def samples():
     """Each has a schema and its tests. There are none without the folder of samples."""
     return {path.stem: json.loads(path.read_text()) for path in sorted(DATA.glob("json_schemas/instances/*.json"))}

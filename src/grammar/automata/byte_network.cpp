@@ -13,6 +13,8 @@ ByteNetwork::ByteNetwork(Network network) : network_(std::move(network)) {
     remove_dead_ends();
   } while (!measure_counted_rules());
   classify_bytes();
+  for (const Network::Rule& rule : network_.rules)
+    highest_count_ = std::max(highest_count_, rule.most == kUnbounded ? 0 : rule.most);
   counts_tokens_ = std::ranges::count(network_.rules, Network::Unit::kTokens, &Network::Rule::unit) > 0;
   has_distinct_ = std::ranges::any_of(network_.states, &Network::State::opens_distinct);
 }

@@ -25,6 +25,8 @@ class ByteNetwork {
   // A state's number in its rule's Lengths.
   int place(int state) const { return places_[state]; }
   bool counts_tokens() const { return counts_tokens_; }
+  // The highest upper limit of any rule's count.
+  int highest_count() const { return highest_count_; }
   bool has_distinct() const { return has_distinct_; }
 
   // Bytes of one class lead to the same states everywhere.
@@ -42,6 +44,7 @@ class ByteNetwork {
   std::vector<std::unique_ptr<Lengths>> lengths_;
   std::vector<int> places_;
   std::array<std::uint8_t, 256> classes_{};
+  int highest_count_ = 0;
   bool counts_tokens_ = false;
   bool has_distinct_ = false;
 };

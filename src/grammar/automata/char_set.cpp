@@ -17,6 +17,17 @@ namespace {
 
 constexpr CharSet::Range kSurrogates{0xD800, 0xDFFF};
 
+// The long names of the general categories.
+constexpr std::string_view kCategories =
+    " letter:l casedletter:l& uppercaseletter:lu lowercaseletter:ll titlecaseletter:lt modifierletter:lm otherletter:lo"
+    " mark:m combiningmark:m nonspacingmark:mn spacingmark:mc enclosingmark:me"
+    " number:n decimalnumber:nd digit:nd letternumber:nl othernumber:no"
+    " punctuation:p punct:p connectorpunctuation:pc dashpunctuation:pd openpunctuation:ps closepunctuation:pe"
+    " initialpunctuation:pi finalpunctuation:pf otherpunctuation:po"
+    " symbol:s mathsymbol:sm currencysymbol:sc modifiersymbol:sk othersymbol:so"
+    " separator:z spaceseparator:zs lineseparator:zl paragraphseparator:zp"
+    " other:c control:cc cntrl:cc format:cf surrogate:cs privateuse:co unassigned:cn";
+
 std::string text_of_members(const CharSet& set) {
   std::string text;
   for (const auto& [first, last] : set.ranges()) {
@@ -96,11 +107,20 @@ CharSet CharSet::operator~() const {
   return CharSet(std::move(gaps));
 }
 
-CharSet unicode_property(std::string_view name) {
+std::string short_property_name(std::string_view name) {
   std::string key;  // Unicode disregards case and separators in these names.
   for (const unsigned char letter : name) {
     if (std::isalnum(letter) != 0 || letter == '=' || letter == '&') key += static_cast<char>(std::tolower(letter));
   }
+  if (key.starts_with("gc=") || key.starts_with("generalcategory=")) key.erase(0, key.find('=') + 1);
+  const std::size_t found = kCategories.find(" " + key + ":");
+  if (found == std::string_view::npos) return key;
+  const std::string_view rest = kCategories.substr(found + key.size() + 2);
+  return std::string(rest.substr(0, rest.find(' ')));
+}
+
+CharSet unicode_property(std::string_view name) {
+  const std::string key = short_property_name(name);
   static std::mutex mutex;
   static std::map<std::string, CharSet> known;
   const std::scoped_lock lock(mutex);

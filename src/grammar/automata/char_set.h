@@ -37,6 +37,9 @@ class CharSet {
   std::shared_ptr<const std::vector<Range>> ranges_;
 };
 
+// The name by which PCRE2 knows a Unicode property, such as "lu" for "Uppercase_Letter".
+std::string short_property_name(std::string_view name);
+
 // What \p{name} matches. Throws Error for an unknown name.
 CharSet unicode_property(std::string_view name);
 

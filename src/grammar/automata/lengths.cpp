@@ -1,5 +1,6 @@
 #include "grammar/automata/lengths.h"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 
@@ -52,6 +53,7 @@ Lengths::Lengths(int states, const std::vector<Step>& steps, int end, int least,
   Arrivals arrivals(states);
   for (const Step& step : steps) arrivals[step.to].push_back(step);
   shortest_ = fewest_steps(arrivals, end);
+  for (const int distance : shortest_) farthest_ = std::max(farthest_, distance == kUnbounded ? 0 : distance);
   std::vector<bool> row(states);
   for (int state = 0; state < states; ++state) row[state] = can_end(state, least);
   std::unordered_map<std::vector<bool>, int> seen;

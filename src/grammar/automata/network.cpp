@@ -58,7 +58,8 @@ int Network::add_tokens(int from, std::vector<TokenId> tokens, bool is_negated, 
 
 int Network::add_regex(int from, const Regex& regex, int to) {
   if (to == kNew) to = add_state(from);
-  if (regex.characters) return add_character(from, *regex.characters, to);
+  const bool counts = rules[states[from].rule].is_counted();
+  if (regex.characters) return add_character(from, *regex.characters, to, counts);
   if (regex.kind == Regex::Kind::kChoice) {
     for (const Regex& option : regex.parts) add_regex(from, option, to);
     return to;
@@ -67,13 +68,15 @@ int Network::add_regex(int from, const Regex& regex, int to) {
     for (const Regex& part : regex.parts) from = add_regex(from, part);
     return add_empty(from, to);
   }
-  if (regex.least > 1 || (regex.most != 1 && regex.most != kUnbounded))
-    return add_call(from, repetition_of(rule_of(regex.parts[0]), regex.least, regex.most), to);
-  if (regex.least == 0) add_empty(from, to);
-  const int before = add_empty(from);
-  const int after = add_regex(before, regex.parts[0]);
-  if (regex.most == kUnbounded) add_empty(after, before);
-  return add_empty(after, to);
+  const int copies = regex.most == kUnbounded ? std::max(regex.least, 1) : regex.most;
+  if (copies > 1 && !counts) return add_call(from, repetition_of(rule_of(regex.parts[0]), regex.least, regex.most), to);
+  for (int copy = 0; copy < copies; ++copy) {
+    if (copy >= regex.least) add_empty(from, to);
+    const int before = add_empty(from);
+    from = add_regex(before, regex.parts[0]);
+    if (regex.most == kUnbounded && copy + 1 == copies) add_empty(from, before);
+  }
+  return add_empty(from, to);
 }
 
 // A trie.
@@ -92,8 +95,8 @@ int Network::rule_of(std::vector<std::string> choices) {
   return rule;
 }
 
-int Network::rule_of(const Regex& regex) {
-  const int rule = add_rule();
+int Network::rule_of(const Regex& regex, int least, int most) {
+  const int rule = add_rule(least, most);
   add_regex(start(rule), regex, end(rule));
   return rule;
 }
@@ -168,10 +171,10 @@ int Network::repetition_of(int rule, int least, int most) {
   return repetition;
 }
 
-Network network_of_whole(const Regex& regex) {
-  if (const std::optional<Regex> plain = without_lookaround(regex, Match::kWhole)) return network_of(*plain);
+Network network_matching(const Regex& regex, Match match) {
+  if (const std::optional<Regex> plain = without_lookaround(regex, match)) return network_of(*plain);
   Effort effort;
-  return network_of(dfa_of(regex, Match::kWhole, effort));
+  return network_of(dfa_of(regex, match, effort));
 }
 
 }  // namespace outrider::grammar

@@ -46,6 +46,7 @@ struct Network {
     int most = kUnbounded;
     Unit unit = Unit::kNoBudget;
     int budget = 0;
+    bool needs_utf8 = true;  // Otherwise its edges may read any bytes.
 
     bool is_counted() const { return least > 0 || most != kUnbounded; }
   };
@@ -71,7 +72,8 @@ struct Network {
 
   // These return a new rule.
   int rule_of(std::vector<std::string> choices);
-  int rule_of(const Regex& regex);
+  // With limits on its characters, the expression's own counts are spelled out.
+  int rule_of(const Regex& regex, int least = 0, int most = kUnbounded);
   int rule_of(const Dfa& dfa, int least = 0, int most = kUnbounded);
   int rule_of(const Network& other, Spelling spelling);
   int repetition_of(int rule, int least, int most);
@@ -92,7 +94,7 @@ Network network_of(const Arguments&... arguments) {
   return network;
 }
 
-// For the whole texts that an expression matches, which may have lookaround.
-Network network_of_whole(const Regex& regex);
+// For the texts that an expression matches, which may have lookaround.
+Network network_matching(const Regex& regex, Match match = Match::kWhole);
 
 }  // namespace outrider::grammar

@@ -27,11 +27,9 @@ int utf8_after(int state, int byte) {
   return awaiting(3, byte == 0xF0 ? 0x90 : 0x80, byte == 0xF4 ? 0x8F : 0xBF);
 }
 
-template <typename T>
-void make_set(std::vector<T>& list) {
-  std::ranges::sort(list);
-  list.erase(std::unique(list.begin(), list.end()), list.end());
-}
+constexpr std::size_t kBytesPerPart = 64;
+// Cutting a part for each rule of a long chain would be quadratic, so they share the whole frame.
+constexpr std::size_t kMostRulesInPart = 32;
 
 }  // namespace
 
@@ -51,13 +49,14 @@ class Recognizer::Expansion {
     }
     std::vector<Caller> frame;
     for (const auto& [callee, caller] : callers_) frame.push_back(caller);
-    make_set(frame);
-    const int number = owner_.frames_.number_of(frame);
+    const int number = owner_.frame_of(std::move(frame));
     std::erase_if(closure_.readers, [&](Item item) {
       item.state = network_.rule(network_.state(item.state).rule).end;
       return spent_.contains(item);
     });
-    for (Item& item : closure_.readers) item.frame = item.frame == kHere ? number : item.frame;
+    for (Item& item : closure_.readers) {
+      if (item.frame == kHere) item.frame = owner_.part_of(number, item.callee);
+    }
     return std::move(closure_);
   }
 
@@ -94,7 +93,7 @@ class Recognizer::Expansion {
       closure_.accepts = true;
     } else if (item.frame != kHere) {
       for (Caller caller : std::ranges::equal_range(owner_.frames_[item.frame], item.callee, {}, &Caller::callee)) {
-        if (caller.resumed.frame == kHere) caller.resumed.frame = item.frame;
+        if (caller.resumed.frame == kHere) caller.resumed.frame = owner_.part_of(item.frame, caller.resumed.callee);
         waiting_.push_back(caller.resumed);
       }
     } else if (ended_empty_.insert(item.callee).second) {
@@ -140,11 +139,53 @@ Recognizer::Item Recognizer::charged(Item item, Network::Unit unit) const {
   return item;
 }
 
+// Once a count has reached its least, a lower one allows all that a higher one does. Keeping only that one stops nested
+// counts, such as (\w+ ?){1,50}, from multiplying the items.
+bool Recognizer::dominates(const Item& item, const Item& other) const {
+  if (item.state != other.state || item.frame != other.frame || item.callee != other.callee) return false;
+  const Network::Rule& rule = network_.rule(network_.state(item.state).rule);
+  return item.count == other.count || (rule.is_counted() && rule.least <= item.count && item.count < other.count);
+}
+
+int Recognizer::frame_of(std::vector<Caller> callers) {
+  std::ranges::sort(callers);
+  std::vector<Caller> kept;
+  for (const Caller& caller : callers) {
+    if (kept.empty() || kept.back().callee != caller.callee || !dominates(kept.back().resumed, caller.resumed))
+      kept.push_back(caller);
+  }
+  return frames_.number_of(kept);
+}
+
+// The callers to which a rule can come to return. The others would only make equal situations look different.
+int Recognizer::part_of(int frame, int callee) {
+  if (const auto found = parts_.find({frame, callee}); found != parts_.end()) return found->second;
+  Budget::check();
+  std::vector<Caller> part;
+  std::set<int> seen{callee};
+  for (std::vector<int> waiting{callee}; !waiting.empty();) {
+    if (seen.size() > kMostRulesInPart) return parts_[{frame, callee}] = frame;
+    const int rule = waiting.back();
+    waiting.pop_back();
+    for (const Caller& caller : std::ranges::equal_range(frames_[frame], rule, {}, &Caller::callee)) {
+      part.push_back(caller);
+      if (caller.resumed.frame == kHere && seen.insert(caller.resumed.callee).second)
+        waiting.push_back(caller.resumed.callee);
+    }
+  }
+  const int number = frame_of(std::move(part));
+  return parts_[{frame, callee}] = number;
+}
+
 Recognizer::State Recognizer::state_of(std::vector<Item> items, int utf8) {
   if (items.empty()) return kDead;
-  make_set(items);
-  items.push_back({kDead, utf8, kRoot, 0});
-  const State state = kernels_.number_of(items);
+  std::ranges::sort(items);
+  std::vector<Item> kernel;
+  for (const Item& item : items) {
+    if (kernel.empty() || !dominates(kernel.back(), item)) kernel.push_back(item);
+  }
+  kernel.push_back({kDead, utf8, kRoot, 0});
+  const State state = kernels_.number_of(kernel);
   closures_.resize(kernels_.size());
   targets_.resize(closures_.size() * classes_, kUnknown);
   return state;
@@ -164,14 +205,20 @@ Recognizer::State Recognizer::find_next(State state, std::uint8_t byte) {
   Budget::check();
   const int utf8 = utf8_after(kernels_[state].back().count, byte);
   std::vector<Item> items;
+  bool needs_utf8 = false;
   for (const Item& item : closure(state).readers) {
-    for (const Network::Edge& edge : network_.state(item.state).edges) {
-      if (edge.kind != EdgeKind::kBytes || byte < edge.first || byte > edge.last || utf8 == kBrokenUtf8) continue;
-      if (const std::optional<Item> next = along(item, edge))
+    const Network::State& from = network_.state(item.state);
+    const bool is_strict = network_.rule(from.rule).needs_utf8;
+    if (is_strict && utf8 == kBrokenUtf8) continue;
+    for (const Network::Edge& edge : from.edges) {
+      if (edge.kind != EdgeKind::kBytes || byte < edge.first || byte > edge.last) continue;
+      if (const std::optional<Item> next = along(item, edge)) {
         items.push_back(utf8 == 0 ? charged(*next, Network::Unit::kCharacters) : *next);
+        needs_utf8 |= is_strict;
+      }
     }
   }
-  const State target = state_of(std::move(items), utf8);
+  const State target = state_of(std::move(items), needs_utf8 ? utf8 : 0);
   return targets_[static_cast<std::size_t>(state) * classes_ + network_.class_of(byte)] = target;
 }
 
@@ -210,7 +257,7 @@ Recognizer::State Recognizer::finish_token(State before, TokenId token, bool has
   return state_of(std::move(items), is_by_text ? utf8 : 0);
 }
 
-Recognizer::State Recognizer::adopt(const Recognizer& other, State state) {
+Recognizer::State Recognizer::copy_of(const Recognizer& other, State state, int horizon) {
   std::vector<Item> items = other.kernels_[state];
   const int utf8 = items.back().count;
   items.pop_back();
@@ -223,20 +270,25 @@ Recognizer::State Recognizer::adopt(const Recognizer& other, State state) {
     if (!numbers.try_emplace(frame).second) continue;
     for (const Caller& caller : other.frames_[frame]) waiting.push_back(caller.resumed.frame);
   }
+  const auto convert = [&](Item& item) {
+    item.frame = numbers[item.frame];
+    if (const Lengths* lengths = network_.lengths(network_.state(item.state).rule))
+      item.count = lengths->alike(item.count, horizon);
+  };
   // A frame names only older ones.
   for (auto entry = numbers.lower_bound(0); entry != numbers.end(); ++entry) {
     Budget::check();
     std::vector<Caller> frame = other.frames_[entry->first];
-    for (Caller& caller : frame) caller.resumed.frame = numbers[caller.resumed.frame];
-    make_set(frame);
-    entry->second = frames_.number_of(frame);
+    for (Caller& caller : frame) convert(caller.resumed);
+    entry->second = frame_of(std::move(frame));
   }
-  for (Item& item : items) item.frame = numbers[item.frame];
+  std::ranges::for_each(items, convert);
   return state_of(std::move(items), utf8);
 }
 
 std::size_t Recognizer::bytes() const {
-  return kernels_.bytes() + frames_.bytes() + closure_bytes_ + targets_.capacity() * sizeof(State);
+  return kernels_.bytes() + frames_.bytes() + parts_.size() * kBytesPerPart + closure_bytes_ +
+         targets_.capacity() * sizeof(State);
 }
 
 bool accepts_text(const ByteNetwork& network, std::string_view text) {

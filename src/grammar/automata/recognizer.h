@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "grammar/automata/byte_network.h"
@@ -36,7 +38,9 @@ class Recognizer {
   State finish_token(State before, TokenId token, bool has_text, State after_text);
 
   // The state of this recognizer that equals another's on the same network.
-  State adopt(const Recognizer& other, State state);
+  State adopt(const Recognizer& other, State state) { return copy_of(other, state, kUnbounded); }
+  // One that allows the same texts of up to `bytes` bytes. It forgets the counts that are still far from their limits.
+  State alike(State state, int bytes) { return copy_of(*this, state, bytes); }
   std::size_t bytes() const;
 
  private:
@@ -52,7 +56,10 @@ class Recognizer {
     int frame;  // Or kRoot, or kHere for the one that is being made or that holds the item.
     int callee;
 
-    auto operator<=>(const Item&) const = default;
+    bool operator==(const Item&) const = default;
+    auto operator<=>(const Item& other) const {
+      return std::tie(state, frame, callee, count) <=> std::tie(other.state, other.frame, other.callee, other.count);
+    }
   };
 
   struct Caller {
@@ -72,7 +79,11 @@ class Recognizer {
 
   std::optional<Item> along(Item item, const Network::Edge& edge) const;
   Item charged(Item item, Network::Unit unit) const;
+  bool dominates(const Item& item, const Item& other) const;
+  int frame_of(std::vector<Caller> callers);
+  int part_of(int frame, int callee);
   State state_of(std::vector<Item> items, int utf8);
+  State copy_of(const Recognizer& other, State state, int horizon);
   State find_next(State state, std::uint8_t byte);
   const Closure& closure(State state);
 
@@ -80,6 +91,7 @@ class Recognizer {
   int classes_;
   Interner<Item> kernels_;  // A state's items as the last byte left them, and then one whose count is UTF-8's state.
   Interner<Caller> frames_;
+  std::map<std::pair<int, int>, int> parts_;
   std::deque<std::optional<Closure>> closures_;
   std::vector<State> targets_;
   std::size_t closure_bytes_ = 0;

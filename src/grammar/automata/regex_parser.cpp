@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
@@ -101,8 +102,11 @@ class RegexParser {
     Regex options{.kind = Kind::kChoice};
     do {
       Regex sequence;
-      for (skip_comments(); !rest_.empty() && rest_[0] != '|' && rest_[0] != ')'; skip_comments())
-        sequence.parts.push_back(repeated(atom()));
+      for (skip_comments(); !rest_.empty() && rest_[0] != '|' && rest_[0] != ')'; skip_comments()) {
+        Regex part = repeated(atom());
+        // A group of flags is empty, and would hide that an anchor after it is at the edge.
+        if (part.kind != Kind::kSequence || !part.parts.empty()) sequence.parts.push_back(std::move(part));
+      }
       options.parts.push_back(unwrapped(std::move(sequence)));
     } while (skip("|"));
     return unwrapped(std::move(options));
@@ -149,6 +153,17 @@ class RegexParser {
 
   CharSet cased(const CharSet& set) const { return flags_.ignores_case ? with_both_cases(set) : set; }
 
+  // Reads a class as validators do whose \d, \s and \w are ASCII's, and as those do whose are Unicode's.
+  CharSet either_way(const std::function<CharSet(bool is_wide)>& read) {
+    const std::string_view start = rest_;
+    const CharSet small = read(false);
+    const bool has_negation =
+        start.substr(0, start.size() - rest_.size()).find_first_of("^DSW") != std::string_view::npos;
+    if (!flags_.is_wide && !has_negation) return small;
+    rest_ = start;
+    return flags_.is_wide ? small | read(true) : small & read(true);
+  }
+
   Regex short_for(std::string_view source) const {
     return RegexParser(source, dialect_, {.is_wide = flags_.is_wide}).run();
   }
@@ -159,7 +174,7 @@ class RegexParser {
     Budget::check();
     if (quantifier()) fail("a quantifier follows nothing that can be repeated");
     if (skip("(")) return group();
-    if (skip("[")) return one_of(character_class());
+    if (skip("[")) return one_of(either_way([&](bool is_wide) { return character_class(is_wide); }));
     if (skip("^")) return short_for(flags_.is_multiline ? R"((?<![^\n]))" : R"(\A)");
     if (skip("$")) return flags_.is_multiline ? short_for(R"((?![^\n]))") : end_of_text();
     if (skip("\\Z")) return end_of_text();
@@ -171,7 +186,7 @@ class RegexParser {
       const bool stops_early = dialect_ == Dialect::kEcmaScript && !flags_.is_wide;
       return one_of(~CharSet::of(flags_.dot_matches_all ? U"" : stops_early ? U"\n\r\u2028\u2029" : U"\n"));
     }
-    if (const auto set = class_escape()) return one_of(*set);
+    if (is_at_class_escape()) return one_of(either_way([&](bool is_wide) { return class_escape(is_wide); }));
     const char32_t character = literal();
     return one_of(cased({character, character}));
   }
@@ -229,9 +244,8 @@ class RegexParser {
     }
   }
 
-  CharSet character_class() {
+  CharSet character_class(bool is_wide) {
     const bool is_negated = skip("^");
-    flags_.is_wide ^= is_negated;
     CharSet classes;
     std::vector<CharSet::Range> ranges;
     if (dialect_ == Dialect::kRust && skip("]")) ranges.emplace_back(']', ']');
@@ -239,38 +253,39 @@ class RegexParser {
       Budget::check();
       if (rest_.empty()) fail("Unclosed \"[\"");
       if (dialect_ == Dialect::kRust && rest_.starts_with("&&")) fail("\"&&\" in a class is not supported");
-      if (const auto set = class_member()) {
+      if (const auto set = class_member(is_wide)) {
         classes = classes | *set;
         continue;
       }
       const char32_t first = literal();
       ranges.emplace_back(first, first);
       if (rest_.starts_with("-]") || !skip("-")) continue;
-      if (const auto set = class_member()) {
+      if (const auto set = class_member(is_wide)) {
         classes = classes | *set | CharSet('-', '-');
       } else if (ranges.back().second = literal(); ranges.back().second < first) {
         fail("a class has a range that is out of order");
       }
     }
-    flags_.is_wide ^= is_negated;
     const CharSet members = cased(CharSet(std::move(ranges))) | classes;
     return is_negated ? ~members : members;
   }
 
-  std::optional<CharSet> class_member() {
+  std::optional<CharSet> class_member(bool is_wide) {
     for (const auto& [name, ends] : kPosixClasses) {
       if (skip(name)) return cased(from_pairs(ends));
     }
-    return class_escape();
+    return is_at_class_escape() ? std::optional(class_escape(is_wide)) : std::nullopt;
   }
 
-  std::optional<CharSet> class_escape() {
-    if (rest_.size() < 2 || rest_[0] != '\\' || std::string_view("dDsSwWpP").find(rest_[1]) == std::string_view::npos)
-      return {};
+  bool is_at_class_escape() const {
+    return rest_.size() > 1 && rest_[0] == '\\' &&
+           std::string_view("dDsSwWpP").find(rest_[1]) != std::string_view::npos;
+  }
+
+  CharSet class_escape(bool is_wide) {
     const char letter = rest_[1];
     rest_.remove_prefix(2);
     const bool is_negated = letter < 'a';
-    const bool is_wide = flags_.is_wide != is_negated;
     const CharSet set = letter == 'd' || letter == 'D'   ? digit_class(is_wide)
                         : letter == 's' || letter == 'S' ? space_class(is_wide)
                         : letter == 'w' || letter == 'W' ? word_class(is_wide, dialect_)
@@ -327,6 +342,10 @@ class RegexParser {
 };
 
 }  // namespace
+
+void check_nesting(std::string_view source) {
+  if (std::ranges::count(source, '(') > kDeepestGroup) parse_regex(source, Dialect::kEcmaScript);
+}
 
 Regex parse_regex(std::string_view source, Dialect dialect, Reading reading) {
   if (!tokenization::is_valid_utf8(source)) fail("it is not valid UTF-8");

@@ -1,6 +1,7 @@
 #include "grammar/matching/matcher.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "text/tokenizer/unicode.h"
@@ -9,6 +10,7 @@ namespace outrider::grammar {
 namespace {
 
 constexpr std::size_t kMostMatcherBytes = std::size_t{16} << 20;
+constexpr std::size_t kBytesPerEntry = 64;
 // Beyond this many states at one distance, trying every token is quicker.
 constexpr std::size_t kMostPlainStates = 32;
 
@@ -16,18 +18,29 @@ constexpr std::size_t kMostPlainStates = 32;
 
 std::shared_ptr<const Mask> Matcher::mask(State state) {
   if (const auto found = masks_.find(state); found != masks_.end()) return found->second;
+  const int longest = tokens_.all.height;
+  const State alike = network_.highest_count() > longest ? recognizer_.alike(state, longest) : state;
+  const auto found = masks_.find(alike);
+  const std::shared_ptr<const Mask> mask = found != masks_.end() ? found->second : make_mask(alike);
+  return masks_[state] = masks_[alike] = mask;
+}
+
+std::shared_ptr<const Mask> Matcher::make_mask(State state) {
   const std::optional<int> room = room_for_plain_text(state);
   Mask mask = tokens_.plain_up_to[room.value_or(0)];
   add_allowed(room ? tokens_.not_plain : tokens_.all, state, mask);
   for (const Network::Edge* edge : recognizer_.token_edges(state)) add_named(*edge, mask);
   for (const TokenId end : tokens_.end_tokens)
     recognizer_.accepts(state) ? add_token(mask, end) : remove_token(mask, end);
-  return masks_[state] = std::make_shared<const Mask>(std::move(mask));
+  mask_bytes_ += mask.size() * sizeof(mask[0]);
+  return std::make_shared<const Mask>(std::move(mask));
 }
 
-bool Matcher::is_full() const {
-  return recognizer_.bytes() + masks_.size() * tokens_.texts.size() / 8 > kMostMatcherBytes;
+std::size_t Matcher::bytes() const {
+  return recognizer_.bytes() + mask_bytes_ + (masks_.size() + plain_steps_.size()) * kBytesPerEntry;
 }
+
+bool Matcher::is_full() const { return bytes() > kMostMatcherBytes; }
 
 const Matcher::PlainStep& Matcher::plain_step(State state) {
   if (const auto found = plain_steps_.find(state); found != plain_steps_.end()) return found->second;
@@ -90,9 +103,9 @@ void Matcher::add_named(const Network::Edge& edge, Mask& mask) const {
     for (const TokenId token : listed) add_token(mask, token);
     return;
   }
-  for (const TokenId token : tokens_.all.tokens) {
-    if (!std::ranges::binary_search(listed, token)) add_token(mask, token);
-  }
+  Mask others = tokens_.with_text;
+  for (const TokenId token : listed) remove_token(others, token);
+  std::ranges::transform(mask, others, mask.begin(), std::bit_or());
 }
 
 }  // namespace outrider::grammar

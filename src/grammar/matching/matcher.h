@@ -21,6 +21,7 @@ class Matcher {
 
   Recognizer& recognizer() { return recognizer_; }
   std::shared_ptr<const Mask> mask(State state);
+  std::size_t bytes() const;
   // Whether it remembers so much that a new one should take its place.
   bool is_full() const;
 
@@ -31,6 +32,7 @@ class Matcher {
     bool refuses_some = false;
   };
 
+  std::shared_ptr<const Mask> make_mask(State state);
   const PlainStep& plain_step(State state);
   std::optional<int> room_for_plain_text(State state);
   void add_allowed(const TokenTrie& trie, State state, Mask& mask);
@@ -41,6 +43,7 @@ class Matcher {
   Recognizer recognizer_;
   std::unordered_map<State, PlainStep> plain_steps_;
   std::unordered_map<State, std::shared_ptr<const Mask>> masks_;
+  std::size_t mask_bytes_ = 0;
 };
 
 }  // namespace outrider::grammar

@@ -32,12 +32,14 @@ TokenIndex::TokenIndex(std::vector<std::string> token_texts, std::vector<TokenId
     : texts(std::move(token_texts)), end_tokens(std::move(ends)) {
   for (const TokenId token : end_tokens) texts[token].clear();
   plain_up_to.fill(no_tokens());
-  std::vector<TokenId> with_text;
+  with_text = no_tokens();
+  std::vector<TokenId> members;
   std::vector<TokenId> others;
   for (TokenId token = 0; token < std::ssize(texts); ++token) {
     const std::string& text = texts[token];
     if (text.empty()) continue;
-    with_text.push_back(token);
+    add_token(with_text, token);
+    members.push_back(token);
     const auto size = std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
     if (size <= kLongestPlain && tokenization::is_valid_utf8(text) &&
         std::ranges::all_of(text, [](unsigned char byte) { return is_plain(byte); })) {
@@ -50,7 +52,7 @@ TokenIndex::TokenIndex(std::vector<std::string> token_texts, std::vector<TokenId
   }
   for (int size = 1; size <= kLongestPlain; ++size)
     std::ranges::transform(plain_up_to[size], plain_up_to[size - 1], plain_up_to[size].begin(), std::bit_or());
-  all = {texts, std::move(with_text)};
+  all = {texts, std::move(members)};
   not_plain = {texts, std::move(others)};
 }
 

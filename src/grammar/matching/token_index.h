@@ -47,6 +47,7 @@ struct TokenIndex {
 
   std::vector<std::string> texts;
   std::vector<TokenId> end_tokens;
+  Mask with_text;
   TokenTrie all;
   TokenTrie not_plain;
   std::array<Mask, kLongestPlain + 1> plain_up_to;  // By the number of characters.

@@ -68,6 +68,17 @@ class Relocation {
   std::map<const Json*, std::vector<Json*>> references_;  // By their targets.
 };
 
+// A structural tag refuses the keywords that no grammar enforces.
+bool fits_in_tag(const grammar::JsonSchema& schema) {
+  std::set<std::string> loose;
+  try {
+    grammar::narrow_schema(schema, loose);
+  } catch (const Error& error) {
+    reject("tools", "the parameters of a tool cannot be enforced: {}", error.what());
+  }
+  return loose.empty();
+}
+
 }  // namespace
 
 std::unique_ptr<const grammar::JsonSchema> schema_of_arguments(const Tool& tool) {
@@ -83,16 +94,6 @@ std::unique_ptr<const grammar::JsonSchema> schema_of_arguments(const Tool& tool)
   } catch (const Error& error) {
     reject(field, "{} cannot be enforced: {}", field, error.what());
   }
-}
-
-bool fits_in_tag(const grammar::JsonSchema& schema) {
-  std::set<std::string> loose;
-  try {
-    grammar::narrow_schema(schema, loose);
-  } catch (const Error& error) {
-    reject("tools", "the parameters of a tool cannot be enforced: {}", error.what());
-  }
-  return loose.empty();
 }
 
 std::string schema_of_forced_calls(const ToolChoice& choice) {

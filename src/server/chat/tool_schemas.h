@@ -14,9 +14,6 @@ namespace outrider::server {
 // Throws InvalidRequest if the tool's parameters cannot be enforced.
 std::unique_ptr<const grammar::JsonSchema> schema_of_arguments(const Tool& tool);
 
-// A structural tag refuses the keywords that no grammar enforces. Throws InvalidRequest if no value fits the schema.
-bool fits_in_tag(const grammar::JsonSchema& schema);
-
 // The JSON schema of a reply that must call a tool: the named one's arguments, or a list of {name, parameters}.
 std::string schema_of_forced_calls(const ToolChoice& choice);
 
