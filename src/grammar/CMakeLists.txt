@@ -38,7 +38,7 @@ outrider_library(grammar
     structural_tag.cpp
     xgrammar_import.cpp
   PUBLIC outrider_automata outrider_base
-  PRIVATE outrider_text xgrammar PkgConfig::pcre2)
+  PRIVATE outrider_net outrider_text xgrammar PkgConfig::pcre2)
 # Only the import reads XGrammar's own headers.
 set_source_files_properties(xgrammar_import.cpp PROPERTIES COMPILE_OPTIONS "${xgrammar_internals}")
 

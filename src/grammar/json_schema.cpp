@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -14,6 +13,8 @@
 #include "grammar/automata/recognizer.h"
 #include "grammar/budget.h"
 #include "grammar/string_grammar.h"
+
+#include "net/url.h"
 
 namespace outrider::grammar {
 namespace {
@@ -58,19 +59,6 @@ void check_plain_keyword(const std::string& keyword, const Json& value) {
   } else if (is_among(keyword, {"$dynamicRef", "$recursiveRef"})) {
     fail("the schema's keyword \"{}\" cannot be enforced; use $ref", keyword);
   }
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool is_escape =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return decoded;
 }
 
 // Respells what PCRE2 would refuse, or read otherwise than ECMAScript and our own parser do.
@@ -243,7 +231,7 @@ const Json& JsonSchema::resolve(const std::string& reference) const {
   }
   try {
     const std::string pointer =
-        percent_decoded(std::string_view(reference).substr(std::min(hash + 1, reference.size())));
+        net::unescape_url(std::string_view(reference).substr(std::min(hash + 1, reference.size())));
     return (hash > 0 ? *resource->second : *root_).at(Json::json_pointer(pointer));
   } catch (const Json::exception&) {
     fail("the schema's $ref \"{:.256}\" names nothing in it", reference);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "grammar/budget.h"
 #include "grammar/grammar_text.h"
 #include "grammar/json_rules.h"
 #include "grammar/schema_narrowing.h"
@@ -61,6 +62,8 @@ class Extractor {
     const NarrowedSchema narrowed = narrow_schema(schema, loose);
     if (!loose.empty() && !is_checked_)
       fail("the keyword \"{}\" cannot be enforced inside a structural tag", *loose.begin());
+    if (format.value("style", "") == "x-bare-string")
+      return void(format = bare_strings(narrowed.definitions[0], narrowed));
     if (member(format, "max_whitespace_cnt") == nullptr || format["max_whitespace_cnt"].is_null())
       format["max_whitespace_cnt"] = kMostWhitespace;
     if (format.value("type", "json_schema") == "json_schema" && format.value("style", "json") == "json" &&
@@ -78,6 +81,19 @@ class Extractor {
     }
     format["json_schema"] = definitions["0"];
     format["json_schema"]["$defs"] = std::move(definitions);
+  }
+
+  Json bare_strings(const Json& node, const NarrowedSchema& narrowed) {
+    Budget::check();
+    if (node.contains("$ref")) return bare_strings(narrowed.definitions[definition_number(node)], narrowed);
+    Json options = Json::array();
+    const auto add = [&](const Json& value) { options.push_back({{"type", "const_string"}, {"value", value}}); };
+    if (node.value("type", "") == "string" && node.contains("x-text"))
+      add(insert(narrowed.texts[node["x-text"].get<int>()]));
+    for (const Json& value : node.value("enum", Json::array())) add(value);
+    for (const Json& option : node.value("anyOf", Json::array())) options.push_back(bare_strings(option, narrowed));
+    if (options.empty()) fail("the style x-bare-string needs a schema that restricts a string");
+    return {{"type", "or"}, {"elements", std::move(options)}};
   }
 
   void name_strings(Json& node, const NarrowedSchema& narrowed) {

@@ -307,6 +307,18 @@ def test_a_long_list_of_values(probe, keyword):
     assert probe(**form, texts=['"w0"', '"w174993"', '"w1"'])["writable"] == [True, True, False]
 
 
+def test_a_bare_string_needs_a_schema_of_strings(probe):
+    word = {"type": "string", "maxLength": 1}
+    texts = ['<f>"</f>', "<f>ab</f>"]
+    assert probe(structural_tag=in_tag(word, style="x-bare-string"), texts=texts)["writable"] == [True, False]
+    for schema in (
+        {"type": "array", "items": {"$ref": "#"}},
+        {"enum": [1]},
+        {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
+    ):
+        assert "refusal" in probe(structural_tag=in_tag(schema, style="x-bare-string"))
+
+
 def test_other_styles_of_a_tag_get_the_same_strings(probe):
     word = {"type": "string", "pattern": '"', "maxLength": 2}
     schema = {"type": "object", "properties": {"a": word, "b": {"type": "array", "items": word}}, "required": ["a"]}

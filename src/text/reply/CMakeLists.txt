@@ -6,4 +6,4 @@ outrider_library(reply
     formats/deepseek.cpp formats/forced.cpp formats/harmony.cpp formats/hermes.cpp formats/llama3_json.cpp
     formats/mistral.cpp formats/phi4_mini_json.cpp formats/pythonic.cpp formats/qwen3_coder.cpp
   PUBLIC outrider_base
-  PRIVATE PkgConfig::pcre2)
+  PRIVATE outrider_net PkgConfig::pcre2)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "text/reply/call_grammar.h"
@@ -26,26 +27,15 @@ bool move_references(Json& node) {
   return has_any;
 }
 
-// Whether XGrammar's regex, which must match all of a text, means what the pattern does.
-bool is_plain_and_anchored(std::string_view pattern) {
-  if (!pattern.starts_with('^')) return false;
-  int depth = 0;
-  bool is_in_class = false;
-  for (std::size_t i = 1; i < pattern.size(); ++i) {
-    const char c = pattern[i];
-    if (c == '\\') {
-      if (++i == pattern.size() || std::string_view("bBpPkAZz123456789").find(pattern[i]) != std::string::npos) break;
-    } else if (is_in_class || c == '[') {
-      is_in_class = c != ']';
-    } else if (c == '$' || c == '^' || (c == '|' && depth == 0)) {
-      return c == '$' && i + 1 == pattern.size();
-    } else if (pattern.substr(i).starts_with("(?") && !pattern.substr(i).starts_with("(?:")) {
-      break;
-    } else {
-      depth += static_cast<int>(c == '(') - static_cast<int>(c == ')');
-    }
+// A regular expression that finds any of the texts.
+std::string pattern_for(const Json& texts) {
+  std::string pattern;
+  for (const Json& text : texts) {
+    if (!pattern.empty()) pattern += '|';
+    for (const unsigned char byte : text.get<std::string>())
+      pattern += byte < 0x80 ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
   }
-  return false;
+  return pattern;
 }
 
 class ValueGrammar {
@@ -100,11 +90,14 @@ class ValueGrammar {
     for (const Json& empty : {Json::array(), Json::object()}) {
       if ((types & type_of(empty)).any()) names.push_back(empty.type_name());
     }
-    if (names.empty()) return;
-    Json own = node;
-    own["type"] = std::move(names);
-    if (move_references(own)) move_references(own["$defs"]["arguments"] = schema_.root());
-    options_.push_back(tag::json_fitting(std::move(own)));
+    if (!names.empty()) options_.push_back(tag::json_fitting(standing_alone(node, std::move(names))));
+  }
+
+  Json standing_alone(Json node, Json type) const {
+    node["type"] = std::move(type);
+    node.erase("nullable");
+    if (move_references(node)) move_references(node["$defs"]["arguments"] = schema_.root());
+    return node;
   }
 
   // Templates print three constants as Python does, and models write them either way.
@@ -117,22 +110,14 @@ class ValueGrammar {
 
   Json string_grammar(const Json& node) const {
     const Json& grammar = keyword_of(node, "x-grammar");
-    if (const Json& definition = keyword_of(grammar, "definition"); definition.is_string()) {
-      if (keyword_of(grammar, "syntax") == "regex") return tag::regex(definition.get<std::string>());
-      return {{"type", "grammar"}, {"syntax", "lark"}, {"grammar", definition}};
-    }
-    const Json& pattern = keyword_of(node, "pattern");
-    if (pattern.is_string() && is_plain_and_anchored(pattern.get<std::string>())) {
-      return tag::regex(pattern.get<std::string>());
-    }
-    const auto length = [&](const char* keyword, int otherwise) {
-      const Json& bound = keyword_of(node, keyword);
-      return bound.is_number() && bound >= 0 && bound <= INT32_MAX ? bound.get<int>() : otherwise;
-    };
-    const int least = length("minLength", 0);
-    Json rest = free_text_;
-    if (const int most = length("maxLength", -1); most >= least) rest["max_chars"] = most - least;
-    return least == 0 ? rest : tag::sequence({tag::regex(fmt::format(R"([\s\S]{{{}}})", least)), rest});
+    if (keyword_of(grammar, "syntax") == "lark")
+      return {{"type", "grammar"}, {"syntax", "lark"}, {"grammar", keyword_of(grammar, "definition")}};
+    constexpr std::array kBinding{"x-grammar", "pattern", "minLength", "maxLength", "format", "$ref",
+                                  "allOf",     "anyOf",   "oneOf",     "not",       "if"};
+    if (std::ranges::none_of(kBinding, [&](const char* keyword) { return node.contains(keyword); })) return free_text_;
+    Json own = standing_alone(node, "string");
+    own["allOf"].push_back({{"not", {{"pattern", pattern_for(free_text_["excludes"])}}}});
+    return {{"type", "json_schema"}, {"json_schema", std::move(own)}, {"style", "x-bare-string"}};
   }
 
   ToolSchema& schema_;

@@ -19,7 +19,7 @@ inline constexpr std::string_view kToolCallEndTag = "</tool_call>";
 
 struct DemandedTool {
   std::string name;
-  const Json* schema = nullptr;  // Of its arguments, which must fit in a structural tag. Null allows any.
+  const Json* schema = nullptr;  // Of its arguments. Null allows any.
 };
 
 // The calls that a reply may make.

@@ -4,8 +4,9 @@
 #include <pcre2.h>
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
+
+#include "net/url.h"
 
 namespace outrider::reply {
 namespace {
@@ -13,19 +14,6 @@ namespace {
 constexpr std::size_t kMostSteps = 200'000;
 // A search may backtrack so often from each place in the text, which costs about as much as one step.
 constexpr std::uint32_t kMostBacktracks = 1000;
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool is_escape =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return decoded;
-}
 
 std::string_view last_segment(std::string_view uri) { return uri.substr(uri.rfind('/') + 1); }
 
@@ -67,7 +55,7 @@ const Json* ToolSchema::target_of(const Json& node) {
 
 const Json* ToolSchema::resolve(const std::string& reference) {
   const std::size_t hash = std::min(reference.find('#'), reference.size());
-  const std::string fragment = percent_decoded(std::string_view(reference).substr(hash));
+  const std::string fragment = net::unescape_url(std::string_view(reference).substr(hash));
   const Json* node = hash == 0 ? &root_ : find_named(root_, std::string_view(reference).substr(0, hash));
   if (node == nullptr || fragment.size() <= 1) return node;
   if (fragment[1] != '/') return find_named(*node, fragment);

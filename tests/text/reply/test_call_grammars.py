@@ -108,6 +108,25 @@ def test_a_custom_tools_text_is_bare_in_xml(model, syntax, definition):
 
 
 @pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string", "pattern": 'b"'},
+        {"type": "string", "pattern": "^a", "maxLength": 3},
+        {"type": "string", "minLength": 3, "not": {"pattern": "\n"}},
+        {"type": "string", "allOf": [{"$ref": "#/$defs/short"}, {"pattern": "c$"}]},
+        {"type": "string", "anyOf": [{"enum": ["a", "ab"]}, {"minLength": 4}]},
+    ],
+)
+def test_a_bare_string_keeps_to_all_its_keywords(model, schema):
+    tool = {"properties": {"text": schema}, "required": ["text"], "$defs": {"short": {"maxLength": 3}}}
+    values = ["", "a", "ab", 'ab"', 'ab"c', "a\nc", "é\\c", "abc"]
+    call = "<tool_call>\n<function=f>\n<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>"
+    texts = [call.format(value) for value in [*values, 'x\n</parameter>\nb"']]
+    valid = [jsonschema.Draft202012Validator(tool).is_valid({"text": value}) for value in values]
+    assert grammar(model, "qwen3_coder", texts, {"f": tool})["accepts"] == [*valid, False]
+
+
+@pytest.mark.parametrize(
     ("format", "trigger"),
     [
         ("deepseek_v3", DEEPSEEK[0]),
