@@ -28,6 +28,7 @@ from client import post
 SHORT_TOKENS = 8
 TEXT = "The quick brown fox jumps over the lazy dog. " * 222_222
 LONG_REPLY = {"prompt": "Once upon a time", "max_tokens": 1000, "ignore_eos": True}
+BIASES = {str(token): 0.1 for token in range(49_000)}
 AMBIGUOUS = "root ::= part\npart ::= part part | [a-z]"
 
 
@@ -37,6 +38,7 @@ class Case(NamedTuple):
     path: str = "/v1/completions"
     copies: int = 1
     steps_first: int = 0  # That the heavy request has to itself. With none, the short one follows at once.
+    history: str = ""  # What the short request's prompt begins with, which is cached.
 
 
 def enum_request() -> dict[str, Any]:
@@ -58,7 +60,9 @@ CASES = [
     Case("The same, running", lambda: {"prompt": TEXT, "truncate_prompt_tokens": -1}, copies=4, steps_first=2),
     Case("Four 10 MB to /tokenize", lambda: {"prompt": TEXT}, "/tokenize", 4),
     Case("Four 10 MB to count_tokens", huge_chat, "/v1/messages/count_tokens", 4),
+    Case("A long prompt, for a next turn", lambda: {"prompt": TEXT[:35_000]}, steps_first=2, history=TEXT[:9_000]),
     Case("n=512", lambda: LONG_REPLY | {"n": 512}, steps_first=4),
+    Case("n=512, every token biased", lambda: LONG_REPLY | {"n": 512, "logit_bias": BIASES}, steps_first=4),
     Case("A slow grammar", lambda: LONG_REPLY | {"guided_grammar": AMBIGUOUS, "min_tokens": 1000}, steps_first=8),
     Case("An enum of 10,000, first use", enum_request),
 ]
@@ -73,10 +77,15 @@ def metric(server: str, name: str) -> float:
         return float(re.findall(rf"^vllm:{name}{{.*}} (\S+)$", response.read().decode(), re.MULTILINE)[0])
 
 
-def time_short(server: str) -> float:
-    body = {"prompt": "The capital of France is", "max_tokens": SHORT_TOKENS, "temperature": 0, "ignore_eos": True}
+def time_short(server: str, history: str) -> float:
+    body = {
+        "prompt": history + "The capital of France is",
+        "max_tokens": SHORT_TOKENS,
+        "temperature": 0,
+        "ignore_eos": True,
+    }
     began = time.perf_counter()
-    post(f"{server}/v1/completions", body | fresh())
+    post(f"{server}/v1/completions", body if history else body | fresh())
     return time.perf_counter() - began
 
 
@@ -123,10 +132,10 @@ def sent(server: str, case: Case) -> Iterator[None]:
 
 def measure(server: str, case: Case) -> tuple[float, float, float]:
     """The short request's seconds alone and beside the heavy one, and a step's."""
-    alone = statistics.median(time_short(server) for _ in range(3))
+    alone = statistics.median(time_short(server, case.history) for _ in range(3))
     with sent(server, case):
         step = time_steps(server, case.steps_first) if case.steps_first else 0
-        return alone, time_short(server), max(step, alone / SHORT_TOKENS)
+        return alone, time_short(server, case.history), max(step, alone / SHORT_TOKENS)
 
 
 def main() -> None:

@@ -10,6 +10,9 @@
 namespace outrider {
 namespace {
 
+// The prefix index keeps a copy for each prompt, and the engine's thread hashes it.
+constexpr std::size_t kMostSaltBytes = 4096;
+
 std::uint64_t random_seed() {
   std::random_device source;
   return std::uint64_t{source()} << 32 | source();
@@ -92,6 +95,8 @@ std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& requ
   validate_sampling(request.params, vocabulary_of(request), max_logprobs_);
   validate_length(request, loaded_.info.max_model_len);
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
+  if (request.cache_salt.size() > kMostSaltBytes)
+    reject("cache_salt", "cache_salt may have at most {} bytes, got {}.", kMostSaltBytes, request.cache_salt.size());
   if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
   return request.params.structured_output ? grammars_of(request).get(demand_of(request)) : nullptr;
 }

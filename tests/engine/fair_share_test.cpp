@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 #include <random>
 
@@ -16,6 +17,7 @@ struct Shape {
   int n = 1;
   int max_tokens = 16;
   std::int64_t priority = 0;
+  int shared = 0;  // The leading tokens that are the same in every call.
 };
 
 // An engine whose steps take as long as the cost model says.
@@ -33,7 +35,10 @@ class Simulation {
     auto sequences = maker.make_call(shape.prompts, shape.length, shape.n, shape.max_tokens, shape.priority);
     const RequestId group = sequences.front()->request->group;
     open[group] = static_cast<int>(sequences.size());
-    for (auto& sequence : sequences) scheduler.add(std::move(sequence));
+    for (auto& sequence : sequences) {
+      std::fill_n(sequence->tokens.begin(), shape.shared, 0);
+      scheduler.add(std::move(sequence));
+    }
     return group;
   }
 
@@ -126,6 +131,46 @@ INSTANTIATE_TEST_SUITE_P(
                     HeavyCase{"PromptsThatFillTheCache", {100, 500, 1, 100}, 1, {}, 200},
                     HeavyCase{"LongPrompts", {.length = 8000}, 4}),
     [](const auto& tested) { return std::string(tested.param.name); });
+
+TEST(FairShareTest, TheNextTurnOfAConversationPassesALongPrompt) {
+  Simulation simulation;
+  simulation.finish(simulation.add({.length = 4000, .shared = 4000}));
+  simulation.add({.length = 10000});
+  simulation.step();
+  EXPECT_EQ(simulation.finish(simulation.add({.length = 4020, .shared = 4000})).steps, 16);
+}
+
+TEST(FairShareTest, AShortPromptDoesNotWaitForThePrefixOfALongOne) {
+  const auto steps = [](int shared) {
+    Simulation simulation;
+    simulation.add({.max_tokens = 10000});
+    simulation.add({.length = 10000, .shared = shared});
+    simulation.step();
+    return simulation.finish(simulation.add({.length = 1000, .shared = shared})).steps;
+  };
+  EXPECT_LE(steps(1000), steps(0));
+}
+
+TEST(FairShareTest, LongPromptsThatComeTogetherComputeTheirPrefixOnce) {
+  Simulation simulation;
+  for (int call = 0; call < 16; ++call) simulation.add({.length = 4020, .shared = 4000});
+  while (!simulation.open.empty()) simulation.step();
+  EXPECT_EQ(simulation.scheduler.counters().prefix_hits, 15 * 4000);
+}
+
+TEST(FairShareTest, ShortPromptsPassALongOneThatHasNoRoomButDoNotStarveIt) {
+  Simulation simulation({}, 300);
+  const RequestId first = simulation.add({.length = 2000, .max_tokens = 200});
+  const RequestId second = simulation.add({.length = 4700, .max_tokens = 1});
+  for (int step = 0; step < 10; ++step) simulation.step();
+  EXPECT_EQ(simulation.finish(simulation.add({})).steps, 16);
+  for (int step = 0; !simulation.rows.contains(second); ++step) {
+    ASSERT_LT(step, 250);
+    simulation.add({});
+    simulation.step();
+  }
+  EXPECT_FALSE(simulation.open.contains(first));
+}
 
 TEST(FairShareTest, AHeavyRequestAloneFillsItsSteps) {
   EXPECT_EQ(alone({.length = 1, .n = 512, .max_tokens = 10}).steps, 2 * 10);

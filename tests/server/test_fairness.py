@@ -75,6 +75,12 @@ def test_a_slow_grammar_sits_out_steps_while_another_stream_runs(served):
     assert served.post("/v1/completions", slow).json()["choices"] == beside
 
 
+def test_a_salt_is_too_short_to_weigh_on_the_engine(served):
+    assert served.post("/v1/completions", SHORT | {"cache_salt": "s" * 4096}).is_success
+    refused = served.post("/v1/completions", SHORT | {"cache_salt": "s" * 4097})
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "cache_salt")
+
+
 def test_one_call_cannot_fill_the_queue(served):
     def post(prompts):
         return served.post("/v1/completions", {"prompt": ["x"] * prompts, "max_tokens": 1})

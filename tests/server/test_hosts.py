@@ -42,9 +42,12 @@ def test_every_route_refuses(tiny_server, method):
         assert status(tiny_server, "rebound.example", path, method) == 403
 
 
-def test_a_second_host_header_does_not_hide(tiny_server):
+@pytest.mark.parametrize(
+    ("target", "header"), [("/health", "Host: rebound.example\r\n"), ("http://rebound.example:80/health", "")]
+)
+def test_a_second_host_does_not_hide(tiny_server, target, header):
     with tiny_server.connect() as connection:
-        connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nHost: rebound.example\r\n\r\n")
+        connection.sendall(f"GET {target} HTTP/1.1\r\nHost: localhost\r\n{header}\r\n".encode())
         response = read_head(connection)
         assert response.status == 403 and b"--allowed-hosts" in response.read()
 

@@ -17,14 +17,15 @@ std::vector<RequestGroup*> RequestGroups::all() {
   return groups;
 }
 
-void RequestGroups::add(std::unique_ptr<Sequence> sequence) {
+void RequestGroups::add(std::unique_ptr<Sequence> sequence, int cached) {
   const Submission& request = *sequence->request;
   RequestGroup& group =
       groups_.try_emplace({request.priority, request.group}, RequestGroup{request.priority, request.group})
           .first->second;
   ++group.sequences;
   // The further samples are expected to find their prompt in the cache.
-  if (sequence->index == 0) group.prompt_tokens += request.prompt_size;
+  if (sequence->index == 0) sequence->charged = request.prompt_size - cached;
+  group.prompt_tokens += sequence->charged;
   newest_ = std::max(newest_, request.id);
   group.waiting.insert(std::move(sequence));
   ++waiting_;
@@ -33,8 +34,7 @@ void RequestGroups::add(std::unique_ptr<Sequence> sequence) {
 
 void RequestGroups::run_next(RequestGroup& group) {
   const Sequence& sequence = group.next();
-  if (!sequence.reply.has_started())
-    group.prompt_tokens += sequence.pending() - (sequence.index == 0 ? sequence.size() : 0);
+  if (!sequence.reply.has_started()) group.prompt_tokens += sequence.pending() - sequence.charged;
   group.adapter_turn = newest_ + 1;
   group.running.insert(group.waiting.extract(group.waiting.begin()));
   ++running_;

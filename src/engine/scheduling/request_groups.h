@@ -32,7 +32,7 @@ struct RequestGroup {
   Queue waiting;
   Queue running;
   int sequences = 0;               // Those that have ended too.
-  std::int64_t prompt_tokens = 0;  // Less what the prefix cache has turned out to hold.
+  std::int64_t prompt_tokens = 0;  // Less what the prefix cache holds.
   bool has_output = false;
   // A turn comes before the groups of that id and later ones.
   RequestId turn = id;  // Once all that it was running has ended, it lines up again.
@@ -60,7 +60,8 @@ class RequestGroups {
   const List& long_line() const { return long_line_; }
   std::vector<RequestGroup*> all();
 
-  void add(std::unique_ptr<Sequence> sequence);
+  // The prefix cache holds `cached` of its tokens.
+  void add(std::unique_ptr<Sequence> sequence, int cached);
   void run_next(RequestGroup& group);
   Sequence& stop_last(RequestGroup& group);
   std::vector<std::unique_ptr<Sequence>> remove(const std::function<bool(const Sequence&)>& matches, bool waiting_too);

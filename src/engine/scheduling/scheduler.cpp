@@ -20,7 +20,13 @@ Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const Cos
   options_.max_sequences = std::min(options.max_sequences, options.max_rows.value_or(options.max_sequences));
 }
 
-void Scheduler::add(std::unique_ptr<Sequence> sequence) { groups_.add(std::move(sequence)); }
+// The next turn of a long conversation is a short prompt, as the cache holds the rest.
+void Scheduler::add(std::unique_ptr<Sequence> sequence) {
+  if (sequence->index == 0) take_cached_blocks(*sequence);
+  const int cached = sequence->computed;
+  give_back_blocks(*sequence);
+  groups_.add(std::move(sequence), cached);
+}
 
 // A group claims for as many sequences as can run at once, and for its next ones only after those who came meanwhile.
 bool Scheduler::claim_adapters(Residency& adapters) {
@@ -87,15 +93,19 @@ void Scheduler::add_prompts(BatchBuilder& batch, const Heaviness& heaviness) {
   }
   auto next = prompting.begin();
   std::vector<const RequestGroup*> passed;
+  bool only_light = false;
   for (bool has_room = true;;) {
     has_room = has_room && running() < options_.max_sequences;
-    RequestGroup* waiting = has_room ? next_to_admit(heaviness, passed) : nullptr;
+    RequestGroup* waiting = has_room ? next_to_admit(heaviness, passed, only_light) : nullptr;
     if (waiting == nullptr && next == prompting.end()) return;
     const bool admits = waiting != nullptr && (next == prompting.end() || waiting->priority < next->first->priority);
     const auto [group, sequence] = admits ? std::pair(waiting, &waiting->next()) : *next++;
     if (batch.prompt_rows(*sequence) == 0) return;
     const Fit fit = admits ? admit(*group) : Fit::kFits;
-    if (fit == Fit::kNoRoom) has_room = false;
+    if (fit == Fit::kNoRoom) {
+      has_room = heaviness.is_heavy(*group) && waits_for_earlier(*group);
+      only_light = true;
+    }
     if (fit == Fit::kPrefixIsComing) passed.push_back(group);
     if (fit == Fit::kFits && !heaviness.yields(*group, *sequence)) batch.add_prompt(*group, *sequence);
   }
@@ -124,17 +134,23 @@ bool Scheduler::may_admit(const RequestGroup& group, const Heaviness& heaviness)
   });
 }
 
-RequestGroup* Scheduler::next_to_admit(const Heaviness& heaviness,
-                                       const std::vector<const RequestGroup*>& passed) const {
+RequestGroup* Scheduler::next_to_admit(const Heaviness& heaviness, const std::vector<const RequestGroup*>& passed,
+                                       bool only_light) const {
   RequestGroup* best = nullptr;
   const auto consider = [&](RequestGroup* group) {
     if (group == nullptr || !may_admit(*group, heaviness) || std::ranges::count(passed, group) > 0) return;
+    if (only_light && heaviness.is_heavy(*group)) return;
     if (best == nullptr || urgency(*group, true) < urgency(*best, true)) best = group;
   };
   consider(first_ready(groups_.short_line()));
   consider(first_ready(groups_.long_line()));
   for (const auto& [key, group] : groups_.active()) consider(group);
   return best;
+}
+
+// While it does, light groups may take the blocks that are too few for it. After that they would starve it.
+bool Scheduler::waits_for_earlier(const RequestGroup& group) const {
+  return running() > 0 && groups_.active().begin()->first < std::tuple(group.priority, group.turn, group.id);
 }
 
 // The most urgent sequence always fits, since the cache holds one of the longest length.
@@ -177,14 +193,13 @@ void Scheduler::make_room_for_waiting() {
   };
   std::vector<Sequence*> promised;
   for (RequestGroup* group : asking) {
-    Sequence& sequence = group->next();
     Fit fit = Fit::kNoRoom;
     while (fit == Fit::kNoRoom && may_preempt(*group)) {
-      fit = take_blocks(sequence, static_cast<int>(promised.size()));
+      fit = take_blocks(*group, static_cast<int>(promised.size()));
       if (fit == Fit::kNoRoom) preempt(least_urgent());
     }
     if (fit == Fit::kNoRoom) break;
-    if (fit == Fit::kFits) promised.push_back(&sequence);
+    if (fit == Fit::kFits) promised.push_back(&group->next());
   }
   for (Sequence* sequence : promised) give_back_blocks(*sequence);
 }
@@ -197,20 +212,24 @@ void Scheduler::preempt(RequestGroup& group) {
   ++counters_.preemptions;
 }
 
-// Takes as many blocks as a waiting sequence's tokens will need, so that no prompt is preempted by its own growth. It
+void Scheduler::take_cached_blocks(Sequence& sequence) {
+  if (!options_.cache_prefixes) return;
+  // The last token is computed for its logits, and so is any whose score or states are still wanted.
+  const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
+  const int reusable = std::min(all_scored ? sequence.size() - 1 : sequence.scored, sequence.reported);
+  sequence.computed =
+      pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
+}
+
+// Takes as many blocks as the group's next sequence will need, so that no prompt is preempted by its own growth. It
 // takes none unless the sequence can run now, beside `promised` others that are to be admitted.
-Scheduler::Fit Scheduler::take_blocks(Sequence& sequence, int promised) {
-  if (options_.cache_prefixes) {
-    // The last token is computed for its logits, and so is any whose score or states are still wanted.
-    const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
-    const int reusable = std::min(all_scored ? sequence.size() - 1 : sequence.scored, sequence.reported);
-    sequence.computed =
-        pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
-  }
+Scheduler::Fit Scheduler::take_blocks(const RequestGroup& group, int promised) {
+  Sequence& sequence = group.next();
+  take_cached_blocks(sequence);
   const int others = running() + promised;
   // Leaving others a little to grow into spares a preemption in the very next step.
   const int headroom = (others + pool_.block_size() - 1) / pool_.block_size() * pool_.paging().groups();
-  const bool waits = prefix_is_coming(sequence);
+  const bool waits = prefix_is_coming(group);
   if (!waits && others < options_.max_sequences && pool_.grow(sequence.table, sequence.size(), headroom))
     return Fit::kFits;
   give_back_blocks(sequence);
@@ -223,9 +242,10 @@ void Scheduler::give_back_blocks(Sequence& sequence) {
 }
 
 // Whether a running sequence is about to compute the next block of this one, as the first of `n` samples is. Not waited
-// for are one that lacks only its last token, since its grammar may hold it back, one that is less urgent, and one that
-// is behind others in another group.
-bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
+// for are one that lacks only its last token, since its grammar may hold it back, one that is less urgent, one that is
+// behind others in another group, and by a short group a long one, which gets few rows.
+bool Scheduler::prefix_is_coming(const RequestGroup& group) const {
+  const Sequence& sequence = group.next();
   const int end = sequence.computed + pool_.block_size();
   if (!options_.cache_prefixes || end >= sequence.size() || end > std::min(sequence.scored, sequence.reported))
     return false;
@@ -235,16 +255,15 @@ bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
            std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin());
   };
   return std::ranges::any_of(groups_.active(), [&](const auto& entry) {
-    const RequestGroup& group = *entry.second;
-    if (group.priority > sequence.request->priority) return false;
-    return group.id == sequence.request->group ? std::ranges::any_of(group.running, computes_it)
-                                               : computes_it(*group.running.begin());
+    const RequestGroup& other = *entry.second;
+    if (other.priority > group.priority || (groups_.is_long(other) && !groups_.is_long(group))) return false;
+    return &other == &group ? std::ranges::any_of(other.running, computes_it) : computes_it(*other.running.begin());
   });
 }
 
 Scheduler::Fit Scheduler::admit(RequestGroup& group) {
   Sequence& sequence = group.next();
-  if (const Fit fit = take_blocks(sequence, 0); fit != Fit::kFits) return fit;
+  if (const Fit fit = take_blocks(group, 0); fit != Fit::kFits) return fit;
   groups_.run_next(group);
   if (!sequence.reply.has_started()) {
     sequence.reply.start(sequence.computed);

@@ -64,14 +64,17 @@ class Scheduler {
   Urgency urgency(const RequestGroup& group, bool of_next) const;
   RequestGroup& least_urgent() const;
   bool may_admit(const RequestGroup& group, const Heaviness& heaviness) const;
-  RequestGroup* next_to_admit(const Heaviness& heaviness, const std::vector<const RequestGroup*>& passed) const;
+  RequestGroup* next_to_admit(const Heaviness& heaviness, const std::vector<const RequestGroup*>& passed,
+                              bool only_light) const;
+  bool waits_for_earlier(const RequestGroup& group) const;
   void make_room_for_running();
   void make_room_for_waiting();
   void add_prompts(BatchBuilder& batch, const Heaviness& heaviness);
   void preempt(RequestGroup& group);
-  Fit take_blocks(Sequence& sequence, int promised);
+  void take_cached_blocks(Sequence& sequence);
+  Fit take_blocks(const RequestGroup& group, int promised);
   void give_back_blocks(Sequence& sequence);
-  bool prefix_is_coming(const Sequence& sequence) const;
+  bool prefix_is_coming(const RequestGroup& group) const;
   Fit admit(RequestGroup& group);
 
   SchedulerOptions options_;

@@ -57,6 +57,7 @@ struct Sequence {
   int scored;        // The positions below this need no logits for the prompt's scores.
   int reported;      // The client wants no hidden states below this position.
   int computed = 0;  // The positions that the cache holds.
+  int charged = 0;   // The tokens of its prompt that count towards its group's length.
   BlockTable table;
   Residency::Lease lease;  // Kept through preemptions, so that a reply ends on the weights that it began with.
   std::shared_ptr<const AdapterWeights> weights;

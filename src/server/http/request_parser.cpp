@@ -79,6 +79,8 @@ class RequestParser::Impl final : public beast::http::basic_parser<true> {
     head_only = verb == beast::http::verb::head;
     request.method = head_only ? "GET" : std::string(method);
     request.path = path_of(target);
+    // It comes before the header's, which it overrules (RFC 9112, 3.2.2).
+    if (const std::string_view host = authority_of(target); !host.empty()) request.headers.emplace_back("host", host);
     if (const std::size_t mark = target.find('?'); mark != Text::npos)
       request.query = std::string(target.substr(mark + 1));
     version = number;

@@ -9,14 +9,21 @@
 namespace outrider::http {
 namespace {
 
-std::string_view without_origin(std::string_view target) {
+struct Parts {
+  std::string_view authority;
+  std::string_view path;
+};
+
+Parts split(std::string_view target) {
   constexpr std::string_view kSeparator = "://";
+  target = target.substr(0, target.find('?'));
   const std::size_t end = target.find(kSeparator);
-  if (end == std::string_view::npos) return target;
+  if (end == std::string_view::npos) return {.path = target};
   if (const std::string scheme = lower_case(target.substr(0, end)); scheme != "http" && scheme != "https")
-    return target;
-  const std::size_t slash = target.find('/', end + kSeparator.size());
-  return slash == std::string_view::npos ? "/" : target.substr(slash);
+    return {.path = target};
+  target.remove_prefix(end + kSeparator.size());
+  const std::size_t slash = target.find('/');
+  return {target.substr(0, slash), slash == std::string_view::npos ? "/" : target.substr(slash)};
 }
 
 // The unreserved character whose escape begins the text, if any.
@@ -34,12 +41,14 @@ std::optional<char> needless_escape(std::string_view text) {
 
 std::string path_of(std::string_view target) {
   std::string path;
-  for (std::string_view rest = without_origin(target.substr(0, target.find('?'))); !rest.empty();) {
+  for (std::string_view rest = split(target).path; !rest.empty();) {
     const std::optional<char> letter = needless_escape(rest);
     path += letter.value_or(rest.front());
     rest.remove_prefix(letter ? 3 : 1);
   }
   return path;
 }
+
+std::string_view authority_of(std::string_view target) { return split(target).authority; }
 
 }  // namespace outrider::http
