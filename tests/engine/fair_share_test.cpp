@@ -140,6 +140,17 @@ TEST(FairShareTest, TheNextTurnOfAConversationPassesALongPrompt) {
   EXPECT_EQ(simulation.finish(simulation.add({.length = 4020, .shared = 4000})).steps, 16);
 }
 
+TEST(FairShareTest, BriefPromptsPassOrdinaryOnesInFullStepsAndDoNotStarveThem) {
+  Simulation simulation({.max_rows = 512});
+  std::vector<RequestId> calls(16);
+  for (RequestId& call : calls) call = simulation.add({.length = 1500, .max_tokens = 1});
+  simulation.step();
+  EXPECT_EQ(simulation.finish(simulation.add({.length = 100, .max_tokens = 1})).steps, 1);
+  EXPECT_EQ(simulation.rows[calls.front()], 412);
+  for (int call = 0; call < 2000; ++call) simulation.add({.length = 100, .max_tokens = 1});
+  EXPECT_LE(simulation.finish(calls.back()).steps, 2 * 16 * 1500 / 512);
+}
+
 TEST(FairShareTest, AShortPromptDoesNotWaitForThePrefixOfALongOne) {
   const auto steps = [](int shared) {
     Simulation simulation;
@@ -239,7 +250,8 @@ TEST(FairShareTest, AnyMixEndsAndGivesBackEveryBlock) {
     if (pick({0, 1}) == 1) options.max_rows = pick({4, 50});
     Simulation simulation(options, pick({12, 30, 1000}));
     for (int call = 0; call < 12; ++call) {
-      simulation.add({pick({1, 1, 6}), pick({1, 20, 130}), pick({1, 1, 2, 9}), pick({1, 5, 20}), pick({0, 0, 0, 1})});
+      simulation.add(
+          {pick({1, 1, 6}), pick({1, 7, 20, 60, 130}), pick({1, 1, 2, 9}), pick({1, 5, 20}), pick({0, 0, 0, 1})});
       for (int step = pick({0, 1, 6}); step > 0 && !simulation.open.empty(); --step) simulation.step();
     }
     for (int step = 0; !simulation.open.empty(); ++step) {

@@ -36,12 +36,12 @@ BatchBuilder::BatchBuilder(const SchedulerOptions& options, const CostModel& cos
       masks_(groups.active(), kHeavyShare * cost.seconds(last_step), kStepSeconds) {}
 
 // Light prompts that never let up must not starve a heavy group.
-int BatchBuilder::prompt_rows(const Sequence& sequence) const {
-  return prompt_rows(sequence, heaviness_.has_heavy() ? 1 / (1 + kHeavyShare) : 1);
+int BatchBuilder::prompt_rows(const Sequence& sequence, double part) const {
+  return rows_left(sequence, heaviness_.has_heavy() ? part / (1 + kHeavyShare) : part);
 }
 
-void BatchBuilder::add_prompt(RequestGroup& group, Sequence& sequence) {
-  add(group, sequence, std::max(1, prompt_rows(sequence)));
+void BatchBuilder::add_prompt(RequestGroup& group, Sequence& sequence, double part) {
+  add(group, sequence, std::max(1, prompt_rows(sequence, part)));
 }
 
 Batch BatchBuilder::finish() {
@@ -86,14 +86,13 @@ void BatchBuilder::add_yielding(RequestGroup& group, double seconds, int rows) {
   const int kept_free = free_rows() - rows;
   for (const bool decoding : {true, false}) {
     for (const auto& sequence : group.running) {
-      if (sequence->is_decoding() != decoding || served_.contains(&*sequence) || !heaviness_.yields(group, *sequence))
-        continue;
+      if (sequence->is_decoding() != decoding || has(*sequence) || !heaviness_.yields(group, *sequence)) continue;
       const int left = free_rows() - kept_free;
       const int least = std::clamp(left, 0, sequence == *group.running.begin() ? 1 : 0);
-      const int most = std::clamp(left, 0, decoding ? 1 : std::max(least, prompt_rows(*sequence, 1)));
+      const int most = std::clamp(left, 0, decoding ? 1 : std::max(least, rows_left(*sequence, 1)));
       int given = rows_within(*sequence, seconds, least, most);
       if (!decoding && !options_.chunk_prompts && given < sequence->pending())
-        given = least > 0 ? prompt_rows(*sequence, 1) : 0;
+        given = least > 0 ? rows_left(*sequence, 1) : 0;
       if (given == 0) break;
       add(group, *sequence, given);
     }
@@ -101,7 +100,7 @@ void BatchBuilder::add_yielding(RequestGroup& group, double seconds, int rows) {
 }
 
 // How many rows that `part` of a step can still give to a sequence that is not decoding.
-int BatchBuilder::prompt_rows(const Sequence& sequence, double part) const {
+int BatchBuilder::rows_left(const Sequence& sequence, double part) const {
   const int budget = options_.max_rows ? *options_.max_rows - decoding_rows_ : options_.prompt_rows;
   int rows = std::clamp(part_of(budget, part) - prompt_rows_, 0, sequence.pending());
   if (!options_.chunk_prompts) return prompt_rows_ == 0 || rows == sequence.pending() ? sequence.pending() : 0;

@@ -15,16 +15,18 @@ class BatchBuilder {
                const Heaviness& heaviness, const Work& last_step);
 
   void add_decoding(RequestGroup& group, Sequence& sequence) { add(group, sequence, 1); }
-  // How many rows are left for a sequence that is not decoding and does not yield.
-  int prompt_rows(const Sequence& sequence) const;
-  void add_prompt(RequestGroup& group, Sequence& sequence);
+  bool has(const Sequence& sequence) const { return served_.contains(&sequence); }
+  // How many rows are left, of that `part` of the light prompts' budget, for a sequence that is not decoding and does
+  // not yield.
+  int prompt_rows(const Sequence& sequence, double part = 1) const;
+  void add_prompt(RequestGroup& group, Sequence& sequence, double part = 1);
   // Adds the sequences that yield.
   Batch finish();
 
  private:
   void add(RequestGroup& group, Sequence& sequence, int rows);
   void add_yielding(RequestGroup& group, double seconds, int rows);
-  int prompt_rows(const Sequence& sequence, double part) const;
+  int rows_left(const Sequence& sequence, double part) const;
   int rows_within(const Sequence& sequence, double seconds, int least, int most) const;
   int free_rows() const;
 

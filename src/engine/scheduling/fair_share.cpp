@@ -19,11 +19,10 @@ Heaviness::Heaviness(const RequestGroups& groups) : groups_(groups) {
       if (group->is_ready()) present.push_back(group);
     }
   }
-  std::int64_t most_urgent = kNone;
-  for (const RequestGroup* group : present) most_urgent = std::min(most_urgent, group->priority);
-  for (const RequestGroup* group : present) has_short_ |= group->priority == most_urgent && !groups.is_long(*group);
+  for (const RequestGroup* group : present) most_urgent_ = std::min(most_urgent_, group->priority);
+  for (const RequestGroup* group : present) has_short_ |= group->priority == most_urgent_ && !groups.is_long(*group);
   for (const RequestGroup* group : present) {
-    if (group->priority == most_urgent && !is_long(*group))
+    if (group->priority == most_urgent_ && !is_long(*group))
       fewest_sequences_ = std::min<std::int64_t>(fewest_sequences_, group->sequences);
   }
   for (const RequestGroup* group : present) {

@@ -17,6 +17,7 @@ class Heaviness {
  public:
   explicit Heaviness(const RequestGroups& groups);
 
+  std::int64_t most_urgent() const { return most_urgent_; }
   bool has_heavy() const { return heavy_priority_ != kNone; }
   bool is_heavy(const RequestGroup& group) const { return is_long(group) || is_wide(group); }
   // Whether a running sequence gets only the time that the others leave. A heavy group's first does not, unless it is
@@ -30,6 +31,7 @@ class Heaviness {
   bool is_wide(const RequestGroup& group) const { return group.sequences > 2 * fewest_sequences_; }
 
   const RequestGroups& groups_;
+  std::int64_t most_urgent_ = kNone;
   bool has_short_ = false;
   std::int64_t fewest_sequences_ = std::numeric_limits<int>::max();
   std::int64_t heavy_priority_ = kNone;

@@ -12,6 +12,9 @@ namespace {
 
 // Prompts that take no more full steps than this are computed in order of arrival, at full speed.
 constexpr int kStepsOfShortPrompts = 3;
+// Those that take no more than this part of one step pass them, with up to that part of each.
+constexpr double kBriefPrompt = 0.25;
+constexpr double kBriefShare = 0.5;
 
 }  // namespace
 
@@ -77,10 +80,32 @@ Batch Scheduler::schedule() {
       if (sequence->is_decoding() && !heaviness.yields(*group, *sequence)) builder.add_decoding(*group, *sequence);
     }
   }
+  add_brief_prompts(builder, heaviness);
   add_prompts(builder, heaviness);
   Batch batch = builder.finish();
   last_step_ = batch.work;
   return batch;
+}
+
+// They pass only while another prompt is under way, so they cannot keep the slots from those before them for good.
+void Scheduler::add_brief_prompts(BatchBuilder& batch, const Heaviness& heaviness) {
+  std::vector<RequestGroup*> groups = members_of(groups_.active());
+  std::erase_if(groups, [](const RequestGroup* group) { return (*group->running.begin())->is_decoding(); });
+  for (const auto& [key, group] : groups_.short_line() | std::views::take(options_.max_sequences - running()))
+    if (group->is_ready()) groups.push_back(group);
+  std::erase_if(groups, [&](const RequestGroup* group) {
+    return group->priority > heaviness.most_urgent() || heaviness.is_heavy(*group);
+  });
+  const auto is_brief = [&](const RequestGroup* group) {
+    return static_cast<double>(group->prompt_tokens) <= kBriefPrompt * options_.prompt_rows;
+  };
+  if (std::ranges::all_of(groups, [&](const RequestGroup* group) { return is_brief(group) || group->running.empty(); }))
+    return;
+  for (RequestGroup* group : groups | std::views::filter(is_brief)) {
+    Sequence& sequence = group->running.empty() ? group->next() : **group->running.begin();
+    if (batch.prompt_rows(sequence, kBriefShare) == 0) return;
+    if (!group->running.empty() || admit(*group) == Fit::kFits) batch.add_prompt(*group, sequence, kBriefShare);
+  }
 }
 
 // Running prompts come before waiting ones, unless those have a more urgent priority.
@@ -88,7 +113,8 @@ void Scheduler::add_prompts(BatchBuilder& batch, const Heaviness& heaviness) {
   std::vector<std::pair<RequestGroup*, Sequence*>> prompting;
   for (const auto& [key, group] : groups_.active()) {
     for (const auto& sequence : group->running) {
-      if (!sequence->is_decoding() && !heaviness.yields(*group, *sequence)) prompting.emplace_back(group, &*sequence);
+      if (sequence->is_decoding() || batch.has(*sequence)) continue;
+      if (!heaviness.yields(*group, *sequence)) prompting.emplace_back(group, &*sequence);
     }
   }
   auto next = prompting.begin();

@@ -69,6 +69,7 @@ class Scheduler {
   bool waits_for_earlier(const RequestGroup& group) const;
   void make_room_for_running();
   void make_room_for_waiting();
+  void add_brief_prompts(BatchBuilder& batch, const Heaviness& heaviness);
   void add_prompts(BatchBuilder& batch, const Heaviness& heaviness);
   void preempt(RequestGroup& group);
   void take_cached_blocks(Sequence& sequence);
