@@ -7,7 +7,7 @@ import select
 import pytest
 from support.models import tiny_model
 from support.server import Server, wait_until
-from support.wire import post_bytes
+from support.wire import post_bytes, read_head
 
 SHORT = {"prompt": "Hello", "max_tokens": 12, "ignore_eos": True, "seed": 1, "logprobs": 0, "speculation": False}
 LONG_REPLIES = {"prompt": "x", "max_tokens": 60000, "ignore_eos": True, "speculation": False}
@@ -104,3 +104,16 @@ def test_huge_texts_leave_the_workers_free(tiny, path, fields):
         assert server.post("/v1/completions", SHORT).is_success
         # Behind them, it would have waited for all but as many as there are workers.
         assert len(select.select(connections, [], [], 0)[0]) < 4
+
+
+def test_a_huge_stored_history_leaves_the_workers_free(tiny):
+    flags = ["--threads", 1, "--shutdown-timeout", 0, "--max-model-len", 64]
+    with Server(tiny, *flags) as server, contextlib.ExitStack() as stack:
+        fields = {"truncation": "auto", "max_output_tokens": 1}
+        stored = server.post("/v1/responses", {"input": "word, " * 1_000_000} | fields).json()["id"]
+        connections = [stack.enter_context(server.connect()) for _ in range(20)]
+        for connection in connections:
+            connection.sendall(post_bytes("/v1/responses", {"input": "Hi", "previous_response_id": stored} | fields))
+        assert server.post("/v1/completions", SHORT).is_success
+        assert len(select.select(connections, [], [], 0)[0]) < 4
+        assert read_head(connections[0]).status == 200

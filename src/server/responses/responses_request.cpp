@@ -139,4 +139,22 @@ ResponsesRequest read_responses_request(const Body& body, const Call& call, cons
   return request;
 }
 
+std::size_t referred_bytes(const Service& service, const Call& call) {
+  std::size_t bytes = 0;
+  try {
+    const Body body(call.request);
+    if (const Field previous = body["previous_response_id"]; !previous.is_blank()) {
+      for (const auto& text : service.responses.history({call.tenant, previous.get<std::string>()}, ""))
+        bytes += text->size();
+    }
+    for (const Field& item : body["input"].is_array() ? body["input"].items() : std::vector<Field>()) {
+      if (is_reference(item))
+        bytes += service.responses.output_with({call.tenant, item["id"].get<std::string>()}, "")->size();
+    }
+  } catch (const std::exception&) {
+    return bytes;  // Reading the request finds the same fault, and reports it.
+  }
+  return bytes;
+}
+
 }  // namespace outrider::server

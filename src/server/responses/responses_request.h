@@ -15,5 +15,7 @@ struct ResponsesRequest {
 
 // Reads a body of OpenAI's Responses API.
 ResponsesRequest read_responses_request(const Body& body, const Call& call, const Service& service);
+// The size of the stored items that its body names.
+std::size_t referred_bytes(const Service& service, const Call& call);
 
 }  // namespace outrider::server

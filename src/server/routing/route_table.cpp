@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "net/url.h"
+#include "server/responses/responses_request.h"
 #include "server/routes/routes.h"
 #include "server/wire/api_error.h"
 
@@ -43,8 +44,8 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/chat/completions", kApi, routes::chat_completions},
     Route{"POST", "/v1/completions", kApi, routes::completions},
     Route{"POST", "/v1/chat/completions/batch", kApi, routes::chat_completions_batch},
-    Route{"POST", "/v1/responses", kApi, routes::responses},
-    Route{"POST", "/v1/responses/input_tokens", kApi, routes::count_response_tokens},
+    Route{"POST", "/v1/responses", kApi, routes::responses, referred_bytes},
+    Route{"POST", "/v1/responses/input_tokens", kApi, routes::count_response_tokens, referred_bytes},
     Route{"GET", "/v1/responses/{id}", kApi, with_id<routes::get_response>},
     Route{"DELETE", "/v1/responses/{id}", kApi, with_id<routes::delete_response>},
     Route{"POST", "/v1/responses/{id}/cancel", kApi, with_id<routes::cancel_response>},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
@@ -18,6 +19,8 @@ struct Route {
   std::string_view path;  // Without a final slash, so the page's is empty. It may have one {id}.
   Kind kind;
   void (*handler)(const Service&, const Call&);
+  // The size of what the body refers to, which the handler reads as well.
+  std::size_t (*referred_bytes)(const Service&, const Call&) = nullptr;
 };
 
 // Null if there is none.

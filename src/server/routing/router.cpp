@@ -119,7 +119,15 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   call.tenant = tenant.value_or(0);
   if (route == nullptr) return call.respond(no_such_route(call.request.method, call.request.path));
   WorkerPool& pool = route->kind == kSlow ? workers_.downloads : workers_.for_body(call.request.body.size());
-  pool.post([this, route, call = std::move(call)] { run(*route, service_, call); });
+  pool.post([this, route, &pool, call = std::move(call)]() mutable { run_by_size(*route, std::move(call), pool); });
+}
+
+// A few bytes can name a huge stored conversation.
+void Router::run_by_size(const Route& route, Call call, const WorkerPool& current) {
+  if (route.referred_bytes == nullptr || &current == &workers_.huge) return run(route, service_, call);
+  WorkerPool& pool = workers_.for_body(call.request.body.size() + route.referred_bytes(service_, call));
+  if (&pool == &current) return run(route, service_, call);
+  pool.post([this, &route, call = std::move(call)] { run(route, service_, call); });
 }
 
 http::Response Router::refusal(const http::Request& head, int status, const std::string& reason) const {

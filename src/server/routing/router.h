@@ -10,6 +10,8 @@
 namespace outrider::server {
 
 class RejectionLog;
+class WorkerPool;
+struct Route;
 struct Workers;
 
 // Checks a request's key and hands it to its route, on the right thread. Safe to use from any thread.
@@ -24,6 +26,7 @@ class Router {
   http::Response refusal(const http::Request& head, int status, const std::string& reason) const;
 
  private:
+  void run_by_size(const Route& route, Call call, const WorkerPool& current);
   std::string_view without_root(std::string_view path) const;
 
   const Service& service_;
