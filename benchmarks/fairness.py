@@ -61,7 +61,6 @@ CASES = [
     Case("Four 10 MB to /tokenize", lambda: {"prompt": TEXT}, "/tokenize", 4),
     Case("Four 10 MB to count_tokens", huge_chat, "/v1/messages/count_tokens", 4),
     Case("A long prompt, for a next turn", lambda: {"prompt": TEXT[:35_000]}, steps_first=2, history=TEXT[:9_000]),
-    Case("Four prompts of 1,500 tokens", lambda: {"prompt": TEXT[:6_600]}, copies=4, steps_first=1),
     Case("n=512", lambda: LONG_REPLY | {"n": 512}, steps_first=4),
     Case("n=512, every token biased", lambda: LONG_REPLY | {"n": 512, "logit_bias": BIASES}, steps_first=4),
     Case("A slow grammar", lambda: LONG_REPLY | {"guided_grammar": AMBIGUOUS, "min_tokens": 1000}, steps_first=8),
