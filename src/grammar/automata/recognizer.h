@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -57,7 +58,7 @@ class Recognizer {
     int callee;
 
     bool operator==(const Item&) const = default;
-    auto operator<=>(const Item& other) const {
+    std::strong_ordering operator<=>(const Item& other) const {
       return std::tie(state, frame, callee, count) <=> std::tie(other.state, other.frame, other.callee, other.count);
     }
   };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "grammar/automata/dfa.h"
@@ -90,7 +91,7 @@ class RegexAutomaton {
       case Regex::Kind::kCharacter:
         return add_reader(*regex.characters, next);
       case Regex::Kind::kSequence:
-        for (auto part = regex.parts.rbegin(); part != regex.parts.rend(); ++part) next = add(*part, next);
+        for (const Regex& part : std::views::reverse(regex.parts)) next = add(part, next);
         return next;
       case Regex::Kind::kChoice: {
         Node fork;

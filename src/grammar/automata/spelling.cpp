@@ -98,7 +98,7 @@ class Speller {
       return;
     }
     if (first < 10) network_.add_bytes(from, '0' + first, '0' + std::min(last, 9), to);
-    for (const int ten : {'A', 'a'}) {
+    for (const char ten : {'A', 'a'}) {
       if (last >= 10) network_.add_bytes(from, ten + std::max(first - 10, 0), ten + last - 10, to);
     }
   }
