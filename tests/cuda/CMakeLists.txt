@@ -10,7 +10,8 @@ if(kernels)
   add_dependencies(outrider_cuda_emulated nccl_emulated)
 endif()
 
-outrider_test(cuda_device SOURCES device_test.cpp ${device_folder}/attention_schedule.cpp LIBRARIES outrider_device)
+outrider_test(cuda_device SOURCES device_test.cpp launch_test.cpp ${device_folder}/attention_schedule.cpp
+  LIBRARIES outrider_device)
 emulate_cuda(cuda_device_test device_test.cpp)
 target_compile_definitions(cuda_device_test PRIVATE EMULATED_MODULE="$<TARGET_FILE:outrider_cuda_emulated>")
 add_dependencies(cuda_device_test outrider_cuda_emulated)

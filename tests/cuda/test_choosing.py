@@ -158,7 +158,7 @@ def test_too_little_memory_is_explained(tiny, memory, flags, remedy):
     assert "not enough" in message and remedy in message
 
 
-@pytest.mark.parametrize(("memory", "quantization"), [(160, "int8"), (128, "int4")])
+@pytest.mark.parametrize(("memory", "quantization"), [(160, "int8"), (108, "int4")])
 def test_the_quantization_that_is_advised_fits(tiny, memory, quantization):
     sizes = '{"hidden_size": 512, "intermediate_size": 7680}'  # 92 MiB in 16 bits.
     flags = ["--load-format", "dummy", "--hf-overrides", sizes, "--max-num-batched-tokens", 64, "--max-num-seqs", 4]

@@ -52,6 +52,7 @@ struct WeightLayout {
   int panels = 0;
   int units = 0;          // In a panel.
   int segment_units = 0;  // Units are summed in segments of this many, whose sums are then added in order.
+  int unused = 0;         // Leaves no padding in a launch's arguments.
 
   constexpr bool is_quantized() const { return grid_size != 0; }
   constexpr int depth() const { return units * kUnitDepth; }
