@@ -6,7 +6,7 @@
 
 namespace outrider {
 
-// Gives the batch's share `index` what the pass computed for it: scores, tokens and states. It may end the reply.
+// Gives the batch's entry `index` what the pass computed for it: scores, tokens and states. It may end the reply.
 void commit(StepContext& context, Pass& pass, const ScheduledSequence& entry, std::size_t index);
 
 }  // namespace outrider

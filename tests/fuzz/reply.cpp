@@ -29,8 +29,8 @@ CallFormat call_format(std::string_view name) {
 }
 
 std::unique_ptr<ReplyParser> make_parser(const Setup& setup) {
-  static const ParameterTypes kTypes = read_parameter_types(parse_json(
-      R"({"properties": {"a": {"type": "integer"}, "b": {"type": "string"}, "c": {"type": ["array", "null"]}}})", ""));
+  static const ParameterTypes kTypes(std::make_shared<const Json>(parse_json(
+      R"({"properties": {"a": {"type": "integer"}, "b": {"type": "string"}, "c": {"type": ["array", "null"]}}})", "")));
   const CallRules rules{{{"f", kTypes}}, setup.has('o'), setup.has('p'), setup.has('i')};
   const CallFormat calls = call_format(setup.calls);
   std::unique_ptr<TextParser> parser = calls.make_parser(std::make_shared<CallRules>(rules));

@@ -18,12 +18,11 @@ from compressed_tensors.quantization import (
     QuantizationStrategy,
     QuantizationType,
 )
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from support import quantized
 from support.models import edit_config, load_reference, reference_scores, tiny_model
 from support.quantized import awq, compressed, fp8, gptq, gptq_model, padded, transformers_fp8
 from support.replies import random_tokens
-from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.utils.quantization_config import AwqBackend, AwqFormat
 
 from checkpoint import probe as checkpoint_probe
@@ -270,14 +269,7 @@ def test_fbgemm_and_model_optimizer(attempt, tally):
 
 def test_mxfp4(probe, tally, tmp_path):
     model = tiny_model(tmp_path / "model", "gpt_oss", **SHAPE)
-    weights = load_file(model / "model.safetensors")
-    tensors = dict(weights)
-    for name in [name for name in weights if name.endswith("_proj")]:
-        experts, inputs, outputs = tensors.pop(name).shape
-        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
-        scales = torch.randint(119, 123, blocks.shape[:-1], dtype=torch.uint8)
-        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
-        weights[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    tensors, weights = quantized.random_mxfp4(model)
     expected = reference_scores(load_reference(quantized.save_dequantized(model, tmp_path / "plain", weights)), TOKENS)
     save_file(tensors, model / "model.safetensors")
     for name, value in each_setting(transformers.Mxfp4Config, {"modules_to_not_convert": [None, ["lm_head"]]}):

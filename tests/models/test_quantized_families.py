@@ -2,13 +2,12 @@
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from support import quantized
 from support.gpu import SMALL_CACHE, emulated
 from support.models import edit_config, load_reference, reference_scores, tiny_model
 from support.replies import prompt_scores, random_tokens
 from support.server import Server
-from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 TOKENS = random_tokens(48)
 PLACES = {"cpu": [], "ranks": ["--tensor-parallel-size", 3], "cuda": ["--device", "cuda", *SMALL_CACHE]}
@@ -38,15 +37,7 @@ def test_other_tools_formats(family, form, config, tmp_path, record_property):
 
 def test_mxfp4(tmp_path, record_property):
     model = tiny_model(tmp_path / "model", "gpt_oss", **quantized.SHAPE)
-    weights = load_file(model / "model.safetensors")
-    tensors = dict(weights)
-    for name in [name for name in weights if name.endswith("_proj")]:
-        experts, inputs, outputs = tensors.pop(name).shape
-        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
-        scales = torch.randint(119, 123, blocks.shape[:-1], dtype=torch.uint8)
-        blocks[:, 0], scales[:, 0] = 0, 0
-        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
-        weights[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    tensors, weights = quantized.random_mxfp4(model, with_zero_rows=True)
     plain = quantized.save_dequantized(model, tmp_path / "plain", weights)
     save_file(tensors, model / "model.safetensors")
     edit_config(model, quantization_config={"quant_method": "mxfp4"})

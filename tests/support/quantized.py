@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from support.models import edit_config
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 SHAPE = {"hidden_size": 128, "intermediate_size": 320, "num_attention_heads": 4, "head_dim": 32}
 
@@ -210,6 +211,21 @@ def save_quantized(source, folder, form):
     save_file(tensors, folder / "model.safetensors")
     edit_config(folder, quantization_config=config)
     return weights
+
+
+def random_mxfp4(model, with_zero_rows=False):
+    """For gpt-oss: its tensors with random MXFP4 experts, and the weights that those stand for."""
+    weights = load_file(model / "model.safetensors")
+    tensors = dict(weights)
+    for name in [name for name in weights if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(119, 123, blocks.shape[:-1], dtype=torch.uint8)
+        if with_zero_rows:
+            blocks[:, 0], scales[:, 0] = 0, 0
+        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        weights[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    return tensors, weights
 
 
 def save_dequantized(source, folder, weights):

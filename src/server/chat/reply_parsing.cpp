@@ -28,10 +28,7 @@ reply::CallRules rules_of(const ToolChoice& choice, bool stream) {
   reply::CallRules rules{.only_these_tools = choice.is_restricted,
                          .parallel = choice.parallel,
                          .incremental = stream || choice.is_forced()};
-  for (const Tool& tool : choice.tools) {
-    rules.tools.emplace(tool.name,
-                        tool.parameters ? reply::read_parameter_types(*tool.parameters) : reply::ParameterTypes());
-  }
+  for (const Tool& tool : choice.tools) rules.tools.emplace(tool.name, reply::ParameterTypes(tool.parameters));
   return rules;
 }
 

@@ -24,11 +24,10 @@ std::optional<StructuredOutput> StrictTools::grammar(const reply::CallFormat& fo
   if (format.grammar == nullptr) return {};
   reply::CallDemand demand{.tokenizer = tokenizer, .is_in_message = is_in_message};
   for (const auto& [name, schema] : schemas_) demand.tools.push_back({name, schema ? &schema->root() : nullptr});
-  const std::optional<std::string> source = format.grammar(demand);
-  if (!source) return {};
-  Json tag = Json::parse(*source);
-  tag["x-checked"] = true;  // What no grammar can enforce is left to `check`.
-  return StructuredOutput{.kind = StructuredOutput::Kind::kStructuralTag, .source = tag.dump()};
+  std::optional<Json> tag = format.grammar(demand);
+  if (!tag) return {};
+  (*tag)["x-checked"] = true;  // What no grammar can enforce is left to `check`.
+  return StructuredOutput{.kind = StructuredOutput::Kind::kStructuralTag, .source = tag->dump()};
 }
 
 void StrictTools::check(std::span<const ReplyPiece> pieces, bool is_cut_short) const {

@@ -81,6 +81,6 @@ bool has_bare_names(const CallDemand& demand) {
                              [](const auto& tool) { return std::ranges::all_of(tool.name, is_name_character); });
 }
 
-std::string source_of(Json format) { return Json{{"type", "structural_tag"}, {"format", std::move(format)}}.dump(); }
+Json whole(Json format) { return {{"type", "structural_tag"}, {"format", std::move(format)}}; }
 
 }  // namespace outrider::reply::tag

@@ -33,6 +33,7 @@ Json open_json_call(const CallDemand& demand, std::string_view key);
 // Whether the formats that write a name without quotes can read each of them back.
 bool has_bare_names(const CallDemand& demand);
 
-std::string source_of(Json format);
+// The structural tag that has this format.
+Json whole(Json format);
 
 }  // namespace outrider::reply::tag

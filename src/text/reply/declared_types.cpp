@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/lower_case.h"
 #include "base/parse_json.h"
 
 namespace outrider::reply {
@@ -37,10 +38,7 @@ JsonTypes types_with(std::string_view TypeWords::* list, const std::string& word
 }
 
 // Schemas that were written for Gemini have the names in capitals.
-JsonTypes type_named(std::string name) {
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return types_with(&TypeWords::names, name);
-}
+JsonTypes type_named(std::string_view name) { return types_with(&TypeWords::names, lower_case(name)); }
 
 JsonTypes implied_types(const Json& node) {
   JsonTypes types;

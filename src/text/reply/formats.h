@@ -29,8 +29,8 @@ struct CallDemand {
   bool is_in_message = false;  // The prompt has begun one of gpt-oss's messages.
 };
 
-// The source of a structural tag. Empty if the format cannot hold the name of one of the tools.
-using CallGrammar = std::optional<std::string> (*)(const CallDemand& demand);
+// A structural tag. Empty if the format cannot hold the name of one of the tools.
+using CallGrammar = std::optional<Json> (*)(const CallDemand& demand);
 
 // One way of writing tool calls.
 struct CallFormat {

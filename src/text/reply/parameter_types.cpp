@@ -4,6 +4,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "base/lower_case.h"
 #include "base/parse_json.h"
 #include "outrider/error.h"
 #include "text/reply/declared_types.h"
@@ -35,7 +36,7 @@ std::optional<std::string> literal_json(std::string text, JsonTypes types) {
   const bool is_printed = text == "True" || text == "False" || text == "None" || text[0] == '[' || text[0] == '{';
   if (may_be_string) return is_printed ? python_literal_as_json(text) : std::nullopt;
   if (std::optional<std::string> json = python_literal_as_json(text)) return json;
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  text = lower_case(text);
   return text == "true" || text == "false" || text == "null" ? std::optional(text) : std::nullopt;
 }
 
@@ -130,7 +131,5 @@ std::vector<std::string> ParameterTypes::json_of(const std::vector<BareArgument>
   }
   return values;
 }
-
-ParameterTypes read_parameter_types(const Json& schema) { return ParameterTypes(std::make_shared<const Json>(schema)); }
 
 }  // namespace outrider::reply

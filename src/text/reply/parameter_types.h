@@ -18,6 +18,7 @@ struct BareArgument {
 class ParameterTypes {
  public:
   ParameterTypes() = default;
+  // Malformed parts of the schema are ignored.
   explicit ParameterTypes(std::shared_ptr<const Json> schema) : schema_(std::move(schema)) {}
 
   // Whether it is one whatever its text.
@@ -30,8 +31,5 @@ class ParameterTypes {
  private:
   std::shared_ptr<const Json> schema_;
 };
-
-// From a function's schema, of which malformed parts are ignored.
-ParameterTypes read_parameter_types(const Json& schema);
 
 }  // namespace outrider::reply

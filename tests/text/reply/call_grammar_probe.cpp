@@ -17,11 +17,12 @@ Json answer(const Json& request) {
   for (const auto& [name, schema] : request["tools"].get_ref<const Json::object_t&>()) {
     demand.tools.push_back({name, schema.is_null() ? nullptr : &schema});
   }
-  const std::optional<std::string> source = find_call_format(request["format"].get<std::string>()).grammar(demand);
-  if (!source) return nullptr;
+  const std::optional<Json> tag = find_call_format(request["format"].get<std::string>()).grammar(demand);
+  if (!tag) return nullptr;
+  const std::string source = tag->dump();
   const TokenId end = tokenizer->eos_token().value_or(kNoToken);
   grammar::GrammarCache grammars;
-  const auto compiled = grammars.get({.output = {.kind = StructuredOutput::Kind::kStructuralTag, .source = *source},
+  const auto compiled = grammars.get({.output = {.kind = StructuredOutput::Kind::kStructuralTag, .source = source},
                                       .alphabet = {tokenizer, tokenizer->vocab_size(), {end}, true}});
   Json verdicts = Json::array();
   for (const Json& reply : request["replies"]) {
@@ -34,7 +35,7 @@ Json answer(const Json& request) {
     };
     verdicts.push_back(std::ranges::all_of(reply.get<std::vector<TokenId>>(), accepts) && accepts(end));
   }
-  return {{"source", *source}, {"accepts", verdicts}};
+  return {{"source", source}, {"accepts", verdicts}};
 }
 
 }  // namespace

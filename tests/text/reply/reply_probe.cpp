@@ -18,7 +18,8 @@ std::unique_ptr<ReplyParser> make_parser(const Json& request) {
   std::vector<std::string_view> marks;
   if (!request["format"].is_null()) {
     CallRules rules{.incremental = request["incremental"].get<bool>()};
-    for (const auto& [name, schema] : request["tools"].items()) rules.tools[name] = read_parameter_types(schema);
+    for (const auto& [name, schema] : request["tools"].items())
+      rules.tools[name] = ParameterTypes(std::make_shared<const Json>(schema));
     const CallFormat format = find_call_format(request["format"].get<std::string>());
     parser = format.make_parser(std::make_shared<CallRules>(rules));
     marks = format.marks;

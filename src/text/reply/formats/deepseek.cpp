@@ -61,7 +61,7 @@ class DeepSeekParser final : public CallLoop {
 };
 
 template <const Frame& kFrame>
-std::optional<std::string> deepseek_grammar(const CallDemand& demand) {
+std::optional<Json> deepseek_grammar(const CallDemand& demand) {
   if (!tag::has_bare_names(demand)) return {};
   const Json separator = tag::mark(kSeparator, demand.tokenizer);
   const Json calls = tag::one_of_tools(demand, [&](const DemandedTool& tool) {
@@ -70,7 +70,7 @@ std::optional<std::string> deepseek_grammar(const CallDemand& demand) {
                           tag::json_arguments(tool), tag::text("\n```")});
   });
   const Json call = tag::sequence({calls, tag::mark(kCallEnd, demand.tokenizer)});
-  return tag::source_of(tag::triggered({{std::string(kCallBegin), call}}, demand.tokenizer));
+  return tag::whole(tag::triggered({{std::string(kCallBegin), call}}, demand.tokenizer));
 }
 
 template <const Frame& kFrame>

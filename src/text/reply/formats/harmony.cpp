@@ -52,7 +52,7 @@ Json harmony_call(const CallDemand& demand) {
 }
 
 // Messages of reasoning or commentary, and then a call or the answer.
-std::optional<std::string> harmony_grammar(const CallDemand& demand) {
+std::optional<Json> harmony_grammar(const CallDemand& demand) {
   using namespace harmony;
   if (!tag::has_bare_names(demand)) return {};
   const auto mark = [&](std::string_view text) { return tag::mark(text, demand.tokenizer); };
@@ -65,8 +65,8 @@ std::optional<std::string> harmony_grammar(const CallDemand& demand) {
   const Json messages = tag::sequence(
       {tag::any_number_of(tag::sequence({tag::one_of({message("analysis"), message("commentary")}), next})),
        tag::one_of({harmony_call(demand), answer})});
-  if (!demand.is_in_message) return tag::source_of(messages);
-  return tag::source_of(
+  if (!demand.is_in_message) return tag::whole(messages);
+  return tag::whole(
       tag::sequence({text, tag::optional(tag::one_of({tag::sequence({next, messages}), mark(kReturn)}))}));
 }
 

@@ -33,10 +33,10 @@ class HermesParser final : public CallLoop {
   JsonCallsReader calls_;
 };
 
-std::optional<std::string> hermes_grammar(const CallDemand& demand) {
+std::optional<Json> hermes_grammar(const CallDemand& demand) {
   const Json call = tag::sequence({tag::text("\n"), tag::open_json_call(demand, "arguments"), tag::text("}\n"),
                                    tag::mark(kToolCallEndTag, demand.tokenizer)});
-  return tag::source_of(tag::triggered({{std::string(kToolCallTag), call}}, demand.tokenizer));
+  return tag::whole(tag::triggered({{std::string(kToolCallTag), call}}, demand.tokenizer));
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ class Llama3JsonParser final : public CallLoop {
 };
 
 // Without the tag, only a tool's name tells a call from an answer in JSON.
-std::optional<std::string> llama3_json_grammar(const CallDemand& demand) {
+std::optional<Json> llama3_json_grammar(const CallDemand& demand) {
   std::vector<std::pair<std::string, Json>> triggers;
   triggers.emplace_back(kTag, tag::sequence({tag::open_json_call(demand, "parameters"), tag::text("}")}));
   for (const DemandedTool& tool : demand.tools) {
@@ -48,7 +48,7 @@ std::optional<std::string> llama3_json_grammar(const CallDemand& demand) {
       triggers.emplace_back(begin + in_quotes(tool.name), rest);
     }
   }
-  return tag::source_of(tag::triggered(std::move(triggers), demand.tokenizer));
+  return tag::whole(tag::triggered(std::move(triggers), demand.tokenizer));
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ class MistralParser final : public CallLoop {
   NamedCallReader named_;
 };
 
-std::optional<std::string> mistral_grammar(const CallDemand& demand) {
+std::optional<Json> mistral_grammar(const CallDemand& demand) {
   const Json id = tag::regex("[a-zA-Z0-9]{9}");
   const Json id_member = tag::sequence({tag::text(R"(, "id": ")"), id, tag::text("\"")});
   const Json item = tag::sequence({tag::open_json_call(demand, "arguments"), tag::optional(id_member), tag::text("}")});
@@ -53,7 +53,7 @@ std::optional<std::string> mistral_grammar(const CallDemand& demand) {
                           tag::optional(tag::mark(kArgs, demand.tokenizer)), tag::json_arguments(tool)});
   });
   const Json calls = tag::has_bare_names(demand) ? tag::one_of({list, named}) : list;
-  return tag::source_of(tag::triggered({{std::string(kCalls), calls}}, demand.tokenizer));
+  return tag::whole(tag::triggered({{std::string(kCalls), calls}}, demand.tokenizer));
 }
 
 }  // namespace

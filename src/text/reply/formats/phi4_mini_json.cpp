@@ -36,12 +36,11 @@ class Phi4MiniParser final : public CallLoop {
   JsonCallsReader calls_;
 };
 
-std::optional<std::string> phi4_mini_grammar(const CallDemand& demand) {
+std::optional<Json> phi4_mini_grammar(const CallDemand& demand) {
   const Json item = tag::sequence({tag::open_json_call(demand, "arguments"), tag::text("}")});
   const Json items = tag::sequence({item, tag::any_number_of(tag::sequence({tag::text(", "), item})), tag::text("]")});
   const Json marked = tag::sequence({tag::text("["), items, tag::mark(kPhiClose, demand.tokenizer)});
-  return tag::source_of(
-      tag::triggered({{std::string(kWord), items}, {std::string(kPhiOpen), marked}}, demand.tokenizer));
+  return tag::whole(tag::triggered({{std::string(kWord), items}, {std::string(kPhiOpen), marked}}, demand.tokenizer));
 }
 
 }  // namespace

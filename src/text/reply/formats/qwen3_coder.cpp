@@ -218,7 +218,7 @@ Json parameters_grammar(const DemandedTool& tool) {
 }
 
 // Qwen3-Coder often leaves out the first mark.
-std::optional<std::string> qwen3_coder_grammar(const CallDemand& demand) {
+std::optional<Json> qwen3_coder_grammar(const CallDemand& demand) {
   for (const DemandedTool& tool : demand.tools) {
     if (!std::ranges::all_of(tool.name, is_tag_character)) return {};
   }
@@ -227,7 +227,7 @@ std::optional<std::string> qwen3_coder_grammar(const CallDemand& demand) {
   });
   const Json call = tag::sequence(
       {tag::text("\n<function="), function, tag::text("\n"), tag::mark(kToolCallEndTag, demand.tokenizer)});
-  return tag::source_of(
+  return tag::whole(
       tag::triggered({{std::string(kToolCallTag), call}, {std::string(kFunction), function}}, demand.tokenizer));
 }
 
