@@ -4,7 +4,7 @@
 
 namespace outrider {
 
-enum class Activation : std::uint8_t { kNone, kRelu, kSilu, kGelu, kGeluTanh, kClampedSwish };
+enum class Activation : std::uint8_t { kNone, kRelu, kSilu, kGelu, kGeluTanh, kClampedSwish, kSigmoid, kReluSquared };
 
 // kClampedSwish is x * sigmoid(slope * x) of an x that is at most the limit. What it gates is clamped to the limit on
 // both sides, and raised by one.

@@ -185,6 +185,16 @@ struct CopyOp {
   bool accumulate = false;
 };
 
+// output (+)= input * activation(factors). Where there are fewer factors than features, each is for an equal run of
+// them, and factors with a stride of zero serve every row. The output may be the input.
+struct MultiplyOp {
+  Rows input;
+  Rows factors;
+  Activation activation = Activation::kNone;
+  bool accumulate = false;
+  Rows output;
+};
+
 // Target row `to[i]`, or without those row i, becomes source row `from[i]` unless that is negative. They may be of any
 // one type. Ascending rows may be gathered in place.
 struct GatherOp {
@@ -235,6 +245,6 @@ struct KeepPathsOp {
 };
 
 using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, CopyOp, EmbedOp, ExpertsOp, GatherOp, KeepPathsOp,
-                               LinearOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp>;
+                               LinearOp, MultiplyOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp>;
 
 }  // namespace outrider

@@ -15,7 +15,7 @@ namespace {
 
 // Beside a `text_config`, the outer settings count only for what concerns the whole model.
 Settings text_settings(const Settings& config, const Family& family) {
-  const std::optional<Settings> text = family.model_type == "gemma3" ? config.child("text_config") : std::nullopt;
+  const std::optional<Settings> text = family.has_text_config ? config.child("text_config") : std::nullopt;
   if (!text) return config;
   Json merged = text->json();
   merged.erase("tie_word_embeddings");

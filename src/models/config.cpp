@@ -71,11 +71,13 @@ Activation read_activation(const Settings& config, std::string_view key, std::st
   const std::string name = config.text(key).value_or(std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "relu") return Activation::kRelu;
+  if (name == "relu2") return Activation::kReluSquared;
   if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
   for (const char* form : {"gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_accurate"}) {
     if (name == form) return Activation::kGeluTanh;
   }
-  fail("{} asks for the {} \"{}\"; only silu, relu, gelu and its tanh forms are supported", config.origin(), key, name);
+  fail("{} asks for the {} \"{}\"; only silu, relu, relu2, gelu and its tanh forms are supported", config.origin(), key,
+       name);
 }
 
 }  // namespace outrider

@@ -22,6 +22,11 @@ struct Family {
     kAllButLast  // Of each `sliding_window_pattern` layers.
   };
 
+  // Common values of `fixed`.
+  static constexpr std::string_view kNoWindow = R"({"use_sliding_window": false})";
+  static constexpr std::string_view kWindow = R"({"use_sliding_window": true})";
+  static constexpr std::string_view kAlternating = R"({"use_sliding_window": true, "sliding_window_pattern": 2})";
+
   std::string_view architecture;
   std::string_view model_type;
   Build* build;
@@ -32,7 +37,8 @@ struct Family {
   std::string_view aliases = "{}";  // Other names, each with the key that it replaces.
   Sliding sliding = Sliding::kAll;
   bool reads_layer_types = false;
-  bool turns_part = false;  // Whether RoPE may leave some of a head's features out.
+  bool turns_part = false;       // Whether RoPE may leave some of a head's features out.
+  bool has_text_config = false;  // Whether the settings of its text model lie under that key.
   BuildMtp* build_mtp = nullptr;
 };
 
@@ -43,9 +49,5 @@ const Family& find_family(const Settings& config);
 
 // Declares the model's weights to the loader, which has yet to load them.
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len);
-
-Family::Build build_llama, build_qwen2, build_qwen3, build_gpt2, build_gemma2, build_gemma3, build_phi3, build_gpt_neox,
-    build_mixtral, build_qwen3_moe, build_gpt_oss, build_deepseek;
-Family::BuildMtp build_deepseek_mtp;
 
 }  // namespace outrider

@@ -11,6 +11,8 @@ namespace {
 double activate(double x, Activation activation) {
   const double slope = std::sqrt(2 / std::numbers::pi);
   if (activation == Activation::kRelu) return std::max(x, 0.0);
+  if (activation == Activation::kReluSquared) return std::max(x, 0.0) * x;
+  if (activation == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
   if (activation == Activation::kGelu) return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
   if (activation == Activation::kGeluTanh) return x / 2 * (1 + std::tanh(slope * (x + 0.044715 * x * x * x)));

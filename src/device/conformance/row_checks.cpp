@@ -90,6 +90,34 @@ void norms(Trial& trial) {
   }
 }
 
+void products(Trial& trial) {
+  struct Case {
+    int width;
+    int run;
+    Activation activation;
+  };
+  for (const auto [width, run, activation] : {Case{75, 1, Activation::kSigmoid}, Case{1100, 1100, Activation::kNone},
+                                              Case{63, 21, Activation::kReluSquared}}) {
+    trial.about(fmt::format("width {} in runs of {}", width, run));
+    const Matrix input = trial.random(4, width);
+    const Matrix factors = trial.random(4, width / run, 3);
+    Matrix spread(4, width);
+    for (int i = 0; i < std::ssize(spread.values); ++i) spread.values[i] = factors.values[i / run];
+    spread = activated(spread, activation);
+    const Placed placed = trial.place(factors, Layout::kSkewed);
+    const Placed sum = trial.place(input);
+    trial.device().run(MultiplyOp{trial.place(input).rows, placed.rows, activation, true, sum.rows});
+    trial.expect_close("a sum", trial.read(sum), input * spread + input, tolerance_of(DType::kFloat32));
+
+    const Placed values = trial.place(input, Layout::kSkewed);
+    const Rows shared{placed.rows.data, 4, placed.rows.width, 0};
+    trial.device().run(MultiplyOp{values.rows, shared, activation, false, values.rows});
+    trial.expect_close("one row of factors", trial.read(values), input * spread.slice(0, 1),
+                       tolerance_of(DType::kFloat32));
+    if (trial.is_short()) break;
+  }
+}
+
 void rotations(Trial& trial) {
   const std::vector<float> frequencies{1, 0.3F, 1e-3F, 2e-6F, 0};
   const Buffer placed = upload_vector(trial.device(), frequencies);
@@ -122,6 +150,7 @@ void no_rows(Trial& trial) {
   device.run(LinearOp{.input = none, .norm = NormOp{}, .weight = weight.get(), .output = none});
   device.run(CacheWriteOp{.queries = none, .keys = none, .values = none, .cache = cache.get(), .batch = &batch});
   device.run(AttentionOp{.queries = none, .cache = cache.get(), .output = none, .batch = &batch});
+  device.run(MultiplyOp{.input = none, .factors = none, .output = none});
   device.run(RotationOp{.output = none});
   device.run(GatherOp{none, {}, none});
   device.run(CopyOp{none, none});
@@ -137,9 +166,13 @@ void no_rows(Trial& trial) {
 }  // namespace
 
 std::vector<Check> row_checks() {
-  return {{"rows/transfers", transfers, true}, {"rows/copies-and-sums", copies_and_sums, true},
-          {"rows/gathers", gathers, true},     {"rows/norms", norms, true},
-          {"rows/rotations", rotations, true}, {"rows/none", no_rows}};
+  return {{"rows/transfers", transfers, true},
+          {"rows/copies-and-sums", copies_and_sums, true},
+          {"rows/gathers", gathers, true},
+          {"rows/norms", norms, true},
+          {"rows/products", products, true},
+          {"rows/rotations", rotations, true},
+          {"rows/none", no_rows}};
 }
 
 }  // namespace outrider::conformance

@@ -15,6 +15,14 @@ void run(Context& context, const NormalizeOp& op) {
   });
 }
 
+void run(Context& context, const MultiplyOp& op) {
+  if (op.input.is_empty()) return;
+  context.for_each_row(op.input.count, op.input.width, [&](int row, int /*thread*/) {
+    context.kernels.multiply_row(op.input.row(row), op.input.width, op.factors.row(row),
+                                 op.input.width / op.factors.width, op.activation, op.accumulate, op.output.row(row));
+  });
+}
+
 void run(Context& context, const RotationOp& op) {
   constexpr int kValuesPerAngle = 32;  // As much work as copying so many.
   const int pairs = op.output.width / 2;

@@ -17,6 +17,7 @@ void run(Context& context, const ExpertsOp& op);
 void run(Context& context, const GatherOp& op);
 void run(Context& context, const KeepPathsOp& op);
 void run(Context& context, const LinearOp& op);
+void run(Context& context, const MultiplyOp& op);
 void run(Context& context, const NormalizeOp& op);
 void run(Context& context, const RotationOp& op);
 void run(Context& context, const SelectOp& op);

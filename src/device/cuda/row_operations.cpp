@@ -40,6 +40,12 @@ void run(Context& context, const NormalizeOp& op) {
   context.queue.push(normalize_rows({op.input, op.output, view_of(op.norm), static_cast<int>(op.activation)}));
 }
 
+void run(Context& context, const MultiplyOp& op) {
+  if (op.input.is_empty()) return;
+  context.queue.push(
+      multiply_rows({op.input, op.factors, op.output, static_cast<int>(op.activation), op.accumulate ? 1 : 0}));
+}
+
 void run(Context& context, const RotationOp& op) {
   if (op.output.is_empty()) return;
   context.queue.push(rotation_rows(

@@ -136,8 +136,6 @@ class DeepseekLayers {
   std::shared_ptr<const Rope> rope_;
 };
 
-}  // namespace
-
 ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_model_len) {
   const DeepseekLayers layers(config, loader, max_model_len);
   // The layers after the last are those of multi-token prediction, which only its proposer loads.
@@ -150,5 +148,33 @@ ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_
 Layer build_deepseek_mtp(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len) {
   return DeepseekLayers(config, loader, max_model_len)(prefix, config.size("num_hidden_layers"));
 }
+
+constexpr std::string_view kDeepseekV2Defaults = R"({
+  "vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "max_position_embeddings": 2048, "q_lora_rank": 1536, "kv_lora_rank": 512,
+  "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "n_routed_experts": 64, "n_shared_experts": 2,
+  "moe_intermediate_size": 1407, "scoring_func": "softmax", "topk_method": "greedy"})";
+constexpr std::string_view kDeepseekV3Defaults = R"({
+  "vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432, "num_hidden_layers": 61,
+  "num_attention_heads": 128, "max_position_embeddings": 4096, "q_lora_rank": 1536, "kv_lora_rank": 512,
+  "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "n_routed_experts": 256, "n_shared_experts": 1,
+  "moe_intermediate_size": 2048, "num_experts_per_tok": 8, "first_k_dense_replace": 3, "n_group": 8, "topk_group": 4,
+  "routed_scaling_factor": 2.5, "norm_topk_prob": true, "rope_interleave": true})";
+
+}  // namespace
+
+extern const Family kDeepseekV2{.architecture = "DeepseekV2ForCausalLM",
+                                .model_type = "deepseek_v2",
+                                .build = build_deepseek,
+                                .defaults = kDeepseekV2Defaults,
+                                .fixed = R"({"use_sliding_window": false, "rope_interleave": true})",
+                                .aliases = R"({"num_experts": "n_routed_experts"})"};
+extern const Family kDeepseekV3{.architecture = "DeepseekV3ForCausalLM",
+                                .model_type = "deepseek_v3",
+                                .build = build_deepseek,
+                                .defaults = kDeepseekV3Defaults,
+                                .fixed = R"({"use_sliding_window": false, "mlp_bias": false})",
+                                .aliases = R"({"num_local_experts": "n_routed_experts"})",
+                                .build_mtp = build_deepseek_mtp};
 
 }  // namespace outrider

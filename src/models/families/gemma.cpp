@@ -49,8 +49,6 @@ ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_mod
   return parts;
 }
 
-}  // namespace
-
 ModelParts build_gemma2(const Settings& config, WeightLoader& loader, int max_model_len) {
   return build_gemma(config, loader, max_model_len, false);
 }
@@ -74,5 +72,40 @@ ModelParts build_gemma3(const Settings& config, WeightLoader& loader, int max_mo
   loader.leave_out("multi_modal_projector.");
   return build_gemma(config, loader, max_model_len, true);
 }
+
+constexpr std::string_view kGemma2Defaults = R"({
+  "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+  "num_attention_heads": 8, "num_key_value_heads": 4, "max_position_embeddings": 8192, "sliding_window": 4096,
+  "tie_word_embeddings": true, "attn_logit_softcapping": 50, "final_logit_softcapping": 30})";
+constexpr std::string_view kGemma3Defaults = R"({
+  "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+  "num_attention_heads": 8, "num_key_value_heads": 4, "max_position_embeddings": 131072, "sliding_window": 4096,
+  "tie_word_embeddings": true, "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+  "rope_parameters": {"full_attention": {"rope_type": "default"}, "sliding_attention": {"rope_type": "default"}}})";
+
+}  // namespace
+
+extern const Family kGemma2{.architecture = "Gemma2ForCausalLM",
+                            .model_type = "gemma2",
+                            .build = build_gemma2,
+                            .defaults = kGemma2Defaults,
+                            .fixed = Family::kAlternating,
+                            .sliding = Family::Sliding::kAllButLast,
+                            .reads_layer_types = true};
+extern const Family kGemma3Text{.architecture = "Gemma3ForCausalLM",
+                                .model_type = "gemma3_text",
+                                .build = build_gemma3,
+                                .defaults = kGemma3Defaults,
+                                .fixed = Family::kWindow,
+                                .sliding = Family::Sliding::kAllButLast,
+                                .reads_layer_types = true};
+extern const Family kGemma3{.architecture = "Gemma3ForConditionalGeneration",
+                            .model_type = "gemma3",
+                            .build = build_gemma3,
+                            .defaults = kGemma3Defaults,
+                            .fixed = Family::kWindow,
+                            .sliding = Family::Sliding::kAllButLast,
+                            .reads_layer_types = true,
+                            .has_text_config = true};
 
 }  // namespace outrider

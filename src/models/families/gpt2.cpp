@@ -36,8 +36,6 @@ Layer gpt2_layer(const Settings& config, WeightLoader& loader, int index, const 
   return layer_of(std::move(attention), std::move(mlp));
 }
 
-}  // namespace
-
 ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_model_len) {
   const int hidden = config.size("n_embd");
   const int count = config.size("n_head");
@@ -67,5 +65,20 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
           .head = loader.head(embedding, tied)};
 }
+
+constexpr std::string_view kGpt2Defaults = R"({
+  "vocab_size": 50257, "n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024})";
+
+}  // namespace
+
+extern const Family kGpt2{.architecture = "GPT2LMHeadModel",
+                          .model_type = "gpt2",
+                          .build = build_gpt2,
+                          .defaults = kGpt2Defaults,
+                          .fixed = R"({
+  "use_sliding_window": false, "rope_parameters": null, "rope_scaling": null, "partial_rotary_factor": null})",
+                          .aliases = R"({
+  "hidden_size": "n_embd", "num_hidden_layers": "n_layer", "num_attention_heads": "n_head",
+  "max_position_embeddings": "n_positions"})"};
 
 }  // namespace outrider

@@ -47,8 +47,6 @@ Layer neox_layer(const Settings& config, WeightLoader& loader, int index, const 
   return layer_of(std::move(attention), std::move(mlp));
 }
 
-}  // namespace
-
 ModelParts build_gpt_neox(const Settings& config, WeightLoader& loader, int max_model_len) {
   const int hidden = config.size("hidden_size");
   const int count = config.size("num_attention_heads");
@@ -73,5 +71,19 @@ ModelParts build_gpt_neox(const Settings& config, WeightLoader& loader, int max_
           .final_norm = norm_of(config, loader, "gpt_neox.final_layer_norm", hidden),
           .head = loader.head(embedding, tied)};
 }
+
+constexpr std::string_view kGptNeoxDefaults = R"({
+  "vocab_size": 50432, "hidden_size": 6144, "intermediate_size": 24576, "num_hidden_layers": 44,
+  "num_attention_heads": 64, "max_position_embeddings": 2048, "rotary_emb_base": 1e4, "rotary_pct": 0.25})";
+
+}  // namespace
+
+extern const Family kGptNeox{.architecture = "GPTNeoXForCausalLM",
+                             .model_type = "gpt_neox",
+                             .build = build_gpt_neox,
+                             .defaults = kGptNeoxDefaults,
+                             .fixed = Family::kNoWindow,
+                             .aliases = R"({"rotary_emb_base": "rope_theta", "rotary_pct": "partial_rotary_factor"})",
+                             .turns_part = true};
 
 }  // namespace outrider

@@ -49,8 +49,6 @@ Mlp mxfp4_expert(WeightLoader& loader, const std::string& prefix, const LlamaLay
           loader.linear(WeightSpec{.parts = {take(prefix + "down_proj", shape.inner, shape.hidden)}})};
 }
 
-}  // namespace
-
 ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_model_len) {
   if (static_cast<float>(config.number("swiglu_limit").value_or(kSwishLimit)) != kSwishLimit ||
       static_cast<float>(config.number("swiglu_alpha").value_or(kSwishSlope)) != kSwishSlope) {
@@ -78,5 +76,22 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
     return layer_of(std::move(attention), std::move(experts));
   });
 }
+
+constexpr std::string_view kGptOssDefaults = R"({
+  "vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36,
+  "num_attention_heads": 64, "num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 128,
+  "rms_norm_eps": 1e-5, "num_local_experts": 128, "num_experts_per_tok": 4, "rope_theta": 150000,
+  "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096}})";
+
+}  // namespace
+
+extern const Family kGptOss{.architecture = "GptOssForCausalLM",
+                            .model_type = "gpt_oss",
+                            .build = build_gpt_oss,
+                            .defaults = kGptOssDefaults,
+                            .fixed = Family::kAlternating,
+                            .aliases = R"({"num_experts": "num_local_experts"})",
+                            .sliding = Family::Sliding::kAllButLast,
+                            .reads_layer_types = true};
 
 }  // namespace outrider

@@ -102,6 +102,8 @@ ModelParts llama_model(const Settings& config, WeightLoader& loader, const Llama
           .head = loader.head(embedding, tied)};
 }
 
+namespace {
+
 ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
   const LlamaVariant variant{
@@ -118,5 +120,51 @@ ModelParts build_qwen3(const Settings& config, WeightLoader& loader, int max_mod
   return build_variant(config, loader, max_model_len, LlamaLayerShape(config, 128),
                        {.query_key_value_bias = bias, .output_bias = bias, .head_norms = true});
 }
+
+constexpr std::string_view kLlamaDefaults = R"({
+  "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "max_position_embeddings": 2048})";
+constexpr std::string_view kMistralDefaults = R"({
+  "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096})";
+constexpr std::string_view kQwenDefaults = R"({
+  "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 32768, "sliding_window": 4096,
+  "max_window_layers": 28})";
+constexpr std::string_view kAsMistral = R"({"use_sliding_window": true, "attention_bias": false, "mlp_bias": false})";
+
+}  // namespace
+
+extern const Family kLlama{.architecture = "LlamaForCausalLM",
+                           .model_type = "llama",
+                           .build = build_llama,
+                           .defaults = kLlamaDefaults,
+                           .fixed = Family::kNoWindow};
+extern const Family kMistral{.architecture = "MistralForCausalLM",
+                             .model_type = "mistral",
+                             .build = build_llama,
+                             .defaults = kMistralDefaults,
+                             .fixed = kAsMistral,
+                             .reads_layer_types = true};
+extern const Family kMinistral{.architecture = "MinistralForCausalLM",
+                               .model_type = "ministral",
+                               .build = build_llama,
+                               .defaults = kMistralDefaults,
+                               .fixed = kAsMistral,
+                               .reads_layer_types = true};
+extern const Family kQwen2{.architecture = "Qwen2ForCausalLM",
+                           .model_type = "qwen2",
+                           .build = build_qwen2,
+                           .defaults = kQwenDefaults,
+                           .fixed = "{}",
+                           .sliding = Family::Sliding::kLater,
+                           .reads_layer_types = true};
+extern const Family kQwen3{.architecture = "Qwen3ForCausalLM",
+                           .model_type = "qwen3",
+                           .build = build_qwen3,
+                           .defaults = kQwenDefaults,
+                           .fixed = "{}",
+                           .sliding = Family::Sliding::kLater,
+                           .reads_layer_types = true};
 
 }  // namespace outrider

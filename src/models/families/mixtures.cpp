@@ -100,6 +100,8 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
   if (method != "greedy") load_groups(router, config);
 }
 
+namespace {
+
 ModelParts build_mixtral(const Settings& config, WeightLoader& loader, int max_model_len) {
   const LlamaLayerShape shape(config);
   const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
@@ -127,5 +129,29 @@ ModelParts build_qwen3_moe(const Settings& config, WeightLoader& loader, int max
     return layer_of(std::move(attention), std::move(experts));
   });
 }
+
+constexpr std::string_view kMixtralDefaults = R"({
+  "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+  "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2})";
+constexpr std::string_view kQwen3MoeDefaults = R"({
+  "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
+  "num_attention_heads": 32, "num_key_value_heads": 4, "max_position_embeddings": 32768, "sliding_window": 4096,
+  "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768})";
+
+}  // namespace
+
+extern const Family kMixtral{.architecture = "MixtralForCausalLM",
+                             .model_type = "mixtral",
+                             .build = build_mixtral,
+                             .defaults = kMixtralDefaults,
+                             .fixed = Family::kWindow,
+                             .aliases = R"({"num_experts": "num_local_experts"})"};
+extern const Family kQwen3Moe{.architecture = "Qwen3MoeForCausalLM",
+                              .model_type = "qwen3_moe",
+                              .build = build_qwen3_moe,
+                              .defaults = kQwen3MoeDefaults,
+                              .fixed = "{}",
+                              .aliases = R"({"num_local_experts": "num_experts"})"};
 
 }  // namespace outrider

@@ -60,6 +60,10 @@ OUTRIDER_INLINE Floats activated(Floats x, Activation activation) {
       return gate_by_sigmoid(x, 1.59576912F * multiply_add(0.044715F * x * x, x, x));
     case Activation::kClampedSwish:
       return gate_by_sigmoid(at_most(x, kSwishLimit), kSwishSlope * at_most(x, kSwishLimit));
+    case Activation::kSigmoid:
+      return gate_by_sigmoid(splat(1), x);
+    case Activation::kReluSquared:
+      return larger(Floats{}, x) * x;
   }
   __builtin_unreachable();
 }
@@ -72,6 +76,23 @@ OUTRIDER_INLINE Floats gated_value(Floats x, Activation activation) {
 inline void activate(float* values, int count, Activation activation) {
   for (int i = 0; i < count; i += kLanes) {
     store_up_to(values + i, count - i, activated(load_up_to(values + i, count - i), activation));
+  }
+}
+
+inline void multiply_row(const float* input, int count, const float* factors, int run, Activation activation,
+                         bool accumulate, float* output) {
+  const auto apply = [&](int i, int left, Floats factor) {
+    const Floats product = load_up_to(input + i, left) * factor;
+    store_up_to(output + i, left, accumulate ? load_up_to(output + i, left) + product : product);
+  };
+  if (run == 1) {
+    for (int i = 0; i < count; i += kLanes)
+      apply(i, count - i, activated(load_up_to(factors + i, count - i), activation));
+    return;
+  }
+  for (int first = 0; first < count; first += run) {
+    const Floats factor = activated(splat(*factors++), activation);
+    for (int i = 0; i < run; i += kLanes) apply(first + i, run - i, factor);
   }
 }
 

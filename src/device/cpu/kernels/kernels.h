@@ -112,6 +112,9 @@ struct FloatKernels {
   void (*normalize)(const float* input, int count, const float* weight, const float* bias, float epsilon, bool centered,
                     float* output);
   void (*activate)(float* values, int count, Activation activation);
+  // As MultiplyOp, with each factor for a `run` of features.
+  void (*multiply_row)(const float* input, int count, const float* factors, int run, Activation activation,
+                       bool accumulate, float* output);
   void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
   // NaN if any value is.
   float (*largest_magnitude)(const float* values, int count);

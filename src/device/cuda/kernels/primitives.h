@@ -148,12 +148,14 @@ inline int threads_for_row(int width) {
 __device__ __forceinline__ float activated(float x, Activation activation) {
   if (activation == Activation::kNone) return x;
   if (activation == Activation::kRelu) return x < 0 ? 0 : x;
+  if (activation == Activation::kReluSquared) return x < 0 ? 0 : x * x;
   if (activation == Activation::kGelu) return 0.5F * x * erfcf(-0.70710678F * x);
   if (activation == Activation::kClampedSwish && x > kSwishLimit) x = kSwishLimit;
-  const float gate = activation == Activation::kSilu           ? x
-                     : activation == Activation::kClampedSwish ? kSwishSlope * x
-                                                               : 1.59576912F * fmaf(0.044715F * x * x, x, x);
-  return x / (1 + expf(fminf(87, -gate)));
+  const bool is_sigmoid = activation == Activation::kSigmoid;
+  const float gate = activation == Activation::kSilu || is_sigmoid ? x
+                     : activation == Activation::kClampedSwish     ? kSwishSlope * x
+                                                                   : 1.59576912F * fmaf(0.044715F * x * x, x, x);
+  return (is_sigmoid ? 1 : x) / (1 + expf(fminf(87, -gate)));
 }
 
 // What an activated gate multiplies.

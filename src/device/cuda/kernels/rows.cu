@@ -29,6 +29,20 @@ __global__ void __launch_bounds__(kMostThreads) normalize_kernel(const Normalize
       [&](int i, float value) { output[i] = activated(value, static_cast<Activation>(args.activation)); });
 }
 
+__global__ void __launch_bounds__(kMostThreads) multiply_rows_kernel(const MultiplyArgs args) {
+  const float* input = own_row(args.input);
+  const float* factors = own_row(args.factors);
+  float* output = own_row(args.output);
+  const int run = args.input.width / args.factors.width;
+  for_each_value(
+      args.input.width,
+      [&](int i) {
+        const float product = input[i] * activated(factors[i / run], static_cast<Activation>(args.activation));
+        return args.accumulate != 0 ? output[i] + product : product;
+      },
+      [&](int i, float value) { output[i] = value; });
+}
+
 // The power of two that brings a row's largest magnitude just under 2^15. Float16 then cannot overflow, and keeps all
 // its bits for values down to 2^-28 of the largest.
 template <typename Load>
@@ -144,6 +158,10 @@ __global__ void __launch_bounds__(kWritingThreads) write_ints_kernel(const Write
 
 Launch normalize_rows(const NormalizeArgs& args) {
   return {&normalize_kernel, dim3(args.input.count), threads_for_row(args.input.width), kReductionBytes, args};
+}
+
+Launch multiply_rows(const MultiplyArgs& args) {
+  return {&multiply_rows_kernel, dim3(args.input.count), threads_for_row(args.input.width), 0, args};
 }
 
 Launch prepare_inputs(const PrepareArgs& args) {

@@ -22,6 +22,14 @@ struct NormalizeArgs {
   std::int64_t activation;
 };
 
+struct MultiplyArgs {
+  Rows input;
+  Rows factors;
+  Rows output;
+  int activation;
+  int accumulate;
+};
+
 // Normalizes, reorders, pads and narrows the inputs of a product.
 struct PrepareArgs {
   Rows input;
@@ -75,6 +83,7 @@ struct WriteIntsArgs {
 };
 
 Launch normalize_rows(const NormalizeArgs& args);
+Launch multiply_rows(const MultiplyArgs& args);
 Launch prepare_inputs(const PrepareArgs& args);
 Launch embed_rows(const EmbedArgs& args);
 Launch rotation_rows(const RotationArgs& args);
