@@ -29,6 +29,8 @@ struct EngineInfo {
   int block_size = 0;
   int cache_blocks = 0;
   std::int64_t cache_bytes = 0;
+  int recurrent_states = 0;
+  std::int64_t recurrent_bytes = 0;  // Their part of the cache.
   std::int64_t weight_bytes = 0;
   std::int64_t step_weight_bytes = 0;  // Those that every step reads.
   // Neutral values, overlaid with the model's generation_config.json and the overrides. `max_tokens` is set only if

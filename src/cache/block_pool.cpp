@@ -5,16 +5,26 @@
 #include <utility>
 
 namespace outrider {
+namespace {
+
+// A conversation's next turn may change its prompt's last few tokens, such as those that open the reasoning.
+constexpr int kUnsettledTokens = 8;
+// A snapshot between the intervals must spare at least this many.
+constexpr int kFewestSparedTokens = 32;
+
+}  // namespace
 
 BlockPool::BlockPool(int blocks, Paging paging)
-    : total_(blocks), paging_(std::move(paging)), prefixes_(paging_.groups()) {}
+    : total_(blocks), paging_(std::move(paging)), prefixes_(paging_.groups()), states_(paging_.states, prefixes_) {}
 
 std::span<const TokenId> BlockPool::tokens_of(std::span<const TokenId> tokens, int index) const {
   return tokens.subspan(static_cast<std::size_t>(index) * block_size(), block_size());
 }
 
-// A prefix is usable if each group still has the blocks that its window reaches from there.
-std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens) {
+// A prefix is usable if each group still has the blocks that its window reaches from there, and if any recurrent
+// layers have their state.
+std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens,
+                                                             int& matched) {
   std::vector<PrefixTree::Node*> path;
   std::vector<int> present_since(paging_.groups());
   int usable = 0;
@@ -27,7 +37,8 @@ std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view sc
       if (node->blocks[group] == kNoBlock) present_since[group] = end;
       is_usable &= present_since[group] <= paging_.first_block(group, end * block_size());
     }
-    if (is_usable) usable = end;
+    if (is_usable) matched = end * block_size();
+    if (is_usable && (node->state || !is_recurrent())) usable = end;
   }
   path.resize(usable);
   return path;
@@ -35,7 +46,7 @@ std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view sc
 
 int BlockPool::reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens) {
   assert(table.blocks().empty());
-  const std::vector<PrefixTree::Node*> path = find_usable_prefix(scope, tokens);
+  const std::vector<PrefixTree::Node*> path = find_usable_prefix(scope, tokens, table.matched_);
   if (path.empty()) return 0;
   table.published_ = static_cast<int>(path.size());
   table.prefix_ = path.back();
@@ -47,7 +58,7 @@ int BlockPool::reuse_prefix(BlockTable& table, std::string_view scope, std::span
     blocks.resize(first);
     for (const PrefixTree::Node* node : std::span(path).subspan(first)) hold(blocks.emplace_back(node->blocks[group]));
   }
-  return table.published_ * block_size();
+  return table.reused_ = table.published_ * block_size();
 }
 
 template <typename EndOf>
@@ -84,8 +95,11 @@ void BlockPool::shrink(BlockTable& table, int tokens) {
       taken = std::min(taken, static_cast<int>(blocks.size()));
     }
   }
-  if (kept == 0) prefixes_.release(std::exchange(table, {}).prefix_);
-  assert(table.published_ <= kept);
+  assert(kept == 0 || table.published_ <= kept);
+  if (kept > 0) return;
+  if (table.state_) states_.release(*table.state_);
+  for (const BlockTable::Snapshot& snapshot : table.snapshots_) states_.release(snapshot.state);
+  prefixes_.release(std::exchange(table, {}).prefix_);
 }
 
 void BlockPool::slide(BlockTable& table, int computed) {
@@ -101,16 +115,60 @@ void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<con
     PrefixTree::hold(&node);
     prefixes_.release(std::exchange(table.prefix_, &node));
     for (int group = 0; group < paging_.groups(); ++group) {
-      // Another sequence may have computed the same block meanwhile, and then that one stays.
-      if (node.blocks[group] != kNoBlock) continue;
       assert(table.published_ >= table.first_block(group));
-      node.blocks[group] = table.blocks(group)[table.published_];
-      Block& block = blocks_[node.blocks[group]];
-      block.group = group;
-      block.prefix = &node;
-      PrefixTree::hold(&node);
+      publish_block(table.blocks(group)[table.published_], group, node);
     }
+    publish_snapshot(table, (table.published_ + 1) * block_size());
   }
+}
+
+// Another sequence may have computed the same block. That one stays while it is held. Otherwise it would be evicted
+// early, and take the use of all later blocks with it.
+void BlockPool::publish_block(int block, int group, PrefixTree::Node& node) {
+  if (const int other = node.blocks[group]; other == kNoBlock) {
+    PrefixTree::hold(&node);
+  } else if (blocks_[other].holders > 0) {
+    return;
+  } else {
+    idle_.erase(blocks_[other].idle);
+    blocks_[other].prefix = nullptr;
+    empty_.push_back(other);
+  }
+  node.blocks[group] = block;
+  blocks_[block].group = group;
+  blocks_[block].prefix = &node;
+}
+
+void BlockPool::take_state(BlockTable& table) {
+  const std::optional<int> snapshot = table.prefix_ != nullptr ? table.prefix_->state : std::nullopt;
+  if (snapshot) states_.use(*table.prefix_);
+  const int state = states_.take(StatePool::Worth::kMajor).value();
+  table.state_ = state;
+  if (snapshot && snapshot != state) copies_.push_back({*snapshot, state});
+}
+
+// Others are likeliest to go on from the end of the prompt, from where it left a known prefix, and from the end of the
+// reply, which is within an interval of the latest snapshot.
+void BlockPool::reserve_snapshots(BlockTable& table, int begin, int end, int prompt_size) {
+  const int interval = paging_.snapshot_interval();
+  const int settled = (prompt_size - kUnsettledTokens) / block_size() * block_size();
+  for (int prefix = (end + 1) / block_size() * block_size(); prefix >= begin + 2; prefix -= block_size()) {
+    const bool is_likely =
+        (prefix == settled || prefix == table.matched_) && prefix >= table.reused_ + kFewestSparedTokens;
+    if (!is_likely && prefix % interval != 0) continue;
+    if (std::ranges::count(table.snapshots_, prefix, &BlockTable::Snapshot::end) > 0) continue;
+    const auto worth = is_likely || prefix + interval > end + 1 ? StatePool::Worth::kMajor : StatePool::Worth::kMinor;
+    if (const std::optional<int> state = states_.take(worth)) table.snapshots_.push_back({prefix, *state, worth});
+  }
+}
+
+void BlockPool::publish_snapshot(BlockTable& table, int end) {
+  const auto found = std::ranges::find(table.snapshots_, end, &BlockTable::Snapshot::end);
+  if (found == table.snapshots_.end()) return;
+  states_.publish(found->state, *table.prefix_, found->worth);
+  table.snapshots_.erase(found);
+  if (end % paging_.snapshot_interval() != 0) return;
+  if (const PrefixTree::Node* earlier = std::exchange(table.latest_snapshot_, table.prefix_)) states_.demote(*earlier);
 }
 
 int BlockPool::take() {

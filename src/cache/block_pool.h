@@ -1,18 +1,41 @@
 #pragma once
 
 #include <list>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "cache/paging.h"
 #include "cache/prefix_tree.h"
+#include "cache/state_pool.h"
 
 namespace outrider {
 
-// The blocks that one sequence holds in each group of layers, in order of position.
+struct StateCopy {
+  int from = 0;
+  int to = 0;
+};
+
+// The blocks that one sequence holds in each group of layers, in order of position, and its recurrent states.
 class BlockTable {
  public:
+  // A state that is to be saved for the prefix of `end` tokens. It leaves out the last of them, which a hit computes
+  // again, as it must anyway for a draft head.
+  struct Snapshot {
+    int end = 0;
+    int state = 0;
+    StatePool::Worth worth = StatePool::Worth::kMajor;
+
+    int last_position() const { return end - 2; }
+  };
+
+  std::optional<int> state() const { return state_; }
+  std::span<const Snapshot> snapshots() const { return snapshots_; }
+  // How far the cache had its tokens. A recurrent model goes on from the last snapshot within them.
+  int matched() const { return matched_; }
+
   // Those before `first_block` have been given back. Their entries are valid blocks, but not the sequence's own.
   std::span<const int> blocks(int group = 0) const { return groups_[group].blocks; }
   int first_block(int group = 0) const { return groups_[group].first; }
@@ -38,6 +61,11 @@ class BlockTable {
   std::vector<Group> groups_ = std::vector<Group>(1);
   int published_ = 0;                   // How many leading blocks the prefix tree knows the tokens of.
   PrefixTree::Node* prefix_ = nullptr;  // The node of the last of them.
+  int matched_ = 0;
+  int reused_ = 0;
+  std::optional<int> state_;
+  std::vector<Snapshot> snapshots_;
+  PrefixTree::Node* latest_snapshot_ = nullptr;  // Of those at whole intervals.
 };
 
 // Hands out the KV cache's blocks, and remembers the tokens of full ones so that a later prompt can share them.
@@ -46,6 +74,7 @@ class BlockTable {
 class BlockPool {
  public:
   BlockPool(int blocks, Paging paging);
+  BlockPool(const BlockPool&) = delete;
 
   const Paging& paging() const { return paging_; }
   int block_size() const { return paging_.block_size; }
@@ -67,6 +96,16 @@ class BlockPool {
   // Offers others the full blocks of `computed`, whose keys and values the table must hold.
   void publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed);
 
+  // The rest is for a model with recurrent layers.
+  bool is_recurrent() const { return paging_.states > 0; }
+  const StatePool& states() const { return states_; }
+  // Gives a table its own state, to go on from its prefix. There must be a free one.
+  void take_state(BlockTable& table);
+  // What the device must copy, in order, before it runs any further row.
+  std::vector<StateCopy> take_copies() { return std::exchange(copies_, {}); }
+  // Before a step that computes none of the positions before `begin`, and may compute those up to `end`.
+  void reserve_snapshots(BlockTable& table, int begin, int end, int prompt_size);
+
  private:
   struct Block {
     int holders = 0;
@@ -75,10 +114,13 @@ class BlockPool {
     std::list<int>::iterator idle;       // Valid while it is published and has no holder.
   };
 
-  std::vector<PrefixTree::Node*> find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens);
+  std::vector<PrefixTree::Node*> find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens,
+                                                    int& matched);
   std::span<const TokenId> tokens_of(std::span<const TokenId> tokens, int index) const;
   template <typename EndOf>
   bool extend(BlockTable& table, int spare, const EndOf& end_of);
+  void publish_block(int block, int group, PrefixTree::Node& node);
+  void publish_snapshot(BlockTable& table, int end);
   int take();
   void hold(int block);
   void release(int block);
@@ -90,6 +132,8 @@ class BlockPool {
   std::vector<int> empty_;
   std::list<int> idle_;  // Least recently used first.
   PrefixTree prefixes_;
+  StatePool states_;
+  std::vector<StateCopy> copies_;
 };
 
 }  // namespace outrider

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,7 +20,8 @@ class PrefixTree {
  public:
   class Node {
    public:
-    std::vector<int> blocks;  // For each group, or kNoBlock.
+    std::vector<int> blocks;   // For each group, or kNoBlock.
+    std::optional<int> state;  // Of the recurrent layers, before its last token.
 
    private:
     friend class PrefixTree;

@@ -61,6 +61,9 @@ void print_plan(const Configuration& config, const EngineInfo& info) {
                                     : info.speculation);
   row("KV cache", fmt::format("{} in {}, for {} tokens in blocks of {}", describe_bytes(info.cache_bytes),
                               info.cache_dtype, std::int64_t{info.cache_blocks} * info.block_size, info.block_size));
+  if (info.recurrent_states > 0)
+    row("Recurrent",
+        fmt::format("{} of that, for {} states", describe_bytes(info.recurrent_bytes), info.recurrent_states));
   row("Longest request", fmt::format("{} tokens", info.max_model_len));
   row("Adapters", info.max_loras > 0
                       ? fmt::format("up to {}, and {} in one step", describe_bytes(info.adapter_bytes), info.max_loras)

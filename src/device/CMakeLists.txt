@@ -1,6 +1,6 @@
 set(conformance
   attention_checks.cpp attention_layer.cpp code_checks.cpp draft_checks.cpp expert_checks.cpp
-  linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
+  linear_checks.cpp matrix.cpp pass_checks.cpp recurrence_checks.cpp reference_selection.cpp
   row_checks.cpp selection_checks.cpp storage.cpp suite.cpp trial.cpp update_checks.cpp weight_checks.cpp)
 list(TRANSFORM conformance PREPEND conformance/)
 add_library(outrider_conformance OBJECT ${conformance})
@@ -23,10 +23,12 @@ outrider_library(device
     paneled_weight.cpp
     per_head.cpp
     quantizer.cpp
+    recurrence.cpp
     sections.cpp
     thread_pool.cpp
     cpu/attention.cpp
     cpu/cache_write.cpp
+    cpu/convolution.cpp
     cpu/cpu_device.cpp
     cpu/experts.cpp
     cpu/kernel_sets.cpp
@@ -38,6 +40,7 @@ outrider_library(device
     cpu/packed_weight.cpp
     cpu/per_head.cpp
     cpu/row_operations.cpp
+    cpu/scan.cpp
     cpu/selection.cpp
     cpu/tiled_cache.cpp
   PUBLIC outrider_base

@@ -32,6 +32,11 @@ int ForwardBatch::add_branch(TokenId token, int parent) {
   return size() - 1;
 }
 
+void ForwardBatch::add_save(StateSave save) {
+  ++sequences.back().saves;
+  saves.push_back(save);
+}
+
 void ForwardBatch::pad(int row_count, int output_count) {
   const bool every_row = outputs_every_row();
   rows.resize(row_count);

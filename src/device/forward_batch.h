@@ -8,6 +8,14 @@
 
 namespace outrider {
 
+inline constexpr int kNoState = -1;
+
+// Copies a sequence's recurrent state to another, once its chain has computed a position.
+struct StateSave {
+  FutureInt position;
+  int state = kNoState;
+};
+
 // The rows of one forward pass, as plain data. Prompts, decoding and draft trees are all just rows.
 struct ForwardBatch {
   static constexpr int kNoParent = -1;
@@ -29,12 +37,16 @@ struct ForwardBatch {
     int first_row = 0;
     int chain_rows = 0;
     int rows = 0;
+    int state = kNoState;  // Of its recurrent layers.
+    int drafts = 0;        // Its last rows, which leave that as it is.
+    int saves = 0;         // How many of the batch's are its own.
   };
 
   std::vector<Row> rows;  // Those after the last sequence's are padding.
   std::vector<Sequence> sequences;
   // Ascending rows whose final state is wanted, and then -1 for any padding. The others only need to reach the cache.
   std::vector<FutureInt> output_rows;
+  std::vector<StateSave> saves;  // In the sequences' order.
 
   int size() const { return static_cast<int>(rows.size()); }
   bool outputs_every_row() const;
@@ -43,6 +55,7 @@ struct ForwardBatch {
   void add_sequence(Sequence sequence);
   int add_chain(std::span<const TokenId> tokens, int position);
   int add_branch(TokenId token, int parent);
+  void add_save(StateSave save);
   // Up to so many rows and output rows.
   void pad(int row_count, int output_count);
 };

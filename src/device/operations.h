@@ -9,6 +9,7 @@
 #include "device/buffer.h"
 #include "device/draft_tree.h"
 #include "device/forward_batch.h"
+#include "device/recurrence.h"
 #include "device/selection.h"
 
 // The operations that steps are made of. In each, the bits of a row's result depend on that row's own inputs alone:
@@ -244,7 +245,8 @@ struct KeepPathsOp {
   int groups = 1;
 };
 
-using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, CopyOp, EmbedOp, ExpertsOp, GatherOp, KeepPathsOp,
-                               LinearOp, MultiplyOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp>;
+using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, ConvolutionOp, CopyOp, EmbedOp, ExpertsOp,
+                               GatedNormOp, GatherOp, KeepDraftsOp, KeepPathsOp, LinearOp, MultiplyOp, NormalizeOp,
+                               RotationOp, ScanOp, SelectOp, WriteIntsOp>;
 
 }  // namespace outrider

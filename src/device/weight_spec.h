@@ -33,6 +33,10 @@ struct Split {
   // If given, the outputs are queries, keys and values, or the inputs are the results of attention.
   std::optional<HeadShape> heads;
   int head_dim = 0;  // Or, if not zero, they are query heads of this size and nothing else.
+  int gates = 0;     // With `heads`: each query head has so many, and they lie between the queries and the keys.
+  // Or, if there are any, the outputs are sections of these widths, and ranks divide `bands` equal bands of each.
+  std::vector<int> sections;
+  int bands = 0;
 };
 
 // Makes a matrix block-diagonal: its rows are cut evenly among heads, and each head multiplies inputs of its own.

@@ -52,10 +52,11 @@ EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks 
       hooks_(std::move(hooks)),
       overlaps_(loaded.overlaps_steps),
       most_rows_(loaded.info.uses_host_memory ? std::numeric_limits<int>::max() : loaded.limits.rows),
+      most_drafts_(loaded.paging.states > 0 ? loaded.limits.most_recorded_drafts() : std::numeric_limits<int>::max()),
       pool_(loaded.pool_blocks(), loaded.paging),
       cost_(executor_.worker().model().pass_size()),
       scheduler_(scheduler_options_for(loaded, options), pool_, cost_),
-      launcher_(executor_, loaded.paging.groups(), !overlaps_, [this] { return goes_on(); }) {
+      launcher_(executor_, pool_, !overlaps_, [this] { return goes_on(); }) {
   if (speculator_ != nullptr) totals_.accepted_tokens_by_position.resize(speculator_->longest_chain());
 }
 
@@ -118,7 +119,8 @@ bool EngineCore::needs_tokens() {
 }
 
 StepOutlook EngineCore::prepare_drafts(const Batch& batch, std::vector<Drafting*>& drafting) {
-  const int spare_rows = std::clamp(most_rows_ - static_cast<int>(batch.work.rows), 0, batch.spare_rows);
+  const int spare_rows =
+      std::clamp(most_rows_ - static_cast<int>(batch.work.rows), 0, std::min(batch.spare_rows, most_drafts_));
   StepOutlook outlook{.cost = cost_, .work = batch.work, .spare_rows = spare_rows};
   for (const ScheduledSequence& entry : batch.scheduled) {
     Sequence& sequence = *entry.sequence;
@@ -161,6 +163,7 @@ std::optional<Step> EngineCore::launch() {
       const StepOutlook outlook = prepare_drafts(batch_, drafting);
       speculator_->propose(drafting, outlook, launcher_);
     }
+    scheduler_.reserve_snapshots(batch_);
     launcher_.launch(plan_forward(batch_, step));
   });
   if (since_collect_ && executor_.worker().device().is_asynchronous())

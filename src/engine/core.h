@@ -61,6 +61,7 @@ class EngineCore {
   Hooks hooks_;
   bool overlaps_;
   int most_rows_;  // With drafts.
+  int most_drafts_;
   BlockPool pool_;
   CostModel cost_;
   Scheduler scheduler_;

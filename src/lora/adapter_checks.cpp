@@ -103,8 +103,9 @@ class AdapterChecker {
 
   void check_mixture(const std::string& name, const MixtureInfo& mixture) {
     const auto is_changed = [&](const MixtureInfo::Expert& expert) {
-      return std::ranges::any_of(std::array{expert.gate, expert.up, expert.down},
-                                 [&](const ModuleInfo* module) { return files_.modules.contains(module->name); });
+      return std::ranges::any_of(std::array{expert.gate, expert.up, expert.down}, [&](const ModuleInfo* module) {
+        return module != nullptr && files_.modules.contains(module->name);
+      });
     };
     if (std::ranges::any_of(mixture.experts, is_changed)) {
       if (!files_.mixtures.try_emplace(&mixture).second)

@@ -1,6 +1,7 @@
 #include "lora/build_adaptation.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -47,7 +48,7 @@ class AdaptationBuilder {
       } else if (!tensors.module->derived.empty()) {
         add_derived(tensors);
       } else if (!tensors.module->part_rows.empty()) {
-        add_rearranged(tensors);
+        for (const ModuleTensors* part : rearranged(tensors)) fused[tensors.module->linear.key()].push_back(part);
       } else {
         fused[tensors.module->linear.key()].push_back(&tensors);
       }
@@ -128,22 +129,22 @@ class AdaptationBuilder {
   }
 
   // Each part counts as a module of its own, with its rows of the adapter's tensors.
-  void add_rearranged(const ModuleTensors& whole) {
-    const std::vector<std::vector<int>>& part_rows = whole.module->part_rows;
-    std::vector<ModuleInfo> modules(part_rows.size(), {.name = whole.module->name, .linear = whole.module->linear});
-    std::vector<ModuleTensors> parts(part_rows.size(), whole);
-    std::vector<const ModuleTensors*> all;
-    for (int index = 0; index < std::ssize(parts); ++index) {
-      ModuleTensors& part = parts[index];
-      modules[index].part = index;
-      modules[index].outputs = part.rows = static_cast<int>(part_rows[index].size());
-      part.module = &modules[index];
+  std::vector<const ModuleTensors*> rearranged(const ModuleTensors& whole) {
+    const ModuleInfo& module = *whole.module;
+    std::vector<const ModuleTensors*> parts;
+    for (int index = module.part; const std::vector<int>& rows : module.part_rows) {
+      auto& [info, part] = parts_.emplace_back(
+          ModuleInfo{
+              .name = module.name, .outputs = static_cast<int>(rows.size()), .linear = module.linear, .part = index++},
+          whole);
+      part.module = &info;
+      part.rows = info.outputs;
       for (std::optional<HostTensor>* tensor : {&part.up, &part.up_bias, &part.magnitude, &part.weight, &part.bias}) {
-        if (*tensor) *tensor = select_rows(**tensor, part_rows[index]);
+        if (*tensor) *tensor = select_rows(**tensor, rows);
       }
-      all.push_back(&part);
+      parts.push_back(&part);
     }
-    add_product(all);
+    return parts;
   }
 
   // The module is never multiplied as it stands, so the adapter is merged into it, and its matrices made again.
@@ -202,6 +203,7 @@ class AdaptationBuilder {
 
   Rank& rank_;
   Device& device_;
+  std::deque<std::pair<ModuleInfo, ModuleTensors>> parts_;
   std::unique_ptr<Adaptation> result_ = std::make_unique<Adaptation>();
 };
 

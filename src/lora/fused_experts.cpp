@@ -73,7 +73,8 @@ std::optional<FusedName> read_fused_name(std::string_view name, const WeightLoad
   fused.path = name;
   // The wrapper of gate_up_proj is the inner one, or the only one.
   const bool is_alone =
-      config.targets_parameter(fused.path + ".gate_up_proj") && !config.targets_parameter(fused.path + ".down_proj");
+      config.targets_parameter(fused.path + (fused.mixture->is_gated() ? ".gate_up_proj" : ".up_proj")) &&
+      !config.targets_parameter(fused.path + ".down_proj");
   if (fused.slot != &ModuleTensors::bias && (wrappers_above > 0 || is_alone)) fused.parameter = &FusedExperts::gate_up;
   return fused;
 }
@@ -83,7 +84,7 @@ FusedShapes fused_shapes(const MixtureInfo& mixture, const FusedExperts& fused, 
   const Linear& linear = (is_down ? mixture.experts.front().down : mixture.experts.front().up)->linear;
   const std::int64_t experts = std::ssize(mixture.experts);
   const std::int64_t inputs = linear.inputs();
-  const std::int64_t outputs = (is_down ? 1 : 2) * std::int64_t{linear.outputs()};
+  const std::int64_t outputs = (is_down || !mixture.is_gated() ? 1 : 2) * std::int64_t{linear.outputs()};
   return {.down = {experts * parameter.rank, fused.is_swapped ? outputs : inputs},
           .up = {fused.is_swapped ? inputs : outputs, experts * parameter.rank},
           .bias = {experts, outputs}};
@@ -116,8 +117,8 @@ std::vector<ModuleTensors> split_experts(const MixtureInfo& mixture, const Fused
   for (int id = 0; id < experts; ++id) {
     const MixtureInfo::Expert& expert = mixture.experts[id];
     const ModuleTensors both = gate_up.expert(id);
-    modules.push_back(share_of(both, expert.gate, gates));
-    modules.push_back(share_of(both, expert.up, values));
+    if (mixture.is_gated()) modules.push_back(share_of(both, expert.gate, gates));
+    modules.push_back(share_of(both, expert.up, mixture.is_gated() ? values : gates));
     modules.push_back(share_of(down.expert(id), expert.down, all));
   }
   return modules;

@@ -5,26 +5,36 @@ outrider_library(models
     config.cpp
     families.cpp
     layer_groups.cpp
+    layer_types.cpp
     model.cpp
     model_cache.cpp
+    recurrent_cache.cpp
     token_matrices.cpp
     windows.cpp
     blocks/attention.cpp
     blocks/experts.cpp
     blocks/feed_forward.cpp
     blocks/latent_attention.cpp
+    blocks/linear_attention.cpp
+    blocks/shared_expert.cpp
+    blocks/short_convolution.cpp
     families/deepseek.cpp
     families/gemma.cpp
     families/gpt2.cpp
     families/gpt_neox.cpp
     families/gpt_oss.cpp
+    families/lfm.cpp
     families/llama.cpp
+    families/mamba.cpp
     families/mixtures.cpp
     families/phi3.cpp
+    families/qwen3_5.cpp
     layers/adaptation.cpp
+    layers/convolution.cpp
     layers/forward_context.cpp
     layers/linear.cpp
     layers/paged_attention.cpp
+    layers/recurrent_state.cpp
     layers/rope.cpp
     layers/rope_settings.cpp
     weights/dummy_tensor.cpp

@@ -9,10 +9,11 @@
 namespace outrider {
 namespace {
 
-std::vector<PagedState> states_of(const std::vector<Layer>& layers) {
-  std::vector<PagedState> states;
+template <typename State>
+std::vector<State> states_of(const std::vector<Layer>& layers, std::optional<State> (Block::*declare)() const) {
+  std::vector<State> states;
   for (const auto& block : layers | std::views::join) {
-    if (const std::optional<PagedState> state = block->state()) states.push_back(*state);
+    if (const std::optional<State> state = (*block.*declare)()) states.push_back(*state);
   }
   return states;
 }
@@ -20,7 +21,11 @@ std::vector<PagedState> states_of(const std::vector<Layer>& layers) {
 }  // namespace
 
 Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
-    : rank_(&rank), layers_(std::move(layers)), cache_(rank, states_of(layers_), cache_dtype), branch_(rank.device()) {
+    : rank_(&rank),
+      layers_(std::move(layers)),
+      cache_(rank, states_of(layers_, &Block::state), cache_dtype),
+      recurrent_cache_(rank, states_of(layers_, &Block::recurrent_state)),
+      branch_(rank.device()) {
   Device& device = rank.device();
   for (const Layer& layer : layers_) {
     while (workspaces_.size() < layer.size()) workspaces_.emplace_back(device);
@@ -45,15 +50,17 @@ void Backbone::plan_buffers(BufferPlan& plan, int rows, int hidden_size) {
   for (const auto& block : layers_ | std::views::join) {
     workspace = block->is_parallel ? workspace + 1 : 0;
     block->plan_buffers(plan, workspaces_[workspace], rows);
-    if (block->output_norm) plan.add_activations(branch_, rows, hidden_size);
+    if (block->output_norm || !block->output_scale.is_one()) plan.add_activations(branch_, rows, hidden_size);
   }
 }
 
 Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options) {
   compute_rotations(batch);
-  ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}};
+  ForwardContext context{
+      *rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}, recurrent_cache_.begin_pass(batch)};
   std::optional<Rows> input = options.first_input;
   int states = 0;
+  int recurrent_states = 0;
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
   for (int index = 0; index < layers(); ++index) {
     if (options.between_layers) options.between_layers();
@@ -65,7 +72,8 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
     for (auto next = layer.begin(); next != layer.end();) {
       const Block& block = **next++;
       if (block.state()) context.state = cache_.place_of(states++);
-      context.has_last_state = states == cache_.states();
+      if (block.recurrent_state()) context.recurrent_layer = recurrent_cache_.layer(recurrent_states++);
+      context.has_last_state = states == cache_.states() && recurrent_states == recurrent_cache_.layers();
       context.rotation = rotation_of(block);
       const Rows read = std::exchange(input, {}).value_or(context.residual);
       branches.emplace_back(&block, block.forward(context, read, workspaces_[branches.size()]));
@@ -92,11 +100,11 @@ Rows Backbone::rotation_of(const Block& block) const {
 
 void Backbone::add_branch(const Block& block, Rows inner, const ForwardContext& context) {
   const Rows residual = context.residual;
-  if (!block.output_norm) return block.project(context, inner, true, residual);
+  if (!block.output_norm && block.output_scale.is_one()) return block.project(context, inner, true, residual);
   const Rows branch = branch_.rows(residual.count, residual.width);
   block.project(context, inner, false, branch);
-  block.output_norm->apply(*rank_, branch, branch, context.adapted);
-  rank_->run(CopyOp{branch, residual, true});
+  if (block.output_norm) block.output_norm->apply(*rank_, branch, branch, context.adapted);
+  block.output_scale.apply(*rank_, branch, true, residual);
 }
 
 }  // namespace outrider

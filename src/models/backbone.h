@@ -7,6 +7,7 @@
 
 #include "models/blocks/block.h"
 #include "models/model_cache.h"
+#include "models/recurrent_cache.h"
 
 namespace outrider {
 
@@ -26,6 +27,7 @@ class Backbone {
   int layers() const { return static_cast<int>(layers_.size()); }
   ModelCache& cache() { return cache_; }
   const ModelCache& cache() const { return cache_; }
+  RecurrentCache& recurrent_cache() { return recurrent_cache_; }
   PassSize pass_size() const;
   void plan_buffers(BufferPlan& plan, int rows, int hidden_size);
 
@@ -48,6 +50,7 @@ class Backbone {
   Rank* rank_;
   std::vector<Layer> layers_;
   ModelCache cache_;
+  RecurrentCache recurrent_cache_;
   std::vector<Rotation> rotations_;
   std::vector<Workspace> workspaces_;  // One for each of a run of parallel blocks.
   Scratch branch_;                     // What has yet to be normalized before it joins the residual.

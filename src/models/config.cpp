@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <regex>
 #include <string>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/gguf/model_file.h"
 #include "checkpoint/gguf/names.h"
 #include "models/layers/rope_settings.h"
@@ -33,7 +35,10 @@ Settings read_model_config(const std::filesystem::path& folder) {
     }
     fail("{} has no config.json; give the folder or Hub id of a model in the Transformers format", folder.string());
   }
-  return Settings::read(folder / "config.json");
+  // Python writes the open end of Mamba's time_step_limit so, although JSON has no such number.
+  static const std::regex kOpenEnd(R"(Infinity(?=\s{0,64}\]))");
+  const std::filesystem::path path = folder / "config.json";
+  return Settings::parse(std::regex_replace(read_text_file(path), kOpenEnd, "null"), path.string());
 }
 
 int context_limit(const Settings& config) {

@@ -19,14 +19,24 @@ extern const Family kGemma3;
 extern const Family kGpt2;
 extern const Family kGptNeox;
 extern const Family kGptOss;
+extern const Family kGraniteHybrid;
+extern const Family kLfm2;
+extern const Family kLfm2Moe;
+extern const Family kLfm3;
 extern const Family kLlama;
 extern const Family kMistral;
 extern const Family kMinistral;
 extern const Family kMixtral;
+extern const Family kNemotronH;
 extern const Family kPhi3;
 extern const Family kQwen2;
 extern const Family kQwen3;
 extern const Family kQwen3Moe;
+extern const Family kQwen3Next;
+extern const Family kQwen35Text;
+extern const Family kQwen35;
+extern const Family kQwen35MoeText;
+extern const Family kQwen35Moe;
 
 namespace {
 
@@ -40,14 +50,24 @@ constexpr const Family* kFamilies[] = {
     &kGpt2,
     &kGptNeox,
     &kGptOss,
+    &kGraniteHybrid,
+    &kLfm2,
+    &kLfm2Moe,
+    &kLfm3,
     &kLlama,
     &kMistral,
     &kMinistral,
     &kMixtral,
+    &kNemotronH,
     &kPhi3,
     &kQwen2,
     &kQwen3,
     &kQwen3Moe,
+    &kQwen3Next,
+    &kQwen35Text,
+    &kQwen35,
+    &kQwen35MoeText,
+    &kQwen35Moe,
 };
 // clang-format on
 

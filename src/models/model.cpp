@@ -33,6 +33,7 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
   }
   const Rows states = parts_.backbone.forward(batch, residual, options);
   parts_.final_norm.apply(*rank_, states, states, select_adapted_rows(options.adapted, batch.output_rows().values));
+  parts_.final_scale.apply(*rank_, states, false, states);
   return states;
 }
 

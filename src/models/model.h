@@ -14,6 +14,7 @@ struct ModelParts {
   Backbone backbone;
   Norm final_norm;
   Linear head;
+  Scale final_scale;  // After the norm.
 };
 
 // A causal language model, or one rank's shard of it.
@@ -29,6 +30,7 @@ class Model {
   const Backbone& backbone() const { return parts_.backbone; }
   ModelCache& cache() { return parts_.backbone.cache(); }
   const ModelCache& cache() const { return parts_.backbone.cache(); }
+  RecurrentCache& recurrent_cache() { return parts_.backbone.recurrent_cache(); }
   PassSize pass_size() const;
   void plan_buffers(BufferPlan& plan, int rows);
 

@@ -22,10 +22,16 @@ Range scaled(Range range, int factor) { return {range.first * factor, range.coun
 std::vector<Range> shard_outputs(const Split& split, int outputs, int rank, int ranks) {
   if (split.kind == Split::Kind::kInputs) return {{0, outputs}};
   if (split.head_dim > 0) return {shard_of(outputs, rank, ranks, split.head_dim)};
+  if (!split.sections.empty()) return shard_sections(split.sections, split.bands, shard_of(split.bands, rank, ranks));
   if (!split.heads) return {shard_features(outputs, rank, ranks)};
-  const auto [queries, keys] = shard_heads(*split.heads, rank, ranks);
-  const int first_key = split.heads->query_width() + keys.first;
-  return {queries, {first_key, keys.count}, {first_key + split.heads->key_width(), keys.count}};
+  const HeadShape& heads = *split.heads;
+  const auto [queries, keys] = shard_heads(heads, rank, ranks);
+  const Range gates = scaled({queries.first / heads.head_dim, queries.count / heads.head_dim}, split.gates);
+  const int first_key = heads.query_width() + heads.heads * split.gates + keys.first;
+  return {queries,
+          {heads.query_width() + gates.first, gates.count},
+          {first_key, keys.count},
+          {first_key + heads.key_width(), keys.count}};
 }
 
 Range shard_inputs(const Split& split, int inputs, int rank, int ranks) {
@@ -84,6 +90,15 @@ Range shard_of(int size, int rank, int ranks, int unit) {
     return std::min(size, static_cast<int>((units * index + ranks - 1) / ranks) * unit);
   };
   return {boundary(rank), boundary(rank + 1) - boundary(rank)};
+}
+
+std::vector<Range> shard_sections(std::span<const int> sections, int bands, Range own) {
+  std::vector<Range> columns;
+  for (int first = 0; const int width : sections) {
+    columns.push_back({first + own.first * (width / bands), own.count * (width / bands)});
+    first += width;
+  }
+  return columns;
 }
 
 HeadShard shard_heads(const HeadShape& heads, int rank, int ranks) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "device/device.h"
@@ -17,6 +18,9 @@ struct Range {
 
 // One of `ranks` consecutive parts of `size`, which differ by at most one `unit`. Any may be empty.
 Range shard_of(int size, int rank, int ranks, int unit = 1);
+
+// The columns of some bands, where each of the sections is cut into `bands` equal ones.
+std::vector<Range> shard_sections(std::span<const int> sections, int bands, Range own);
 
 // In features. With more ranks than key heads, several ranks repeat a key head and divide its queries.
 struct HeadShard {

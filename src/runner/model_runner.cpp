@@ -57,6 +57,7 @@ BufferPlan ModelRunner::plan_buffers() {
   const int rows = bucket_for(limits_.rows);
   BufferPlan plan(rank_.device(), limits_.dtype, limits_.has_adapters);
   model_.plan_buffers(plan, rows);
+  model_.recurrent_cache().plan_records(plan, limits_.most_recorded_drafts());
   plan.add_storage(futures_, 1, future_count_, DType::kInt32);
   plan.add_activations(chosen_states_, rows, model_.hidden_size());
   plan.add_logits(logits_, kMostLogitRows, model_.vocab_size());
@@ -83,6 +84,7 @@ std::int64_t ModelRunner::draft_buffer_bytes(NeuralProposer& proposer) {
 void ModelRunner::allocate(int blocks) {
   plan_buffers().allocate();
   model_.cache().allocate(blocks * limits_.block_size);
+  model_.recurrent_cache().allocate(limits_.states, limits_.most_drafts > 0);
   if (proposer_) proposer_->allocate_cache(blocks, limits_.block_size);
 }
 
@@ -171,6 +173,7 @@ void ModelRunner::check_in(int rows, const std::function<bool()>& goes_on) {
 
 void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on) {
   in_step([&] {
+    for (const auto [from, to] : plan.copies) model_.recurrent_cache().copy(from, to);
     update_slots(plan.updates);
     for (DraftPass& pass : plan.drafts) {
       const std::size_t count = std::min(pass.batch.output_rows.size(), guesses.size());
@@ -296,6 +299,7 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
   rank_.run(AcceptOp{plan.trees, plan.nodes, futures()});
   if (KvCache* cache = model_.cache().memory(); cache != nullptr && limits_.most_drafts > 0)
     rank_.run(KeepPathsOp{cache, paths, futures(), model_.cache().groups()});
+  model_.recurrent_cache().keep_drafts(plan.drafted, futures());
   for (const SamplingPlan::KeptStates& kept : plan.kept) {
     if (NeuralProposer* proposer = proposer_of(kept.owner))
       rank_.attempt([&] { proposer->store().write(states_in(kept.columns), {kept.from, futures()}, kept.to); });

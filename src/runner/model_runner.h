@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <future>
 #include <map>
@@ -23,9 +24,13 @@ struct RunnerLimits {
   int prompt_rows = 0;
   int most_drafts = 0;  // Of one sequence.
   int block_size = 0;
+  int states = 0;  // Of the recurrent layers.
   DType dtype = DType::kFloat32;
   bool has_adapters = false;
   bool pads = false;  // Whether decoding passes are padded to their buckets, and so recur.
+
+  // Of a step, in a model with recurrent layers, which records each of them.
+  int most_recorded_drafts() const { return std::min(sequences * most_drafts, std::max(most_drafts, 128)); }
 };
 
 // One rank's part of an adapter.

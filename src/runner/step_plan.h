@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "models/recurrent_cache.h"
 #include "speculation/neural_proposer.h"
 
 // What the engine tells the runners, and what it hears back. Plans hold no address, so every rank can be given the
@@ -30,6 +31,7 @@ struct ForwardPass {
 
 // The first half of a step, which can be launched before the tokens of the step before it are known.
 struct StepPlan {
+  std::vector<StateCopy> copies;
   SlotUpdates updates;
   std::vector<DraftPass> drafts;
   std::optional<ForwardPass> forward;
@@ -76,6 +78,7 @@ struct SamplingPlan {
   std::vector<DraftTree> trees;
   std::vector<DraftNode> nodes;
   std::vector<Path> paths;
+  std::vector<RecurrentCache::Verified> drafted;  // The trees that have drafts.
   std::vector<KeptStates> kept;
   std::vector<StateRead> reads;
 };

@@ -19,6 +19,7 @@ outrider_library(speculation
     proposers/mlp_speculator.cpp
     proposers/ngram.cpp
     proposers/own_text.cpp
+    proposers/recurrent_track.cpp
     proposers/suffix.cpp
     proposers/votes.cpp
   PUBLIC outrider_cache outrider_models outrider_sampling

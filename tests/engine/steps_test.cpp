@@ -41,7 +41,9 @@ class Dice {
 // Models and adapters of one seed.
 class Files {
  public:
-  Files(Dice& dice, bool has_window) {
+  enum class Kind : std::uint8_t { kPlain, kSliding, kRecurrent };
+
+  Files(Dice& dice, Kind kind) {
     Json config{{"architectures", {"Qwen2ForCausalLM"}},
                 {"model_type", "qwen2"},
                 {"hidden_size", kHidden},
@@ -54,10 +56,18 @@ class Files {
                 {"max_position_embeddings", kLongest}};
     folder_.write("eagle/config.json", with(config, {{"num_hidden_layers", 1}}).dump());
     folder_.write("eagle3/config.json", with(config, {{"num_hidden_layers", 1}}).dump());
-    folder_.write("draft_model/config.json", with(config, {{"num_hidden_layers", 2}}).dump());
     folder_.write("medusa/config.json", R"({"medusa_num_heads": 4})");
     folder_.write("mlp_speculator/config.json", R"({"n_predict": 4})");
-    if (has_window)
+    if (kind == Kind::kRecurrent) {
+      config = with(config, Json::parse(R"({
+        "architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "head_dim": 8,
+        "layer_types": ["full_attention", "linear_attention", "full_attention", "linear_attention"],
+        "linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8})"));
+    }
+    folder_.write(
+        "draft_model/config.json",
+        with(config, {{"num_hidden_layers", kind == Kind::kRecurrent ? 4 : 2}, {"intermediate_size", 40}}).dump());
+    if (kind == Kind::kSliding)
       config = with(config, {{"use_sliding_window", true}, {"sliding_window", 9}, {"max_window_layers", 2}});
     folder_.write("model/config.json", config.dump());
     for (int index = 0; index < kAdapters; ++index) write_adapter(dice, std::to_string(index));
@@ -253,7 +263,7 @@ TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
   for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    const Files files(dice, dice.one_in(2));
+    const Files files(dice, static_cast<Files::Kind>(seed % 3));
     const EngineOptions plain{.model = files.path("model"),
                               .load_format = "dummy",
                               .dtype = "float32",
@@ -305,7 +315,7 @@ TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
 
 TEST_F(WithAStepInFlight, AnAbandonedStepLeavesNothingInTheDraftsCache) {
   Dice dice(0);
-  const Files files(dice, false);
+  const Files files(dice, Files::Kind::kPlain);
   SimulatedEngine engine(files,
                          {.model = files.path("model"),
                           .load_format = "dummy",

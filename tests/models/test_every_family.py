@@ -30,6 +30,12 @@ ADAPTERS = {
     "gpt_neox": {"use_dora": True, "bias": "all"},
     "mixtral": {"target_modules": ATTENTION, "modules_to_save": ["post_attention_layernorm"]},
     "qwen3_moe": {"target_modules": ATTENTION},
+    "qwen3_next": {"target_modules": [*ATTENTION, "in_proj_qkvz", "in_proj_ba", "out_proj"], "use_dora": True},
+    "qwen3_5_text": {"modules_to_save": ["linear_attn.norm"]},
+    "qwen3_5_moe_text": {"target_modules": [*ATTENTION, "in_proj_z", "shared_expert.down_proj", "shared_expert_gate"]},
+    "nemotron_h": {"target_modules": [*ATTENTION, "in_proj", "fc1_latent_proj"], "modules_to_save": ["mixer.norm"]},
+    "granitemoehybrid": {"target_modules": [*ATTENTION, "in_proj", "shared_mlp.input_linear"]},
+    "lfm2_moe": {"target_modules": ["q_proj", "in_proj", "out_proj"]},
     "gpt_oss": {"target_modules": ATTENTION},
 }
 

@@ -4,6 +4,7 @@ OUTRIDER_SEEDS is a number of seeds, or a range such as 40-60. A seed fixes the 
 which step each action meets.
 """
 
+import dataclasses
 import itertools
 import os
 import random
@@ -12,6 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.adapters import module_flags
 from support.gpu import emulated
+from support.models import RECURRENT
 from support.server import Server, wait_until
 from support.setups import CONTEXT, Setup
 from support.traffic import Call, Clients
@@ -62,7 +64,18 @@ def what_happened(server, setup):
 
 @pytest.mark.parametrize(("seed", "device"), [(seed, "cpu") for seed in SEEDS] + GPU_CASES)
 def test_everything_combines(seed, device, tmp_path):
-    setup = Setup.draw(seed)
+    check_setup(Setup.draw(seed), device, tmp_path)
+
+
+@pytest.mark.parametrize("family", RECURRENT)
+def test_recurrent_layers_combine(family, tmp_path):
+    drawn = Setup.draw(SEEDS[0] + list(RECURRENT).index(family))
+    proposer = "eagle3" if drawn.proposer == "none" else drawn.proposer
+    check_setup(dataclasses.replace(drawn, family=family, proposer=proposer, prefix_caching=True), "cpu", tmp_path)
+
+
+def check_setup(setup, device, tmp_path):
+    seed = setup.seed
     gpus = {} if device == "cpu" else emulated(device, gpus=setup.ranks)
     print(f"OUTRIDER_SEEDS={seed}-{seed + 1} repeats {setup}")
     model = setup.save_model(tmp_path / "model")

@@ -40,7 +40,54 @@ DEEPSEEK = DECODER | {
     "topk_group": 2,
     "num_experts_per_tok": 3,
 }
-DEFAULTS = {
+LINEAR, FULL = "linear_attention", "full_attention"
+DELTA_NET = DECODER | {
+    "head_dim": 24,
+    "num_hidden_layers": 3,
+    "layer_types": [LINEAR, FULL, LINEAR],
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 14,
+    "linear_value_head_dim": 10,
+}
+QWEN_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 44}
+QWEN_EXPERTS |= {"shared_expert_intermediate_size": 30}
+NEMOTRON = {key: value for key, value in DECODER.items() if key != "num_hidden_layers"} | {
+    "layers_block_type": [LINEAR, "mlp", FULL, LINEAR, "moe"],
+    "head_dim": 20,
+    "mamba_num_heads": 8,
+    "mamba_head_dim": 11,
+    "n_groups": 4,
+    "ssm_state_size": 18,
+    "chunk_size": 16,
+    "n_routed_experts": 5,
+    "moe_intermediate_size": 44,
+    "moe_shared_expert_intermediate_size": 30,
+    "moe_latent_size": 28,
+}
+GRANITE = MIXTURE | {
+    "layer_types": [LINEAR, FULL],
+    "mamba_n_heads": 4,
+    "mamba_d_state": 40,
+    "mamba_chunk_size": 16,
+    "shared_intermediate_size": 30,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.2,
+    "logits_scaling": 1.5,
+}
+LFM = DECODER | {"num_hidden_layers": 3, "layer_types": ["conv", FULL, "conv"], "pad_token_id": None}
+RECURRENT = {
+    "qwen3_next": DELTA_NET | QWEN_EXPERTS,
+    "qwen3_5_text": DELTA_NET,
+    "qwen3_5_moe_text": DELTA_NET | QWEN_EXPERTS,
+    "nemotron_h": NEMOTRON,
+    "granitemoehybrid": GRANITE,
+    "lfm2": LFM | {"block_multiple_of": 7, "conv_bias": True},
+    "lfm2_moe": LFM | {"num_dense_layers": 1, "num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 44},
+    "lfm3": LFM | {"layer_types": ["sliding_attention", "conv", FULL], "head_dim": 20, "sliding_window": 21},
+}
+DEFAULTS = RECURRENT | {
     "llama": DECODER,
     "mistral": DECODER | {"sliding_window": 21},
     "qwen2": DECODER,
@@ -74,16 +121,20 @@ def save_byte_tokenizer(folder, size=TOKENS):
 @torch.no_grad()
 def randomize(model):
     """Every weight, bias and norm becomes random, and large enough that leaving one out shows."""
-    neutral_gain = 0 if model.config.model_type.startswith("gemma") else 1
+    neutral_gain = 0 if model.config.model_type.startswith(("gemma", "qwen3_5", "qwen3_next")) else 1
     for name, weight in model.named_parameters():
         if name.endswith("gate_up_proj_bias"):
             weight.normal_(0, 3)  # Reaches the limits of gpt-oss's activation.
+        elif name.endswith("A_log"):
+            weight.normal_(-2.5, 1)  # So that a recurrent state remembers for long.
+        elif weight.dim() == 3 and weight.shape[1] == 1:
+            weight.normal_(0, 0.5)  # A convolution.
         elif weight.dim() >= 2:
             weight.normal_(0, 1.5 / min(weight.shape[-2:]) ** 0.5)
         else:
-            weight.normal_(0 if name.endswith("bias") else neutral_gain, 0.2)
+            weight.normal_(0 if name.endswith("bias") else 1 if "attn.norm" in name else neutral_gain, 0.2)
     for name, buffer in model.named_buffers():
-        if name.endswith("e_score_correction_bias"):
+        if name.endswith(("e_score_correction_bias", "expert_bias")):
             buffer.normal_(0, 0.2)
     return model
 

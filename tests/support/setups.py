@@ -126,7 +126,10 @@ def adaptable_parts(model):
     """What PEFT calls the layers' linear modules, and the fused matrices of their experts."""
     layers = load_reference(model).base_model
     modules = [name for name, module in layers.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)]
-    experts = {name[name.index("experts.") :] for name, weight in layers.named_parameters() if weight.dim() == 3}
+    fused = [name for name, weight in layers.named_parameters() if weight.dim() == 3 and "experts." in name]
+    experts = {name[name.index("experts.") :] for name in fused}
     if experts:
-        modules = [name for name in modules if "attn" in name]  # PEFT would take an MLP's names for the experts'.
+        modules = [
+            name for name in modules if "attn" in name or name.endswith(("q_proj", "in_proj"))
+        ]  # PEFT would take an MLP's names for the experts'.
     return sorted({name.rpartition(".")[2] for name in modules}), sorted(experts)

@@ -15,20 +15,26 @@ inline void normalize_row(const Context& context, const float* input, int width,
 void run(Context& context, const AcceptOp& op);
 void run(Context& context, const AttentionOp& op);
 void run(Context& context, const CacheWriteOp& op);
+void run(Context& context, const ConvolutionOp& op);
 void run(Context& context, const CopyOp& op);
 void run(Context& context, const EmbedOp& op);
 void run(Context& context, const ExpertsOp& op);
+void run(Context& context, const GatedNormOp& op);
 void run(Context& context, const GatherOp& op);
+void run(Context& context, const KeepDraftsOp& op);
 void run(Context& context, const KeepPathsOp& op);
 void run(Context& context, const LinearOp& op);
 void run(Context& context, const MultiplyOp& op);
 void run(Context& context, const NormalizeOp& op);
 void run(Context& context, const RotationOp& op);
+void run(Context& context, const ScanOp& op);
 void run(Context& context, const SelectOp& op);
 void run(Context& context, const WriteIntsOp& op);
 
 // For a PerHeadWeight.
 void multiply_heads(Context& context, const LinearOp& op);
+// The convolution's part of a KeepDraftsOp.
+void keep_inputs(const KeepDraftsOp& op, const RecurrentLayer& layer, const KeepDraftsOp::Path& path);
 // Products of one shape, in the jobs of one.
 void linear_group(Context& context, std::span<const LinearOp> ops);
 

@@ -55,6 +55,22 @@ std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& n
   return std::clamp(one_request_bytes(needs, needs.max_model_len), left / 2, share_of(left, 0.9));
 }
 
+// One for each sequence, a few snapshots for as many more, and one for each interval of the tokens that blocks hold.
+std::int64_t useful_states(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t blocks) {
+  if (!options.enable_prefix_caching) return options.max_num_seqs;
+  return std::int64_t{4} * options.max_num_seqs + blocks * options.block_size / needs.paging.snapshot_interval();
+}
+
+// Recurrent states take up to half of the cache. They give way to the longest request, but for a quarter if that may be
+// shortened.
+int states_within(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t bytes, std::int64_t blocks) {
+  if (needs.bytes_per_state == 0) return 0;
+  const std::int64_t spare = bytes - one_request_bytes(needs, needs.max_model_len) + needs.bytes_per_state;
+  const std::int64_t share = std::min(std::max(spare, may_shorten_context(options) ? bytes / 4 : 0), bytes / 2);
+  return static_cast<int>(std::clamp<std::int64_t>(share / needs.bytes_per_state, 1,
+                                                   std::min(useful_states(options, needs, blocks), kMostSlots)));
+}
+
 // The host's plan covers steps of the default size. Larger ones may never occur, so they are no reason to refuse.
 void warn_of_large_steps(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t slots,
                          std::int64_t spare) {
@@ -91,7 +107,7 @@ bool may_shorten_context(const EngineOptions& options) {
 
 std::int64_t one_request_bytes(const MemoryNeeds& needs, int tokens) {
   const std::int64_t blocks = needs.paging.blocks_for(tokens) / needs.paging.groups() + 1;
-  return needs.cache_bytes_per_token * needs.paging.block_size * blocks;
+  return needs.cache_bytes_per_token * needs.paging.block_size * blocks + needs.bytes_per_state;
 }
 
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory) {
@@ -104,17 +120,22 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
   const std::int64_t left = cache.usable_bytes - needs.weight_bytes - cache.working_bytes;
   const std::int64_t block_bytes = needs.cache_bytes_per_token * options.block_size;
   std::int64_t blocks = 0;
-  if (is_given) {
-    blocks = options.num_gpu_blocks_override ? *options.num_gpu_blocks_override
-                                             : *options.kv_cache_memory_bytes / block_bytes;
-  } else if (left > 0) {
+  if (options.num_gpu_blocks_override) {
+    blocks = *options.num_gpu_blocks_override;
+    cache.states = states_within(options, needs, left - blocks * block_bytes, blocks);
+  } else if (is_given || left > 0) {
     const std::int64_t per_request = (needs.max_model_len + options.block_size - 1) / options.block_size;
-    const std::int64_t bytes =
-        memory.is_host ? host_cache_bytes(options, needs, left) : gpu_cache_bytes(options, needs, left);
+    const std::int64_t bytes = is_given         ? *options.kv_cache_memory_bytes
+                               : memory.is_host ? host_cache_bytes(options, needs, left)
+                                                : gpu_cache_bytes(options, needs, left);
     // Beyond every sequence at full length twice over, more would hardly help the prefix cache.
-    blocks = std::min(bytes / block_bytes, 2 * per_request * std::max(options.max_num_seqs, 64));
+    blocks =
+        std::min(bytes / block_bytes, is_given ? kMostSlots : 2 * per_request * std::max(options.max_num_seqs, 64));
+    cache.states = states_within(options, needs, bytes, blocks);
+    blocks = std::min(blocks, std::max<std::int64_t>(bytes - cache.states * needs.bytes_per_state, 0) / block_bytes);
   }
-  cache.bytes = blocks * block_bytes;
+  const std::int64_t state_bytes = cache.states * needs.bytes_per_state;
+  cache.bytes = blocks * block_bytes + state_bytes;
   if (left <= 0 || cache.bytes > left) {
     cache.shortage = left <= 0 ? Shortage::kModel : Shortage::kGivenCache;
     return cache;
@@ -122,7 +143,7 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
 
   blocks = std::clamp<std::int64_t>(blocks, 0, kMostSlots / options.block_size / needs.paging.groups());
   cache.blocks = static_cast<int>(blocks);
-  cache.bytes = blocks * block_bytes;
+  cache.bytes = blocks * block_bytes + state_bytes;
   cache.adapter_bytes = memory.is_host ? (memory.available - needs.weight_bytes - cache.bytes) / 2 : left - cache.bytes;
   cache.max_model_len = needs.paging.longest_sequence(blocks * needs.paging.groups(), needs.max_model_len);
   if (cache.max_model_len < needs.max_model_len && (!may_shorten_context(options) || cache.max_model_len < 2))

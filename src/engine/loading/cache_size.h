@@ -16,6 +16,7 @@ struct MemoryNeeds {
   std::int64_t unseen_bytes = 0;  // How much more they may turn out to take, once they are downloaded.
   std::string weight_format;
   std::int64_t cache_bytes_per_token = 0;
+  std::int64_t bytes_per_state = 0;  // Of the recurrent layers.
   Paging paging;
   int max_model_len = 0;          // As asked for, or else the model's own.
   std::int64_t buffer_bytes = 0;  // As the runners will allocate them.
@@ -30,7 +31,8 @@ struct CacheSize {
   std::int64_t usable_bytes = 0;   // Of the device's memory.
   std::int64_t working_bytes = 0;  // What the model needs beside its weights and the cache.
   std::int64_t bytes = 0;
-  int blocks = 0;                  // In each group of layers, if all held as many.
+  int blocks = 0;  // In each group of layers, if all held as many.
+  int states = 0;
   int max_model_len = 0;           // The longest request that it holds, up to the one asked for.
   std::int64_t adapter_bytes = 0;  // What it leaves for adapters.
 };

@@ -128,6 +128,10 @@ void log_choices(const EngineInfo& info) {
   log::info("KV cache: {} for {} tokens in blocks of {}; the longest request is {} tokens",
             describe_bytes(info.cache_bytes), std::int64_t{info.cache_blocks} * info.block_size, info.block_size,
             info.max_model_len);
+  if (info.recurrent_states > 0) {
+    log::info("Of that, {} holds {} recurrent states: one for each running sequence, and the rest for cached prefixes",
+              describe_bytes(info.recurrent_bytes), info.recurrent_states);
+  }
 }
 
 }  // namespace
@@ -273,6 +277,7 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
           .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
           .weight_format = describe_format(loader.precision(), model_scheme, options),
           .cache_bytes_per_token = slot_bytes * pages.groups(),
+          .bytes_per_state = declared.recurrent_cache().bytes_per_state(),
           .paging = pages,
           .max_model_len = requested_length,
           .buffer_bytes = ModelRunner(declared, draft.proposer, step).plan_buffers().bytes() * ranks,
@@ -322,6 +327,8 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   warn_of_short_context(options, needs, memory, estimate);
   paging = needs.paging;
   limits = limits_for(options);
+  info.recurrent_states = paging.states = limits.states = cache.states;
+  info.recurrent_bytes = cache.states * needs.bytes_per_state;
   info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;

@@ -277,7 +277,8 @@ Scheduler::Fit Scheduler::take_blocks(const RequestGroup& group, int promised) {
   // Leaving others a little to grow into spares a preemption in the very next step.
   const int headroom = (others + pool_.block_size() - 1) / pool_.block_size() * pool_.paging().groups();
   const bool waits = prefix_is_coming(group);
-  if (!waits && others < options_.max_sequences && pool_.grow(sequence.table, sequence.size(), headroom))
+  const bool has_state = !pool_.is_recurrent() || pool_.states().free() > promised;
+  if (!waits && has_state && others < options_.max_sequences && pool_.grow(sequence.table, sequence.size(), headroom))
     return Fit::kFits;
   give_back_blocks(sequence);
   return waits ? Fit::kPrefixIsComing : Fit::kNoRoom;
@@ -293,7 +294,7 @@ void Scheduler::give_back_blocks(Sequence& sequence) {
 // behind others in another group, and by a short group a long one, which gets few rows.
 bool Scheduler::prefix_is_coming(const RequestGroup& group) const {
   const Sequence& sequence = group.next();
-  const int end = sequence.computed + pool_.block_size();
+  const int end = sequence.table.matched() + pool_.block_size();
   if (!options_.cache_prefixes || end >= sequence.size() || end > std::min(sequence.scored, sequence.reported))
     return false;
   const auto computes_it = [&](const std::unique_ptr<Sequence>& other) {
@@ -320,8 +321,19 @@ Scheduler::Fit Scheduler::admit(RequestGroup& group) {
   }
   const DraftModel* own_draft = sequence.weights ? sequence.weights->draft.model.get() : nullptr;
   const bool recomputes = own_draft != nullptr ? own_draft->needs.every_position : options_.recompute_last_cached;
-  if (recomputes && sequence.computed > 0) --sequence.computed;
+  if ((recomputes || pool_.is_recurrent()) && sequence.computed > 0) --sequence.computed;
+  if (pool_.is_recurrent()) pool_.take_state(sequence.table);
   return Fit::kFits;
+}
+
+void Scheduler::reserve_snapshots(const Batch& batch) {
+  if (!pool_.is_recurrent() || !options_.cache_prefixes) return;
+  for (const ScheduledSequence& entry : batch.scheduled) {
+    Sequence& sequence = *entry.sequence;
+    const int begin = sequence.computed + sequence.most_size() - sequence.size();
+    const int drafts = sequence.drafting ? static_cast<int>(sequence.drafting->draft.chain.size()) : 0;
+    pool_.reserve_snapshots(sequence.table, begin, begin + entry.rows + drafts, sequence.request->prompt_size);
+  }
 }
 
 void Scheduler::settle(Sequence& sequence) {

@@ -63,6 +63,8 @@ class Scheduler {
   std::vector<std::string> adapter_names(bool of_running) const;
   // Empty only if every sequence is waiting for its adapter, or for the step in flight.
   Batch schedule(SamplingGate& gate);
+  // For a model with recurrent layers, once the batch has its drafts.
+  void reserve_snapshots(const Batch& batch);
   // After a step is launched or committed: offers what the sequence computed to the prefix cache, and frees the blocks
   // that drafts borrowed or a window has left behind.
   void settle(Sequence& sequence);

@@ -14,7 +14,7 @@ void Launcher::begin(std::span<const ScheduledSequence> scheduled) {
 
 void Launcher::add_updates(Sequence& sequence, SlotUpdates& updates) const {
   sequence.table.take_new_entries([&](int group, int index, int block) {
-    updates.blocks.push_back({sequence.slot, index * groups_ + group, block});
+    updates.blocks.push_back({sequence.slot, index * pool_.paging().groups() + group, block});
   });
   const std::span<const TokenId> history = sequence.sampler.history();
   for (int& sent = sequence.sent_history; sent < std::ssize(history); ++sent)
@@ -52,6 +52,7 @@ void Launcher::launch(std::optional<ForwardPass> forward) {
   if (!forward && plan_.drafts.empty()) return;
   StepPlan plan = std::exchange(plan_, {});
   std::vector<SlotSampling> samplings = std::exchange(samplings_, {});
+  plan.copies = pool_.take_copies();
   plan.forward = std::move(forward);
   for (const ScheduledSequence& entry : scheduled_) add_updates(*entry.sequence, plan.updates);
   executor_.launch(std::move(plan), samplings, scheduled_.empty() ? std::function<bool()>() : goes_on_);

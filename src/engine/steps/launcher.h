@@ -15,8 +15,8 @@ namespace outrider {
 class Launcher final : public DraftRunner {
  public:
   // It `waits` for each draft pass if that costs nothing. `goes_on` is asked between layers.
-  Launcher(Executor& executor, int groups, bool waits, std::function<bool()> goes_on)
-      : executor_(executor), groups_(groups), waits_(waits), goes_on_(std::move(goes_on)) {}
+  Launcher(Executor& executor, BlockPool& pool, bool waits, std::function<bool()> goes_on)
+      : executor_(executor), pool_(pool), waits_(waits), goes_on_(std::move(goes_on)) {}
 
   bool waits() const override { return waits_; }
 
@@ -43,7 +43,7 @@ class Launcher final : public DraftRunner {
   void add_updates(Sequence& sequence, SlotUpdates& updates) const;
 
   Executor& executor_;
-  int groups_;
+  BlockPool& pool_;
   bool waits_;
   std::function<bool()> goes_on_;
   std::span<const ScheduledSequence> scheduled_;

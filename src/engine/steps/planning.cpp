@@ -48,6 +48,10 @@ void add_rows(const Sequence& sequence, int rows, ForwardBatch& batch, Work& wor
     batch.add_branch(token, root + depth);
     work.add_draft_row(sequence.size() + depth);
   }
+  batch.sequences.back().state = sequence.table.state().value_or(kNoState);
+  batch.sequences.back().drafts = draft.size();
+  for (const BlockTable::Snapshot& snapshot : sequence.table.snapshots())
+    batch.add_save({{snapshot.last_position()}, snapshot.state});
 }
 
 class SamplingPlanner {
@@ -98,6 +102,7 @@ class SamplingPlanner {
         .first_node = first, .nodes = 1 + draft.size(), .depth = depth, .picks = first, .results = result_.futures};
     result_.futures += DraftTree::futures_for(depth);
     plan_.trees.push_back(entry.tree);
+    if (depth > 0) plan_.drafted.push_back({entry.tree, entry.index, entry.position});
     if (!draft.branches.empty()) plan_.paths.push_back({entry.tree, sequence.slot, entry.position + entry.rows - 1});
 
     const auto add_node = [&](std::span<const TokenId> ahead, TokenId next_draft) {
@@ -164,7 +169,8 @@ ForwardPass plan_forward(const Batch& batch, Step& step) {
   step.work = batch.work;
   for (const ScheduledSequence& scheduled : batch.scheduled) {
     const Sequence& sequence = *scheduled.sequence;
-    Step::Entry& entry = step.entries.emplace_back(scheduled.sequence, scheduled.rows, pass.batch.size());
+    Step::Entry& entry = step.entries.emplace_back(scheduled.sequence, scheduled.rows, pass.batch.size(),
+                                                   static_cast<int>(pass.batch.sequences.size()));
     add_rows(sequence, entry.rows, pass.batch, step.work);
     pass.adapters.push_back(sequence.adapter_id());
     pass.is_decoding &= sequence.is_decoding();

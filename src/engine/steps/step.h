@@ -16,6 +16,7 @@ struct Step {
     Sequence* sequence = nullptr;
     int rows = 0;  // Of its own tokens.
     int first_row = 0;
+    int index = 0;  // Among the pass's sequences.
     // Its output rows are the consecutive ones from `skipped`.
     int skipped = 0;
     int outputs = 0;

@@ -4,7 +4,7 @@ namespace outrider {
 
 // Each rank has whole heads.
 void Attention::shard() const {
-  query_key_value.split({Split::Kind::kOutputs, core.state.heads});
+  query_key_value.split({.kind = Split::Kind::kOutputs, .heads = core.state.heads, .gates = gates});
   output_projection.split({Split::Kind::kInputs, core.state.heads});
 }
 
@@ -16,7 +16,7 @@ void Attention::add_to(PassSize& size) const {
 
 void Attention::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
   plan.add_activations(workspace.projected, rows, query_key_value.local_outputs());
-  plan.add_activations(workspace.attended, rows, output_projection.local_inputs(), output_projection.input_type());
+  plan.add_activations(workspace.attended, rows, output_projection.local_inputs(), attended_type());
 }
 
 Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
@@ -25,10 +25,12 @@ Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspac
       {.input = input, .norm = address_of(input_norm), .output = projected, .adapted = context.adapted});
   const int queries = core.shard_on(context.rank).queries.count;
   const int keys = core.shard_on(context.rank).keys.count;
+  const int first_key = queries + queries / core.state.heads.head_dim * gates;
   const CacheWriteOp heads{.queries = projected.columns(0, queries),
-                           .keys = projected.columns(queries, keys),
-                           .values = projected.columns(queries + keys, keys)};
-  return core.attend(context, heads, workspace.attended, output_projection.input_type());
+                           .keys = projected.columns(first_key, keys),
+                           .values = projected.columns(first_key + keys, keys)};
+  return core.attend(context, heads, workspace.attended, attended_type(),
+                     projected.columns(queries, first_key - queries));
 }
 
 void Attention::project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const {

@@ -16,8 +16,13 @@ struct Attention final : Block {
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
 
   Linear query_key_value;
+  // Each head has so many between the queries and the keys, whose sigmoids multiply its result.
+  int gates = 0;
   PagedAttention core;
   Linear output_projection;
+
+ private:
+  DType attended_type() const { return gates > 0 ? DType::kFloat32 : output_projection.input_type(); }
 };
 
 }  // namespace outrider

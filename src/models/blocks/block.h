@@ -14,7 +14,7 @@ class Rope;
 
 // A branch that reads the residual stream and adds to it:
 //
-//   residual += output_norm(project(forward(input_norm(residual))))
+//   residual += output_scale * output_norm(project(forward(input_norm(residual))))
 //
 // It holds only weights, so it says what else it needs, and gets that through the context.
 struct Block {
@@ -22,6 +22,8 @@ struct Block {
 
   // What it keeps of each token.
   virtual std::optional<PagedState> state() const { return {}; }
+  // Or of each sequence.
+  virtual std::optional<RecurrentState> recurrent_state() const { return {}; }
   virtual const Rope* rope() const { return nullptr; }
   // Marks how ranks divide its matrices. A projection that is split by its inputs ends the block in an all-reduce.
   virtual void shard() const = 0;
@@ -36,6 +38,7 @@ struct Block {
 
   std::optional<Norm> input_norm;
   std::optional<Norm> output_norm;
+  Scale output_scale;
   bool is_parallel = false;  // Whether it reads the residual as the block before it did.
 };
 

@@ -11,6 +11,10 @@ void Experts::shard() const {
 
 void Experts::add_to(PassSize& size) const {
   size.body.add(router.scores);
+  if (latent) {
+    size.body.add(latent->in);
+    size.body.add(latent->out);
+  }
   for (const Mlp& mlp : std::span(mlps).first(router.chosen)) mlp.add_to(size.body);
   const auto experts = static_cast<double>(mlps.size());
   const Mlp& any = mlps.front();
@@ -19,13 +23,14 @@ void Experts::add_to(PassSize& size) const {
 }
 
 void Experts::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
-  plan.add_activations(workspace.projected, rows, router.scores.inputs() + router.scores.outputs());
+  plan.add_activations(workspace.projected, rows,
+                       router.scores.inputs() + router.scores.outputs() + 2 * latent_width());
   plan.add_experts(rows * router.chosen, router.scores.inputs() + mlps.front().up.local_outputs());
 }
 
-// The normalized input, and beside it the router's scores.
+// The normalized input, and beside it the router's scores and room for any latent input and output.
 Rows Experts::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
-  const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs());
+  const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs() + 2 * latent_width());
   const Rows normalized = both.columns(0, input.width);
   input_norm.value().apply(context.rank, input, normalized, context.adapted);
   router.scores.apply(
@@ -34,12 +39,23 @@ Rows Experts::forward(ForwardContext& context, Rows input, Workspace& workspace)
 }
 
 void Experts::project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const {
+  const Rows input = inner.columns(0, output.width);
+  const Rows scores = inner.columns(output.width, router.scores.outputs());
+  if (!latent) return mix(context, input, scores, accumulate, output);
+  const Rows narrowed = inner.columns(input.width + scores.width, latent_width());
+  const Rows mixed = inner.columns(inner.width - latent_width(), latent_width());
+  latent->in.apply({.input = input, .output = narrowed, .adapted = context.adapted});
+  mix(context, narrowed, scores, false, mixed);
+  latent->out.apply({.input = mixed, .accumulate = accumulate, .output = output, .adapted = context.adapted});
+}
+
+void Experts::mix(const ForwardContext& context, Rows input, Rows scores, bool accumulate, Rows output) const {
   std::vector<ExpertsOp::Expert> experts;
   experts.reserve(mlps.size());
   for (const Mlp& mlp : mlps) experts.push_back({mlp.up.weight().local(), mlp.down.weight().local()});
   all_reduce(context.rank, output, accumulate, experts.front().up != nullptr, [&](Rows term, bool adds) {
-    context.rank.run(ExpertsOp{.input = inner.columns(0, output.width),
-                               .scores = inner.columns(output.width, router.scores.outputs()),
+    context.rank.run(ExpertsOp{.input = input,
+                               .scores = scores,
                                .experts = experts,
                                .chosen = router.chosen,
                                .renormalize = router.renormalize,

@@ -29,9 +29,20 @@ struct Experts final : Block {
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
 
+  // Experts may work in a narrower space than the router does.
+  struct Latent {
+    Linear in;
+    Linear out;
+  };
+
   Router router;
+  std::optional<Latent> latent;
   std::vector<Mlp> mlps;
   Activation activation;
+
+ private:
+  int latent_width() const { return latent ? latent->in.outputs() : 0; }
+  void mix(const ForwardContext& context, Rows input, Rows scores, bool accumulate, Rows output) const;
 };
 
 }  // namespace outrider

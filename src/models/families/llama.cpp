@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "models/config.h"
 #include "models/families.h"
+#include "models/weights/tensor_views.h"
 #include "models/windows.h"
 
 namespace outrider {
@@ -44,7 +45,7 @@ LlamaLayerShape::LlamaLayerShape(const Settings& config, int default_head_dim)
 
 Attention llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                           std::shared_ptr<const Rope> rope, const LlamaVariant& variant) {
-  const std::string module = prefix + "self_attn.";
+  const std::string module = prefix + variant.module;
   const HeadShape& heads = shape.heads;
   const bool bias = variant.query_key_value_bias;
   std::vector<Module> projections{{module + "q_proj", heads.query_width(), bias},
@@ -53,6 +54,14 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
   if (variant.fused_query_key_value)
     projections = {{module + "qkv_proj", heads.query_width() + 2 * heads.key_width(), bias}};
   Attention attention;
+  if (variant.gates == LlamaVariant::Gates::kInQueries) {
+    attention.gates = heads.head_dim;
+    projections.front().outputs *= 2;
+    projections.front().order = ungrouped(heads.heads, {heads.head_dim, heads.head_dim});
+  } else if (variant.gates == LlamaVariant::Gates::kByHead) {
+    attention.gates = 1;
+    projections.insert(projections.begin() + 1, {module + "g_proj", heads.heads});
+  }
   attention.query_key_value =
       loader.linear(projections, variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden);
   attention.core = {.state = {.heads = heads, .window = variant.window},
@@ -89,16 +98,17 @@ Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLa
 }
 
 ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
-                       const std::function<Layer(const std::string& prefix, int index)>& make_layer) {
+                       const std::function<Layer(const std::string& prefix, int index)>& make_layer,
+                       const OuterNames& names) {
   const bool tied = config.flag("tie_word_embeddings").value_or(false);
-  const Linear embedding = loader.embedding({"model.embed_tokens", config.size("vocab_size")}, shape.hidden, tied);
+  const Linear embedding = loader.embedding({names.embedding, config.size("vocab_size")}, shape.hidden, tied);
   std::vector<Layer> layers;
   for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
     layers.push_back(make_layer(fmt::format("model.layers.{}.", index), index));
   }
   return {.embedding = embedding,
           .backbone = {loader.rank(), std::move(layers), loader.precision().cache_dtype},
-          .final_norm = shape.norm(loader, "model.norm"),
+          .final_norm = shape.norm(loader, names.norm),
           .head = loader.head(embedding, tied)};
 }
 

@@ -32,6 +32,10 @@ struct LlamaLayerShape {
 };
 
 struct LlamaVariant {
+  // Of attention's result: q_proj gives each head's query and then a gate for each feature, or g_proj one for each
+  // head.
+  enum class Gates : std::uint8_t { kNone, kInQueries, kByHead };
+
   bool attention_norm = true;
   int attention_inputs = 0;  // Zero is the hidden size.
   bool fused_query_key_value = false;
@@ -40,6 +44,13 @@ struct LlamaVariant {
   bool mlp_bias = false;
   bool head_norms = false;
   int window = 0;
+  Gates gates = Gates::kNone;
+  const char* module = "self_attn.";
+};
+
+struct OuterNames {
+  const char* embedding = "model.embed_tokens";
+  const char* norm = "model.norm";
 };
 
 Attention llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
@@ -52,6 +63,7 @@ Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLa
 
 // A model under Llama's names, whose layers `make_layer` gives.
 ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
-                       const std::function<Layer(const std::string& prefix, int index)>& make_layer);
+                       const std::function<Layer(const std::string& prefix, int index)>& make_layer,
+                       const OuterNames& names = {});
 
 }  // namespace outrider

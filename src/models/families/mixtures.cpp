@@ -35,12 +35,12 @@ void load_groups(Router& router, const Settings& config) {
   }
 }
 
+}  // namespace
+
 bool is_dense_qwen_layer(const Settings& config, int index) {
   const std::vector<int> dense = config.integers("mlp_only_layers");
   return std::ranges::find(dense, index) != dense.end() || (index + 1) % config.size("decoder_sparse_step", 1) != 0;
 }
-
-}  // namespace
 
 Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, int experts, bool bias) {
   const int chosen = config.size("num_experts_per_tok");

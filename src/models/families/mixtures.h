@@ -9,6 +9,8 @@
 
 namespace outrider {
 
+bool is_dense_qwen_layer(const Settings& config, int index);
+
 // The router of a mixture of experts. It has an output for each of them.
 Router load_router(const Settings& config, WeightLoader& loader, const std::string& module, int experts,
                    bool bias = false);

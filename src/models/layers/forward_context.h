@@ -5,6 +5,7 @@
 
 #include "device/buffer_plan.h"
 #include "models/layers/linear.h"
+#include "models/layers/recurrent_state.h"
 
 namespace outrider {
 
@@ -31,9 +32,11 @@ struct ForwardContext {
   const PagedBatch& batch;
   Rows residual;
   std::vector<AdaptedRows> adapted;
+  const RecurrentBatch* recurrent_batch = nullptr;
 
   // For the block that is running.
   CachePlace state;
+  RecurrentLayer recurrent_layer;
   Rows rotation;
   bool has_last_state = false;  // Once that is cached, only the output rows have any further use.
 };

@@ -42,6 +42,12 @@ void Norm::apply(Rank& rank, Rows input, Rows output, std::span<const AdaptedRow
       });
 }
 
+void Scale::apply(Rank& rank, Rows input, bool accumulate, Rows output) const {
+  if (value_)
+    return rank.run(MultiplyOp{input, {value_.get(), input.count, 1, 0}, Activation::kNone, accumulate, output});
+  if (accumulate || input.data != output.data) rank.run(CopyOp{input, output, accumulate});
+}
+
 Linear Linear::with_cap(float cap) const {
   Linear copy = *this;
   copy.cap_ = cap;

@@ -34,11 +34,26 @@ struct Norm {
 
 inline const Norm* address_of(const std::optional<Norm>& norm) { return norm ? &*norm : nullptr; }
 
+// A constant factor.
+class Scale {
+ public:
+  Scale() = default;
+  Scale(Device& device, float value) : value_(value != 1 ? upload_vector(device, {&value, 1}) : nullptr) {}
+
+  bool is_one() const { return !value_; }
+  // output (+)= value * input. The output may be the input.
+  void apply(Rank& rank, Rows input, bool accumulate, Rows output) const;
+
+ private:
+  Buffer value_;
+};
+
 // One of the checkpoint's modules, such as model.layers.0.self_attn.q_proj.
 struct Module {
   std::string name;
   int outputs = 0;
   bool bias = false;
+  std::vector<int> order;  // In which its outputs are taken, unless that is ascending.
 };
 
 // A matrix: one module, or several that read the same input. Embedding tables are matrices too, with a row for each

@@ -15,7 +15,8 @@ void PagedAttention::add_to(PassSize& size) const {
   size.operations_per_pair += 2.0 * state.heads.heads * (state.heads.head_dim + value_dim());
 }
 
-Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type) const {
+Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type,
+                            Rows gates) const {
   const CachePlace& place = context.state;
   const auto has_own_norms = [&](const Adaptation* adaptation) { return query_norm && !adaptation->norms.empty(); };
   const auto write = [&](int first, int count, const Adaptation* adaptation) {
@@ -41,6 +42,7 @@ Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, 
     context.rank.run(AttentionOp{heads.queries, place.cache, place.layer, scale, state.window, attended, cap, own_sinks,
                                  &context.batch, place.group});
   }
+  if (!gates.is_empty()) context.rank.run(MultiplyOp{attended, gates, Activation::kSigmoid, false, attended});
   return context.has_last_state ? context.keep_output_rows(attended) : attended;
 }
 

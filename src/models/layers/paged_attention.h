@@ -19,8 +19,8 @@ struct PagedAttention {
   int output_width(const Rank& rank) const { return shard_on(rank).queries.count / state.heads.head_dim * value_dim(); }
   void add_to(PassSize& size) const;
   // `heads` has the queries, keys and values, and says which features are rotated. The result is narrowed with the
-  // context, and so may be empty.
-  Rows attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type) const;
+  // context, and so may be empty. With `gates` it is multiplied by their sigmoids, and must be float32.
+  Rows attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type, Rows gates = {}) const;
 
   PagedState state;
   float scale = 1;

@@ -26,7 +26,7 @@ struct ModuleInfo {
   Linear linear;
   int part = 0;
   Norm norm;
-  // If the module was rearranged, its outputs that make up each part of `linear`.
+  // If the module was rearranged, its outputs that make up each part of `linear` from that one on.
   std::vector<std::vector<int>> part_rows;
   // If there are any, only these are loaded, and `linear` merely describes the module.
   std::vector<std::pair<Linear, Derivation>> derived;
@@ -34,7 +34,7 @@ struct ModuleInfo {
 
 // What a family calls the modules of a gated MLP.
 struct MlpNames {
-  const char* gate = "gate_proj";
+  const char* gate = "gate_proj";  // Null if there is none.
   const char* up = "up_proj";
   const char* down = "down_proj";
   bool interleaved = false;  // Whether gates alternate with their values where the two are one matrix.
@@ -43,10 +43,12 @@ struct MlpNames {
 // A layer's experts, which an adapter may change all at once.
 struct MixtureInfo {
   struct Expert {
-    const ModuleInfo* gate = nullptr;
+    const ModuleInfo* gate = nullptr;  // If it has one.
     const ModuleInfo* up = nullptr;
     const ModuleInfo* down = nullptr;
   };
+
+  bool is_gated() const { return experts.front().gate != nullptr; }
 
   std::vector<Expert> experts;
   bool interleaved = false;

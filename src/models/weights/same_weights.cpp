@@ -11,7 +11,7 @@ constexpr std::int64_t kRowsCompared = 256;
 
 auto split_of(const WeightSpec& spec) {
   const HeadShape heads = spec.split.heads.value_or(HeadShape{});
-  return std::tuple(spec.split.kind, heads.heads, heads.kv_heads);
+  return std::tuple(spec.split.kind, heads.heads, heads.kv_heads, spec.split.bands);
 }
 
 }  // namespace

@@ -37,6 +37,23 @@ std::vector<int> consecutive(int first, int count) {
   return numbers;
 }
 
+std::vector<int> joined(std::initializer_list<std::pair<int, int>> runs) {
+  std::vector<int> numbers;
+  for (const auto& [first, count] : runs) std::ranges::copy(consecutive(first, count), std::back_inserter(numbers));
+  return numbers;
+}
+
+std::vector<int> ungrouped(int groups, std::initializer_list<int> widths) {
+  const int stride = std::reduce(widths.begin(), widths.end());
+  std::vector<int> rows;
+  for (int first = 0; const int width : widths) {
+    for (int group = 0; group < groups; ++group)
+      std::ranges::copy(consecutive(group * stride + first, width), std::back_inserter(rows));
+    first += width;
+  }
+  return rows;
+}
+
 HostTensor select_rows(const HostTensor& tensor, std::vector<int> rows) {
   HostTensor view = tensor;
   view.shape.at(0) = std::ssize(rows);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <utility>
 #include <vector>
 
 #include "device/weight_spec.h"
@@ -10,6 +12,10 @@ namespace outrider {
 
 // `count` numbers from `first` on.
 std::vector<int> consecutive(int first, int count);
+// Several of those, one after another.
+std::vector<int> joined(std::initializer_list<std::pair<int, int>> runs);
+// Of rows that lie in groups, each with parts of these widths: every group's first part, then every second, and so on.
+std::vector<int> ungrouped(int groups, std::initializer_list<int> widths);
 
 // These entries of the first dimension, in this order.
 HostTensor select_rows(const HostTensor& tensor, std::vector<int> rows);

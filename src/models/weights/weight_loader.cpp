@@ -93,10 +93,13 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
         spec.parts.emplace_back(transposed ? take_matrix(module.name + ".weight", {inputs, module.outputs})
                                            : take_matrix(module.name + ".weight", {module.outputs, inputs}));
     if (module.bias) part.bias = take(module.name + ".bias", {module.outputs});
+    if (!module.order.empty()) part = select_outputs(part, module.order);
   }
   Linear fused = linear(std::move(spec), transposed);
   for (int part = 0; part < std::ssize(modules); ++part) {
-    modules_[modules[part].name] = {modules[part].name, ModuleInfo::Role::kProduct, modules[part].outputs, fused, part};
+    const Module& module = modules[part];
+    ModuleInfo& info = modules_[module.name] = {module.name, ModuleInfo::Role::kProduct, module.outputs, fused, part};
+    if (!module.order.empty()) info.part_rows = {module.order};
   }
   return fused;
 }
@@ -119,7 +122,9 @@ void WeightLoader::add_expert(const std::string& mixture, const MlpNames& names,
     const std::string name = fmt::format("{}.{}.{}", mixture, info.experts.size(), ending);
     return &(modules_[name] = {name, ModuleInfo::Role::kExpert, linear.outputs(), linear, part});
   };
-  info.experts.push_back({add(names.gate, up, 0), add(names.up, up, 1), add(names.down, down, 0)});
+  const bool is_gated = names.gate != nullptr;
+  info.experts.push_back(
+      {is_gated ? add(names.gate, up, 0) : nullptr, add(names.up, up, is_gated ? 1 : 0), add(names.down, down, 0)});
   info.interleaved = names.interleaved;
 }
 

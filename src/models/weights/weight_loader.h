@@ -61,7 +61,7 @@ class WeightLoader {
   // A module that holds several matrices, or has its outputs in another order: each part is made of the listed ones.
   Linear rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
                     Layout layout = Layout::kPlain);
-  // Makes a gated pair and its down projection the next expert of `mixture`, such as model.layers.0.mlp.experts.
+  // Makes an MLP the next expert of `mixture`, such as model.layers.0.mlp.experts.
   void add_expert(const std::string& mixture, const MlpNames& names, const Linear& up, const Linear& down);
   // Matrices that take a module's place, and are never quantized. An adapter that changes it gets its own copies.
   std::vector<Linear> derived(const Module& module, int inputs, const std::vector<Derivation>& derivations);

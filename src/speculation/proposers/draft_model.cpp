@@ -10,6 +10,7 @@
 #include "models/config.h"
 #include "models/families.h"
 #include "speculation/proposers/block_tags.h"
+#include "speculation/proposers/recurrent_track.h"
 
 namespace outrider {
 namespace {
@@ -24,14 +25,20 @@ class DraftModelProposer final : public NeuralProposer {
 
   Needs needs() const override { return {.cache_bytes_per_slot = model_.cache().bytes_per_slot()}; }
   PassSize pass_size() const override { return model_.pass_size(); }
-  void plan_buffers(BufferPlan& plan, const Limits& limits) override { model_.plan_buffers(plan, limits.rows); }
+  void plan_buffers(BufferPlan& plan, const Limits& limits) override {
+    model_.plan_buffers(plan, limits.rows);
+    states_ = recurrent_tracks_.plan(limits.sequences);
+    model_.recurrent_cache().plan_states(plan, states_);
+  }
 
   void allocate_cache(int blocks, int block_size) override {
     model_.cache().allocate(blocks * block_size);
+    model_.recurrent_cache().allocate(states_, false);
     tags_.set_block_size(block_size);
   }
 
   std::unique_ptr<Track> follow(const Stream& stream, int /*computed*/) override {
+    if (model_.recurrent_cache().layers() > 0) return recurrent_tracks_.follow(stream, context_, tags_.block_size());
     return std::make_unique<ModelTrack>(stream, *this);
   }
 
@@ -109,6 +116,8 @@ class DraftModelProposer final : public NeuralProposer {
   Model model_;
   int context_;
   BlockTags tags_;
+  RecurrentTracks recurrent_tracks_;
+  int states_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "device/cpu/kernels/float8_matmul.h"
 #include "device/cpu/kernels/float_matmul.h"
 #include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernels/recurrence.h"
 
 namespace outrider::cpu::OUTRIDER_ISA {
 
@@ -46,6 +47,9 @@ extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
                                         .activate = activate,
                                         .multiply_row = multiply_row,
                                         .rotate = rotate,
+                                        .convolve = convolve,
+                                        .scan_head = scan_head,
+                                        .pair_products = pair_products,
                                         .largest_magnitude = largest_magnitude,
                                         .maximum = maximum,
                                         .find = find,

@@ -70,6 +70,55 @@ struct AttentionSegment {
   float cap;  // Of the scores. Zero is none.
 };
 
+// Some channels of one row.
+struct RowConvolution {
+  const float* const* inputs;  // For each tap.
+  const float* weights;
+  std::ptrdiff_t tap_stride;
+  const float* bias;  // May be null.
+  int taps;
+  int channels;
+  Activation activation;
+  float* output;
+};
+
+// One row's step of one head's matrix S:
+//
+//   write = strength * (value - recall * key . S)
+//   output = carry * query . S + overlap * write + skip * value
+//   target = decay * S + key x write
+struct ScanStep {
+  const float* query;  // If null, there is no output, and the value is the write.
+  const float* key;
+  const float* value;
+  float* output;
+  const float* source;
+  float* target;  // Any of these three may be null.
+  float* copy;    // Of the target.
+  float* record;  // For the write.
+  float decay;
+  float strength;
+  float recall;
+  float carry;
+  float overlap;
+};
+
+struct HeadScan {
+  const ScanStep* steps;
+  int count;
+  int key_dim;
+  int value_dim;
+  float skip;
+  bool recalls;
+};
+
+// The dot products of a query and a key, with themselves and with each other.
+struct PairProducts {
+  float queries;
+  float keys;
+  float both;
+};
+
 // For one floating-point type of weights, or one type of cache.
 struct FormatKernels {
   int group;  // How many consecutive values of the summed dimension share a SIMD lane.
@@ -116,6 +165,9 @@ struct FloatKernels {
   void (*multiply_row)(const float* input, int count, const float* factors, int run, Activation activation,
                        bool accumulate, float* output);
   void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
+  void (*convolve)(const RowConvolution& row);
+  void (*scan_head)(const HeadScan& scan);
+  PairProducts (*pair_products)(const float* query, const float* key, int count);
   // NaN if any value is.
   float (*largest_magnitude)(const float* values, int count);
   float (*maximum)(const float* values, int count);

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <utility>
+
+#include "models/blocks/feed_forward.h"
+
+namespace outrider {
+
+// Qwen's: an MLP beside the experts, whose result is multiplied by the sigmoid of one number.
+struct GatedSharedExpert final : Block {
+  GatedSharedExpert(Norm norm, Mlp matrices, Linear scorer, Activation function)
+      : mlp(std::move(matrices)), gate(std::move(scorer)), activation(function) {
+    input_norm = std::move(norm);
+    is_parallel = true;
+  }
+
+  void shard() const override;
+  void add_to(PassSize& size) const override { mlp.add_to(size.body); }
+  void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
+  Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
+  void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
+
+  Mlp mlp;
+  Linear gate;
+  Activation activation;
+};
+
+}  // namespace outrider
