@@ -69,6 +69,7 @@ class LfmLayers {
 
  private:
   Attention attention(const std::string& prefix, const Norm& norm, bool slides) const {
+    loader_.add_alias(prefix + "self_attn.g_proj", prefix + "self_attn.gate_proj");  // As published.
     if (!is_third_) {
       for (const auto& [own, stored] :
            {std::pair("o_proj", "out_proj"), {"q_norm", "q_layernorm"}, {"k_norm", "k_layernorm"}})

@@ -59,9 +59,10 @@ std::optional<BlockFormat> choose_blocks(const Precision& precision, std::string
   const BlockFormat bytes{.bits = 8, .group = fitting_group(inputs, {128, 96, 64, 32})};
   if (quantization == Quantization::kInt8 || mentions(name, {"wpe"})) return bytes;
   // For their size, these matrices cost the most quality at four bits.
-  const int bits = mentions(name, {"embed_tokens", "embeddings", "embed_in", "embed_out", "lm_head", "wte"})      ? 6
-                   : mentions(name, {"q_proj", "q_a_proj", "kv_a_proj", "qkv_proj", "query_key_value", "c_attn"}) ? 5
-                                                                                                                  : 4;
+  const int bits =
+      mentions(name, {"embed_tokens", "embeddings", "embed_in", "embed_out", "lm_head", "wte"})                     ? 6
+      : mentions(name, {"q_proj", "q_a_proj", "kv_a_proj", "qkv_proj", "in_proj_qkv", "query_key_value", "c_attn"}) ? 5
+                                                                                                                    : 4;
   return BlockFormat{bits, fitting_group(inputs, {64, 32}), true};
 }
 
