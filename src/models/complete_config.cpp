@@ -15,10 +15,10 @@ namespace {
 
 // Beside a `text_config`, the outer settings count only for what concerns the whole model.
 Settings text_settings(const Settings& config, const Family& family) {
-  const std::optional<Settings> text = family.has_text_config ? config.child("text_config") : std::nullopt;
+  const std::optional<Settings> text = family.is_multimodal() ? config.child("text_config") : std::nullopt;
   if (!text) return config;
   Json merged = text->json();
-  merged.erase("tie_word_embeddings");
+  merged["tie_word_embeddings"] = family.ties_embeddings;
   for (const char* key : {"dtype", "torch_dtype", "eos_token_id", "quantization_config", "compression_config"}) {
     if (config.has(key)) merged[key] = config.json().at(key);
   }
@@ -41,6 +41,13 @@ Settings with_defaults(const Settings& config, const Settings& defaults) {
   if (!config.has("rope_parameters") && defaults.has("rope_parameters"))
     merged["rope_parameters"] = defaults.json().at("rope_parameters");
   return {std::move(merged), config.origin()};
+}
+
+// What `find_family` goes by.
+Settings identity_of(const Family& family) {
+  Json identity{{"architectures", Json::array({family.architecture})}, {"model_type", family.model_type}};
+  if (family.is_multimodal()) identity["text_config"] = {{"model_type", family.text_type}};
+  return {std::move(identity), ""};
 }
 
 // Adding `rope_scaling` to a newer file, as older model cards advise, loses the base in Transformers and vLLM too.
@@ -87,8 +94,8 @@ Settings complete_config(const Settings& stored, std::span<const Settings> overr
     const Settings patch = under_own_names(given.patched(given.child("text_config").value_or(Settings())), family);
     config = apply_overrides(config, patch);
   }
-  const Json identity{{"architectures", Json::array({family.architecture})}, {"model_type", family.model_type}};
-  config = config.patched({identity, ""}).patched(Settings::parse(family.fixed, ""));
+  config = config.patched(identity_of(family)).patched(Settings::parse(family.fixed, ""));
+  if (family.derive != nullptr) config = config.patched(family.derive(config));
   check_common_settings(config);
   check_rope(config, family, has_rope_by_layer_type(defaults));
   warn_of_lost_base(config);

@@ -57,16 +57,41 @@ const Family* first_family(const Test& fits) {
   return found == std::end(kFamilies) ? nullptr : *found;
 }
 
+// Some multimodal classes hold a text model of any family.
+bool fits_text_model(const Family& family, const Settings& config) {
+  const std::optional<Settings> text = family.is_multimodal() ? config.child("text_config") : std::nullopt;
+  if (!text || text->text("model_type").value_or(std::string(family.text_type)) == family.text_type) return true;
+  const Family* named = family_of(*text);
+  return named != nullptr && named->model_type == family.text_type;
+}
+
+// A text model that was saved or adapted as part of a multimodal one has that one's names.
+void leave_out_towers(const Family& family, WeightLoader& loader) {
+  const Family* whole = family.is_multimodal()
+                            ? &family
+                            : first_family([&](const Family& other) { return other.text_type == family.model_type; });
+  if (whole == nullptr) return;
+  // As published, and as versions of Transformers save them.
+  loader.add_alias("", "language_model.");
+  loader.add_alias("model.", "model.language_model.");
+  loader.add_alias("model.", "language_model.");
+  for (const std::string_view tower : whole->towers) {
+    if (!tower.empty()) loader.leave_out(tower);
+  }
+}
+
 }  // namespace
 
 const Family* family_of(const Settings& config) {
   const std::vector<std::string> architectures = config.texts("architectures");
   const std::optional<std::string> type = config.text("model_type");
-  const Family* typed = first_family([&](const Family& family) { return type == family.model_type; });
+  const Family* typed =
+      first_family([&](const Family& family) { return type == family.model_type && fits_text_model(family, config); });
   // The type alone would also let in classifiers and reward models, so it counts only where no class is named.
   if (architectures.empty()) return typed;
-  const Family* named =
-      first_family([&](const Family& family) { return std::ranges::count(architectures, family.architecture) > 0; });
+  const Family* named = first_family([&](const Family& family) {
+    return std::ranges::count(architectures, family.architecture) > 0 && fits_text_model(family, config);
+  });
   // Transformers goes by the type, and between families with the same tensors a wrong choice would not show.
   return named != nullptr && typed != nullptr && typed->build == named->build ? typed : named;
 }
@@ -74,16 +99,21 @@ const Family* family_of(const Settings& config) {
 const Family& find_family(const Settings& config) {
   if (const Family* family = family_of(config)) return *family;
   std::string supported;
-  for (const Family* family : kFamilies)
-    supported += (supported.empty() ? "" : ", ") + std::string(family->architecture);
+  for (const Family* family : kFamilies) {
+    if (!supported.ends_with(family->architecture))
+      supported += (supported.empty() ? "" : ", ") + std::string(family->architecture);
+  }
   const std::vector<std::string> architectures = config.texts("architectures");
-  fail("the architecture \"{}\" in {} is not supported; choose a model of one of these: {}",
-       architectures.empty() ? config.text("model_type").value_or("") : architectures.front(), config.origin(),
-       supported);
+  const std::optional<std::string> text_type = config.child("text_config").value_or(Settings()).text("model_type");
+  fail("the architecture \"{}\"{} in {} is not supported; choose a model of one of these: {}",
+       architectures.empty() ? config.text("model_type").value_or("") : architectures.front(),
+       text_type ? fmt::format(" with the text model_type {}", *text_type) : "", config.origin(), supported);
 }
 
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len) {
-  Model model(loader.rank(), find_family(config).build(config, loader, max_model_len));
+  const Family& family = find_family(config);
+  leave_out_towers(family, loader);
+  Model model(loader.rank(), family.build(config, loader, max_model_len));
   check_layer_types(config, model.backbone().layers());
   // Medusa's whole-model checkpoints keep the draft heads beside the model.
   loader.ignore("medusa_head.");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,6 +16,20 @@ struct Family {
   // The decoder layer of multi-token prediction, from the tensors under `prefix`.
   using BuildMtp = Layer(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len);
 
+  // The settings that its config class works out from others, as a patch.
+  using Derive = Settings(const Settings& config);
+  // Parts of the names of tensors.
+  using Towers = std::array<std::string_view, 5>;
+
+  // A model that also reads images or sound. Its text model is served, from the settings under `text_config` and the
+  // tensors under `language_model`.
+  struct Multimodal {
+    std::string_view architecture;
+    std::string_view model_type;
+    Towers towers;                // They are left out.
+    bool ties_embeddings = true;  // Unless the file says, since what `text_config` says of that does not count.
+  };
+
   // Which layers slide if the config has a window, and no `layer_types` that the family reads.
   enum class Sliding : std::uint8_t {
     kAll,
@@ -27,6 +42,18 @@ struct Family {
   static constexpr std::string_view kWindow = R"({"use_sliding_window": true})";
   static constexpr std::string_view kAlternating = R"({"use_sliding_window": true, "sliding_window_pattern": 2})";
 
+  // The family of the multimodal checkpoints that hold this one.
+  constexpr Family inside(const Multimodal& whole) const {
+    Family family = *this;
+    family.architecture = whole.architecture;
+    family.model_type = whole.model_type;
+    family.text_type = model_type;
+    family.towers = whole.towers;
+    family.ties_embeddings = whole.ties_embeddings;
+    return family;
+  }
+  bool is_multimodal() const { return !text_type.empty(); }
+
   std::string_view architecture;
   std::string_view model_type;
   Build* build;
@@ -37,9 +64,13 @@ struct Family {
   std::string_view aliases = "{}";  // Other names, each with the key that it replaces.
   Sliding sliding = Sliding::kAll;
   bool reads_layer_types = false;
-  bool turns_part = false;       // Whether RoPE may leave some of a head's features out.
-  bool has_text_config = false;  // Whether the settings of its text model lie under that key.
+  bool turns_part = false;  // Whether RoPE may leave some of a head's features out.
   BuildMtp* build_mtp = nullptr;
+  Derive* derive = nullptr;
+  // `inside` sets these.
+  std::string_view text_type;
+  Towers towers;
+  bool ties_embeddings = false;
 };
 
 // Null if the config is of none.

@@ -65,11 +65,6 @@ ModelParts build_gemma3(const Settings& config, WeightLoader& loader, int max_mo
       fail("{} turns truncate off, which for Gemma 3 vLLM obeys and Transformers does not; remove it",
            rope.parameters.origin());
   }
-  // The multimodal checkpoints, as published and as later versions of Transformers name them.
-  loader.add_alias("", "language_model.");
-  loader.add_alias("model.", "model.language_model.");
-  loader.leave_out("vision_tower.");
-  loader.leave_out("multi_modal_projector.");
   return build_gemma(config, loader, max_model_len, true);
 }
 
@@ -92,20 +87,15 @@ extern const Family kGemma2{.architecture = "Gemma2ForCausalLM",
                             .fixed = Family::kAlternating,
                             .sliding = Family::Sliding::kAllButLast,
                             .reads_layer_types = true};
-extern const Family kGemma3Text{.architecture = "Gemma3ForCausalLM",
-                                .model_type = "gemma3_text",
-                                .build = build_gemma3,
-                                .defaults = kGemma3Defaults,
-                                .fixed = Family::kWindow,
-                                .sliding = Family::Sliding::kAllButLast,
-                                .reads_layer_types = true};
-extern const Family kGemma3{.architecture = "Gemma3ForConditionalGeneration",
-                            .model_type = "gemma3",
-                            .build = build_gemma3,
-                            .defaults = kGemma3Defaults,
-                            .fixed = Family::kWindow,
-                            .sliding = Family::Sliding::kAllButLast,
-                            .reads_layer_types = true,
-                            .has_text_config = true};
+extern constexpr Family kGemma3Text{.architecture = "Gemma3ForCausalLM",
+                                    .model_type = "gemma3_text",
+                                    .build = build_gemma3,
+                                    .defaults = kGemma3Defaults,
+                                    .fixed = Family::kWindow,
+                                    .sliding = Family::Sliding::kAllButLast,
+                                    .reads_layer_types = true};
+extern const Family kGemma3 = kGemma3Text.inside({.architecture = "Gemma3ForConditionalGeneration",
+                                                  .model_type = "gemma3",
+                                                  .towers = {"vision_tower.", "multi_modal_projector."}});
 
 }  // namespace outrider
