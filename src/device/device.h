@@ -98,6 +98,10 @@ class Device {
   virtual std::unique_ptr<WeightUpdate> load_update(const Weight& weight, const UpdateSpec& spec) = 0;
   virtual std::int64_t bytes_per_slot(const CacheShape& shape) const = 0;
   virtual std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) = 0;
+  // Some of a cache's heads, counted through its layers, as a cache of another shape but the same type. A head may be
+  // up to twice as large as those of `whole`, and then takes two of them. Views may overlap, and a slot may pass
+  // between them without being cleared.
+  virtual std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const = 0;
 
   // The type in which it wants the rows that only this weight reads. It changes no bit of the product.
   virtual DType input_type(const WeightSpec& /*spec*/) const { return DType::kFloat32; }

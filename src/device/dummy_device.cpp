@@ -59,6 +59,10 @@ class DummyDevice final : public Device {
   std::unique_ptr<KvCache> make_cache(const CacheShape& /*shape*/, int /*slots*/) override {
     return std::make_unique<KvCache>();
   }
+  std::unique_ptr<KvCache> view_cache(const KvCache& /*whole*/, int /*first_head*/,
+                                      const CacheShape& /*shape*/) const override {
+    return std::make_unique<KvCache>();
+  }
   std::int64_t workspace_bytes(const WorkspaceSize& /*size*/) const override { return 0; }
   void reserve_workspace(const WorkspaceSize& /*size*/) override {}
 

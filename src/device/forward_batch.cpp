@@ -34,6 +34,7 @@ int ForwardBatch::add_branch(TokenId token, int parent) {
 
 void ForwardBatch::pad(int row_count, int output_count) {
   const bool every_row = outputs_every_row();
+  is_padded = true;
   rows.resize(row_count);
   while (std::ssize(output_rows) < output_count)
     output_rows.push_back({every_row ? static_cast<int>(output_rows.size()) : -1});

@@ -35,6 +35,7 @@ struct ForwardBatch {
   std::vector<Sequence> sequences;
   // Ascending rows whose final state is wanted, and then -1 for any padding. The others only need to reach the cache.
   std::vector<FutureInt> output_rows;
+  bool is_padded = false;  // Then its operations must follow from its two counts of rows, so that the pass can recur.
 
   int size() const { return static_cast<int>(rows.size()); }
   bool outputs_every_row() const;

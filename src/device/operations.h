@@ -89,8 +89,9 @@ struct Gating {
   // Consecutive experts form equal groups, and a row chooses only within its best, which must hold enough experts.
   int groups = 1;
   int chosen_groups = 1;
-  bool groups_by_best_two = false;  // Whether a group ranks by the sum of its best two, rather than by its best.
-  float scale = 1;                  // Of the shares, after any renormalizing.
+  bool groups_by_best_two = false;       // Whether a group ranks by the sum of its best two, rather than by its best.
+  float scale = 1;                       // Of the shares, after any renormalizing.
+  const float* expert_scales = nullptr;  // On the device. A further factor for each expert's share.
 };
 
 // A mixture of experts. Each row goes to those that rank highest for it, the lowest ids among equals, and gets the sum
@@ -146,11 +147,19 @@ struct RotationOp {
   Rows output;
 };
 
+// Multiplies each row by 1 + beta * ln(1 + floor(position / period)), which sharpens attention over a long context.
+struct ScaleQueriesOp {
+  FutureInts positions;
+  float beta = 0;
+  int period = 1;
+  Rows queries;
+};
+
 // Normalizes and rotates queries (in place) and keys, head by head, and stores keys and values in the rows' slots.
 struct CacheWriteOp {
   Rows queries;
-  Rows keys;
-  Rows values;  // Not for a latent cache.
+  Rows keys;    // If they have no width, nothing is stored.
+  Rows values;  // Not for a latent cache. They may be the keys.
   std::optional<NormOp> query_norm;
   std::optional<NormOp> key_norm;
   Rows rotation;  // For each row, n cosines and n sines that turn features i and i + n. May be empty.
@@ -161,6 +170,7 @@ struct CacheWriteOp {
   bool interleaved = false;  // Whether it turns features 2i and 2i + 1 instead.
   const PagedBatch* batch = nullptr;
   int group = 0;  // Of layers, whose blocks it uses.
+  std::optional<NormOp> value_norm;
 };
 
 // Each row attends to its sequence's cached tokens, its ancestors and itself. The output may be of a weight's
@@ -245,6 +255,6 @@ struct KeepPathsOp {
 };
 
 using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, CopyOp, EmbedOp, ExpertsOp, GatherOp, KeepPathsOp,
-                               LinearOp, MultiplyOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp>;
+                               LinearOp, MultiplyOp, NormalizeOp, RotationOp, ScaleQueriesOp, SelectOp, WriteIntsOp>;
 
 }  // namespace outrider

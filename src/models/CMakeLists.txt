@@ -8,19 +8,27 @@ outrider_library(models
     model.cpp
     model_cache.cpp
     token_matrices.cpp
+    trimmed_batch.cpp
     windows.cpp
     blocks/attention.cpp
     blocks/experts.cpp
     blocks/feed_forward.cpp
     blocks/latent_attention.cpp
+    blocks/layer_input.cpp
+    blocks/mlp_beside_experts.cpp
     families/deepseek.cpp
     families/gemma.cpp
+    families/gemma4.cpp
+    families/glm4.cpp
     families/gpt2.cpp
     families/gpt_neox.cpp
     families/gpt_oss.cpp
     families/llama.cpp
+    families/minimax.cpp
     families/mixtures.cpp
+    families/olmo.cpp
     families/phi3.cpp
+    families/smollm3.cpp
     layers/adaptation.cpp
     layers/forward_context.cpp
     layers/linear.cpp

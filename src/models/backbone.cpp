@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "models/layers/rope.h"
+#include "models/trimmed_batch.h"
 
 namespace outrider {
 namespace {
@@ -26,6 +27,8 @@ Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
     while (workspaces_.size() < layer.size()) workspaces_.emplace_back(device);
     for (const auto& block : layer) {
       block->shard();
+      if (const std::optional<PagedState> state = block->state(); state && !state->source)
+        caching_layers_ = static_cast<int>(&layer - layers_.data()) + 1;
       const Rope* rope = block->rope();
       if (rope != nullptr && std::ranges::count(rotations_, rope, &Rotation::rope) == 0)
         rotations_.push_back({rope, upload_vector(device, rope->frequencies()), Scratch(device)});
@@ -49,13 +52,31 @@ void Backbone::plan_buffers(BufferPlan& plan, int rows, int hidden_size) {
   }
 }
 
-Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options) {
-  compute_rotations(batch);
-  ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}};
-  std::optional<Rows> input = options.first_input;
-  int states = 0;
+Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options, Rows layer_inputs) {
+  ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}, layer_inputs};
+  const int cut = first_trimmed_layer(batch, options.taps);
+  run_layers(context, 0, cut, options);
+  if (cut == layers()) return context.residual;
+  const TrimmedBatch trimmed = trim_to_outputs(batch);
+  context.keep_rows({trimmed.rows});
+  ForwardContext rest{*rank_,        trimmed.batch, context.residual, std::move(context.adapted), context.layer_inputs,
+                      context.states};
+  if (rest.residual.count > 0) run_layers(rest, cut, layers(), options);
+  return rest.residual;
+}
+
+int Backbone::first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const {
+  if (!cache_.ends_with_shared_state() || batch.layout().is_padded || batch.layout().outputs_every_row())
+    return layers();
+  return std::clamp(taps.empty() ? 0 : std::ranges::max(taps) + 1, caching_layers_, layers());
+}
+
+void Backbone::run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options) {
+  compute_rotations(context.batch);
+  const Rows residual = context.residual;
+  std::optional<Rows> input = first == 0 ? options.first_input : std::nullopt;
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
-  for (int index = 0; index < layers(); ++index) {
+  for (int index = first; index < end; ++index) {
     if (options.between_layers) options.between_layers();
     for (int tap = 0; tap < std::ssize(options.taps); ++tap) {
       if (options.taps[tap] != index) continue;
@@ -64,18 +85,17 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
     const Layer& layer = layers_[index];
     for (auto next = layer.begin(); next != layer.end();) {
       const Block& block = **next++;
-      if (block.state()) context.state = cache_.place_of(states++);
-      context.has_last_state = states == cache_.states();
+      if (block.state()) context.state = cache_.place_of(context.states++);
+      context.has_last_state = context.states == cache_.states();
       context.rotation = rotation_of(block);
       const Rows read = std::exchange(input, {}).value_or(context.residual);
       branches.emplace_back(&block, block.forward(context, read, workspaces_[branches.size()]));
-      if (context.residual.count == 0) return context.residual;
+      if (context.residual.count == 0) return;
       if (next != layer.end() && (*next)->is_parallel) continue;
       for (const auto& [reader, inner] : branches) add_branch(*reader, inner, context);
       branches.clear();
     }
   }
-  return context.residual;
 }
 
 void Backbone::compute_rotations(const PagedBatch& batch) {
@@ -92,11 +112,15 @@ Rows Backbone::rotation_of(const Block& block) const {
 
 void Backbone::add_branch(const Block& block, Rows inner, const ForwardContext& context) {
   const Rows residual = context.residual;
-  if (!block.output_norm) return block.project(context, inner, true, residual);
-  const Rows branch = branch_.rows(residual.count, residual.width);
-  block.project(context, inner, false, branch);
-  block.output_norm->apply(*rank_, branch, branch, context.adapted);
-  rank_->run(CopyOp{branch, residual, true});
+  if (block.output_norm) {
+    const Rows branch = branch_.rows(residual.count, residual.width);
+    block.project(context, inner, false, branch);
+    block.output_norm->apply(*rank_, branch, branch, context.adapted);
+    rank_->run(CopyOp{branch, residual, true});
+  } else {
+    block.project(context, inner, true, residual);
+  }
+  if (block.residual_scale) scale_rows(*rank_, residual, block.residual_scale);
 }
 
 }  // namespace outrider

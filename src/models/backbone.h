@@ -30,9 +30,13 @@ class Backbone {
   void plan_buffers(BufferPlan& plan, int rows, int hidden_size);
 
   // Caches every row, and returns the final residual of the batch's output rows, which overwrites `residual`.
-  Rows forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options);
+  Rows forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options, Rows layer_inputs = {});
 
  private:
+  // The layers from this one on cache nothing and are not tapped, so only the output rows need them.
+  int first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const;
+  // Stops early if no row is left.
+  void run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options);
   void compute_rotations(const PagedBatch& batch);
   Rows rotation_of(const Block& block) const;
   void add_branch(const Block& block, Rows inner, const ForwardContext& context);
@@ -48,6 +52,7 @@ class Backbone {
   Rank* rank_;
   std::vector<Layer> layers_;
   ModelCache cache_;
+  int caching_layers_ = 0;  // Up to the last that keeps a state of its own.
   std::vector<Rotation> rotations_;
   std::vector<Workspace> workspaces_;  // One for each of a run of parallel blocks.
   Scratch branch_;                     // What has yet to be normalized before it joins the residual.

@@ -74,12 +74,14 @@ void check_rope(const Settings& config, const Family& family, bool by_layer_type
   }
 }
 
-void check_common_settings(const Settings& config) {
+void check_common_settings(const Settings& config, const Family& family) {
   if (config.mentions("is_causal") && !config.is_set("is_causal"))
     fail("{} turns is_causal off, so it describes an embedding model; choose one that generates text", config.origin());
-  for (const char* key : {"per_layer_config", "llama_4_scaling"}) {
+  const auto refuse = [&](const char* key) {
     if (config.is_set(key)) fail("{} sets {}, which is not supported; choose another model", config.origin(), key);
-  }
+  };
+  refuse("llama_4_scaling");
+  if (!family.reads_per_layer_config) refuse("per_layer_config");
 }
 
 }  // namespace
@@ -96,7 +98,7 @@ Settings complete_config(const Settings& stored, std::span<const Settings> overr
   }
   config = config.patched(identity_of(family)).patched(Settings::parse(family.fixed, ""));
   if (family.derive != nullptr) config = config.patched(family.derive(config));
-  check_common_settings(config);
+  check_common_settings(config, family);
   check_rope(config, family, has_rope_by_layer_type(defaults));
   warn_of_lost_base(config);
   return config;

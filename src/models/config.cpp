@@ -67,6 +67,10 @@ DType choose_dtype(const Settings& config, std::string_view requested) {
   return stored == "float16" ? DType::kFloat16 : DType::kBFloat16;
 }
 
+float read_cap(const Settings& config, std::string_view key) {
+  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
+}
+
 Activation read_activation(const Settings& config, std::string_view key, std::string_view fallback) {
   const std::string name = config.text(key).value_or(std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::kSilu;

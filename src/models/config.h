@@ -21,6 +21,9 @@ int default_context(const Settings& config);
 // `requested` is a value of --dtype.
 DType choose_dtype(const Settings& config, std::string_view requested);
 
+// A limit of scores or logits. Zero is none.
+float read_cap(const Settings& config, std::string_view key);
+
 Activation read_activation(const Settings& config, std::string_view key, std::string_view fallback);
 
 }  // namespace outrider

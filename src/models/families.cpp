@@ -16,17 +16,35 @@ extern const Family kDeepseekV3;
 extern const Family kGemma2;
 extern const Family kGemma3Text;
 extern const Family kGemma3;
+extern const Family kGemma4Text;
+extern const Family kGemma4;
+extern const Family kGemma4UnifiedText;
+extern const Family kGemma4Unified;
+extern const Family kGlm4;
+extern const Family kGlm4Moe;
+extern const Family kGlm4MoeLite;
 extern const Family kGpt2;
 extern const Family kGptNeox;
 extern const Family kGptOss;
+extern const Family kKimiK25;
+extern const Family kKimiK25Resaved;
 extern const Family kLlama;
+extern const Family kMiniMaxM2;
 extern const Family kMistral;
 extern const Family kMinistral;
+extern const Family kMinistral3;
+extern const Family kMistral3;
+extern const Family kMistral3OfMinistral3;
 extern const Family kMixtral;
+extern const Family kOlmo2;
+extern const Family kOlmo3;
 extern const Family kPhi3;
 extern const Family kQwen2;
 extern const Family kQwen3;
 extern const Family kQwen3Moe;
+extern const Family kQwen3Vl;
+extern const Family kQwen3VlMoe;
+extern const Family kSmolLm3;
 
 namespace {
 
@@ -37,17 +55,35 @@ constexpr const Family* kFamilies[] = {
     &kGemma2,
     &kGemma3Text,
     &kGemma3,
+    &kGemma4Text,
+    &kGemma4,
+    &kGemma4UnifiedText,
+    &kGemma4Unified,
+    &kGlm4,
+    &kGlm4Moe,
+    &kGlm4MoeLite,
     &kGpt2,
     &kGptNeox,
     &kGptOss,
+    &kKimiK25,
+    &kKimiK25Resaved,
     &kLlama,
+    &kMiniMaxM2,
     &kMistral,
     &kMinistral,
+    &kMinistral3,
+    &kMistral3,
+    &kMistral3OfMinistral3,
     &kMixtral,
+    &kOlmo2,
+    &kOlmo3,
     &kPhi3,
     &kQwen2,
     &kQwen3,
     &kQwen3Moe,
+    &kQwen3Vl,
+    &kQwen3VlMoe,
+    &kSmolLm3,
 };
 // clang-format on
 
@@ -75,6 +111,7 @@ void leave_out_towers(const Family& family, WeightLoader& loader) {
   loader.add_alias("", "language_model.");
   loader.add_alias("model.", "model.language_model.");
   loader.add_alias("model.", "language_model.");
+  loader.add_alias("model.layers.", "language_model.model.blocks.");
   for (const std::string_view tower : whole->towers) {
     if (!tower.empty()) loader.leave_out(tower);
   }

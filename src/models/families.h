@@ -65,6 +65,7 @@ struct Family {
   Sliding sliding = Sliding::kAll;
   bool reads_layer_types = false;
   bool turns_part = false;  // Whether RoPE may leave some of a head's features out.
+  bool reads_per_layer_config = false;
   BuildMtp* build_mtp = nullptr;
   Derive* derive = nullptr;
   // `inside` sets these.

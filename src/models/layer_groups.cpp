@@ -1,6 +1,9 @@
 #include "models/layer_groups.h"
 
+#include <algorithm>
+#include <cstdint>
 #include <map>
+#include <numeric>
 
 namespace outrider {
 namespace {
@@ -11,30 +14,46 @@ constexpr double kMostRoomPerLayer = 1.15;
 
 using LayersByWindow = std::map<int, std::vector<int>>;
 
-int choose_size(const LayersByWindow& kinds, int layers) {
-  for (int size = layers; size > 1; --size) {
-    int room = 0;
-    for (const auto& [window, members] : kinds) room += (static_cast<int>(members.size()) + size - 1) / size * size;
-    if (room <= kMostRoomPerLayer * layers && size <= std::ssize(kinds.begin()->second)) return size;
+// Neighbours go together, so that a pass has only one group of each kind in use at a time.
+LayerGroups fill_groups(std::span<const CachedLayer> layers, const LayersByWindow& kinds, std::int64_t size) {
+  LayerGroups groups;
+  for (const auto& [window, members] : kinds) {
+    std::int64_t left = 0;
+    for (const int layer : members) {
+      if (layers[layer].size > left) {
+        groups.windows.push_back(window);
+        groups.members.emplace_back();
+        left = size;
+      }
+      groups.members.back().push_back(layer);
+      left -= layers[layer].size;
+    }
   }
-  return 1;
+  return groups;
 }
 
 }  // namespace
 
-LayerGroups group_layers(std::span<const int> windows) {
-  const auto layers = static_cast<int>(windows.size());
+LayerGroups group_layers(std::span<const CachedLayer> layers) {
   LayersByWindow kinds;
-  for (int layer = 0; layer < layers; ++layer) kinds[windows[layer]].push_back(layer);
-  LayerGroups groups{.size = choose_size(kinds, layers), .places = std::vector<LayerGroups::Place>(layers)};
-  // Neighbours go together, so that a pass has only one group of each kind in use at a time.
-  for (const auto& [window, members] : kinds) {
-    for (int i = 0; i < std::ssize(members); ++i) {
-      if (i % groups.size == 0) groups.windows.push_back(window);
-      groups.places[members[i]] = {static_cast<int>(groups.windows.size()) - 1, i % groups.size};
-    }
+  std::int64_t total = 0;
+  std::int64_t step = 0;
+  std::int64_t largest = 0;
+  for (int layer = 0; const auto [window, size] : layers) {
+    kinds[window].push_back(layer++);
+    total += size;
+    step = std::gcd(step, size);
+    largest = std::max<std::int64_t>(largest, size);
   }
-  return groups;
+  if (layers.empty()) return {{0}, {{}}};
+  // A long context is mostly blocks of the first kind, so its group is not to be much larger than it needs.
+  std::int64_t size = 0;
+  for (const int layer : kinds.begin()->second) size += layers[layer].size;
+  for (size = (size + largest - 1) / largest * largest;; size -= step) {
+    LayerGroups groups = fill_groups(layers, kinds, size);
+    const auto room = static_cast<double>(size * std::ssize(groups.windows));
+    if (kinds.size() == 1 || size == largest || room <= kMostRoomPerLayer * static_cast<double>(total)) return groups;
+  }
 }
 
 }  // namespace outrider

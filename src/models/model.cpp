@@ -11,6 +11,7 @@ Model::Model(Rank& rank, ModelParts parts)
 
 PassSize Model::pass_size() const {
   PassSize size = parts_.backbone.pass_size();
+  if (parts_.layer_inputs) parts_.layer_inputs->add_to(size);
   size.head.add(parts_.head);
   return size;
 }
@@ -18,6 +19,7 @@ PassSize Model::pass_size() const {
 void Model::plan_buffers(BufferPlan& plan, int rows) {
   plan.add_activations(residual_, rows, hidden_size());
   if (parts_.positions) plan.add_storage(positions_, rows, hidden_size());
+  if (parts_.layer_inputs) parts_.layer_inputs->plan_buffers(plan, rows);
   parts_.backbone.plan_buffers(plan, rows, hidden_size());
 }
 
@@ -31,7 +33,9 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
                                .adapted = options.adapted,
                                .addends = positions_.rows(batch.size(), hidden_size())});
   }
-  const Rows states = parts_.backbone.forward(batch, residual, options);
+  const Rows layer_inputs =
+      parts_.layer_inputs ? parts_.layer_inputs->compute(batch.tokens(), residual, options.adapted) : Rows{};
+  const Rows states = parts_.backbone.forward(batch, residual, options, layer_inputs);
   parts_.final_norm.apply(*rank_, states, states, select_adapted_rows(options.adapted, batch.output_rows().values));
   return states;
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "models/backbone.h"
+#include "models/blocks/layer_input.h"
 
 namespace outrider {
 
@@ -11,6 +12,7 @@ struct ModelParts {
   Linear embedding;
   float embedding_scale = 1;
   std::optional<Linear> positions;  // Learned position embeddings.
+  std::optional<LayerInputs> layer_inputs;
   Backbone backbone;
   Norm final_norm;
   Linear head;

@@ -1,51 +1,108 @@
 #include "models/model_cache.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
+
+#include "base/rounding.h"
 
 namespace outrider {
 
 ModelCache::ModelCache(Rank& rank, std::vector<PagedState> states, DType dtype)
-    : rank_(&rank), states_(std::move(states)), groups_(group_layers(std::vector<int>(states_.size()))) {
-  const PagedState& first = states_.front();
-  for (const PagedState& state : states_) {
-    if (state.heads.kv_heads != first.heads.kv_heads || state.heads.head_dim != first.heads.head_dim ||
-        state.heads.heads != first.heads.heads || state.latent_dim != first.latent_dim)
-      throw std::logic_error("a model's paged states differ in shape");
+    : rank_(&rank), states_(std::move(states)), dtype_(dtype) {
+  if (!states_.empty()) {
+    const auto [smallest, largest] =
+        std::ranges::minmax(states_, {}, [](const PagedState& state) { return state.heads.head_dim; });
+    head_dim_ = std::max(smallest.heads.head_dim, divide_up(largest.heads.head_dim, 2));
+    latent_dim_ = smallest.latent_dim;
   }
-  shape_ = {.layers = groups_.size,
-            .kv_heads = first.heads.kv_heads,
-            .head_dim = first.heads.head_dim,
-            .dtype = dtype,
-            .query_heads = first.heads.heads,
-            .latent_dim = first.latent_dim};
+  for (const PagedState& state : states_) {
+    if (state.latent_dim != latent_dim_ || (latent_dim_ > 0 && state.heads.head_dim != head_dim_))
+      throw std::logic_error("a model's latent states differ in shape");
+  }
+  group_by_window(0);
 }
 
+// The first rank has the most heads, and all ranks must group alike.
 std::vector<int> ModelCache::group_by_window(int longest) {
-  std::vector<int> windows;
-  windows.reserve(states_.size());
-  for (const PagedState& state : states_) windows.push_back(state.window < longest ? state.window : 0);
-  groups_ = group_layers(windows);
-  shape_.layers = groups_.size;
+  std::vector<CachedLayer> layers;
+  std::vector<int> owners;
+  for (int index = 0; index < states(); ++index) {
+    const PagedState& state = states_[index];
+    if (state.source) continue;
+    layers.push_back({state.window < longest ? state.window : 0, heads_on(0, index)});
+    owners.push_back(index);
+  }
+  groups_ = group_layers(layers);
+  for (std::vector<int>& members : groups_.members) {
+    for (int& member : members) member = owners[member];
+  }
   return groups_.windows;
 }
 
-CacheShape ModelCache::shape_on(int rank) const {
-  return parallel::cut_cache(shape_, parallel::shard_heads(shape_, rank, rank_->count()));
+CacheShape ModelCache::shape_on(int rank, int state) const {
+  const auto [heads, kv_heads, head_dim] = states_[state].heads;
+  const CacheShape whole{1, kv_heads, head_dim, dtype_, heads, latent_dim_};
+  return parallel::cut_cache(whole, parallel::shard_heads(whole, rank, rank_->count()));
+}
+
+int ModelCache::heads_on(int rank, int state) const {
+  const CacheShape shape = shape_on(rank, state);
+  return shape.kv_heads * divide_up(shape.head_dim, head_dim_);
+}
+
+CacheShape ModelCache::slot_on(int rank) const {
+  CacheShape slot{.layers = 1, .head_dim = head_dim_, .dtype = dtype_, .latent_dim = latent_dim_};
+  for (const std::vector<int>& members : groups_.members) {
+    int heads = 0;
+    for (const int state : members) heads += heads_on(rank, state);
+    slot.kv_heads = std::max(slot.kv_heads, heads);
+  }
+  return slot;
 }
 
 std::int64_t ModelCache::bytes_per_slot() const {
-  return rank_->room_for([&](int rank) { return rank_->device().bytes_per_slot(shape_on(rank)); });
+  return rank_->room_for([&](int rank) { return rank_->device().bytes_per_slot(slot_on(rank)); });
+}
+
+double ModelCache::bytes_per_token() const {
+  std::int64_t bytes = 0;
+  for (int state = 0; state < states(); ++state)
+    bytes += rank_->room_for([&](int rank) { return rank_->device().bytes_per_slot(shape_on(rank, state)); });
+  return static_cast<double>(bytes);
 }
 
 void ModelCache::allocate(int slots) {
-  const CacheShape own = shape_on(rank_->index());
-  if (own.kv_heads > 0) cache_ = rank_->device().make_cache(own, slots);
+  const CacheShape slot = slot_on(rank_->index());
+  views_.clear();
+  if (slot.kv_heads > 0) cache_ = rank_->device().make_cache(slot, slots);
+  places_.assign(states_.size(), {});
+  for (int group = 0; group < groups(); ++group) place_group(group);
+  for (int state = 0; state < states(); ++state) {
+    if (const std::optional<int> source = states_[state].source) places_[state] = places_[*source];
+  }
 }
 
-CachePlace ModelCache::place_of(int state) const {
-  const auto [group, layer] = groups_.places[state];
-  return {cache_.get(), group, layer};
+// Neighbours of one shape are the layers of one view.
+void ModelCache::place_group(int group) {
+  const int rank = rank_->index();
+  const std::vector<int>& members = groups_.members[group];
+  int first_head = 0;
+  for (auto first = members.begin(); first != members.end();) {
+    CacheShape shape = shape_on(rank, *first);
+    const auto end = std::find_if(first, members.end(), [&](int state) {
+      const CacheShape other = shape_on(rank, state);
+      return other.kv_heads != shape.kv_heads || other.head_dim != shape.head_dim;
+    });
+    shape.layers = static_cast<int>(end - first);
+    KvCache* view = shape.kv_heads > 0
+                        ? views_.emplace_back(rank_->device().view_cache(*cache_, first_head, shape)).get()
+                        : nullptr;
+    for (int layer = 0; first != end; ++first) {
+      places_[*first] = {view, group, layer++};
+      first_head += heads_on(rank, *first);
+    }
+  }
 }
 
 }  // namespace outrider

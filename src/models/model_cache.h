@@ -8,35 +8,47 @@
 
 namespace outrider {
 
-// The memory of the states that a model's blocks declare, which are numbered in the blocks' order.
+// The memory of the states that a model's blocks declare, which are numbered in the blocks' order. A slot is a row of
+// heads of one size. Each group of states divides that row in its own way, so any block of the pool can serve any
+// group.
 class ModelCache {
  public:
-  // Their heads must be of one shape, so that any block of the pool can serve any of them.
+  // Latent states must all be of one shape.
   ModelCache(Rank& rank, std::vector<PagedState> states, DType dtype);
 
   int states() const { return static_cast<int>(states_.size()); }
+  bool ends_with_shared_state() const { return !states_.empty() && states_.back().source; }
   // Until this, all are one group, which keeps every block. Returns each group's window, or zero if it has none that a
   // sequence of `longest` tokens can outgrow.
   std::vector<int> group_by_window(int longest);
   int groups() const { return static_cast<int>(groups_.windows.size()); }
   // A slot holds one position of one group, on all ranks.
   std::int64_t bytes_per_slot() const;
-  // Of all the states, without the room that a group leaves unused.
-  double bytes_per_token() const { return static_cast<double>(bytes_per_slot()) * states() / groups_.size; }
+  // What all the blocks together read of a token.
+  double bytes_per_token() const;
 
   void allocate(int slots);
   // Null on a rank that has none of the heads.
   KvCache* memory() const { return cache_.get(); }
-  CachePlace place_of(int state) const;
+  CachePlace place_of(int state) const { return places_[state]; }
 
  private:
-  CacheShape shape_on(int rank) const;
+  // As one layer.
+  CacheShape shape_on(int rank, int state) const;
+  // Of the slot's heads.
+  int heads_on(int rank, int state) const;
+  CacheShape slot_on(int rank) const;
+  void place_group(int group);
 
   Rank* rank_;
   std::vector<PagedState> states_;
-  LayerGroups groups_;
-  CacheShape shape_;
+  DType dtype_;
+  int head_dim_ = 1;  // Of the slot's heads.
+  int latent_dim_ = 0;
+  LayerGroups groups_;  // Of the states that are not shared.
   std::unique_ptr<KvCache> cache_;
+  std::vector<std::unique_ptr<KvCache>> views_;
+  std::vector<CachePlace> places_;
 };
 
 }  // namespace outrider

@@ -25,7 +25,10 @@ std::vector<Range> shard_outputs(const Split& split, int outputs, int rank, int 
   if (!split.heads) return {shard_features(outputs, rank, ranks)};
   const auto [queries, keys] = shard_heads(*split.heads, rank, ranks);
   const int first_key = split.heads->query_width() + keys.first;
-  return {queries, {first_key, keys.count}, {first_key + split.heads->key_width(), keys.count}};
+  std::vector<Range> ranges{queries, {first_key, keys.count}, {first_key + split.heads->key_width(), keys.count}};
+  // The matrix may end after the queries or the keys.
+  std::erase_if(ranges, [&](Range range) { return range.first >= outputs; });
+  return ranges;
 }
 
 Range shard_inputs(const Split& split, int inputs, int rank, int ranks) {

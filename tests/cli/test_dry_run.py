@@ -149,16 +149,32 @@ PARAMETERS = {
     "gemma-2-2b-it": 2.61,
     "gemma-3-1b-it": 1.0,
     "gemma-3-multimodal": 27.0,
+    "gemma-4-26B-A4B": 25.2,
+    "gemma-4-E2B-it": 4.63,
+    "Qwen3-VL-4B-Instruct": 4.02,
     "Phi-3-mini-128k-instruct": 3.82,
     "Mixtral-8x7B": 46.7,
     "Qwen3-30B-A3B": 30.5,
 }
 
 
+NOT_YET_SERVED = {
+    "DeepSeek-V4-Flash",
+    "GLM-5.2",
+    "Gemma-4-31B-IT-NVFP4",
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+    "Qwen3.5-0.8B",
+    "Qwen3.5-27B",
+    "Qwen3.6-35B-A3B-NVFP4",
+}
+
+
 @pytest.mark.parametrize("folder", sorted(DATA.glob("model_configs/*")), ids=lambda folder: folder.name)
-def test_every_published_config_is_understood_or_refused_with_its_reason(folder):
-    result = dry_run(folder)
-    assert result.returncode == 0 or re.search("not supported|memory", result.stderr), result.stderr
+def test_every_published_config_passes_or_lacks_only_memory(folder):
+    result = dry_run(folder, "--load-format", "dummy")
+    if folder.name in NOT_YET_SERVED:
+        pytest.xfail(result.stderr)
+    assert result.returncode == 0 or "the model needs" in result.stderr, result.stderr
     if folder.name in PARAMETERS:
         sizes = [float(size) for size in re.findall(r"([\d.]+) GiB", result.stdout + result.stderr)]
         assert pytest.approx(2e9 * PARAMETERS[folder.name] / 2**30, rel=0.03) in sizes

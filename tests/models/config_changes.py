@@ -1,7 +1,9 @@
 """Changes to a config.json, one setting at a time. The settings come from Transformers' classes and code."""
 
 import dataclasses
+import functools
 import inspect
+import os
 import re
 import sys
 import typing
@@ -18,7 +20,10 @@ ABSENT = "<absent>"
 FULL, SLIDING = "full_attention", "sliding_attention"
 ORIGINAL, SHARE = "original_max_position_embeddings", "partial_rotary_factor"
 OUR_SOURCES = "".join(path.read_text() for path in (ROOT / "src/models").rglob("*.cpp"))
-FAMILIES = re.findall(r'"[A-Z]\w+",\s+(?:\.model_type = )?"(\w+)",\s+(?:\.build = )?build_', OUR_SOURCES)
+# All families read RoPE's parameters, activations and the settings of Transformers' base class with the same code.
+# Those are tried in full on these, which cover its branches, and only sampled in the others.
+THOROUGH = {"llama", "gemma3_text", "phi3", "gpt2", "gpt_neox", "deepseek_v3"}
+IS_EXHAUSTIVE = bool(os.environ.get("OUTRIDER_TEST_EVERY_SETTING"))
 
 # For the settings whose types do not suggest values that would show.
 VALUES = {
@@ -43,10 +48,16 @@ VALUES = {
     "max_position_embeddings": [12, 512],
     "n_positions": [12, 512],
     "sliding_window_pattern": [1, 2, 3],
-    "per_layer_config": [{"1": {"rms_norm_eps": 0.3}}, {"1": {"skip": ["mlp"]}}],
+    "per_layer_config": [{"1": {"rms_norm_eps": 0.3}}, {"1": {"skip": ["mlp"]}}, {"1": {"head_dim": 8}}],
     "id2label": [{"0": "no", "1": "yes"}],
     "label2id": [{"no": 0, "yes": 1}],
+    "mlp_layer_types": [["sparse", "dense"], ["sparse", "sparse"], ["dense", "dense"], ["dense", "sparse"]],
+    "no_rope_layers": [[0, 1], [1, 1], [0, 0, 1]],
+    "global_head_dim": [8, 12, 32],
+    "num_global_key_value_heads": [1, 4],
+    "rotary_dim": [4, 12],
     "architectures": [],
+    "audio_config": [],
     "vision_config": [],
 }
 ROPE_VALUES = {
@@ -77,6 +88,11 @@ def edited(settings, edits):
     return {key: value for key, value in (settings | edits).items() if value != ABSENT}
 
 
+def is_thorough(family):
+    return IS_EXHAUSTIVE or family in THOROUGH
+
+
+@functools.cache
 def fields_of(family):
     return {field.name: field for field in dataclasses.fields(transformers.CONFIG_MAPPING[family])}
 
@@ -111,12 +127,18 @@ def names_read_by_code(family):
     return {*names, *re.findall(r'(?:get|has)attr\((?:self\.)?config, "([a-z]\w+)"', running)}
 
 
-def plain_changes(family, base):
+def plain_changes(family, base, families):
     own = fields_of(family)
+    common = {field.name for field in dataclasses.fields(transformers.PreTrainedConfig)}
     for name, field in own.items():
         if name in ("rope_parameters", "text_config"):
             continue
-        for value in [*values_for(name, field.type, base.get(name)), None, *([ABSENT] if name in base else [])]:
+        values = [*values_for(name, field.type, base.get(name)), None, *([ABSENT] if name in base else [])]
+        if not is_thorough(family) and name in ("hidden_act", "hidden_activation"):
+            values = ["relu", "mish"]
+        elif not is_thorough(family) and (name in common or f'"{name}"' not in OUR_SOURCES):
+            values = [value for value in values if value != base.get(name, field.default)][-2:-1] or [None]
+        for value in values:
             if value != base.get(name, field.default):
                 yield Change(name, {name: value})
     aliases = transformers.CONFIG_MAPPING[family].attribute_map
@@ -126,14 +148,16 @@ def plain_changes(family, base):
             yield Change(alias, {alias: value}, (name,))
             yield Change(alias, {alias: value, name: ABSENT}, (name,))
     # Files keep the settings of the model that they were made from, and we may read those for another family.
-    foreign = {name: field for other in FAMILIES for name, field in fields_of(other).items()}
-    stray = {name for name in [*foreign, *VALUES] if f'"{name}"' in OUR_SOURCES} | names_read_by_code(family)
+    foreign = {name: field for other in families for name, field in fields_of(other).items()}
+    stray = {name for name in [*foreign, *VALUES] if families and f'"{name}"' in OUR_SOURCES} | names_read_by_code(
+        family
+    )
     for name in sorted(stray - {*own, *aliases, *aliases.values(), *ROPE_SPELLINGS, "text_config"}):
         values = values_for(name, foreign[name].type if name in foreign else bool)
         for value in values[:4] if name == "layer_types" else values if len(values) < 4 else values[-1:]:
             yield Change(name, {name: value})
     yield Change("layer_types", {"layer_types": [SLIDING, FULL], "sliding_window": 12, "use_sliding_window": True})
-    if family.startswith("deepseek"):  # Transformers wants a key head for each.
+    if "kv_lora_rank" in own:  # Transformers wants a key head for each.
         yield Change("num_attention_heads", {"num_attention_heads": 2, "num_key_value_heads": 2})
     if family in ("llama", "mistral", "ministral"):
         for other in ("LlamaForCausalLM", "MistralForCausalLM"):
@@ -174,20 +198,25 @@ def parameter_changes(kind, parameters):
 
 def rope_changes(family, pairs):
     """`pairs` is how many frequencies the family's heads have."""
-    is_divided = family.startswith("gemma3")
+    is_divided = family.startswith(("gemma3", "gemma4", "olmo3"))
     plain = {"rope_type": "default", "rope_theta": 700.0}
 
     def placed(parameters, layers=FULL):
+        if family == "ministral3":  # Transformers cannot run it without these.
+            parameters = {"llama_4_scaling_beta": 0.3, ORIGINAL: 16} | parameters
         return {"rope_parameters": {FULL: plain, SLIDING: plain} | {layers: parameters} if is_divided else parameters}
 
     for kind, scaling in scalings(pairs).items():
+        if not is_thorough(family) and kind != "yarn":
+            yield Change(f"{kind}.rope_type", placed({"rope_type": kind, "rope_theta": 300.0} | scaling))
+            continue
         # Dynamic scaling begins beyond the config's length, and Phi-3 has a default for its original one.
         outer = {"max_position_embeddings": 16} if kind == "dynamic" else {}
         outer |= {ORIGINAL: 48} if ORIGINAL in fields_of(family) else {}
         whole = {"rope_type": kind, "rope_theta": 300.0} | scaling
         lengths = [{}, {"max_model_len": 64}] if kind in ("longrope", "dynamic") else [{}]
         for options in lengths:
-            for name, parameters in parameter_changes(kind, whole):
+            for name, parameters in parameter_changes(kind, whole) if is_thorough(family) else []:
                 yield Change(
                     f"{kind}.{name}", outer | placed(parameters), (name, "long_factor", "short_factor"), options
                 )
@@ -216,12 +245,12 @@ def rope_changes(family, pairs):
         "rotary_pct": 0.5,
         SHARE: 0.5,
     }.items():
-        for edits in (
-            {},
+        others = [
             placed({"rope_type": "default"}),
             placed(plain | {SHARE: 1.0}),
             {"rope_scaling": linear | {"rope_theta": 90.0}},
-        ):
+        ]
+        for edits in [{}, *others] if is_thorough(family) else [{}]:
             yield Change(name, edits | {name: value})
         yield Change(name, {name: None})
     for name in ("rope_parameters", "rope_scaling"):

@@ -8,8 +8,8 @@ import torch
 import transformers
 from models.config_changes import (
     ABSENT,
-    FAMILIES,
     FULL,
+    IS_EXHAUSTIVE,
     ORIGINAL,
     SLIDING,
     Change,
@@ -19,7 +19,7 @@ from models.config_changes import (
     rope_changes,
     scalings,
 )
-from support.models import load_reference, randomize, reference_scores
+from support.models import MULTIMODAL, auto_class, load_reference, randomize, reference_scores
 from support.replies import random_tokens
 from transformers.initialization import no_init_weights
 
@@ -41,6 +41,8 @@ GEMMA = WINDOWED | {"head_dim": 12, "query_pre_attn_scalar": 9}
 DEEPSEEK = DECODER | {"num_key_value_heads": 4, "q_lora_rank": 10, "kv_lora_rank": 14, "qk_nope_head_dim": 6}
 DEEPSEEK |= {"qk_rope_head_dim": 12, "v_head_dim": 10, "first_k_dense_replace": 1, "moe_intermediate_size": 10}
 DEEPSEEK |= {"n_routed_experts": 6, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3, "n_shared_experts": 1}
+EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 10}
+GEMMA4 = WINDOWED | {"head_dim": 12, "global_head_dim": 24}
 # These leave out all that they can, so that the classes' defaults are tried.
 BASES = {
     "llama": DECODER,
@@ -49,10 +51,24 @@ BASES = {
     "mixtral": WINDOWED | {"head_dim": 12, "num_local_experts": 3},
     "qwen2": QWEN | {"max_window_layers": 1},
     "qwen3": QWEN | {"max_window_layers": 1, "head_dim": 12},
-    "qwen3_moe": QWEN | {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 10},
+    "qwen3_moe": QWEN | EXPERTS,
     "gemma2": GEMMA,
     "gemma3_text": GEMMA | {"sliding_window_pattern": 2},
-    "gemma3": GEMMA | {"sliding_window_pattern": 2},
+    "gemma4_text": GEMMA4
+    | {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4}
+    | {"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 10},
+    "gemma4_unified_text": GEMMA4 | {"num_hidden_layers": 8, "attention_k_eq_v": True, "num_kv_shared_layers": 1},
+    "glm4": DECODER | {"head_dim": 24, "pad_token_id": 0},
+    "glm4_moe": DECODER
+    | {"head_dim": 24, "n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 10},
+    "glm4_moe_lite": edited(DEEPSEEK, {"first_k_dense_replace": ABSENT}),
+    "minimax_m2": DECODER | {"head_dim": 12, "num_local_experts": 3, "num_experts_per_tok": 2},
+    "ministral3": DECODER | {"head_dim": 12},
+    "olmo2": DECODER,
+    "olmo3": WINDOWED | {"num_hidden_layers": 4},
+    "qwen3_vl_text": DECODER | {"head_dim": 12},
+    "qwen3_vl_moe_text": DECODER | EXPERTS,
+    "smollm3": QWEN | {"no_rope_layer_interval": 2, "pad_token_id": 0},
     "phi3": WINDOWED | {"pad_token_id": 0},
     "gpt2": {"vocab_size": 64, "n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "gpt_neox": edited(DECODER, {"num_key_value_heads": ABSENT, "num_attention_heads": 3}),
@@ -60,8 +76,8 @@ BASES = {
     "deepseek_v2": DEEPSEEK | {"topk_method": "group_limited_greedy"},
     "deepseek_v3": DEEPSEEK,
 }
-VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 0, "num_attention_heads": 1, "image_size": 16}
-WRAPPER = {"vision_config": VISION, "mm_tokens_per_image": 1}
+ONLY_INSIDE = {"qwen3_vl_text", "qwen3_vl_moe_text"}  # They have no class with a head.
+FAMILIES = sorted({*BASES, *MULTIMODAL} - ONLY_INSIDE)
 # No prompt here is long enough to show these defaults, so they are also compared as numbers.
 LENGTHS = {"sliding_window", "max_position_embeddings", "n_positions", "max_window_layers", "first_k_dense_replace"}
 # For some of their values. Refusing any other setting would pass the comparison, but is a fault.
@@ -92,9 +108,11 @@ class Oracle:
 
     @staticmethod
     def build(config):
-        return transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
-        ).eval()
+        return (
+            auto_class(config)
+            .from_config(config, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager")
+            .eval()
+        )
 
     def is_small(self, config):
         if config.get_text_config().num_hidden_layers > 12:
@@ -173,22 +191,40 @@ def try_change(change, settings, oracle, probe, tally):
     tally.differing.append(f"{label}: off by {error:.4f}")
 
 
-def file_of(family, base):
-    name = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[transformers.CONFIG_MAPPING[family]].__name__
-    return {"architectures": [name], "model_type": family} | base
+def text_family(family):
+    return MULTIMODAL[family][0] if family in MULTIMODAL else family
+
+
+def base_of(family):
+    return BASES[text_family(family)]
+
+
+def file_of(family, text):
+    classes = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if family in MULTIMODAL:
+        classes = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        inner, towers = MULTIMODAL[family]
+        text = towers | {"text_config": {"model_type": inner} | text}
+    return {"architectures": [classes[transformers.CONFIG_MAPPING[family]].__name__], "model_type": family} | text
 
 
 def changed_files(family):
-    base = BASES[family]
-    inner = "gemma3_text" if family == "gemma3" else family
-    changes = [Change("model_type", {}), *plain_changes(inner, base)]
+    inner, base, known = text_family(family), base_of(family), [*BASES, *MULTIMODAL]
+    changes = [Change("model_type", {}), *plain_changes(inner, base, known)]
     if "rope_parameters" in fields_of(inner):
-        changes += rope_changes(inner, 2 if family == "gpt_neox" else 6)
-    if family != "gemma3":
+        changes += rope_changes(inner, 2 if family == "gpt_neox" else 12 if inner.startswith("gemma4") else 6)
+    if family not in MULTIMODAL:
         return [(change, edited(file_of(family, base), change.edits)) for change in changes]
-    whole = file_of(family, WRAPPER | {"text_config": base})
-    files = [(change, whole | {"text_config": edited(base, change.edits)}) for change in changes]
-    outer = [*plain_changes(family, WRAPPER), Change("rope_theta", {"rope_theta": 20.0})]
+    if inner not in ONLY_INSIDE and not IS_EXHAUSTIVE:
+        changes = [
+            one for one in changes if one.setting in ("model_type", "tie_word_embeddings", "final_logit_softcapping")
+        ]
+    files = [(change, file_of(family, edited(base, change.edits))) for change in changes]
+    outer = [
+        *plain_changes(family, MULTIMODAL[family][1], known if IS_EXHAUSTIVE else []),
+        Change("rope_theta", {"rope_theta": 20.0}),
+    ]
+    whole = file_of(family, base)
     return files + [(change, edited(whole, change.edits)) for change in outer if ABSENT not in change.edits.values()]
 
 
@@ -210,19 +246,22 @@ def test_every_setting(family, probe, tally, tmp_path):
     first, *others = distinct.values()
     try_change(*first, oracle, probe, tally)
     assert tally.matched == 1, tally
+    tried = set()
     for change, settings in others:
         invalid = tally.invalid
         try_change(change, settings, oracle, probe, tally)
+        tried.add(change.setting)
         if tally.invalid == invalid:
             tally.settings.add(change.setting)
-    assert set(fields_of(family)) - tally.settings <= {"architectures", "text_config"}
+    assert set(fields_of(family)) - (tally.settings if IS_EXHAUSTIVE else tried) <= {"architectures", "text_config"}
     tally.check(MAY_BE_REFUSED)
 
 
 def test_no_family_is_left_out(probe, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "unknown"}')
     served = probe.ask(tmp_path)["error"].split("one of these: ")[1].split(", ")
-    assert served == [file_of(family, {})["architectures"][0] for family in FAMILIES]
+    tried = {file_of(family, {})["architectures"][0] for family in FAMILIES}
+    assert set(served) == tried | {"KimiK25ForConditionalGeneration"}  # As its authors spell it.
 
 
 def assert_scores_like(probe, folder, reference, length=PROMPT, **options):
@@ -255,8 +294,7 @@ def test_overrides_win_in_either_spelling(family, spelling, probe, tmp_path):
         edits = {"rope_parameters": {FULL: rope, SLIDING: PLAIN} if family.startswith("gemma3") else rope}
         if form == "older":
             edits = {"rope_scaling": scaling, "rotary_emb_base" if family == "gpt_neox" else "rope_theta": theta}
-        base = BASES[family] | edits
-        return file_of(family, WRAPPER | {"text_config": base} if family == "gemma3" else base)
+        return file_of(family, base_of(family) | edits)
 
     oracle = Oracle(tmp_path)
     for options, theta, scaling in [

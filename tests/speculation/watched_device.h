@@ -82,6 +82,9 @@ class WatchedDevice final : public Device {
   std::unique_ptr<KvCache> make_cache(const CacheShape& shape, int slots) override {
     return inner_->make_cache(shape, slots);
   }
+  std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const override {
+    return inner_->view_cache(whole, first_head, shape);
+  }
   std::int64_t workspace_bytes(const WorkspaceSize& size) const override { return inner_->workspace_bytes(size); }
   void reserve_workspace(const WorkspaceSize& size) override { inner_->reserve_workspace(size); }
 

@@ -1,5 +1,6 @@
 """Small random models, saved by Transformers itself, and Transformers' answers for any model."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -40,6 +41,24 @@ DEEPSEEK = DECODER | {
     "topk_group": 2,
     "num_experts_per_tok": 3,
 }
+GLM = DECODER | {"head_dim": 20, "pad_token_id": None}
+GLM_MIXTURE = GLM | {"moe_intermediate_size": 44, "n_routed_experts": 5, "num_experts_per_tok": 2}
+# The last two layers share the caches of the two before them.
+GEMMA4 = DECODER | {
+    "num_hidden_layers": 5,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "sliding_attention", "full_attention"],
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "head_dim": 20,
+    "global_head_dim": 40,
+    "sliding_window": 21,
+    "final_logit_softcapping": 4.0,
+    "vocab_size_per_layer_input": TOKENS,
+    "hidden_size_per_layer_input": 10,
+}
+GEMMA4_MIXTURE = {"enable_moe_block": True, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 44}
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+MINISTRAL_ROPE = {"rope_type": "yarn", "factor": 64.0, "original_max_position_embeddings": 16}
 DEFAULTS = {
     "llama": DECODER,
     "mistral": DECODER | {"sliding_window": 21},
@@ -48,6 +67,16 @@ DEFAULTS = {
     "gpt2": {"n_embd": 72, "n_layer": 2, "n_head": 3, "n_positions": 1024},
     "gemma2": GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0},
     "gemma3_text": GEMMA | {"num_hidden_layers": 3, "sliding_window_pattern": 2},
+    "gemma4_text": GEMMA4 | GEMMA4_MIXTURE,
+    "gemma4_unified_text": GEMMA4 | KEYS_AS_VALUES | {"num_kv_shared_layers": 0},
+    "glm4": GLM,
+    "glm4_moe": GLM_MIXTURE | {"use_qk_norm": True, "attention_bias": True, "routed_scaling_factor": 1.5},
+    "glm4_moe_lite": DEEPSEEK,
+    "minimax_m2": MIXTURE | {"head_dim": 20, "rotary_dim": 10},
+    "ministral3": GLM | {"rope_parameters": MINISTRAL_ROPE | {"rope_theta": 1e4, "llama_4_scaling_beta": 0.3}},
+    "olmo2": DECODER,
+    "olmo3": DECODER | {"sliding_window": 21, "layer_types": ["sliding_attention", "full_attention"]},
+    "smollm3": DECODER | {"pad_token_id": None, "no_rope_layer_interval": 2},
     "phi3": DECODER | {"pad_token_id": None, "sliding_window": 21},
     "gpt_neox": DECODER | {"num_attention_heads": 3},
     "mixtral": MIXTURE,
@@ -56,6 +85,39 @@ DEFAULTS = {
     "deepseek_v2": DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": DEEPSEEK,
 }
+
+
+TOWER = {"hidden_size": 16, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2}
+GEMMA4_TOWERS = {
+    "vision_config": TOWER | {"num_key_value_heads": 2, "head_dim": 8, "patch_size": 2, "position_embedding_size": 4},
+    "audio_config": TOWER | {"subsampling_conv_channels": [4, 4], "output_proj_dims": 8},
+}
+QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 4, "depth": 1, "num_heads": 2, "patch_size": 2}
+QWEN_TOWER |= {"out_hidden_size": 8, "num_position_embeddings": 4, "deepstack_visual_indexes": [0]}
+# For each multimodal family, the one inside it and the smallest towers.
+MULTIMODAL = {
+    "gemma3": ("gemma3_text", {"vision_config": TOWER | {"image_size": 16}, "mm_tokens_per_image": 1}),
+    "gemma4": ("gemma4_text", GEMMA4_TOWERS),
+    "gemma4_unified": (
+        "gemma4_unified_text",
+        {
+            "vision_config": {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8},
+            "audio_config": {"audio_embed_dim": 8},
+        },
+    ),
+    "kimi_k25": (
+        "deepseek_v3",
+        {"vision_config": TOWER | {"patch_size": 2, "pos_emb_height": 2}, "projection_hidden_size": 16},
+    ),
+    "mistral3": ("ministral3", {"vision_config": TOWER | {"patch_size": 2, "image_size": 8}}),
+    "qwen3_vl": ("qwen3_vl_text", {"vision_config": QWEN_TOWER}),
+    "qwen3_vl_moe": ("qwen3_vl_moe_text", {"vision_config": QWEN_TOWER}),
+}
+
+
+def auto_class(config):
+    is_multimodal = config.model_type in MULTIMODAL
+    return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
 
 
 def save_byte_tokenizer(folder, size=TOKENS):
@@ -74,10 +136,15 @@ def save_byte_tokenizer(folder, size=TOKENS):
 @torch.no_grad()
 def randomize(model):
     """Every weight, bias and norm becomes random, and large enough that leaving one out shows."""
-    neutral_gain = 0 if model.config.model_type.startswith("gemma") else 1
+    family = model.config.model_type
+    neutral_gain = 0 if family.startswith(("gemma2", "gemma3")) else 1
     for name, weight in model.named_parameters():
         if name.endswith("gate_up_proj_bias"):
             weight.normal_(0, 3)  # Reaches the limits of gpt-oss's activation.
+        elif family.startswith("gemma4") and name.endswith("k_norm.weight"):
+            weight.normal_(0.25, 0.05)  # Nothing else scales its scores.
+        elif name.endswith("router.scale"):
+            weight.normal_(weight.numel() ** 0.5 / 4, 0.5)
         elif weight.dim() >= 2:
             weight.normal_(0, 1.5 / min(weight.shape[-2:]) ** 0.5)
         else:
@@ -85,6 +152,8 @@ def randomize(model):
     for name, buffer in model.named_buffers():
         if name.endswith("e_score_correction_bias"):
             buffer.normal_(0, 0.2)
+        elif name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 1.5)
     return model
 
 
@@ -92,7 +161,9 @@ def tiny_model(folder, family="llama", seed=0, **config):
     folder = Path(folder)
     settings = {"vocab_size": TOKENS, "bos_token_id": None, "eos_token_id": END} | DEFAULTS[family] | config
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(family, **copy.deepcopy(settings))
+    )
     randomize(model).save_pretrained(folder)
     save_byte_tokenizer(folder)
     return folder
@@ -105,7 +176,8 @@ def edit_config(folder, remove=(), **changes):
 
 
 def load_reference(model):
-    reference = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+    auto = auto_class(transformers.AutoConfig.from_pretrained(model))
+    reference = auto.from_pretrained(model, dtype=torch.float32).eval()
     if getattr(reference.config, "attn_logit_softcapping", None):
         reference.set_attn_implementation("eager")  # The default one leaves the cap out.
     return reference

@@ -75,7 +75,7 @@ QuantizationScheme read_awq(const Settings& settings) {
 }
 
 QuantizationScheme read_float8(const Settings& settings) {
-  if (const std::string format = lowercase_text(settings, "fmt", "e4m3"); format != "e4m3")
+  if (const std::string format = lowercase_text(settings, "fmt", "e4m3"); format != "e4m3" && format != "float8_e4m3fn")
     refuse(settings, fmt::format("FP8 of the fmt \"{}\"", format));
   if (const std::string experts = lowercase_text(settings, "expert_dtype", "fp8"); experts != "fp8")
     refuse(settings, fmt::format("the expert_dtype \"{}\"", experts));

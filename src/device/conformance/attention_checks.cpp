@@ -234,6 +234,29 @@ void latent(Trial& trial) {
   }
 }
 
+// Heads of other sizes than their cache's, in slots that have held anything.
+void views(Trial& trial) {
+  const auto check = [&](DType dtype, const HeadShape& heads, int stored_dim) {
+    const AttentionCase shape{.dtype = dtype, .shape = heads, .stored_dim = stored_dim};
+    trial.about(shape.name());
+    const Matrix projections = trial.random(18, shape.width());
+    AttentionLayer own(trial, trial.device(), shape, 16, projections);
+    const Matrix expected = own.run(own.chain(0, 18));
+    trial.expect_close("the result", expected.slice(17, 1), shape.attend(projections), tolerance_of(dtype));
+    AttentionLayer reused(trial, trial.peer(), shape, 5, projections);
+    reused.spoil();
+    trial.expect_same("the result in used slots", reused.run(reused.chain(0, 18)), expected);
+    if (!trial.is_short()) check_tree(trial, shape, 15);
+  };
+  check(DType::kBFloat16, {1, 1, 512}, 256);
+  if (trial.is_short()) return;
+  check(DType::kInt8, {1, 1, 512}, 256);
+  check(DType::kFloat16, {2, 1, 300}, 160);
+  check(DType::kBFloat16, {2, 1, 20}, 40);
+  for (const DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16, DType::kFloat8E4M3})
+    check(dtype, {4, 2, 40}, 20);
+}
+
 // `rotation` has a row's cosines and then its sines, and `op` says which features they turn.
 Matrix rotated(const Matrix& head, const Matrix& rotation, const CacheWriteOp& op) {
   Matrix output = head;
@@ -263,6 +286,7 @@ void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool
     Matrix part = projections.columns(head * size, size);
     const bool is_value = head >= heads + kv_heads;
     if (has_norms && !is_value) part = normalized(part, 0.1F, false) * gain.slice(head < heads ? 0 : 1, 1);
+    if (has_norms && is_value) part = normalized(part, 0.2F, false);
     positioned = side_by_side(positioned, is_value ? part : rotated(part, rotation, op));
   }
 
@@ -272,6 +296,7 @@ void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool
   if (has_norms) {
     op.query_norm = NormOp{.weight = gains.rows.row(0), .epsilon = 0.1F};
     op.key_norm = NormOp{.weight = gains.rows.row(1), .epsilon = 0.1F};
+    op.value_norm = NormOp{.epsilon = 0.2F};
   }
   AttentionLayer layer(trial, trial.device(), shape, 16, projections);
   const ForwardBatch batch = layer.chain(0, kRows);
@@ -281,6 +306,14 @@ void check_positioning(Trial& trial, const AttentionCase& shape, int pairs, bool
   Matrix expected(0, shape.output_width());
   for (int end = 1; end <= kRows; ++end) expected.append(shape.attend(positioned.slice(0, end)));
   trial.expect_close("the result", layer.attend(batch, written), expected, tolerance_of(shape.dtype));
+
+  // Other tokens at the same positions must leave the cache as it is.
+  const Matrix before = layer.attend(batch, written);
+  ForwardBatch others = batch;
+  for (ForwardBatch::Row& row : others.rows) row.token = std::min(row.token, 3);
+  trial.expect_same("queries alone", trial.read(layer.write(others, op, false)).slice(0, 4),
+                    trial.read(written).slice(0, 4));
+  trial.expect_same("the result after queries alone", layer.attend(batch, written), before);
 }
 
 void norms_and_rotation(Trial& trial) {
@@ -362,6 +395,7 @@ std::vector<Check> attention_checks() {
           {"attention/many-sequences", many_sequences, true},
           {"attention/trees", trees, true},
           {"attention/latent", latent, true},
+          {"attention/views", views, true},
           {"attention/norms-and-rotation", norms_and_rotation, true},
           {"attention/unseen-extremes", unseen_extremes, true},
           {"attention/large-magnitudes", large_magnitudes, true},

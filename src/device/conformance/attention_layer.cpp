@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace outrider::conformance {
@@ -11,12 +12,23 @@ constexpr int kSequences = 4;
 constexpr int kLayer = 1;
 constexpr int kGroups = 2;
 
+CacheShape cache_shape(const AttentionCase& shape) {
+  return {kLayer + 1, shape.shape.kv_heads, shape.shape.head_dim, shape.dtype, shape.shape.heads, shape.latent_dim};
+}
+
+// A view leaves out its first head.
+CacheShape stored_shape(const AttentionCase& shape) {
+  if (shape.stored_dim == 0) return cache_shape(shape);
+  return {1, 1 + 2 * (kLayer + 1) * shape.shape.kv_heads, shape.stored_dim, shape.dtype};
+}
+
 }  // namespace
 
 std::string AttentionCase::name() const {
-  return fmt::format("{}, {} heads of {} on {}{}{}", name_of(dtype), shape.heads, shape.head_dim, shape.kv_heads,
+  return fmt::format("{}, {} heads of {} on {}{}{}{}", name_of(dtype), shape.heads, shape.head_dim, shape.kv_heads,
                      window > 0 ? fmt::format(", window {}", window) : "",
-                     latent_dim > 0 ? fmt::format(", latent {}", latent_dim) : "");
+                     latent_dim > 0 ? fmt::format(", latent {}", latent_dim) : "",
+                     stored_dim > 0 ? fmt::format(", stored in heads of {}", stored_dim) : "");
 }
 
 float AttentionCase::scale() const { return 1 / std::sqrt(static_cast<float>(shape.head_dim)); }
@@ -52,9 +64,9 @@ AttentionLayer::AttentionLayer(Trial& trial, Device& device, const AttentionCase
       layout_(block_size % 2 == 0 ? Layout::kAligned : Layout::kSkewed),
       projections_(std::move(projections)),
       blocks_each_(projections_.count / block_size + 1),
-      cache_(device.make_cache(
-          {kLayer + 1, shape.shape.kv_heads, shape.shape.head_dim, shape.dtype, shape.shape.heads, shape.latent_dim},
-          kSequences * blocks_each_ * block_size)) {
+      stored_(stored_shape(shape)),
+      cache_(device.make_cache(stored_, kSequences * blocks_each_ * block_size)),
+      view_(device.view_cache(*cache_, shape.stored_dim > 0 ? 1 : 0, cache_shape(shape))) {
   // The sequences' blocks alternate, and descend. The first group's are all block 0.
   std::vector<int> tables;
   for (int sequence = 0; sequence < kSequences; ++sequence) {
@@ -85,7 +97,25 @@ ForwardBatch AttentionLayer::chain(int first, int count) const {
   return batch;
 }
 
-Placed AttentionLayer::write(const ForwardBatch& batch, const CacheWriteOp& op) {
+void AttentionLayer::spoil() {
+  ForwardBatch batch;
+  for (int sequence = 0; sequence < kSequences; ++sequence) add_chain(batch, sequence, 0, blocks_each_ * block_size_);
+  const PagedBatch whole = paged(batch);
+  const int width = stored_.kv_heads * stored_.head_dim;
+  const Placed keys = trial_.place(Matrix(batch.size(), width, std::numeric_limits<float>::quiet_NaN()));
+  const Placed values = trial_.place(Matrix(batch.size(), width, 6e4F));
+  for (int layer = 0; layer < stored_.layers; ++layer) {
+    device_.run(CacheWriteOp{.queries = keys.rows.columns(0, 0),
+                             .keys = keys.rows,
+                             .values = values.rows,
+                             .cache = cache_.get(),
+                             .layer = layer,
+                             .batch = &whole,
+                             .group = kGroups - 1});
+  }
+}
+
+Placed AttentionLayer::write(const ForwardBatch& batch, const CacheWriteOp& op, bool stores) {
   std::vector<int> tokens;
   for (const ForwardBatch::Row& row : batch.rows) tokens.push_back(std::max(row.token, 0));
   const PagedBatch whole = paged(batch);
@@ -97,9 +127,9 @@ Placed AttentionLayer::write(const ForwardBatch& batch, const CacheWriteOp& op) 
     if (count == 0) continue;
     const Rows rows = placed.rows.slice(first, count);
     const Rows values = case_.latent_dim > 0 ? Rows{} : rows.columns(queries + keys, keys);
-    device_.run(CacheWriteOp{rows.columns(0, queries), rows.columns(queries, keys), values, op.query_norm, op.key_norm,
-                             op.rotation.slice(first, count), cache_.get(), kLayer, first, op.first_rotated,
-                             op.interleaved, &whole, kGroups - 1});
+    device_.run(CacheWriteOp{rows.columns(0, queries), rows.columns(queries, stores ? keys : 0), values, op.query_norm,
+                             op.key_norm, op.rotation.slice(first, count), view_.get(), kLayer, first, op.first_rotated,
+                             op.interleaved, &whole, kGroups - 1, op.value_norm});
   }
   return placed;
 }
@@ -111,7 +141,7 @@ Matrix AttentionLayer::attend(const ForwardBatch& batch, const Placed& projectio
   std::ranges::transform(counting(0, case_.shape.heads), values.begin(), AttentionCase::sink);
   const Buffer sinks = case_.has_sinks ? upload_vector(device_, values) : nullptr;
   const PagedBatch whole = paged(batch);
-  device_.run(AttentionOp{queries, cache_.get(), kLayer, case_.scale(), case_.window, output.rows, case_.cap,
+  device_.run(AttentionOp{queries, view_.get(), kLayer, case_.scale(), case_.window, output.rows, case_.cap,
                           sinks.get(), &whole, kGroups - 1});
   return trial_.read(output);
 }

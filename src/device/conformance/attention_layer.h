@@ -15,6 +15,7 @@ struct AttentionCase {
   float cap = 0;
   bool has_sinks = false;
   int latent_dim = 0;
+  int stored_dim = 0;  // If not zero, the layer is in a view of a cache whose heads have this size.
 
   std::string name() const;
   // Of a row of queries, keys and any values.
@@ -34,6 +35,9 @@ class AttentionLayer {
   AttentionLayer(Trial& trial, Device& device, const AttentionCase& shape, int block_size, Matrix projections);
 
   KvCache& cache() { return *cache_; }
+  // Leaves in every slot of the whole cache what the most harmful rows would: keys that are not finite, and huge
+  // values.
+  void spoil();
   // Each sequence, numbered from 0 to 3, has room for all tokens.
   void add_chain(ForwardBatch& batch, int sequence, int first, int count, int first_position = 0) const;
   // Of the first sequence, with each token at the position of its number.
@@ -45,7 +49,7 @@ class AttentionLayer {
   int* futures() const { return futures_.get(); }
 
   // Writes the batch's rows to the cache, in two parts, and returns their queries. `op` gives the norms and rotation.
-  Placed write(const ForwardBatch& batch, const CacheWriteOp& op = {});
+  Placed write(const ForwardBatch& batch, const CacheWriteOp& op = {}, bool stores = true);
   Matrix attend(const ForwardBatch& batch, const Placed& projections);
   Matrix run(const ForwardBatch& batch) { return attend(batch, write(batch)); }
 
@@ -59,7 +63,9 @@ class AttentionLayer {
   Layout layout_;
   Matrix projections_;
   int blocks_each_;
+  CacheShape stored_;
   std::unique_ptr<KvCache> cache_;
+  std::unique_ptr<KvCache> view_;
   IntBuffer tables_;
   IntBuffer futures_;
 };

@@ -72,7 +72,8 @@ struct Adapter {
 
 class Mixture {
  public:
-  // `op` gives the routing and the activation. Sigmoids get a bias. The experts take turns among the storages.
+  // `op` gives the routing and the activation. Sigmoids get a bias, and with a scale each expert gets one too. The
+  // experts take turns among the storages.
   Mixture(Trial& trial, const std::vector<Storage>& storages, int experts, const ExpertsOp& op)
       : trial_(trial), op_(op) {
     for (int id = 0; id < experts; ++id) {
@@ -84,6 +85,11 @@ class Mixture {
       weights_.push_back({keep(storage.load(trial.device(), {{expert.gate.tensor()}, {expert.value.tensor()}}, true)),
                           keep(storage.load(trial.device(), {{expert.down.tensor(), expert.bias.vector()}}))});
       experts_.push_back(expert);
+    }
+    if (op.gating.scale != 1) {
+      scales_ = (trial.random(1, experts, 0.3F) + Matrix(1, 1, 1)).values;
+      device_scales_ = upload_vector(trial.device(), scales_);
+      op_.gating.expert_scales = device_scales_.get();
     }
     if (!op.gating.sigmoid) return;
     bias_ = trial.random(1, experts, 0.2F).values;
@@ -140,7 +146,9 @@ class Mixture {
       Matrix sum(1, kWidth);
       for (std::size_t id = 0; id < experts.size(); ++id) {
         if (shares[id] == 0) continue;
-        sum = sum + experts[id].apply(input.slice(row, 1), op_.activation).scaled(static_cast<float>(shares[id]));
+        sum = sum + experts[id]
+                        .apply(input.slice(row, 1), op_.activation)
+                        .scaled(static_cast<float>(shares[id] * (scales_.empty() ? 1 : scales_[id])));
       }
       output.append(sum);
     }
@@ -152,6 +160,8 @@ class Mixture {
   ExpertsOp op_;
   std::vector<float> bias_;
   Buffer device_bias_;
+  std::vector<float> scales_;
+  Buffer device_scales_;
   std::vector<ExpertMatrices> experts_;
   std::vector<std::unique_ptr<Weight>> held_;
   std::vector<ExpertsOp::Expert> weights_;

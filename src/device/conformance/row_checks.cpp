@@ -137,6 +137,18 @@ void rotations(Trial& trial) {
   trial.expect_close("the result", trial.read(output), expected, tolerance_of(DType::kFloat32));
 }
 
+void scaled_queries(Trial& trial) {
+  const IntBuffer futures = upload_ints(trial.device(), std::vector{5});
+  const FutureInt positions[] = {{99}, {95, 0}, {1'000'000}};
+  const Matrix queries = trial.random(3, 70);
+  const Placed placed = trial.place(queries, Layout::kSkewed);
+  trial.device().run(ScaleQueriesOp{{positions, futures.get()}, 0.3F, 100, placed.rows});
+  Matrix expected(0, queries.width);
+  for (const double periods : {0, 1, 10'000})
+    expected.append(queries.slice(expected.count, 1).scaled(static_cast<float>(1 + 0.3 * std::log1p(periods))));
+  trial.expect_close("the result", trial.read(placed), expected, tolerance_of(DType::kFloat32));
+}
+
 void no_rows(Trial& trial) {
   Device& device = trial.device();
   const Placed placed = trial.blank(0, 16);
@@ -172,6 +184,7 @@ std::vector<Check> row_checks() {
           {"rows/norms", norms, true},
           {"rows/products", products, true},
           {"rows/rotations", rotations, true},
+          {"rows/scaled-queries", scaled_queries, true},
           {"rows/none", no_rows}};
 }
 

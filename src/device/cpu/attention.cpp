@@ -119,7 +119,7 @@ class BandAttention {
     locate_tiles(first, begin);
     if (cache_.shape().latent_dim > 0) expand_tiles(begin - first, std::min(end_ - first, kSegmentPositions));
     format_.attend({packed_, queries_, cache_.depth(), op_.scale, begins_, begins_ + queries_, first, tiles_.data(),
-                    upcoming_.data(), partial_at(partial), op_.cap});
+                    upcoming_.data(), partial_at(partial), op_.cap, cache_.halves() > 1 ? cache_.half_stride() : 0});
   }
 
   void write_outputs(const PartialAttention& sum) const {
@@ -176,11 +176,13 @@ class BandAttention {
 
   // Makes a position of the segment hold what `slot` holds.
   void place(int slot, int offset) {
-    auto* copies = scratch_.gathered.reserve<std::byte>(kSegmentTiles * cache_.tile_bytes() + cache_.lane_bytes());
-    std::byte* lane = copies + kSegmentTiles * cache_.tile_bytes();
+    const std::size_t bytes = cache_.halves() * cache_.half_stride();
+    auto* copies = scratch_.gathered.reserve<std::byte>(bytes + cache_.lane_bytes());
+    std::byte* lane = copies + bytes;
     const int index = offset / kTileSlots;
     std::byte* copy = copies + index * cache_.tile_bytes();
-    if (tiles_[index] != copy) std::memcpy(copy, tiles_[index], cache_.tile_bytes());
+    for (std::size_t half = 0; tiles_[index] != copy && half < bytes; half += cache_.half_stride())
+      std::memcpy(copy + half, tiles_[index] + half, cache_.tile_bytes());
     tiles_[index] = copy;
     cache_.read_lane(cache_.tile(op_.layer, head_, slot), slot % kTileSlots, lane);
     cache_.write_lane(lane, copy, offset % kTileSlots);

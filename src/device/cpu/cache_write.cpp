@@ -74,7 +74,7 @@ void run(Context& context, const CacheWriteOp& op) {
   const CacheShape& shape = cache.shape();
   const int depth = cache.depth();
   const int rows = op.keys.count;
-  const int queries_per_key = op.queries.width / op.keys.width;
+  const int queries_per_key = op.queries.width / (shape.kv_heads * shape.head_dim);
   const int bands = divide_up(rows, kRowsPerTask);
 
   const auto position_head = [&](float* head, const std::optional<NormOp>& norm, int row) {
@@ -97,6 +97,7 @@ void run(Context& context, const CacheWriteOp& op) {
       for (int query = head * queries_per_key; query < (head + 1) * queries_per_key; ++query) {
         position_head(op.queries.row(row) + query * size, op.query_norm, row);
       }
+      if (op.keys.width == 0) continue;
       std::copy_n(op.keys.row(row) + head * size, size, key);
       position_head(key, op.key_norm, row);
       if (shape.latent_dim > 0) {
@@ -104,6 +105,7 @@ void run(Context& context, const CacheWriteOp& op) {
         encode_latent_lane(context, shape.dtype, key, depth, stored);
       } else {
         std::copy_n(op.values.row(row) + head * size, size, value);
+        if (op.value_norm) normalize_row(context, value, shape.head_dim, *op.value_norm, value);
         encode_lane(context, shape.dtype, key, depth, stored);
       }
       const int position = batch.cached_position(op.first_row + row).resolve(batch.futures());
@@ -124,13 +126,12 @@ void run(Context& context, const KeepPathsOp& op) {
         moves.emplace_back(table.slot_of(group, position + node), table.slot_of(group, position + step));
     }
   }
-  context.pool.run(moves.empty() ? 0 : cache.shape().layers, [&](int layer, int thread) {
+  const int heads = cache.shape().kv_heads;
+  context.pool.run(moves.empty() ? 0 : cache.shape().layers * heads, [&](int task, int thread) {
     auto* lane = context.per_thread[thread].bytes.reserve<std::byte>(cache.lane_bytes());
-    for (int head = 0; head < cache.shape().kv_heads; ++head) {
-      for (const auto& [from, to] : moves) {
-        cache.read_lane(cache.tile(layer, head, from), from % kTileSlots, lane);
-        cache.write_lane(lane, cache.tile(layer, head, to), to % kTileSlots);
-      }
+    for (const auto& [from, to] : moves) {
+      cache.read_lane(cache.tile(task / heads, task % heads, from), from % kTileSlots, lane);
+      cache.write_lane(lane, cache.tile(task / heads, task % heads, to), to % kTileSlots);
     }
   });
 }

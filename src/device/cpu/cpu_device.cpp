@@ -83,6 +83,10 @@ class CpuDevice final : public Device {
     return std::make_unique<cpu::TiledCache>(context_, shape, slots);
   }
 
+  std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const override {
+    return std::make_unique<cpu::TiledCache>(static_cast<const cpu::TiledCache&>(whole), first_head, shape);
+  }
+
   std::int64_t workspace_bytes(const WorkspaceSize& size) const override {
     return input_bytes(size) + size.expert_floats * std::int64_t{sizeof(float)};
   }

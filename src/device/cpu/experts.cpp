@@ -58,7 +58,10 @@ void set_shares(const ExpertsOp& op, const float* scores, std::span<const int> i
     total = 1e-20F;  // Sigmoids may all be zero.
     for (const int id : summed) total += weight(id);
   }
-  for (int i = 0; i < op.chosen; ++i) choices[i] = {ids[i], weight(ids[i]) / total * op.gating.scale};
+  for (int i = 0; i < op.chosen; ++i) {
+    const float own_scale = op.gating.expert_scales != nullptr ? op.gating.expert_scales[ids[i]] : 1;
+    choices[i] = {ids[i], weight(ids[i]) / total * op.gating.scale * own_scale};
+  }
 }
 
 // Fills `choices` in order of id.

@@ -37,6 +37,16 @@ void run(Context& context, const RotationOp& op) {
   });
 }
 
+void run(Context& context, const ScaleQueriesOp& op) {
+  if (op.queries.is_empty()) return;
+  context.for_each_row(op.queries.count, op.queries.width, [&](int row, int /*thread*/) {
+    const int periods = op.positions.values[row].resolve(op.positions.futures) / op.period;
+    const float factor = 1 + op.beta * std::log(static_cast<float>(1 + periods));
+    float* values = op.queries.row(row);
+    context.kernels.multiply_row(values, op.queries.width, &factor, op.queries.width, Activation::kNone, false, values);
+  });
+}
+
 void run(Context& context, const CopyOp& op) {
   const auto& [source, target, accumulate] = op;
   if (source.is_empty()) return;

@@ -93,13 +93,16 @@ void run(Context& context, const CacheWriteOp& op) {
   if (op.keys.count == 0) return;
   StagedBatch& staged = staged_batch(context.queue, *op.batch);
   if (staged.places == nullptr) staged.places = stage_places(context.queue, *op.batch);
-  context.queue.push(write_heads({.cache = static_cast<const PagedCache&>(*op.cache).layer(op.layer),
+  CacheView cache = static_cast<const PagedCache&>(*op.cache).layer(op.layer);
+  if (op.keys.width == 0) cache.heads = 0;
+  context.queue.push(write_heads({.cache = cache,
                                   .queries = op.queries,
                                   .keys = op.keys,
                                   .values = op.values,
                                   .rotation = op.rotation,
                                   .query_norm = view_of(op.query_norm),
                                   .key_norm = view_of(op.key_norm),
+                                  .value_norm = view_of(op.value_norm),
                                   .places = staged.places + op.first_row,
                                   .futures = op.batch->futures(),
                                   .layer_group = static_cast<std::int16_t>(op.group),

@@ -98,6 +98,10 @@ class CudaDevice final : public Device {
     return std::make_unique<PagedCache>(queue(), shape, slots);
   }
 
+  std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const override {
+    return std::make_unique<PagedCache>(static_cast<const PagedCache&>(whole), first_head, shape, queue().traits());
+  }
+
   // Float16 operands are scaled row by row first, so only bfloat16 can be rounded to early.
   DType input_type(const WeightSpec& spec) const override {
     const bool is_plain = !spec.blocks && !spec.per_head && !spec.is_mixed() && !spec.parts.front().codes;

@@ -99,6 +99,7 @@ RoutingArgs plan_routing(Context& context, const ExpertsOp& op, Rows results, in
 ChoosingArgs plan_choosing(const ExpertsOp& op, const RoutingArgs& routing) {
   return {.scores = op.scores.columns(0, routing.experts),
           .bias = op.gating.bias,
+          .expert_scales = op.gating.expert_scales,
           .choices = routing.choices,
           .chosen = op.chosen,
           .renormalize = op.renormalize ? 1 : 0,

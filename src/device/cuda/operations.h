@@ -20,6 +20,7 @@ void run(Context& context, const LinearOp& op);
 void run(Context& context, const MultiplyOp& op);
 void run(Context& context, const NormalizeOp& op);
 void run(Context& context, const RotationOp& op);
+void run(Context& context, const ScaleQueriesOp& op);
 void run(Context& context, const SelectOp& op);
 void run(Context& context, const WriteIntsOp& op);
 

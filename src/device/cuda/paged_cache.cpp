@@ -19,6 +19,28 @@ Element multiplied_for(DType dtype, const GpuTraits& gpu) {
 
 int vectors_of(const CacheShape& shape) { return shape.latent_dim > 0 ? 1 : 2; }
 
+void check_heads(const CacheView& cache, DType dtype, const GpuTraits& gpu) {
+  if (can_attend(cache, gpu)) return;
+  if (cache.is_latent()) {
+    fail(
+        "this GPU cannot attend to latent keys of {} features in {}; use --device cpu, or a 16-bit --dtype if they "
+        "have at most {} and their values {}",
+        cache.head_dim, name_of(dtype), kMostLatentKey, kMostHeadDim);
+  }
+  fail(
+      "this GPU cannot attend to heads of {} features in {}; use --device cpu, or a 16-bit --dtype if they have at "
+      "most {}",
+      cache.head_dim, name_of(dtype), kMostHeadDim);
+}
+
+CacheView heads_of(CacheView cache, int first, int count) {
+  const std::size_t index = cache.index(first, 0);
+  cache.entries = cache.vector(index);
+  if (cache.scales != nullptr) cache.scales += index;
+  cache.heads = count;
+  return cache;
+}
+
 }  // namespace
 
 PagedCache::PagedCache(Queue& queue, const CacheShape& shape, int slots)
@@ -29,23 +51,24 @@ PagedCache::PagedCache(Queue& queue, const CacheShape& shape, int slots)
            .depth = round_up(shape.head_dim, kTile),
            .value_dim = shape.value_dim(),
            .vectors = vectors_of(shape),
+           .vector_depth = round_up(shape.head_dim, kTile),
            .stored = stored_for(shape.dtype, queue.traits()),
            .operand = multiplied_for(shape.dtype, queue.traits())} {
-  if (!can_attend(all_, queue.traits())) {
-    if (all_.is_latent()) {
-      fail(
-          "this GPU cannot attend to latent keys of {} features in {}; use --device cpu, or a 16-bit --dtype if they "
-          "have at most {} and their values {}",
-          shape.head_dim, name_of(shape.dtype), kMostLatentKey, kMostHeadDim);
-    }
-    fail(
-        "this GPU cannot attend to heads of {} features in {}; use --device cpu, or a 16-bit --dtype if they have at "
-        "most {}",
-        shape.head_dim, name_of(shape.dtype), kMostHeadDim);
-  }
+  check_heads(all_, shape.dtype, queue.traits());
   memory_ = queue.allocate_zeros(bytes_per_slot(shape, queue.traits()) * slots);
   all_.entries = memory_.get();
   if (all_.operand == Element::kFloat16) all_.scales = reinterpret_cast<float*>(all_.vector(all_.index(all_.heads, 0)));
+}
+
+PagedCache::PagedCache(const PagedCache& whole, int first_head, const CacheShape& shape, const GpuTraits& gpu)
+    : kv_heads_(shape.kv_heads),
+      all_(heads_of(whole.all_, first_head, shape.layers * shape.kv_heads)),
+      memory_(whole.memory_) {
+  all_.halves = divide_up(shape.head_dim, whole.all_.head_dim);
+  all_.head_dim = shape.head_dim;
+  all_.depth = round_up(shape.head_dim, kTile);
+  all_.value_dim = shape.value_dim();
+  check_heads(all_, shape.dtype, gpu);
 }
 
 std::int64_t PagedCache::bytes_per_slot(const CacheShape& shape, const GpuTraits& gpu) {
@@ -54,13 +77,6 @@ std::int64_t PagedCache::bytes_per_slot(const CacheShape& shape, const GpuTraits
   return static_cast<std::int64_t>(vectors_of(shape) * vector * shape.layers * shape.kv_heads);
 }
 
-CacheView PagedCache::layer(int index) const {
-  CacheView view = all_;
-  const std::size_t first = all_.index(index * kv_heads_, 0);
-  view.entries = all_.vector(first);
-  if (view.scales != nullptr) view.scales += first;
-  view.heads = kv_heads_;
-  return view;
-}
+CacheView PagedCache::layer(int index) const { return heads_of(all_, index * kv_heads_, kv_heads_); }
 
 }  // namespace outrider::cuda

@@ -11,6 +11,8 @@ class PagedCache : public KvCache {
  public:
   // Needs the queue's turn.
   PagedCache(Queue& queue, const CacheShape& shape, int slots);
+  // As Device::view_cache says.
+  PagedCache(const PagedCache& whole, int first_head, const CacheShape& shape, const GpuTraits& gpu);
 
   static std::int64_t bytes_per_slot(const CacheShape& shape, const GpuTraits& gpu);
 

@@ -52,6 +52,12 @@ void run(Context& context, const RotationOp& op) {
       {context.queue.stage(op.positions.values), op.positions.futures, op.frequencies, op.output, op.amplitude}));
 }
 
+void run(Context& context, const ScaleQueriesOp& op) {
+  if (op.queries.is_empty()) return;
+  context.queue.push(
+      scale_queries({context.queue.stage(op.positions.values), op.positions.futures, op.queries, op.beta, op.period}));
+}
+
 void run(Context& context, const CopyOp& op) {
   if (op.source.is_empty()) return;
   context.queue.push(move_rows(

@@ -2,9 +2,9 @@
 
 namespace outrider {
 
-// Each rank has whole heads.
+// Each rank has whole heads. To normalize all together, it first gets the others' too.
 void Attention::shard() const {
-  query_key_value.split({Split::Kind::kOutputs, core.state.heads});
+  if (!whole_norms) query_key_value.split({Split::Kind::kOutputs, core.state.heads});
   output_projection.split({Split::Kind::kInputs, core.state.heads});
 }
 
@@ -16,6 +16,7 @@ void Attention::add_to(PassSize& size) const {
 
 void Attention::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
   plan.add_activations(workspace.projected, rows, query_key_value.local_outputs());
+  if (whole_norms) query_key_value.plan_exchange(plan, rows, query_key_value.outputs());
   plan.add_activations(workspace.attended, rows, output_projection.local_inputs(), output_projection.input_type());
 }
 
@@ -23,11 +24,22 @@ Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspac
   const Rows projected = workspace.projected.rows(input.count, query_key_value.local_outputs());
   query_key_value.apply(
       {.input = input, .norm = address_of(input_norm), .output = projected, .adapted = context.adapted});
-  const int queries = core.shard_on(context.rank).queries.count;
-  const int keys = core.shard_on(context.rank).keys.count;
-  const CacheWriteOp heads{.queries = projected.columns(0, queries),
-                           .keys = projected.columns(queries, keys),
-                           .values = projected.columns(queries + keys, keys)};
+  const parallel::HeadShard own = core.shard_on(context.rank);
+  const int keys = core.state.source ? 0 : own.keys.count;
+  CacheWriteOp heads{.queries = projected.columns(0, own.queries.count),
+                     .keys = projected.columns(own.queries.count, keys),
+                     .values = projected.columns(own.queries.count + (keys_are_values ? 0 : keys), keys),
+                     .interleaved = interleaved};
+  if (whole_norms) {
+    const HeadShape& shape = core.state.heads;
+    const Rows all_queries = projected.columns(0, shape.query_width());
+    const Rows all_keys = projected.columns(shape.query_width(), shape.key_width());
+    whole_norms->query.apply(context.rank, all_queries, all_queries, context.adapted);
+    whole_norms->key.apply(context.rank, all_keys, all_keys, context.adapted);
+    heads.queries = all_queries.columns(own.queries.first, own.queries.count);
+    heads.keys = all_keys.columns(own.keys.first, keys);
+    heads.values = projected.columns(shape.query_width() + shape.key_width() + own.keys.first, keys);
+  }
   return core.attend(context, heads, workspace.attended, output_projection.input_type());
 }
 

@@ -15,7 +15,16 @@ struct Attention final : Block {
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
 
-  Linear query_key_value;
+  // For all heads together, where the core's are for each.
+  struct WholeNorms {
+    Norm query;
+    Norm key;
+  };
+
+  Linear query_key_value;  // Only the queries if the state is shared, and no values if the keys serve as those.
+  bool keys_are_values = false;
+  std::optional<WholeNorms> whole_norms;
+  bool interleaved = false;  // Whether RoPE pairs neighboring features.
   PagedAttention core;
   Linear output_projection;
 };

@@ -36,6 +36,7 @@ struct Block {
 
   std::optional<Norm> input_norm;
   std::optional<Norm> output_norm;
+  Buffer residual_scale;     // If not null, one factor for the whole residual once the branch has joined it.
   bool is_parallel = false;  // Whether it reads the residual as the block before it did.
 };
 

@@ -28,8 +28,10 @@ Rows Experts::forward(ForwardContext& context, Rows input, Workspace& workspace)
   const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs());
   const Rows normalized = both.columns(0, input.width);
   input_norm.value().apply(context.rank, input, normalized, context.adapted);
-  router.scores.apply(
-      {.input = normalized, .output = both.columns(input.width, router.scores.outputs()), .adapted = context.adapted});
+  router.scores.apply({.input = router.norm ? input : normalized,
+                       .norm = address_of(router.norm),
+                       .output = both.columns(input.width, router.scores.outputs()),
+                       .adapted = context.adapted});
   return both;
 }
 

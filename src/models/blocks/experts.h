@@ -14,6 +14,8 @@ struct Router {
   bool renormalize = true;  // Whether the weights of the chosen experts add up to one.
   Gating gating;
   Buffer bias;  // What `gating` points to, if anything.
+  Buffer expert_scales;
+  std::optional<Norm> norm;  // If it reads the residual through one of its own, rather than the experts' input.
 };
 
 // A mixture of experts: each row goes through the MLPs that the router chooses for it. A shared expert is a parallel

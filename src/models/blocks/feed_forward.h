@@ -18,7 +18,8 @@ struct Mlp {
 
 // An MLP that every row goes through.
 struct FeedForward final : Block {
-  FeedForward(Norm norm, Mlp matrices, Activation function) : mlp(std::move(matrices)), activation(function) {
+  FeedForward(std::optional<Norm> norm, Mlp matrices, Activation function)
+      : mlp(std::move(matrices)), activation(function) {
     input_norm = std::move(norm);
   }
 

@@ -15,7 +15,6 @@ namespace {
 // Transformers and the authors give the two norms inside attention this, whatever the config says.
 constexpr float kLatentEpsilon = 1e-6F;
 constexpr int kLargestHeadPart = 4096;
-constexpr int kWidestSharedExpert = 1 << 22;
 
 class DeepseekLayers {
  public:
@@ -34,33 +33,7 @@ class DeepseekLayers {
 
   Layer operator()(const std::string& prefix, int index) const {
     Layer layer = layer_of(attention(prefix));
-    const bool bias = config_.flag("mlp_bias").value_or(false);
-    if (!config_.has("n_routed_experts") || index < config_.integer("first_k_dense_replace").value_or(0) ||
-        index % config_.size("moe_layer_freq", 1) != 0) {
-      append(layer, llama_mlp(loader_, prefix, shape_, bias));
-      return layer;
-    }
-    const int inner = config_.size("moe_intermediate_size");
-    Experts experts =
-        load_experts(config_, loader_, prefix, "mlp.", shape_, {}, config_.size("n_routed_experts"), inner);
-    load_gating(experts.router, config_, loader_, prefix + "mlp.gate");
-    const Norm norm = experts.input_norm.value();
-    append(layer, std::move(experts));
-
-    const int shared = config_.integer("n_shared_experts").value_or(0);
-    if (shared > kWidestSharedExpert / inner)
-      fail("{} gives {} shared experts of {} features, which no model has; restore the file", config_.origin(), shared,
-           inner);
-    const std::string module = prefix + "mlp.shared_experts.";
-    if (shared > 0) {
-      FeedForward expert{norm, gated_mlp(loader_, module, shape_.hidden, shared * inner, bias), shape_.activation};
-      expert.is_parallel = true;
-      append(layer, std::move(expert));
-    }
-    // Transformers saves empty matrices where there is none.
-    if (const HostTensor* up = loader_.find(module + "up_proj.weight"); up != nullptr && up->elements() == 0) {
-      for (const char* part : {"gate", "up", "down"}) loader_.ignore(module + part + "_proj.weight");
-    }
+    append_deepseek_mlp(layer, config_, loader_, prefix, shape_, index);
     return layer;
   }
 
@@ -138,10 +111,7 @@ class DeepseekLayers {
 
 ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_model_len) {
   const DeepseekLayers layers(config, loader, max_model_len);
-  // The layers after the last are those of multi-token prediction, which only its proposer loads.
-  for (int index = config.size("num_hidden_layers"); loader.has(fmt::format("model.layers.{}.enorm.weight", index));
-       ++index)
-    loader.leave_out(fmt::format("layers.{}.", index));
+  leave_out_mtp_layers(config, loader);
   return llama_model(config, loader, layers.shape(), layers);
 }
 
@@ -169,12 +139,16 @@ extern const Family kDeepseekV2{.architecture = "DeepseekV2ForCausalLM",
                                 .defaults = kDeepseekV2Defaults,
                                 .fixed = R"({"use_sliding_window": false, "rope_interleave": true})",
                                 .aliases = R"({"num_experts": "n_routed_experts"})"};
-extern const Family kDeepseekV3{.architecture = "DeepseekV3ForCausalLM",
-                                .model_type = "deepseek_v3",
-                                .build = build_deepseek,
-                                .defaults = kDeepseekV3Defaults,
-                                .fixed = R"({"use_sliding_window": false, "mlp_bias": false})",
-                                .aliases = R"({"num_local_experts": "n_routed_experts"})",
-                                .build_mtp = build_deepseek_mtp};
+extern constexpr Family kDeepseekV3{.architecture = "DeepseekV3ForCausalLM",
+                                    .model_type = "deepseek_v3",
+                                    .build = build_deepseek,
+                                    .defaults = kDeepseekV3Defaults,
+                                    .fixed = R"({"use_sliding_window": false, "mlp_bias": false})",
+                                    .aliases = R"({"num_local_experts": "n_routed_experts"})",
+                                    .build_mtp = build_deepseek_mtp};
+constexpr Family::Towers kKimiTowers{"vision_tower.", "mm_projector."};
+extern const Family kKimiK25 = kDeepseekV3.inside({"KimiK25ForConditionalGeneration", "kimi_k25", kKimiTowers});
+// Transformers spells it otherwise than its authors.
+extern const Family kKimiK25Resaved = kDeepseekV3.inside({"Kimi_K25ForConditionalGeneration", "kimi_k25", kKimiTowers});
 
 }  // namespace outrider

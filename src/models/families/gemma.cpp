@@ -12,10 +12,6 @@ namespace {
 
 constexpr int kGemmaHeadDim = 256;
 
-float read_cap(const Settings& config, const char* key) {
-  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
-}
-
 // Gemma 3 normalizes queries and keys where Gemma 2 caps their products, and its sliding layers have their own RoPE.
 ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_model_len, bool is_third) {
   if (config.is_set("use_bidirectional_attention"))

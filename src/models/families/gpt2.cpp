@@ -60,7 +60,7 @@ ModelParts build_gpt2(const Settings& config, WeightLoader& loader, int max_mode
     loader.leave_out(".ln_cross_attn.");
   }
   return {.embedding = embedding,
-          .positions = loader.positions({"transformer.wpe", positions}, hidden),
+          .positions = loader.table({"transformer.wpe", positions}, hidden),
           .backbone = {loader.rank(), std::move(layers), loader.precision().cache_dtype},
           .final_norm = loader.layer_norm("transformer.ln_f", hidden, epsilon_of(config)),
           .head = loader.head(embedding, tied)};

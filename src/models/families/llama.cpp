@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "models/config.h"
 #include "models/families.h"
+#include "models/weights/tensor_views.h"
 #include "models/windows.h"
 
 namespace outrider {
@@ -65,6 +66,10 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
     attention.core.query_norm = loader.rms_norm(module + "q_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
     attention.core.key_norm = loader.rms_norm(module + "k_norm", heads.head_dim, shape.epsilon, shape.norm_offset);
   }
+  if (variant.whole_norms) {
+    attention.whole_norms = {loader.rms_norm(module + "q_norm", heads.query_width(), shape.epsilon),
+                             loader.rms_norm(module + "k_norm", heads.key_width(), shape.epsilon)};
+  }
   // Old versions of Transformers saved the frequencies, which follow from the config.
   loader.ignore(module + "rotary_emb.");
   return attention;
@@ -75,6 +80,12 @@ Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int i
   return {loader.linear({{prefix + names.gate, inner, bias}, {prefix + names.up, inner, bias}}, hidden,
                         WeightLoader::Layout::kGated),
           loader.linear({{prefix + names.down, hidden, bias}}, inner)};
+}
+
+Mlp fused_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner) {
+  return {loader.rearranged({prefix + "gate_up_proj", 2 * inner}, hidden,
+                            {consecutive(0, inner), consecutive(inner, inner)}, WeightLoader::Layout::kGated),
+          loader.linear({{prefix + "down_proj", hidden}}, inner)};
 }
 
 FeedForward llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias) {
@@ -111,6 +122,20 @@ ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_mod
   return build_variant(config, loader, max_model_len, LlamaLayerShape(config), variant);
 }
 
+// Mistral with queries that grow beyond the original context.
+ModelParts build_ministral3(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const LlamaLayerShape shape(config);
+  const RopeSettings settings = read_rope_settings(config);
+  const auto rope = std::make_shared<const Rope>(settings, shape.heads.head_dim, max_model_len);
+  const auto beta = static_cast<float>(settings.parameters.number("llama_4_scaling_beta").value_or(0));
+  return llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
+    Attention attention = llama_attention(loader, prefix, shape, rope, {.window = layer_window(config, index)});
+    attention.core.query_beta = max_model_len > settings.original_length ? beta : 0;
+    attention.core.query_period = settings.original_length;
+    return layer_of(std::move(attention), llama_mlp(loader, prefix, shape, false));
+  });
+}
+
 ModelParts build_qwen2(const Settings& config, WeightLoader& loader, int max_model_len) {
   return build_variant(config, loader, max_model_len, LlamaLayerShape(config), {.query_key_value_bias = true});
 }
@@ -127,11 +152,26 @@ constexpr std::string_view kLlamaDefaults = R"({
 constexpr std::string_view kMistralDefaults = R"({
   "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
   "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096})";
+constexpr std::string_view kMinistral3Defaults = R"({
+  "vocab_size": 131072, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 34,
+  "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 262144,
+  "rms_norm_eps": 1e-5, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16,
+  "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}})";
 constexpr std::string_view kQwenDefaults = R"({
   "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
   "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 32768, "sliding_window": 4096,
   "max_window_layers": 28})";
+constexpr std::string_view kQwen3VlDefaults = R"({
+  "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 128000, "rope_theta": 5e5})";
 constexpr std::string_view kAsMistral = R"({"use_sliding_window": true, "attention_bias": false, "mlp_bias": false})";
+
+constexpr Family::Multimodal kMistralWithVision{.architecture = "Mistral3ForConditionalGeneration",
+                                                .model_type = "mistral3",
+                                                .towers = {"vision_tower.", "multi_modal_projector."}};
+// On text alone, M-RoPE's three positions are equal, which makes it plain RoPE.
+constexpr Family kQwen3VlText{
+    .model_type = "qwen3_vl_text", .build = build_qwen3, .defaults = kQwen3VlDefaults, .fixed = Family::kNoWindow};
 
 }  // namespace
 
@@ -140,18 +180,25 @@ extern const Family kLlama{.architecture = "LlamaForCausalLM",
                            .build = build_llama,
                            .defaults = kLlamaDefaults,
                            .fixed = Family::kNoWindow};
-extern const Family kMistral{.architecture = "MistralForCausalLM",
-                             .model_type = "mistral",
-                             .build = build_llama,
-                             .defaults = kMistralDefaults,
-                             .fixed = kAsMistral,
-                             .reads_layer_types = true};
+extern constexpr Family kMistral{.architecture = "MistralForCausalLM",
+                                 .model_type = "mistral",
+                                 .build = build_llama,
+                                 .defaults = kMistralDefaults,
+                                 .fixed = kAsMistral,
+                                 .reads_layer_types = true};
 extern const Family kMinistral{.architecture = "MinistralForCausalLM",
                                .model_type = "ministral",
                                .build = build_llama,
                                .defaults = kMistralDefaults,
                                .fixed = kAsMistral,
                                .reads_layer_types = true};
+extern constexpr Family kMinistral3{.architecture = "Ministral3ForCausalLM",
+                                    .model_type = "ministral3",
+                                    .build = build_ministral3,
+                                    .defaults = kMinistral3Defaults,
+                                    .fixed = Family::kWindow};
+extern const Family kMistral3 = kMistral.inside(kMistralWithVision);
+extern const Family kMistral3OfMinistral3 = kMinistral3.inside(kMistralWithVision);
 extern const Family kQwen2{.architecture = "Qwen2ForCausalLM",
                            .model_type = "qwen2",
                            .build = build_qwen2,
@@ -166,5 +213,9 @@ extern const Family kQwen3{.architecture = "Qwen3ForCausalLM",
                            .fixed = "{}",
                            .sliding = Family::Sliding::kLater,
                            .reads_layer_types = true};
+extern const Family kQwen3Vl = kQwen3VlText.inside({.architecture = "Qwen3VLForConditionalGeneration",
+                                                    .model_type = "qwen3_vl",
+                                                    .towers = {"visual."},
+                                                    .ties_embeddings = false});
 
 }  // namespace outrider

@@ -39,6 +39,7 @@ struct LlamaVariant {
   bool output_bias = false;
   bool mlp_bias = false;
   bool head_norms = false;
+  bool whole_norms = false;  // The same modules, but over all heads together.
   int window = 0;
 };
 
@@ -46,6 +47,8 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
                           std::shared_ptr<const Rope> rope, const LlamaVariant& variant);
 Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, bool bias,
               const MlpNames& names = {});
+// With the gates and their values in one module, gate_up_proj.
+Mlp fused_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner);
 FeedForward llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias);
 Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                   std::shared_ptr<const Rope> rope, const LlamaVariant& variant);

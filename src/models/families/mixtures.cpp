@@ -12,8 +12,30 @@
 namespace outrider {
 namespace {
 
+constexpr int kWidestSharedExpert = 1 << 22;
+
+// As Qwen3-VL's were published: an input's row has its gates and then its values.
+Mlp transposed_expert(WeightLoader& loader, const std::string& mixture, int id, int experts, int hidden, int inner) {
+  HostTensor halves = entry_of(loader.take(mixture + ".gate_up_proj", {experts, hidden, 2 * inner}), id);
+  halves.shape = {2 * hidden, inner};
+  const auto half = [&](int first) {
+    std::vector<int> rows = consecutive(0, hidden);
+    for (int& row : rows) row = 2 * row + first;
+    return WeightSpec::Part{select_rows(halves, std::move(rows))};
+  };
+  const HostTensor down = entry_of(loader.take(mixture + ".down_proj", {experts, inner, hidden}), id);
+  return {loader.linear(WeightSpec{.parts = {half(0), half(1)}, .gated = true}, true),
+          loader.linear(WeightSpec{.parts = {{down}}}, true)};
+}
+
 // As Transformers 5 holds them: one tensor has a matrix of every expert, with its gates before their values.
 Mlp fused_expert(WeightLoader& loader, const std::string& mixture, int id, int experts, int hidden, int inner) {
+  const auto has_shape = [&](const char* ending, int rows, int columns) {
+    const HostTensor* tensor = loader.find(mixture + ending);
+    return tensor != nullptr && tensor->shape == std::vector<std::int64_t>{experts, rows, columns};
+  };
+  if (has_shape(".gate_up_proj", hidden, 2 * inner) && has_shape(".down_proj", inner, hidden))
+    return transposed_expert(loader, mixture, id, experts, hidden, inner);
   const HostTensor both = entry_of(loader.take(mixture + ".gate_up_proj", {experts, 2 * inner, hidden}), id);
   const HostTensor down = entry_of(loader.take(mixture + ".down_proj", {experts, hidden, inner}), id);
   return {loader.linear(WeightSpec{.parts = {{both.rows(0, inner)}, {both.rows(inner, inner)}}, .gated = true}),
@@ -56,18 +78,24 @@ Router load_router(const Settings& config, WeightLoader& loader, const std::stri
   return {scores, chosen};
 }
 
+void load_expert_mlps(Experts& experts, WeightLoader& loader, const std::string& mixture, const MlpNames& names,
+                      int inner) {
+  const int count = experts.router.scores.outputs();
+  const int hidden = experts.router.scores.inputs();
+  const bool is_fused = loader.has(mixture + ".gate_up_proj");
+  for (int id = 0; id < count; ++id) {
+    const Mlp& mlp = experts.mlps.emplace_back(
+        is_fused ? fused_expert(loader, mixture, id, count, hidden, inner)
+                 : gated_mlp(loader, fmt::format("{}.{}.", mixture, id), hidden, inner, false, names));
+    loader.add_expert(mixture, names, mlp.up, mlp.down);
+  }
+}
+
 Experts load_experts(const Settings& config, WeightLoader& loader, const std::string& prefix, const std::string& module,
                      const LlamaLayerShape& shape, const MlpNames& names, int count, int inner) {
   Experts experts{shape.mlp_norm(loader, prefix), load_router(config, loader, prefix + module + "gate", count),
                   shape.activation};
-  const std::string mixture = prefix + module + "experts";
-  const bool is_fused = loader.has(mixture + ".gate_up_proj");
-  for (int id = 0; id < count; ++id) {
-    const Mlp& mlp = experts.mlps.emplace_back(
-        is_fused ? fused_expert(loader, mixture, id, count, shape.hidden, inner)
-                 : gated_mlp(loader, fmt::format("{}.{}.", mixture, id), shape.hidden, inner, false, names));
-    loader.add_expert(mixture, names, mlp.up, mlp.down);
-  }
+  load_expert_mlps(experts, loader, prefix + module + "experts", names, inner);
   return experts;
 }
 
@@ -98,6 +126,42 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
                    .groups_by_best_two = is_biased,
                    .scale = static_cast<float>(config.positive("routed_scaling_factor", 1))};
   if (method != "greedy") load_groups(router, config);
+}
+
+void append_deepseek_mlp(Layer& layer, const Settings& config, WeightLoader& loader, const std::string& prefix,
+                         const LlamaLayerShape& shape, int index) {
+  const bool bias = config.flag("mlp_bias").value_or(false);
+  if (!config.has("n_routed_experts") || index < config.integer("first_k_dense_replace").value_or(0) ||
+      index % config.size("moe_layer_freq", 1) != 0) {
+    append(layer, llama_mlp(loader, prefix, shape, bias));
+    return;
+  }
+  const int inner = config.size("moe_intermediate_size");
+  Experts experts = load_experts(config, loader, prefix, "mlp.", shape, {}, config.size("n_routed_experts"), inner);
+  load_gating(experts.router, config, loader, prefix + "mlp.gate");
+  const Norm norm = experts.input_norm.value();
+  append(layer, std::move(experts));
+
+  const int shared = config.integer("n_shared_experts").value_or(0);
+  if (shared > kWidestSharedExpert / inner)
+    fail("{} gives {} shared experts of {} features, which no model has; restore the file", config.origin(), shared,
+         inner);
+  const std::string module = prefix + "mlp.shared_experts.";
+  if (shared > 0) {
+    FeedForward expert{norm, gated_mlp(loader, module, shape.hidden, shared * inner, bias), shape.activation};
+    expert.is_parallel = true;
+    append(layer, std::move(expert));
+  }
+  // Transformers saves empty matrices where there is none.
+  if (const HostTensor* up = loader.find(module + "up_proj.weight"); up != nullptr && up->elements() == 0) {
+    for (const char* part : {"gate", "up", "down"}) loader.ignore(module + part + "_proj.weight");
+  }
+}
+
+void leave_out_mtp_layers(const Settings& config, WeightLoader& loader) {
+  for (int index = config.size("num_hidden_layers"); loader.has(fmt::format("model.layers.{}.enorm.weight", index));
+       ++index)
+    loader.leave_out(fmt::format("layers.{}.", index));
 }
 
 namespace {
@@ -138,6 +202,16 @@ constexpr std::string_view kQwen3MoeDefaults = R"({
   "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
   "num_attention_heads": 32, "num_key_value_heads": 4, "max_position_embeddings": 32768, "sliding_window": 4096,
   "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768})";
+constexpr std::string_view kQwen3VlMoeDefaults = R"({
+  "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
+  "num_attention_heads": 16, "num_key_value_heads": 16, "max_position_embeddings": 128000, "rope_theta": 5e5,
+  "num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408})";
+
+constexpr Family kQwen3VlMoeText{.model_type = "qwen3_vl_moe_text",
+                                 .build = build_qwen3_moe,
+                                 .defaults = kQwen3VlMoeDefaults,
+                                 .fixed = R"({"use_sliding_window": false, "norm_topk_prob": true})",
+                                 .aliases = R"({"num_local_experts": "num_experts"})"};
 
 }  // namespace
 
@@ -153,5 +227,9 @@ extern const Family kQwen3Moe{.architecture = "Qwen3MoeForCausalLM",
                               .defaults = kQwen3MoeDefaults,
                               .fixed = "{}",
                               .aliases = R"({"num_local_experts": "num_experts"})"};
+extern const Family kQwen3VlMoe = kQwen3VlMoeText.inside({.architecture = "Qwen3VLMoeForConditionalGeneration",
+                                                          .model_type = "qwen3_vl_moe",
+                                                          .towers = {"visual."},
+                                                          .ties_embeddings = false});
 
 }  // namespace outrider

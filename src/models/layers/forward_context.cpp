@@ -3,18 +3,26 @@
 #include "models/layers/adaptation.h"
 
 namespace outrider {
+namespace {
+
+Rows gather_in_place(Rank& rank, Rows source, FutureInts rows) {
+  const Rows kept = source.slice(0, rows.size());
+  rank.run(GatherOp{source, rows, kept});
+  return kept;
+}
+
+}  // namespace
 
 Rows ForwardContext::keep_output_rows(Rows rows) {
   if (batch.layout().outputs_every_row()) return rows;
-  const FutureInts outputs = batch.output_rows();
-  const auto keep = [&](Rows source) {
-    const Rows kept = source.slice(0, outputs.size());
-    rank.run(GatherOp{source, outputs, kept});
-    return kept;
-  };
-  adapted = select_adapted_rows(adapted, outputs.values);
-  residual = keep(residual);
-  return keep(rows);
+  keep_rows(batch.output_rows());
+  return gather_in_place(rank, rows, batch.output_rows());
+}
+
+void ForwardContext::keep_rows(FutureInts rows) {
+  adapted = select_adapted_rows(adapted, rows.values);
+  residual = gather_in_place(rank, residual, rows);
+  if (layer_inputs.width > 0) layer_inputs = gather_in_place(rank, layer_inputs, rows);
 }
 
 }  // namespace outrider

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct PagedState {
   HeadShape heads;
   int latent_dim = 0;  // As in CacheShape.
   int window = 0;      // How many positions a row sees. Zero is all.
+  // An earlier state of the same shape and window, by its number. The block then reads that one, and keeps nothing.
+  std::optional<int> source;
 };
 
 // Where a block's paged state lies.
@@ -26,11 +29,15 @@ struct CachePlace {
 struct ForwardContext {
   // Narrows the pass to the batch's output rows, and `rows` with it.
   Rows keep_output_rows(Rows rows);
+  // Moves these ascending rows to the front of all that the pass carries, and drops the others.
+  void keep_rows(FutureInts rows);
 
   Rank& rank;
   const PagedBatch& batch;
   Rows residual;
   std::vector<AdaptedRows> adapted;
+  Rows layer_inputs;  // What the model gives its layers beside the residual, if anything.
+  int states = 0;     // Those of the blocks that have begun.
 
   // For the block that is running.
   CachePlace state;

@@ -61,6 +61,10 @@ void Linear::split(const Split& split) const {
   shared_->weight.emplace(rank(), shapes());
 }
 
+void Linear::plan_exchange(BufferPlan& plan, int rows, int width) const {
+  if (rank().count() > 1) rank().collectives().plan_buffers(plan, std::int64_t{rows} * width);
+}
+
 // Low-rank updates share one pass over the weights. Only rows whose adapter replaces the matrix or the norm need a
 // pass of their own.
 void Linear::apply(const Call& call) const {

@@ -34,6 +34,11 @@ struct Norm {
 
 inline const Norm* address_of(const std::optional<Norm>& norm) { return norm ? &*norm : nullptr; }
 
+// In place, by the one value that `factor` holds.
+inline void scale_rows(Rank& rank, Rows rows, const Buffer& factor) {
+  rank.run(MultiplyOp{.input = rows, .factors = {factor.get(), rows.count, 1, 0}, .output = rows});
+}
+
 // One of the checkpoint's modules, such as model.layers.0.self_attn.q_proj.
 struct Module {
   std::string name;
@@ -87,6 +92,10 @@ class Linear {
   // A copy whose products x become cap * tanh(x / cap). Zero is no cap.
   Linear with_cap(float cap) const;
   float cap() const { return cap_; }
+
+  // Room for an exchange of its results, which have `width` columns from all ranks together. That of the residual is
+  // always there.
+  void plan_exchange(BufferPlan& plan, int rows, int width) const;
 
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;

@@ -31,13 +31,16 @@ Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, 
                                   .first_rotated = heads.first_rotated,
                                   .interleaved = heads.interleaved,
                                   .batch = &context.batch,
-                                  .group = place.group});
+                                  .group = place.group,
+                                  .value_norm = value_norm});
   };
   if (place.cache != nullptr) split_rows(heads.queries.count, context.adapted, has_own_norms, write);
   if (context.has_last_state && context.batch.output_rows().size() == 0) return context.keep_output_rows({});
   const Rows attended = scratch.rows(heads.queries.count, output_width(context.rank), type);
   const float* own_sinks = sinks ? sinks.get() + shard_on(context.rank).queries.first / state.heads.head_dim : nullptr;
   if (place.cache != nullptr) {
+    if (query_beta != 0)
+      context.rank.run(ScaleQueriesOp{context.batch.positions(), query_beta, query_period, heads.queries});
     context.rank.run(AttentionOp{heads.queries, place.cache, place.layer, scale, state.window, attended, cap, own_sinks,
                                  &context.batch, place.group});
   }

@@ -27,6 +27,10 @@ struct PagedAttention {
   std::shared_ptr<const Rope> rope;  // May be null.
   std::optional<Norm> query_norm;
   std::optional<Norm> key_norm;
+  std::optional<NormOp> value_norm;  // Without weights.
+  // As in ScaleQueriesOp, unless the first is zero.
+  float query_beta = 0;
+  int query_period = 1;
   float cap = 0;  // Zero is none.
   Buffer sinks;   // For each head, or null.
 };

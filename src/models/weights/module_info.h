@@ -15,9 +15,9 @@ using Derivation = std::function<WeightSpec(const WeightSpec::Part& module)>;
 
 // Where one of the checkpoint's modules ended up, so that an adapter can find it by name.
 struct ModuleInfo {
-  enum class Role : std::uint8_t { kProduct, kHead, kEmbedding, kPositions, kNorm, kExpert };
+  enum class Role : std::uint8_t { kProduct, kHead, kEmbedding, kOtherTable, kNorm, kExpert };
 
-  bool is_table() const { return role == Role::kEmbedding || role == Role::kPositions; }
+  bool is_table() const { return role == Role::kEmbedding || role == Role::kOtherTable; }
   bool has_tokens() const { return role == Role::kEmbedding || role == Role::kHead; }
 
   std::string name;

@@ -141,9 +141,9 @@ Linear WeightLoader::tokens(const Module& module, int width) {
   return matrix;
 }
 
-Linear WeightLoader::positions(const Module& module, int width) {
+Linear WeightLoader::table(const Module& module, int width) {
   Linear matrix = linear({module}, width);
-  modules_[module.name].role = ModuleInfo::Role::kPositions;
+  modules_[module.name].role = ModuleInfo::Role::kOtherTable;
   return matrix;
 }
 

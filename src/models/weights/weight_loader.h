@@ -67,7 +67,8 @@ class WeightLoader {
   std::vector<Linear> derived(const Module& module, int inputs, const std::vector<Derivation>& derivations);
   // An embedding table or a head.
   Linear tokens(const Module& module, int width);
-  Linear positions(const Module& module, int width);
+  // Any other that rows are looked up in, such as one of positions.
+  Linear table(const Module& module, int width);
   Linear embedding(const Module& module, int width, bool tied);
   // The model's lm_head, which is the embedding itself if they are tied.
   Linear head(const Linear& embedding, bool tied);

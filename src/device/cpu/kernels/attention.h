@@ -22,6 +22,10 @@ OUTRIDER_INLINE const typename Format::Stored* keys_of(const AttentionSegment& s
   return reinterpret_cast<const typename Format::Stored*>(segment.tiles[tile]);
 }
 
+OUTRIDER_INLINE int tile_depth(const AttentionSegment& segment) {
+  return segment.second_half != 0 ? segment.depth / 2 : segment.depth;
+}
+
 OUTRIDER_INLINE std::ptrdiff_t distance_ahead(const AttentionSegment& segment, int tile) {
   return reinterpret_cast<std::intptr_t>(segment.upcoming[tile]) - reinterpret_cast<std::intptr_t>(segment.tiles[tile]);
 }
@@ -29,8 +33,8 @@ OUTRIDER_INLINE std::ptrdiff_t distance_ahead(const AttentionSegment& segment, i
 // Of the keys, or of the values, at a vector's worth of positions.
 template <typename Format>
 OUTRIDER_INLINE Floats scales_at(const AttentionSegment& segment, int position, bool of_values) {
-  const auto* scales =
-      reinterpret_cast<const float*>(keys_of<Format>(segment, position / kTileSlots) + 2 * kTileSlots * segment.depth);
+  const auto* scales = reinterpret_cast<const float*>(keys_of<Format>(segment, position / kTileSlots) +
+                                                      2 * kTileSlots * tile_depth(segment));
   return load(scales + (of_values ? kTileSlots : 0) + position % kTileSlots);
 }
 
@@ -72,13 +76,17 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
     };
     int feature = 0;
     do {
-      OUTRIDER_UNROLL
-      for (int vector = 0; Prefetch && vector < kVectors; ++vector) {
-        prefetch_ahead<Format>(address(vector), distances[vector / kPerTile], vector % kPerTile);
-      }
-      add_step<Format>(tile, queries + feature, depth, address);
-      offset += kTileSlots * Format::kGroup;
-      feature += Format::kGroup;
+      const int end = feature + tile_depth(segment);
+      do {
+        OUTRIDER_UNROLL
+        for (int vector = 0; Prefetch && vector < kVectors; ++vector) {
+          prefetch_ahead<Format>(address(vector), distances[vector / kPerTile], vector % kPerTile);
+        }
+        add_step<Format>(tile, queries + feature, depth, address);
+        offset += kTileSlots * Format::kGroup;
+        feature += Format::kGroup;
+      } while (feature < end);
+      offset = static_cast<std::ptrdiff_t>(segment.second_half / sizeof(Stored));
     } while (feature < depth);
     tile.for_each([=](Floats& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
       store(scores + row * kScoreStride + position + vector * kLanes, sum * scale);
@@ -127,12 +135,16 @@ __attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int
 template <typename Format, int Height, int Vectors, bool Prefetch>
 __attribute__((noinline)) void add_values(const AttentionSegment& segment, int first, TileRange range, int feature,
                                           const typename Format::Input* weights) {
-  const std::ptrdiff_t depth = segment.depth;
+  const std::ptrdiff_t depth = tile_depth(segment);
+  const auto second_half = static_cast<std::ptrdiff_t>(segment.second_half / sizeof(typename Format::Stored));
+  const std::ptrdiff_t offset =
+      kTileSlots * depth +
+      (feature < depth ? feature * Format::kGroup : second_half + (feature - depth) * Format::kGroup);
   Tile<Floats, Height, Vectors> tile;
   tile.clear();
   int index = range.begin;
   do {
-    const auto* values = keys_of<Format>(segment, index) + kTileSlots * depth + feature * Format::kGroup;
+    const auto* values = keys_of<Format>(segment, index) + offset;
     const auto* input = weights + index * kTileSlots;
     const std::ptrdiff_t distance = distance_ahead(segment, index);
     const auto address = [&](int vector) OUTRIDER_INLINE_LAMBDA { return values + vector * kLanes * Format::kGroup; };
@@ -144,9 +156,10 @@ __attribute__((noinline)) void add_values(const AttentionSegment& segment, int f
       values += depth * Format::kGroup;
     }
   } while (++index < range.end);
-  float* outputs = segment.result.outputs + first * depth + feature;
+  const std::ptrdiff_t stride = segment.depth;
+  float* outputs = segment.result.outputs + first * stride + feature;
   tile.for_each([=](Floats& sum, int row, int vector)
-                    OUTRIDER_INLINE_LAMBDA { store(outputs + row * depth + vector * kLanes, sum); });
+                    OUTRIDER_INLINE_LAMBDA { store(outputs + row * stride + vector * kLanes, sum); });
 }
 
 template <typename Format, int Height, bool Prefetch>
@@ -158,12 +171,13 @@ OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, Til
     weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
   }
   constexpr int kVectors = kVectorsFor<Height>;
-  int feature = 0;
-  for (; feature + kVectors * kLanes <= segment.depth; feature += kVectors * kLanes) {
-    add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights);
+  for (int feature = 0; feature < segment.depth;) {
+    const int end = feature + tile_depth(segment);
+    for (; feature + kVectors * kLanes <= end; feature += kVectors * kLanes)
+      add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights);
+    for (; feature < end; feature += kLanes)
+      add_values<Format, Height, 1, true>(segment, first, range, feature, weights);
   }
-  for (; feature < segment.depth; feature += kLanes)
-    add_values<Format, Height, 1, true>(segment, first, range, feature, weights);
 }
 
 template <typename Format>

@@ -67,7 +67,8 @@ struct AttentionSegment {
   const std::byte* const* tiles;     // kSegmentTiles of them; only the visible ones are read.
   const std::byte* const* upcoming;  // What to prefetch while reading each tile.
   PartialAttention result;
-  float cap;  // Of the scores. Zero is none.
+  float cap;                // Of the scores. Zero is none.
+  std::size_t second_half;  // If not zero, a tile has half of the features, and the rest lie so many bytes on.
 };
 
 // For one floating-point type of weights, or one type of cache.

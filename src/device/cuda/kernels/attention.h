@@ -103,7 +103,7 @@ int widest_portable_task(const CacheView& cache, const GpuTraits& gpu);
 // `width` is a tile, or the above. Each task takes as long as one of so many queries.
 Launch attend_portably(const AttentionArgs& args, int blocks, int width);
 
-// Float32 and latent caches are left to the portable set.
+// Float32 and latent caches, and all but the largest heads that lie in halves, are left to the portable set.
 bool attends_by_mma(const CacheView& cache, const GpuTraits& gpu);
 int widest_mma_task(const CacheView& cache);
 Launch attend_by_mma(const AttentionArgs& args, int blocks, const GpuTraits& gpu);

@@ -236,7 +236,8 @@ Launch launch_for(const AttentionArgs& args, int blocks, const GpuTraits& gpu) {
 }  // namespace
 
 bool attends_by_mma(const CacheView& cache, const GpuTraits& gpu) {
-  return gpu.uses_mma && cache.operand != Element::kFloat32 && !cache.is_latent();
+  return gpu.uses_mma && cache.operand != Element::kFloat32 && !cache.is_latent() &&
+         (cache.halves == 1 || cache.depth > kMostHeadDim / 2);
 }
 
 int widest_mma_task(const CacheView& cache) { return kAttentionWarps / fewest_sharing_warps(cache.depth) * kTile; }

@@ -104,19 +104,22 @@ class SpanPipeline {
   template <bool Coded>
   __device__ __forceinline__ void copy_lines(const int* slots, int part, std::byte* lines) const {
     const int bytes = args_.cache.depth * (Coded ? 1 : 2);
+    const int stride = args_.cache.vector_depth * (Coded ? 1 : 2);
     const int own = thread_index() % kLineLanes * kChunkBytes;
-    const std::byte* first = args_.cache.entries + (args_.cache.index(head_, 0) + part) * bytes + own;
+    const std::byte* first = args_.cache.entries + (args_.cache.index(head_, 0) + part) * stride + own;
 #pragma unroll
     for (int i = 0; i < kSpan / kLinesAtOnce; ++i) {
       const int line = i * kLinesAtOnce + thread_index() / kLineLanes;
       const int slot = slots[line];
       // As unsigned numbers, these multiply in one instruction.
       const std::byte* source =
-          first + std::size_t{static_cast<unsigned>(max(slot, 0))} * static_cast<unsigned>(2 * bytes);
+          first + std::size_t{static_cast<unsigned>(max(slot, 0))} * static_cast<unsigned>(2 * stride);
       for_own_chunks<Coded>([&](int chunk) {
         const int offset = chunk * kChunkBytes;
         const int landing = line * kLineBytes + (Coded ? landing_of(chunk) : chunk) * kChunkBytes;
-        copy_chunk(lines + landing, source + (offset - own), slot != kNoSlot && offset < bytes);
+        const std::byte* from =
+            Depth == kMostHeadDim ? source - own + args_.cache.reach(offset) : source + (offset - own);
+        copy_chunk(lines + landing, from, slot != kNoSlot && offset < bytes);
       });
     }
   }

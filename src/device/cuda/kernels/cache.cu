@@ -59,32 +59,39 @@ class Head {
   }
 
   __device__ __forceinline__ void store(const Rows& rows, int head) const {
-    store_as<float>(rows.row(block_index()) + head * size_);
+    float* target = rows.row(block_index()) + head * size_;
+    for (int i = lane_index(); i < size_; i += kWarp) target[i] = values_[i];
   }
 
-  // The padding stays zero, as the cache was made.
   __device__ __forceinline__ void store(const CacheView& cache, std::size_t index) const {
-    void* target = cache.vector(index);
-    if (cache.stored == Element::kFloat32) return store_as<float>(target);
-    if (cache.stored == Element::kBFloat16) return store_as<__nv_bfloat16>(target);
+    if (cache.stored == Element::kFloat32) return store_as<float>(cache, index);
+    if (cache.stored == Element::kBFloat16) return store_as<__nv_bfloat16>(cache, index);
     const float largest = largest_magnitude();
     if (cache.stored == Element::kFloat16) {
       const HalfScaling scaling = half_scaling(__float_as_uint(largest));
       if (lane_index() == 0) cache.scales[index] = scaling.scale;
-      return store_as<__half>(target, scaling.factor);
+      return store_as<__half>(cache, index, scaling.factor);
     }
     // What is not finite shows in the scale alone.
     const float factor = largest > 1e-30F && largest < kInfinity ? largest_code(cache.stored) / largest : 0;
-    for (int i = lane_index(); i < size_; i += kWarp) {
-      static_cast<unsigned char*>(target)[i] = encode(cache.stored, factor > 0 ? values_[i] * factor : 0);
-    }
+    store_each<unsigned char>(cache, index,
+                              [&](float value) { return encode(cache.stored, factor > 0 ? value * factor : 0); });
     if (lane_index() == 0) cache.scales[index] = largest / largest_code(cache.stored);
   }
 
  private:
+  // With the padding, where another view may have left anything.
+  template <typename T, typename Convert>
+  __device__ __forceinline__ void store_each(const CacheView& cache, std::size_t index, const Convert& convert) const {
+    for (int i = lane_index(); i < cache.depth; i += kWarp) {
+      *reinterpret_cast<T*>(cache.vector(index) + cache.reach(i * static_cast<int>(sizeof(T)))) =
+          convert(i < size_ ? values_[i] : 0);
+    }
+  }
+
   template <typename T>
-  __device__ __forceinline__ void store_as(void* target, float factor = 1) const {
-    for (int i = lane_index(); i < size_; i += kWarp) static_cast<T*>(target)[i] = narrow<T>(values_[i] * factor);
+  __device__ __forceinline__ void store_as(const CacheView& cache, std::size_t index, float factor = 1) const {
+    store_each<T>(cache, index, [&](float value) { return narrow<T>(value * factor); });
   }
 
   float* values_;
@@ -120,6 +127,7 @@ __global__ void __launch_bounds__(kHeadsPerBlock* kWarp) write_kernel(const Cach
     return key.store(cache, index);
   }
   Head value(memory + size, args.values, head, size);
+  value.normalize(args.value_norm);
   if (!value.fits()) {
     value.clear();
     key.clear(kSpoiled);

@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kMostThreads) choose_kernel(const ChoosingArgs
       if (is_summed(other)) total += weight(other);
     }
   }
-  args.choices[blockIdx.x * args.chosen + earlier] = {own, weight(own) / total * args.scale, 0};
+  const float own_scale = args.expert_scales != nullptr ? args.expert_scales[own] : 1;
+  args.choices[blockIdx.x * args.chosen + earlier] = {own, weight(own) / total * args.scale * own_scale, 0};
 }
 
 // One block. The order of an expert's rows is left to chance, since no row's result depends on its place.

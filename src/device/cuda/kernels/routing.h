@@ -16,7 +16,8 @@ struct Choice {
 // As ExpertsOp and its Gating say.
 struct ChoosingArgs {
   Rows scores;
-  const float* bias;  // Or null.
+  const float* bias;           // Or null.
+  const float* expert_scales;  // Or null.
   Choice* choices;
   int chosen;
   int renormalize;

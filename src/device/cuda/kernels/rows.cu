@@ -126,6 +126,14 @@ __global__ void __launch_bounds__(kMostThreads) rotation_kernel(const RotationAr
   }
 }
 
+__global__ void __launch_bounds__(kMostThreads) scale_queries_kernel(const ScaleQueriesArgs args) {
+  const int periods = args.positions[blockIdx.x].resolve(args.futures) / args.period;
+  const float factor = 1 + args.beta * logf(static_cast<float>(1 + periods));
+  float* values = own_row(args.queries);
+  for_each_value(
+      args.queries.width, [&](int i) { return values[i] * factor; }, [&](int i, float value) { values[i] = value; });
+}
+
 template <typename Word>
 __device__ __forceinline__ void copy_row(const MoveArgs& args, int from, int to) {
   const Word* source = args.source.row<Word>(from);
@@ -175,6 +183,10 @@ Launch embed_rows(const EmbedArgs& args) {
 
 Launch rotation_rows(const RotationArgs& args) {
   return {&rotation_kernel, dim3(args.output.count), threads_for_row(2 * args.output.width), 0, args};
+}
+
+Launch scale_queries(const ScaleQueriesArgs& args) {
+  return {&scale_queries_kernel, dim3(args.queries.count), threads_for_row(args.queries.width), 0, args};
 }
 
 Launch move_rows(const MoveArgs& args) {

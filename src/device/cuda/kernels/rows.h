@@ -65,6 +65,14 @@ struct RotationArgs {
   double amplitude;
 };
 
+struct ScaleQueriesArgs {
+  const FutureInt* positions;
+  const int* futures;
+  Rows queries;
+  float beta;
+  int period;
+};
+
 // The two must not overlap.
 struct MoveArgs {
   Rows source;
@@ -87,6 +95,7 @@ Launch multiply_rows(const MultiplyArgs& args);
 Launch prepare_inputs(const PrepareArgs& args);
 Launch embed_rows(const EmbedArgs& args);
 Launch rotation_rows(const RotationArgs& args);
+Launch scale_queries(const ScaleQueriesArgs& args);
 Launch move_rows(const MoveArgs& args);
 Launch write_ints(const WriteIntsArgs& args);
 

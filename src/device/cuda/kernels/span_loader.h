@@ -64,13 +64,14 @@ class SpanLoader {
 
   // Keys bring their positions' `scales` along.
   __device__ __forceinline__ void start(const int* slots, Scales* scales = nullptr) const {
-    const int chunks = cache_.vector_bytes() / kChunkBytes;
+    const int chunks = cache_.depth * size_of(cache_.stored) / kChunkBytes;
     const int chunk_values = is_coded() ? kChunkBytes : kChunkBytes / static_cast<int>(sizeof(T));
     for (int line = thread_index() / kLineLanes; line < span_; line += kAttentionThreads / kLineLanes) {
       const int slot = slots[line];
       const std::byte* source = cache_.vector(cache_.index(head_, max(slot, 0)) + part_);
       for (int chunk = thread_index() % kLineLanes; chunk < chunks; chunk += kLineLanes) {
-        copy_chunk(lines_ + line * stride() + chunk * chunk_values, source + chunk * kChunkBytes, slot != kNoSlot);
+        copy_chunk(lines_ + line * stride() + chunk * chunk_values, source + cache_.reach(chunk * kChunkBytes),
+                   slot != kNoSlot);
       }
     }
     if (kIsScaled<T> && part_ == 0 && thread_index() < span_) {
