@@ -39,6 +39,7 @@ void ForwardBatch::add_save(StateSave save) {
 
 void ForwardBatch::pad(int row_count, int output_count) {
   const bool every_row = outputs_every_row();
+  is_padded = true;
   rows.resize(row_count);
   while (std::ssize(output_rows) < output_count)
     output_rows.push_back({every_row ? static_cast<int>(output_rows.size()) : -1});

@@ -47,6 +47,7 @@ struct ForwardBatch {
   // Ascending rows whose final state is wanted, and then -1 for any padding. The others only need to reach the cache.
   std::vector<FutureInt> output_rows;
   std::vector<StateSave> saves;  // In the sequences' order.
+  bool is_padded = false;  // Then its operations must follow from its two counts of rows, so that the pass can recur.
 
   int size() const { return static_cast<int>(rows.size()); }
   bool outputs_every_row() const;

@@ -28,10 +28,13 @@ std::vector<Range> shard_outputs(const Split& split, int outputs, int rank, int 
   const auto [queries, keys] = shard_heads(heads, rank, ranks);
   const Range gates = scaled({queries.first / heads.head_dim, queries.count / heads.head_dim}, split.gates);
   const int first_key = heads.query_width() + heads.heads * split.gates + keys.first;
-  return {queries,
-          {heads.query_width() + gates.first, gates.count},
-          {first_key, keys.count},
-          {first_key + heads.key_width(), keys.count}};
+  std::vector<Range> ranges{queries,
+                            {heads.query_width() + gates.first, gates.count},
+                            {first_key, keys.count},
+                            {first_key + heads.key_width(), keys.count}};
+  // The matrix may end after the queries or the keys.
+  std::erase_if(ranges, [&](Range range) { return range.first >= outputs; });
+  return ranges;
 }
 
 Range shard_inputs(const Split& split, int inputs, int rank, int ranks) {

@@ -39,6 +39,7 @@ struct Block {
   std::optional<Norm> input_norm;
   std::optional<Norm> output_norm;
   Scale output_scale;
+  Scale residual_scale;      // Of the whole residual, once the branch has joined it.
   bool is_parallel = false;  // Whether it reads the residual as the block before it did.
 };
 

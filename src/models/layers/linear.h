@@ -103,6 +103,10 @@ class Linear {
   Linear with_cap(float cap) const;
   float cap() const { return cap_; }
 
+  // Room for an exchange of its results, which have `width` columns from all ranks together. That of the residual is
+  // always there.
+  void plan_exchange(BufferPlan& plan, int rows, int width) const;
+
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;
 
