@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from support.adapters import module_flags, save_adapter
 from support.gpu import SMALL_CACHE, emulated
-from support.models import DEFAULTS, load_reference, reference_scores, tiny_model
+from support.models import DEFAULTS, RECURRENT, load_reference, reference_scores, tiny_model
 from support.proposers import speculation_flags
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
 from support.server import Server
@@ -79,7 +79,8 @@ def test_one_answer_with_drafts_batches_and_chunks(model, method):
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
-def test_quantized(model, expected, quantization, tolerance):
+def test_quantized(family, model, expected, quantization, tolerance):
+    tolerance *= 1.5 if family in RECURRENT else 1  # They have half as many layers again.
     with Server(model, "--quantization", quantization) as server:
         assert 0 < errors(server, expected).median() < tolerance
 
