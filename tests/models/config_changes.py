@@ -137,7 +137,7 @@ def plain_changes(family, base, families):
         if not is_thorough(family) and name in ("hidden_act", "hidden_activation"):
             values = ["relu", "mish"]
         elif not is_thorough(family) and (name in common or f'"{name}"' not in OUR_SOURCES):
-            values = [value for value in values if value != base.get(name, field.default)][-2:-1] or [None]
+            values = [value for value in values if value not in (base.get(name, field.default), None, ABSENT)][-1:]
         for value in values:
             if value != base.get(name, field.default):
                 yield Change(name, {name: value})

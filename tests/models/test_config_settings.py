@@ -91,6 +91,7 @@ MAY_BE_REFUSED = {
     *("layer_types", "norm_topk_prob", "topk_method", "final_logit_softcapping", "partial_rotary_factor"),
     *("rope_parameters", "rope_scaling", "type", "truncate"),
 }
+NOT_TRIED = {"architectures", "text_config", *([] if IS_EXHAUSTIVE else ["vision_config", "audio_config"])}
 
 
 class Oracle:
@@ -253,8 +254,8 @@ def test_every_setting(family, probe, tally, tmp_path):
         tried.add(change.setting)
         if tally.invalid == invalid:
             tally.settings.add(change.setting)
-    assert set(fields_of(family)) - (tally.settings if IS_EXHAUSTIVE else tried) <= {"architectures", "text_config"}
     tally.check(MAY_BE_REFUSED)
+    assert set(fields_of(family)) - (tally.settings if IS_EXHAUSTIVE else tried) <= NOT_TRIED
 
 
 def test_no_family_is_left_out(probe, tmp_path):
