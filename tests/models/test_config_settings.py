@@ -102,8 +102,10 @@ MAY_BE_REFUSED = {
     *("is_causal", "use_bidirectional_attention", "per_layer_config"),
     # Sizes that are zero, or do not fit the others.
     *("num_hidden_layers", "n_layer", "hidden_size", "num_attention_heads", "head_dim", "qk_nope_head_dim"),
-    *("num_experts", "num_experts_per_tok", "n_group", "topk_group"),
+    *("num_experts", "num_experts_per_tok", "n_group", "topk_group", "moe_shared_expert_intermediate_size"),
+    *("full_attention_interval", "full_attn_idxs", "layers_block_type"),  # They may leave no layer with attention.
     # Transformers passes over a value that vLLM obeys.
+    "attn_output_gate",
     *("layer_types", "norm_topk_prob", "topk_method", "final_logit_softcapping", "partial_rotary_factor"),
     *("rope_parameters", "rope_scaling", "type", "truncate"),
 }

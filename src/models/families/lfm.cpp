@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
@@ -126,10 +127,12 @@ Settings derive_lfm2(const Settings& config) {
   });
 }
 
+// Both kinds of layers fall back on the same base of RoPE.
 Settings derive_lfm3(const Settings& config) {
-  return default_layer_types(config, [](int layer) {
+  const Settings types = default_layer_types(config, [](int layer) {
     return layer % 4 == 2 ? kFullAttention : layer % 4 == 0 && layer > 0 ? kSlidingAttention : "conv";
   });
+  return types.patched({Json{{"rope_local_base_freq", config.positive("rope_theta", 1e6)}}, ""});
 }
 
 constexpr std::string_view kLfm2Defaults = R"({
@@ -146,7 +149,7 @@ constexpr std::string_view kLfm3Defaults = R"({
   "vocab_size": 128000, "hidden_size": 2048, "intermediate_size": 7680, "num_hidden_layers": 24,
   "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 128, "max_position_embeddings": 128000,
   "tie_word_embeddings": true, "conv_L_cache": 7, "sliding_window": 256, "use_sandwich_norm": true,
-  "use_attention_gate": true, "rope_parameters": {
+  "use_attention_gate": true, "rope_theta": 1e6, "rope_parameters": {
     "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
     "full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.5}}})";
 

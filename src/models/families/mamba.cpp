@@ -228,7 +228,7 @@ constexpr std::string_view kNemotronHDefaults = R"({
   "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 4096, "ssm_state_size": 128,
   "mamba_num_heads": 128, "mamba_head_dim": 64, "n_groups": 8, "conv_kernel": 4, "use_conv_bias": true,
   "n_routed_experts": 8, "moe_intermediate_size": 7688, "moe_shared_expert_intermediate_size": 7688,
-  "num_experts_per_tok": 2, "norm_topk_prob": true})";
+  "num_experts_per_tok": 2, "topk_group": 1, "norm_topk_prob": true})";
 constexpr std::string_view kGraniteHybridDefaults = R"({
   "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
   "num_attention_heads": 32, "max_position_embeddings": 2048, "num_local_experts": 8, "num_experts_per_tok": 2,
