@@ -13,10 +13,13 @@ struct Paging {
   std::vector<int> windows{0};  // For each group. Zero is unlimited.
   int longest_chunk = 1;        // The most rows of its prompt that a sequence gets in one step.
   int states = 0;               // How many there are of the recurrent layers', if the model has any.
+  int most_recomputed = 256;    // Of a prefix whose recurrent states were all kept.
 
   int groups() const { return static_cast<int>(windows.size()); }
-  // Recurrent states are saved at the multiples of this, so a prefix hit recomputes no more tokens.
-  int snapshot_interval() const { return block_size < 256 ? 256 / block_size * block_size : block_size; }
+  // States are saved at the multiples of this.
+  int snapshot_interval() const {
+    return block_size < most_recomputed ? most_recomputed / block_size * block_size : block_size;
+  }
   // The first block that a sequence needs once it has computed so many positions. It may compute the last one again.
   int first_block(int group, int computed) const;
   // The end of the blocks that it holds, given the first, for so many tokens.

@@ -114,8 +114,9 @@ class SimulatedEngine {
       : files_(files),
         loaded_(options, std::make_unique<Executor>(DeviceOptions{}, options.tensor_parallel_size)),
         opener_(loaded_, options),
-        admission_(loaded_, options),
-        core_(std::in_place, loaded_, options) {
+        admission_(loaded_, options) {
+    loaded_.paging.most_recomputed = 7;  // So that trees and steps in flight cross many snapshots.
+    core_.emplace(loaded_, options);
     for (int index = 0; index < kAdapters; ++index) reopen_adapter(index);
   }
 
