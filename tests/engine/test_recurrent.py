@@ -102,3 +102,13 @@ def test_a_config_with_pythons_infinity(tmp_path):
 def test_a_model_without_attention_is_refused(tmp_path):
     tiny_model(tmp_path, "lfm2", layer_types=["conv"] * 3)
     assert "no attention among its layer_types" in refusal(tmp_path)
+
+
+def test_a_light_call_passes_one_that_holds_every_state(model):
+    with Server(model, "--kv-cache-memory-bytes", 900_000, "--max-model-len", 128, *NO_SPECULATION) as server:
+        heavy = {"prompt": [random_tokens(9, seed) for seed in range(400)], "max_tokens": 100, "ignore_eos": True}
+        with server.http.stream("POST", "/v1/completions", json=heavy | {"stream": True}) as response:
+            lines = response.iter_lines()
+            next(lines)
+            complete(server, [1, 2, 3], max_tokens=1)
+            assert server.metrics()["vllm:num_requests_waiting"] > 0

@@ -17,6 +17,8 @@ constexpr std::int64_t kServerBytes = std::int64_t{24} << 20;
 constexpr std::int64_t kGraphBytes = std::int64_t{48} << 20;
 constexpr std::int64_t kWorkingShare = 40;
 constexpr double kDefaultGpuShare = 0.92;
+// Recurrent states for a few conversations, each with its snapshots.
+constexpr int kFewStates = 12;
 
 std::int64_t share_of(std::int64_t bytes, double share) {
   return static_cast<std::int64_t>(static_cast<double>(bytes) * share);
@@ -49,10 +51,12 @@ std::int64_t gpu_cache_bytes(const EngineOptions& options, const MemoryNeeds& ne
          std::min(each * options.lora.max_loras.value_or(kUsualAdapters), left / (options.lora.max_loras ? 2 : 4));
 }
 
-// The host's memory has other users, so by default the cache takes half of what is left, unless one request needs more.
+// The host's memory has other users, so by default the cache takes half of what is left, unless one request and a few
+// states need more.
 std::int64_t host_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t left) {
   if (options.gpu_memory_utilization) return left;
-  return std::clamp(one_request_bytes(needs, needs.max_model_len), left / 2, share_of(left, 0.9));
+  return std::clamp(one_request_bytes(needs, needs.max_model_len) + kFewStates * needs.bytes_per_state, left / 2,
+                    share_of(left, 0.9));
 }
 
 // One for each sequence, a few snapshots for as many more, and one for each interval of the tokens that blocks hold.
@@ -122,7 +126,10 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
   std::int64_t blocks = 0;
   if (options.num_gpu_blocks_override) {
     blocks = *options.num_gpu_blocks_override;
-    cache.states = states_within(options, needs, left - blocks * block_bytes, blocks);
+    // Whoever asks for few blocks wants no more states than there can be sequences in them.
+    cache.states =
+        static_cast<int>(std::min<std::int64_t>(states_within(options, needs, left - blocks * block_bytes, blocks),
+                                                kFewStates + std::min<std::int64_t>(blocks, options.max_num_seqs)));
   } else if (is_given || left > 0) {
     const std::int64_t per_request = (needs.max_model_len + options.block_size - 1) / options.block_size;
     const std::int64_t bytes = is_given         ? *options.kv_cache_memory_bytes
@@ -153,6 +160,13 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
 
 void warn_of_excess(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
                     const CacheSize& cache) {
+  constexpr int kFewestStatesToCache = 4;
+  if (cache.states > 0 && cache.states < kFewestStatesToCache && options.enable_prefix_caching) {
+    log::warning(
+        "There is room for only {} recurrent states, so requests will wait and seldom hit the prefix cache; lower "
+        "--max-model-len, or quantize the weights",
+        cache.states);
+  }
   if (memory.is_host) {
     warn_of_large_steps(options, needs, std::int64_t{cache.blocks} * options.block_size,
                         memory.available - needs.weight_bytes - cache.working_bytes - cache.bytes);

@@ -129,7 +129,7 @@ void log_choices(const EngineInfo& info) {
             describe_bytes(info.cache_bytes), std::int64_t{info.cache_blocks} * info.block_size, info.block_size,
             info.max_model_len);
   if (info.recurrent_states > 0) {
-    log::info("Of that, {} holds {} recurrent states: one for each running sequence, and the rest for cached prefixes",
+    log::info("Of that, {} holds {} recurrent states: one for each running sequence, and snapshots of prefixes",
               describe_bytes(info.recurrent_bytes), info.recurrent_states);
   }
 }

@@ -21,6 +21,10 @@ constexpr double kBriefShare = 0.5;
 Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost)
     : options_(options), pool_(pool), cost_(cost), groups_(kStepsOfShortPrompts * options.prompt_rows) {
   options_.max_sequences = std::min(options.max_sequences, options.max_rows.value_or(options.max_sequences));
+  if (!pool.is_recurrent()) return;
+  // Each needs a state, and the prefix cache is of no use without some for snapshots.
+  const int states = pool.states().total();
+  options_.max_sequences = std::min(options_.max_sequences, states - (options.cache_prefixes ? states / 4 : 0));
 }
 
 // The next turn of a long conversation is a short prompt, as the cache holds the rest.

@@ -1,5 +1,6 @@
 #include "models/layers/convolution.h"
 
+#include "base/error.h"
 #include "models/weights/tensor_views.h"
 #include "models/weights/weight_loader.h"
 
@@ -8,6 +9,10 @@ namespace outrider {
 Convolution::Convolution(WeightLoader& loader, const Module& module, int taps, const std::vector<int>& own,
                          Activation function)
     : activation(function) {
+  constexpr int kMostTaps = 64;
+  if (taps > kMostTaps)
+    fail("the config of {} gives {} {} taps, and at most {} are supported; restore it", loader.origin(), module.name,
+         taps, kMostTaps);
   HostTensor stored = loader.take(module.name + ".weight", {module.outputs, 1, taps});
   stored.shape = {module.outputs, taps};
   weights = upload_vector(loader.device(), select_rows(stored, own).transposed().to_floats());
