@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "outrider/json.h"
 
@@ -24,6 +25,8 @@ struct ChatInput {
   bool continue_final_message = false;
   std::optional<std::string> template_source;  // Replaces the model's template for this conversation.
   std::string content_format = "auto";         // Or string or openai, which replace the template's.
+  // Jinja that writes `calls` where the template cannot. Empty is Hermes's form.
+  std::string_view call_template;
 };
 
 // Turns conversations into prompts, as Transformers' apply_chat_template does. A conversation of which the template
@@ -41,6 +44,8 @@ class ChatTemplate {
   std::string render(const ChatInput& input) const;
   // The same for the server, which has read the conversation already.
   chat::Prompt apply(chat::Conversation conversation) const;
+  // The Jinja that renders this conversation. Empty if there is none.
+  std::string source(const chat::Conversation& conversation) const;
 
  private:
   struct Impl;

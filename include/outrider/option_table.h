@@ -73,6 +73,7 @@ struct ServerOptions {
   std::string anthropic_disabled_thinking_effort = "auto";
   std::string reasoning_start_str;
   std::string reasoning_end_str;
+  bool is_reasoning_parser_chosen = false;  // From the model, and not by a flag.
 };
 
 struct Configuration {
@@ -84,6 +85,7 @@ struct Configuration {
   // These only lower two of the engine's limits, and parsing has applied them.
   std::optional<int> max_num_scheduled_tokens;
   std::optional<int> max_num_active_seqs;
+  std::string tokenizer_mode = "auto";  // Parsing has made a chat template of it, if it names one.
 };
 
 // One option: a flag, a key of a --config file and a keyword.

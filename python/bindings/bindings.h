@@ -27,6 +27,7 @@ inline nb::bytearray as_bytearray(std::span<const float> values) {
 void bind_engine(nb::module_& module, nb::class_<Model>& model);
 void bind_options(nb::module_& module);
 void bind_outputs(nb::module_& module);
+void bind_replies(nb::class_<Model>& model);
 void bind_sampling(nb::module_& module);
 void bind_text(nb::class_<Model>& model);
 void bind_training(nb::module_& module);

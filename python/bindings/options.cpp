@@ -1,3 +1,4 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -9,6 +10,9 @@
 #include "engine/loading/engine_options.h"
 #include "options/parse.h"
 #include "options/start_log.h"
+#include "text/reply/choose_parsers.h"
+#include "text/reply/formats.h"
+#include "text/reply/reasoning.h"
 
 namespace outrider::python {
 namespace {
@@ -49,15 +53,23 @@ nb::list describe_options() {
   return options;
 }
 
-// `mistakes` are those that Python has found among other keywords, which the same error names.
-EngineOptions read_keywords(const std::string& keywords, const std::vector<std::string>& mistakes) {
+bool names_parser(const std::string& name) { return !name.empty() && name != reply::kNoParser; }
+
+// Also returns the names of the parsers of calls and of reasoning. `mistakes` are those that Python has found among
+// other keywords, which the same error names.
+std::pair<EngineOptions, std::pair<std::string, std::string>> read_keywords(const std::string& keywords,
+                                                                            const std::vector<std::string>& mistakes) {
   Refusals refusals;
   for (const std::string& mistake : mistakes) refusals.add(mistake);
   const Configuration config = parse_keywords(parse_json(keywords, "the keywords"), refusals);
   check_engine_options(config.engine, refusals);
+  const std::string& calls = config.server.tool_call_parser;
+  const std::string& reasoning = config.server.reasoning_parser;
+  if (names_parser(calls)) refusals.attempt([&] { reply::find_call_format(calls); });
+  if (names_parser(reasoning)) refusals.attempt([&] { reply::find_reasoning_format(reasoning); });
   refusals.fail_if_any();
   start_log(config);
-  return config.engine;
+  return {config.engine, {calls, reasoning}};
 }
 
 }  // namespace

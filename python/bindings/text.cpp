@@ -8,6 +8,7 @@
 #include "base/parse_json.h"
 #include "bindings/bindings.h"
 #include "bindings/waiting.h"
+#include "text/reply/formats.h"
 
 namespace outrider::python {
 namespace {
@@ -24,6 +25,8 @@ std::string render(const Model& model, const std::string& conversation) {
                   .continue_final_message = given.at("continue_final_message"),
                   .content_format = given.at("content_format").get<std::string>()};
   if (const Json* source = part("template")) input.template_source = source->get<std::string>();
+  if (const Json* parser = part("call_parser"))
+    input.call_template = reply::find_call_format(parser->get<std::string>()).call_template;
   return model.chat_template().render(input);
 }
 

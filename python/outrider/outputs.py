@@ -1,8 +1,24 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from outrider.logprobs import Logprob as Logprob
 from outrider.logprobs import PromptLogprobs, SampleLogprobs
 from outrider.lora.request import LoRARequest
+
+
+@dataclass
+class FunctionCall:
+    name: str
+    arguments: str
+    """A JSON object."""
+
+
+@dataclass
+class ToolCall:
+    """In the OpenAI API's shape, so `dataclasses.asdict` makes of it what a later message needs."""
+
+    id: str
+    function: FunctionCall
+    type: str = "function"
 
 
 @dataclass
@@ -19,6 +35,10 @@ class CompletionOutput:
     stop_reason: int | str | None = None
     """The stop string or token that matched, unless it is the model's own end token. After an error, its message."""
     lora_request: LoRARequest | None = None
+    content: str | None = None
+    """From `LLM.chat`, which also sets the next two: the text without reasoning and calls."""
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
     def finished(self) -> bool:
         return self.finish_reason is not None

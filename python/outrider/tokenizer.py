@@ -22,7 +22,7 @@ def as_token_ids(tokens: Any, name: str) -> list[int]:
     return ids
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """Messages may be the objects of OpenAI's client."""
     if hasattr(value, "model_dump"):
         return value.model_dump(exclude_none=True)
@@ -126,9 +126,11 @@ class Tokenizer:
         add_generation_prompt: bool = False,
         continue_final_message: bool = False,
         content_format: str = "auto",
+        tool_call_parser: str | None = None,
         **variables: Any,
     ) -> str:
-        """Further keywords, such as `enable_thinking`, are variables of the template."""
+        """Further keywords, such as `enable_thinking`, are variables of the template. Calls that it cannot write get
+        the form of `tool_call_parser`."""
         if not isinstance(chat_template, str | None):
             raise TypeError(f"chat_template must be a string, not {chat_template!r:.100}")
         if add_generation_prompt and continue_final_message:
@@ -139,12 +141,13 @@ class Tokenizer:
             "documents": documents or None,
             "kwargs": variables,
             "template": chat_template,
+            "call_parser": tool_call_parser or None,
             "content_format": str(content_format),
             "add_generation_prompt": bool(add_generation_prompt),
             "continue_final_message": bool(continue_final_message),
         }
         with flags_as_keywords():
-            return self._model.render(json.dumps(conversation, default=_as_json))
+            return self._model.render(json.dumps(conversation, default=as_json))
 
     @property
     def vocab_size(self) -> int:

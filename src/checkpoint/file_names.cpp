@@ -17,7 +17,8 @@ constexpr auto kDescriptiveFiles = std::to_array<std::string_view>(
      "hf_quant_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
      "chat_template.jinja", "chat_template.json"});
 // tokenizer.json holds all that these do.
-constexpr auto kOlderTokenizerFiles = std::to_array<std::string_view>({"tokenizer.model", "vocab.json", "merges.txt"});
+constexpr auto kOlderTokenizerFiles =
+    std::to_array<std::string_view>({"tokenizer.model", "tekken.json", "tiktoken.model", "vocab.json", "merges.txt"});
 
 // Each in order of preference.
 constexpr auto kModelFiles = std::to_array<std::string_view>({"model.safetensors", "model.safetensors.index.json",

@@ -12,6 +12,7 @@
 #include "outrider/option_table.h"
 #include "server/adapter_registry.h"
 #include "server/api.h"
+#include "server/chat/reply_options.h"
 #include "server/serve.h"
 
 namespace outrider::cli {
@@ -79,6 +80,7 @@ void dry_run(Configuration config) {
   server::check_options(config.server);
   config.server.served_model_names = server::served_names(config);
   Engine engine(config.engine, Engine::PlanOnly{});
+  server::settle_reply_options(config.server, engine);
   const server::AdapterRegistry adapters(engine, config.server);
   print_plan(config, engine.info());
 }

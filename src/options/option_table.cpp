@@ -29,7 +29,7 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .help = "Which weight files to read. With dummy the weights are random, for benchmarks. vLLM's other readers of "
                "the same files count as auto, safetensors or pt.",
        .choices = {"auto", "safetensors", "pt", "gguf", "dummy", "hf", "fastsafetensors", "instanttensor",
-                   "runai_streamer", "npcache"}},
+                   "runai_streamer", "npcache", "mistral"}},
       {.name = "dtype",
        .field = &engine.dtype,
        .help = "The type of the weights and the cache. With auto, a 16-bit checkpoint keeps its type and a 32-bit one "
@@ -71,9 +71,15 @@ std::vector<Option> model_options(EngineOptions& engine) {
   };
 }
 
-std::vector<Option> generation_options(EngineOptions& engine) {
+std::vector<Option> generation_options(Configuration& config) {
+  EngineOptions& engine = config.engine;
   return {
       {"chat-template", &engine.chat_template, "A file, or Jinja source, that replaces the model's chat template."},
+      {.name = "tokenizer-mode",
+       .field = &config.tokenizer_mode,
+       .help = "With deepseek_v32 or deepseek_v4, that built-in chat template replaces the model's. The others count "
+               "as auto.",
+       .choices = {"auto", "hf", "slow", "mistral", "deepseek_v32", "deepseek_v4"}},
       {.name = "chat-template-content-format",
        .field = &engine.chat_template_content_format,
        .help = "Whether the template gets a message's content as one string or as a list of parts.",
@@ -353,11 +359,12 @@ std::vector<Option> network_options(ServerOptions& server) {
 
 std::vector<Option> reply_options(EngineOptions& engine, ServerOptions& server) {
   return {
-      {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Let the model decide whether to call a tool.",
+      {"enable-auto-tool-choice", &server.enable_auto_tool_choice,
+       "Refuse to start without a parser of calls. With one, the model may always decide whether to call a tool.",
        kSwitch},
       {"tool-call-parser", &server.tool_call_parser,
-       "How the model writes its calls: deepseek_v3, deepseek_v31, hermes, llama3_json, mistral, openai (the default "
-       "for gpt-oss), phi4_mini_json, pythonic or qwen3_coder."},
+       "How the model writes its calls, such as hermes, qwen3_coder, glm47 or gemma4; or none. By default it is chosen "
+       "from the chat template."},
       {.name = "tool-strict-level",
        .field = &server.tool_strict_level,
        .help = "What a call that the model chooses must keep to: the schemas of strict tools (auto), also the tools' "
@@ -365,8 +372,9 @@ std::vector<Option> reply_options(EngineOptions& engine, ServerOptions& server) 
        .choices = {"auto", "function", "parameter"}},
       {.name = "reasoning-parser",
        .field = &server.reasoning_parser,
-       .help = "How the model marks its reasoning: deepseek_r1, deepseek_v3, openai_gptoss (the default for gpt-oss) "
-               "or qwen3.",
+       .help =
+           "How the model marks its reasoning, such as qwen3, deepseek_r1, mistral or gemma4; or none. Unless another "
+           "flag names a parser or marks, it is chosen from the chat template.",
        .aliases = {"structured-outputs-config.reasoning_parser", "reasoning-config.reasoning_parser"}},
       {"reasoning-config", {}, "An object whose reasoning_parser is the flag above.", kJson},
       {"reasoning-config.reasoning_start_str", &server.reasoning_start_str,
@@ -450,7 +458,7 @@ std::vector<Option> log_options(Configuration& config) {
 std::vector<OptionGroup> option_table(Configuration& config) {
   return {
       {"Model", model_options(config.engine)},
-      {"Generation", generation_options(config.engine)},
+      {"Generation", generation_options(config)},
       {"Threads and memory", resource_options(config.engine)},
       {"Scheduling", scheduling_options(config)},
       {"Speculation", speculation_options(config.engine.speculation)},

@@ -14,12 +14,14 @@ void replace_synonyms(std::string& value, std::initializer_list<std::string_view
 
 void reconcile_values(Configuration& config) {
   EngineOptions& engine = config.engine;
-  replace_synonyms(engine.load_format, {"hf"}, "auto");
+  replace_synonyms(engine.load_format, {"hf", "mistral"}, "auto");  // Mistral publishes both forms side by side.
   replace_synonyms(engine.load_format, {"fastsafetensors", "instanttensor", "runai_streamer"}, "safetensors");
   replace_synonyms(engine.load_format, {"npcache"}, "pt");
   // Every 8-bit cache here has a scale for each token and head.
   replace_synonyms(engine.kv_cache_dtype, {"fp8_per_token_head"}, "fp8");
   replace_synonyms(engine.kv_cache_dtype, {"int8_per_token_head"}, "int8");
+  replace_synonyms(config.tokenizer_mode, {"hf", "slow", "mistral"}, "auto");
+  if (config.tokenizer_mode != "auto" && !engine.chat_template) engine.chat_template = config.tokenizer_mode;
   replace_synonyms(config.log_level, {"notset"}, "debug");
 }
 

@@ -60,7 +60,7 @@ constexpr std::string_view kIgnoredFlags =
     "offload-prefetch-step= offload-params... cpu-offload-params... sleep-mode-offload-cudagraph "
     "sleep-preserve-parameter-names... enable-nccl-comm-suspend enable-flash-late-interaction max-lora-cls-labels= "
     "logits-processor-pattern= "
-    // Choices of kernels for experts, and settings of models with recurrent layers or shared caches, which are refused.
+    // Choices of kernels for experts, recurrent layers and shared caches, and of how their states are kept.
     "moe-backend= enable-mixed-moe-lora-format enable-moe-shared-loras sparse-indexer-topk-backend= "
     "gdn-prefill-backend= kda-prefill-backend= kda-decode-backend= mamba-backend= mamba-ssu-algorithm= "
     "mamba-cache-philox-rounds= mamba-cache-dtype= mamba-cache-mode= mamba-ssm-cache-dtype= mamba-block-size= "
@@ -110,9 +110,10 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
     {"prompt adapters and prompt embeddings", "enable-prompt-adapter prompt-adapters... enable-prompt-embeds"},
     {"Python plugins",
      "middleware= logits-processors... tool-parser-plugin= "
-     "structured-outputs-config.reasoning_parser_plugin/reasoning-parser-plugin= io-processor-plugin= scheduler-cls= "
-     "worker-cls=auto worker-extension-cls= model-class-overrides= additional-config="},
-    {"other formats than Hugging Face's", "tokenizer-mode=auto,hf,slow config-format=auto,hf"},
+     "structured-outputs-config.reasoning_parser_plugin/reasoning-parser-plugin=nano_v3_reasoning_parser.py "
+     "io-processor-plugin= scheduler-cls= worker-cls=auto worker-extension-cls= model-class-overrides= "
+     "additional-config="},
+    {"other formats than Hugging Face's", "config-format=auto,hf,mistral"},
     {"LongLoRA", "long-lora-scaling-factors="},
     {"a cache type for each layer", "kv-cache-dtype-skip-layers..."},
     {"these kinds of speculation",

@@ -39,7 +39,7 @@ class Api final : public http::Application {
                  metrics_,       generations_,         config_.engine, responses_},
         router_(service_, workers_, rejection_log_),
         stats_log_(metrics_, !config_.server.disable_log_stats) {
-    settle_reply_options(config_.server, engine_->info().architecture);
+    settle_reply_options(config_.server, *engine_);
     engine_->on_step([this](int tokens) { metrics_.record_step(tokens); });
     engine_->on_failure(std::move(on_failure));
   }

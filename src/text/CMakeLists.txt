@@ -21,6 +21,7 @@ outrider_library(text
     tokenizer/read_byte_level.cpp
     tokenizer/read_gguf.cpp
     tokenizer/read_sentencepiece.cpp
+    tokenizer/read_tekken.cpp
     tokenizer/read_tokenizer_json.cpp
     tokenizer/settings.cpp
     tokenizer/unicode.cpp

@@ -29,6 +29,11 @@ tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, tokeni
                                                 : tokenization::read_sentencepiece(content, settings);
     });
   }
+  if (const auto path = folder / "tekken.json"; is_file(path)) return tokenization::read_tekken(path);
+  if (const auto path = folder / "tiktoken.model"; is_file(path)) {
+    const std::string content = read_file(path);
+    return tokenization::naming_file(path, [&] { return tokenization::read_kimi_tiktoken(content); });
+  }
   return tokenization::read_vocab_and_merges(folder / "vocab.json", folder / "merges.txt", settings);
 }
 
@@ -36,6 +41,7 @@ tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, tokeni
 
 bool has_tokenizer(const std::filesystem::path& folder) {
   return gguf::is_file(folder) || is_file(folder / "tokenizer.json") || is_file(folder / "tokenizer.model") ||
+         is_file(folder / "tekken.json") || is_file(folder / "tiktoken.model") ||
          (is_file(folder / "vocab.json") && is_file(folder / "merges.txt"));
 }
 
@@ -43,7 +49,8 @@ std::unique_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& fol
                                                 const std::filesystem::path& additions) {
   if (!has_tokenizer(folder)) {
     fail(
-        "{} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt; add one, or name a model that has "
+        "{} has no tokenizer.json, tokenizer.model, tekken.json, tiktoken.model, or vocab.json with merges.txt; add "
+        "one, or name a model that has "
         "one with --tokenizer",
         folder.string());
   }

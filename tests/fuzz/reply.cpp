@@ -23,7 +23,7 @@ struct Setup {
   bool has(char letter) const { return letters.find(letter) != std::string_view::npos; }
 };
 
-CallFormat call_format(std::string_view name) {
+const CallFormat& call_format(std::string_view name) {
   if (name == "named") return bare_arguments_format();
   return name == "required" ? call_list_format() : find_call_format(name);
 }
@@ -32,14 +32,15 @@ std::unique_ptr<ReplyParser> make_parser(const Setup& setup) {
   static const ParameterTypes kTypes(std::make_shared<const Json>(parse_json(
       R"({"properties": {"a": {"type": "integer"}, "b": {"type": "string"}, "c": {"type": ["array", "null"]}}})", "")));
   const CallRules rules{{{"f", kTypes}}, setup.has('o'), setup.has('p'), setup.has('i')};
-  const CallFormat calls = call_format(setup.calls);
+  const CallFormat& calls = call_format(setup.calls);
   std::unique_ptr<TextParser> parser = calls.make_parser(std::make_shared<CallRules>(rules));
   TokenRules tokens{calls.marks, [](TokenId token) { return token == 's'; }};
   if (!setup.reasoning.empty()) {
-    const ReasoningFormat format = find_reasoning_format(setup.reasoning);
-    const ReasoningRules reasoning{format.make_parser, std::string(format.begin), std::string(format.end),
-                                   setup.has('s'),     format.may_end_with_call,  !setup.has('h'),
-                                   setup.has('g')};
+    const ReasoningFormat& format = find_reasoning_format(setup.reasoning);
+    ReasoningRules reasoning = format.rules(calls.opening);
+    reasoning.starts_inside = setup.has('s');
+    reasoning.is_shown = !setup.has('h');
+    reasoning.precedes_grammar = setup.has('g');
     parser = reasoning.make_parser(std::move(parser));
     tokens.token_marks.insert(tokens.token_marks.end(), format.marks.begin(), format.marks.end());
   }

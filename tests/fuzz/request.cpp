@@ -93,7 +93,6 @@ void run(std::string_view input) {
   const Route* route = find_route("POST", parts[0]);
   if (route == nullptr) fail("there is no such route");
   ServerOptions& options = server.config.server;
-  options.enable_auto_tool_choice = !parts[2].empty();
   options.tool_call_parser = parts[2];
   options.reasoning_parser = parts[3];
   settle_reply_options(options);

@@ -102,9 +102,7 @@ def test_vocab_and_merges(tmp_path, name, add_prefix_space):
 
 def test_tiktoken(tmp_path, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
-    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
-    vocabulary = small.byte_level().get_vocab(with_added_tokens=False)
-    lines = [f"{base64.b64encode(bytes(map(byte_of.get, piece))).decode()} {id}\n" for piece, id in vocabulary.items()]
+    lines = [f"{base64.b64encode(token).decode()} {id}\n" for token, id in ranks_of("small").items()]
     (tmp_path / "tokenizer.model").write_text("".join(lines))
     added = {str(len(lines) + i): {"content": token, "special": True} for i, token in enumerate(["<s>", "</s>"])}
     write_json(tmp_path / "tokenizer_config.json", added_tokens_decoder=added, bos_token="<s>", add_bos_token=True)
@@ -154,6 +152,69 @@ def test_real_tiktoken(tmp_path):
     oracle = tiktoken.Encoding("", pat_str=TikTokenConverter().pattern, mergeable_ranks=ranks, special_tokens=special)
     texts = probe.sample_texts(list(special))
     assert probe.encode(tmp_path, texts) == [oracle.encode(text, allowed_special="all") for text in texts]
+
+
+# As tokenization_kimi.py has it.
+KIMI_PATTERN = "|".join(
+    [
+        r"[\p{Han}]+",
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ]
+)
+
+
+def ranks_of(source):
+    """A small vocabulary, or a real one with many more merges."""
+    if source == "llama3":
+        if not (path := SAMPLES / "llama3/tokenizer.model").exists():
+            pytest.skip(f"no sample tokenizers in {SAMPLES}")
+        return {base64.b64decode(token): int(id) for token, id in map(str.split, path.read_text().splitlines())}
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    vocabulary = small.byte_level().get_vocab(with_added_tokens=False)
+    return {bytes(map(byte_of.get, piece)): id for piece, id in vocabulary.items()}
+
+
+@pytest.mark.parametrize("source", ["small", "llama3"])
+def test_kimis_tiktoken(tmp_path, source):
+    ranks = ranks_of(source)
+    lines = [f"{base64.b64encode(token).decode()} {id}\n" for token, id in ranks.items()]
+    (tmp_path / "tiktoken.model").write_text("".join(lines))
+    special = {"[BOS]": len(ranks), "<|tool_call_begin|>": len(ranks) + 13}
+    added = {id: {"content": token, "special": token == "[BOS]"} for token, id in special.items()}
+    write_json(tmp_path / "tokenizer_config.json", added_tokens_decoder=added, bos_token="[BOS]")
+    oracle = tiktoken.Encoding("", pat_str=KIMI_PATTERN, mergeable_ranks=ranks, special_tokens=special)
+    texts = [*probe.sample_texts(list(special)), "camelCase汉字abc々、THEY'RE 12345"]
+    assert probe.encode(tmp_path, texts) == [oracle.encode(text, allowed_special="all") for text in texts]
+
+
+def check_tekken(folder, special):
+    file = json.loads((folder / "tekken.json").read_text())
+    first, size = (file["config"][f"default_{key}"] for key in ("num_special_tokens", "vocab_size"))
+    ranks = {base64.b64decode(token["token_bytes"]): token["rank"] + first for token in file["vocab"][: size - first]}
+    oracle = tiktoken.Encoding("", pat_str=file["config"]["pattern"], mergeable_ranks=ranks, special_tokens=special)
+    texts = [text for text in probe.sample_texts(list(special)) if "<s>" not in text and "</s>" not in text]
+    assert probe.encode(folder, texts) == [[1, *oracle.encode(text, allowed_special="all")] for text in texts]
+
+
+def test_tekken(tmp_path):
+    ranks = sorted(ranks_of("small").items(), key=lambda entry: entry[1])
+    vocab = [{"rank": rank, "token_bytes": base64.b64encode(token).decode()} for rank, (token, _) in enumerate(ranks)]
+    config = {
+        "pattern": r"\p{L}+|\s+|[^\p{L}\s]",
+        "default_num_special_tokens": 40,
+        "default_vocab_size": len(vocab) + 30,
+    }
+    listed = [{"rank": rank, "token_str": token} for rank, token in [(1, "<s>"), (2, "</s>"), (34, "[THINK]")]]
+    write_json(tmp_path / "tekken.json", config=config, vocab=vocab, special_tokens=listed)
+    check_tekken(tmp_path, {"[THINK]": 34, "<SPECIAL_39>": 39})
+
+
+def test_real_tekken(tmp_path):
+    check_tekken(copy_sample("tekken-240911", tmp_path), {"[INST]": 3, "[TOOL_CALLS]": 9, "<SPECIAL_20>": 20})
 
 
 @pytest.mark.parametrize("name", ["llama2", "yi-6b-chat"])

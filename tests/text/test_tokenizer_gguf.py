@@ -2,11 +2,13 @@
 
 import io
 import json
+import unicodedata
 
 import gguf
 import pytest
 import sentencepiece
 from support.gguf_files import finish
+from support.server import DATA
 from support.tokenizer_probe import SENTENCES, assert_matches_tokenizers, encode, error_of, sample_texts
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
@@ -37,6 +39,9 @@ STAGES = {
     "smollm": [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)],
     "qwen2": splitting(r"\p{N}"),
     "llama-bpe": splitting(r"\p{N}{1,3}"),
+    "glm4": splitting(r"\p{N}{1,3}"),
+    "lfm2": splitting(r"\p{N}{1,3}"),
+    "minimax-m2": splitting_by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
     "dbrx": splitting(r"\p{N}{1,3}"),
     "olmo": [pre_tokenizers.ByteLevel(add_prefix_space=False)],
     "tekken": splitting_by_case("", r"\p{N}"),
@@ -55,8 +60,8 @@ def save(path, architecture="llama", **fields):
 
 def train(name, special):
     """A tokenizer, and the fields of a file that has it."""
-    tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken")))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name in ("qwen2", "olmo") else [])
+    tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken", "glm4", "lfm2")))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name in ("qwen2", "olmo", "minimax-m2") else [])
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(STAGES[name])
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=[special])
@@ -118,6 +123,18 @@ def test_scored_pieces(tmp_path):
     )
     texts = sample_texts()
     assert encode(path, texts, add_special_tokens=True) == oracle.encode(texts, add_bos=True)
+
+
+@pytest.mark.parametrize("name", ["qwen35", "gemma-4"])
+def test_llama_cpps_samples_of_real_vocabularies(name):
+    if not (path := DATA / f"gguf_vocabularies/ggml-vocab-{name}.gguf").exists():
+        pytest.skip("the sample vocabulary is absent")
+    separator = "\n__ggml_vocab_test__\n"
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator).split(separator)
+    ids = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
+    for text, ours, theirs in zip(texts, encode(path, texts, add_special_tokens=False), ids, strict=True):
+        # Unlike Transformers, llama.cpp does not compose Qwen's accents.
+        assert ours == theirs or (name == "qwen35" and not unicodedata.is_normalized("NFC", text)), text
 
 
 def test_an_unknown_way_to_split_is_refused(tmp_path):

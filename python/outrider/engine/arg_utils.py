@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # vLLM's engine takes these too, though here only a server acts on them.
 _SHARED_WITH_SERVER = {"served_model_name", "disable_log_stats", "enable_log_requests"}
+# `LLM.chat` reads replies as a server does.
+_PARSERS = {"tool_call_parser", "reasoning_parser"}
 _SHORT_FLAGS = {"tensor_parallel_size": ["-tp"], "pipeline_parallel_size": ["-pp"], "quantization": ["-q"]}
 
 
@@ -29,7 +31,7 @@ def declared_keywords() -> dict[str, tuple[str, str]]:
         for name in (
             name.replace("-", "_") for name in names if "." not in name and name != "config" and len(name) > 3
         ):
-            if not is_for_server or name in _SHARED_WITH_SERVER:
+            if not is_for_server or name in _SHARED_WITH_SERVER | _PARSERS:
                 keywords[name] = (annotation, help_text)
     return keywords
 
@@ -67,7 +69,9 @@ def _size(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-def _read_keywords(keywords: Mapping[str, Any], found: Sequence[Exception] = ()) -> _core.Options:
+def _read_keywords(
+    keywords: Mapping[str, Any], found: Sequence[Exception] = ()
+) -> tuple[_core.Options, tuple[str, str]]:
     """One error names all that is wrong, with what the caller has `found`. It is a TypeError if any part is."""
     mistakes = list(found)
     members = {"seed": "0"}
@@ -89,8 +93,8 @@ def _read_keywords(keywords: Mapping[str, Any], found: Sequence[Exception] = ())
         raise
 
 
-def read_options(keywords: Mapping[str, Any]) -> _core.Options:
-    """None stands for an option's default."""
+def read_options(keywords: Mapping[str, Any]) -> tuple[_core.Options, tuple[str, str]]:
+    """The engine's, and the names of the parsers of calls and of reasoning. None stands for an option's default."""
     model, found = keywords.get("model"), []
     if not isinstance(model, str | os.PathLike):
         found.append(TypeError(f"model must be a folder or a Hub id, not {model!r:.100}"))
@@ -99,7 +103,10 @@ def read_options(keywords: Mapping[str, Any]) -> _core.Options:
 
 
 def open_model(keywords: Mapping[str, Any]) -> _core.Model:
-    options = read_options(keywords)
+    return open_model_with(read_options(keywords)[0])
+
+
+def open_model_with(options: _core.Options) -> _core.Model:
     with flags_as_keywords():
         return _core.open_model(options)
 

@@ -49,6 +49,8 @@ class Keywords(TypedDict, total=False):
     """Replaces the model's RoPE base."""
     chat_template: str | os.PathLike[str] | None
     """A file, or Jinja source, that replaces the model's chat template."""
+    tokenizer_mode: str | None
+    """With deepseek_v32 or deepseek_v4, that built-in chat template replaces the model's. The others count as auto."""
     chat_template_content_format: str | None
     """Whether the template gets a message's content as one string or as a list of parts."""
     generation_config: str | None
@@ -149,6 +151,12 @@ class Keywords(TypedDict, total=False):
     """Check the flags and the model, print the memory plan and exit, without loading weights."""
     served_model_name: Sequence[str] | str | None
     """The names that requests may give as model; by default the model argument. The first labels the metrics."""
+    tool_call_parser: str | None
+    """How the model writes its calls, such as hermes, qwen3_coder, glm47 or gemma4; or none. By default it is chosen
+    from the chat template."""
+    reasoning_parser: str | None
+    """How the model marks its reasoning, such as qwen3, deepseek_r1, mistral or gemma4; or none. Unless another flag
+    names a parser or marks, it is chosen from the chat template."""
     reasoning_config: Mapping[str, Any] | str | None
     """An object whose reasoning_parser is the flag above."""
     structured_outputs_config: Mapping[str, Any] | str | None
@@ -416,7 +424,6 @@ class Keywords(TypedDict, total=False):
     worker_extension_cls: Any
     model_class_overrides: Any
     additional_config: Any
-    tokenizer_mode: Any
     config_format: Any
     long_lora_scaling_factors: Any
     kv_cache_dtype_skip_layers: Any

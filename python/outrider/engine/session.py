@@ -7,7 +7,7 @@ from typing import Any
 from outrider import _core
 from outrider._errors import flags_as_keywords
 from outrider._text import well_formed
-from outrider.engine.arg_utils import open_model
+from outrider.engine.arg_utils import open_model_with, read_options
 from outrider.engine.reply import Job
 from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
@@ -34,7 +34,8 @@ class _Adapter:
 
 class Session:
     def __init__(self, keywords: Mapping[str, Any]) -> None:
-        self.model = open_model(keywords)
+        options, self.named_parsers = read_options(keywords)
+        self.model = open_model_with(options)
         self.config = ModelConfig(
             str(keywords["model"]), self.model.dtype, self.model.max_model_len, self.model.vocab_size
         )

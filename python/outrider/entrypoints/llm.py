@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import warnings
@@ -12,6 +13,7 @@ from outrider.engine.exchange import Exchange
 from outrider.engine.llm_engine import LLMEngine
 from outrider.engine.reply import Job
 from outrider.engine.session import ModelConfig, Session, prepare
+from outrider.entrypoints.chat_replies import ChatReplies
 from outrider.entrypoints.progress import Progress
 from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
@@ -91,7 +93,7 @@ class LLM:
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
-        """Like `generate`, for one conversation or a list of them."""
+        """Like `generate`, for one conversation or a list of them. Samples also get their parsed parts."""
         if not isinstance(messages, list | tuple):
             raise TypeError(f"messages must be a list of messages or of conversations, not {messages!r:.100}")
         settings = {
@@ -103,13 +105,22 @@ class LLM:
             **(chat_template_kwargs or {}),
         }
 
+        @functools.cache
+        def replies_of(model: _core.Model) -> ChatReplies:
+            return ChatReplies(model, self._session.named_parsers, chat_template, tools)
+
         def to_prompt(model: _core.Model, conversation: Conversation) -> Any:
             tokenizer = Tokenizer(model)
-            text = tokenizer.render(conversation, **settings)
+            text = tokenizer.render(conversation, tool_call_parser=replies_of(model).call_parser, **settings)
             return {"prompt": text, "prompt_token_ids": tokenizer.encode(text, add_special_tokens=False)}
 
         conversations = list(messages) if not messages or isinstance(messages[0], list | tuple) else [messages]
-        return self._run(self._prepare_all(conversations, to_prompt, sampling_params, lora_request, None), use_tqdm)
+        jobs = self._prepare_all(conversations, to_prompt, sampling_params, lora_request, None)
+        outputs = self._run(jobs, use_tqdm)
+        for job, output in zip(jobs, outputs, strict=True):
+            for sample in output.outputs:
+                replies_of(job.model).parse(sample, job, continue_final_message)
+        return outputs
 
     def get_tokenizer(self, lora_request: LoRARequest | None = None) -> Tokenizer:
         return self.llm_engine.get_tokenizer(lora_request)

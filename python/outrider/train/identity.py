@@ -40,7 +40,7 @@ class Identity:
 
 def identify(arguments: Arguments, prompts: Prompts) -> Identity:
     """Files are known by all their contents, wherever they are."""
-    options = read_options(arguments.engine)
+    options, _ = read_options(arguments.engine)
     decisive, hashes = _core.identify_model(options)
     for flag, name in ("--adapter", arguments.adapter), ("--init", arguments.init):
         if name:

@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 
 std::size_t hash_tokenizer_files(const fs::path& folder) {
   std::string contents;
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json",
-                           "special_tokens_map.json", "tokenizer_config.json"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "tekken.json", "tiktoken.model", "vocab.json",
+                           "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"}) {
     if (fs::exists(folder / name)) contents += name + read_file(folder / name);
   }
   return std::hash<std::string>()(contents);

@@ -61,7 +61,7 @@ ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& ser
                    .names_tool = choice.mode == ToolChoice::Mode::kNamed,
                    .has_short_call_ids = !parser.empty() && reply::find_call_format(parser).has_short_ids,
                    .check = parsing.make_check(),
-                   .parses_calls = parsing.call_format.has_value()};
+                   .parses_calls = parsing.call_format != nullptr};
   for (const Tool& tool : choice.tools) {
     if (tool.is_custom) chat.custom_tools.insert(tool.name);
   }

@@ -11,14 +11,15 @@ namespace outrider::server {
 namespace {
 
 using Mode = ToolChoice::Mode;
+using reply::Thinking;
 
 // The name of the parser for the calls that a model chooses to make.
 std::string parser_of_chosen_calls(const ServerOptions& server, const chat::Prompt& prompt) {
   // The preamble says how to write a call, so no flag needs to.
   if (prompt.has_tool_preamble) return server.tool_call_parser.empty() ? "hermes" : server.tool_call_parser;
-  if (!server.enable_auto_tool_choice) {
+  if (server.tool_call_parser.empty()) {
     reject("tool_choice",
-           "\"auto\" tool choice requires --enable-auto-tool-choice and --tool-call-parser; without them, set "
+           "\"auto\" tool choice requires --tool-call-parser, to say how this model writes its calls; without it, set "
            "tool_choice to \"required\", \"none\" or a function");
   }
   return server.tool_call_parser;
@@ -33,9 +34,9 @@ reply::CallRules rules_of(const ToolChoice& choice, bool stream) {
 }
 
 // Sets the grammar of a reply that must call a tool, and returns the format in which that has the calls.
-reply::CallFormat force_calls(const ToolChoice& choice, const ServerOptions& server, SamplingParams& params) {
+const reply::CallFormat& force_calls(const ToolChoice& choice, const ServerOptions& server, SamplingParams& params) {
   if (!server.tool_call_parser.empty()) {
-    reply::CallFormat own = reply::find_call_format(server.tool_call_parser);
+    const reply::CallFormat& own = reply::find_call_format(server.tool_call_parser);
     params.structured_output = own.header_of != nullptr ? grammar_of_headed_call(choice, own) : std::nullopt;
     if (params.structured_output) return own;
   }
@@ -53,35 +54,29 @@ void guide_strict_calls(const StrictTools& tools, const reply::CallFormat& forma
   if (params.structured_output && !waits) params.reasoning.reset();
 }
 
-enum class Thinking : std::uint8_t { kUndecided, kOpen, kOver };
-
 // Only the turn that the model continues counts, so marks in other messages cannot mislead.
 Thinking thinking_after(const ReplyStart& start, std::string_view begin_mark, std::string_view end_mark) {
   if (start.continued != nullptr) {
     if (start.continued->role != "assistant") return Thinking::kOver;
-    const std::string text = start.continued->text();
-    if (const std::size_t begin = text.rfind(begin_mark); begin != std::string::npos) {
-      return text.find(end_mark, begin + begin_mark.size()) == std::string::npos ? Thinking::kOpen : Thinking::kOver;
-    }
-    if (!text.empty()) return Thinking::kOver;
+    if (const std::string text = start.continued->text(); !text.empty())
+      return reply::thinking_within(text, begin_mark, end_mark);
   }
-  const std::string_view text = reply::without_trailing_space(start.prompt.text);
-  if (text.ends_with(reply::without_trailing_space(begin_mark))) return Thinking::kOpen;
-  return text.ends_with(reply::without_trailing_space(end_mark)) ? Thinking::kOver : Thinking::kUndecided;
+  return reply::thinking_after_prompt(start.prompt.text, begin_mark, end_mark);
 }
 
-// `picks_header` says that what follows the reasoning need not be the answer, because it may be a call's own message.
-std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat& format, bool picks_header,
-                                                    const Body& body, const ToolChoice& choice, const ReplyStart& start,
+// `calls` is null if the reply may have none.
+std::optional<reply::ReasoningRules> plan_reasoning(const reply::ReasoningFormat& format,
+                                                    const reply::CallFormat* calls, const Body& body,
+                                                    const ToolChoice& choice, const ReplyStart& start,
                                                     const Service& service, SamplingParams& params) {
+  // What follows the reasoning need not be the answer, where it may be a call's own message.
+  const bool picks_header =
+      calls != nullptr && calls->header_of != nullptr && (choice.is_forced() || !params.structured_output);
   const std::string to_next_message = std::string(format.end).append(format.next_message);
   const std::string to_answer = to_next_message + std::string(format.answer_header);
   const Thinking thinking = thinking_after(start, format.begin, to_answer);
-  reply::ReasoningRules rules{.maker = format.make_parser,
-                              .begin = std::string(format.begin),
-                              .end = std::string(format.end),
-                              .may_end_with_call = format.may_end_with_call && choice.mode == Mode::kAuto,
-                              .is_shown = body["include_reasoning"].value_or(true)};
+  reply::ReasoningRules rules = format.rules(calls != nullptr ? calls->opening : "");
+  rules.is_shown = body["include_reasoning"].value_or(true);
   // A grammar that binds the reply from its first token makes that the answer, whatever the prompt has opened.
   const bool binds_all = params.structured_output && service.engine_options.constrain_reasoning;
   if (thinking == Thinking::kOver || (thinking == Thinking::kOpen && binds_all)) {
@@ -124,16 +119,14 @@ void show_marks(std::vector<std::string_view> marks, const Tokenizer& tokenizer,
   };
   if (!params.skip_special_tokens || std::ranges::none_of(marks, is_special)) return;
   params.skip_special_tokens = params.spaces_between_special_tokens = false;
-  rules.is_hidden = [&tokenizer, marks = std::move(marks)](TokenId token) {
-    return tokenizer.is_special(token) && std::ranges::find(marks, tokenizer.piece(token)) == marks.end();
-  };
+  rules.is_hidden = reply::special_tokens_other_than(std::move(marks), tokenizer);
 }
 
 }  // namespace
 
 std::unique_ptr<ReplyParser> ReplyParsing::make_parser() const {
   std::unique_ptr<reply::TextParser> parser =
-      call_format ? call_format->make_parser(call_rules) : std::make_unique<reply::TextParser>();
+      call_format != nullptr ? call_format->make_parser(call_rules) : std::make_unique<reply::TextParser>();
   if (reasoning) parser = reasoning->make_parser(std::move(parser));
   return reply::make_reply_parser(tokens, std::move(parser));
 }
@@ -154,18 +147,19 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, cons
   std::vector<std::string_view> marks;
   const std::string parser = choice.mode == Mode::kAuto ? parser_of_chosen_calls(server, start.prompt) : "";
   if (choice.mode != Mode::kNone) {
-    parsing.call_format = choice.is_forced() ? force_calls(choice, server, params) : reply::find_call_format(parser);
+    parsing.call_format = choice.is_forced() ? &force_calls(choice, server, params) : &reply::find_call_format(parser);
     parsing.call_rules = std::make_shared<const reply::CallRules>(rules_of(choice, body["stream"].value_or(false)));
     marks = parsing.call_format->marks;
     parsing.tokens.token_marks = reply::token_marks_of(marks, tokenizer);
   }
+  // A client that has asked for no reasoning may have left no room for any before its grammar.
+  const bool is_answer_only =
+      server.is_reasoning_parser_chosen && params.structured_output && !params.thinking_token_budget;
   if (server.reasoning_parser.empty()) {
     plan_budget(start, server, params);
-  } else {
-    const reply::ReasoningFormat format = reply::find_reasoning_format(server.reasoning_parser);
-    const bool picks_header = parsing.call_format && parsing.call_format->header_of != nullptr &&
-                              (choice.is_forced() || !params.structured_output);
-    parsing.reasoning = plan_reasoning(format, picks_header, body, choice, start, service, params);
+  } else if (!is_answer_only) {
+    const reply::ReasoningFormat& format = reply::find_reasoning_format(server.reasoning_parser);
+    parsing.reasoning = plan_reasoning(format, parsing.call_format, body, choice, start, service, params);
     if (parsing.reasoning) {
       marks.insert(marks.end(), format.marks.begin(), format.marks.end());
       // A grammar finds the end of the reasoning in the text, and the parser must agree with it.

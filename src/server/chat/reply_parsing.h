@@ -21,7 +21,7 @@ class StrictTools;
 
 // How one request's replies are sorted into reasoning, content and calls. It must not outlive the tokenizer.
 struct ReplyParsing {
-  std::optional<reply::CallFormat> call_format;
+  const reply::CallFormat* call_format = nullptr;
   std::shared_ptr<const reply::CallRules> call_rules;
   std::optional<reply::ReasoningRules> reasoning;
   reply::TokenRules tokens;

@@ -1,10 +1,12 @@
 #include "outrider/chat_template.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "text/chat/built_in_templates.h"
 #include "text/chat/choose_repairs.h"
 #include "text/chat/harmony_input.h"
 #include "text/chat/json_value.h"
@@ -22,10 +24,12 @@ using chat::ContentFormat;
 using jinja::Value;
 
 struct CompiledTemplate {
+  std::string source;
   jinja::Body body;
   ContentFormat content_format = ContentFormat::kString;
   bool knows_developer_role = false;
   bool is_harmony = false;
+  bool is_kimi = false;
   std::optional<std::string> syntax_error;
 };
 
@@ -38,7 +42,7 @@ std::optional<ContentFormat> parse_content_format(const std::string& name) {
 }
 
 CompiledTemplate compile(const std::string& source, std::optional<ContentFormat> format) {
-  CompiledTemplate compiled;
+  CompiledTemplate compiled{.source = source};
   try {
     compiled.body = jinja::parse(source);
   } catch (const jinja::TemplateError& error) {
@@ -48,12 +52,14 @@ CompiledTemplate compile(const std::string& source, std::optional<ContentFormat>
   compiled.knows_developer_role =
       source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos;
   compiled.is_harmony = chat::is_harmony_template(source);
+  compiled.is_kimi = source.find("<|tool_call_argument_begin|>") != std::string::npos;
   return compiled;
 }
 
 std::string read_replacement(const std::string& replacement, const chat::TemplateFiles& files) {
   if (std::error_code not_a_path; std::filesystem::exists(replacement, not_a_path)) return read_text_file(replacement);
   if (const auto named = files.sources.find(replacement); named != files.sources.end()) return named->second;
+  if (std::optional<std::string> built_in = chat::built_in_template(replacement)) return std::move(*built_in);
   if (replacement.find_first_of("{}\n") == std::string::npos) {
     fail("--chat-template '{}' is neither a file that exists nor Jinja source; check the path", replacement);
   }
@@ -101,10 +107,15 @@ struct ChatTemplate::Impl {
     }
   }
 
+  // Null if there is none.
+  const CompiledTemplate* find(bool has_tools) const {
+    if (preferred) return &*preferred;
+    const auto found = templates.find(has_tools && templates.contains("tool_use") ? "tool_use" : "default");
+    return found == templates.end() ? nullptr : &found->second;
+  }
+
   const CompiledTemplate& choose(bool has_tools) const {
-    if (preferred) return *preferred;
-    if (has_tools && templates.contains("tool_use")) return templates.at("tool_use");
-    if (templates.contains("default")) return templates.at("default");
+    if (const CompiledTemplate* found = find(has_tools)) return *found;
     reject("messages", "the model has no {}chat template; give one with --chat-template, or use plain completions",
            templates.empty() ? "" : "default ");
   }
@@ -112,6 +123,7 @@ struct ChatTemplate::Impl {
   // Throws TemplateError.
   std::string run(const CompiledTemplate& compiled, chat::Conversation conversation) const {
     if (compiled.is_harmony) chat::fit_harmony_messages(conversation.messages);
+    if (compiled.is_kimi) chat::number_call_ids(conversation.messages);
     const ContentFormat format = parse_content_format(conversation.content_format).value_or(compiled.content_format);
     jinja::Dict variables;
     variables.update(special_tokens);
@@ -124,6 +136,23 @@ struct ChatTemplate::Impl {
     return jinja::render(compiled.body, variables);
   }
 
+  // A template that takes parts in other messages may expect a string here, and print their list as Python does.
+  bool garbles_instruction_parts(const CompiledTemplate& compiled, const chat::Conversation& conversation) const try {
+    const chat::Messages sample{{.role = "system", .texts = {"x"}, .has_parts = true},
+                                {.role = "user", .texts = {"y"}}};
+    const std::string prompt = run(compiled, {.messages = sample, .content_format = conversation.content_format});
+    return prompt.find("'text': 'x'") != std::string::npos;
+  } catch (const jinja::TemplateError&) {
+    return false;
+  }
+
+  void fit_instruction_parts(const CompiledTemplate& compiled, chat::Conversation& conversation) const {
+    const auto has_parts = [](const chat::Message& message) { return message.is_instruction() && message.has_parts; };
+    if (std::ranges::none_of(conversation.messages, has_parts) || !garbles_instruction_parts(compiled, conversation))
+      return;
+    for (chat::Message& message : conversation.messages) message.has_parts &= !message.is_instruction();
+  }
+
   chat::Prompt render(const CompiledTemplate& compiled, chat::Conversation conversation) const {
     const bool is_from_request = conversation.template_source.has_value();
     if (compiled.syntax_error) {
@@ -132,6 +161,7 @@ struct ChatTemplate::Impl {
              *compiled.syntax_error);
     }
     if (!compiled.knows_developer_role) chat::replace_developer_role(conversation.messages);
+    fit_instruction_parts(compiled, conversation);
     const chat::Repairs repairs =
         chat::choose_repairs(conversation, [&](chat::Conversation trial) { return run(compiled, std::move(trial)); });
     try {
@@ -169,8 +199,16 @@ std::string ChatTemplate::render(const ChatInput& input) const {
                 .add_generation_prompt = input.add_generation_prompt,
                 .continue_final_message = input.continue_final_message,
                 .template_source = input.template_source,
-                .content_format = input.content_format})
+                .content_format = input.content_format,
+                .call_template = input.call_template})
       .text;
+}
+
+std::string ChatTemplate::source(const chat::Conversation& conversation) const {
+  if (const std::optional<std::string>& own = conversation.template_source)
+    return impl_->templates.contains(*own) ? impl_->templates.at(*own).source : *own;
+  const CompiledTemplate* found = impl_->find(!conversation.tools.empty());
+  return found != nullptr ? found->source : "";
 }
 
 chat::Prompt ChatTemplate::apply(chat::Conversation conversation) const {

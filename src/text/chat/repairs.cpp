@@ -246,4 +246,18 @@ void replace_developer_role(Messages& messages) {
   if (is_in_opening) gather_opening_instructions(messages);
 }
 
+void number_call_ids(Messages& messages) {
+  std::multimap<std::string, std::string> unanswered;
+  int calls = 0;
+  for (Message& message : messages) {
+    if (!message.calls.empty()) unanswered.clear();
+    for (ToolCall& call : message.calls) {
+      const std::string numbered = "functions." + call.name + ":" + std::to_string(calls++);
+      unanswered.emplace(std::exchange(call.id, numbered), numbered);
+    }
+    const auto [call, end] = unanswered.equal_range(message.call_id);
+    if (message.role == "tool" && call != end) message.call_id = std::move(unanswered.extract(call).mapped());
+  }
+}
+
 }  // namespace outrider::chat

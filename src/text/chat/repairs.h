@@ -34,4 +34,7 @@ void apply_repairs(Repairs repairs, Conversation& conversation);
 // For a template that predates that role.
 void replace_developer_role(Messages& messages);
 
+// Kimi's templates name a call's function only in its id, which must be such as functions.f:0.
+void number_call_ids(Messages& messages);
+
 }  // namespace outrider::chat

@@ -5,6 +5,7 @@
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/gguf/vocabulary.h"
+#include "text/chat/built_in_templates.h"
 #include "text/chat/json_value.h"
 
 namespace outrider::chat {
@@ -53,6 +54,12 @@ Sources sources_in(const Value& config, const fs::path& path) {
   return sources;
 }
 
+Sources built_in_sources(const Value& model_config) {
+  const Value type = member(model_config, "model_type");
+  const std::optional<std::string> source = type.is_string() ? built_in_template(type.string()) : std::nullopt;
+  return source ? Sources{{"default", *source}} : Sources();
+}
+
 // A token is a string, or an object with the string as its content.
 void add_special_tokens(const Value& config, Dict& tokens) {
   if (!config.is_dict()) return;
@@ -91,6 +98,7 @@ TemplateFiles read_template_files(const fs::path& folder) {
   Sources sources = read_jinja_files(folder);
   if (sources.empty()) sources = sources_in(config, config_path);
   if (sources.empty()) sources = sources_in(read_object(processor_path), processor_path);
+  if (sources.empty()) sources = built_in_sources(read_object(folder / "config.json"));
   return {std::move(sources), read_special_tokens(folder, config)};
 }
 

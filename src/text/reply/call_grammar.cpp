@@ -30,7 +30,12 @@ Json one_of(std::vector<Json> elements) { return {{"type", "or"}, {"elements", s
 
 Json optional(Json content) { return {{"type", "optional"}, {"content", std::move(content)}}; }
 
-Json any_number_of(Json content) { return {{"type", "star"}, {"content", std::move(content)}}; }
+Json any_number_of(Json content) { return repeated(std::move(content), 0); }
+
+Json repeated(Json content, int least, std::optional<int> most) {
+  if (!most && least <= 1) return {{"type", least == 0 ? "star" : "plus"}, {"content", std::move(content)}};
+  return {{"type", "repeat"}, {"min", least}, {"max", most.value_or(-1)}, {"content", std::move(content)}};
+}
 
 Json json_fitting(Json schema) { return {{"type", "json_schema"}, {"json_schema", std::move(schema)}}; }
 
@@ -70,10 +75,12 @@ Json json_arguments(const DemandedTool& tool) {
   return json_fitting(tool.schema != nullptr ? *tool.schema : Json{{"type", "object"}, {"additionalProperties", true}});
 }
 
+Json open_json_call(const DemandedTool& tool, std::string_view key) {
+  return sequence({text("{\"name\": " + in_quotes(tool.name) + ", " + in_quotes(key) + ": "), json_arguments(tool)});
+}
+
 Json open_json_call(const CallDemand& demand, std::string_view key) {
-  return one_of_tools(demand, [&](const DemandedTool& tool) {
-    return sequence({text("{\"name\": " + in_quotes(tool.name) + ", " + in_quotes(key) + ": "), json_arguments(tool)});
-  });
+  return one_of_tools(demand, [&](const DemandedTool& tool) { return open_json_call(tool, key); });
 }
 
 bool has_bare_names(const CallDemand& demand) {

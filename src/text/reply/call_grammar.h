@@ -17,6 +17,8 @@ Json sequence(std::vector<Json> elements);
 Json one_of(std::vector<Json> elements);
 Json optional(Json content);
 Json any_number_of(Json content);
+// Without `most`, there is no limit.
+Json repeated(Json content, int least, std::optional<int> most = {});
 Json json_fitting(Json schema);
 Json text_without(const std::vector<std::string_view>& excluded);
 
@@ -29,6 +31,7 @@ Json triggered(std::vector<std::pair<std::string, Json>> triggers, const Tokeniz
 Json one_of_tools(const CallDemand& demand, const std::function<Json(const DemandedTool&)>& format_of);
 Json json_arguments(const DemandedTool& tool);
 // {"name": "f", "`key`": {"a": 1}, without the brace that closes it.
+Json open_json_call(const DemandedTool& tool, std::string_view key);
 Json open_json_call(const CallDemand& demand, std::string_view key);
 // Whether the formats that write a name without quotes can read each of them back.
 bool has_bare_names(const CallDemand& demand);

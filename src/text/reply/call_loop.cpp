@@ -2,17 +2,12 @@
 
 namespace outrider::reply {
 
-Outcome CallLoop::drop_one_of(const Marks& marks) {
-  in_.skip_space();
-  const Outcome outcome = in_.take_one_of(marks).outcome;
-  if (outcome == Outcome::kYes) in_.release();
-  return outcome;
-}
-
 Outcome CallLoop::drop_all_of(const Marks& marks) {
-  Outcome outcome = Outcome::kYes;
-  while (outcome == Outcome::kYes) outcome = drop_one_of(marks);
-  return outcome;
+  while (true) {
+    in_.skip_space();
+    if (const Outcome outcome = in_.take_one_of(marks).outcome; outcome != Outcome::kYes) return outcome;
+    in_.release();
+  }
 }
 
 bool CallLoop::step() {

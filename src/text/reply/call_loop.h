@@ -20,9 +20,7 @@ class CallLoop : public CallParser {
 
   // Writes content up to the next mark, and takes that. Returns false if there is none so far.
   bool take_content_and(const Marks& marks) { return !in_.take(content_until(marks).size()).empty(); }
-  // Drops one of the marks, with the space before it.
-  Outcome drop_one_of(const Marks& marks);
-  // Drops any number of them. Returns kNo once something else follows.
+  // Drops any number of the marks, with the space before them. Returns kNo once something else follows.
   Outcome drop_all_of(const Marks& marks);
 
  private:

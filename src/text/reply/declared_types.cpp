@@ -139,6 +139,12 @@ JsonTypes named_types(const Json& node) {
   return types;
 }
 
+bool allows_only_whole_numbers(const Json& node) {
+  const Json& names = keyword_of(node, "type");
+  const auto has = [&](const char* name) { return std::find(names.begin(), names.end(), name) != names.end(); };
+  return has("integer") && !has("number");
+}
+
 JsonTypes declared_types(ToolSchema& schema, const Json& node) {
   return TypeReader(schema).read(node).value_or(kEveryType);
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,10 +14,6 @@
 #include "text/reply/text_parser.h"
 
 namespace outrider::reply {
-
-// Around a call of Hermes and of every Qwen.
-inline constexpr std::string_view kToolCallTag = "<tool_call>";
-inline constexpr std::string_view kToolCallEndTag = "</tool_call>";
 
 struct DemandedTool {
   std::string name;
@@ -30,38 +28,42 @@ struct CallDemand {
 };
 
 // A structural tag. Empty if the format cannot hold the name of one of the tools.
-using CallGrammar = std::optional<Json> (*)(const CallDemand& demand);
+using CallGrammar = std::function<std::optional<Json>(const CallDemand& demand)>;
+using CallParserMaker = std::function<std::unique_ptr<TextParser>(std::shared_ptr<const CallRules> rules)>;
 
 // One way of writing tool calls.
 struct CallFormat {
-  std::unique_ptr<TextParser> (*make_parser)(std::shared_ptr<const CallRules> rules);
+  CallParserMaker make_parser;
   std::vector<std::string_view> marks;  // Those that a tokenizer may have as tokens of their own.
+  std::string_view opening;             // The mark with which its calls usually begin, if there is one.
   bool has_short_ids = false;           // Its chat templates take only ids of nine letters and digits.
   // If a call is only a header and then its arguments. A grammar can then demand it as the model would write it.
   std::string (*header_of)(std::string_view name) = nullptr;
   // Of a whole reply that may have reasoning, content and calls, in which a call that begins can only be valid. The
   // calls must still be checked, as it may leave a keyword or an unusual spelling free. Null if the format has none.
-  CallGrammar grammar = nullptr;
+  CallGrammar grammar;
   // Jinja that writes `calls`, each with a `name` and `arguments`, where a chat template cannot. Empty is Hermes's
   // form.
-  std::string_view call_template;
+  std::string call_template;
 };
 
-CallFormat deepseek_v3_format();
-CallFormat deepseek_v31_format();
+// These three are too irregular for a CallSyntax.
 CallFormat harmony_call_format();
-CallFormat hermes_format();
 CallFormat llama3_json_format();
 CallFormat mistral_format();
-CallFormat phi4_mini_json_format();
-CallFormat pythonic_format();
-CallFormat qwen3_coder_format();
 
 // These two are imposed by a grammar: the arguments of the rules' only tool, and a JSON list of calls.
-CallFormat bare_arguments_format();
-CallFormat call_list_format();
+const CallFormat& bare_arguments_format();
+const CallFormat& call_list_format();
 
-// By a name of --tool-call-parser. Throws Error for an unknown one.
-CallFormat find_call_format(std::string_view name);
+struct NamedCallFormat {
+  std::vector<std::string_view> names;  // Of --tool-call-parser. The first is the usual one.
+  CallFormat format;
+};
+
+// Where two read a call equally well, the more common comes first.
+std::span<const NamedCallFormat> call_formats();
+// Throws Error for an unknown name.
+const CallFormat& find_call_format(std::string_view name);
 
 }  // namespace outrider::reply

@@ -20,9 +20,7 @@ bool fits_type(const Json& node, const Json& value) {
   const JsonTypes types = named_types(node);
   if (types.none()) return true;
   if ((types & type_of(value)).none()) return false;
-  const Json& names = keyword_of(node, "type");
-  const auto has = [&](const char* name) { return std::find(names.begin(), names.end(), name) != names.end(); };
-  return !value.is_number() || is_whole(value.get<double>()) || has("number") || !has("integer");
+  return !value.is_number() || is_whole(value.get<double>()) || !allows_only_whole_numbers(node);
 }
 
 int count_bounds(const Json& node, const Json& amount, const char* least, const char* most) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,16 +25,33 @@ struct ReasoningFormat {
   std::string_view end;
   std::vector<std::string_view> marks;  // Those that a tokenizer may have as tokens of their own.
   bool may_omit_begin = false;
-  bool may_end_with_call = false;  // A <tool_call> that no end mark follows has ended the reasoning.
+  bool may_end_with_call = false;  // A call that no end mark follows has ended the reasoning.
 
   // These are for a format in which the answer is a message of its own.
   std::string_view next_message;  // Follows the end mark, whether a call or the answer is next.
   std::string_view answer_header;
   std::vector<std::string_view> last_marks;  // Each ends the reply.
+
+  // `call_mark` begins the calls that the reply may have, if any.
+  ReasoningRules rules(std::string_view call_mark) const;
 };
 
-// By a name of --reasoning-parser. Throws Error for an unknown one.
-ReasoningFormat find_reasoning_format(std::string_view name);
+struct NamedReasoningFormat {
+  std::vector<std::string_view> names;  // Of --reasoning-parser. The first is the usual one.
+  ReasoningFormat format;
+};
+
+// Of those with the same marks, the first suits any model.
+std::span<const NamedReasoningFormat> reasoning_formats();
+// Throws Error for an unknown name.
+const ReasoningFormat& find_reasoning_format(std::string_view name);
+
+enum class Thinking : std::uint8_t { kUndecided, kOpen, kOver };
+
+// By the mark with which a prompt ends, so that marks in its messages cannot mislead.
+Thinking thinking_after_prompt(std::string_view prompt, std::string_view begin_mark, std::string_view end_mark);
+// At the end of a message that the model continues.
+Thinking thinking_within(std::string_view text, std::string_view begin_mark, std::string_view end_mark);
 
 // What a request, its prompt and its tokenizer say about the reasoning in its reply.
 struct ReasoningRules {
@@ -40,7 +59,7 @@ struct ReasoningRules {
   std::string begin;
   std::string end;
   bool starts_inside = false;  // Otherwise there is reasoning only after the begin mark.
-  bool may_end_with_call = false;
+  std::string_view call_mark;  // Unless it is empty, it ends reasoning that no end mark does.
   bool is_shown = true;
   bool precedes_grammar = false;  // Which waits for the end mark, and then binds all the rest.
   std::vector<std::string_view> token_marks;

@@ -3,13 +3,10 @@
 #include <cstdint>
 #include <utility>
 
-#include "text/reply/formats.h"
+#include "text/reply/frame.h"
 
 namespace outrider::reply {
 namespace {
-
-constexpr std::string_view kThinkBegin = "<think>";
-constexpr std::string_view kThinkEnd = "</think>";
 
 class ThinkParser final : public ReasoningParser {
  public:
@@ -18,7 +15,7 @@ class ThinkParser final : public ReasoningParser {
         rules_(rules),
         begin_({rules_.begin}),
         end_({rules_.end}),
-        end_or_call_({rules_.end, kToolCallTag}),
+        end_or_call_({rules_.end, rules_.call_mark.empty() ? rules_.end : rules_.call_mark}),
         answer_(std::move(answer)) {}
 
   void push(std::string_view text, std::vector<ReplyPiece>& pieces) override;
@@ -70,7 +67,7 @@ void ThinkParser::read_start() {
 
 void ThinkParser::read_reasoning(std::vector<ReplyPiece>& pieces) {
   if (state_ == State::kInside) {
-    const std::string_view mark = in_.take_until(rules_.may_end_with_call ? end_or_call_ : end_).mark;
+    const std::string_view mark = in_.take_until(end_or_call_).mark;
     write_reasoning(pieces);
     if (mark.empty()) return;
     state_ = State::kAfterCall;
@@ -95,11 +92,13 @@ void ThinkParser::write_answer(std::vector<ReplyPiece>& pieces) {
 
 }  // namespace
 
-ReasoningFormat think_tags_format() {
+ReasoningFormat think_tags_format(std::string_view begin, std::string_view end, ThinkHabits habits) {
   return {.make_parser = make_reasoning_parser<ThinkParser>,
-          .begin = kThinkBegin,
-          .end = kThinkEnd,
-          .marks = {kThinkBegin, kThinkEnd}};
+          .begin = begin,
+          .end = end,
+          .marks = {words_of(begin).front(), end},
+          .may_omit_begin = habits.may_omit_begin,
+          .may_end_with_call = habits.may_end_with_call};
 }
 
 ReasoningRules rules_between(std::string begin, std::string end, bool starts_inside) {

@@ -58,6 +58,13 @@ class TokenReader final : public ReplyParser {
 
 }  // namespace
 
+std::function<bool(TokenId)> special_tokens_other_than(std::vector<std::string_view> marks,
+                                                       const Tokenizer& tokenizer) {
+  return [&tokenizer, marks = std::move(marks)](TokenId token) {
+    return tokenizer.is_special(token) && std::ranges::find(marks, tokenizer.piece(token)) == marks.end();
+  };
+}
+
 std::unique_ptr<ReplyParser> make_reply_parser(TokenRules rules, std::unique_ptr<TextParser> parser) {
   return std::make_unique<TokenReader>(std::move(rules), std::move(parser));
 }

@@ -29,19 +29,7 @@ std::string_view take_line(std::string_view& text) {
 // A tiktoken line is a token's bytes in Base64, a space and its id.
 bool parse_tiktoken_line(std::string_view line, std::string& bytes, std::int64_t& id) {
   const std::size_t space = line.find(' ');
-  if (space == std::string_view::npos) return false;
-  bytes.clear();
-  std::uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : line.substr(0, std::min(space, line.find('=')))) {
-    const std::size_t value = kBase64Digits.find(digit);
-    if (value == std::string_view::npos) return false;
-    bits = (bits << 6) | static_cast<std::uint32_t>(value);
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    bytes += static_cast<char>(bits >> count);
-  }
+  if (space == std::string_view::npos || !decode_base64(line.substr(0, space), bytes)) return false;
   const auto [end, error] = std::from_chars(line.data() + space + 1, line.data() + line.size(), id);
   return error == std::errc() && end == line.data() + line.size();
 }
@@ -64,6 +52,43 @@ Vocabulary read_tiktoken_vocabulary(std::string_view content) {
 }
 
 }  // namespace
+
+bool decode_base64(std::string_view text, std::string& bytes) {
+  bytes.clear();
+  std::uint32_t bits = 0;
+  int count = 0;
+  for (const char digit : text.substr(0, text.find('='))) {
+    const std::size_t value = kBase64Digits.find(digit);
+    if (value == std::string_view::npos) return false;
+    bits = (bits << 6) | static_cast<std::uint32_t>(value);
+    count += 6;
+    if (count < 8) continue;
+    count -= 8;
+    bytes += static_cast<char>(bits >> count);
+  }
+  return true;
+}
+
+Pipeline splitting_at(std::initializer_list<std::string_view> patterns) {
+  Pipeline pipeline;
+  for (const std::string_view pattern : patterns) {
+    pipeline.pre_tokenizers.push_back(
+        split_pre_tokenizer(Pattern::regex(std::string(pattern)), SplitBehavior::kIsolated));
+  }
+  pipeline.pre_tokenizers.push_back(byte_level_pre_tokenizer(false, false));
+  pipeline.decoder.add_byte_level();
+  return pipeline;
+}
+
+Pipeline kimi_pipeline() {
+  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])";
+  const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])";
+  const auto word = [](const std::string& letters) {
+    return R"(|[^\r\n\p{L}\p{N}]?)" + letters + "(?i:'s|'t|'re|'ve|'m|'ll|'d)?";
+  };
+  return splitting_at({R"([\p{Han}]+)" + word(upper + "*" + lower + "+") + word(upper + "+" + lower + "*") +
+                       R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"});
+}
 
 Pipeline byte_level_pipeline(Family family, const Settings& settings) {
   Pipeline pipeline;
@@ -116,12 +141,21 @@ bool is_tiktoken(std::string_view content) {
   return parse_tiktoken_line(take_line(content), bytes, id);
 }
 
-Pipeline read_tiktoken(std::string_view content, const Settings& settings) {
-  Vocabulary vocabulary = read_tiktoken_vocabulary(content);
+std::unique_ptr<const Model> make_ranked_bpe(Vocabulary vocabulary) {
   const std::vector<Merge> merges = implied_merges(vocabulary);
+  return make_bpe(std::move(vocabulary), merges, {.ignore_merges = true});
+}
+
+Pipeline read_tiktoken(std::string_view content, const Settings& settings) {
   Pipeline pipeline =
       byte_level_pipeline(settings.family == Family::kQwen2 ? Family::kQwen2 : Family::kLlama, settings);
-  pipeline.model = make_bpe(std::move(vocabulary), merges, {.ignore_merges = true});
+  pipeline.model = make_ranked_bpe(read_tiktoken_vocabulary(content));
+  return pipeline;
+}
+
+Pipeline read_kimi_tiktoken(std::string_view content) {
+  Pipeline pipeline = kimi_pipeline();
+  pipeline.model = make_ranked_bpe(read_tiktoken_vocabulary(content));
   return pipeline;
 }
 

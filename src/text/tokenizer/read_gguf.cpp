@@ -11,6 +11,9 @@ namespace {
 
 enum TokenType : std::uint8_t { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4 };
 
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
@@ -34,8 +37,10 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
 
 // These take a word that is in the vocabulary whole, and begin a text with their first token.
 bool is_like_llama3(std::string_view splitting) {
-  return is_among(splitting, {"llama-bpe", "llama3", "llama-v3", "falcon3", "tekken", "pixtral"});
+  return is_among(splitting, {"llama-bpe", "llama3", "llama-v3", "falcon3", "tekken", "pixtral", "lfm2"});
 }
+
+bool is_glm(std::string_view splitting) { return is_among(splitting, {"glm4", "glm5"}); }
 
 // Files from before May 2024 do not name it.
 std::string splitting_of(const outrider::Settings& metadata, std::span<const std::string> tokens) {
@@ -48,19 +53,13 @@ std::string splitting_of(const outrider::Settings& metadata, std::span<const std
   return std::ranges::find(tokens, "<|begin_of_text|>") != tokens.end() ? "llama-bpe" : name;
 }
 
-// Each pattern cuts the words that the one before it left.
-Pipeline splitting_at(std::initializer_list<std::string_view> patterns) {
-  Pipeline pipeline;
-  for (const std::string_view pattern : patterns) {
-    pipeline.pre_tokenizers.push_back(
-        split_pre_tokenizer(Pattern::regex(std::string(pattern)), SplitBehavior::kIsolated));
-  }
-  pipeline.pre_tokenizers.push_back(byte_level_pre_tokenizer(false, false));
-  pipeline.decoder.add_byte_level();
-  return pipeline;
-}
-
 Pipeline splitting_as(const std::string& name) {
+  if (is_glm(name)) return byte_level_pipeline(Family::kLlama, {});
+  if (name == "qwen35" || name == "minimax-m2") {
+    Pipeline pipeline = splitting_at({name == "qwen35" ? kQwen35Words : kGpt4oWords});
+    pipeline.normalizers.push_back(unicode_normalizer(UnicodeForm::kNfc));
+    return pipeline;
+  }
   if (is_among(name, {"tekken", "pixtral"})) return splitting_at({kTekkenWords});
   if (name == "gpt-4o") return splitting_at({kGpt4oWords});
   if (name == "deepseek-coder")
@@ -78,12 +77,27 @@ Pipeline splitting_as(const std::string& name) {
   return pipeline;
 }
 
-Pipeline read_byte_pairs(const outrider::Settings& metadata, Vocabulary vocabulary, const std::string& splitting) {
-  Pipeline pipeline = splitting_as(splitting);
+std::vector<Merge> listed_merges(const outrider::Settings& metadata, const Vocabulary& vocabulary) {
   StringList halves;
   for (const std::string& merge : metadata.texts("tokenizer.ggml.merges")) append_merge(merge, halves);
-  const std::vector<Merge> merges = resolve_merges(halves, vocabulary);
-  pipeline.model = make_bpe(std::move(vocabulary), merges, {.ignore_merges = is_like_llama3(splitting)});
+  return resolve_merges(halves, vocabulary);
+}
+
+Pipeline read_byte_pairs(const outrider::Settings& metadata, Vocabulary vocabulary, const std::string& splitting) {
+  Pipeline pipeline = splitting_as(splitting);
+  const std::vector<Merge> merges = listed_merges(metadata, vocabulary);
+  pipeline.model =
+      make_bpe(std::move(vocabulary), merges, {.ignore_merges = is_like_llama3(splitting) || is_glm(splitting)});
+  return pipeline;
+}
+
+// Gemma 4 has SentencePiece's spelling, but lists its merges.
+Pipeline read_merged_pieces(const outrider::Settings& metadata, Vocabulary vocabulary) {
+  const std::vector<Merge> merges = listed_merges(metadata, vocabulary);
+  Pipeline pipeline;
+  pipeline.normalizers.push_back(replace_normalizer(Pattern::literal(" "), std::string(kMetaspace)));
+  pipeline.model = make_bpe(std::move(vocabulary), merges, {.byte_fallback = true});
+  pipeline.decoder = sentencepiece_decoder(false);
   return pipeline;
 }
 
@@ -120,9 +134,10 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings) {
   }
   const std::string splitting = splitting_of(metadata, tokens);
   const std::string model = metadata.text("tokenizer.ggml.model").value_or("none");
-  if (model != "gpt2" && model != "llama") fail("its tokenizer \"{}\" is not supported", model);
-  Pipeline pipeline = model == "gpt2" ? read_byte_pairs(metadata, vocabulary_of(tokens), splitting)
-                                      : read_scored_pieces(metadata, vocabulary_of(tokens), types);
+  if (!is_among(model, {"gpt2", "gemma4", "llama"})) fail("its tokenizer \"{}\" is not supported", model);
+  Pipeline pipeline = model == "gpt2"     ? read_byte_pairs(metadata, vocabulary_of(tokens), splitting)
+                      : model == "gemma4" ? read_merged_pieces(metadata, vocabulary_of(tokens))
+                                          : read_scored_pieces(metadata, vocabulary_of(tokens), types);
   for (TokenId id = 0; id < std::ssize(tokens); ++id) {
     if (types[id] == kUnknown || types[id] == kControl || types[id] == kUserDefined)
       pipeline.added_tokens.push_back({.content = tokens[id], .id = id, .special = types[id] != kUserDefined});
@@ -135,9 +150,10 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings) {
   auto roles = gguf::special_tokens(metadata);
   settings.bos_token = roles["bos_token"];
   settings.eos_token = roles["eos_token"];
-  const bool usually_begins = model == "llama" || is_like_llama3(splitting);
+  const bool usually_begins = model != "gpt2" || is_like_llama3(splitting);
   settings.add_bos_token =
       metadata.flag("tokenizer.ggml.add_bos_token").value_or(usually_begins && !roles["bos_token"].empty());
+  settings.add_bos_token |= model == "gemma4";  // Its first files say otherwise, but the model needs it.
   settings.add_eos_token = metadata.flag("tokenizer.ggml.add_eos_token").value_or(false);
   return pipeline;
 }

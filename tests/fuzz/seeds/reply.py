@@ -1,6 +1,7 @@
 from fuzz.parts import join_parts
+from support.model_turns import SHAPES
 
-SOURCES = ["text/reply/*.cpp", "text/reply/*.h", "text/reply/formats/*.cpp"]
+SOURCES = ["text/reply/*.cpp", "text/reply/*.h", "text/reply/formats/*.cpp", "text/reply/notations/*.cpp"]
 WORDS = ['"name": ', '"arguments": ', '"f"', "\\u00e9", "\\ud83d", "\\x41", "\\\n", "'''", "1e999", "0x1f", "é", "<s>"]
 ARGUMENTS = r'{"a": -1.5e3, "b": "é\n\ud83d\ude00", "c": [true, {"d": null}]}'
 CALL = f'{{"name": "f", "arguments": {ARGUMENTS}}}'
@@ -18,6 +19,10 @@ REPLIES = [
     ("phi4_mini_json", f"functools[{CALL}]<|tool_call|>[{CALL}]<|/tool_call|>"),
     ("pythonic", r"""[f(a=-1_0.5, b='é\x41' "\n", c=[True, (None,), {'d': 1}]), g()]"""),
     ("qwen3_coder", f"Hi <tool_call>\n<function=f>\n{PARAMETERS}</function>\n</tool_call>"),
+    ("gemma4", '<|tool_call>call:f{a:-1.5e3,b:<|"|>é\n<|"|>,c:[true,{<|"|>d<|"|>:None}]}<tool_call|>'),
+    ("lfm2", "<|tool_call_start|>[f(b='it's', c=['x']), g()]<|tool_call_end|>"),
+    ("deepseek_v4", (SHAPES["deepseek_v4"] % "é").replace("false", "true")),
+    *((parser, shape % 1 * 2) for parser, shape in SHAPES.items()),
     ("named", ARGUMENTS),
     ("required", f"[{CALL}, {CALL}]"),
 ]
@@ -34,4 +39,6 @@ def seeds():
         yield join_parts(f"<think>So<s></think>{text}", parser, "qwen3", "iom")
     for letters in ("p", "pi", "ish", "gm"):
         yield join_parts("So <tool_call></think>Hi", "hermes", "deepseek_r1", letters)
+        yield join_parts(f"<|channel>thought\nSo<channel|>{SHAPES['gemma4'] % 1}", "gemma4", "gemma4", letters)
+        yield join_parts(f"[THINK]So{SHAPES['mistral'] % 1}", "mistral", "mistral", letters)
         yield join_parts(CHANNELS, "openai", "openai_gptoss", letters)

@@ -115,6 +115,8 @@ def test_real_template(render, tmp_path, path):
             expected = apply(tokenizer, messages, **options)
             if expected is None or not shows_everything(expected, messages, options.get("tools", [])):
                 continue  # See test_repairs.py.
+            if "Kimi" in path.stem:  # It gets ids of its own form.
+                expected = expected.replace("call00001", "functions.weather:0", 1)
             reply = render(folder=folder, messages=as_sent(messages), **options)
             assert reply.get("prompt") == expected, (messages, options, reply)
             rendered += 1

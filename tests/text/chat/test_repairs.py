@@ -172,3 +172,14 @@ def test_arguments_that_are_no_object_are_kept_as_text(render, arguments):
 def test_a_refusal_that_no_repair_mends_is_the_templates_own(render):
     reply = render(replacement=template(SHOW, "'secret' in m.content"), messages=[say("user", "a secret")])
     assert reply["field"] == "messages" and "refused" in reply["error"]
+
+
+def test_parts_are_not_printed_as_a_list(render):
+    """As Gemma 4's first templates would print those of the system message."""
+    source = (
+        "{{ messages[0].content }}|{% for message in messages[1:] %}{% if message.content is string %}"
+        "{{ message.content }}{% else %}{% for part in message.content %}{{ part.text }}{% endfor %}{% endif %}{% endfor %}"
+    )
+    parts = [{"type": "text", "text": text} for text in "ab"]
+    messages = [{"role": "system", "content": parts}, {"role": "user", "content": "Hi"}]
+    assert render(chat_template=source, messages=messages)["prompt"] == "a\nb|Hi"

@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.model_turns import joined
 
 ROOT = Path(__file__).resolve().parents[3]
 # One token: a mark, or else a character. In a test's text, ¦ parts what would be a mark.
-TOKEN = re.compile(r"</?think>|</?tool_call>|<[|｜][/\w▁]+[|｜]>|\[[A-Z_]+\]|[^¦]")
+TOKEN = re.compile(r'</?[\w:]+>|<\|?[/\w"]+\|?>|<｜[\w▁]+｜>|｜DSML｜|\[/?[A-Z_]+\]|[^¦]')
 
 
 @pytest.fixture(scope="session")
@@ -29,16 +30,6 @@ def probe():
             return json.loads(process.stdout.readline())
 
         yield ask
-
-
-def joined(steps):
-    pieces = []
-    for kind, text in (piece for step in steps for piece in step):
-        assert text
-        if pieces and pieces[-1][0] == kind != "call":
-            text = pieces.pop()[1] + text
-        pieces.append((kind, text))
-    return pieces
 
 
 @pytest.fixture(scope="session")

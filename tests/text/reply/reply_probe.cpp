@@ -16,22 +16,21 @@ namespace {
 std::unique_ptr<ReplyParser> make_parser(const Json& request) {
   auto parser = std::make_unique<TextParser>();
   std::vector<std::string_view> marks;
+  std::string_view call_mark;
   if (!request["format"].is_null()) {
     CallRules rules{.incremental = request["incremental"].get<bool>()};
     for (const auto& [name, schema] : request["tools"].items())
       rules.tools[name] = ParameterTypes(std::make_shared<const Json>(schema));
-    const CallFormat format = find_call_format(request["format"].get<std::string>());
+    const CallFormat& format = find_call_format(request["format"].get<std::string>());
     parser = format.make_parser(std::make_shared<CallRules>(rules));
     marks = format.marks;
+    call_mark = format.opening;
   }
   if (!request["reasoning"].is_null()) {
-    const ReasoningFormat format = find_reasoning_format(request["marks"].get<std::string>());
-    const ReasoningRules rules{.maker = format.make_parser,
-                               .begin = std::string(format.begin),
-                               .end = std::string(format.end),
-                               .starts_inside = request["reasoning"] == "open",
-                               .may_end_with_call = true,
-                               .precedes_grammar = request["reasoning"] == "before a grammar"};
+    const ReasoningFormat& format = find_reasoning_format(request["marks"].get<std::string>());
+    ReasoningRules rules = format.rules(call_mark);
+    rules.starts_inside = request["reasoning"] == "open";
+    rules.precedes_grammar = request["reasoning"] == "before a grammar";
     parser = rules.make_parser(std::move(parser));
     marks.insert(marks.end(), format.marks.begin(), format.marks.end());
   }

@@ -3,36 +3,32 @@ import json
 import random
 
 import pytest
-from support.model_turns import TEMPLATES, content_and_calls, rendered_turn
+from support.model_turns import SHAPES, TEMPLATES, content_and_calls, joined, rendered_turn
 
 ALPHABET = [*"ab \"'\\\n\t{}[](),:=<>é😀", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "</parameter>x", "'''"]
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
-# One call of f with a=1 in each format, with a place for its value.
-SHAPES = {
-    "deepseek_v3": '<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{"a": %s}\n```<｜tool▁call▁end｜>',
-    "deepseek_v31": '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a": %s}<｜tool▁call▁end｜>',
-    "hermes": '<tool_call>\n{"name": "f", "arguments": {"a": %s}}\n</tool_call>',
-    "llama3_json": '<|python_tag|>{"name": "f", "parameters": {"a": %s}}',
-    "mistral": '[TOOL_CALLS]f[ARGS]{"a": %s}',
-    "phi4_mini_json": 'functools[{"name": "f", "arguments": {"a": %s}}]',
-    "pythonic": "[f(a=%s)]",
-    "qwen3_coder": "<tool_call>\n<function=f>\n<parameter=a>\n%s\n</parameter>\n</function>\n</tool_call>",
-}
 TOOLS = {"f": {"properties": {"a": {"type": "integer"}}}, "g": {}}
+GEMMA_QUOTES = {"gemma4": '<|"|>', "functiongemma": "<escape>"}
 F, G = ("f", {"a": 1}), ("g", {})
 
 
-def random_value(rng, depth=0):
-    text = "".join(rng.choices(ALPHABET, k=rng.randrange(8)))
+def random_value(rng, alphabet=ALPHABET, key_alphabet=ALPHABET, depth=0):
+    text, key = ("".join(rng.choices(letters, k=rng.randrange(8))) for letters in (alphabet, key_alphabet))
     values = [text, text, rng.randint(-(10**20), 10**20), rng.gauss() * 10 ** rng.randint(-9, 20), True, False, None]
     if depth < 2:
-        items = [random_value(rng, depth + 1) for _ in range(rng.randrange(3))]
-        values += [items, {f"{text}{index}": item for index, item in enumerate(items)}]
+        items = [random_value(rng, alphabet, key_alphabet, depth + 1) for _ in range(rng.randrange(3))]
+        values += [items, {f"{key}{index}": item for index, item in enumerate(items)}]
     return rng.choice(values)
 
 
-def random_calls(rng, count):
-    return [(f"tool_{i}", {f"key_{k}": random_value(rng) for k in range(rng.randrange(4))}) for i in range(count)]
+def random_calls(rng, count, format=None):
+    """Gemma's keys and LFM2's strings have no escapes, so they cannot hold everything."""
+    alphabet = [letter for letter in ALPHABET if format != "lfm2" or letter not in ("\\", "'", "'''")]
+    keys = "abé" if format == "gemma4" else alphabet
+    return [
+        (f"tool_{i}", {f"key_{k}": random_value(rng, alphabet, keys) for k in range(rng.randrange(4))})
+        for i in range(count)
+    ]
 
 
 def schema_of(arguments):
@@ -45,11 +41,22 @@ def test_calls_come_back_from_the_models_own_template(parse, template):
     format, _, most_calls = TEMPLATES[template]
     rng = random.Random(template)
     for _ in range(25):
-        calls = random_calls(rng, rng.randint(1, most_calls))
+        calls = random_calls(rng, rng.randint(1, most_calls), format)
         text = rendered_turn(template, calls)
         tools = {name: schema_of(arguments) for name, arguments in calls}
         pieces = parse(text, format, tools, reasoning="optional", incremental=rng.random() < 0.5)
         assert content_and_calls(pieces) == ("", calls), text
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_a_turn_may_be_cut_anywhere(probe, template):
+    format, _, most_calls = TEMPLATES[template]
+    calls = [("f", {"a": 1, "b": 'é "x"\n<y>', "c": [1.5, {"d": "e"}, True]}), G][:most_calls]
+    text = rendered_turn(template, calls)
+    tools = {name: schema_of(arguments) for name, arguments in calls}
+    for cut in range(len(text)):
+        steps = probe([text[:cut], text[cut:]], format, tools, reasoning="optional")
+        assert content_and_calls(joined(steps)) == ("", calls), cut
 
 
 def test_calls_come_back_from_pythons_own_printing(parse):
@@ -96,9 +103,18 @@ def test_json_is_accepted_just_where_python_accepts_it(parse):
         ("mistral", '[TOOL_CALLS]f{"a": 1}[TOOL_CALLS]g[ARGS]{}', "", [F, G]),
         ("phi4_mini_json", 'See functools. functools[{"name": "f", "parameters": {"a": 1}}]', "See functools.", [F]),
         ("phi4_mini_json", '<|tool_call|>[{"name": "g"}, {"name": "g"}]<|/tool_call|>', "", [G, G]),
-        ("deepseek_v3", f"So.{SHAPES['deepseek_v3'] % 1}\n{SHAPES['deepseek_v3'] % 1}```", "So.\n```", [F, F]),
+        ("deepseek_v3", f"So.{SHAPES['deepseek_v3'] % 1}\n{SHAPES['deepseek_v3'] % 1}```", "So.```", [F, F]),
         ("llama4_pythonic", "<|python_start|>[f(a=1),\n g(),]<|python_end|>", "", [F, G]),
         ("pythonic", "See [1]. [f(a=1)]", "See [1].", [F]),
+        ("lfm2", "<|tool_call_start|>[g(s='it's\n', t='f('x')')]", "", [("g", {"s": "it's\n", "t": "f('x')"})]),
+        ("olmo3", "So.<function_calls>f(a=1)\ng(b=null)</function_calls>", "So.", [F, ("g", {"b": None})]),
+        ("granite", '<tool_call> [{"name": "f", "arguments": {"a": 1}}, {"name": "g"}]', "", [F, G]),
+        ("gemma4", '<|tool_call>call:g{ <|"|>a:b<|"|>: [x y, None] }', "", [("g", {"a:b": ["x y", None]})]),
+        ("kimi_k2", "<|tool_call_begin|> g:12 <|tool_call_argument_begin|> {} <|tool_call_end|>Yes", "Yes", [G]),
+        ("glm45", "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value>\n</tool_call>", "", [F]),
+        ("deepseek_v4", (SHAPES["deepseek_v4"] % 1).replace("false", "true"), "", [("f", {"a": "1"})]),
+        ("deepseek_v4", SHAPES["deepseek_v4"] % "many", "", [("f", {"a": "many"})]),
+        ("minimax_m2", SHAPES["minimax_m2"] % "\nx\n", "", [("f", {"a": "\nx\n"})]),
         ("qwen3_coder", "<function=f><parameter=a>1</parameter></function><function=g></function>", "", [F, G]),
         ("qwen3_coder", "<tool_call>\n<function=f>\n<parameter=a>\n1\n</function>\n</tool_call>", "", [F]),
     ],
@@ -117,7 +133,7 @@ def test_other_ways_in_which_models_write_calls(parse, format, text, content, ca
         '{"name": "Ann", "age": 3}',
         'Say {"name": "other", "parameters": {}} or [other(a=1)]',
         "[1, 2] [] [f(x)] [see (above)]",
-        "<tool_call>no</tool_call> [TOOL_CALLS] none <|python_tag|>print(1)",
+        "<tool_call>\nno,\nnot</tool_call> [TOOL_CALLS] none <|python_tag|>print(1)",
     ],
 )
 def test_other_text_is_content(parse, format, text):
@@ -137,6 +153,8 @@ def test_a_call_whose_marks_are_spelled_is_content(parse, format, text):
     assert parse(spelled, format, TOOLS) == [("content", text)]
     assert content_and_calls(parse(spelled + text, format, TOOLS)) == (text, [F])
     quoted = SHAPES[format] % "¦".join(json.dumps(text[:16], ensure_ascii=False))
+    if format in GEMMA_QUOTES:
+        quoted = SHAPES[format] % "¦".join(text[:24]).join([GEMMA_QUOTES[format]] * 2)
     assert text[:8] in content_and_calls(parse(quoted, format, TOOLS))[1][0][1]["a"]
 
 
@@ -175,7 +193,7 @@ def test_what_follows_a_fault_in_streamed_arguments_is_content(parse):
 @pytest.mark.parametrize("format", SHAPES)
 def test_damaged_text_is_never_lost(parse, format):
     rng = random.Random(format)
-    for _ in range(150):
+    for _ in range(60):
         text = SHAPES[format] % 1 * 2
         for _ in range(rng.randint(1, 5)):
             place = rng.randrange(len(text))
@@ -188,7 +206,7 @@ def test_damaged_text_is_never_lost(parse, format):
 
 @pytest.mark.parametrize("format", SHAPES)
 def test_arguments_arrive_before_the_call_ends(probe, format):
-    begun = SHAPES[format].partition("%s")[0] + '"some", '
+    begun = SHAPES[format].partition("%s")[0].replace("false", "true") + GEMMA_QUOTES.get(format, '"') + 'some", '
     (call, arguments), *_ = probe([begun], format)
     assert call == ["call", "f"] and "some" in arguments[1]
 

@@ -40,8 +40,14 @@ class CallListParser final : public CallParser {
 
 }  // namespace
 
-CallFormat bare_arguments_format() { return {make_call_parser<BareArgumentsParser>}; }
+const CallFormat& bare_arguments_format() {
+  static const CallFormat kFormat{make_call_parser<BareArgumentsParser>};
+  return kFormat;
+}
 
-CallFormat call_list_format() { return {make_call_parser<CallListParser>}; }
+const CallFormat& call_list_format() {
+  static const CallFormat kFormat{make_call_parser<CallListParser>};
+  return kFormat;
+}
 
 }  // namespace outrider::reply

@@ -56,6 +56,7 @@ std::optional<Json> llama3_json_grammar(const CallDemand& demand) {
 CallFormat llama3_json_format() {
   return {.make_parser = make_call_parser<Llama3JsonParser>,
           .marks = {kTag},
+          .opening = kTag,
           .grammar = llama3_json_grammar,
           .call_template =
               "{% for call in calls %}{{ {'name': call.name, 'parameters': call.arguments} | tojson }}"

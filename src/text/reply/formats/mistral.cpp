@@ -61,6 +61,7 @@ std::optional<Json> mistral_grammar(const CallDemand& demand) {
 CallFormat mistral_format() {
   return {.make_parser = make_call_parser<MistralParser>,
           .marks = {kCalls, kId, kArgs},
+          .opening = kCalls,
           .has_short_ids = true,
           .grammar = mistral_grammar,
           .call_template = "[TOOL_CALLS]{{ calls | tojson }}"};
