@@ -44,12 +44,15 @@ TEMPLATES = {
     "LFM2.5-8B-A1B": ("lfm2", CHATML, 3),
     "Olmo-3-7B-Instruct": ("olmo3", ("<|im_start|>assistant\n", "</s>"), 3),
 }
+_DSML = (
+    '<｜DSML｜{0}>\n<｜DSML｜{1}invoke name="f">\n<｜DSML｜{1}parameter name="a" string="false">%s'
+    "</｜DSML｜{1}parameter>\n</｜DSML｜{1}invoke>\n</｜DSML｜{0}>"
+)
 # One call of f with a=1 in each format, with a place for its value.
-_DSML = '<｜DSML｜{0}>\n<｜DSML｜{1}invoke name="f">\n<｜DSML｜{1}parameter name="a" string="false">%s</｜DSML｜{1}parameter>\n'
-_DSML += "</｜DSML｜{1}invoke>\n</｜DSML｜{0}>"
 SHAPES = {
     "deepseek_v3": '<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{"a": %s}\n```<｜tool▁call▁end｜>',
-    "deepseek_v31": '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a": %s}<｜tool▁call▁end｜><｜tool▁calls▁end｜>',
+    "deepseek_v31": '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a": %s}'
+    "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
     "deepseek_v32": _DSML.format("function_calls", ""),
     "deepseek_v4": _DSML.format("tool_calls", ""),
     "deepseek_v41": _DSML.format(" calls", " "),
@@ -67,7 +70,8 @@ SHAPES = {
     "llama3_json": '<|python_tag|>{"name": "f", "parameters": {"a": %s}}',
     "longcat": '<longcat_tool_call>\n{"name": "f", "arguments": {"a": %s}}\n</longcat_tool_call>',
     "mimo": "<tool_call><function=f><parameter=a>%s</parameter></function></tool_call>",
-    "minimax_m2": '<minimax:tool_call>\n<invoke name="f">\n<parameter name="a">%s</parameter>\n</invoke>\n</minimax:tool_call>',
+    "minimax_m2": '<minimax:tool_call>\n<invoke name="f">\n<parameter name="a">%s</parameter>\n'
+    "</invoke>\n</minimax:tool_call>",
     "mistral": '[TOOL_CALLS]f[ARGS]{"a": %s}',
     "olmo3": "<function_calls>f(a=%s)</function_calls>",
     "phi4_mini_json": 'functools[{"name": "f", "arguments": {"a": %s}}]',

@@ -1,4 +1,4 @@
-"""The prompts of DeepSeek-V3.2 and V4, which come with a program in place of a template, and the ids of Kimi's calls."""
+"""The prompts of DeepSeek-V3.2 and V4, which come with a program in place of a template, and Kimi's ids of calls."""
 
 import copy
 import importlib

@@ -178,7 +178,8 @@ def test_parts_are_not_printed_as_a_list(render):
     """As Gemma 4's first templates would print those of the system message."""
     source = (
         "{{ messages[0].content }}|{% for message in messages[1:] %}{% if message.content is string %}"
-        "{{ message.content }}{% else %}{% for part in message.content %}{{ part.text }}{% endfor %}{% endif %}{% endfor %}"
+        "{{ message.content }}{% else %}{% for part in message.content %}{{ part.text }}{% endfor %}"
+        "{% endif %}{% endfor %}"
     )
     parts = [{"type": "text", "text": text} for text in "ab"]
     messages = [{"role": "system", "content": parts}, {"role": "user", "content": "Hi"}]
