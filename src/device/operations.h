@@ -9,6 +9,7 @@
 #include "device/buffer.h"
 #include "device/draft_tree.h"
 #include "device/forward_batch.h"
+#include "device/recurrence.h"
 #include "device/selection.h"
 
 // The operations that steps are made of. In each, the bits of a row's result depend on that row's own inputs alone:
@@ -185,6 +186,16 @@ struct CopyOp {
   bool accumulate = false;
 };
 
+// output (+)= input * activation(factors). Where there are fewer factors than features, each is for an equal run of
+// them, and factors with a stride of zero serve every row. The output may be the input.
+struct MultiplyOp {
+  Rows input;
+  Rows factors;
+  Activation activation = Activation::kNone;
+  bool accumulate = false;
+  Rows output;
+};
+
 // Target row `to[i]`, or without those row i, becomes source row `from[i]` unless that is negative. They may be of any
 // one type. Ascending rows may be gathered in place.
 struct GatherOp {
@@ -234,7 +245,8 @@ struct KeepPathsOp {
   int groups = 1;
 };
 
-using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, CopyOp, EmbedOp, ExpertsOp, GatherOp, KeepPathsOp,
-                               LinearOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp>;
+using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, ConvolutionOp, CopyOp, EmbedOp, ExpertsOp,
+                               GatedNormOp, GatherOp, KeepDraftsOp, KeepPathsOp, LinearOp, MultiplyOp, NormalizeOp,
+                               RotationOp, ScanOp, SelectOp, WriteIntsOp>;
 
 }  // namespace outrider

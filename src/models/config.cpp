@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <regex>
 #include <string>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/gguf/model_file.h"
 #include "checkpoint/gguf/names.h"
 #include "models/layers/rope_settings.h"
@@ -33,7 +35,10 @@ Settings read_model_config(const std::filesystem::path& folder) {
     }
     fail("{} has no config.json; give the folder or Hub id of a model in the Transformers format", folder.string());
   }
-  return Settings::read(folder / "config.json");
+  // Python writes the open end of Mamba's time_step_limit so, although JSON has no such number.
+  static const std::regex kOpenEnd(R"(Infinity(?=\s{0,64}\]))");
+  const std::filesystem::path path = folder / "config.json";
+  return Settings::parse(std::regex_replace(read_text_file(path), kOpenEnd, "null"), path.string());
 }
 
 int context_limit(const Settings& config) {
@@ -71,11 +76,13 @@ Activation read_activation(const Settings& config, std::string_view key, std::st
   const std::string name = config.text(key).value_or(std::string(fallback));
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "relu") return Activation::kRelu;
+  if (name == "relu2") return Activation::kReluSquared;
   if (name == "gelu" || name == "gelu_python") return Activation::kGelu;
   for (const char* form : {"gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_accurate"}) {
     if (name == form) return Activation::kGeluTanh;
   }
-  fail("{} asks for the {} \"{}\"; only silu, relu, gelu and its tanh forms are supported", config.origin(), key, name);
+  fail("{} asks for the {} \"{}\"; only silu, relu, relu2, gelu and its tanh forms are supported", config.origin(), key,
+       name);
 }
 
 }  // namespace outrider

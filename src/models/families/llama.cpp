@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "models/config.h"
 #include "models/families.h"
+#include "models/weights/tensor_views.h"
 #include "models/windows.h"
 
 namespace outrider {
@@ -44,7 +45,7 @@ LlamaLayerShape::LlamaLayerShape(const Settings& config, int default_head_dim)
 
 Attention llama_attention(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                           std::shared_ptr<const Rope> rope, const LlamaVariant& variant) {
-  const std::string module = prefix + "self_attn.";
+  const std::string module = prefix + variant.module;
   const HeadShape& heads = shape.heads;
   const bool bias = variant.query_key_value_bias;
   std::vector<Module> projections{{module + "q_proj", heads.query_width(), bias},
@@ -53,6 +54,14 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
   if (variant.fused_query_key_value)
     projections = {{module + "qkv_proj", heads.query_width() + 2 * heads.key_width(), bias}};
   Attention attention;
+  if (variant.gates == LlamaVariant::Gates::kInQueries) {
+    attention.gates = heads.head_dim;
+    projections.front().outputs *= 2;
+    projections.front().order = ungrouped(heads.heads, {heads.head_dim, heads.head_dim});
+  } else if (variant.gates == LlamaVariant::Gates::kByHead) {
+    attention.gates = 1;
+    projections.insert(projections.begin() + 1, {module + "g_proj", heads.heads});
+  }
   attention.query_key_value =
       loader.linear(projections, variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden);
   attention.core = {.state = {.heads = heads, .window = variant.window},
@@ -89,18 +98,21 @@ Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLa
 }
 
 ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
-                       const std::function<Layer(const std::string& prefix, int index)>& make_layer) {
+                       const std::function<Layer(const std::string& prefix, int index)>& make_layer,
+                       const OuterNames& names) {
   const bool tied = config.flag("tie_word_embeddings").value_or(false);
-  const Linear embedding = loader.embedding({"model.embed_tokens", config.size("vocab_size")}, shape.hidden, tied);
+  const Linear embedding = loader.embedding({names.embedding, config.size("vocab_size")}, shape.hidden, tied);
   std::vector<Layer> layers;
   for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
     layers.push_back(make_layer(fmt::format("model.layers.{}.", index), index));
   }
   return {.embedding = embedding,
           .backbone = {loader.rank(), std::move(layers), loader.precision().cache_dtype},
-          .final_norm = shape.norm(loader, "model.norm"),
+          .final_norm = shape.norm(loader, names.norm),
           .head = loader.head(embedding, tied)};
 }
+
+namespace {
 
 ModelParts build_llama(const Settings& config, WeightLoader& loader, int max_model_len) {
   const bool bias = config.flag("attention_bias").value_or(false);
@@ -118,5 +130,51 @@ ModelParts build_qwen3(const Settings& config, WeightLoader& loader, int max_mod
   return build_variant(config, loader, max_model_len, LlamaLayerShape(config, 128),
                        {.query_key_value_bias = bias, .output_bias = bias, .head_norms = true});
 }
+
+constexpr std::string_view kLlamaDefaults = R"({
+  "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "max_position_embeddings": 2048})";
+constexpr std::string_view kMistralDefaults = R"({
+  "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096})";
+constexpr std::string_view kQwenDefaults = R"({
+  "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 32768, "sliding_window": 4096,
+  "max_window_layers": 28})";
+constexpr std::string_view kAsMistral = R"({"use_sliding_window": true, "attention_bias": false, "mlp_bias": false})";
+
+}  // namespace
+
+extern const Family kLlama{.architecture = "LlamaForCausalLM",
+                           .model_type = "llama",
+                           .build = build_llama,
+                           .defaults = kLlamaDefaults,
+                           .fixed = Family::kNoWindow};
+extern const Family kMistral{.architecture = "MistralForCausalLM",
+                             .model_type = "mistral",
+                             .build = build_llama,
+                             .defaults = kMistralDefaults,
+                             .fixed = kAsMistral,
+                             .reads_layer_types = true};
+extern const Family kMinistral{.architecture = "MinistralForCausalLM",
+                               .model_type = "ministral",
+                               .build = build_llama,
+                               .defaults = kMistralDefaults,
+                               .fixed = kAsMistral,
+                               .reads_layer_types = true};
+extern const Family kQwen2{.architecture = "Qwen2ForCausalLM",
+                           .model_type = "qwen2",
+                           .build = build_qwen2,
+                           .defaults = kQwenDefaults,
+                           .fixed = "{}",
+                           .sliding = Family::Sliding::kLater,
+                           .reads_layer_types = true};
+extern const Family kQwen3{.architecture = "Qwen3ForCausalLM",
+                           .model_type = "qwen3",
+                           .build = build_qwen3,
+                           .defaults = kQwenDefaults,
+                           .fixed = "{}",
+                           .sliding = Family::Sliding::kLater,
+                           .reads_layer_types = true};
 
 }  // namespace outrider
