@@ -54,10 +54,12 @@ Sources sources_in(const Value& config, const fs::path& path) {
   return sources;
 }
 
-Sources built_in_sources(const Value& model_config) {
-  const Value type = member(model_config, "model_type");
-  const std::optional<std::string> source = type.is_string() ? built_in_template(type.string()) : std::nullopt;
+Sources built_in_sources(const fs::path& folder) try {
+  const Value config = read_object(folder / "config.json");
+  const std::optional<std::string> source = built_in_template(text_at(config, "model_type"));
   return source ? Sources{{"default", *source}} : Sources();
+} catch (const Error&) {
+  return {};  // The model's own reader judges that file, and takes Python's Infinity in it.
 }
 
 // A token is a string, or an object with the string as its content.
@@ -98,7 +100,7 @@ TemplateFiles read_template_files(const fs::path& folder) {
   Sources sources = read_jinja_files(folder);
   if (sources.empty()) sources = sources_in(config, config_path);
   if (sources.empty()) sources = sources_in(read_object(processor_path), processor_path);
-  if (sources.empty()) sources = built_in_sources(read_object(folder / "config.json"));
+  if (sources.empty()) sources = built_in_sources(folder);
   return {std::move(sources), read_special_tokens(folder, config)};
 }
 

@@ -81,6 +81,11 @@ def test_a_model_without_a_template_gets_that_of_its_type(render, tmp_path, mode
     assert render(folder=tmp_path)["prompt"] == "own"
 
 
+def test_a_config_that_is_no_strict_json_is_left_to_the_model(render, tmp_path):
+    (tmp_path / "config.json").write_text('{"time_step_limit": [0.0, Infinity]}')
+    assert render(folder=tmp_path)["field"] == "messages"
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_an_agents_long_conversation_is_within_the_limits(render, mode):
     prompt = render(replacement=mode, messages=[ASK, *[CALLS, *RESULTS] * 1000], tools=TOOLS)["prompt"]
