@@ -212,6 +212,34 @@ TEST_F(Queues, AFaultOnOneGpuEndsAnotherRanksWaitInCudaFree) {
   });
 }
 
+// Each pass adds a staged number to a total, and reads that back.
+TEST_F(Queues, ThePassesBetweenTwoWaitsBecomeOneGraphWithNewCopiesAndEvents) {
+  constexpr int kSteps = 6;
+  Queue queue(std::make_shared<Heap>(0), GpuTraits{}, true);
+  const Memory total = queue.allocate_zeros(sizeof(int));
+  const auto pass = [&](int term, std::int64_t shape) {
+    queue.begin_pass(true);
+    queue.push(add({pointer_to<int>(total), queue.stage(std::array{term}), shape}));
+    Memory landing = queue.read_later(total.get(), sizeof(int));
+    return std::pair(std::move(landing), queue.end_pass());
+  };
+  pass(0, 1);
+  EXPECT_EQ(counts().graph_launches, 1U) << "An idle GPU is given work at once";
+  for (int step = 1; step <= kSteps; ++step) {
+    const emulator::Counts before = counts();
+    const auto [landing, fence] = pass(step, 0);
+    pass(100, 1);
+    EXPECT_EQ(counts().graph_launches, before.graph_launches);
+    queue.wait_for(*fence);
+    EXPECT_EQ(counts().graph_launches - before.graph_launches, step > StepGraphs::kTimesBeforeBuilding ? 1U : 2U);
+    EXPECT_EQ(counts().kernels, 2U * step) << "The last pass is not waited for";
+    EXPECT_EQ(*pointer_to<int>(landing), step * (step + 1) / 2 + 100 * (step - 1));
+    EXPECT_NEAR(fence->seconds.value_or(0), 1e-5, 1e-9);
+  }
+  EXPECT_EQ(counts().graph_captures, 2U);
+  EXPECT_EQ(counts().graphs_built, 1U);
+}
+
 TEST(IntegratedMemory, IsWhatTheHostCanSpare) {
   constexpr std::int64_t kGiB = 1 << 30;
   const auto available = [](std::int64_t total, std::int64_t limit, std::int64_t free) {

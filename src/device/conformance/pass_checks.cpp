@@ -94,10 +94,11 @@ class Decoder {
   IntBuffer futures_;
 };
 
-// A device may record a pass and replay it. Here passes differ in all but their shape, as a model's do. All are queued
-// before any is waited for, and each reads the tokens of the one before. One pass over the whole text must agree.
+// A device may record a pass and replay it. Here passes differ in all but their shape, as a model's do. Each reads the
+// tokens of the one before. As in decoding, a wait leaves a pass running, and several are queued between waits. One
+// pass over the whole text must agree.
 void repeated(Trial& trial) {
-  const int length = trial.is_short() ? 5 : Decoder::kMostRows / 2;
+  const int length = trial.is_short() ? 11 : Decoder::kMostRows / 2;
   Decoder decoder(trial);
   const auto cache = decoder.make_cache();
   std::vector<TokenId> texts[] = {{7}, {20}};
@@ -111,6 +112,7 @@ void repeated(Trial& trial) {
     }
     batch.pad(3, 0);
     passes.push_back(decoder.launch(batch, *cache, true));
+    if (position > 0 && position % 2 == 0) passes[position - 1].wait();
   }
   std::vector<Logprob> chosen[2];
   for (int position = 0; position < length; ++position) {

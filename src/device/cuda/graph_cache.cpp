@@ -27,12 +27,15 @@ bool holds_on_all(Peers& peers, bool own) { return std::ranges::count(peers.gath
 
 }  // namespace
 
-bool GraphCache::replay(std::span<const Launch> launches, cudaStream_t stream) {
-  if (!can_record(launches)) return false;
+std::shared_ptr<const Recording> GraphCache::find_or_record(std::span<const Launch> launches, cudaStream_t stream) {
+  if (!can_record(launches)) return nullptr;
   const Key key = hash_of(launches);
-  cudaGraphExec_t graph = find(key, launches);
-  if (graph == nullptr) graph = record(key, launches, stream);
-  if (graph == nullptr || !note(cudaGraphLaunch(graph, stream))) return false;
+  std::shared_ptr<const Recording> recording = find(key, launches);
+  return recording ? recording : record(key, launches, stream);
+}
+
+bool GraphCache::replay(const Recording& recording, cudaStream_t stream) {
+  if (!note(cudaGraphLaunch(recording.graph.executable.get(), stream))) return false;
   failures_ = 0;
   return true;
 }
@@ -43,15 +46,16 @@ bool GraphCache::replay_together(std::span<const Launch> launches, cudaStream_t 
   const std::vector<Key> keys = peers.gather(willing && can_record(launches) ? hash_of(launches) : 0);
   if (std::ranges::count(keys, 0) > 0) return false;
   const Key key = hash_of(std::span(keys));
-  cudaGraphExec_t graph = find(key, launches);
-  if (!holds_on_all(peers, graph != nullptr)) {
-    graph = record(key, launches, stream);
-    if (!holds_on_all(peers, graph != nullptr)) {
+  std::shared_ptr<const Recording> recording = find(key, launches);
+  if (!holds_on_all(peers, recording != nullptr)) {
+    recording.reset();
+    recording = record(key, launches, stream);
+    if (!holds_on_all(peers, recording != nullptr)) {
       erase(key);
       return false;
     }
   }
-  peers.start_together([&] { check(cudaGraphLaunch(graph, stream), "starting a graph"); });
+  peers.start_together([&] { check(cudaGraphLaunch(recording->graph.executable.get(), stream), "starting a graph"); });
   failures_ = 0;
   return true;
 }
@@ -65,46 +69,41 @@ bool GraphCache::can_record(std::span<const Launch> launches) const {
   return failures_ < kMostFailures && !launches.empty() && launches.size() <= kMostLaunches;
 }
 
-cudaGraphExec_t GraphCache::find(Key key, std::span<const Launch> launches) {
+std::shared_ptr<const Recording> GraphCache::find(Key key, std::span<const Launch> launches) {
   const auto found = graphs_.find(key);
-  if (found == graphs_.end() || found->second.launches != bytes_of(launches)) return nullptr;
+  if (found == graphs_.end() || bytes_of(std::span(found->second.recording->launches)) != bytes_of(launches))
+    return nullptr;
   found->second.last_used = ++clock_;
-  return found->second.executable.get();
+  return found->second.recording;
 }
 
-cudaGraphExec_t GraphCache::record(Key key, std::span<const Launch> launches, cudaStream_t stream) {
+std::shared_ptr<const Recording> GraphCache::record(Key key, std::span<const Launch> launches, cudaStream_t stream) {
   erase(key);
   while (launches_ + launches.size() > kMostLaunches)
     erase(std::ranges::min_element(graphs_, {}, [](const auto& entry) { return entry.second.last_used; })->first);
   const StallingCall stalling;
-  Executable executable;
-  // Without the upload, the first launch would allocate the graph's memory, and so could stall.
-  if (!note(build(launches, executable)) || !note(cudaGraphUpload(executable.get(), stream))) return nullptr;
+  auto recording = std::make_shared<Recording>(++clock_, std::vector(launches.begin(), launches.end()));
+  if (!note(capture(launches, recording->graph)) || !note(recording->graph.instantiate(stream))) return nullptr;
   launches_ += launches.size();
-  const Graph& graph = graphs_[key] = {std::string(bytes_of(launches)), std::move(executable), ++clock_};
-  return graph.executable.get();
+  graphs_[key] = {recording, clock_};
+  return recording;
 }
 
-cudaError_t GraphCache::build(std::span<const Launch> launches, Executable& executable) {
+cudaError_t GraphCache::capture(std::span<const Launch> launches, Graph& graph) {
   // In this mode, other threads may go on allocating meanwhile. NCCL needs it where ranks are threads.
   cudaError_t status = cudaStreamBeginCapture(capture_.get(), cudaStreamCaptureModeThreadLocal);
   if (status != cudaSuccess) return status;
   for (const Launch& launch : launches) {
     if (status == cudaSuccess) status = launch.start(launch, capture_.get());
   }
-  cudaGraph_t graph = nullptr;
-  const cudaError_t ended = cudaStreamEndCapture(capture_.get(), &graph);
-  if (status == cudaSuccess) status = ended;
-  cudaGraphExec_t made = nullptr;
-  if (status == cudaSuccess) status = cudaGraphInstantiateWithFlags(&made, graph, 0);
-  if (status == cudaSuccess) executable.reset(made);
-  if (graph != nullptr) succeeded(cudaGraphDestroy(graph));
-  return status;
+  cudaGraph_t nodes = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(capture_.get(), &nodes);
+  graph.nodes.reset(nodes);
+  return status == cudaSuccess ? ended : status;
 }
 
-// The driver frees a graph that is still running only once it has finished.
 void GraphCache::erase(Key key) {
-  if (const auto erased = graphs_.extract(key)) launches_ -= erased.mapped().launches.size() / sizeof(Launch);
+  if (const auto erased = graphs_.extract(key)) launches_ -= erased.mapped().recording->launches.size();
 }
 
 // Counts a failure, and returns whether there was none.

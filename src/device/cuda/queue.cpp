@@ -92,6 +92,7 @@ void Queue::allow_shared_memory(const Launch& launch) {
 
 cudaStream_t Queue::flush() {
   start_batch(false);
+  start_held();
   return stream_.get();
 }
 
@@ -110,13 +111,44 @@ void Queue::start_batch(bool ends_pass) {
 
 void Queue::start_alone(std::span<const Launch> batch) {
   send_staged();
-  if (!is_recording_ || !graphs_->replay(batch, stream_.get())) start_each(batch);
+  if (auto recording = is_recording_ ? graphs_->find_or_record(batch, stream_.get()) : nullptr) {
+    held_.emplace_back(std::move(recording));
+  } else {
+    start_held();
+    start_each(batch);
+  }
+}
+
+// Their passes have ended without an error, so none can be dropped now.
+void Queue::start_held() {
+  const std::vector<Command> held = std::exchange(held_, {});
+  cudaStream_t stream = stream_.get();
+  if (step_graphs_.launch(held, stream)) return;
+  for (const Command& command : held) {
+    if (const auto* copy = std::get_if<Copy>(&command)) {
+      check_fatal(cudaMemcpyAsync(copy->target, copy->source, copy->bytes, copy->kind, stream), "starting a copy");
+    } else if (const auto* event = std::get_if<cudaEvent_t>(&command)) {
+      check_fatal(cudaEventRecord(*event, stream), "recording an event");
+    } else if (const auto& recording = std::get<std::shared_ptr<const Recording>>(command);
+               !graphs_->replay(*recording, stream)) {
+      start_each(recording->launches);
+    }
+  }
+}
+
+Event Queue::record_later() {
+  if (spare_events_.empty()) spare_events_.push_back(make_event());
+  Event event = std::move(spare_events_.back());
+  spare_events_.pop_back();
+  held_.emplace_back(event.get());
+  return event;
 }
 
 // A rank may have to start a recorded pass before its end, as when memory is short. The others find out when they come
 // to the end of theirs, and then none uses a graph.
 void Queue::start_with_peers(std::span<const Launch> batch, std::span<const std::size_t> exchanges, bool ends_pass) {
   send_staged();
+  start_held();
   const bool decides = is_recording_ && !std::exchange(has_met_peers_, true);
   if (decides && graphs_->replay_together(batch, stream_.get(), *peers_, ends_pass)) return;
   std::size_t next = 0;
@@ -140,9 +172,9 @@ void Queue::start_each(std::span<const Launch> launches) {
 // The room is for the copies, and for a graph if one follows.
 void Queue::send_staged() {
   make_room();
-  if (is_in_pass_ && !pass_start_) pass_start_ = record_event(stream_.get());
-  arguments_.send(stream_.get());
-  indirect_.send(stream_.get());
+  if (is_in_pass_ && !pass_start_) pass_start_ = record_later();
+  arguments_.send(held_);
+  indirect_.send(held_);
 }
 
 // Without peers, the driver may as well do the waiting.
@@ -159,12 +191,13 @@ void Queue::next_epoch(std::vector<Memory>& pinned) {
 // What was queued since the last pass is no part of this one.
 void Queue::begin_pass(bool recurs) {
   is_in_pass_ = is_recording_ = has_met_peers_ = false;
-  pass_start_.reset();
+  if (pass_start_) spare_events_.push_back(std::move(pass_start_));
   readings_.clear();
   if (ticket_) flush();
   next_epoch(landings_);
   is_in_pass_ = true;
   is_recording_ = recurs && graphs_;
+  if (!is_recording_) start_held();
 }
 
 Memory Queue::read_later(const void* source, std::size_t bytes) {
@@ -176,9 +209,10 @@ std::shared_ptr<Fence> Queue::end_pass() {
   start_batch(true);
   for (const auto& [landing, source, bytes] : std::exchange(readings_, {})) {
     landings_.push_back(landing);
-    check(cudaMemcpyAsync(landing.get(), source, bytes, cudaMemcpyDeviceToHost, stream_.get()), "copying from the GPU");
+    held_.emplace_back(Copy{landing.get(), source, bytes, cudaMemcpyDeviceToHost});
   }
-  Event end = record_event(stream_.get());
+  Event end = record_later();
+  if (!is_recording_ || fences_.empty() || peers_ != nullptr) start_held();
   is_in_pass_ = is_recording_ = false;
   const auto& fence = fences_.emplace_back(std::make_shared<Fence>(std::move(pass_start_), std::move(end),
                                                                    *std::exchange(ticket_, std::nullopt),
@@ -213,11 +247,14 @@ void Queue::retire_fence() {
   check(cudaEventElapsedTime(&milliseconds, fence.start.get(), fence.end.get()), "timing a pass");
   backlog_.finish(fence.position);
   heap_->end_work(fence.ticket);
+  spare_events_.push_back(std::move(fence.start));
+  spare_events_.push_back(std::move(fence.end));
   fence = {.seconds = milliseconds / 1e3};
   fences_.pop_front();
 }
 
 void Queue::wait_for(const Fence& fence) {
+  start_held();
   if (fence.seconds) return;
   await(fence.end);
   while (!fence.seconds) retire_fence();
@@ -255,6 +292,7 @@ void Queue::disconnect() {
   }
   peers_ = nullptr;
   watchdog_ = {};
+  held_.clear();
   if (graphs_) graphs_->clear();
   if (failure) std::rethrow_exception(failure);
 }

@@ -16,6 +16,7 @@
 #include "device/cuda/graph_cache.h"
 #include "device/cuda/heap.h"
 #include "device/cuda/staging.h"
+#include "device/cuda/step_graphs.h"
 
 namespace outrider::cuda {
 
@@ -43,6 +44,11 @@ struct Fence {
 // A device's work, in order, on one stream. Launches are held back until there is a batch of them, which is then
 // started after a copy of its staged data. A pass that recurs is one batch, and starts as a graph, exchanges
 // with other ranks included.
+//
+// While one GPU has an earlier pass to do, recorded passes are held back until the next wait. In decoding, those are a
+// step's sampling and the next one's drafts and forward pass, which then start as one graph. Meanwhile the GPU runs the
+// forward pass before them, and the host computes the masks for its sampling. Ranks that share graphs hold nothing
+// back, since only the first of them waits.
 class Queue {
  public:
   // Called again and again while the queue is waited for, and once after, with the seconds so far. It may throw.
@@ -132,6 +138,8 @@ class Queue {
 
   void start_batch(bool ends_pass);
   void start_alone(std::span<const Launch> batch);
+  void start_held();
+  Event record_later();
   void start_with_peers(std::span<const Launch> batch, std::span<const std::size_t> exchanges, bool ends_pass);
   void start_each(std::span<const Launch> launches);
   void send_staged();
@@ -156,7 +164,10 @@ class Queue {
   PinnedPool pinned_;
   Staging arguments_;
   Staging indirect_;
+  std::vector<Event> spare_events_;  // None is destroyed, as a step's graph may still name it.
   std::optional<GraphCache> graphs_;
+  StepGraphs step_graphs_;
+  std::vector<Command> held_;  // They come before the batch.
   std::vector<Launch> batch_;
   std::vector<std::size_t> exchanges_;  // Their places in the batch.
   Peers* peers_ = nullptr;

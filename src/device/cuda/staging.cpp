@@ -60,12 +60,11 @@ Staging::Page& Staging::page_with_room(std::size_t bytes) {
   return pages_.back();
 }
 
-void Staging::send(cudaStream_t stream) {
+void Staging::send(std::vector<Command>& commands) {
   for (Page& page : pages_) {
     if (page.unsent_end <= page.unsent_begin) continue;
-    check(cudaMemcpyAsync(page.device.get() + page.unsent_begin, page.host.get() + page.unsent_begin,
-                          page.unsent_end - page.unsent_begin, cudaMemcpyHostToDevice, stream),
-          "copying to the GPU");
+    commands.emplace_back(Copy{page.device.get() + page.unsent_begin, page.host.get() + page.unsent_begin,
+                               page.unsent_end - page.unsent_begin, cudaMemcpyHostToDevice});
     page.unsent_begin = page.used;
   }
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "device/cuda/commands.h"
 #include "device/cuda/heap.h"
 
 namespace outrider::cuda {
@@ -27,9 +28,9 @@ class Staging {
  public:
   Staging(Heap& heap, PinnedPool& pinned) : heap_(&heap), pinned_(&pinned) {}
 
-  // Where the GPU will find these bytes, from the next `send` until `clear`.
+  // Where the GPU will find these bytes, from the copies of the next `send` until `clear`.
   const std::byte* add(std::span<const std::byte> bytes);
-  void send(cudaStream_t stream);
+  void send(std::vector<Command>& commands);
   // The stream's order protects the GPU's side. The host's goes into `sources`, to be held until the copies are done.
   void clear(std::vector<Memory>& sources);
 

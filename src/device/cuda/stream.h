@@ -23,11 +23,15 @@ struct DestroyEvent {
 
 using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, DestroyEvent>;
 
+inline Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "creating an event");
+  return Event(event);
+}
+
 inline Event record_event(cudaStream_t stream) {
-  cudaEvent_t made = nullptr;
-  check(cudaEventCreate(&made), "creating an event");
-  Event event(made);
-  check(cudaEventRecord(made, stream), "recording an event");
+  Event event = make_event();
+  check(cudaEventRecord(event.get(), stream), "recording an event");
   return event;
 }
 

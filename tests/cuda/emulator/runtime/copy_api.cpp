@@ -84,6 +84,14 @@ cudaError_t submit(const Copy& copy, cudaMemcpyKind kind, cudaStream_t handle, b
 
 }  // namespace
 
+Work Driver::copy_node(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  if (bytes == 0) fail(cudaErrorInvalidValue, "a graph's copy is empty");
+  const Copy copy{to, bytes, from, bytes, bytes, 1};
+  check_shape(copy, locate(*this, from, bytes, cudaErrorInvalidValue), locate(*this, to, bytes, cudaErrorInvalidValue),
+              kind);
+  return copying(*this, copy, nullptr);
+}
+
 cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   return submit({to, bytes, from, bytes, bytes, 1}, kind, nullptr, false);
 }

@@ -16,8 +16,7 @@ cudaDeviceProp properties_of(const Settings& settings) {
       .maxThreadsPerBlock = kMostThreads,
       .major = settings.capability / 10,
       .minor = settings.capability % 10,
-      // So small that small tests take the paths of large models.
-      .multiProcessorCount = 4,
+      .multiProcessorCount = settings.multiprocessors,
       .l2CacheSize = 64 << 10,
       .integrated = settings.profile == Profile::kIntegrated,
       .unifiedAddressing = 1,

@@ -182,11 +182,12 @@ void Driver::write_report() const {
           R"({{"launches": {}, "kernels": {}, "graph_captures": {}, "graph_launches": {}, "synchronizations": {}, )"
           R"("allocations": {}, "nccl_loads": {}, "nccl_communicators": {}, "nccl_transfers": {}, )"
           R"("risked_deadlocks": {}, "waits_after_launches": {}, "waits_after_captures": {}, )"
-          R"("waits_after_replays": {}, "nccl_bytes": {}, "library_products": {}, "copied_bytes": {}}})",
+          R"("waits_after_replays": {}, "nccl_bytes": {}, "library_products": {}, "copied_bytes": {}, )"
+          R"("graphs_built": {}}})",
           counts.launches, counts.kernels, counts.graph_captures, counts.graph_launches, counts.synchronizations,
           counts.allocations, counts.nccl_loads, counts.nccl_communicators, counts.nccl_transfers,
           counts.risked_deadlocks, counts.waits_after_launches, counts.waits_after_captures, counts.waits_after_replays,
-          counts.nccl_bytes, counts.library_products, counts.copied_bytes));
+          counts.nccl_bytes, counts.library_products, counts.copied_bytes, counts.graphs_built));
   const int file = open(settings.report_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
   if (write(file, text.data(), text.size()) < 0) print({cudaErrorUnknown, "cannot write " + settings.report_path});
   close(file);

@@ -28,11 +28,21 @@ struct Work {
   Kind kind;
   std::function<bool()> attempt;    // False if it needs another stream's work first. A Failure is the GPU's fault.
   std::function<void()> on_launch;  // Of a graph that has it as a node. Only graphs keep it.
+  cudaEvent_t event = nullptr;      // For a node that records one.
 };
 
 struct Graph {
   Gpu* gpu;
   std::vector<Work> nodes;
+  cudaGraphNode_t last_added = nullptr;
+  cudaGraph_t origin = nullptr;  // Of an executable one.
+};
+
+// One that was added to its graph, rather than captured.
+struct Node {
+  cudaGraph_t graph;
+  std::size_t index;
+  std::optional<cudaMemcpyKind> direction;  // Of a copy.
 };
 
 struct Capture {
@@ -73,7 +83,7 @@ struct Gpu {
 };
 
 struct Counts {
-  std::uint64_t launches, kernels, graph_captures, graph_launches, synchronizations, allocations;
+  std::uint64_t launches, kernels, graph_captures, graph_launches, graphs_built, synchronizations, allocations;
   std::uint64_t nccl_loads, nccl_communicators, nccl_transfers, nccl_bytes, risked_deadlocks;
   std::uint64_t library_products, copied_bytes;
   // Waits, by what was started since the one before.
@@ -122,6 +132,8 @@ class Driver {
 
   void enqueue(Stream& stream, Work work);
   void enqueue_wait(Stream& stream, Stream& other, std::uint64_t position);
+  void record_event(cudaEvent_t handle, Stream& stream);
+  Work copy_node(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind);
   // Does the stream's work up to `position`, or as much as can be done without other host threads.
   bool poll(Stream& stream, std::uint64_t position);
   // These release `mutex` while they need other host threads.
@@ -153,6 +165,7 @@ class Driver {
   Handles<cudaEvent_t, Event> events;
   Handles<cudaGraph_t, Graph> graphs;
   Handles<cudaGraphExec_t, Graph> executables;
+  Handles<cudaGraphNode_t, Node> nodes;
 
  private:
   Driver();

@@ -1,10 +1,34 @@
-// Graphs, as captured from one stream.
+// Graphs, as captured from one stream or built as a chain.
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "runtime/driver.h"
 
 using namespace emulator;
+
+namespace {
+
+cudaGraphNode_t append(Driver& driver, cudaGraph_t handle, std::span<const cudaGraphNode_t> after,
+                       const std::vector<Work>& work, std::optional<cudaMemcpyKind> direction = {}) {
+  Graph& graph = driver.graphs[handle];
+  if (graph.nodes.empty() ? !after.empty() : after.size() != 1 || after.front() != graph.last_added)
+    fail(cudaErrorInvalidValue, "a node must depend on the one before it, and on no other");
+  graph.last_added = driver.nodes.add({handle, graph.nodes.size(), direction});
+  graph.nodes.insert(graph.nodes.end(), work.begin(), work.end());
+  return graph.last_added;
+}
+
+// The node's graph must still exist.
+Work& work_of(Driver& driver, cudaGraphExec_t executable, cudaGraphNode_t handle) {
+  const Node& node = driver.nodes[handle];
+  driver.graphs[node.graph];
+  Graph& graph = driver.executables[executable];
+  if (graph.origin != node.graph) fail(cudaErrorInvalidValue, "a node is of another graph");
+  return graph.nodes[node.index];
+}
+
+}  // namespace
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
   return api_call([&](Driver& driver) {
@@ -39,6 +63,50 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* 
   });
 }
 
+cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned /*flags*/) {
+  return api_call([&](Driver& driver) {
+    *graph = driver.graphs.add({&driver.current_gpu()});
+    ++driver.counts.graphs_built;
+  });
+}
+
+cudaError_t cudaGraphAddChildGraphNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
+                                       std::size_t count, cudaGraph_t child) {
+  return api_call([&](Driver& driver) { *node = append(driver, graph, {after, count}, driver.graphs[child].nodes); });
+}
+
+cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
+                                        std::size_t count, cudaEvent_t event) {
+  return api_call([&](Driver& driver) {
+    *node = append(driver, graph, {after, count}, {Work{.kind = Work::Kind::kWait, .event = event}});
+  });
+}
+
+cudaError_t cudaGraphAddMemcpyNode1D(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
+                                     std::size_t count, void* to, const void* from, std::size_t bytes,
+                                     cudaMemcpyKind kind) {
+  return api_call([&](Driver& driver) {
+    *node = append(driver, graph, {after, count}, {driver.copy_node(to, from, bytes, kind)}, kind);
+  });
+}
+
+// The driver may look at the event that is replaced, so that must still exist.
+cudaError_t cudaGraphExecEventRecordNodeSetEvent(cudaGraphExec_t executable, cudaGraphNode_t node, cudaEvent_t event) {
+  return api_call([&](Driver& driver) {
+    Work& work = work_of(driver, executable, node);
+    driver.events[work.event];
+    work.event = event;
+  });
+}
+
+cudaError_t cudaGraphExecMemcpyNodeSetParams1D(cudaGraphExec_t executable, cudaGraphNode_t node, void* to,
+                                               const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  return api_call([&](Driver& driver) {
+    if (driver.nodes[node].direction != kind) fail(cudaErrorInvalidValue, "a node was no copy in this direction");
+    work_of(driver, executable, node) = driver.copy_node(to, from, bytes, kind);
+  });
+}
+
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return api_call([&](Driver& driver) {
     driver.graphs.remove(graph);
@@ -51,6 +119,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
     if (driver.settings.profile == Profile::kFailing) throw Failure{cudaErrorNotSupported};
     driver.count_stalling_call();
     *executable = driver.executables.add(driver.graphs[graph]);
+    driver.executables[*executable].origin = graph;
   });
 }
 
@@ -94,7 +163,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
     driver.forbid_during_capture("cudaGraphLaunch", stream);
     for (const Work& node : driver.executables[executable].nodes) {
       if (node.on_launch) node.on_launch();
-      driver.enqueue(stream, {node.kind, node.attempt});
+      node.event ? driver.record_event(node.event, stream) : driver.enqueue(stream, {node.kind, node.attempt});
     }
     ++driver.counts.graph_launches;
   });

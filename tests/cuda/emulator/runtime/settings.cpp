@@ -79,6 +79,8 @@ Settings Settings::from_environment() {
   const std::uint64_t installed = number("OUTRIDER_EMULATED_GPUS", 1, kMostGpus);
   settings.visible_gpus = count_visible(settings.profile == Profile::kNoGpu ? 0 : installed);
   settings.capability = static_cast<int>(number("OUTRIDER_EMULATED_CAPABILITY", 80, 999));
+  // So few that small tests take the paths of large models.
+  settings.multiprocessors = static_cast<int>(number("OUTRIDER_EMULATED_MULTIPROCESSORS", 4, 999));
   settings.memory_bytes = number("OUTRIDER_EMULATED_MEMORY", 1 << 30);
   settings.seed = number("OUTRIDER_EMULATED_SEED", 0);
   settings.fault_after = number("OUTRIDER_EMULATED_FAULT_AFTER", kUnlimited);

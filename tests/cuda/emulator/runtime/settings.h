@@ -26,6 +26,7 @@ struct Settings {
   CublasLt cublaslt = CublasLt::kExact;
   std::optional<int> visible_gpus;  // Empty if CUDA_VISIBLE_DEVICES is invalid.
   int capability = 0;
+  int multiprocessors = 0;
   std::size_t memory_bytes = 0;
   std::uint64_t seed = 0;
   std::uint64_t fault_after = 0;

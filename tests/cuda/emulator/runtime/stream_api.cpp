@@ -84,19 +84,23 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return api_call([&](Driver& driver) { driver.events.remove(event); });
 }
 
+void Driver::record_event(cudaEvent_t handle, Stream& stream) {
+  Event& event = events[handle];
+  if (event.gpu != stream.gpu) fail(cudaErrorInvalidResourceHandle, "an event is recorded on another GPU's stream");
+  const auto kernels = std::make_shared<std::optional<std::uint64_t>>();
+  enqueue(stream, {Work::Kind::kWait, [this, kernels] {
+                     *kernels = counts.kernels;
+                     return true;
+                   }});
+  event = {stream.gpu, &stream, stream.end(), kernels};
+}
+
 cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t handle) {
   return api_call([&](Driver& driver) {
     Stream& stream = driver.stream(handle);
     // A real capture records it as an edge of the graph, which the host cannot wait for.
     driver.forbid_during_capture("cudaEventRecord", stream);
-    Event& event = driver.events[event_handle];
-    if (event.gpu != stream.gpu) fail(cudaErrorInvalidResourceHandle, "an event is recorded on another GPU's stream");
-    const auto kernels = std::make_shared<std::optional<std::uint64_t>>();
-    driver.enqueue(stream, {Work::Kind::kWait, [&driver, kernels] {
-                              *kernels = driver.counts.kernels;
-                              return true;
-                            }});
-    event = {stream.gpu, &stream, stream.end(), kernels};
+    driver.record_event(event_handle, stream);
   });
 }
 
