@@ -28,6 +28,11 @@ def test_a_virtual_gpu_conforms():
     assert_passes(outrider("doctor", "--device", "cuda", env=emulated("vgpu")), "GPU 0")
 
 
+def test_the_fp8_kernels_conform():
+    env = emulated(capability=89, seed=2) | {"OUTRIDER_CUDA_KERNELS": "mma-fp8"}
+    assert_passes(outrider("doctor", "--device", "cuda", env=env), "GPU 0")
+
+
 def test_a_gpu_without_bfloat16_conforms():
     assert_passes(outrider("doctor", "--device", "cuda", env=emulated("full", capability=75, seed=1)), "GPU 0")
 
@@ -106,11 +111,12 @@ def test_speed_on_the_cpu(tmp_path):
     assert "OUTRIDER_CUDA_TILES" not in result.stdout and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("gpu", [emulated, real])
+@pytest.mark.parametrize("gpu", [lambda: emulated(capability=90), real], ids=["emulated", "real"])
 def test_speed_on_a_gpu_compares_its_kernels(gpu):
     result = outrider(*SPEED, *UNHURRIED, "--filter", "rows/gathers", env=gpu())
     assert_measures_everything(result)
     assert re.search(r"passed 1 of 1 checks, with cuda_sm\d+_portable kernels", result.stdout)
+    assert ("The model in FP8, with the mma" in result.stdout) == ("_mma-fp8 kernels" in result.stdout)
     assert result.stdout.count("The bits are the same") == 4
     assert re.search(r"The fastest tiles +OUTRIDER_CUDA_TILES=[012], at \d+%", result.stdout)
 

@@ -1,6 +1,7 @@
 """What steps ask of the driver, as the emulator counts it.
 
-With -s, the tests print their counts. OUTRIDER_LOADS is how many times the mixed load runs.
+With -s, the tests print their counts. OUTRIDER_LOADS is how many times the mixed load runs, and OUTRIDER_LAYER=8b
+counts a layer of Llama-3.1-8B on an H100's multiprocessors, which takes minutes.
 """
 
 import contextlib
@@ -20,6 +21,11 @@ from support.server import Server, wait_until
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 LOADS = int(os.environ.get("OUTRIDER_LOADS", "2"))
+# Hidden and inner features, heads, key heads, the context, and the GPU.
+LAYER = {
+    "small": (256, 512, 2, 1, 100, {}),
+    "8b": (4096, 14336, 32, 8, 30, {"multiprocessors": 132, "memory": 4 << 30}),
+}[os.environ.get("OUTRIDER_LAYER", "small")]
 STARTS = ("replays", "captures", "launches")
 STEADY = {"prompt": [1, 2, 3], "ignore_eos": True}
 KINDS = [
@@ -88,6 +94,24 @@ def test_a_step_with_an_eagle3_tree_an_adapter_and_a_seed_waits_once(model, serv
     assert steps <= more["synchronizations"] <= steps + 2
 
 
+@pytest.mark.parametrize("method", ["none", "eagle3"])
+def test_a_decoding_step_is_one_graph_launch_even_with_a_grammar(model, serve, tmp_path, method):
+    drafts = NO_SPECULATION
+    if method != "none":
+        head = PROPOSERS[method](model, tmp_path / "head")
+        drafts = speculation_flags(head, adaptive=False, num_speculative_tokens=3)
+    request = STEADY | {"model": "adapter", "temperature": 1, "structured_outputs": {"regex": "[a-z]{600}"}, "seed": 1}
+    with serve(*drafts) as (server, totals):
+        complete(server, **request, max_tokens=20)
+        before = totals()
+        complete(server, **request, max_tokens=100)
+        more = totals() - before
+    steps = more["vllm:iteration_tokens_total_count"]
+    print(f"{steps} steps took {more['graph_launches']} graph launches")
+    # Only a request's first and last steps differ from the others.
+    assert 70 < steps <= more["graph_launches"] <= steps + 16
+
+
 def test_on_several_gpus_the_batches_of_a_bucket_share_their_graphs(serve):
     with serve(*NO_SPECULATION, "--tensor-parallel-size", 2, profile="full") as (server, totals):
         complete(server, **STEADY, temperature=1, n=8, max_tokens=4)
@@ -126,27 +150,40 @@ def test_each_shape_of_a_mixed_load_is_recorded_once_and_then_replayed(model, se
         loads = [decode_from_256_sequences_to_one(server, totals, 300 * number) for number in range(LOADS)]
     replays, captures, launches = (sum(load[f"waits_after_{kind}"] for load in loads) for kind in STARTS)
     print(f"{replays} decoding steps were replays, {captures} recorded a graph, and {launches} launched kernels")
+    graphs, built = (sum(load[kind] for load in loads) for kind in ("graph_launches", "graphs_built"))
+    print(f"They launched {graphs} graphs, and {built} were joined")
     assert launches == 0 and captures <= most_shapes and replays > 100 * LOADS
     assert loads[-1]["waits_after_captures"] < loads[0]["waits_after_captures"] / 2
 
 
-def test_a_dense_layer_takes_eight_kernels_and_reads_its_weights_once(tiny, tmp_path):
-    hidden, inner, heads, key_heads = 256, 512, 2, 1
+@pytest.mark.parametrize(
+    ("precision", "bits"), [("--dtype=bfloat16", 16), ("--dtype=float16", 16), ("-q=fp8", 8.25), ("-q=int4", 4.5)]
+)
+def test_a_dense_layer_takes_eight_kernels_and_reads_its_weights_once(tiny, tmp_path, precision, bits):
+    """The bytes are those of asynchronous copies, among which each block's copy of the row counts too."""
+    hidden, inner, heads, key_heads, context, gpu = LAYER
     sizes = {"hidden_size": hidden, "intermediate_size": inner, "head_dim": 128}
     sizes |= {"num_attention_heads": heads, "num_key_value_heads": key_heads}
+    report = tmp_path / "report.json"
+    env = emulated(report=report, capability=89 if "fp8" in precision else 90, **gpu)
+    flags = ("--load-format", "dummy", *precision.split("="), "--max-num-seqs", 1, "--max-model-len", 128)
+    flags += ("--max-num-batched-tokens", 16, "--packed-cache-dir", tmp_path / "cache", *SMALL_CACHE, *NO_SPECULATION)
 
     def one_step(layers):
-        report = tmp_path / "report.json"
-        flags = ("--load-format", "dummy", "--dtype", "bfloat16", "--max-num-seqs", 1, "--max-model-len", 16)
-        overrides = ("--hf-overrides", json.dumps(sizes | {"num_hidden_layers": layers}))
-        with Server(tiny, *flags, *overrides, *SMALL_CACHE, *NO_SPECULATION, env=emulated(report=report)) as server:
-            totals = [Counter(counts(report))]
-            for tokens in (1, 2):
-                complete(server, [1], max_tokens=tokens, ignore_eos=True)
+        with Server(
+            tiny, *flags, "--hf-overrides", json.dumps(sizes | {"num_hidden_layers": layers}), env=env
+        ) as server:
+            totals = []
+            for tokens in (1, 1, 2):  # The first caches the prompt.
+                complete(server, random_tokens(context), max_tokens=tokens, ignore_eos=True)
                 totals.append(Counter(counts(report)))
         return (totals[2] - totals[1]) - (totals[1] - totals[0])
 
-    layer = one_step(2) - one_step(1)
-    share = layer["copied_bytes"] / (2 * hidden * (3 * inner + 2 * 128 * (heads + key_heads)))
-    print(f"A layer takes {layer['kernels']} kernels, which copy {share:.3f} times its weights")
+    step = one_step(1)
+    layer = one_step(2) - step
+    projections = hidden * 128 * (heads + 2 * key_heads)  # int4 keeps a fifth bit of these.
+    weights = (bits * (projections + hidden * (3 * inner + 128 * heads)) + projections * ("int4" in precision)) / 8
+    share = layer["copied_bytes"] / (weights + (context + 1) * key_heads * 128 * 4)
+    print(f"A layer takes {layer['kernels']} kernels, which copy {share:.3f} times its weights and cache")
+    print(f"The rest of a step takes {step['kernels'] - layer['kernels']}")
     assert layer["kernels"] == 8 and 1 <= share <= 1.05

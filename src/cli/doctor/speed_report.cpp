@@ -74,8 +74,8 @@ class SpeedReport {
   }
 
   // Prints the part's log and timings.
-  Figures measure(const std::string& title, const std::string& part, double share) {
-    Figures figures = measure_quietly(title, part, share, {});
+  Figures measure(const std::string& title, const std::string& part, double share, const Variables& variables = {}) {
+    Figures figures = measure_quietly(title, part, share, variables);
     for (const Figure& figure : figures) {
       if (figure.failure.empty() && figure.seconds > 0 && figure.rows > 0) print_timing(figure);
     }
@@ -221,6 +221,11 @@ std::vector<std::string> report_speed(const SpeedSettings& settings, const std::
   if (is_gpu && !products.empty()) {
     report.compare_products(products, "OUTRIDER_CUBLASLT_LIBRARY", "none");
     tiles = try_tiles(report, products);
+  }
+  // These two sets differ only for FP8, and both come before any other.
+  if (kernel_sets.size() > 1 && std::ranges::count(kernel_sets, "mma-fp8") > 0) {
+    report.measure(fmt::format("The model in FP8, with the {} kernels", kernel_sets[1]), "fp8", kModelShare,
+                   {{"OUTRIDER_CUDA_KERNELS", kernel_sets[1]}});
   }
 
   fmt::print("\nSummary for {}, with made-up weights, after {:.0f} s\n", settings.shape->description,

@@ -73,7 +73,8 @@ void check_matrix(Trial& trial, const CodedMatrix& codes, const Matrix& expected
   // A GPU multiplies in float16, and keeps its grids in that type.
   trial.expect_close("the table", read_weight(trial, *weight), expected,
                      device.memory().is_host ? 0 : tolerance_of(DType::kFloat16));
-  const Matrix input = trial.random(7, codes.inputs);
+  Matrix input = trial.random(7, codes.inputs);
+  if (codes.format.grid == Grid::kFloat8) input = coarsened(input);
   const Matrix output = trial.multiply(device, {.weight = weight.get()}, input);
   trial.expect_close("the product", output, product(input, expected), kBytes.arithmetic_tolerance());
   trial.expect_same("a row alone", trial.multiply(device, {.weight = weight.get()}, input.slice(6, 1)),

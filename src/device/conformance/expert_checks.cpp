@@ -180,6 +180,14 @@ void routing(Trial& trial) {
   check_routing(trial, kBytes, 3, 20, {.chosen = 1, .activation = Activation::kSilu, .accumulate = true});
 }
 
+// A GPU takes its largest tiles only for experts that fill it with them. Its memory is the one hint of its size.
+void many_rows(Trial& trial) {
+  const DeviceMemory memory = trial.device().memory();
+  const int rows = memory.is_host ? 100 : static_cast<int>(std::clamp<std::int64_t>(memory.limit >> 23, 100, 2560));
+  for (const Storage& storage : {kBFloats, kNibbles, kFloat8s})
+    check_routing(trial, storage, 9, rows, {.chosen = 7, .activation = Activation::kSilu});
+}
+
 void gating(Trial& trial) {
   const auto check = [&](int experts, int chosen, bool renormalize, const Gating& how) {
     check_routing(trial, kFloats, experts, 12,
@@ -247,11 +255,8 @@ void not_finite(Trial& trial) {
 }  // namespace
 
 std::vector<Check> expert_checks() {
-  return {{"experts/routing", routing},
-          {"experts/gating", gating},
-          {"experts/updates", updates},
-          {"experts/mixed-formats", mixed_formats},
-          {"experts/not-finite", not_finite}};
+  return {{"experts/routing", routing}, {"experts/many-rows", many_rows},         {"experts/gating", gating},
+          {"experts/updates", updates}, {"experts/mixed-formats", mixed_formats}, {"experts/not-finite", not_finite}};
 }
 
 }  // namespace outrider::conformance

@@ -118,6 +118,35 @@ void split_sums(Trial& trial) {
   }
 }
 
+// A GPU may round the inputs of FP8 weights to that type too. These lose nothing by it, whatever their rows' scales.
+void float8(Trial& trial) {
+  const int inputs = trial.is_short() ? 128 : 1100;
+  const Matrix input = coarsened(trial.random(trial.is_short() ? 20 : 200, inputs));
+  const auto weight = kFloat8s.load(trial.device(), {{trial.random(trial.is_short() ? 60 : 250, inputs).tensor()}});
+  const LinearOp op{.weight = weight.get()};
+  const Matrix together = trial.multiply(trial.peer(), op, input, Layout::kSkewed);
+  trial.expect_close("the product", together, product(input, read_weight(trial, *weight)),
+                     tolerance_of(DType::kFloat16));
+  for (const int count : {1, 9}) {
+    const Matrix part = trial.multiply(trial.device(), op, input.slice(count, count).scaled(0x1p20F));
+    trial.expect_same("a larger part of the batch", part.scaled(0x1p-20F), together.slice(count, count));
+  }
+}
+
+// A GPU's product may narrow aligned rows itself, and leave others to a kernel of their own.
+void alignments(Trial& trial) {
+  for (const Storage& storage : {kHalves, kNibbles, kFloat8s}) {
+    const auto weight = storage.load(trial.device(), {{trial.random(70, 1100).tensor()}});
+    for (const int rows : {1, 37}) {
+      trial.about(fmt::format("{}, {} rows", storage.name(), rows));
+      const Matrix input = trial.random(rows, 1100) * trial.random(rows, 1100, 1e6F);
+      const LinearOp op{.weight = weight.get()};
+      trial.expect_same("the product", trial.multiply(trial.device(), op, input),
+                        trial.multiply(trial.device(), op, input, Layout::kSkewed));
+    }
+  }
+}
+
 void epilogue(Trial& trial) {
   const Matrix input = trial.random(3, 50);
   const Matrix gate = trial.random(37, 50, 0.15F);
@@ -249,6 +278,8 @@ void per_head(Trial& trial) {
 std::vector<Check> linear_checks() {
   return {{"linear/formats", formats, true},
           {"linear/split-sums", split_sums, true},
+          {"linear/float8", float8, true},
+          {"linear/alignments", alignments},
           {"linear/shapes", shapes},
           {"linear/batches", batches},
           {"linear/large-products", large_products, true},

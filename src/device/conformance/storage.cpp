@@ -1,5 +1,6 @@
 #include "device/conformance/storage.h"
 
+#include <bit>
 #include <utility>
 
 namespace outrider::conformance {
@@ -9,6 +10,10 @@ namespace {
 constexpr double kByteTolerance = 0.011;
 // A grid spans about 6 deviations, and rounding to it errs by a step over the root of 12: so 1.8 over the steps.
 constexpr double kGridTolerance = 2;
+// Both sides may be rounded to E4M3, which errs by 0.027.
+constexpr double kFloat8Tolerance = 0.04;
+
+bool is_float8(const Storage& storage) { return storage.blocks && storage.blocks->grid == BlockFormat::Grid::kFloat8; }
 
 }  // namespace
 
@@ -36,13 +41,21 @@ std::string Storage::name() const {
 }
 
 double Storage::tolerance() const {
+  if (is_float8(*this)) return tolerance_of(DType::kFloat8E4M3);
   return arithmetic_tolerance() + (blocks ? kGridTolerance / (1 << blocks->bits) : 0);
 }
 
-double Storage::arithmetic_tolerance() const { return blocks ? kByteTolerance : tolerance_of(dtype); }
+double Storage::arithmetic_tolerance() const {
+  return is_float8(*this) ? kFloat8Tolerance : blocks ? kByteTolerance : tolerance_of(dtype);
+}
 
 std::unique_ptr<Weight> Storage::load(Device& device, std::vector<WeightSpec::Part> parts, bool gated) const {
   return device.load_weight({std::move(parts), gated, dtype, blocks});
+}
+
+Matrix coarsened(Matrix matrix) {
+  for (float& value : matrix.values) value = std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0xfff00000);
+  return matrix;
 }
 
 Matrix read_weight(Trial& trial, const Weight& weight) {

@@ -31,12 +31,14 @@ inline constexpr Storage kBFloats{DType::kBFloat16};
 inline constexpr Storage kHalves{DType::kFloat16};
 inline constexpr Storage kBytes{DType::kBFloat16, BlockFormat{8, 96, false}};
 inline constexpr Storage kNibbles{DType::kBFloat16, BlockFormat{4, 64, true}};
+inline constexpr Storage kFloat8s{DType::kBFloat16, BlockFormat{8, 64, false, BlockFormat::Grid::kFloat8}};
 inline constexpr Storage kUsualStorages[] = {kFloats, kBFloats, kHalves, kBytes, kNibbles};
 inline constexpr Storage kAllStorages[] = {kFloats,
                                            kBFloats,
                                            kHalves,
                                            kBytes,
                                            kNibbles,
+                                           kFloat8s,
                                            {DType::kFloat32, BlockFormat{8, 16, true}},
                                            {DType::kFloat16, BlockFormat{8, 256, false}},
                                            {DType::kFloat16, BlockFormat{6, 16, false}},
@@ -45,6 +47,8 @@ inline constexpr Storage kAllStorages[] = {kFloats,
                                            {DType::kBFloat16, BlockFormat{4, 32, false}},
                                            {DType::kFloat16, BlockFormat{4, 128, true}}};
 
+// With only the bits of precision that E4M3 has, so that a device which multiplies in that type loses none.
+Matrix coarsened(Matrix matrix);
 // The matrix as the device keeps it, which for a quantized one is not the matrix that was given.
 Matrix read_weight(Trial& trial, const Weight& weight);
 

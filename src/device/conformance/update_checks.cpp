@@ -80,6 +80,7 @@ void kinds(Trial& trial) {
   std::vector<Run> runs{{1, false}, {3, true, {}, low_rank(trial, 37)}, {7, true, everything, low_rank(trial, 16)}};
   if (trial.is_short()) return check_runs(trial, kBFloats, true, runs);
   runs.insert(runs.end(), {{1, false}, {1, true, scaled, biased}, {2, true, low_rank(trial, 1), scaled}, {1, true}});
+  check_runs(trial, kFloat8s, false, runs);
   for (const Storage& storage : kUsualStorages) {
     for (const bool gated : {false, true}) check_runs(trial, storage, gated, runs);
   }

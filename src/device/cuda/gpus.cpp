@@ -14,6 +14,17 @@ namespace {
 
 constexpr int kOldestCapability = 75;
 constexpr int kMmaCapability = 80;
+constexpr int kFloat8Capability = 89;
+constexpr bool kHasFloat8 = CUDART_VERSION >= 12040;  // Earlier compilers lack the instruction.
+
+// Best first. Capabilities 9.0 to 11.0 reach their FP8 tensor cores only by other instructions than `mma.sync`, which
+// there widens its operands to float16. Rounding the inputs would then gain little.
+std::vector<std::string> kernel_sets_for(int capability) {
+  if (capability < kMmaCapability) return {"portable"};
+  if (capability < kFloat8Capability || !kHasFloat8) return {"mma", "portable"};
+  if (capability == kFloat8Capability || capability / 10 == 12) return {"mma-fp8", "mma", "portable"};
+  return {"mma", "mma-fp8", "portable"};
+}
 
 std::string version_name(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
@@ -51,8 +62,7 @@ Gpu describe(int index) {
     gpu.problem = fmt::format("GPU {}, {}, is too old: it has compute capability {}.{}; use one with 7.5 or later",
                               index, gpu.name, properties.major, properties.minor);
   }
-  if (gpu.capability >= kMmaCapability) gpu.kernel_sets.emplace_back("mma");
-  gpu.kernel_sets.emplace_back("portable");
+  gpu.kernel_sets = kernel_sets_for(gpu.capability);
   // None of these is needed. They tell a whole GPU from a virtual one.
   for (const auto& [attribute, name] : {std::pair(cudaDevAttrManagedMemory, "managed memory"),
                                         std::pair(cudaDevAttrMemoryPoolsSupported, "memory pools")}) {
@@ -78,7 +88,8 @@ GpuTraits traits_of(int index, const Gpu& gpu, std::string_view kernels) {
           .cache_bytes = properties.l2CacheSize,
           .has_bfloat16 = compiled_for >= 80,
           .copies_in_background = compiled_for >= 80,
-          .uses_mma = kernels == "mma" && compiled_for >= kMmaCapability};
+          .uses_mma = kernels != "portable" && compiled_for >= kMmaCapability,
+          .uses_float8 = kernels == "mma-fp8" && compiled_for >= kFloat8Capability};
 }
 
 }  // namespace
@@ -111,8 +122,8 @@ std::unique_ptr<Device> open_gpu(const DeviceOptions& options) {
     fail("GPU {} has no kernel set \"{}\"; choose from {}", options.local_rank, wanted,
          fmt::join(gpu.kernel_sets, ", "));
   const GpuTraits traits = traits_of(options.local_rank, gpu, wanted);
-  return make_cuda_device(fmt::format("cuda_sm{}_{}", gpu.capability, traits.uses_mma ? "mma" : "portable"), traits,
-                          options);
+  const char* set = traits.uses_float8 ? "mma-fp8" : traits.uses_mma ? "mma" : "portable";
+  return make_cuda_device(fmt::format("cuda_sm{}_{}", gpu.capability, set), traits, options);
 }
 
 }  // namespace outrider::cuda

@@ -53,6 +53,15 @@ __device__ __forceinline__ void mma_float8([[maybe_unused]] float (&sums)[4], [[
 #endif
 }
 
+// The nearest E4M3 numbers, in the low two bytes, for each lane by itself. It saturates, and needs capability 8.9.
+__device__ __forceinline__ unsigned narrow_to_float8([[maybe_unused]] float low, [[maybe_unused]] float high) {
+  unsigned short codes = 0;
+#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+#endif
+  return codes;
+}
+
 // Reads four 8 x 8 matrices of 16-bit values from shared memory. Lane 8i + j names line j of matrix i, which is aligned
 // to 16 bytes. words[i] gets values 2t and 2t + 1 of line g, or if `Transposed`, value g of lines 2t and 2t + 1.
 template <bool Transposed = false>

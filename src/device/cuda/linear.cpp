@@ -24,15 +24,25 @@ LowRankTasks stage_tasks(Queue& queue, const LinearOp& op, int first_row, int ro
   return {queue.stage(tasks), static_cast<int>(tasks.size()), static_cast<const PackedWeight&>(*op.weight).most_ranks};
 }
 
+bool is_aligned(Rows rows) {
+  constexpr int kAlignment = 16;
+  return reinterpret_cast<std::uintptr_t>(rows.data) % kAlignment == 0 &&
+         rows.stride * rows.element_bytes() % kAlignment == 0;
+}
+
 // Whether a kernel can read the rows where they are, as it can those that the operation before has narrowed.
 bool needs_no_preparing(const LinearOp& op, Rows input, const PackedWeight& weight) {
-  constexpr int kAlignment = 16;
-  const bool is_aligned =
-      reinterpret_cast<std::uintptr_t>(input.data) % kAlignment == 0 && input.stride * 2 % kAlignment == 0;
   const bool is_overwritten =
       op.output.data < op.input.at(op.input.count) && op.input.data < op.output.at(op.output.count);
   return input.type == DType::kBFloat16 && weight.layout.operand == Element::kBFloat16 &&
-         input.width == weight.layout.depth() && is_aligned && !is_overwritten && !op.norm && op.updates.empty();
+         input.width == weight.layout.depth() && is_aligned(input) && !is_overwritten && !op.norm && op.updates.empty();
+}
+
+// Whether they can be its `RawInputs`.
+bool narrows_own_inputs(const MatmulPlan& plan, const LinearOp& op, Rows input, const PackedWeight& weight) {
+  return plan.blocking == Blocking::kMma && plan.panels == 1 && weight.layout.operand == Element::kFloat16 &&
+         input.type == DType::kFloat32 && input.width % 4 == 0 && is_aligned(input) && weight.input_order.empty() &&
+         !op.norm && op.updates.empty();
 }
 
 void multiply_band(Context& context, const LinearOp& op, int first_row, int rows) {
@@ -51,17 +61,21 @@ void multiply_band(Context& context, const LinearOp& op, int first_row, int rows
                   .accumulate = op.accumulate ? 1 : 0,
                   .cap = Cap::at(op.cap)};
   const LibraryPlan* library = context.products.library_plan(layout, rows);
+  if (library == nullptr) args.plan = context.products.plan(layout, rows);
   if (!needs_no_preparing(op, input, weight) || (library != nullptr && !library->can_read(input))) {
-    const PrepareArgs prepared = prepare_operands(
-        context, layout, {.input = input, .norm = view_of(op.norm), .input_order = view.input_order, .bias = view.bias},
+    const PrepareArgs prepared = place_operands(
+        context, args, {.input = input, .norm = view_of(op.norm), .input_order = view.input_order, .bias = view.bias},
         library != nullptr ? library->rows : 0);
-    add_low_rank_terms(context, stage_tasks(queue, op, first_row, rows), prepared, layout);
-    args.inputs = prepared.operands;
-    args.input_stride = layout.row_bytes();
-    args.finishes = prepared.finishes;
+    if (narrows_own_inputs(args.plan, op, input, weight)) {
+      const RawInputs raw{input, args.plan.is_float8 != 0 ? prepared.float8_operands : prepared.operands,
+                          prepared.finishes};
+      args.raw_inputs = const_cast<RawInputs*>(queue.stage(std::array{raw}));
+    } else {
+      queue.push(prepare_inputs(prepared));
+      add_low_rank_terms(context, stage_tasks(queue, op, first_row, rows), prepared, layout);
+    }
   }
   if (library != nullptr) return context.products.multiply(queue, args, *library);
-  args.plan = context.products.plan(layout, rows);
   context.products.multiply(queue, args);
 }
 

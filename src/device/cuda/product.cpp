@@ -2,15 +2,19 @@
 
 namespace outrider::cuda {
 
-PrepareArgs prepare_operands(Context& context, const WeightLayout& layout, PrepareArgs args, int padded_rows) {
-  Queue& queue = context.queue;
-  const std::size_t rows = args.input.count;
-  args.operands = context.operands.reserve(
-      queue, std::max<std::size_t>(rows + kTile, padded_rows) * layout.depth() * size_of(layout.operand));
-  args.finishes = context.finishes.reserve<RowFinish>(queue, rows);
+PrepareArgs place_operands(Context& context, MatmulArgs& product, PrepareArgs args, int padded_rows) {
+  const WeightLayout& layout = product.layout;
+  const bool is_float8 = product.plan.is_float8 != 0;
+  const std::size_t rows = std::max(args.input.count + kTile, padded_rows);
+  args.operands =
+      context.operands.reserve(context.queue, rows * (layout.row_bytes() + (is_float8 ? layout.depth() : 0)));
+  args.float8_operands = is_float8 ? args.operands + rows * layout.row_bytes() : nullptr;
+  args.finishes = context.finishes.reserve<RowFinish>(context.queue, args.input.count);
   args.operand = layout.operand;
   args.depth = layout.depth();
-  queue.push(prepare_inputs(args));
+  product.inputs = is_float8 ? args.float8_operands : args.operands;
+  product.input_stride = is_float8 ? layout.depth() : layout.row_bytes();
+  product.finishes = args.finishes;
   return args;
 }
 
@@ -33,19 +37,18 @@ void add_low_rank_terms(Context& context, const LowRankTasks& tasks, const Prepa
 }
 
 void multiply_grouped(Context& context, const GroupedProduct& product, Rows input, Activation activation, Rows output) {
-  const PrepareArgs prepared = prepare_operands(
-      context, product.layout, {.input = input, .experts = product.matrices, .row_experts = product.row_matrices});
+  MatmulArgs args{.layout = product.layout,
+                  .plan = product.plan,
+                  .output = output,
+                  .activation = static_cast<int>(activation),
+                  .experts = product.matrices,
+                  .tiles = product.tiles,
+                  .tile_count = product.tile_count};
+  const PrepareArgs prepared =
+      place_operands(context, args, {.input = input, .experts = product.matrices, .row_experts = product.row_matrices});
+  context.queue.push(prepare_inputs(prepared));
   add_low_rank_terms(context, product.terms, prepared, product.layout);
-  context.products.multiply(context.queue, {.layout = product.layout,
-                                            .plan = product.plan,
-                                            .inputs = prepared.operands,
-                                            .input_stride = product.layout.row_bytes(),
-                                            .finishes = prepared.finishes,
-                                            .output = output,
-                                            .activation = static_cast<int>(activation),
-                                            .experts = product.matrices,
-                                            .tiles = product.tiles,
-                                            .tile_count = product.tile_count});
+  context.products.multiply(context.queue, args);
 }
 
 }  // namespace outrider::cuda

@@ -21,9 +21,9 @@ struct LowRankTasks {
   int most_ranks = 0;
 };
 
-// Queues the preparing of `args.input` for a matrix of that layout. Returns `args` with the rest filled in. The
-// operands have room for `padded_rows`.
-PrepareArgs prepare_operands(Context& context, const WeightLayout& layout, PrepareArgs args, int padded_rows = 0);
+// Finds room for the operands of `args.input`, and of `padded_rows`, and points the product at it. Returns `args` with
+// the rest filled in.
+PrepareArgs place_operands(Context& context, MatmulArgs& product, PrepareArgs args, int padded_rows = 0);
 // Computes the terms of prepared rows, for the product that follows.
 void add_low_rank_terms(Context& context, const LowRankTasks& tasks, const PrepareArgs& prepared,
                         const WeightLayout& layout);

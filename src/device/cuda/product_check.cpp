@@ -12,8 +12,10 @@
 namespace outrider::cuda {
 namespace {
 
-// The `mma` kernel's plans for so many rows and matrices have each height of tile, with and without split sums.
-constexpr std::pair<int, int> kMmaCases[] = {{1, 0}, {9, 0}, {17, 0}, {33, 0}, {4 * kMostMmaRows, 0}, {1, 8}};
+// The `mma` kernel's plans for so many rows and matrices have each shape of tile, with and without split sums.
+constexpr int kManyMatrices = 1024;
+constexpr std::pair<int, int> kMmaCases[] = {
+    {1, 0}, {9, 0}, {17, 0}, {33, 0}, {4 * kMostMmaRows, 0}, {1, 8}, {kMostMmaRows, kManyMatrices}};
 constexpr int kMostProbedRows = 33;
 
 // Returns why `work` failed, unless the GPU is lost.
@@ -35,22 +37,29 @@ std::string name_of(const WeightLayout& layout) {
                      layout.segment_units);
 }
 
-// A made-up product, with the portable kernel's bare sums. They do not depend on the number of rows, so the first of
+// FP8 has no portable kernel. There the plans must agree with one that splits no sum, and the conformance suite has
+// compared that kernel with the reference.
+MatmulPlan reference_plan(const ProductKernels& kernels, const WeightLayout& layout, int rows, const GpuTraits& gpu) {
+  return kernels.uses_float8(layout) ? kernels.plan(layout, kTile, kManyMatrices) : plan_matmul(layout, rows, gpu);
+}
+
+// A made-up product, with the reference plan's bare sums. They do not depend on the number of rows, so the first of
 // them serve for fewer.
 class Probe {
  public:
   Probe(Queue& queue, ProductKernels& kernels, WeightLayout layout, int rows)
       : queue_(queue),
         kernels_(kernels),
-        weights_(noise(layout.panel_bytes() * layout.panels, layout.operand, 1)),
-        inputs_(noise(static_cast<std::size_t>(rows) * layout.row_bytes(), layout.operand, 2)),
+        operand_(kernels.uses_float8(layout) ? Element::kFloat8E4M3 : layout.operand),
+        weights_(noise(layout.panel_bytes() * layout.panels, operand_, 1)),
+        inputs_(noise(static_cast<std::size_t>(rows) * layout.row_bytes(), operand_, 2)),
         expected_(queue.allocate(sizeof(float) * rows * layout.lanes())),
         sums_(queue.allocate(sizeof(float) * rows * layout.lanes())) {
     layout.gated = 0;
     layout.outputs = layout.lanes();
     args_ = {.weights = weights_.get(),
              .layout = layout,
-             .plan = plan_matmul(layout, rows, queue.traits()),
+             .plan = reference_plan(kernels, layout, rows, queue.traits()),
              .inputs = inputs_.get(),
              .input_stride = layout.row_bytes(),
              .output = {expected_.get(), rows, layout.lanes(), layout.lanes()}};
@@ -93,6 +102,7 @@ class Probe {
 
   Queue& queue_;
   ProductKernels& kernels_;
+  Element operand_;
   Memory weights_;
   Memory inputs_;
   Memory expected_;
@@ -106,12 +116,15 @@ void check_mma(Queue& queue, ProductKernels& kernels, const WeightLayout& layout
   for (const auto& [rows, matrices] : kMmaCases) {
     const MatmulPlan plan = kernels.plan(layout, rows, matrices);
     if (plan.blocking != Blocking::kMma) continue;
-    const std::string key = fmt::format("mma {} rows {} warps {} units {} splits {}", name_of(layout), plan.rows,
-                                        plan.warps, plan.stage_units, plan.splits);
+    const std::string key =
+        fmt::format("mma {} rows {} warps {} panels {} units {} splits {} float8 {}", name_of(layout), plan.rows,
+                    plan.warps, plan.panels, plan.stage_units, plan.splits, plan.is_float8);
     const auto agrees = [&, count = std::min(rows, kMostProbedRows)] {
       return (probe ? *probe : probe.emplace(queue, kernels, layout, kMostProbedRows)).agrees(plan, count);
     };
-    if (!verdicts.find_or_add<bool>(key, agrees)) fail("its bits differ from the portable kernel's for {} rows", rows);
+    if (!verdicts.find_or_add<bool>(key, agrees))
+      fail("its bits differ from {} for {} rows", plan.is_float8 != 0 ? "its own for others" : "the portable kernel's",
+           rows);
   }
 }
 
@@ -170,7 +183,9 @@ std::string check_library(Queue& queue, ProductKernels& kernels, const std::set<
                  failure.value_or("cuBLASLt has no algorithm that gives our bits"));
   }
   return pinned > 0 ? fmt::format("cuBLASLt {} for {} shapes of many rows", kernels.library().version(), pinned)
-                    : "the portable one for many";
+         : std::ranges::any_of(layouts, [&](const WeightLayout& layout) { return kernels.uses_float8(layout); })
+             ? "for many in FP8 too"
+             : "the portable one for many";
 }
 
 }  // namespace

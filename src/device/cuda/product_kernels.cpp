@@ -33,14 +33,16 @@ ProductKernels::ProductKernels(const GpuTraits& gpu, Workspace& partials)
 
 MatmulPlan ProductKernels::plan(const WeightLayout& layout, int rows, int matrices) const {
   MatmulPlan portable = plan_matmul(layout, rows, gpu_);
-  if (uses_mma(layout) && portable.blocking != Blocking::kManyRows && rows <= 4 * kMostMmaRows)
+  const bool are_few = portable.blocking != Blocking::kManyRows && rows <= 4 * kMostMmaRows;
+  if (uses_mma(layout) && (are_few || matrices > 0 || uses_float8(layout)))
     return plan_mma_matmul(layout, rows, matrices, gpu_, tile_choice_);
   if (matrices > 0) portable.splits = 1;
   return portable;
 }
 
 std::optional<LibraryPlan> ProductKernels::outline(const WeightLayout& layout, int rows, const Room& room) const {
-  if (!gpu_.uses_mma || layout.operand == Element::kFloat32 || layout.segments() > kMostLibrarySegments ||
+  if (!gpu_.uses_mma || layout.operand == Element::kFloat32 || uses_float8(layout) ||
+      layout.segments() > kMostLibrarySegments ||
       rows < (layout.is_quantized() ? kFewestExpandedRows : kFewestLibraryRows)) {
     return {};
   }

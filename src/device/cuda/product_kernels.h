@@ -26,7 +26,7 @@ struct LibraryPlan {
   }
 };
 
-// Chooses the kernel for each product. All of them give the same bits, which `check_products` makes sure of.
+// Chooses the kernel for each product. For one matrix, all give the same bits, which `check_products` makes sure of.
 class ProductKernels {
  public:
   // The room that products by the library may take, in values.
@@ -40,6 +40,8 @@ class ProductKernels {
   // For one of our kernels. In a grouped product, about so many `matrices` have about so many rows each.
   MatmulPlan plan(const WeightLayout& layout, int rows, int matrices = 0) const;
   bool uses_mma(const WeightLayout& layout) const { return uses_mma_ && layout.operand != Element::kFloat32; }
+  // Then neither the portable kernel nor the library could give its bits, so the `mma` kernel takes any number of rows.
+  bool uses_float8(const WeightLayout& layout) const { return uses_mma_ && multiplies_as_float8(layout, gpu_); }
   void give_up_mma() { uses_mma_ = false; }
 
   // What the library would be asked for, without an algorithm. Empty where our kernels are as good.

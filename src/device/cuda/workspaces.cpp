@@ -28,7 +28,7 @@ auto reservations_for(const WorkspaceSize& size, const GpuTraits& gpu) {
   // Low-rank terms come before any gating. Selection keeps a copy of the logits, and counts.
   const std::int64_t floats = std::max(size.has_adapters ? 2 * inputs : size.elements, 2 * size.logits);
   return std::array<Reservation, 8>{{
-      {&Context::operands, inputs * operand},
+      {&Context::operands, inputs * (operand + (gpu.uses_float8 ? 1 : 0))},
       {&Context::finishes, rows * std::int64_t{sizeof(RowFinish)}},
       {&Context::partials, most_partial_floats(gpu.multiprocessors) * kFloat},
       {&Context::shrunk, size.has_adapters ? rows * kUsualRanks * operand : 0},

@@ -37,7 +37,7 @@ struct DeviceSpan {
   int size = 0;
 };
 
-// What kernels are chosen by. Only `has_bfloat16` and `uses_mma` can change a result's bits.
+// What kernels are chosen by. Only `has_bfloat16` and the kernel set can change a result's bits.
 struct GpuTraits {
   int multiprocessors = 0;
   int shared_bytes = 0;  // The most that a block may have.
@@ -45,6 +45,7 @@ struct GpuTraits {
   bool has_bfloat16 = false;
   bool copies_in_background = false;  // From global to shared memory.
   bool uses_mma = false;              // That kernel set, rather than the portable one.
+  bool uses_float8 = false;           // With it, whether E4M3 codes are multiplied as they are, by E4M3 inputs.
 };
 
 // A kernel with its grid and arguments, as plain data, so that a sequence of them can be recognized when it recurs.
@@ -82,7 +83,7 @@ struct Launch {
   dim3 grid;
   int threads = 0;
   int shared_bytes = 0;
-  std::array<std::byte, 228> arguments{};
+  std::array<std::byte, 260> arguments{};
 
  private:
   template <typename Args>

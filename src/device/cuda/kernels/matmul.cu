@@ -257,9 +257,14 @@ class BlockProduct {
   int warp_row_;
 };
 
+// On a multiprocessor. Shared memory has no room for a third with many rows of float32.
+constexpr int resident_blocks(Blocking blocking, int bits) {
+  return blocking == Blocking::kManyRows ? 1 : blocking == Blocking::kSomeRows && bits == 32 ? 2 : 3;
+}
+
 // The grid is [tile of rows in a band][panels][band and segment].
 template <typename T, int Bits, bool Float8, Blocking Choice>
-__global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking::kManyRows ? 1 : 3)
+__global__ void __launch_bounds__(shape_of(Choice).threads(), resident_blocks(Choice, Bits))
     matmul_kernel(const MatmulArgs args) {
   constexpr BlockShape kShape = shape_of(Choice);
   const int splits = args.plan.splits;

@@ -1,17 +1,23 @@
+#include <cuda_fp8.h>
 #include <cuda_pipeline.h>
 
 #include <algorithm>
 
 #include "device/cuda/instructions.h"
+#include "device/cuda/kernels/float8_tiles.h"
 #include "device/cuda/kernels/matmul.h"
 #include "device/cuda/kernels/matmul_epilogue.h"
+#include "device/cuda/kernels/operands.h"
 #include "device/cuda/kernels/weight_codes.h"
 
-// The product for few rows, which is bound by memory. An output's sum is the portable kernel's very chain of products.
+// The product on `mma.sync`. With 16-bit operands, an output's sum is the portable kernel's very chain of products.
 //
 // The weights are the instruction's 16 rows, so that one row of input wastes 7 columns rather than 15. A warp takes 8
 // lanes from a panel's first half and the 8 that they would gate, so gating needs no exchange, and a block can be as
 // small as one warp. That is what fills a GPU with a matrix whose sums are not split.
+//
+// Many rows are bound by arithmetic rather than memory. A block then takes two panels, so each input that a warp loads
+// serves twice.
 namespace outrider::cuda {
 namespace {
 
@@ -20,15 +26,22 @@ constexpr int kWarpLanes = 8;  // Of each half.
 constexpr int kPanelWarps = kHalfPanel / kWarpLanes;
 constexpr int kTileRows = 8;
 constexpr int kMostRowTiles = 8;
-// One is multiplied while the others are on their way.
-constexpr int kStages = 4;
 constexpr int kUnitChunks = kUnitDepth * 2 / kChunkBytes;
 // Lines are an odd number of chunks apart, so the eight of a matrix lie in different banks.
 constexpr int kFloatLineBytes = (kUnitChunks + 1) * kChunkBytes;
-constexpr int kFlagBytes = kChunkBytes;
 // So that two blocks share a large multiprocessor.
 constexpr int kMostSharedBytes = 110 << 10;
 constexpr int kMostBlocksDown = 65535;  // Of a grid.
+// Blocks of two panels that run together cover this many tiles of rows, so that their inputs stay in cache.
+constexpr int kBandRowTiles = 16;
+
+// One is multiplied while the others are on their way.
+constexpr int stages_for(int panels) { return panels == 1 ? 4 : 3; }
+// Before the stages. Blocks of two panels need none, and two of them then just fit an A100's multiprocessor.
+constexpr int flag_bytes(int panels) { return panels == 1 ? kChunkBytes : 0; }
+// Their finishes and sums then reuse the stages.
+constexpr int kFinishBytes = kMostMmaRows * sizeof(RowFinish);
+constexpr int kSumBytes = kMostMmaRows * SumTile<2>::kStride * sizeof(float);
 
 struct Tiles {
   int float_warps;  // In a block, unless whole panels fill the GPU.
@@ -46,8 +59,13 @@ constexpr int slot_weight_bytes(const WeightLayout& layout, int warps) {
   return layout.is_quantized() ? kTile * code_line_bytes(layout.bits) + layout.grid_bytes()
                                : warps * kTile * kFloatLineBytes;
 }
-constexpr int slot_bytes(const WeightLayout& layout, int warps, int row_tiles) {
-  return slot_weight_bytes(layout, warps) + row_tiles * kTileRows * kFloatLineBytes;
+constexpr int input_line_bytes(bool is_float8) { return is_float8 ? kUnitDepth + kChunkBytes : kFloatLineBytes; }
+constexpr int slot_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
+  return plan.panels * slot_weight_bytes(layout, plan.warps) + plan.rows * input_line_bytes(plan.is_float8 != 0);
+}
+constexpr int shared_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
+  const int stages = flag_bytes(plan.panels) + stages_for(plan.panels) * plan.stage_units * slot_bytes(layout, plan);
+  return plan.panels == 1 ? stages : std::max(stages, kFinishBytes + kSumBytes);
 }
 
 using Operands = unsigned[kSteps][4];
@@ -159,9 +177,13 @@ class CodeTiles {
   int high_line_;
 };
 
-template <typename T, typename Weights, int RowTiles>
+template <typename T, typename Weights, int RowTiles, int Panels>
 class WarpProduct {
-  using Sums = float[RowTiles][4];
+  static constexpr bool kIsFloat8 = sizeof(T) == 1;
+  static constexpr int kStages = stages_for(Panels);
+  static constexpr int kInputChunks = kUnitDepth * sizeof(T) / kChunkBytes;  // Of a row, in a unit.
+  static constexpr int kInputLineBytes = input_line_bytes(kIsFloat8);
+  using Sums = float[Panels * RowTiles][4];
 
  public:
   __device__ __forceinline__ WarpProduct(const MatmulArgs& args, const RowTile& rows, int panel, int first_lane)
@@ -170,13 +192,16 @@ class WarpProduct {
         panel_(panel),
         first_lane_(first_lane),
         weights_(args.layout, weights_of(args, rows) + panel * args.layout.panel_bytes(), first_lane),
-        input_lines_(slot_weight_bytes(args.layout, args.plan.warps)),
-        slot_bytes_(slot_bytes(args.layout, args.plan.warps, RowTiles)) {}
+        second_weights_(args.layout,
+                        weights_of(args, rows) + min(panel + 1, args.layout.panels - 1) * args.layout.panel_bytes(),
+                        first_lane),
+        weight_bytes_(slot_weight_bytes(args.layout, args.plan.warps)),
+        slot_bytes_(slot_bytes(args.layout, args.plan)) {}
 
   // Over some whole segments.
   __device__ __forceinline__ void multiply(int unit, int end_unit) {
     const int units = args_.plan.stage_units;
-    for (int stage = 0; stage < kStages - 1; ++stage) fetch(unit + stage * units, end_unit, stage);
+    fill_stages(unit, end_unit);
     Sums sums = {};
     int segment_end = min(unit + args_.layout.segment_units, end_unit);
     for (int stage = 0; unit < end_unit; stage = (stage + 1) % kStages) {
@@ -225,7 +250,7 @@ class WarpProduct {
   // Through shared memory, so that the code for an output is there once, and not for each register.
   __device__ __forceinline__ void write_outputs() const {
     const int threads = block_threads();
-    float* own = shared_at<float>(kFlagBytes) + thread_index();
+    float* own = shared_at<float>(flag_bytes(Panels)) + thread_index();
     __syncthreads();
     for_each_sum([&](int tile, int i) { own[(tile * 4 + i) * threads] = totals_[tile][i]; });
     const int lane = first_lane_ + lane_index() / 4;
@@ -238,52 +263,139 @@ class WarpProduct {
     }
   }
 
+  // For two panels, whose outputs are so many that their writes must be whole lines.
+  __device__ __forceinline__ void write_by_rows() const {
+    const SumTile<Panels> sums{shared_at<float>(kFinishBytes), rows_.first_row, rows_.rows, panel_};
+    auto* finishes = shared_at<RowFinish>(0);
+    __syncthreads();
+    if (thread_index() < rows_.rows) finishes[thread_index()] = finish_of(args_, rows_.first_row + thread_index());
+    for_each_sum([&](int tile, int i) {
+      const int row = tile % RowTiles * kTileRows + lane_index() % 4 * 2 + i % 2;
+      const int lane = tile / RowTiles * kPanelLanes + i / 2 * kHalfPanel + first_lane_ + lane_index() / 4;
+      sums.sums[row * SumTile<Panels>::kStride + lane] = totals_[tile][i];
+    });
+    __syncthreads();
+    cuda::write_outputs<kTileRows>(sums, finishes, args_);
+  }
+
  private:
   template <typename Visit>
   static __device__ __forceinline__ void for_each_sum(const Visit& visit) {
 #pragma unroll
-    for (int index = 0; index < RowTiles * 4; ++index) visit(index / 4, index % 4);
+    for (int index = 0; index < Panels * RowTiles * 4; ++index) visit(index / 4, index % 4);
   }
 
   __device__ __forceinline__ std::byte* first_slot(int stage) const {
-    return shared_memory() + kFlagBytes + stage * args_.plan.stage_units * slot_bytes_;
+    return shared_memory() + flag_bytes(Panels) + stage * args_.plan.stage_units * slot_bytes_;
   }
 
-  // Past the end, it keeps the count of batches alone. Rows past the last are left as they are: they reach only sums
-  // that nobody reads.
-  __device__ __forceinline__ void fetch(int unit, int end_unit, int stage) const {
-    const int first_row = thread_index() / kUnitChunks;
-    const int offset = thread_index() % kUnitChunks * kChunkBytes;
-    const std::byte* inputs = args_.inputs + rows_.first_row * args_.input_stride + offset;
+  // Calls visit(unit, slot) for the units of a stage.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_slot(int unit, int end_unit, int stage, const Visit& visit) const {
     std::byte* slot = first_slot(stage);
-    for (const int end = min(unit + args_.plan.stage_units, end_unit); unit < end; ++unit, slot += slot_bytes_) {
-      weights_.fetch(unit, slot);
 #pragma unroll 1
-      for (int row = first_row; row < rows_.rows; row += block_threads() / kUnitChunks) {
-        __pipeline_memcpy_async(slot + input_lines_ + row * kFloatLineBytes + offset,
-                                inputs + row * args_.input_stride + unit * kUnitDepth * 2, kChunkBytes);
-      }
+    for (const int end = min(unit + args_.plan.stage_units, end_unit); unit < end; ++unit, slot += slot_bytes_)
+      visit(unit, slot);
+  }
+
+  __device__ __forceinline__ void fetch_weights(int unit, std::byte* slot) const {
+    weights_.fetch(unit, slot);
+    if constexpr (Panels > 1) second_weights_.fetch(unit, slot + weight_bytes_);
+  }
+
+  // Rows past the last are left as they are: they reach only sums that nobody reads.
+  __device__ __forceinline__ void fetch_inputs(int unit, std::byte* slot) const {
+    const int offset = thread_index() % kInputChunks * kChunkBytes;
+    const std::byte* inputs = args_.inputs + rows_.first_row * args_.input_stride + offset;
+#pragma unroll 1
+    for (int row = thread_index() / kInputChunks; row < rows_.rows; row += block_threads() / kInputChunks) {
+      __pipeline_memcpy_async(slot + Panels * weight_bytes_ + row * kInputLineBytes + offset,
+                              inputs + row * args_.input_stride + unit * kInputChunks * kChunkBytes, kChunkBytes);
     }
+  }
+
+  // Past the end, it keeps the count of batches alone.
+  __device__ __forceinline__ void fetch(int first, int end_unit, int stage) const {
+    for_each_slot(first, end_unit, stage, [&](int unit, std::byte* slot) {
+      fetch_weights(unit, slot);
+      fetch_inputs(unit, slot);
+    });
     __pipeline_commit();
   }
 
-  // Each product waits for the one before it in its chain, so all loads come first, and chains take turns.
+  // All but the last. Raw inputs are not ready until they have been narrowed, so their weights go ahead.
+  __device__ __forceinline__ void fill_stages(int first, int end_unit) const {
+    constexpr bool kMayNarrow = Panels == 1 && !std::is_same_v<T, __nv_bfloat16>;
+    const int units = args_.plan.stage_units;
+    const bool narrows = kMayNarrow && args_.raw_inputs != nullptr;
+    if (narrows) {
+#pragma unroll 1
+      for (int stage = 0; stage < kStages - 1; ++stage) {
+        for_each_slot(first + stage * units, end_unit, stage,
+                      [&](int unit, std::byte* slot) { fetch_weights(unit, slot); });
+      }
+      if constexpr (kMayNarrow) narrow_raw_inputs<kIsFloat8>(args_);
+    }
+#pragma unroll 1
+    for (int stage = 0; stage < kStages - 1; ++stage) {
+      for_each_slot(first + stage * units, end_unit, stage, [&](int unit, std::byte* slot) {
+        if (!narrows) fetch_weights(unit, slot);
+        fetch_inputs(unit, slot);
+      });
+      __pipeline_commit();
+    }
+  }
+
   __device__ __forceinline__ void add_unit(Sums& sums, const std::byte* slot) const {
-    const std::byte* line =
-        slot + input_lines_ + lane_index() % kTileRows * kFloatLineBytes + lane_index() / kTileRows * kChunkBytes;
-    unsigned inputs[RowTiles][kSteps / 2][4];
+    const std::byte* line = slot + Panels * weight_bytes_ + lane_index() % kTileRows * kInputLineBytes +
+                            lane_index() / kTileRows * kChunkBytes;
+    if constexpr (kIsFloat8) {
+      add_float8_products(sums, slot, line);
+    } else {
+      add_products(sums, slot, line);
+    }
+  }
+
+  // Each product waits for the one before it in its chain, so loads come first, and chains take turns. Two panels leave
+  // registers for only half of the inputs.
+  __device__ __forceinline__ void add_products(Sums& sums, const std::byte* slot, const std::byte* line) const {
+    constexpr int kAtOnce = RowTiles / Panels;
+    Operands tiles[Panels];
+#pragma unroll
+    for (int panel = 0; panel < Panels; ++panel) weights_.load(tiles[panel], slot + panel * weight_bytes_);
+#pragma unroll
+    for (int first = 0; first < RowTiles; first += kAtOnce) {
+      if (first > 0 && first * kTileRows >= rows_.rows) break;
+      unsigned inputs[kAtOnce][kSteps / 2][4];
+#pragma unroll
+      for (int tile = 0; tile < kAtOnce; ++tile) {
+        load_matrices(inputs[tile][0], line + (first + tile) * kTileRows * kInputLineBytes);
+        load_matrices(inputs[tile][1], line + (first + tile) * kTileRows * kInputLineBytes + kUnitDepth);
+      }
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+        for (int index = 0; index < Panels * kAtOnce; ++index) {
+          const int panel = index / kAtOnce;
+          const unsigned* words = inputs[index % kAtOnce][step / 2] + step % 2 * 2;
+          mma<T>(sums[panel * RowTiles + first + index % kAtOnce], tiles[panel][step], words[0], words[1]);
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add_float8_products(Sums& sums, const std::byte* slot, const std::byte* line) const {
+    Float8Tiles::Unit units[Panels];
+#pragma unroll
+    for (int panel = 0; panel < Panels; ++panel) weights_.load(units[panel], slot + panel * weight_bytes_);
 #pragma unroll
     for (int tile = 0; tile < RowTiles; ++tile) {
-      load_matrices(inputs[tile][0], line + tile * kTileRows * kFloatLineBytes);
-      load_matrices(inputs[tile][1], line + tile * kTileRows * kFloatLineBytes + kUnitDepth);
-    }
-    Operands tiles;
-    weights_.load(tiles, slot);
+      if (Panels > 1 && tile > 0 && tile % 2 == 0 && tile * kTileRows >= rows_.rows) break;
+      unsigned inputs[4];
+      load_matrices(inputs, line + tile * kTileRows * kInputLineBytes);
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-#pragma unroll
-      for (int tile = 0; tile < RowTiles; ++tile)
-        mma<T>(sums[tile], tiles[step], inputs[tile][step / 2][step % 2 * 2], inputs[tile][step / 2][step % 2 * 2 + 1]);
+      for (int panel = 0; panel < Panels; ++panel)
+        Float8Tiles::add(sums[panel * RowTiles + tile], units[panel], inputs);
     }
   }
 
@@ -292,7 +404,8 @@ class WarpProduct {
   int panel_;
   int first_lane_;
   Weights weights_;
-  int input_lines_;  // In a slot.
+  Weights second_weights_;  // Of the next panel, or past the last of the same again.
+  int weight_bytes_;        // Of a panel, in a slot.
   int slot_bytes_;
   Sums totals_ = {};
 };
@@ -305,26 +418,39 @@ __global__ void __launch_bounds__(kPanelWarps* kWarp, 2) matmul_mma_kernel(const
   const int warp = static_cast<int>(blockIdx.y) * args.plan.warps + warp_index();
   const auto segment = static_cast<int>(blockIdx.z);
   const int units = args.plan.splits > 1 ? args.layout.segment_units : args.layout.units;
-  WarpProduct<T, Weights, RowTiles> product(args, rows, warp / kPanelWarps, warp % kPanelWarps * kWarpLanes);
+  WarpProduct<T, Weights, RowTiles, 1> product(args, rows, warp / kPanelWarps, warp % kPanelWarps * kWarpLanes);
   product.multiply(segment * units, min((segment + 1) * units, args.layout.units));
   const auto tile = static_cast<int>(blockIdx.y * gridDim.x + blockIdx.x);
   if (args.plan.splits == 1 || product.merge_segments(tile, segment)) product.write_outputs();
 }
 
+// The grid is [tile of rows in a band][pair of panels][band].
 template <typename T, typename Weights>
-auto kernel_of_height(int rows) {
-  if (rows == kTileRows) return &matmul_mma_kernel<T, Weights, 1>;
-  if (rows == 2 * kTileRows) return &matmul_mma_kernel<T, Weights, 2>;
-  return rows == 4 * kTileRows ? &matmul_mma_kernel<T, Weights, 4> : &matmul_mma_kernel<T, Weights, kMostRowTiles>;
+__global__ void __launch_bounds__(kPanelWarps* kWarp, 2) two_panel_mma_kernel(const MatmulArgs args) {
+  const RowTile rows = rows_of(args, static_cast<int>(blockIdx.z * gridDim.x + blockIdx.x), kMostMmaRows);
+  if (rows.rows <= 0) return;
+  WarpProduct<T, Weights, kMostRowTiles, 2> product(args, rows, 2 * static_cast<int>(blockIdx.y),
+                                                    warp_index() * kWarpLanes);
+  product.multiply(0, args.layout.units);
+  product.write_by_rows();
 }
 
-auto mma_kernel_for(const WeightLayout& layout, int rows) {
+template <typename T, typename Weights>
+auto kernel_of_shape(const MatmulPlan& plan) {
+  if (plan.panels > 1) return &two_panel_mma_kernel<T, Weights>;
+  if (plan.rows == kTileRows) return &matmul_mma_kernel<T, Weights, 1>;
+  if (plan.rows == 2 * kTileRows) return &matmul_mma_kernel<T, Weights, 2>;
+  return plan.rows == 4 * kTileRows ? &matmul_mma_kernel<T, Weights, 4> : &matmul_mma_kernel<T, Weights, kMostRowTiles>;
+}
+
+auto mma_kernel_for(const WeightLayout& layout, const MatmulPlan& plan) {
+  if (plan.is_float8 != 0) return kernel_of_shape<__nv_fp8_e4m3, Float8Tiles>(plan);
   if (layout.is_quantized()) {
     return with_codes(layout,
-                      [&]<int Bits, bool Float8>() { return kernel_of_height<__half, CodeTiles<Bits, Float8>>(rows); });
+                      [&]<int Bits, bool Float8>() { return kernel_of_shape<__half, CodeTiles<Bits, Float8>>(plan); });
   }
-  return layout.operand == Element::kBFloat16 ? kernel_of_height<__nv_bfloat16, FloatTiles>(rows)
-                                              : kernel_of_height<__half, FloatTiles>(rows);
+  return layout.operand == Element::kBFloat16 ? kernel_of_shape<__nv_bfloat16, FloatTiles>(plan)
+                                              : kernel_of_shape<__half, FloatTiles>(plan);
 }
 
 }  // namespace
@@ -338,29 +464,39 @@ MatmulPlan plan_mma_matmul(const WeightLayout& layout, int rows, int matrices, c
   // A multiprocessor has four tensor cores. A second tile of rows finds its weights in the cache.
   if (row_tiles > 2 && panels * divide_up(rows, row_tiles * kTileRows) < gpu.multiprocessors) row_tiles /= 2;
 
-  MatmulPlan plan{.blocking = Blocking::kMma, .rows = row_tiles * kTileRows};
+  MatmulPlan plan{.blocking = Blocking::kMma,
+                  .rows = row_tiles * kTileRows,
+                  .stage_units = 1,
+                  .warps = kPanelWarps,
+                  .is_float8 = multiplies_as_float8(layout, gpu) ? 1 : 0};
   const int tiles = divide_up(rows, plan.rows);
-  const bool takes_panels = layout.is_quantized() || panels * tiles >= gpu.multiprocessors * 3 / 2 ||
-                            layout.panels * kPanelWarps > kMostBlocksDown;
-  plan.warps = takes_panels ? kPanelWarps : kTiles[choice].float_warps;
+  const auto fills_gpu = [&](int blocks) { return blocks * tiles >= gpu.multiprocessors * 3 / 2; };
+  if (plan.rows == kMostMmaRows && fills_gpu(std::max(matrices, 1) * (layout.panels / 2))) {
+    plan.panels = 2;
+    return plan;
+  }
+  if (!layout.is_quantized() && !fills_gpu(panels) && layout.panels * kPanelWarps <= kMostBlocksDown)
+    plan.warps = kTiles[choice].float_warps;
   const int blocks = tiles * layout.panels * kPanelWarps / plan.warps;
   if (segments > 1 && blocks < std::min(4 * gpu.multiprocessors, kMostSplitTiles)) {
     plan.splits = segments;
     plan.partial_floats = std::int64_t{tiles} * segments * plan.rows * layout.lanes();
   }
+  const int stages = stages_for(1);
   const int wanted = divide_up(kTiles[choice].stage_bytes, layout.unit_bytes() * plan.warps / kPanelWarps);
   const int fitting =
-      (std::min(gpu.shared_bytes, kMostSharedBytes) - kFlagBytes) / kStages / slot_bytes(layout, plan.warps, row_tiles);
-  plan.stage_units = std::max(std::min({wanted, fitting, divide_up(layout.units / plan.splits, kStages - 1)}), 1);
+      (std::min(gpu.shared_bytes, kMostSharedBytes) - flag_bytes(1)) / stages / slot_bytes(layout, plan);
+  plan.stage_units = std::max(std::min({wanted, fitting, divide_up(layout.units / plan.splits, stages - 1)}), 1);
   return plan;
 }
 
 Launch mma_matmul(const MatmulArgs& args) {
   const MatmulPlan& plan = args.plan;
-  const dim3 grid(row_tiles_of(args), args.layout.panels * kPanelWarps / plan.warps, plan.splits);
-  const int shared =
-      kFlagBytes + kStages * plan.stage_units * slot_bytes(args.layout, plan.warps, plan.rows / kTileRows);
-  return {mma_kernel_for(args.layout, plan.rows), grid, plan.warps * kWarp, shared, args};
+  const int row_tiles = row_tiles_of(args);
+  const int bands = divide_up(row_tiles, kBandRowTiles);
+  const dim3 grid = plan.panels > 1 ? dim3(divide_up(row_tiles, bands), divide_up(args.layout.panels, 2), bands)
+                                    : dim3(row_tiles, args.layout.panels * kPanelWarps / plan.warps, plan.splits);
+  return {mma_kernel_for(args.layout, plan), grid, plan.warps * kWarp, shared_bytes(args.layout, plan), args};
 }
 
 }  // namespace outrider::cuda

@@ -19,8 +19,10 @@ __device__ __forceinline__ void for_each_word(std::int64_t words, const Visit& v
 __global__ void __launch_bounds__(kProbeThreads) noise_kernel(const NoiseArgs args) {
   for_each_word(args.words, [&](std::int64_t i) {
     const auto bits = static_cast<unsigned>(noise::advance(args.seed, i));
-    static_cast<unsigned*>(args.values)[i] =
-        args.type == Element::kBFloat16 ? (bits & 0x83ff83ff) | 0x3c003c00 : (bits & 0x9fff9fff) | 0x20002000;
+    // Without the second bit of any nibble, neither an E4M3 code nor a float16 scale is NaN.
+    static_cast<unsigned*>(args.values)[i] = args.type == Element::kFloat8E4M3 ? bits & 0xbbbbbbbb
+                                             : args.type == Element::kBFloat16 ? (bits & 0x83ff83ff) | 0x3c003c00
+                                                                               : (bits & 0x9fff9fff) | 0x20002000;
   });
 }
 

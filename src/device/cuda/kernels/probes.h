@@ -6,7 +6,7 @@
 namespace outrider::cuda {
 
 // 16-bit values of both signs and eight powers of two, so that another order of summing shows. As float16, they also
-// serve as codes and grids.
+// serve as codes and grids. E4M3 values serve as those of that type.
 struct NoiseArgs {
   void* values;
   std::int64_t words;

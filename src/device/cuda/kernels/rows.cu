@@ -1,10 +1,12 @@
 #include "device/cuda/kernels/norm.h"
+#include "device/cuda/kernels/operands.h"
 #include "device/cuda/kernels/rows.h"
 
 // In all that have rows, a block takes one.
 namespace outrider::cuda {
 namespace {
 
+constexpr int kSummingThreads = 256;
 constexpr int kWritingBlocks = 4;
 constexpr int kWritingThreads = 2 * kWarp;
 
@@ -29,35 +31,32 @@ __global__ void __launch_bounds__(kMostThreads) normalize_kernel(const Normalize
       [&](int i, float value) { output[i] = activated(value, static_cast<Activation>(args.activation)); });
 }
 
-// The power of two that brings a row's largest magnitude just under 2^15. Float16 then cannot overflow, and keeps all
-// its bits for values down to 2^-28 of the largest.
-template <typename Load>
-__device__ __forceinline__ float float16_factor(int width, const Load& load) {
-  constexpr int kExponentBias = 127;
-  constexpr int kWanted = 14;
-  unsigned largest = 0;
-  for_each_value(width, load, [&](int /*i*/, float value) { largest = Larger{}(largest, magnitude_bits(value)); });
-  const int exponent = static_cast<int>(reduce_block(largest, Larger{}) >> 23) - kExponentBias;
-  return __uint_as_float(static_cast<unsigned>(min(kWanted - exponent, kExponentBias - 1) + kExponentBias) << 23);
-}
-
 template <typename T>
 __global__ void __launch_bounds__(kMostThreads) prepare_kernel(const PrepareArgs args) {
   const int width = args.input.width;
   const Normalizer normalized = row_normalizer(args.norm, args.input);
   const auto load = [&](int i) { return normalized(load_value(args.input, block_index(), i), i); };
-  const float factor = std::is_same_v<T, __half> ? float16_factor(width, load) : 1;
+  float factor = 1;
+  if constexpr (std::is_same_v<T, __half>) {
+    unsigned largest = 0;
+    for_each_value(width, load, [&](int /*i*/, float value) { largest = max(largest, magnitude_bits(value)); });
+    factor = float16_factor(largest);
+  }
 
   const ExpertView own = args.experts != nullptr ? args.experts[args.row_experts[blockIdx.x]]
                                                  : ExpertView{nullptr, args.input_order, args.bias};
-  T* operands = reinterpret_cast<T*>(args.operands) + static_cast<std::size_t>(blockIdx.x) * args.depth;
+  const std::size_t first = static_cast<std::size_t>(blockIdx.x) * args.depth;
   for_each_value(
       args.depth,
       [&](int i) {
         const int source = own.input_order != nullptr ? own.input_order[i] : i;
         return source >= 0 && source < width ? load(source) : 0;
       },
-      [&](int i, float value) { operands[i] = narrow<T>(value * factor); });
+      [&](int i, float value) {
+        reinterpret_cast<T*>(args.operands)[first + i] = narrow<T>(value * factor);
+        if (std::is_same_v<T, __half> && args.float8_operands != nullptr)
+          args.float8_operands[first + float8_place(i)] = static_cast<std::byte>(float8_operands(value * factor, 0));
+      });
   if (thread_index() == 0) args.finishes[blockIdx.x] = {nullptr, own.bias, nullptr, 1 / factor, 0};
 }
 
@@ -134,6 +133,16 @@ __global__ void __launch_bounds__(kMostThreads) move_kernel(const MoveArgs args)
       args.source.width, [&](int i) { return source[i] + target[i]; }, [&](int i, float value) { target[i] = value; });
 }
 
+// A thread takes a column.
+__global__ void __launch_bounds__(kSummingThreads) sum_kernel(const MoveArgs args) {
+  const int column = block_index() * kSummingThreads + thread_index();
+  if (column >= args.source.width) return;
+  float sum = args.target.row(0)[column];
+#pragma unroll 4
+  for (int row = 0; row < args.source.count; ++row) sum += args.source.row(row)[column];
+  args.target.row(0)[column] = sum;
+}
+
 __global__ void __launch_bounds__(kWritingThreads) write_ints_kernel(const WriteIntsArgs args) {
   const DeviceSpan<WriteIntsOp::Write> writes = *args.writes;
   for (int i = block_index() * kWritingThreads + thread_index(); i < writes.size; i += kWritingBlocks * kWritingThreads)
@@ -161,6 +170,10 @@ Launch rotation_rows(const RotationArgs& args) {
 
 Launch move_rows(const MoveArgs& args) {
   return {&move_kernel, dim3(args.count), threads_for_row(args.source.width), 0, args};
+}
+
+Launch sum_rows(const MoveArgs& args) {
+  return {&sum_kernel, dim3(divide_up(args.source.width, kSummingThreads)), kSummingThreads, 0, args};
 }
 
 Launch write_ints(const WriteIntsArgs& args) {

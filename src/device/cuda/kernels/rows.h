@@ -29,6 +29,7 @@ struct PrepareArgs {
   const int* input_order;  // Or null.
   const float* bias;
   std::byte* operands;
+  std::byte* float8_operands;  // Or null. Those of a product in FP8, whose updates still read the others.
   RowFinish* finishes;
   Element operand;
   int depth;
@@ -79,6 +80,8 @@ Launch prepare_inputs(const PrepareArgs& args);
 Launch embed_rows(const EmbedArgs& args);
 Launch rotation_rows(const RotationArgs& args);
 Launch move_rows(const MoveArgs& args);
+// Adds all the source's rows, in order, to the target's first. It reads no other argument.
+Launch sum_rows(const MoveArgs& args);
 Launch write_ints(const WriteIntsArgs& args);
 
 }  // namespace outrider::cuda

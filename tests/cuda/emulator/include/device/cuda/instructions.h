@@ -2,6 +2,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
 #include <type_traits>
@@ -20,6 +21,10 @@ void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, EMU
 
 inline void mma_float8(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, EMULATOR_SITE) {
   emulator::multiply_tiles(emulator::Element::kFloat8, sums, a, b0, b1, site);
+}
+
+inline unsigned narrow_to_float8(float low, float high) {
+  return __nv_fp8_e4m3(low).__x | unsigned{__nv_fp8_e4m3(high).__x} << 8;
 }
 
 template <bool Transposed = false>
