@@ -19,6 +19,14 @@ std::span<float> values_of(Rows rows) { return {rows.row(0), static_cast<std::si
 constexpr int kMemoryWidth = 1024;
 int memory_rows(std::int64_t floats) { return static_cast<int>(floats / kMemoryWidth + 1); }
 
+// Adds to a part of the first block the same part of each other, in order. The blocks are equal and follow one another,
+// so as single rows they take one operation.
+CopyOp sum_into(Rows part, std::span<const Rows> blocks) {
+  const int count = static_cast<int>(blocks.size());
+  const Rows all{part.data, count, part.count * part.width, blocks.front().count * blocks.front().width};
+  return {all.slice(1, count - 1), all.slice(0, 1), true};
+}
+
 }  // namespace
 
 Collectives::Collectives(Rank& rank, Link& host)
@@ -56,7 +64,7 @@ std::span<const Rows> Collectives::gather_on_first() {
 Rows Collectives::sum() {
   const Rows total = blocks_.front();
   if (host_.ranks() > 2 && (direct_ || total.count >= kFewestRowsForBands)) return sum_by_bands();
-  for (const Rows term : gather_on_all().subspan(1)) rank_.run(CopyOp{term, total, true});
+  rank_.run(sum_into(total, gather_on_all()));
   return total;
 }
 
@@ -72,7 +80,7 @@ Rows Collectives::sum_by_bands() {
     return Rows{blocks_[block].data, count, width, width}.slice(range.first, range.count);
   };
   exchange([&](int other) { return Passage{band(own, other), band(other, own)}; });
-  for (int block = 1; block < host_.ranks(); ++block) rank_.run(CopyOp{band(block, own), band(0, own), true});
+  rank_.run(sum_into(band(0, own), blocks_));
   exchange([&](int other) { return Passage{band(0, own), band(0, other)}; });
   return blocks_.front();
 }

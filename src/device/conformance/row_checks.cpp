@@ -18,9 +18,9 @@ void transfers(Trial& trial) {
 }
 
 void copies_and_sums(Trial& trial) {
-  for (const auto& [count, width] : {std::pair(7, 33), std::pair(2, 1100), std::pair(70, 4)}) {
+  for (const auto& [count, width] : {std::pair(7, 33), std::pair(2, 4200), std::pair(70, 4)}) {
     trial.about(fmt::format("{} x {}", count, width));
-    const Matrix first = trial.random(count, width);
+    const Matrix first = trial.random(count, width).scaled(1.1F);  // So that sums round.
     const Matrix second = trial.random(count, width, 100);
     for (const Layout layout : {Layout::kAligned, Layout::kSkewed}) {
       const Placed target = trial.blank(count, width);
@@ -29,6 +29,11 @@ void copies_and_sums(Trial& trial) {
       const Placed sum = trial.place(second, layout);
       trial.device().run(CopyOp{target.rows, sum.rows, true});
       trial.expect_same("a sum", trial.read(sum), first + second);
+      Matrix total = second.slice(0, 1);
+      const Placed one = trial.place(total, layout);
+      trial.device().run(CopyOp{target.rows, one.rows, true});
+      for (int row = 0; row < count; ++row) total = total + first.slice(row, 1);
+      trial.expect_same("a sum of rows", trial.read(one), total);
     }
     if (trial.is_short()) break;
   }

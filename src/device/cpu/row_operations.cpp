@@ -37,9 +37,20 @@ void run(Context& context, const CopyOp& op) {
       std::memcpy(target.at(row), source.at(row), source.width * source.element_bytes());
     return;
   }
-  context.for_each_row(source.count, source.width, [&](int row, int /*thread*/) {
-    const float* terms = op.source.row(row);
-    std::transform(terms, terms + op.source.width, op.target.row(row), op.target.row(row), std::plus());
+  const auto add = [&](int from, int to, int first, int count) {
+    const float* terms = op.source.row(from) + first;
+    float* sums = op.target.row(to) + first;
+    std::transform(terms, terms + count, sums, sums, std::plus());
+  };
+  if (target.count > 1) {
+    context.for_each_row(source.count, source.width,
+                         [&](int row, int /*thread*/) { add(row, row, 0, op.source.width); });
+    return;
+  }
+  constexpr int kColumns = 4096;
+  context.for_each_row(divide_up(source.width, kColumns), kColumns, [&](int index, int /*thread*/) {
+    const int first = index * kColumns;
+    for (int row = 0; row < op.source.count; ++row) add(row, 0, first, std::min(kColumns, op.source.width - first));
   });
 }
 

@@ -48,6 +48,7 @@ void run(Context& context, const RotationOp& op) {
 
 void run(Context& context, const CopyOp& op) {
   if (op.source.is_empty()) return;
+  if (op.accumulate && op.target.count == 1) return context.queue.push(sum_rows({op.source, op.target}));
   context.queue.push(move_rows(
       {.source = op.source, .target = op.target, .count = op.source.count, .accumulate = op.accumulate ? 1 : 0}));
 }
