@@ -5,6 +5,9 @@ For each kernel and architecture: its registers, the bytes that it spills, the b
 hold, and in its main loop the tensor core instructions (HMMA, or QMMA for FP8), the asynchronous copies (LDGSTS) and
 all instructions. The main loop is the smallest that has both kinds, or failing that the first kind. The exit status is
 1 if a kernel spills.
+
+Shared memory is chosen at each launch. So if `cuda_device_test` is built, a second table has the launches that it plans
+for Llama-3.1-8B: of each kind, the one with the fewest bytes of weights in flight on a busy multiprocessor.
 """
 
 import argparse
@@ -46,12 +49,19 @@ class Kernel:
     threads: int | None  # From __launch_bounds__.
     loop: Loop | None
 
-    def resident_blocks(self) -> int | None:
-        if self.threads is None:
-            return None
+    def resident_blocks(self, threads: int) -> int:
         of_a_warp = math.ceil(self.registers * WARP / REGISTER_UNIT) * REGISTER_UNIT
         warps = min(REGISTERS_IN_A_FILE // of_a_warp * REGISTER_FILES, MOST_WARPS[self.architecture])
-        return warps // math.ceil(self.threads / WARP)
+        return warps // math.ceil(threads / WARP)
+
+
+@dataclass(order=True)
+class Launch:
+    bytes_in_flight: int  # These are for a multiprocessor, and the others for a block.
+    blocks: int
+    threads: int
+    shared_bytes: int
+    registers: int
 
 
 def run(*command: str | Path) -> str:
@@ -83,7 +93,8 @@ def read_code(listing: str) -> tuple[list[str], dict[int, list[int]]]:
             instructions.append((instruction[1], instruction[2], instruction[3]))
     before = defaultdict(list)
     for index, (guard, operation, operands) in enumerate(instructions):
-        if operation in ("BRA", "BRX"):
+        # A long loop is left by a call of a label, which never returns.
+        if operation in ("BRA", "BRX", "CALL"):
             for target in re.findall(r"\.L_\w+", operands):
                 before[labels[target]].append(index)
         # A branch may also have its condition as an operand.
@@ -137,17 +148,43 @@ def compile_kernels(source: Path, architecture: int, nvdisasm: str) -> list[Kern
     return kernels
 
 
-def print_table(kernels: list[Kernel]) -> None:
-    def print_row(*cells: object) -> None:
-        print("".join(f"{'-' if cell is None else cell!s:>10}" for cell in cells))
+def plan_launches(program: Path, kernels: list[Kernel]) -> dict[str, dict[str, Launch]]:
+    """By kind and card. Each has the registers of the greediest kernel of its shape."""
+    launches: dict[str, dict[str, Launch]] = defaultdict(dict)
+    for line in re.findall(r"^launch\|(.*)", run(program, "--gtest_filter=MmaPlan.*"), re.MULTILINE):
+        architecture, card, kind, pattern, *numbers = line.split("|")
+        threads, shared_bytes, blocks, in_flight = map(int, numbers)
+        alike = [one for one in kernels if one.architecture == int(architecture) and re.match(pattern, one.name)]
+        if alike:
+            kernel = max(alike, key=lambda one: one.registers)
+            blocks = min(blocks, kernel.resident_blocks(threads))
+            launch = Launch(blocks * in_flight, blocks, threads, shared_bytes, kernel.registers)
+            launches[kind][card] = min(launch, launches[kind].get(card, launch))
+    return launches
 
+
+def print_row(*cells: object) -> None:
+    print("".join(f"{'-' if cell is None else cell!s:>10}" for cell in cells))
+
+
+def print_launches(launches: dict[str, dict[str, Launch]]) -> None:
+    print()
+    print_row("", "registers", "shared", "threads", "blocks", "in flight")
+    for kind, cards in launches.items():
+        print(kind)
+        for card, one in cards.items():
+            print_row(card, one.registers, one.shared_bytes, one.threads, one.blocks, one.bytes_in_flight or None)
+
+
+def print_table(kernels: list[Kernel]) -> None:
     print_row("", "registers", "spilled", "threads", "blocks", "HMMA", "LDGSTS", "loop")
     for name in sorted({kernel.name for kernel in kernels}):
         print(name)
         for kernel in (kernel for kernel in kernels if kernel.name == name):
             loop = kernel.loop
             counts = (loop.products, loop.copies, loop.instructions) if loop else (None,) * 3
-            usage = (kernel.registers, kernel.spilled_bytes, kernel.threads, kernel.resident_blocks())
+            blocks = kernel.resident_blocks(kernel.threads) if kernel.threads else None
+            usage = (kernel.registers, kernel.spilled_bytes, kernel.threads, blocks)
             print_row(f"sm_{kernel.architecture}", *usage, *counts)
 
 
@@ -172,6 +209,9 @@ def main() -> None:
     if not kernels:
         sys.exit("no kernel was found; name the files that have them")
     print_table(kernels)
+    planner = ROOT / os.environ.get("OUTRIDER_BUILD_DIR", "build/dev") / "bin/cuda_device_test"
+    if planner.exists() and (launches := plan_launches(planner, kernels)):
+        print_launches(launches)
     if spilling := sorted({kernel.name for kernel in kernels if kernel.spilled_bytes}):
         sys.exit(f"these kernels spill: {', '.join(spilling)}")
 

@@ -10,15 +10,16 @@ if(kernels)
   add_dependencies(outrider_cuda_emulated cublaslt_emulated nccl_emulated)
 endif()
 
+set(planned_kernels ${device_folder}/kernels/attention_mma.cu ${device_folder}/kernels/matmul_mma.cu)
 outrider_test(cuda_device SOURCES device_test.cpp launch_test.cpp matmul_plan_test.cpp
-  ${device_folder}/attention_schedule.cpp ${device_folder}/kernels/matmul_mma.cu ${device_folder}/packed_weight.cpp
+  ${device_folder}/attention_schedule.cpp ${device_folder}/packed_weight.cpp ${planned_kernels}
   LIBRARIES outrider_device)
-emulate_cuda(cuda_device_test device_test.cpp ${device_folder}/kernels/matmul_mma.cu)
+emulate_cuda(cuda_device_test device_test.cpp ${planned_kernels})
 target_compile_definitions(cuda_device_test PRIVATE EMULATED_MODULE="$<TARGET_FILE:outrider_cuda_emulated>")
 add_dependencies(cuda_device_test outrider_cuda_emulated)
 
 set(queue_sources
-  driver_gate graph_cache heap nccl_communicator nccl_library nccl_link nccl_start queue staging status)
+  driver_gate graph_cache heap nccl_communicator nccl_library nccl_link nccl_start queue staging status step_graphs)
 list(TRANSFORM queue_sources REPLACE ".+" ${device_folder}/\\0.cpp)
 outrider_test(cuda_queue SOURCES queue_test.cpp ${queue_sources} LIBRARIES outrider_parallel ${CMAKE_DL_LIBS})
 outrider_batch_sources(cuda_queue_test)

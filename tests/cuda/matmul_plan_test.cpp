@@ -1,10 +1,11 @@
-// What the few-row product keeps on its way, on GPUs that the emulator cannot time. It prints a line for each.
+// What the hot kernels keep on their way, on GPUs that the emulator cannot time. scripts/kernel_report.py reads the
+// lines that this prints.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <limits>
 
+#include "device/cuda/kernels/attention.h"
 #include "device/cuda/packed_weight.h"
 
 namespace outrider::cuda {
@@ -12,41 +13,69 @@ namespace {
 
 struct Card {
   const char* name;
-  int multiprocessors;
-  int shared_bytes;
+  int capability;
+  GpuTraits gpu;
 };
 
-constexpr Card kCards[] = {
-    {"A100", 108, 163 << 10}, {"L40S", 142, 99 << 10}, {"H100", 132, 227 << 10}, {"RTX 5090", 170, 99 << 10}};
+constexpr Card kCards[] = {{"A100", 80, {108, 163 << 10, 0, true, true, true}},
+                           {"L40S", 89, {142, 99 << 10, 0, true, true, true, true}},
+                           {"H100", 90, {132, 227 << 10, 0, true, true, true}},
+                           {"RTX 5090", 120, {170, 99 << 10, 0, true, true, true, true}}};
+
+constexpr std::pair<const char*, std::optional<BlockFormat>> kFormats[] = {
+    {"bf16", {}},
+    {"int8", {{8, 128}}},
+    {"fp8", {{8, 128, false, BlockFormat::Grid::kFloat8}}},
+    {"int4", {{4, 64, true}}}};
 
 // Llama-3.1-8B's.
 constexpr std::pair<int, int> kMatrices[] = {{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}, {128256, 4096}};
 
-TEST(MmaPlan, KeepsEnoughInFlightForOneRow) {
-  constexpr int kStagesInFlight = 3;
+// `kernels` matches the names of all that have this shape. Returns what a busy multiprocessor has in flight, if its
+// registers allow.
+int describe(const Card& card, const std::string& what, const std::string& kernels, const Launch& launch,
+             int in_flight) {
   constexpr int kReservedBytes = 1 << 10;  // By the driver, for each block.
-  for (const auto& [name, multiprocessors, shared_bytes] : kCards) {
-    const GpuTraits gpu{multiprocessors, shared_bytes, 0, true, true, true};
-    for (const std::optional<BlockFormat>& blocks : {std::optional<BlockFormat>(), {{8, 128}}, {{4, 64, true}}}) {
-      int least = std::numeric_limits<int>::max();
-      int most_shared = 0;
+  EXPECT_LE(launch.shared_bytes, card.gpu.shared_bytes) << card.name << ", " << what;
+  const int fitting = std::max((card.gpu.shared_bytes + kReservedBytes) / (launch.shared_bytes + kReservedBytes), 1);
+  const auto blocks = static_cast<int>(launch.grid.x * launch.grid.y * launch.grid.z);
+  const int resident = std::clamp(blocks / card.gpu.multiprocessors, 1, fitting);
+  fmt::print("launch|{}|{}|{}|{}|{}|{}|{}|{}\n", card.capability, card.name, what, kernels, launch.threads,
+             launch.shared_bytes, resident, in_flight);
+  return resident * in_flight;
+}
+
+int describe_product(const Card& card, const std::string& what, const WeightLayout& layout, int rows, int experts) {
+  const MatmulPlan plan = plan_mma_matmul(layout, rows, experts, card.gpu, 0);
+  const Launch launch = mma_matmul({.layout = layout, .plan = plan, .output = {.count = rows * std::max(experts, 1)}});
+  const std::string kernels = plan.panels > 1 ? "two_panel" : fmt::format("matmul_mma.*, {}>$", plan.rows / 8);
+  const int units = (plan.panels > 1 ? 2 : 3) * plan.stage_units * plan.panels;
+  return describe(card, what, kernels, launch, units * layout.unit_bytes() * plan.warps / kStrips);
+}
+
+TEST(MmaPlan, KeepsEnoughInFlightForOneRow) {
+  for (const Card& card : kCards) {
+    for (const auto& [format, blocks] : kFormats) {
       for (const auto& [outputs, inputs] : kMatrices) {
         const HostTensor matrix{"matrix", DType::kBFloat16, {outputs, inputs}};
         const WeightLayout layout =
-            lay_out_weight({.parts = {{matrix}}, .dtype = DType::kBFloat16, .blocks = blocks}, gpu)->layout;
-        const MatmulPlan plan = plan_mma_matmul(layout, 1, 0, gpu, 0);
-        const Launch launch = mma_matmul({.layout = layout, .plan = plan, .output = {.count = 1}});
-        const int fitting = (shared_bytes + kReservedBytes) / (launch.shared_bytes + kReservedBytes);
-        const int resident = std::clamp(static_cast<int>(launch.grid.y * launch.grid.z) / multiprocessors, 1, fitting);
-        const int unit_bytes = layout.unit_bytes() * plan.warps / kStrips;
-        least = std::min(least, resident * kStagesInFlight * plan.stage_units * unit_bytes);
-        most_shared = std::max(most_shared, launch.shared_bytes);
+            lay_out_weight({.parts = {{matrix}}, .dtype = DType::kBFloat16, .blocks = blocks}, card.gpu)->layout;
+        EXPECT_GE(describe_product(card, fmt::format("{}, 1 row", format), layout, 1, 0), 32 << 10) << card.name;
+        describe_product(card, fmt::format("{}, 32 rows", format), layout, 32, 0);
+        describe_product(card, fmt::format("{}, 8 experts of 512 rows", format), layout, 512, 8);
       }
-      fmt::print("{}, {} bits: at least {} bytes in flight on each busy multiprocessor, in blocks of up to {} shared\n",
-                 name, blocks ? blocks->bits : 16, least, most_shared);
-      EXPECT_GE(least, 32 << 10) << name;
-      EXPECT_LE(most_shared, shared_bytes) << name;
     }
+  }
+}
+
+TEST(MmaPlan, LeavesAttentionItsResidentBlocks) {
+  AttentionArgs args{};
+  args.cache.operand = Element::kBFloat16;
+  args.cache.depth = 128;
+  for (const Card& card : kCards) {
+    const Launch launch = attend_by_mma(args, kMmaAttentionBlocks * card.gpu.multiprocessors, card.gpu);
+    describe(card, "attention, heads of 128", "flash_kernel<__nv_bfloat16, 128", launch, 0);
+    EXPECT_LE(kMmaAttentionBlocks * launch.shared_bytes, card.gpu.shared_bytes) << card.name;
   }
 }
 
