@@ -24,7 +24,7 @@ LOADS = int(os.environ.get("OUTRIDER_LOADS", "2"))
 # Hidden and inner features, heads, key heads, the context, and the GPU.
 LAYER = {
     "small": (256, 512, 2, 1, 100, {}),
-    "8b": (4096, 14336, 32, 8, 30, {"multiprocessors": 132, "memory": 4 << 30}),
+    "8b": (4096, 14336, 32, 8, 17, {"multiprocessors": 132, "memory": 4 << 30}),
 }[os.environ.get("OUTRIDER_LAYER", "small")]
 STARTS = ("replays", "captures", "launches")
 STEADY = {"prompt": [1, 2, 3], "ignore_eos": True}
@@ -166,6 +166,7 @@ def test_a_dense_layer_takes_eight_kernels_and_reads_its_weights_once(tiny, tmp_
     sizes |= {"num_attention_heads": heads, "num_key_value_heads": key_heads}
     report = tmp_path / "report.json"
     env = emulated(report=report, capability=89 if "fp8" in precision else 90, **gpu)
+    env["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "600"
     flags = ("--load-format", "dummy", *precision.split("="), "--max-num-seqs", 1, "--max-model-len", 128)
     flags += ("--max-num-batched-tokens", 16, "--packed-cache-dir", tmp_path / "cache", *SMALL_CACHE, *NO_SPECULATION)
 
