@@ -178,7 +178,7 @@ struct AttentionOp {
   int group = 0;
 };
 
-// target (+)= source. Without `accumulate`, they may be of any one type.
+// target (+)= source. A target of one row accumulates all of the source's, in order. A copy may be of any one type.
 struct CopyOp {
   Rows source;
   Rows target;
