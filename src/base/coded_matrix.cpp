@@ -114,14 +114,18 @@ CodedMatrix rearranged(BlockFormat format, int outputs, int width, const Groups&
   return matrix;
 }
 
+float value_of(std::uint8_t code, const BlockFormat& format, const GroupGrid& grid) {
+  if (format.levels.bits > 0) return format.levels.of(code);
+  return format.grid == Grid::kFloat8 ? from_float8(code) : static_cast<float>(code - grid.zero);
+}
+
 void dequantize_row(const CodedMatrix& matrix, const std::uint8_t* codes, const GroupGrid* grids, float* values) {
   for (int group = 0, slot = 0; group < matrix.groups(); ++group) {
     const GroupGrid& grid = grids[group];
-    const float scale = grid.scale * static_cast<float>(grid.scale_factor);
+    const float scale = matrix.format.scale_of(grid);
     const float offset = grid.offset * static_cast<float>(grid.offset_factor);
     for (const int end = slot + matrix.format.group; slot < end; ++slot) {
-      const float code =
-          matrix.format.grid == Grid::kFloat8 ? from_float8(codes[slot]) : static_cast<float>(codes[slot] - grid.zero);
+      const float code = value_of(codes[slot], matrix.format, grid);
       if (const int input = matrix.input_of(slot); input >= 0) values[input] = scale * code + offset;
     }
   }

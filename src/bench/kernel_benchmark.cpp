@@ -21,6 +21,23 @@ constexpr int kTrials = 5;
 // Long enough that starting a GPU and waiting for it hardly count.
 constexpr double kTrialSeconds = 0.005;
 
+// Only files bring these formats, so there is no quantizer for them. What the codes are does not change the time.
+CodedMatrix made_up_codes(const BlockFormat& format, int outputs, int inputs) {
+  CodedMatrix matrix{format, outputs, inputs, inputs};
+  matrix.read = [=](int first, int count, std::uint8_t* codes, GroupGrid* grids) {
+    const auto middle = static_cast<std::int16_t>(format.is_centered() ? 1 << (format.bits - 1) : 0);
+    for (int i = 0; i < count * inputs; ++i) codes[i] = (first + i) * 2654435761U >> (32 - format.bits);
+    std::fill_n(grids, count * inputs / format.group, GroupGrid{.scale = 0x1p-14F, .zero = middle});
+  };
+  return matrix;
+}
+
+WeightSpec::Part made_up_part(const NamedFormat& format, const char* name, int outputs, int inputs) {
+  if (!format.is_given) return {dummy_tensor(name, {outputs, inputs})};
+  const CodedMatrix codes = made_up_codes(format.blocks.value(), outputs, inputs);
+  return {codes.dequantized(name), {}, codes};
+}
+
 PagedBatch last_rows(int rows, int length, const IntBuffer& table) {
   ForwardBatch batch;
   batch.add_sequence({});
@@ -43,9 +60,11 @@ void KernelBenchmark::matmul(const NamedFormat& format, const std::vector<int>& 
   // As at a start, a group is halved until it divides the inputs.
   std::optional<BlockFormat> blocks = format.blocks;
   while (blocks && std::gcd(narrow, wide) % blocks->group != 0) blocks->group /= 2;
-  const WeightSpec up{
-      {{dummy_tensor("gate", {wide, narrow})}, {dummy_tensor("up", {wide, narrow})}}, true, format.dtype, blocks};
-  const WeightSpec down{{{dummy_tensor("down", {narrow, wide})}}, false, format.dtype, blocks};
+  const WeightSpec up{{made_up_part(format, "gate", wide, narrow), made_up_part(format, "up", wide, narrow)},
+                      true,
+                      format.dtype,
+                      blocks};
+  const WeightSpec down{{made_up_part(format, "down", narrow, wide)}, false, format.dtype, blocks};
   const std::int64_t layer_bytes = device_.weight_bytes(up) + device_.weight_bytes(down);
   std::vector<std::unique_ptr<Weight>> ups, downs;
   for (std::int64_t bytes = 0; bytes < pass_bytes_; bytes += layer_bytes) {

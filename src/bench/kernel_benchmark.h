@@ -14,6 +14,7 @@ struct NamedFormat {
   const char* name;
   DType dtype;
   std::optional<BlockFormat> blocks;
+  bool is_given = false;  // As codes, like a quantized checkpoint's.
 };
 
 inline constexpr NamedFormat kBfloat16{"bfloat16", DType::kBFloat16};

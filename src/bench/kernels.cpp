@@ -7,6 +7,7 @@
 #include "bench/benchmarks.h"
 #include "bench/flags.h"
 #include "bench/kernel_benchmark.h"
+#include "checkpoint/gguf/types.h"
 #include "device/open_device.h"
 
 namespace outrider::bench {
@@ -44,7 +45,12 @@ void kernels(std::span<const std::string> arguments) {
   const auto is_wanted = [&](const std::string& kernel, const NamedFormat& format) {
     return (kernel + " " + format.name).starts_with(filter);
   };
-  for (const NamedFormat& format : {kBfloat16, kFloat8Weights, kInt8Weights, kInt5Weights, kInt4Weights}) {
+  std::vector<NamedFormat> formats{kBfloat16, kFloat8Weights, kInt8Weights, kInt5Weights, kInt4Weights};
+  // GGUF's types are so many that each must be asked for.
+  if (const gguf::TensorType* type = gguf::type_named(filter.substr(filter.find(' ') + 1));
+      type != nullptr && type->decode != nullptr)
+    formats.push_back({type->name.data(), DType::kBFloat16, type->format, true});
+  for (const NamedFormat& format : formats) {
     if (is_wanted("matmul", format)) benchmark.matmul(format, {1, 2, 4, 6, 8, 16, 32, 512});
   }
   for (const NamedFormat& format : {kBfloat16, kInt8Cache, kFloat8Cache}) {

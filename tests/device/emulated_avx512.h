@@ -64,6 +64,13 @@ inline __m512i _mm512_madd_epi16(__m512i a, __m512i b) {
   return I32x16::from([&](int i) { return x[2 * i] * y[2 * i] + x[2 * i + 1] * y[2 * i + 1]; });
 }
 
+inline __m512i _mm512_shuffle_epi8(__m512i a, __m512i b) {
+  using U8x64 = Lanes<std::uint8_t, 64>;
+  const auto x = U8x64::of(a);
+  const auto y = U8x64::of(b);
+  return I32x16::of(U8x64::from([&](int i) { return y[i] > 127 ? 0 : x[i / 16 * 16 + y[i] % 16]; }));
+}
+
 template <typename Words>
 __m512i emulated_vpdpbusd(__m512i sum, Words a, Words b) {
   const auto x = Lanes<std::uint8_t, 64>::of(a);

@@ -164,8 +164,8 @@ class Parser {
       tensor.shape.insert(tensor.shape.begin(), static_cast<std::int64_t>(size));
     }
     tensor.type = &find_type(next<std::uint32_t>(), tensor.name, name_);
-    if (tensor.shape.back() % tensor.type->block_depth() != 0) refuse_shape();
-    tensor.bytes = elements / tensor.type->block_depth() * tensor.type->block_bytes;
+    if (tensor.shape.back() % tensor.type->block_depth != 0) refuse_shape();
+    tensor.bytes = elements / tensor.type->block_depth * tensor.type->block_bytes;
     tensor.offset = next<std::uint64_t>();
     return tensor;
   }

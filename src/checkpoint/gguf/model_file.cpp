@@ -56,7 +56,7 @@ CodedMatrix decoded(HostTensor blocks, const TensorType& type, int outputs, int 
     const auto row_bytes = static_cast<std::size_t>(blocks.shape.back());
     std::vector<std::uint8_t> bytes(count * row_bytes);
     blocks.read(first * row_bytes, std::as_writable_bytes(std::span(bytes)));
-    const int depth = type.block_depth();
+    const int depth = type.block_depth;
     const int groups = depth / type.format.group;
     for (std::size_t at = 0; at < bytes.size(); at += type.block_bytes, codes += depth, grids += groups)
       type.decode(&bytes[at], codes, grids);
@@ -101,7 +101,7 @@ CheckpointTensor ModelFile::open(const Located& tensor, const std::string& name)
   if (type.decode != nullptr) {
     if (entry.shape.size() != 2) file->damaged(fmt::format("tensor {} is quantized but is no matrix", entry.name));
     stored.dtype = DType::kUInt8;
-    stored.shape.back() = entry.shape.back() / type.block_depth() * type.block_bytes;
+    stored.shape.back() = entry.shape.back() / type.block_depth * type.block_bytes;
   }
   HostTensor contents = open_tensor(file, stored);
   const auto is = [&](const char* module) { return name.find(module) != std::string::npos; };

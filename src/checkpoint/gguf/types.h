@@ -14,15 +14,16 @@ namespace outrider::gguf {
 struct TensorType {
   std::uint32_t id = 0;
   std::string_view name;
+  int block_depth = 0;
   int block_bytes = 0;
   DType dtype = DType::kFloat32;
   BlockFormat format;
   // Writes one block's codes and grids. Null for the floating-point types.
   void (*decode)(const std::uint8_t* block, std::uint8_t* codes, GroupGrid* grids) = nullptr;
-
-  int block_depth() const { return decode != nullptr ? format.block_depth() : 1; }
 };
 
+// Null if there is none.
+const TensorType* type_named(std::string_view name);
 // Throws Error naming the type, the tensor and the file if the type is not supported.
 const TensorType& find_type(std::uint32_t id, std::string_view tensor, std::string_view file);
 

@@ -7,21 +7,34 @@
 namespace outrider {
 namespace {
 
+using Method = QuantizationScheme::Method;
+
 // Activations and the cache get their scales as they are computed.
 constexpr std::string_view kUnusedScales[] = {
-    "input_scale",  "input_zero_point", "output_scale",     "output_zero_point", "q_scale",
-    "k_scale",      "v_scale",          "kv_scale",         "prob_scale",        "q_zero_point",
-    "k_zero_point", "v_zero_point",     "activation_scale", "act_scale",         "input_scale_ub"};
+    "input_scale",      "input_zero_point", "output_scale",   "output_zero_point", "q_scale",      "k_scale",
+    "v_scale",          "kv_scale",         "prob_scale",     "q_zero_point",      "k_zero_point", "v_zero_point",
+    "activation_scale", "act_scale",        "input_scale_ub", "input_global_scale"};
+
+// Where a tensor's name passes from its module's to its own.
+std::size_t end_of_module(const std::string& name) {
+  const std::size_t state = name.rfind(".weight.quant_state.");
+  return state != std::string::npos ? state : name.rfind('.');
+}
 
 // `suffix` is that of a tensor of the module. One of them marks each format.
 std::optional<CodedMatrix> read_module(quantized::Module& module, std::string_view suffix,
-                                       const QuantizationScheme& scheme, const quantized::Columns& columns,
-                                       bool is_packed) {
-  using Method = QuantizationScheme::Method;
+                                       const QuantizationScheme& scheme, const quantized::Columns& columns) {
   if (suffix == "qweight" && scheme.method == Method::kGptq) return read_gptq(module, scheme, columns);
   if (suffix == "qweight" && scheme.method == Method::kAwq) return read_awq(module, scheme, columns);
-  if (suffix != "weight_scale" && suffix != "weight_scale_inv") return {};
-  return is_packed ? read_packed(module, scheme) : read_bytes(module, scheme, suffix);
+  if (suffix.starts_with("weight.quant_state.bitsandbytes__")) return read_bitsandbytes(module, suffix);
+  const std::string_view codes = module.type_of("weight_packed") ? "weight_packed" : "weight";
+  const std::optional<DType> type = module.type_of(codes);
+  // DeepSeek-V4's name for it, which other models give to parameters of their own.
+  const bool is_bare_scale = suffix == "scale" && scheme.method == Method::kFloat8 && type && size_of(*type) == 1;
+  if (suffix != "weight_scale" && suffix != "weight_scale_inv" && !is_bare_scale) return {};
+  if (scheme.float4 && (type == DType::kUInt8 || (type == DType::kInt8 && scheme.method == Method::kFloat8)))
+    return read_float4(module, codes, suffix);
+  return codes == "weight" ? read_bytes(module, scheme, suffix) : read_packed(module, scheme);
 }
 
 }  // namespace
@@ -31,13 +44,13 @@ void gather_quantized_modules(const QuantizationScheme& scheme, std::string_view
   for (const auto& [name, tensor] : tensors) names.push_back(name);
   const auto columns = std::make_shared<ColumnReader>();
   for (const std::string& name : names) {
-    const std::size_t dot = name.rfind('.');
+    const std::size_t dot = end_of_module(name);
     if (dot == std::string::npos || !tensors.contains(name)) continue;
     const std::string prefix = name.substr(0, dot);
     const std::string suffix = name.substr(dot + 1);
     if (std::ranges::count(kUnusedScales, suffix) > 0) tensors.erase(name);
     quantized::Module module(prefix, origin, tensors);
-    auto codes = read_module(module, suffix, scheme, columns, tensors.contains(prefix + ".weight_packed"));
+    auto codes = read_module(module, suffix, scheme, columns);
     if (!codes) continue;
     tensors.insert_or_assign(prefix + ".weight", CheckpointTensor(prefix + ".weight", std::move(*codes)));
     // AutoGPTQ gives every module a bias, which is zeros where the model has none.

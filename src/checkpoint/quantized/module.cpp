@@ -8,8 +8,6 @@
 namespace outrider::quantized {
 namespace {
 
-constexpr std::int64_t kLongestSide = 1 << 24;
-
 bool is_matrix(const HostTensor& tensor) {
   return tensor.shape.size() == 2 && std::ranges::min(tensor.shape) > 0 &&
          std::ranges::max(tensor.shape) <= kLongestSide;
@@ -31,6 +29,12 @@ HostTensor powers_of_two(const HostTensor& exponents) {
 
 }  // namespace
 
+std::optional<DType> Module::type_of(std::string_view suffix) const {
+  const auto entry = tensors_.find(fmt::format("{}.{}", name_, suffix));
+  if (entry == tensors_.end()) return {};
+  return entry->second.dtype;
+}
+
 std::optional<HostTensor> Module::take_if_present(std::string_view suffix) {
   auto entry = tensors_.extract(fmt::format("{}.{}", name_, suffix));
   if (!entry) return {};
@@ -40,6 +44,12 @@ std::optional<HostTensor> Module::take_if_present(std::string_view suffix) {
 HostTensor Module::take(std::string_view suffix) {
   if (auto tensor = take_if_present(suffix)) return *tensor;
   fail("{} has no tensor {}.{}; the weights are incomplete, so fetch them again", origin_, name_, suffix);
+}
+
+HostTensor Module::take_matrix(std::string_view suffix) {
+  HostTensor matrix = take(suffix);
+  if (!is_matrix(matrix)) refuse(matrix, "is not a matrix");
+  return matrix;
 }
 
 HostTensor Module::take_words(std::string_view suffix) {

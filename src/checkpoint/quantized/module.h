@@ -14,14 +14,18 @@
 // What the readers of the quantized formats share.
 namespace outrider::quantized {
 
+inline constexpr std::int64_t kLongestSide = 1 << 24;
+
 // One module's tensors, which it takes out of a checkpoint's. Its methods throw Error naming what does not fit.
 class Module {
  public:
   Module(std::string name, std::string_view origin, TensorMap& tensors)
       : name_(std::move(name)), origin_(origin), tensors_(tensors) {}
 
+  std::optional<DType> type_of(std::string_view suffix) const;
   std::optional<HostTensor> take_if_present(std::string_view suffix);
   HostTensor take(std::string_view suffix);
+  HostTensor take_matrix(std::string_view suffix);
   // Of int32 words.
   HostTensor take_words(std::string_view suffix);
   // Of int8 or E4M3.
@@ -55,5 +59,8 @@ CodedMatrix read_awq(Module& module, const QuantizationScheme& scheme, const Col
 CodedMatrix read_packed(Module& module, const QuantizationScheme& scheme);
 // A byte for each weight, int8 or E4M3, with scales for the tensor, for channels, groups or blocks.
 CodedMatrix read_bytes(Module& module, const QuantizationScheme& scheme, std::string_view scale_suffix);
+// MXFP4 or NVFP4, as the scales' type says.
+CodedMatrix read_float4(Module& module, std::string_view pairs_suffix, std::string_view scale_suffix);
+CodedMatrix read_bitsandbytes(Module& module, std::string_view state_suffix);
 
 }  // namespace outrider::quantized

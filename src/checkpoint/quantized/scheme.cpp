@@ -14,7 +14,7 @@ using ZeroBias = QuantizationScheme::ZeroBias;
 [[noreturn]] void refuse(const Settings& settings, std::string_view what) {
   fail(
       "{} describes a checkpoint quantized with {}, which is not supported; use the model's GPTQ, AWQ, FP8, W4A16, "
-      "W8A8, GGUF or unquantized release",
+      "W8A8, NVFP4, GGUF or unquantized release",
       settings.origin(), what);
 }
 
@@ -74,28 +74,62 @@ QuantizationScheme read_awq(const Settings& settings) {
   return {.method = Method::kAwq, .name = "awq", .bits = {bits}, .groups = {group_size(settings)}};
 }
 
+// DeepSeek-V4's experts may be MXFP4 among its FP8.
+void read_expert_type(const Settings& settings, QuantizationScheme& scheme) {
+  const std::string type = lowercase_text(settings, "expert_dtype", "fp8");
+  if (type != "fp8" && type != "fp4") refuse(settings, fmt::format("the expert_dtype \"{}\"", type));
+  if (type == "fp4") scheme.float4 = kMxfp4;
+}
+
 QuantizationScheme read_float8(const Settings& settings) {
-  if (const std::string format = lowercase_text(settings, "fmt", "e4m3"); format != "e4m3")
+  if (const std::string format = lowercase_text(settings, "fmt", "e4m3"); format != "e4m3" && format != "float8_e4m3fn")
     refuse(settings, fmt::format("FP8 of the fmt \"{}\"", format));
-  if (const std::string experts = lowercase_text(settings, "expert_dtype", "fp8"); experts != "fp8")
-    refuse(settings, fmt::format("the expert_dtype \"{}\"", experts));
   QuantizationScheme scheme{.method = Method::kFloat8, .name = "fp8", .bits = {8}, .is_float8 = true};
   read_block(settings, "weight_block_size", scheme);
+  read_expert_type(settings, scheme);
   return scheme;
+}
+
+void add_algorithm(const Settings& settings, QuantizationScheme& scheme) {
+  const std::string algorithm = settings.text("quant_algo").value_or("");
+  if (algorithm == "NVFP4" || algorithm == "W4A16_NVFP4") {
+    if (settings.size("group_size", kNvfp4.group) != kNvfp4.group)
+      refuse(settings, "NVFP4 of another group_size than 16");
+    scheme.name = "modelopt";
+    scheme.float4 = kNvfp4;
+  } else if (algorithm != "FP8" && algorithm != "FP8_PER_CHANNEL_PER_TOKEN") {
+    refuse(settings, fmt::format("ModelOpt's quant_algo \"{}\"", algorithm));
+  }
 }
 
 // NVIDIA's FP8 has the usual tensors. Its own file has the settings one level down.
 QuantizationScheme read_model_optimizer(const Settings& settings) {
-  const std::string algorithm = settings.child("quantization").value_or(settings).text("quant_algo").value_or("");
-  if (algorithm != "FP8" && algorithm != "FP8_PER_CHANNEL_PER_TOKEN")
-    refuse(settings, fmt::format("ModelOpt's quant_algo \"{}\"", algorithm));
-  return read_float8(settings);
+  const Settings own = settings.child("quantization").value_or(settings);
+  QuantizationScheme scheme = read_float8(settings);
+  if (own.text("quant_algo") != "MIXED_PRECISION") {
+    add_algorithm(own, scheme);
+    return scheme;
+  }
+  const Settings layers = own.child("quantized_layers").value_or(Settings());
+  if (layers.keys().empty()) refuse(settings, "ModelOpt's MIXED_PRECISION without quantized_layers");
+  for (const std::string& name : layers.keys()) {
+    if (const auto layer = layers.child(name)) add_algorithm(*layer, scheme);
+  }
+  return scheme;
+}
+
+QuantizationScheme read_bitsandbytes(const Settings& settings) {
+  if (!settings.is_set("load_in_4bit")) refuse(settings, "bitsandbytes of 8 bits");
+  if (const std::string type = lowercase_text(settings, "bnb_4bit_quant_type", "fp4"); type != "nf4" && type != "fp4")
+    refuse(settings, fmt::format("the bnb_4bit_quant_type \"{}\"", type));
+  // Its float32 scale for 64 weights takes the room of a float16 for 32.
+  return {.method = Method::kBitsAndBytes, .name = "bitsandbytes", .bits = {4}, .groups = {32}};
 }
 
 void check_compression(const Settings& settings) {
-  constexpr std::string_view kFormats[] = {
-      "pack-quantized",  "int-quantized", "float-quantized", "naive-quantized", "mxfp8-quantized",
-      "mixed-precision", "dense"};
+  constexpr std::string_view kFormats[] = {"pack-quantized",       "int-quantized",   "float-quantized",
+                                           "naive-quantized",      "mxfp8-quantized", "nvfp4-pack-quantized",
+                                           "mxfp4-pack-quantized", "mixed-precision", "dense"};
   if (const std::string format = settings.text("format").value_or("dense"); std::ranges::count(kFormats, format) == 0)
     refuse(settings, fmt::format("compressed-tensors in the format \"{}\"", format));
 }
@@ -103,10 +137,17 @@ void check_compression(const Settings& settings) {
 void add_weight_settings(const Settings& weights, QuantizationScheme& scheme) {
   const int bits = weights.size("num_bits", 8);
   const std::string type = lowercase_text(weights, "type", "int");
-  scheme.is_float8 = type == "float";
-  if (scheme.is_float8 ? bits != 8 : type != "int" || bits > 8)
+  const bool is_float = type == "float";
+  if (is_float ? bits != 4 && bits != 8 : type != "int" || bits > 8)
     refuse(weights, fmt::format("the type {} and num_bits {}", type, bits));
-  if (scheme.is_float8 && !weights.flag("symmetric").value_or(true)) refuse(weights, "floats that are not symmetric");
+  if (is_float && !weights.flag("symmetric").value_or(true)) refuse(weights, "floats that are not symmetric");
+  if (is_float && bits == 4) {
+    const int group = group_size(weights);
+    if (group != kNvfp4.group && group != kMxfp4.group) refuse(weights, "FP4 of another group_size than 16 or 32");
+    scheme.float4 = group == kNvfp4.group ? kNvfp4 : kMxfp4;
+    return;
+  }
+  scheme.is_float8 = is_float;
   if (lowercase_text(weights, "strategy", "") == "tensor_group") refuse(weights, "the strategy tensor_group");
   scheme.bits.push_back(bits);
   if (weights.has("group_size")) scheme.groups.push_back(group_size(weights));
@@ -140,8 +181,9 @@ QuantizationScheme read_method(const Settings& settings, std::string_view fallba
   if (method == "fp8" || method == "fbgemm_fp8") return read_float8(settings);
   if (method == "modelopt") return read_model_optimizer(settings);
   if (method == "compressed-tensors" || method == "compressed_tensors") return read_compressed_tensors(settings);
+  if (method == "bitsandbytes") return read_bitsandbytes(settings);
   // Only gpt-oss has it, and reads its stacked experts itself.
-  if (method == "mxfp4") return {.method = Method::kMxfp4, .name = "mxfp4", .bits = {5}, .groups = {32}};
+  if (method == "mxfp4") return {.method = Method::kMxfp4, .name = "mxfp4", .float4 = kMxfp4};
   if (method != "gguf") refuse(settings, fmt::format("\"{}\"", method));
   return {
       .method = Method::kGguf, .name = "gguf", .bits = {settings.size("bits", 8)}, .groups = {group_size(settings)}};
@@ -150,6 +192,8 @@ QuantizationScheme read_method(const Settings& settings, std::string_view fallba
 }  // namespace
 
 BlockFormat QuantizationScheme::typical_format() const {
+  // A scale of two bytes, for twice as many weights.
+  if (float4) return {4, 2 * float4->group};
   if (is_float8) return {8, 128, false, BlockFormat::Grid::kFloat8};
   const int width = bits.empty() ? 0 : bits.back();
   const int group = groups.empty() ? 0 : groups.back();
@@ -159,7 +203,10 @@ BlockFormat QuantizationScheme::typical_format() const {
 std::optional<QuantizationScheme> read_quantization_scheme(const Settings& config,
                                                            const std::filesystem::path& folder) {
   for (const char* key : {"quantization_config", "compression_config"}) {
-    if (config.is_set(key)) return read_method(*config.child(key), "an unnamed method");
+    if (!config.is_set(key)) continue;
+    QuantizationScheme scheme = read_method(*config.child(key), "an unnamed method");
+    if (scheme.method == Method::kFloat8) read_expert_type(config, scheme);
+    return scheme;
   }
   for (const auto& [file, method] : {std::pair("quantize_config.json", "gptq"),
                                      {"quant_config.json", "awq"},

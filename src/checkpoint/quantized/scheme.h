@@ -15,7 +15,7 @@ namespace outrider {
 
 // How a checkpoint's config says that it is quantized. Which modules are, the tensors themselves show.
 struct QuantizationScheme {
-  enum class Method : std::uint8_t { kGptq, kAwq, kCompressedTensors, kFloat8, kGguf, kMxfp4 };
+  enum class Method : std::uint8_t { kGptq, kAwq, kCompressedTensors, kFloat8, kGguf, kMxfp4, kBitsAndBytes };
   // GPTQ's first format stores each zero point less one. GPTQModel subtracts the ones from whole words, so that a zero
   // point of 0 borrows from its neighbour.
   enum class ZeroBias : std::uint8_t { kNone, kByCode, kByWord };
@@ -27,7 +27,8 @@ struct QuantizationScheme {
   std::vector<int> groups;         // The inputs that share a scale. Needed only where they do not divide the matrix.
   std::vector<int> block_outputs;  // The outputs, likewise.
   bool is_float8 = false;
-  bool ignores_zeros = false;  // The stored zero points are all the middle code, or should be.
+  std::optional<BlockFormat> float4;  // If any module has it. That is then typical, as the largest ones do.
+  bool ignores_zeros = false;         // The stored zero points are all the middle code, or should be.
   ZeroBias zero_bias = ZeroBias::kNone;
 
   // For made-up weights of about the real ones' size.

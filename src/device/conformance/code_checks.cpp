@@ -13,6 +13,22 @@ constexpr BlockFormat kNestedNibbles{4, 32, true, Grid::kNested};
 constexpr BlockFormat kNestedSixBits{6, 16, false, Grid::kNested};
 constexpr BlockFormat kZeroPoints{4, 128, true, Grid::kSingle};
 constexpr BlockFormat kFloat8{8, 128, false, Grid::kFloat8};
+constexpr BlockFormat kNestedPairs{2, 16, true, Grid::kNested};
+// Each table reaches the ends of its type.
+constexpr CodeLevels kSevenBitLevels{7, 0.125F, {-64, 63, 9, 0, -25, 1, 43, -7}};
+constexpr CodeLevels kByteLevels{8, 1, {-128, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 127}};
+constexpr CodeLevels kShortLevels{
+    16,
+    0x1p-14F,
+    {-16384, -11406, -8603, -6470, -4660, -3027, -1492, 0, 255, 256, 4032, 5536, 7221, 9218, 11845, 16384}};
+constexpr BlockFormat kFloatLevels{4, 64, false, Grid::kSingle, kShortLevels};
+constexpr BlockFormat kNarrowFormats[] = {{2, 256},
+                                          kNestedPairs,
+                                          {3, 16, false, Grid::kNested},
+                                          {2, 16, false, Grid::kNested, kSevenBitLevels},
+                                          {3, 16, false, Grid::kNested, kSevenBitLevels}};
+constexpr BlockFormat kTableFormats[] = {
+    kMxfp4, kNvfp4, {4, 32, false, Grid::kHalf, kByteLevels}, {4, 32, false, Grid::kNested, kByteLevels}, kFloatLevels};
 constexpr BlockFormat kFormats[] = {{4, 32},
                                     {8, 32},
                                     {4, 32, true, Grid::kHalfFromZero},
@@ -26,7 +42,8 @@ constexpr BlockFormat kFormats[] = {{4, 32},
                                     kFloat8};
 
 std::string describe(BlockFormat format) {
-  return fmt::format("{}, grid {}", Storage{.blocks = format}.name(), static_cast<int>(format.grid));
+  return fmt::format("{}, grid {}, levels of {} bits", Storage{.blocks = format}.name(), static_cast<int>(format.grid),
+                     format.levels.bits);
 }
 
 CodedMatrix random_codes(Trial& trial, BlockFormat format, int outputs) {
@@ -49,9 +66,15 @@ CodedMatrix random_codes(Trial& trial, BlockFormat format, int outputs) {
     } else {
       grid.offset = std::ldexp(static_cast<float>(-1025 - draw(block + 1, 1023)), -17);
     }
+    if (format.grid == Grid::kPowerOfTwo) grid.scale = std::ldexp(1.0F, -5 - draw(i + 2, 4));
+    if (format.grid == Grid::kFloat8Factor) {
+      grid.scale = std::ldexp(static_cast<float>(1025 + draw(i - i % kInputs, 1023)), -23);
+      grid.scale_factor = static_cast<std::int8_t>(draw(i + 2, 127));
+    }
     if (format.grid != Grid::kNested) continue;
-    grid.scale_factor = static_cast<std::int8_t>(format.has_offsets ? draw(i + 2, 64) : draw(i + 2, 256) - 128);
-    grid.offset_factor = static_cast<std::int8_t>(draw(i + 3, 64));
+    const int factors = (format.has_offsets ? 16 : 64) * (format.is_superblock() ? 1 : 4);
+    grid.scale_factor = static_cast<std::int8_t>(draw(i + 2, factors) - (format.has_offsets ? 0 : factors / 2));
+    grid.offset_factor = static_cast<std::int8_t>(draw(i + 3, factors));
   }
   matrix.hold(std::move(all));
   return matrix;
@@ -88,8 +111,48 @@ void given_codes(Trial& trial) {
   }
 }
 
+// Every height of tile, and several panels, must give a row the same bits.
+void check_heights(Trial& trial, const CodedMatrix& codes) {
+  Device& device = trial.device();
+  const auto weight = device.load_weight({.parts = {part_of(codes)}, .dtype = DType::kBFloat16});
+  const Matrix input = trial.random(36, kInputs);
+  const Matrix output = trial.multiply(device, {.weight = weight.get()}, input);
+  trial.expect_close("many rows", output, product(input, values_of(part_of(codes))), kBytes.arithmetic_tolerance());
+  for (const int rows : {2, 5, 6}) {
+    trial.expect_same("fewer rows", trial.multiply(device, {.weight = weight.get()}, input.slice(rows, rows)),
+                      output.slice(rows, rows));
+  }
+}
+
+// The largest products, all of one sign, must not overflow a narrow sum.
+void check_extremes(Trial& trial, const BlockFormat& format) {
+  CodedMatrix codes = random_codes(trial, format, 1 << format.bits);
+  CodedMatrix::Band all = codes.band(0, codes.outputs);
+  for (std::size_t i = 0; i < all.codes.size(); ++i) all.codes[i] = i / kInputs;
+  codes.hold(std::move(all));
+  Matrix input(2, kInputs);
+  for (int i = 0; i < 2 * kInputs; ++i) input.values[i] = i < kInputs ? 1 : -1;
+  const auto weight = trial.device().load_weight({.parts = {part_of(codes)}, .dtype = DType::kBFloat16});
+  trial.expect_close("the largest sums", trial.multiply(trial.device(), {.weight = weight.get()}, input),
+                     product(input, values_of(part_of(codes))), tolerance_of(DType::kFloat16));
+}
+
+void check_formats(Trial& trial, std::span<const BlockFormat> formats) {
+  for (const BlockFormat& format : formats) {
+    trial.about(describe(format));
+    const CodedMatrix codes = random_codes(trial, format, 70);
+    check_matrix(trial, codes, values_of(part_of(codes)));
+    check_heights(trial, codes);
+    check_extremes(trial, format);
+  }
+}
+
+void narrow_codes(Trial& trial) { check_formats(trial, kNarrowFormats); }
+void codes_with_levels(Trial& trial) { check_formats(trial, kTableFormats); }
+
 void cut_codes(Trial& trial) {
-  for (const BlockFormat format : {kNestedNibbles, kZeroPoints, kFloat8, BlockFormat{5, 32}}) {
+  for (const BlockFormat format : {kNestedNibbles, kZeroPoints, kFloat8, BlockFormat{5, 32}, kNestedPairs,
+                                   BlockFormat{2, 256}, kNvfp4, kFloatLevels}) {
     trial.about(describe(format));
     const CodedMatrix codes = random_codes(trial, format, 9);
     check_matrix(trial, codes.rows(2, 5).columns(216, 100), values_of(part_of(codes)).slice(2, 5).columns(216, 100));
@@ -127,7 +190,11 @@ void mixed_parts(Trial& trial) {
 }  // namespace
 
 std::vector<Check> code_checks() {
-  return {{"codes/given", given_codes}, {"codes/cut", cut_codes}, {"codes/mixed-parts", mixed_parts}};
+  return {{"codes/given", given_codes},
+          {"codes/narrow", narrow_codes},
+          {"codes/levels", codes_with_levels},
+          {"codes/cut", cut_codes},
+          {"codes/mixed-parts", mixed_parts}};
 }
 
 }  // namespace outrider::conformance

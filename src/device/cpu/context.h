@@ -40,7 +40,7 @@ struct Context {
     }
   }
 
-  const CodeKernels& codes(BlockFormat blocks) const { return set.codes(blocks); }
+  const CodeKernels& codes(const BlockFormat& blocks) const { return set.codes(blocks); }
 
   // Calls visit(row, thread) for each row, in tasks large enough to be worth handing to another thread.
   template <typename Visit>

@@ -1,5 +1,7 @@
 #include "device/cpu/kernel_sets.h"
 
+#include "base/error.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 OUTRIDER_DECLARE_KERNELS(avx2)
@@ -57,6 +59,15 @@ void add_native_sets(std::vector<KernelSet>& /*sets*/) {}
 #endif
 
 }  // namespace
+
+const CodeKernels& KernelSet::codes(const BlockFormat& blocks) const {
+  if (blocks.grid == BlockFormat::Grid::kFloat8) return floats->scaled_float8;
+  for (const auto& [bits, level_bits, is_superblock, kernels] : integers->entries) {
+    if (bits == blocks.bits && level_bits == blocks.levels.bits && is_superblock == blocks.is_superblock())
+      return kernels;
+  }
+  fail("the CPU has no kernels for codes of {} bits with levels of {}", blocks.bits, blocks.levels.bits);
+}
 
 // Asking the CPU is slow in a virtual machine.
 const std::vector<KernelSet>& supported_kernel_sets() {

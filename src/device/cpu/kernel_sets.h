@@ -12,12 +12,8 @@ struct KernelSet {
   const FloatKernels* floats;
   const IntegerKernels* integers;
 
-  const CodeKernels& codes(BlockFormat blocks) const {
-    if (blocks.grid == BlockFormat::Grid::kFloat8) return floats->scaled_float8;
-    if (blocks.bits == 4) return integers->bits4;
-    if (blocks.bits == 5) return integers->bits5;
-    return blocks.bits == 6 ? integers->bits6 : integers->bits8;
-  }
+  // Throws Error if there are none for such codes.
+  const CodeKernels& codes(const BlockFormat& blocks) const;
 };
 
 // Those that this CPU can run, best first. The order follows from the CPU's model and never from timing, because each

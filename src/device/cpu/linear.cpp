@@ -107,10 +107,7 @@ class LinearPass {
   void measure_inputs() {
     const std::ptrdiff_t depth = weight_.depth;
     if (codes_ == nullptr || !op_.updates.empty()) floats_ = Inputs(depth * format_.input_size);
-    if (codes_ != nullptr) {
-      quantized_ =
-          Inputs(depth * codes_->input_size + depth / weight_.blocks->group * std::ptrdiff_t{sizeof(InputGroup)});
-    }
+    if (codes_ != nullptr) quantized_ = Inputs(codes_->input_bytes(weight_.depth, *weight_.blocks));
     std::ptrdiff_t strips = 0;
     for (const UpdatedRows& run : op_.updates) strips = std::max<std::ptrdiff_t>(strips, update_of(run).down_strips);
     if (strips > 0) shrunk_ = Inputs(strips * weight_.panel_width / 2 * format_.input_size);

@@ -69,8 +69,7 @@ std::unique_ptr<PackedWeight> lay_out_weight(const Context& context, const Weigh
   weight->dtype = spec.dtype;
   weight->depth = weight->blocks ? weight->code_depth : round_up(weight->inputs, kDepthAlignment);
   const std::size_t depth = weight->depth;
-  const std::size_t row_bytes = weight->blocks ? depth / weight->blocks->block_depth() * weight->blocks->block_bytes()
-                                               : depth * size_of(spec.dtype);
+  const std::size_t row_bytes = weight->blocks ? weight->blocks->row_bytes(weight->depth) : depth * size_of(spec.dtype);
   weight->panel_bytes = row_bytes * weight->panel_width;
   weight->bytes = static_cast<std::int64_t>(weight->panel_bytes * weight->panels);
   return weight;

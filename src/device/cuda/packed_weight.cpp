@@ -19,6 +19,18 @@ constexpr int kMostSegments = 16;
 // A shorter segment would be over before its pipeline had filled.
 constexpr int kFewestSegmentUnits = 8;
 
+LevelBytes level_bytes(const BlockFormat& format) {
+  LevelBytes bytes;
+  const int middle = 1 << (format.bits - 1);
+  for (int code = 0; code < 2 * middle; ++code) {
+    const unsigned half =
+        to_float16(format.levels.bits > 0 ? format.levels.of(code) : static_cast<float>(code - middle));
+    bytes.low[code / 4] |= (half & 0xff) << (code % 4 * 8);
+    bytes.high[code / 4] |= half >> 8 << (code % 4 * 8);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::unique_ptr<PackedWeight> lay_out_weight(const WeightSpec& spec, const GpuTraits& gpu) {
@@ -31,6 +43,8 @@ std::unique_ptr<PackedWeight> lay_out_weight(const WeightSpec& spec, const GpuTr
     layout.span = std::gcd(blocks->group, kUnitDepth);
     layout.grid_size = blocks->has_offsets ? 4 : 2;
     layout.is_float8 = blocks->grid == BlockFormat::Grid::kFloat8 ? 1 : 0;
+    layout.has_levels = blocks->levels.bits > 0 || blocks->bits < 4 ? 1 : 0;
+    if (layout.has_levels != 0) layout.levels = level_bytes(*blocks);
   }
   layout.inputs = std::max(weight->inputs, static_cast<int>(weight->input_order.size()));
   layout.outputs = weight->outputs;

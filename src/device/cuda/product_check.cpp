@@ -30,9 +30,9 @@ std::optional<std::string> failure_of(const Work& work) {
 }
 
 std::string name_of(const WeightLayout& layout) {
-  return fmt::format("{}x{} type {} bits {} span {} grid {} float8 {} segment {}", layout.lanes(), layout.depth(),
-                     static_cast<int>(layout.operand), layout.bits, layout.span, layout.grid_size, layout.is_float8,
-                     layout.segment_units);
+  return fmt::format("{}x{} type {} bits {} span {} grid {} float8 {} levels {} segment {}", layout.lanes(),
+                     layout.depth(), static_cast<int>(layout.operand), layout.bits, layout.span, layout.grid_size,
+                     layout.is_float8, layout.has_levels, layout.segment_units);
 }
 
 // A made-up product, with the portable kernel's bare sums. They do not depend on the number of rows, so the first of

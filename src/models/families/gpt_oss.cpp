@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "checkpoint/quantized/mxfp4.h"
+#include "checkpoint/quantized/float4.h"
 #include "models/families.h"
 #include "models/families/llama.h"
 #include "models/families/mixtures.h"
@@ -31,10 +31,11 @@ Mlp plain_expert(WeightLoader& loader, const std::string& prefix, const LlamaLay
 
 Mlp mxfp4_expert(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, int id, int experts) {
   const auto take = [&](const std::string& name, int inputs, int outputs) {
-    if (inputs % kMxfp4Group != 0) fail("{} has {} inputs, which MXFP4 cannot hold; restore config.json", name, inputs);
-    const int groups = inputs / kMxfp4Group;
+    if (inputs % kMxfp4.group != 0)
+      fail("{} has {} inputs, which MXFP4 cannot hold; restore config.json", name, inputs);
+    const int groups = inputs / kMxfp4.group;
     const CodedMatrix codes =
-        read_mxfp4(entry_of(loader.take(name + "_blocks", {experts, outputs, groups, kMxfp4Group / 2}), id),
+        read_mxfp4(entry_of(loader.take(name + "_blocks", {experts, outputs, groups, kMxfp4.group / 2}), id),
                    entry_of(loader.take(name + "_scales", {experts, outputs, groups}), id));
     return WeightSpec::Part{codes.dequantized(name), entry_of(loader.take(name + "_bias", {experts, outputs}), id),
                             codes};

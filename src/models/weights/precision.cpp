@@ -24,8 +24,8 @@ Quantization read_quantization(std::string_view name, const std::optional<Quanti
   if (name.empty() || name == "none") return Quantization::kNone;
   if (name == "int8") return Quantization::kInt8;
   if (name == "int4") return Quantization::kInt4;
-  // vLLM names its kernels too, as in gptq_marlin.
-  const std::string_view method = name.substr(0, name.find("_marlin"));
+  // vLLM names its kernels too, as in gptq_marlin and modelopt_fp4.
+  const std::string_view method = name.starts_with("modelopt_") ? "modelopt" : name.substr(0, name.find("_marlin"));
   const bool names_float8 = method == "fp8" || method == "fbgemm_fp8" || method == "modelopt";
   if (scheme ? method == scheme->name || (names_float8 && scheme->is_float8) : method == "gguf")
     return Quantization::kNone;

@@ -44,7 +44,11 @@ struct Float8Kernel {
     }
   }
 
-  static void to_input(const float* values, int count, BlockFormat /*format*/, std::byte* input) {
+  static std::ptrdiff_t input_bytes(int depth, const BlockFormat& /*format*/) {
+    return depth * std::ptrdiff_t{sizeof(float)};
+  }
+
+  static void to_input(const float* values, int count, const BlockFormat& /*format*/, std::byte* input) {
     __builtin_memcpy(input, values, count * sizeof(float));
   }
 
@@ -53,7 +57,8 @@ struct Float8Kernel {
     walk_panels<Float8Kernel>(product, {group, block_bytes(product.blocks), group * static_cast<int>(sizeof(float))});
   }
 
-  static void pack(const std::byte* steps, const GroupGrid* grids, int depth, BlockFormat format, std::byte* panel) {
+  static void pack(const std::byte* steps, const GroupGrid* grids, int depth, const BlockFormat& format,
+                   std::byte* panel) {
     const int groups = depth / format.group;
     for (int group = 0; group < groups; ++group) {
       for (int lane = 0; lane < kPanelWidth; ++lane)
@@ -69,7 +74,7 @@ struct Float8Kernel {
     }
   }
 
-  static void dequantize(const std::byte* panel, int output, int depth, BlockFormat format, float* values) {
+  static void dequantize(const std::byte* panel, int output, int depth, const BlockFormat& format, float* values) {
     for (int first = 0; first < depth; first += format.group) {
       const float scale = SingleGrids::of_lane(panel, 0, output, false).scale;
       panel += SingleGrids::kScaleBytes;

@@ -24,7 +24,7 @@ constexpr FormatKernels format_kernels() {
   return kernels;
 }
 
-constexpr CodeKernels kFloat8Kernels{.input_size = sizeof(float),
+constexpr CodeKernels kFloat8Kernels{.input_bytes = Float8Kernel::input_bytes,
                                      .to_input = Float8Kernel::to_input,
                                      .multiply = Float8Kernel::multiply,
                                      .pack = Float8Kernel::pack,

@@ -7,17 +7,37 @@
 namespace outrider::cpu::OUTRIDER_ISA {
 
 using Shorts = std::int16_t __attribute__((vector_size(kLanes * 4)));
+using UnsignedShorts = std::uint16_t __attribute__((vector_size(kLanes * 4)));
+
+// Each lane's two products, added.
+OUTRIDER_INLINE Ints add_short_pairs(Shorts a, Shorts b) {
+#if defined(OUTRIDER_AVX512)
+  return bits_as<Ints>(_mm512_madd_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b)));
+#elif defined(OUTRIDER_AVX2)
+  return bits_as<Ints>(_mm256_madd_epi16(bits_as<__m256i>(a), bits_as<__m256i>(b)));
+#elif defined(OUTRIDER_NEON)
+  return vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+#else
+  const auto low = [](Shorts pairs) { return bits_as<Ints>(bits_as<Words>(pairs) << 16) >> 16; };
+  return low(a) * low(b) + (bits_as<Ints>(a) >> 16) * (bits_as<Ints>(b) >> 16);
+#endif
+}
+
+OUTRIDER_INLINE Ints add_ints(Ints sum, Ints term) {
+  OUTRIDER_ADD_IN_PLACE("vpaddd %1, %0, %0", sum, term, term, sum + term);
+  return sum;
+}
 
 template <int Bits>
 struct ByteDot {
   using Input = std::int8_t;
   static constexpr int kParts = 1;
+  static constexpr int kBias = Bits > 8 ? 0 : 1 << (Bits - 1);
+  static constexpr bool kSumsHalves = false;
 
   static OUTRIDER_INLINE Words operand(Words codes, int /*part*/) { return codes; }
   // From the sums of a group's inputs: of the first two in each step, and of the other two.
-  static OUTRIDER_INLINE int start(int first_pairs, int second_pairs) {
-    return -Codes<Bits>::kBias * (first_pairs + second_pairs);
-  }
+  static OUTRIDER_INLINE int start(int first_pairs, int second_pairs) { return -kBias * (first_pairs + second_pairs); }
   static OUTRIDER_INLINE Ints total(Ints sum) { return sum; }
 };
 
@@ -43,22 +63,11 @@ inline constexpr int kIntegerTileRows = kLanes == 16 ? 6 : 5;
 OUTRIDER_INLINE Shorts add_byte_pairs(Words codes, Words inputs) {
   return bits_as<Shorts>(_mm512_maddubs_epi16(bits_as<__m512i>(codes), bits_as<__m512i>(inputs)));
 }
-OUTRIDER_INLINE Ints add_short_pairs(Shorts a, Shorts b) {
-  return bits_as<Ints>(_mm512_madd_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b)));
-}
 #else
 OUTRIDER_INLINE Shorts add_byte_pairs(Words codes, Words inputs) {
   return bits_as<Shorts>(_mm256_maddubs_epi16(bits_as<__m256i>(codes), bits_as<__m256i>(inputs)));
 }
-OUTRIDER_INLINE Ints add_short_pairs(Shorts a, Shorts b) {
-  return bits_as<Ints>(_mm256_madd_epi16(bits_as<__m256i>(a), bits_as<__m256i>(b)));
-}
 #endif
-
-OUTRIDER_INLINE Ints add_ints(Ints sum, Ints term) {
-  OUTRIDER_ADD_IN_PLACE("vpaddd %1, %0, %0", sum, term, term, sum + term);
-  return sum;
-}
 
 template <int Bits>
 struct Dot : ByteDot<Bits> {
@@ -68,18 +77,22 @@ struct Dot : ByteDot<Bits> {
 };
 
 // A whole group is summed in 16 bits, which halves the multiplications. The sums may wrap on the way, but without the
-// codes' bias they end within 64 / 2 * 8 * 127, and that fits.
-template <>
-struct Dot<4> : ByteDot<4> {
-  using Wrapping = std::uint16_t __attribute__((vector_size(kLanes * 4)));
-  static constexpr int kLongestGroup = 64;
+// codes' bias they end within kLongestGroup / 2 * kBias * 127, and that fits.
+template <int Bits>
+struct ShortDot : ByteDot<Bits> {
+  static constexpr int kLongestGroup = 512 / ByteDot<Bits>::kBias;
+  static constexpr bool kSumsHalves = true;
 
   static OUTRIDER_INLINE int start(int first_pairs, int second_pairs) {
-    return static_cast<int>((-8U * first_pairs & 0xffff) | -8U * second_pairs << 16);
+    constexpr unsigned kFactor = -ByteDot<Bits>::kBias;
+    return static_cast<int>((kFactor * first_pairs & 0xffff) | kFactor * second_pairs << 16);
+  }
+  static OUTRIDER_INLINE Ints product(Words codes, Words inputs) {
+    return bits_as<Ints>(add_byte_pairs(codes, inputs));
   }
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words codes, Words inputs) {
-    const auto term = bits_as<Wrapping>(add_byte_pairs(codes, inputs));
-    OUTRIDER_ADD_IN_PLACE("vpaddw %1, %0, %0", sum, term, term, bits_as<Ints>(bits_as<Wrapping>(sum) + term));
+    const auto term = bits_as<UnsignedShorts>(add_byte_pairs(codes, inputs));
+    OUTRIDER_ADD_IN_PLACE("vpaddw %1, %0, %0", sum, term, term, bits_as<Ints>(bits_as<UnsignedShorts>(sum) + term));
     return sum;
   }
   static OUTRIDER_INLINE Ints total(Ints sum) { return add_short_pairs(bits_as<Shorts>(sum), Shorts{} + 1); }
@@ -89,11 +102,10 @@ struct Dot<4> : ByteDot<4> {
 template <>
 struct Dot<8> : ByteDot<8> {
   using Input = std::int16_t;
-  using Widened = std::uint16_t __attribute__((vector_size(kLanes * 4)));
   static constexpr int kParts = 2;
 
   static OUTRIDER_INLINE Words operand(Words codes, int part) {
-    return part == 0 ? codes & 0x00ff00ff : bits_as<Words>(bits_as<Widened>(codes) >> 8);
+    return part == 0 ? codes & 0x00ff00ff : bits_as<Words>(bits_as<UnsignedShorts>(codes) >> 8);
   }
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words codes, Words inputs) {
     return add_ints(sum, add_short_pairs(bits_as<Shorts>(codes), bits_as<Shorts>(inputs)));
@@ -136,6 +148,22 @@ struct Dot : ByteDot<Bits> {
     return sum + widen(even) + widen(odd);
   }
 };
+#endif
+
+// Signed 16-bit levels: the even ones of a step, and then the odd ones.
+template <>
+struct Dot<16> : ByteDot<16> {
+  using Input = std::int16_t;
+  static constexpr int kParts = 2;
+
+  static OUTRIDER_INLINE Ints add_product(Ints sum, Words levels, Words inputs) {
+    return add_ints(sum, add_short_pairs(bits_as<Shorts>(levels), bits_as<Shorts>(inputs)));
+  }
+};
+
+#if defined(OUTRIDER_VNNI) || !(defined(OUTRIDER_AVX2) || defined(OUTRIDER_AVX512))
+template <int Bits>
+using ShortDot = Dot<Bits>;
 #endif
 
 }  // namespace outrider::cpu::OUTRIDER_ISA

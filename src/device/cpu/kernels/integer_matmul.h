@@ -1,26 +1,29 @@
 #pragma once
 
 #include "device/cpu/kernels/grids.h"
-#include "device/cpu/kernels/integer_dot.h"
+#include "device/cpu/kernels/levels.h"
 #include "device/cpu/kernels/panel_walk.h"
 
 // A group is summed exactly in integers, and then scaled and added to the float sums, group after group.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-// `Wide` takes the arithmetic of five bits, for groups of four-bit codes that are too long to sum in 16 bits.
-template <int Bits, typename Grids, bool Wide = false>
+// `Wide` is for groups of four-bit codes that are too long to sum in 16 bits.
+template <typename Code, typename Grids, bool Wide = false>
 struct IntegerKernel {
-  using Unit = Codes<Bits>;
-  using Arithmetic = Dot<Wide ? 5 : Bits>;
+  using Unit = typename Code::Unit;
+  using Arithmetic = std::conditional_t<Wide, Dot<Code::kWidth>, typename Code::Arithmetic>;
+  static constexpr bool kMayHaveOffsets = Code::kLevelBits == 0 && Code::kBits > 2;
   static constexpr int kRows = kIntegerTileRows;
   static constexpr int kUnitInputBytes = Unit::kDepth * sizeof(typename Arithmetic::Input);
 
   template <int Height, bool Streaming>
   __attribute__((noinline)) static void pass(const BlockPass& pass) {
+    const Code own_code(pass.blocks.levels);
+    const Code& code = own_code.in_memory();
     const std::byte* input = pass.input;
     const std::byte* weights = pass.weights;
     const std::ptrdiff_t stride = pass.input_stride;
-    const bool has_offsets = pass.blocks.has_offsets;
+    const bool has_offsets = kMayHaveOffsets && pass.blocks.has_offsets;
     const int units = pass.blocks.group / Unit::kDepth;
     float* const sums = pass.sums;
     if (!pass.resume) {
@@ -39,11 +42,11 @@ struct IntegerKernel {
         tile.for_each([&](Ints& sum, int row, int) OUTRIDER_INLINE_LAMBDA {
           sum = opaque(Ints{} + start_of(header(group_input, stride, row)));
         });
-        sum_group(tile, units, input, stride, weights, prefetcher);
+        sum_group(tile, code, units, input, stride, weights, prefetcher);
         if (has_offsets) {
-          scale_group<true>(tile, group_input, stride, block, group, sums);
+          scale_group<kMayHaveOffsets>(tile, group_input, stride, pass.panel, block, group, sums);
         } else {
-          scale_group<false>(tile, group_input, stride, block, group, sums);
+          scale_group<false>(tile, group_input, stride, pass.panel, block, group, sums);
         }
       }
     }
@@ -60,26 +63,25 @@ struct IntegerKernel {
 
   // Moves `input` and `weights` past the group's codes.
   template <int Height, typename Prefetch>
-  static OUTRIDER_INLINE void sum_group(Tile<Ints, Height, kTileVectors>& tile, int units, const std::byte*& input,
-                                        std::ptrdiff_t stride, const std::byte*& weights, Prefetch& prefetcher) {
+  static OUTRIDER_INLINE void sum_group(Tile<Ints, Height, kTileVectors>& tile, const Code& code, int units,
+                                        const std::byte*& input, std::ptrdiff_t stride, const std::byte*& weights,
+                                        Prefetch& prefetcher) {
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-    if constexpr (Height > 1) return sum_group_in_pairs(tile, units, input, stride, weights, prefetcher);
+    if constexpr (Height > 1 && Arithmetic::kParts == 1)
+      return sum_group_in_pairs(tile, code, units, input, stride, weights, prefetcher);
 #endif
     do {
       prefetcher.template advance<Unit::kBytes>();
-      const std::byte* rows[Height];
-      OUTRIDER_UNROLL
-      for (int row = 0; row < Height; ++row)
-        rows[row] = row % 3 == 0 ? hidden(input + row * stride) : rows[row / 3 * 3] + row % 3 * stride;
+      InputRows<Height> rows(input, stride);
       OUTRIDER_UNROLL
       for (int index = 0; index < Unit::kSteps * Arithmetic::kParts; ++index) {
-        forget_memory();
+        const int part = index % Arithmetic::kParts;
+        // Levels are looked up once for both parts.
+        if (part == 0 || Code::kLevelBits == 0) forget_memory();
         tile.template add_products<Arithmetic>(
-            [=](int vector) OUTRIDER_INLINE_LAMBDA {
-              return Arithmetic::operand(Unit::unpack(weights, index / Arithmetic::kParts, vector),
-                                         index % Arithmetic::kParts);
-            },
-            [&](int row) OUTRIDER_INLINE_LAMBDA { return splat_word(rows[row] + index * 4); });
+            [&](int vector)
+                OUTRIDER_INLINE_LAMBDA { return code.operand(weights, index / Arithmetic::kParts, part, vector); },
+            [&](int row) OUTRIDER_INLINE_LAMBDA { return rows.word(row, index); });
       }
       input += kUnitInputBytes;
       weights += Unit::kBytes;
@@ -89,7 +91,7 @@ struct IntegerKernel {
 #if defined(__ARM_FEATURE_MATMUL_INT8)
   // The matrix instruction takes two rows by two outputs over two steps. An odd last row is paired with itself.
   template <int Height, typename Prefetch>
-  static OUTRIDER_INLINE void sum_group_in_pairs(Tile<Ints, Height, kTileVectors>& tile, int units,
+  static OUTRIDER_INLINE void sum_group_in_pairs(Tile<Ints, Height, kTileVectors>& tile, const Code& code, int units,
                                                  const std::byte*& input, std::ptrdiff_t stride,
                                                  const std::byte*& weights, Prefetch& prefetcher) {
     constexpr int kPairs = (Height + 1) / 2;
@@ -108,8 +110,8 @@ struct IntegerKernel {
         }
         OUTRIDER_UNROLL
         for (int vector = 0; vector < kTileVectors; ++vector) {
-          const Words now = Arithmetic::operand(Unit::unpack(weights, step, vector), 0);
-          const Words next = Arithmetic::operand(Unit::unpack(weights, step + 1, vector), 0);
+          const Words now = code.operand(weights, step, 0, vector);
+          const Words next = code.operand(weights, step + 1, 0, vector);
           OUTRIDER_UNROLL
           for (int pair = 0; pair < kPairs; ++pair) {
             Ints* sums = &squares.sums[pair][2 * vector];
@@ -131,11 +133,14 @@ struct IntegerKernel {
 
   template <bool HasOffsets, int Height>
   static OUTRIDER_INLINE void scale_group(Tile<Ints, Height, kTileVectors>& tile, const std::byte* input,
-                                          std::ptrdiff_t stride, const std::byte* block, int group, float* sums) {
+                                          std::ptrdiff_t stride, const std::byte* panel, const std::byte* block,
+                                          int group, float* sums) {
     OUTRIDER_UNROLL
     for (int vector = 0; vector < kTileVectors; ++vector) {
-      const Floats scales = Grids::scales(block, group, vector);
-      const Floats offsets = HasOffsets ? Grids::offsets(block, group, vector) : Floats{};
+      Floats scales = Grids::scales(block, group, vector);
+      if constexpr (kHasRowScales<Grids>) scales *= Grids::row_scales(panel, vector);
+      Floats offsets{};
+      if constexpr (HasOffsets) offsets = Grids::offsets(block, group, vector);
       forget_memory();
       OUTRIDER_UNROLL
       for (int row = 0; row < Height; ++row) {
@@ -148,25 +153,27 @@ struct IntegerKernel {
   }
 };
 
-template <int Bits, typename Grids>
+template <typename Code, typename Grids>
 void multiply_blocks(const PanelProduct& product) {
+  using Arithmetic = typename Code::Arithmetic;
   const int group = product.blocks.group;
-  const auto input_bytes = static_cast<int>(sizeof(InputGroup) + group * sizeof(typename Dot<Bits>::Input));
-  const StepSize step{Grids::kGroups * group, block_bytes(product.blocks), Grids::kGroups * input_bytes};
-  if constexpr (Grids::kGroups == 1 && requires { Dot<Bits>::kLongestGroup; }) {
-    if (group > Dot<Bits>::kLongestGroup) return walk_panels<IntegerKernel<Bits, Grids, true>>(product, step);
+  const auto input_bytes = static_cast<int>(sizeof(InputGroup) + group * sizeof(typename Arithmetic::Input));
+  const StepSize step{Grids::kGroups * group, block_bytes(product.blocks), Grids::kGroups * input_bytes,
+                      row_scale_bytes(product.blocks)};
+  if constexpr (Grids::kGroups == 1 && Code::kWidth == 4 && Arithmetic::kSumsHalves) {
+    if (group > Arithmetic::kLongestGroup) return walk_panels<IntegerKernel<Code, Grids, true>>(product, step);
   }
-  walk_panels<IntegerKernel<Bits, Grids>>(product, step);
+  walk_panels<IntegerKernel<Code, Grids>>(product, step);
 }
 
-template <int Bits>
+template <typename Code>
 void multiply_codes(const PanelProduct& product) {
-  with_grids<Bits>(product.blocks, [&]<typename Grids>() { multiply_blocks<Bits, Grids>(product); });
+  with_grids<Code>(product.blocks, [&]<typename Grids>() { multiply_blocks<Code, Grids>(product); });
 }
 
-template <int Bits>
+template <typename Arithmetic>
 double run_codes_at_peak(int rounds) {
-  return spin_tile<Dot<Bits>, Ints, Words, kTileRows>(rounds) * 2 * kLanes * kStepDepth / Dot<Bits>::kParts;
+  return spin_tile<Arithmetic, Ints, Words, kTileRows>(rounds) * 2 * kLanes * kStepDepth / Arithmetic::kParts;
 }
 
 }  // namespace outrider::cpu::OUTRIDER_ISA

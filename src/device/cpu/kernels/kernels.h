@@ -90,14 +90,15 @@ struct FormatKernels {
 
 // For quantized weights with one kind of code. A panel is a run of blocks: scales, any offsets, and then the codes.
 struct CodeKernels {
-  int input_size;  // Of one code.
-  void (*to_input)(const float* values, int count, BlockFormat format, std::byte* input);
+  std::ptrdiff_t (*input_bytes)(int depth, const BlockFormat& format);  // Of a row.
+  void (*to_input)(const float* values, int count, const BlockFormat& format, std::byte* input);
   void (*multiply)(const PanelProduct& product);
-  // Rows of values to rows of codes and of grids, as a CodedMatrix gives them. Only for float16 grids.
-  void (*quantize)(const float* values, int rows, int depth, BlockFormat format, std::uint8_t* codes, GroupGrid* grids);
+  // Rows of values to rows of codes and of grids, as a CodedMatrix gives them. Only for kHalf with four bits or more.
+  void (*quantize)(const float* values, int rows, int depth, const BlockFormat& format, std::uint8_t* codes,
+                   GroupGrid* grids);
   // From [depth / 4][panel_width][4] codes and [panel_width][group] grids.
-  void (*pack)(const std::byte* codes, const GroupGrid* grids, int depth, BlockFormat format, std::byte* panel);
-  void (*dequantize)(const std::byte* panel, int output, int depth, BlockFormat format, float* values);
+  void (*pack)(const std::byte* codes, const GroupGrid* grids, int depth, const BlockFormat& format, std::byte* panel);
+  void (*dequantize)(const std::byte* panel, int output, int depth, const BlockFormat& format, float* values);
   double (*run_at_peak)(int rounds);
 };
 
@@ -133,8 +134,15 @@ struct InputGroup {
 };
 
 struct IntegerKernels {
+  struct Entry {
+    int bits;
+    int level_bits;
+    bool is_superblock;
+    CodeKernels kernels;
+  };
+
   int tile_rows;
-  CodeKernels bits4, bits5, bits6, bits8;
+  Entry entries[12];
 };
 
 }  // namespace outrider::cpu

@@ -18,9 +18,10 @@ inline constexpr int kComputeBlockBytes = kLanes * (16 << 10);
 struct BlockPass {
   const std::byte* input;
   std::ptrdiff_t input_stride;
+  const std::byte* panel;
   const std::byte* weights;
   int steps;
-  BlockFormat blocks;
+  const BlockFormat& blocks;
   float* sums;
   bool resume;
   const std::byte* ahead;  // This tile's share of the next block.
@@ -54,6 +55,7 @@ struct StepSize {
   int depth;
   int weight_bytes;
   int input_bytes;
+  int head_bytes = 0;  // What a panel has before its steps.
 };
 
 // `Kernel::pass<Height, Streaming>` multiplies whole steps.
@@ -64,7 +66,7 @@ OUTRIDER_INLINE void walk_panels(const PanelProduct& product, StepSize step_size
   const int together = streaming ? 1 : product.panels;
   const std::ptrdiff_t step_bytes = step_size.weight_bytes;
   const int panel_steps = product.depth / step_size.depth;
-  const std::ptrdiff_t panel_bytes = panel_steps * step_bytes;
+  const std::ptrdiff_t panel_bytes = step_size.head_bytes + panel_steps * step_bytes;
   const int block_steps =
       larger((streaming ? kStreamingBlockBytes : kComputeBlockBytes / together) / step_size.weight_bytes, 1);
   const int share = (step_size.weight_bytes + tiles - 1) / tiles;
@@ -79,10 +81,12 @@ OUTRIDER_INLINE void walk_panels(const PanelProduct& product, StepSize step_size
           streaming || !last ? block_steps * step_bytes : together * panel_bytes - step * step_bytes;
       for_each_row_tile<Kernel::kRows>(product.rows, [&]<int Height>(int row, int index) {
         for (std::ptrdiff_t panel = first_panel; panel < first_panel + together; ++panel) {
-          const std::byte* block = product.weights + panel * panel_bytes + step * step_bytes;
+          const std::byte* head = product.weights + panel * panel_bytes;
+          const std::byte* block = head + step_size.head_bytes + step * step_bytes;
           const BlockPass pass{
               product.input + row * product.input_stride + std::ptrdiff_t{step} * step_size.input_bytes,
               product.input_stride,
+              head,
               block,
               steps,
               product.blocks,

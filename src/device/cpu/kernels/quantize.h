@@ -10,20 +10,42 @@
 // Rounds inputs and weights to codes.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-template <int Bits>
-void quantize_inputs(const float* values, int count, BlockFormat format, std::byte* input) {
-  using Input = typename Dot<Bits>::Input;
+// To 8 bits, for inputs that share a scale.
+class InputRounding {
+ public:
+  OUTRIDER_INLINE InputRounding(const float* values, int count)
+      : largest_(largest_magnitude(values, count)),
+        inverse_(largest_ > 1e-30F && largest_ < kInfinity ? 127 / largest_ : 0) {}
+
+  // It carries the unit of the weights' levels. A value that is not finite makes it so too, and with it every output
+  // of the row.
+  OUTRIDER_INLINE float scale(const BlockFormat& format) const { return largest_ / 127 * format.levels.unit; }
+  OUTRIDER_INLINE Ints codes(const float* values) const {
+    return inverse_ > 0 ? round_to_integers(load(values) * inverse_) : Ints{};
+  }
+
+ private:
+  float largest_;
+  float inverse_;
+};
+
+template <typename Arithmetic>
+std::ptrdiff_t quantized_input_bytes(int depth, const BlockFormat& format) {
+  return depth * sizeof(typename Arithmetic::Input) + depth / format.group * sizeof(InputGroup);
+}
+
+template <typename Arithmetic>
+void quantize_inputs(const float* values, int count, const BlockFormat& format, std::byte* input) {
+  using Input = typename Arithmetic::Input;
   const int group = format.group;
   for (const float* end = values + count; values < end; values += group) {
-    // A value that is not finite makes the scale so too, and with it every output of the row.
-    const float largest = largest_magnitude(values, group);
-    const float inverse = largest > 1e-30F && largest < kInfinity ? 127 / largest : 0;
+    const InputRounding rounding(values, group);
     auto* codes = reinterpret_cast<Input*>(input + sizeof(InputGroup));
     Ints sums{};
     for (int i = 0; i < group; i += kLanes) {
-      Ints rounded = inverse > 0 ? round_to_integers(load(values + i) * inverse) : Ints{};
+      const Ints rounded = rounding.codes(values + i);
       sums += rounded;
-      if constexpr (Dot<Bits>::kParts == 2) {
+      if constexpr (Arithmetic::kParts == 2) {
         store(codes + i, narrow_to_halves(swap_middle_pairs(rounded)));
       } else {
         store(codes + i, narrow_to_bytes(rounded));
@@ -32,8 +54,8 @@ void quantize_inputs(const float* values, int count, BlockFormat format, std::by
     const auto add = [](auto a, auto b) { return a + b; };
     const int total = reduce(sums, add);
     const int first_pairs = reduce((lane_numbers() & 2) == 0 ? sums : Ints{}, add);
-    const int start = format.is_centered() ? Dot<Bits>::start(first_pairs, total - first_pairs) : 0;
-    store(input, InputGroup{largest / 127, static_cast<float>(total), start, 0});
+    const int start = format.is_centered() ? Arithmetic::start(first_pairs, total - first_pairs) : 0;
+    store(input, InputGroup{rounding.scale(format), static_cast<float>(total), start, 0});
     input = reinterpret_cast<std::byte*>(codes + group);
   }
 }
@@ -52,7 +74,7 @@ struct VectorOfGroups {
 
 // Lanes beyond the last row repeat it.
 template <int Bits>
-void quantize_weights(const float* values, int rows, int depth, BlockFormat format, std::uint8_t* codes,
+void quantize_weights(const float* values, int rows, int depth, const BlockFormat& format, std::uint8_t* codes,
                       GroupGrid* grids) {
   constexpr int kBias = Codes<Bits>::kBias;
   Floats group[kLargestGroup] = {};

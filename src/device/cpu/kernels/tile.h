@@ -6,6 +6,18 @@
 // summed dimension in ascending order whatever the tile's shape.
 namespace outrider::cpu::OUTRIDER_ISA {
 
+template <typename Arithmetic>
+struct FirstProduct {
+  template <typename Sum, typename Operand>
+  static OUTRIDER_INLINE Sum add_product(Sum zero, Operand a, Operand b) {
+    if constexpr (requires { Arithmetic::product(a, b); }) {
+      return opaque(Arithmetic::product(a, b));
+    } else {
+      return Arithmetic::add_product(opaque(zero), a, b);
+    }
+  }
+};
+
 template <typename Sum, int Height, int Vectors>
 struct Tile {
   Sum sums[Height][Vectors];
@@ -39,6 +51,29 @@ struct Tile {
       }
     }
   }
+
+  // The same for the first step, which needs no addition if the arithmetic has a bare product.
+  template <typename Arithmetic, typename Weights, typename Input>
+  OUTRIDER_INLINE void set_products(const Weights& weights, const Input& input) {
+    clear();
+    add_products<FirstProduct<Arithmetic>>(weights, input);
+  }
+};
+
+// Rows of input from some place on, reached through a register for every three.
+template <int Height>
+class InputRows {
+ public:
+  OUTRIDER_INLINE InputRows(const std::byte* first, std::ptrdiff_t stride) {
+    OUTRIDER_UNROLL
+    for (int row = 0; row < Height; ++row)
+      rows_[row] = row % 3 == 0 ? hidden(first + row * stride) : rows_[row / 3 * 3] + row % 3 * stride;
+  }
+
+  OUTRIDER_INLINE Words word(int row, int index) const { return splat_word(rows_[row] + index * 4); }
+
+ private:
+  const std::byte* rows_[Height];
 };
 
 // Splits rows into tiles of nearly equal height, since 7 rows run faster as 4 + 3 than as 6 + 1. Calls

@@ -10,7 +10,7 @@ constexpr int kChunkWords = kChunkBytes / 4;
 constexpr int kPanelsPerBlock = 8;
 
 // The grid is [unit][panel]. A thread takes half of a lane's every step, so that two write a whole sector.
-template <int Bits, bool Float8>
+template <int Bits, bool Uneven>
 __global__ void __launch_bounds__(2 * kPanelLanes) expand_codes_kernel(const ExpandArgs args) {
   const WeightLayout& layout = args.layout;
   const int lane = thread_index() / 2;
@@ -24,8 +24,8 @@ __global__ void __launch_bounds__(2 * kPanelLanes) expand_codes_kernel(const Exp
   };
   unsigned low[kChunkWords];
   unsigned high[kChunkWords] = {};
-  read(low_field(lane / kTile, 0), low);
-  if constexpr (Bits > kLowBits) read(high_field(Bits, lane / kTile, 0), high);
+  read(low_field(Bits, lane / kTile, 0), low);
+  if constexpr (Bits > low_bits(Bits)) read(high_field(Bits, lane / kTile, 0), high);
 
   auto* row = reinterpret_cast<__half*>(args.weights) + (std::size_t{blockIdx.y} * kPanelLanes + lane) * layout.depth();
 #pragma unroll
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(2 * kPanelLanes) expand_codes_kernel(const Exp
     const int input = first + step * kTile;
     const unsigned grid = read_grid(panel + layout.grid_offset(lane, input), layout.grid_size);
     const auto pair = [&](int i) {
-      return dequantize_pair<Bits, Float8>(low[i], high[i], step, pair_grids(grid, grid));
+      return dequantize_pair<Bits, Uneven>(low[i], high[i], step, pair_grids(grid, grid), layout.levels);
     };
     *reinterpret_cast<uint4*>(row + input) = {pair(0), pair(1), pair(2), pair(3)};
   }
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kPanelsPerBlock* kWarp) finish_kernel(const Fi
 
 Launch expand_codes(const ExpandArgs& args) {
   const auto kernel =
-      with_codes(args.layout, [&]<int Bits, bool Float8>() { return &expand_codes_kernel<Bits, Float8>; });
+      with_codes(args.layout, [&]<int Bits, bool Uneven>() { return &expand_codes_kernel<Bits, Uneven>; });
   return {kernel, dim3(args.layout.units, args.panels), 2 * kPanelLanes, 0, args};
 }
 

@@ -76,7 +76,7 @@ struct SharedLayout {
   int sum_bytes;
 };
 
-template <typename T, int Bits, bool Float8, Blocking Choice>
+template <typename T, int Bits, bool Uneven, Blocking Choice>
 class BlockProduct {
   using Core = TensorCore<T>;
   static constexpr int kPanels = shape_of(Choice).panels;
@@ -87,7 +87,7 @@ class BlockProduct {
   static constexpr int kRows = shape_of(Choice).rows();
   static constexpr int kSize = sizeof(T);
   using Strips =
-      std::conditional_t<Bits == 8 * kSize, FloatStrips<T, kWarpStrips>, CodeStrips<Bits, kWarpStrips, Float8>>;
+      std::conditional_t<Bits == 8 * kSize, FloatStrips<T, kWarpStrips>, CodeStrips<Bits, kWarpStrips, Uneven>>;
   using Sums = typename Core::Sums[kWarpStrips][kWarpRowTiles];
 
  public:
@@ -258,7 +258,7 @@ class BlockProduct {
 };
 
 // The grid is [tile of rows in a band][panels][band and segment].
-template <typename T, int Bits, bool Float8, Blocking Choice>
+template <typename T, int Bits, bool Uneven, Blocking Choice>
 __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking::kManyRows ? 1 : 3)
     matmul_kernel(const MatmulArgs args) {
   constexpr BlockShape kShape = shape_of(Choice);
@@ -269,7 +269,7 @@ __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking
   if (rows.rows <= 0) return;
   const int units = splits > 1 ? args.layout.segment_units : args.layout.units;
 
-  BlockProduct<T, Bits, Float8, Choice> product(args, rows, static_cast<int>(blockIdx.y) * kShape.panels);
+  BlockProduct<T, Bits, Uneven, Choice> product(args, rows, static_cast<int>(blockIdx.y) * kShape.panels);
   const auto& tile = product.multiply(segment * units, min((segment + 1) * units, args.layout.units));
   if constexpr (kShape.panels == 1) {
     constexpr int kFloats = kShape.rows() * kPanelLanes;
@@ -282,18 +282,18 @@ __global__ void __launch_bounds__(shape_of(Choice).threads(), Choice == Blocking
   write_outputs<2 * kShape.warp_row_tiles>(tile, shared_at<RowFinish>(SharedLayout::kFinishes), args);
 }
 
-template <typename T, int Bits = 8 * sizeof(T), bool Float8 = false>
+template <typename T, int Bits = 8 * sizeof(T), bool Uneven = false>
 auto kernel_for(Blocking blocking) {
   if constexpr (!std::is_same_v<T, float>) {
-    if (blocking == Blocking::kManyRows) return &matmul_kernel<T, Bits, Float8, Blocking::kManyRows>;
+    if (blocking == Blocking::kManyRows) return &matmul_kernel<T, Bits, Uneven, Blocking::kManyRows>;
   }
-  return blocking == Blocking::kFewRows ? &matmul_kernel<T, Bits, Float8, Blocking::kFewRows>
-                                        : &matmul_kernel<T, Bits, Float8, Blocking::kSomeRows>;
+  return blocking == Blocking::kFewRows ? &matmul_kernel<T, Bits, Uneven, Blocking::kFewRows>
+                                        : &matmul_kernel<T, Bits, Uneven, Blocking::kSomeRows>;
 }
 
 auto kernel_for(const WeightLayout& layout, Blocking blocking) {
   if (layout.is_quantized())
-    return with_codes(layout, [&]<int Bits, bool Float8>() { return kernel_for<__half, Bits, Float8>(blocking); });
+    return with_codes(layout, [&]<int Bits, bool Uneven>() { return kernel_for<__half, Bits, Uneven>(blocking); });
   return with_operand(layout.operand, [&](auto operand) { return kernel_for<decltype(operand)>(blocking); });
 }
 

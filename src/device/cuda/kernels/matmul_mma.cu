@@ -85,11 +85,12 @@ class FloatTiles {
 };
 
 // The block is a whole panel's warps, which copy a unit together.
-template <int Bits, bool Float8>
+template <int Bits, bool Uneven>
 class CodeTiles {
  public:
   __device__ __forceinline__ CodeTiles(const WeightLayout& layout, const std::byte* panel, int first_lane)
-      : panel_(panel),
+      : levels_(layout.levels),
+        panel_(panel),
         grid_bytes_(layout.grid_bytes()),
         grid_size_(layout.grid_size),
         span_(layout.span),
@@ -99,7 +100,7 @@ class CodeTiles {
     const int matrix = lane_index() / kWarpLanes;
     const int strip = strip_ + matrix % 2 * kStrips / 2;
     const int line = (first_lane % kTile + lane_index() % kWarpLanes) * kLineBytes + matrix / 2 * kChunkBytes;
-    low_line_ = line + low_field(strip, 0).plane * kTile * 2;
+    low_line_ = line + low_field(Bits, strip, 0).plane * kTile * 2;
     high_line_ = line + high_field(Bits, strip, 0).plane * kTile * 2;
   }
 
@@ -123,7 +124,11 @@ class CodeTiles {
     unsigned low[4];
     unsigned high[4] = {};
     load_matrices(low, slot + low_line_);
-    if constexpr (Bits > kLowBits) {
+    if constexpr (low_bits(Bits) < 4) {
+#pragma unroll
+      for (unsigned& word : low) word >>= low_field(Bits, strip_, 0).shift;
+    }
+    if constexpr (Bits > low_bits(Bits)) {
       load_matrices(high, slot + high_line_);
 #pragma unroll
       for (int i = 0; i < 4; ++i) high[i] >>= high_field(Bits, strip_ + i % 2 * kStrips / 2, 0).shift;
@@ -141,13 +146,15 @@ class CodeTiles {
         next_grids += kPanelLanes * grid_size_;
       }
 #pragma unroll
-      for (int i = 0; i < 4; ++i) tiles[step][i] = dequantize_pair<Bits, Float8>(low[i], high[i], step, grids[i % 2]);
+      for (int i = 0; i < 4; ++i)
+        tiles[step][i] = dequantize_pair<Bits, Uneven>(low[i], high[i], step, grids[i % 2], levels_);
     }
   }
 
  private:
   static constexpr int kLineBytes = code_line_bytes(Bits);
 
+  const LevelBytes& levels_;
   const std::byte* panel_;
   int grid_bytes_;
   int grid_size_;
@@ -321,7 +328,7 @@ auto kernel_of_height(int rows) {
 auto mma_kernel_for(const WeightLayout& layout, int rows) {
   if (layout.is_quantized()) {
     return with_codes(layout,
-                      [&]<int Bits, bool Float8>() { return kernel_of_height<__half, CodeTiles<Bits, Float8>>(rows); });
+                      [&]<int Bits, bool Uneven>() { return kernel_of_height<__half, CodeTiles<Bits, Uneven>>(rows); });
   }
   return layout.operand == Element::kBFloat16 ? kernel_of_height<__nv_bfloat16, FloatTiles>(rows)
                                               : kernel_of_height<__half, FloatTiles>(rows);

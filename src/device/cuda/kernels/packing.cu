@@ -114,8 +114,9 @@ __global__ void __launch_bounds__(kWarp) quantize_kernel(const QuantizeArgs args
 }
 
 // Products make each weight a float16, from a float16 scale and an offset at the middle code.
-__device__ __forceinline__ void store_grid(const GroupGrid& exact, const WeightLayout& layout, __half* target) {
-  const float scale = exact.scale * static_cast<float>(exact.scale_factor);
+__device__ __forceinline__ void store_grid(const GroupGrid& exact, const BlockFormat& format,
+                                           const WeightLayout& layout, __half* target) {
+  const float scale = format.scale_of(exact);
   target[0] = narrow<__half>(layout.is_float8 != 0 ? scale * 256 : scale);
   if (layout.grid_size == sizeof(__half)) return;
   const auto steps = static_cast<float>((1 << (layout.bits - 1)) - exact.zero);
@@ -137,24 +138,27 @@ __global__ void __launch_bounds__(kPackThreads) pack_kernel(const PackArgs args)
     *reinterpret_cast<std::uint16_t*>(target + layout.word_offset(line, place, plane)) =
         static_cast<std::uint16_t>(word);
   };
+  // Each holds its planes end to end.
+  const int low = low_bits(layout.bits);
+  std::uint64_t low_words = 0;
   std::uint64_t high_words = 0;
   for (int strip = 0; strip < kStrips; ++strip) {
-    unsigned low_word = 0;
     for (int step = 0; step < kSteps && first_input + step * kTile < layout.inputs; ++step) {
       const unsigned code = slab.codes[slot_of(strip * kTile + line, place + step * kTile)] & ((1U << layout.bits) - 1);
-      const BitField high = high_field(layout.bits, strip, step);
-      low_word |= code % (1U << kLowBits) << low_field(strip, step).shift;
-      high_words |= std::uint64_t{code >> kLowBits} << ((high.plane - kStrips) * 16 + high.shift);
+      const BitField own_low = low_field(layout.bits, strip, step);
+      const BitField own_high = high_field(layout.bits, strip, step);
+      low_words |= std::uint64_t{code % (1U << low)} << (own_low.plane * 16 + own_low.shift);
+      high_words |= std::uint64_t{code >> low} << ((own_high.plane - low) * 16 + own_high.shift);
     }
-    store_word(low_field(strip, 0).plane, low_word);
   }
-  for (int plane = kStrips; plane < layout.bits; ++plane, high_words >>= 16) store_word(plane, high_words);
+  for (int plane = 0; plane < low; ++plane, low_words >>= 16) store_word(plane, low_words);
+  for (int plane = low; plane < layout.bits; ++plane, high_words >>= 16) store_word(plane, high_words);
 
   const int lane = thread_index() % kPanelLanes;
   const int input = first_input + thread_index() / kPanelLanes * layout.span;
   if (input >= first_input + kUnitDepth) return;
   const GroupGrid grid = input < layout.inputs ? slab.grids[slot_of(lane, input) / slab.format.group] : GroupGrid{};
-  store_grid(grid, layout, reinterpret_cast<__half*>(target + layout.grid_offset(lane, input)));
+  store_grid(grid, slab.format, layout, reinterpret_cast<__half*>(target + layout.grid_offset(lane, input)));
 }
 
 }  // namespace

@@ -75,12 +75,15 @@ __device__ __forceinline__ float read_weight(const WeightLayout& layout, const s
   };
   const int strip = lane / kTile;
   const int step = input / kTile % kSteps;
-  int code = read(low_field(strip, step), kLowBits);
-  if (layout.bits > kLowBits) code |= read(high_field(layout.bits, strip, step), layout.bits - kLowBits) << kLowBits;
+  const int low = low_bits(layout.bits);
+  int code = read(low_field(layout.bits, strip, step), low);
+  if (layout.bits > low) code |= read(high_field(layout.bits, strip, step), layout.bits - low) << low;
   const int grid = layout.grid_offset(lane, input);
   if (layout.is_float8 != 0) return __half2float(__ushort_as_half(widen_float8_pair(code))) * half_at(grid);
   const float offset = layout.grid_size == 4 ? half_at(grid + 2) : 0;
-  return static_cast<float>(code - (1 << (layout.bits - 1))) * half_at(grid) + offset;
+  const float level = layout.has_levels != 0 ? __half2float(__ushort_as_half(look_up_pair<4>(code, layout.levels)))
+                                             : static_cast<float>(code - (1 << (layout.bits - 1)));
+  return level * half_at(grid) + offset;
 }
 
 __global__ void __launch_bounds__(kMostThreads) embed_kernel(const EmbedArgs args) {

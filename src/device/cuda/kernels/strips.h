@@ -28,7 +28,7 @@ class FloatStrips {
 };
 
 // Dequantizes in registers.
-template <int Bits, int Strips, bool Float8>
+template <int Bits, int Strips, bool Uneven>
 class CodeStrips {
   using Core = TensorCore<__half>;
   using Left = Core::Left;
@@ -36,7 +36,7 @@ class CodeStrips {
  public:
   // The whole block must call this.
   __device__ __forceinline__ CodeStrips(const WeightLayout& layout, int first_strip, void* scratch)
-      : first_strip_(first_strip), span_(layout.span), grid_size_(layout.grid_size) {
+      : levels_(layout.levels), first_strip_(first_strip), span_(layout.span), grid_size_(layout.grid_size) {
     auto* numbers = static_cast<__half*>(scratch);
     for (int i = thread_index(); i < kTile * kTile; i += block_threads()) numbers[i] = __ushort_as_half(i / kTile);
     __syncthreads();
@@ -58,7 +58,8 @@ class CodeStrips {
     }
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      const unsigned weights = dequantize_pair<Bits, Float8>(state.low[i], state.high[i], step, state.grids[i]);
+      const unsigned weights =
+          dequantize_pair<Bits, Uneven>(state.low[i], state.high[i], step, state.grids[i], levels_);
       memcpy(static_cast<void*>(&tile.x[2 * i]), &weights, sizeof weights);
     }
   }
@@ -83,8 +84,8 @@ class CodeStrips {
   }
 
   static __device__ __forceinline__ void load_planes(Strip& state, const std::byte* unit, int strip) {
-    load_field(state.low, unit, low_field(strip, 0));
-    if constexpr (Bits > kLowBits) load_field(state.high, unit, high_field(Bits, strip, 0));
+    load_field(state.low, unit, low_field(Bits, strip, 0));
+    if constexpr (Bits > low_bits(Bits)) load_field(state.high, unit, high_field(Bits, strip, 0));
   }
 
   template <typename Grid>
@@ -97,6 +98,7 @@ class CodeStrips {
     }
   }
 
+  const LevelBytes& levels_;
   int first_strip_;
   int span_;
   int grid_size_;

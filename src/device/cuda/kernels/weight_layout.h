@@ -15,16 +15,15 @@
 // A panel of codes is a run of units, so a block streams one contiguous range. A unit is stored as 16 lines, one for
 // each output of a strip, and a line has 16 values from each of several planes. A plane holds 16-bit words, each with
 // bits from the same place in several tiles: four planes have the low four bits of a strip's steps, and the others
-// share the remaining bits. A tensor-core load of a plane therefore leaves every code in the register that needs it,
-// whatever the fragments' layout. After its lines, a unit has a grid for each span of inputs and each lane: a float16
-// scale, and any offset.
+// share the remaining bits. Codes of under four bits have two low bits instead, and so two strips to a plane. A
+// tensor-core load of a plane therefore leaves every code in the register that needs it, whatever the fragments'
+// layout. After its lines, a unit has a grid for each span of inputs and each lane: a float16 scale, and any offset.
 namespace outrider::cuda {
 
 inline constexpr int kPanelLanes = 64;
 inline constexpr int kUnitDepth = 64;
 inline constexpr int kStrips = kPanelLanes / kTile;
 inline constexpr int kSteps = kUnitDepth / kTile;
-inline constexpr int kLowBits = 4;
 
 // Where some bits of a code lie.
 struct BitField {
@@ -32,10 +31,14 @@ struct BitField {
   int shift;
 };
 
-constexpr BitField low_field(int strip, int step) { return {strip, step * kLowBits}; }
+constexpr int low_bits(int bits) { return bits < 4 ? 2 : 4; }
+constexpr BitField low_field(int bits, int strip, int step) {
+  const int position = (strip * kSteps + step) * low_bits(bits);
+  return {position / 16, position % 16};
+}
 constexpr BitField high_field(int bits, int strip, int step) {
-  const int position = (strip * kSteps + step) * (bits - kLowBits);
-  return {kStrips + position / 16, position % 16};
+  const int position = (strip * kSteps + step) * (bits - low_bits(bits));
+  return {low_bits(bits) + position / 16, position % 16};
 }
 
 // An E4M3 code in each half becomes a float16 of 2^-8 times its value.
@@ -43,9 +46,17 @@ constexpr unsigned widen_float8_pair(unsigned codes) { return (codes + (codes & 
 
 constexpr int line_bytes(int bits) { return kStrips * kUnitDepth * bits / 8; }
 
+// The float16 that each code stands for, split into bytes, as a permutation picks them.
+struct LevelBytes {
+  unsigned low[4] = {};
+  unsigned high[4] = {};
+
+  auto operator<=>(const LevelBytes&) const = default;
+};
+
 struct WeightLayout {
   Element operand = Element::kFloat32;  // What it is multiplied as, which is float16 for codes.
-  int bits = 0;                         // Of a stored value: 4, 5, 6 or 8 for codes.
+  int bits = 0;                         // Of a stored value: 2 to 6, or 8, for codes.
   int span = kUnitDepth;                // Inputs that share a grid within a unit: 16, 32 or 64.
   int grid_size = 0;                    // In bytes: 2, or 4 with an offset. Zero for floats.
   int is_float8 = 0;                    // Whether the codes are E4M3 numbers. The scales are then times 2^8.
@@ -55,7 +66,8 @@ struct WeightLayout {
   int panels = 0;
   int units = 0;          // In a panel.
   int segment_units = 0;  // Units are summed in segments of this many, whose sums are then added in order.
-  int unused = 0;         // Leaves no padding in a launch's arguments.
+  int has_levels = 0;     // Codes of under four bits always have, which saves kernels.
+  LevelBytes levels;
 
   auto operator<=>(const WeightLayout&) const = default;
 
