@@ -31,7 +31,8 @@ void kernels(std::span<const std::string> arguments) {
   Flags flags(arguments);
   const std::string kind = flags.text({"device"}, "auto", "auto, cpu or cuda");
   const int threads = flags.count({"threads"}, usable_cores(), 1, "Threads");
-  const std::string filter = flags.text({"filter"}, "", "Only the lines that begin so, such as 'matmul int4'");
+  const std::string filter = flags.text(
+      {"filter"}, "", "Only the lines that begin so, such as 'matmul int4'. A GGUF type needs all of 'matmul Q2_K'");
   if (flags.show_help("kernels [OPTIONS]\n\nTimes the hot kernels at the shapes of a 2B model, beside limits measured "
                       "on the spot."))
     return;

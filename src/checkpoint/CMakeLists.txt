@@ -5,9 +5,13 @@ outrider_library(checkpoint
   SOURCES
     checkpoint_files.cpp file_names.cpp input_file.cpp model_source.cpp pickle.cpp safetensors.cpp stored_tensor.cpp
     torch_file.cpp weight_files.cpp zip_directory.cpp
-    gguf/codebook_decoders.cpp gguf/codebooks.cpp gguf/decoders.cpp
+    gguf/architectures/deepseek.cpp
+    gguf/architectures/gemma.cpp
+    gguf/architectures/gpt.cpp
+    gguf/architectures/llama.cpp
+    gguf/architecture.cpp gguf/codebook_decoders.cpp gguf/codebooks.cpp gguf/decoders.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
-    gguf/vocabulary.cpp
+    gguf/tensor_changes.cpp gguf/vocabulary.cpp
     hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/listing.cpp hub/partial_file.cpp
     hub/session.cpp hub/settings.cpp hub/snapshot.cpp
     quantized/bitsandbytes.cpp quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp

@@ -8,8 +8,12 @@ namespace {
 using enum Option::Syntax;
 
 std::vector<std::string_view> quantizations() {
-  return {"none", "int8",  "int4",     "fp8",       "gptq", "gptq_marlin", "awq", "awq_marlin", "compressed-tensors",
-          "gguf", "mxfp4", "modelopt", "fbgemm_fp8"};
+  return {"none",         "int8",           "int4",
+          "fp8",          "gptq",           "gptq_marlin",
+          "awq",          "awq_marlin",     "compressed-tensors",
+          "gguf",         "mxfp4",          "modelopt",
+          "modelopt_fp4", "modelopt_mixed", "fbgemm_fp8",
+          "bitsandbytes"};
 }
 
 std::vector<Option> model_options(EngineOptions& engine) {
@@ -29,7 +33,7 @@ std::vector<Option> model_options(EngineOptions& engine) {
        .help = "Which weight files to read. With dummy the weights are random, for benchmarks. vLLM's other readers of "
                "the same files count as auto, safetensors or pt.",
        .choices = {"auto", "safetensors", "pt", "gguf", "dummy", "hf", "fastsafetensors", "instanttensor",
-                   "runai_streamer", "npcache"}},
+                   "runai_streamer", "npcache", "bitsandbytes"}},
       {.name = "dtype",
        .field = &engine.dtype,
        .help = "The type of the weights and the cache. With auto, a 16-bit checkpoint keeps its type and a 32-bit one "

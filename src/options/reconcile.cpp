@@ -14,7 +14,7 @@ void replace_synonyms(std::string& value, std::initializer_list<std::string_view
 
 void reconcile_values(Configuration& config) {
   EngineOptions& engine = config.engine;
-  replace_synonyms(engine.load_format, {"hf"}, "auto");
+  replace_synonyms(engine.load_format, {"hf", "bitsandbytes"}, "auto");
   replace_synonyms(engine.load_format, {"fastsafetensors", "instanttensor", "runai_streamer"}, "safetensors");
   replace_synonyms(engine.load_format, {"npcache"}, "pt");
   // Every 8-bit cache here has a scale for each token and head.

@@ -11,7 +11,7 @@ import torch
 from checkpoint.mock_hub import REPOSITORY, MockHub
 from gguf import GGMLQuantizationType as Type
 from safetensors.torch import load_file, save_file
-from support import gguf_files, quantized
+from support import float4, gguf_files, quantized
 from support.gguf_files import Q4_K_M, save_gguf
 from support.models import edit_config, tiny_model
 from support.refusal import refusal
@@ -20,7 +20,8 @@ from support.server import Server
 
 from checkpoint import probe
 
-TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+# The others are for activations and indices.
+TYPES = [kind.name for kind in Type if kind.name not in ("Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64")]
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +156,7 @@ def test_a_repository_and_a_quantization(wide, tmp_path, hub):
     assert_holds(probe.load(f"{REPOSITORY}:Q4_K_M", env=offline), weights)
 
 
-@pytest.mark.parametrize(("architecture", "kind", "named"), [("llama", "Q3_K", "Q3_K"), ("mamba", "Q4_K", '"mamba"')])
+@pytest.mark.parametrize(("architecture", "kind", "named"), [("llama", "Q8_K", "Q8_K"), ("mamba", "Q4_K", '"mamba"')])
 def test_gguf_is_refused_by_its_header(tmp_path, hub, architecture, kind, named):
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", architecture)
     blocks = torch.zeros(20_000, gguf.GGML_QUANT_SIZES[Type[kind]][1], dtype=torch.uint8)
@@ -169,23 +170,26 @@ def test_gguf_is_refused_by_its_header(tmp_path, hub, architecture, kind, named)
 
 def test_an_unsupported_type_in_a_later_part(wide, tmp_path, hub):
     def add_tensor(writer):
-        writer.add_tensor("last.weight", np.zeros((4, 18), np.uint8), raw_dtype=Type.IQ4_NL)
+        writer.add_tensor("last.weight", np.zeros((4, 292), np.uint8), raw_dtype=Type.Q8_K)
 
     save_gguf(wide, tmp_path / "tiny-Q4_K_M.gguf", Q4_K_M, add_tensor, split_max_tensors=8)
     hub.files |= {path.name: path.read_bytes() for path in tmp_path.glob("*.gguf")}
-    assert "IQ4_NL" in refusal(REPOSITORY, env=hub_settings(hub, tmp_path))
+    assert "Q8_K" in refusal(REPOSITORY, env=hub_settings(hub, tmp_path))
     assert not downloaded(tmp_path)
 
 
 UNCOMPRESSED = {"format": "dense", "config_groups": {"group_0": {"weights": {"num_bits": 4}}}}
+AWQ_LAYER = {"lm_head": {"quant_algo": "W4A8_AWQ"}}
 METHODS = [
-    ({"quant_method": "bitsandbytes"}, '"bitsandbytes"'),
+    ({"quant_method": "hqq"}, '"hqq"'),
+    ({"quant_method": "bitsandbytes", "load_in_8bit": True}, "bitsandbytes of 8 bits"),
     ({"quant_method": "awq", "bits": 4, "version": "gemv"}, '"gemv"'),
     ({"quant_method": "awq", "bits": 4, "checkpoint_format": "gemv_fast"}, '"gemv_fast"'),
     ({"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"}, '"marlin"'),
     ({"quant_method": "gptq", "bits": 4, "pack_dtype": "int16"}, "int16"),
-    ({"quant_method": "modelopt", "quantization": {"quant_algo": "NVFP4"}}, '"NVFP4"'),
-    ({"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"}, "nvfp4"),
+    ({"quant_method": "modelopt", "quantization": {"quant_algo": "NVFP4_AWQ"}}, '"NVFP4_AWQ"'),
+    ({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": AWQ_LAYER}, '"W4A8_AWQ"'),
+    ({"quant_method": "compressed-tensors", "format": "marlin-24"}, "marlin-24"),
     ({"quant_method": "compressed-tensors"} | UNCOMPRESSED, "uncompressed"),
 ]
 
@@ -217,8 +221,16 @@ def test_a_named_method_must_be_the_checkpoints(narrow, tmp_path):
     assert "quantized with gptq, not fp8" in refusal(tmp_path / "model", "-q", "fp8")
 
 
-@pytest.mark.parametrize(("form", "method"), [("fp8-modelopt", "modelopt"), ("fp8-fbgemm", "fbgemm_fp8")])
-def test_a_writer_of_fp8_may_be_named(narrow, tmp_path, form, method):
+@pytest.mark.parametrize(
+    ("form", "method"),
+    [
+        ("fp8-modelopt", "modelopt"),
+        ("fp8-fbgemm", "fbgemm_fp8"),
+        (float4.model_optimizer, "modelopt_fp4"),
+        (float4.bitsandbytes, "bitsandbytes"),
+    ],
+)
+def test_a_writer_may_be_named(narrow, tmp_path, form, method):
     assert f"not quantized with {method}" in refusal(narrow, "-q", method)
     quantized.save_quantized(narrow, tmp_path / "model", form)
     with Server(tmp_path / "model", "-q", method) as server:

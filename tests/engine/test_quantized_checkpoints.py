@@ -5,10 +5,10 @@ import pytest
 import torch
 from checkpoint.mock_hub import REPOSITORY, MockHub
 from gguf import GGMLQuantizationType as Type
-from support import gguf_files, quantized
+from support import float4, gguf_files, quantized
 from support.adapters import module_flags, save_adapter
 from support.experts import separate_experts
-from support.gguf_files import Q4_K_M, save_gguf
+from support.gguf_files import MEDLEY, Q4_K_M, save_gguf
 from support.gpu import emulated
 from support.models import load_reference, reference_scores, tiny_model
 from support.mpi import mpirun
@@ -43,18 +43,18 @@ def with_rounded_inputs(reference):
 
 def save(folder, form, family="llama", **config):
     """The quantized model, and an unquantized one with the same weights."""
-    if form in quantized.FORMATS:
+    if writer := (quantized.FORMATS | float4.FORMATS).get(form):
         model = folder / "model"
-        weights = save_quantized(tiny_model(folder / "source", family, **quantized.SHAPE, **config), model, form)
+        weights = save_quantized(tiny_model(folder / "source", family, **quantized.SHAPE, **config), model, writer)
     else:
         model = folder / "model.gguf"
-        types = Q4_K_M if form == "Q4_K_M" else {"": Type[form]}
+        types = {"Q4_K_M": Q4_K_M, "medley": MEDLEY}.get(form) or {"": Type[form]}
         shape = {} if family == "gpt2" else gguf_files.SHAPE
         weights = save_gguf(tiny_model(folder / "source", family, **shape, **config), model, types)
     return model, save_dequantized(folder / "source", folder / "plain", weights)
 
 
-@pytest.fixture(scope="module", params=["Q4_K_M", "gptq-desc-act", "fp8-block"])
+@pytest.fixture(scope="module", params=["Q4_K_M", "gptq-desc-act", "fp8-block", "medley", "nf4-double"])
 def saved(request, tmp_path_factory):
     return save(tmp_path_factory.mktemp("quantized"), request.param)
 
@@ -70,6 +70,8 @@ def saved(request, tmp_path_factory):
         ("awq", "llama", {}),
         ("w4a16", "qwen3", {}),
         ("w8a8", "llama", {}),
+        ("nvfp4", "llama", {}),
+        ("mixed-precision", "qwen3", {}),
     ],
 )
 def test_close_to_transformers(tmp_path, form, family, config):
@@ -81,6 +83,8 @@ def test_close_to_transformers(tmp_path, form, family, config):
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 256}
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.75}
 LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair in range(24)]}
+LATENT = {"num_key_value_heads": 4, "kv_lora_rank": 64, "qk_nope_head_dim": 32, "qk_rope_head_dim": 64}
+LATENT |= {"v_head_dim": 32, "moe_intermediate_size": 64}
 
 
 @pytest.mark.parametrize(
@@ -97,6 +101,9 @@ LONGROPE |= {"short_factor": [1.0] * 24, "long_factor": [1 + pair / 4 for pair i
         ("qwen2", {"rope_parameters": YARN | {"attention_factor": 1.3, "truncate": False}}),
         ("mixtral", {}),
         ("qwen3_moe", {"moe_intermediate_size": 64}),
+        ("gpt_oss", {}),
+        ("deepseek_v2", LATENT | {"topk_method": "group_limited_greedy", "whole_kv_b": True}),
+        ("deepseek_v3", LATENT | {"q_lora_rank": 64, "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}}),
     ],
 )
 def test_gguf_architectures(tmp_path, family, config):

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+from gguf import GGMLQuantizationType as Type
 from safetensors.torch import save_file
-from support import quantized
+from support import float4, gguf_files, quantized
 from support.gpu import SMALL_CACHE, emulated
 from support.models import edit_config, load_reference, reference_scores, tiny_model
 from support.replies import prompt_scores, random_tokens
@@ -33,6 +34,24 @@ def test_other_tools_formats(family, form, config, tmp_path, record_property):
     weights = quantized.save_quantized(source, tmp_path / "model", form)
     plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
     assert_close_everywhere(tmp_path / "model", plain, record_property)
+
+
+def test_nvfp4_experts(tmp_path, record_property):
+    source = tiny_model(tmp_path / "source", "qwen3_moe", **quantized.SHAPE, moe_intermediate_size=80)
+    weights = quantized.save_quantized(source, tmp_path / "model", float4.mixed_precision)
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model", plain, record_property)
+
+
+def test_experts_of_few_bits(tmp_path, record_property):
+    source = tiny_model(
+        tmp_path / "source", "qwen3_moe", **gguf_files.SHAPE, moe_intermediate_size=256, num_hidden_layers=1
+    )
+    weights = gguf_files.save_gguf(
+        source, tmp_path / "model.gguf", {"": Type.IQ4_NL, "_exps": Type.Q3_K, "down_exps": Type.IQ3_S}
+    )
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model.gguf", plain, record_property)
 
 
 def test_mxfp4(tmp_path, record_property):

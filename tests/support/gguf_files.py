@@ -14,7 +14,12 @@ from support.models import CHAT_TEMPLATE, END
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
 # Where a block has its float16 scales, and values for them that give weights of a usual size.
 _K_SCALES = {Type.Q4_K: (0, [3e-4, 2.2e-3]), Type.Q5_K: (0, [1.5e-4, 2.3e-3]), Type.Q6_K: (208, [7e-5])}
+_K_SCALES |= {Type.Q2_K: (80, [1e-2, 1.5e-2]), Type.Q3_K: (108, [2e-3]), Type.Q1_0: (0, [9e-2])}
+_K_SCALES |= {Type.IQ4_NL: (0, [1.3e-3]), Type.IQ4_XS: (0, [7e-5]), Type.IQ3_XXS: (0, [6e-4]), Type.IQ3_S: (0, [7e-4])}
+_K_SCALES |= dict.fromkeys([Type.IQ2_XXS, Type.IQ2_XS, Type.IQ2_S], (0, [2e-3]))
+_K_SCALES |= dict.fromkeys([Type.IQ1_S, Type.IQ1_M], (0, [1.3e-2]))
 _ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3", "gpt_neox": "gptneox"}
+_ARCHITECTURES |= {"gpt_oss": "gpt-oss", "deepseek_v2": "deepseek2", "deepseek_v3": "deepseek2"}
 _GPT2_KEYS = {
     "n_embd": "hidden_size",
     "n_inner": "intermediate_size",
@@ -24,18 +29,69 @@ _GPT2_KEYS = {
     "layer_norm_epsilon": "layer_norm_eps",
 }
 Q4_K_M = {"": Type.Q4_K, "attn_v": Type.Q6_K, "1.ffn_down": Type.Q6_K, "token_embd": Type.Q6_K, "output.": Type.Q8_0}
+# Every kind of narrow code and of table, in one model.
+MEDLEY = {
+    "": Type.Q2_K,
+    "attn_k": Type.IQ4_XS,
+    "attn_v": Type.Q3_K,
+    "attn_output": Type.IQ2_S,
+    "0.ffn_down": Type.NVFP4,
+}
+MEDLEY |= {"1.ffn_down": Type.TQ2_0, "token_embd": Type.IQ1_S}
 
 
 def _quantize(values, kind, rng):
-    """The package cannot make K-quants, so they are random blocks."""
+    """The types that the package cannot make are random blocks."""
+    if kind == Type.NVFP4:
+        blocks = rng.integers(0, 256, (values.size // 64, 36), np.uint8)
+        blocks[:, :4] %= 24
+        return blocks.reshape(*values.shape[:-1], -1)
     if kind not in _K_SCALES:
         return gguf.quantize(values, kind)
-    size = gguf.GGML_QUANT_SIZES[kind][1]
-    blocks = rng.integers(0, 256, (values.size // 256, size), np.uint8)
+    length, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = rng.integers(0, 256, (values.size // length, size), np.uint8)
     start, scales = _K_SCALES[kind]
     halves = (rng.uniform(0.8, 1.2, (len(blocks), len(scales))) * scales).astype(np.float16)
-    blocks[:, start : start + halves[0].nbytes] = halves.view(np.uint8)
-    return blocks.reshape(len(values), -1)
+    if kind == Type.IQ1_M:
+        nibbles = halves.view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+    else:
+        blocks[:, start : start + halves[0].nbytes] = halves.view(np.uint8)
+    return blocks.reshape(*values.shape[:-1], -1)
+
+
+def _dequantize(stored, kind):
+    """The package lacks Q1_0."""
+    if kind != Type.Q1_0:
+        return gguf.dequantize(stored, kind)
+    scales, signs = np.split(stored.reshape(-1, 18), [2], 1)
+    values = (np.unpackbits(signs, 1, bitorder="little") * np.float32(2) - 1) * scales.view(np.float16)
+    return values.reshape(len(stored), -1)
+
+
+def _split(name, values, config):
+    """The tensors that the converter makes of one, and a function that joins them again."""
+    if "kv_b_proj" in name and not config.get("whole_kv_b"):
+        keys, rest = np.split(
+            values.reshape(config["num_attention_heads"], -1, values.shape[1]), [config["qk_nope_head_dim"]], 1
+        )
+        parts = {name.replace("kv_b", "k_b"): keys.swapaxes(1, 2), name.replace("kv_b", "v_b"): rest}
+        return parts, lambda keys, rest: np.concatenate([keys.swapaxes(1, 2), rest], 1).reshape(values.shape)
+    if config["model_type"] == "gpt_oss" and ".experts." in name:
+        ending, turn = (
+            (".bias", np.asarray) if name.endswith("bias") else (".weight", lambda stack: stack.swapaxes(1, 2))
+        )
+        name = name.removesuffix("_bias") + ending
+        if "down" in name:
+            return {name: turn(values)}, turn
+        halves = {name.replace("gate_up", "gate"): values[..., ::2], name.replace("gate_up", "up"): values[..., 1::2]}
+        return (
+            {key: turn(half) for key, half in halves.items()},
+            lambda *both: np.stack([turn(half) for half in both], -1).reshape(values.shape),
+        )
+    name = name.replace("e_score_correction_bias", "e_score_correction.bias").replace("sinks", "sinks.weight")
+    there, back = _layout(_ARCHITECTURES.get(config["model_type"], config["model_type"]), name, config["head_dim"])
+    return {name: there(values)}, back
 
 
 def _swap_rows(values, *head_shape):
@@ -71,7 +127,10 @@ def _layout(family, name, head_dim):
     return lambda values: values + shift, lambda values: values - shift
 
 
-def _fuse_attention(tensors):
+def _fuse(tensors):
+    for gate in [name for name in tensors if "gate_exps." in name]:
+        (gates, kind), (values, _) = tensors.pop(gate), tensors.pop(gate.replace("gate", "up"))
+        tensors[gate.replace("gate", "gate_up")] = np.concatenate([gates, values], 1), kind
     for query in [name for name in tensors if "attn_q." in name]:
         parts, kinds = zip(*(tensors.pop(query.replace("_q.", f"_{part}.")) for part in "qkv"), strict=True)
         tensors[query.replace("_q.", "_qkv.")] = np.concatenate(parts), kinds[0]
@@ -87,9 +146,36 @@ def _describe_rope(writer, config):
         writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
         writer.add_rope_scaling_factor(rope["factor"])
         writer.add_bool(f"{writer.arch}.rope.scaling.yarn_truncate", rope.get("truncate", True))
-        writer.add_rope_scaling_yarn_attn_factor(rope.get("attention_factor") or rope["attn_factor"])
+        if amplitude := rope.get("attention_factor") or rope.get("attn_factor"):
+            writer.add_rope_scaling_yarn_attn_factor(amplitude)
+        if "mscale_all_dim" in rope:
+            writer.add_rope_scaling_yarn_log_mul(0.1 * rope["mscale_all_dim"])
     for length in ("long", "short") if "long_factor" in rope else ():
         writer.add_tensor(f"rope_factors_{length}.weight", np.array(rope[f"{length}_factor"], np.float32))
+
+
+def _describe_deepseek(writer, config):
+    """With `whole_kv_b`, as the converter did before it split that matrix."""
+    widths = config["qk_nope_head_dim"] + config["qk_rope_head_dim"], config["v_head_dim"]
+    if not config.get("whole_kv_b"):
+        writer.add_key_length_mla(widths[0])
+        writer.add_value_length_mla(widths[1])
+        widths = config["kv_lora_rank"] + config["qk_rope_head_dim"], config["kv_lora_rank"]
+    writer.add_key_length(widths[0])
+    writer.add_value_length(widths[1])
+    for key, add in {
+        "q_lora_rank": writer.add_q_lora_rank,
+        "kv_lora_rank": writer.add_kv_lora_rank,
+        "first_k_dense_replace": writer.add_leading_dense_block_count,
+        "n_routed_experts": writer.add_expert_count,
+        "n_shared_experts": writer.add_expert_shared_count,
+        "n_group": writer.add_expert_group_count,
+        "topk_group": writer.add_expert_group_used_count,
+        "routed_scaling_factor": writer.add_expert_weights_scale,
+        "norm_topk_prob": writer.add_expert_weights_norm,
+    }.items():
+        if config.get(key):
+            add(config[key])
 
 
 def _describe(writer, config, folder):
@@ -99,7 +185,10 @@ def _describe(writer, config, folder):
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_key_length(config["head_dim"])
+    if "kv_lora_rank" in config:
+        _describe_deepseek(writer, config)
+    else:
+        writer.add_key_length(config["head_dim"])
     if "rope_parameters" in config:
         _describe_rope(writer, config)
     if "use_parallel_residual" in config:
@@ -146,18 +235,21 @@ def save_gguf(folder, path, types, amend=None, experts_apart=False, fused=False,
     rng = np.random.default_rng(0)
     weights, stacks = {}, {}
     for name, tensor in sorted(load_file(folder / "model.safetensors").items()):
-        own = names.get_name(re.sub(r"experts\.\d+", "experts", name), try_suffixes=(".weight", ".bias"))
-        is_matrix = tensor.dim() == 2 and "gate_inp" not in own
-        kind = [kind for part, kind in types.items() if part in own][-1] if is_matrix else Type.F32
-        there, back = _layout(family, name, config["head_dim"])
-        stored = _quantize(there(tensor.numpy()), kind, rng)
-        if experts_apart and "_exps" in own:
-            own = own.replace("_exps", re.search(r"experts(\.\d+)", name)[1])
-        stacks.setdefault((own, kind), []).append(stored)
-        weights[name] = torch.tensor(back(gguf.dequantize(stored, kind)))
-    tensors = {own: (np.stack(stack) if "_exps" in own else stack[0], kind) for (own, kind), stack in stacks.items()}
+        parts, join = _split(name, tensor.numpy(), config)
+        dequantized = []
+        for theirs, values in parts.items():
+            own = names.get_name(re.sub(r"experts\.\d+", "experts", theirs), try_suffixes=(".weight", ".bias"))
+            is_matrix = values.ndim > 1 and "gate_inp" not in own and own.endswith("weight")
+            kind = [kind for part, kind in types.items() if part in own][-1] if is_matrix else Type.F32
+            stored = _quantize(np.ascontiguousarray(values), kind, rng)
+            if experts_apart and "_exps" in own:
+                own = own.replace("_exps", re.search(r"experts(\.\d+)", name)[1])
+            stacks.setdefault((own, kind), []).append(stored)
+            dequantized.append(_dequantize(stored, kind))
+        weights[name] = torch.tensor(join(*dequantized))
+    tensors = {own: (np.stack(stack) if len(stack) > 1 else stack[0], kind) for (own, kind), stack in stacks.items()}
     if fused:
-        _fuse_attention(tensors)
+        _fuse(tensors)
     for own, (stored, kind) in tensors.items():
         writer.add_tensor(own, stored, raw_dtype=kind)
     if amend:

@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import string
 
 import gguf
 import pytest
@@ -42,6 +44,20 @@ STAGES = {
     "tekken": splitting_by_case("", r"\p{N}"),
     "gpt-4o": splitting_by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
     "deepseek-coder": splitting_at(r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-퟿]+", r"\p{N}"),
+    "deepseek-v3": splitting_at(
+        r"\p{N}{1,3}",
+        "[一-龥぀-ゟ゠-ヿ]+",
+        f"[{re.escape(string.punctuation)}][A-Za-z]+|"
+        r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ),
+    "kimi-k2": splitting_at(
+        r"\p{Han}+|"
+        + "".join(
+            rf"[^\r\n\p{{L}}\p{{N}}]?[{UPPER}&&\P{{Han}}]{first}[{LOWER}&&\P{{Han}}]{second}(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+            for first, second in ("*+", "+*")
+        )
+        + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ),
 }
 
 

@@ -14,15 +14,6 @@ namespace {
 constexpr double kDefaultTheta = 10000;
 constexpr const char* kOriginal = "original_max_position_embeddings";
 
-// Settings that only some families have, with Transformers' names for them.
-constexpr std::pair<const char*, const char*> kFamilyKeys[] = {{"attention.sliding_window", "sliding_window"},
-                                                               {"attn_logit_softcapping", "attn_logit_softcapping"},
-                                                               {"final_logit_softcapping", "final_logit_softcapping"},
-                                                               {"rope.freq_base_swa", "rope_local_base_freq"},
-                                                               {"expert_count", "num_local_experts"},
-                                                               {"expert_used_count", "num_experts_per_tok"},
-                                                               {"expert_feed_forward_length", "moe_intermediate_size"}};
-
 constexpr std::int64_t kMostFactors = 2048;
 
 // Settings of llama.cpp's other architectures, or of embedding models, each with a value at which it does nothing.
@@ -59,13 +50,10 @@ Json llama3_scaling(const std::vector<float>& divisors, double theta, const std:
 }  // namespace
 
 int ModelFile::head_dim() const {
-  return metadata_.size(key("attention.key_length"),
-                        metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count")));
+  return keys_.size("attention.key_length", keys_.size("embedding_length") / keys_.size("attention.head_count"));
 }
 
-int ModelFile::key_heads() const {
-  return metadata_.size(key("attention.head_count_kv"), metadata_.size(key("attention.head_count")));
-}
+int ModelFile::key_heads() const { return keys_.size("attention.head_count_kv", keys_.size("attention.head_count")); }
 
 std::vector<float> ModelFile::factors(const std::string& name) const {
   const auto found = tensors_.find(name);
@@ -77,117 +65,75 @@ std::vector<float> ModelFile::factors(const std::string& name) const {
   return ones;
 }
 
-void ModelFile::check_settings() const {
-  const auto refuse = [&](const char* name) {
-    fail("{} sets {} to {}, which is not supported; use another model", metadata_.origin(), key(name),
-         metadata_.json().at(key(name)).dump());
+double ModelFile::rope_base() const { return keys_.positive("rope.freq_base", kDefaultTheta); }
+
+// The extra half survives the rounding down of the share times the head's width.
+double ModelFile::rotary_share() const {
+  return std::min((keys_.size("rope.dimension_count", head_dim()) + 0.5) / head_dim(), 1.0);
+}
+
+void ModelFile::refuse(std::string_view key) const {
+  fail("{} sets {}.{} to {}, which is not supported; use another model", keys_.origin(), architecture_->name, key,
+       keys_.json().at(std::string(key)).dump());
+}
+
+void ModelFile::check_keys(const Settings& listed) const {
+  const auto require = [&](const char* key, double neutral, bool may_be_zero = false) {
+    if (listed.mentions(key)) return;
+    if (const double value = keys_.number(key).value_or(neutral); value != neutral && !(may_be_zero && value == 0))
+      refuse(key);
   };
-  for (const auto& [name, neutral] : kUnsupportedKeys) {
-    if (const double value = metadata_.number(key(name)).value_or(0); value != 0 && value != neutral) refuse(name);
-  }
-  if (!metadata_.flag(key("attention.causal")).value_or(true)) refuse("attention.causal");
-  for (const char* name : {"attention.value_length", "attention.key_length_swa", "attention.value_length_swa"}) {
-    if (metadata_.size(key(name), head_dim()) != head_dim()) refuse(name);
-  }
-  const int turned = metadata_.size(key("rope.dimension_count"), head_dim());
-  if (turned != head_dim() && model_type_ != "phi3" && model_type_ != "gpt_neox") refuse("rope.dimension_count");
-  if (metadata_.size(key("rope.dimension_count_swa"), turned) != turned) refuse("rope.dimension_count_swa");
-  const double theta = metadata_.positive(key("rope.freq_base"), kDefaultTheta);
-  if (model_type_ == "gemma2" && metadata_.positive(key("rope.freq_base_swa"), theta) != theta)
-    refuse("rope.freq_base_swa");
-  if (metadata_.number(key("rope.scaling.attn_factor")).value_or(1) != 1 &&
-      !tensors_.contains("rope_factors_long.weight"))
-    refuse("rope.scaling.attn_factor");
+  for (const auto& [key, neutral] : kUnsupportedKeys) require(key, neutral, true);
+  if (!keys_.flag("attention.causal").value_or(true)) refuse("attention.causal");
+  for (const char* key :
+       {"attention.value_length", "attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count"})
+    require(key, head_dim());
+  require("rope.dimension_count_swa", keys_.size("rope.dimension_count", head_dim()));
+  if (!has_tensor("rope_factors_long.weight")) require("rope.scaling.attn_factor", 1);
 }
 
 Json ModelFile::describe_rope() const {
   if (const std::vector<float> divisors = factors("rope_freqs.weight"); !divisors.empty())
-    return llama3_scaling(divisors, metadata_.positive(key("rope.freq_base"), kDefaultTheta), metadata_.origin());
+    return llama3_scaling(divisors, rope_base(), metadata_.origin());
   if (const std::vector<float> far = factors("rope_factors_long.weight"); !far.empty()) {
     return {{"rope_type", "longrope"},
             {"long_factor", far},
             {"short_factor", factors("rope_factors_short.weight")},
-            {"attention_factor", metadata_.json().value(key("rope.scaling.attn_factor"), Json())},
-            {kOriginal, metadata_.size(key("rope.scaling.original_context_length"))}};
+            {"attention_factor", keys_.json().value("rope.scaling.attn_factor", Json())},
+            {kOriginal, keys_.size("rope.scaling.original_context_length")}};
   }
-  const double factor =
-      metadata_.number(key("rope.scaling.factor")).value_or(metadata_.number(key("rope.scale_linear")).value_or(0));
-  const std::string type = metadata_.text(key("rope.scaling.type")).value_or("linear");
+  const double factor = keys_.number("rope.scaling.factor").value_or(keys_.number("rope.scale_linear").value_or(0));
+  const std::string type = keys_.text("rope.scaling.type").value_or("linear");
   if (type == "none" || factor == 0) return {};
   Json scaling{{"rope_type", type}, {"factor", factor}};
   for (const auto& [own, theirs] : {std::pair("original_context_length", kOriginal),
                                     {"yarn_beta_fast", "beta_fast"},
                                     {"yarn_beta_slow", "beta_slow"}}) {
-    if (const auto value = metadata_.number(key("rope.scaling.") + own)) scaling[theirs] = *value;
+    if (const auto value = keys_.number(std::string("rope.scaling.") + own)) scaling[theirs] = *value;
   }
-  if (const auto truncates = metadata_.flag(key("rope.scaling.yarn_truncate"))) scaling["truncate"] = *truncates;
+  if (const auto truncates = keys_.flag("rope.scaling.yarn_truncate")) scaling["truncate"] = *truncates;
   // The converter puts two settings here: YaRN's amplitude, which is above 1, and a multiplier of at most 1 that
   // Transformers does not read.
-  if (const double amplitude = metadata_.number(key("rope.scaling.yarn_attn_factor")).value_or(0); amplitude > 1)
+  if (const double amplitude = keys_.number("rope.scaling.yarn_attn_factor").value_or(0); amplitude > 1)
     scaling["attention_factor"] = amplitude;
   return scaling;
 }
 
 // The pattern is a flag for each layer, or the length of a run whose last layer does not slide. With 0, all do.
-Json ModelFile::describe_layer_types() const {
-  const std::string name = key("attention.sliding_window_pattern");
-  const Json& pattern = metadata_.json().at(name);
+Json ModelFile::layer_types() const {
+  const std::string name = "attention.sliding_window_pattern";
+  const Json& pattern = keys_.json().at(name);
   Json types = Json::array();
   const auto add = [&](bool slides) { types.push_back(slides ? "sliding_attention" : "full_attention"); };
   if (pattern.is_array()) {
     for (const Json& slides : pattern) add(slides != false && slides != 0);
     return types;
   }
-  const int run = metadata_.integer(name).value_or(0);
+  const int run = keys_.integer(name).value_or(0);
   // No file has fewer tensors than layers.
-  const auto layers = std::min<std::int64_t>(metadata_.size(key("block_count")), std::ssize(tensors_));
+  const auto layers = std::min<std::int64_t>(keys_.size("block_count"), std::ssize(tensors_));
   for (int layer = 1; layer <= layers; ++layer) add(run <= 0 || layer % run != 0);
   return types;
-}
-
-Json ModelFile::describe_gemma() const {
-  // No file says how scores are scaled. Only the 27B models, known by their depth, do not use the head's width.
-  const bool is_largest = metadata_.size(key("block_count")) == (model_type_ == "gemma2" ? 46 : 62);
-  const int share = metadata_.size(key("embedding_length")) / metadata_.size(key("attention.head_count"));
-  Json config{{"query_pre_attn_scalar", is_largest ? share : head_dim()}};
-  if (model_type_ != "gemma2" && !metadata_.has(key("attention.sliding_window"))) {
-    config["sliding_window_pattern"] = 1;
-  } else if (metadata_.has(key("attention.sliding_window_pattern"))) {
-    config["layer_types"] = describe_layer_types();
-  }
-  return config;
-}
-
-Json ModelFile::describe_family() const {
-  if (model_type_ == "gpt2") {
-    return {{"n_embd", metadata_.size(key("embedding_length"))},
-            {"n_inner", metadata_.size(key("feed_forward_length"))},
-            {"n_layer", metadata_.size(key("block_count"))},
-            {"n_head", metadata_.size(key("attention.head_count"))},
-            {"n_positions", metadata_.size(key("context_length"))},
-            {"layer_norm_epsilon", metadata_.positive(key("attention.layer_norm_epsilon"))}};
-  }
-  // The extra half survives the rounding down of the share times the head's width.
-  const double rotated = std::min((metadata_.size(key("rope.dimension_count"), head_dim()) + 0.5) / head_dim(), 1.0);
-  Json config{{"partial_rotary_factor", rotated}};
-  if (model_type_ == "gpt_neox") {
-    config["rotary_pct"] = rotated;
-    config["rotary_emb_base"] = metadata_.positive(key("rope.freq_base"), kDefaultTheta);
-    config["layer_norm_eps"] = metadata_.positive(key("attention.layer_norm_epsilon"));
-    config["use_parallel_residual"] = metadata_.flag(key("use_parallel_residual")).value_or(true);
-    return config;
-  }
-  config["rms_norm_eps"] = metadata_.positive(key("attention.layer_norm_rms_epsilon"));
-  if (model_type_ == "llama") return config;
-  for (const auto& [own, theirs] : kFamilyKeys) {
-    if (const double value = metadata_.number(key(own)).value_or(0); value > 0) config[theirs] = value;
-  }
-  if (model_type_ == "phi3")
-    config[kOriginal] =
-        metadata_.size(key("rope.scaling.original_context_length"), metadata_.size(key("context_length")));
-  if (model_type_ == "qwen3_moe") config["norm_topk_prob"] = true;
-  if (model_type_.starts_with("gemma")) config.update(describe_gemma());
-  return config;
 }
 
 // By the type that takes the most bytes.
@@ -202,28 +148,41 @@ Json ModelFile::describe_quantization() const {
 Settings ModelFile::config() const {
   const auto embedding = tensors_.find("token_embd.weight");
   if (embedding == tensors_.end()) fail("{} has no token_embd.weight; name a whole model", metadata_.origin());
-  check_settings();
+  const Settings listed = Settings::parse(architecture_->keys, "");
+  check_keys(listed);
   const bool has_halves =
       std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.entry.type->name == "F16"; });
-  const Settings common{{{"model_type", model_type_},
-                         {"dtype", has_halves ? "float16" : "bfloat16"},
-                         {"vocab_size", embedding->second.entry.shape.front()},
-                         {"hidden_size", metadata_.size(key("embedding_length"))},
-                         {"intermediate_size", metadata_.size(key("feed_forward_length"))},
-                         {"num_hidden_layers", metadata_.size(key("block_count"))},
-                         {"num_attention_heads", metadata_.size(key("attention.head_count"))},
-                         {"num_key_value_heads", key_heads()},
-                         {"head_dim", head_dim()},
-                         {"max_position_embeddings", metadata_.size(key("context_length"))},
-                         {"rope_theta", metadata_.positive(key("rope.freq_base"), kDefaultTheta)},
-                         {"rope_scaling", describe_rope()},
-                         {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},
-                         {"mlp_bias", tensors_.contains("blk.0.ffn_down.bias")},
-                         {"tie_word_embeddings", !tensors_.contains("output.weight")},
-                         {"eos_token_id", ending_tokens(metadata_)},
-                         {"quantization_config", describe_quantization()}},
-                        metadata_.origin()};
-  return common.patched({describe_family(), metadata_.origin()});
+  Json config{{"model_type", architecture_->model_type},
+              {"dtype", has_halves ? "float16" : "bfloat16"},
+              {"vocab_size", embedding->second.entry.shape.front()},
+              {"hidden_size", keys_.size("embedding_length")},
+              {"intermediate_size", keys_.size("feed_forward_length")},
+              {"num_hidden_layers", keys_.size("block_count")},
+              {"num_attention_heads", keys_.size("attention.head_count")},
+              {"num_key_value_heads", key_heads()},
+              {"head_dim", head_dim()},
+              {"max_position_embeddings", keys_.size("context_length")},
+              {"rope_theta", rope_base()},
+              {"rope_scaling", describe_rope()},
+              {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},
+              {"mlp_bias", tensors_.contains("blk.0.ffn_down.bias")},
+              {"tie_word_embeddings", !tensors_.contains("output.weight")},
+              {"eos_token_id", ending_tokens(metadata_)},
+              {"quantization_config", describe_quantization()}};
+  const bool is_centered = listed.mentions("attention.layer_norm_epsilon");
+  const double epsilon =
+      keys_.positive(is_centered ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon");
+  if (!is_centered) config["rms_norm_eps"] = epsilon;
+  if (architecture_->has_experts) {
+    config["num_local_experts"] = keys_.size("expert_count");
+    config["num_experts_per_tok"] = keys_.size("expert_used_count");
+  }
+  for (const std::string& key : listed.keys()) {
+    const std::optional<std::string> setting = listed.text(key);
+    if (setting && keys_.has(key) && keys_.json().at(key) != 0) config[*setting] = keys_.json().at(key);
+  }
+  if (architecture_->describe != nullptr) architecture_->describe(*this, config);
+  return {std::move(config), metadata_.origin()};
 }
 
 }  // namespace outrider::gguf

@@ -6,9 +6,8 @@
 #include <string>
 
 #include "base/settings.h"
-#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/architecture.h"
 #include "checkpoint/input_file.h"
-#include "checkpoint/weight_files.h"
 
 namespace outrider::gguf {
 
@@ -22,28 +21,34 @@ class ModelFile {
   Settings config() const;
   TensorMap tensors() const;
 
+  // For architectures. The keys are theirs alone, without their name in front.
+  const Settings& keys() const { return keys_; }
+  bool has_tensor(std::string_view name) const { return tensors_.contains(name); }
+  int head_dim() const;
+  double rope_base() const;
+  // The part of a head that RoPE turns.
+  double rotary_share() const;
+  // From attention.sliding_window_pattern, which must be there.
+  Json layer_types() const;
+  [[noreturn]] void refuse(std::string_view key) const;
+
  private:
   struct Located {
     std::shared_ptr<const InputFile> file;
     TensorEntry entry;
   };
 
-  std::string key(std::string_view name) const { return architecture_ + "." + std::string(name); }
-  int head_dim() const;
   int key_heads() const;
-  void check_settings() const;
+  void check_keys(const Settings& listed) const;
   Json describe_rope() const;
-  Json describe_layer_types() const;
   Json describe_quantization() const;
-  Json describe_family() const;
-  Json describe_gemma() const;
   // Empty if the tensor is absent, and all ones if its file is only a header.
   std::vector<float> factors(const std::string& name) const;
-  CheckpointTensor open(const Located& tensor, const std::string& name) const;
+  static CheckpointTensor open(const Located& tensor, const std::string& name);
 
   Settings metadata_;
-  std::string architecture_;
-  std::string_view model_type_;
+  Settings keys_;
+  const Architecture* architecture_ = nullptr;
   std::map<std::string, Located, std::less<>> tensors_;
 };
 

@@ -30,13 +30,17 @@ std::map<std::string, std::string> special_tokens(const Settings& metadata) {
 std::vector<int> ending_tokens(const Settings& metadata) {
   // A file names one or two of them, and the rest are known by their spelling.
   constexpr std::string_view kEndings[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
-                                           "<|end|>",    "<|endoftext|>", "<end_of_turn>",   "<eos>"};
+                                           "<|end|>",    "<|endoftext|>", "<end_of_turn>",   "<eos>",
+                                           "<|return|>", "<|call|>"};
   std::vector<int> ids;
   for (const char* role : {"eos", "eot", "eom"}) {
     if (const auto id = metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", role))) ids.push_back(*id);
   }
   const std::vector<std::string> tokens = metadata.texts("tokenizer.ggml.tokens");
+  // In gpt-oss's format, it ends only one message of a reply.
+  const bool has_channels = std::ranges::count(tokens, "<|return|>") > 0;
   for (int id = 0; id < std::ssize(tokens); ++id) {
+    if (has_channels && tokens[id] == "<|end|>") continue;
     if (std::ranges::count(kEndings, tokens[id]) > 0 && std::ranges::count(ids, id) == 0) ids.push_back(id);
   }
   return ids;

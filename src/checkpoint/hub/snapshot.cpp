@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "checkpoint/gguf/modules.h"
+#include "checkpoint/gguf/architecture.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/hub/client.h"
 #include "checkpoint/hub/download_progress.h"
@@ -115,7 +115,7 @@ void HubSnapshot::fetch_gguf_header(const std::string& name) {
     const std::int64_t held = std::ssize(bytes);
     if (held < size) start = bytes += client.read_range(commit_, name, held, std::min(held + kChunk, size - held));
   });
-  if (name == *gguf_parts_.begin()) gguf::check_architecture(header);
+  if (name == *gguf_parts_.begin()) gguf::find_architecture(header);
   cache_.save_header(commit_, name, start.substr(0, header.bytes));
 }
 

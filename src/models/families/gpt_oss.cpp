@@ -50,6 +50,12 @@ Mlp mxfp4_expert(WeightLoader& loader, const std::string& prefix, const LlamaLay
           loader.linear(WeightSpec{.parts = {take(prefix + "down_proj", shape.inner, shape.hidden)}})};
 }
 
+// As GGUF has them.
+Mlp separate_expert(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, int id,
+                    int /*experts*/) {
+  return gated_mlp(loader, fmt::format("{}{}.", prefix, id), shape.hidden, shape.inner, true);
+}
+
 ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_model_len) {
   if (static_cast<float>(config.number("swiglu_limit").value_or(kSwishLimit)) != kSwishLimit ||
       static_cast<float>(config.number("swiglu_alpha").value_or(kSwishSlope)) != kSwishSlope) {
@@ -69,7 +75,9 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
     const int count = config.size("num_local_experts");
     Experts experts{shape.mlp_norm(loader, prefix), load_router(config, loader, prefix + "mlp.router", count, true),
                     shape.activation};
-    const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks") ? mxfp4_expert : plain_expert;
+    const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks")     ? mxfp4_expert
+                        : loader.has(prefix + "mlp.experts.0.down_proj.weight") ? separate_expert
+                                                                                : plain_expert;
     for (int id = 0; id < count; ++id) {
       const Mlp& mlp = experts.mlps.emplace_back(expert(loader, prefix + "mlp.experts.", shape, id, count));
       loader.add_expert(prefix + "mlp.experts", {.interleaved = true}, mlp.up, mlp.down);

@@ -1,5 +1,6 @@
 #include "device/cuda/kernels/norm.h"
 #include "device/cuda/kernels/rows.h"
+#include "device/cuda/kernels/weight_codes.h"
 
 // In all that have rows, a block takes one.
 namespace outrider::cuda {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/weight_files.h"
+
+namespace outrider::gguf {
+
+class ModelFile;
+
+// What one of GGUF's architectures is to Transformers, where it differs from the common names and keys.
+struct Architecture {
+  // For the settings that are no plain copy of a key.
+  using Describe = void(const ModelFile& file, Json& config);
+  // Undoes what the converter did to tensors, which have Transformers' names by now.
+  using Restore = void(const ModelFile& file, TensorMap& tensors);
+
+  std::string_view name;
+  std::string_view model_type;
+  bool has_experts = false;
+  // JSON objects. The first gives Transformers' names of modules or of tensors, where # stands for a layer's number
+  // and then an expert's. The second gives those of settings, which are copied unless they are zero, or null for a key
+  // that `describe` reads. Some keys are refused unless they are listed.
+  std::string_view modules = "{}";
+  std::string_view keys = "{}";
+  Describe* describe = nullptr;
+  Restore* restore = nullptr;
+};
+
+// Throws Error naming the architecture if it is not supported. `header` is of a model's first part.
+const Architecture& find_architecture(const Header& header);
+
+}  // namespace outrider::gguf

@@ -1,0 +1,113 @@
+// DeepSeek-V2 and V3, which GGUF does not tell apart.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "checkpoint/gguf/model_file.h"
+
+namespace outrider::gguf {
+namespace {
+
+constexpr int kSoftmaxGating = 1;
+constexpr int kSigmoidGating = 2;
+
+void describe_routing(const ModelFile& file, Json& config) {
+  const Settings& keys = file.keys();
+  const int first_mixture = keys.integer("leading_dense_block_count").value_or(0);
+  const bool is_biased = file.has_tensor(fmt::format("blk.{}.exp_probs_b.bias", first_mixture));
+  const int gating = is_biased ? kSigmoidGating : kSoftmaxGating;
+  if (keys.integer("expert_gating_func").value_or(gating) != gating) file.refuse("expert_gating_func");
+  // Older files leave out the groups. The models that have them are known by their experts.
+  const int experts = keys.size("expert_count");
+  const int groups = keys.size("expert_group_count", experts == (is_biased ? 256 : 160) ? 8 : 1);
+  config.update({{"model_type", is_biased ? "deepseek_v3" : "deepseek_v2"},
+                 {"first_k_dense_replace", first_mixture},
+                 {"n_routed_experts", experts},
+                 {"n_shared_experts", keys.integer("expert_shared_count").value_or(0)},
+                 {"n_group", groups},
+                 {"topk_group", keys.size("expert_group_used_count", std::min(groups, is_biased ? 4 : 3))},
+                 {"routed_scaling_factor", keys.positive("expert_weights_scale", 1)},
+                 {"norm_topk_prob", keys.flag("expert_weights_norm").value_or(false)}});
+  if (!is_biased) config["topk_method"] = groups > 1 ? "group_limited_greedy" : "greedy";
+}
+
+// Newer files give the latent's widths as the heads', and the true ones under other keys.
+int true_width(const Settings& keys, const std::string& key) {
+  return keys.size(keys.has(key + "_mla") ? key + "_mla" : key);
+}
+
+void describe_deepseek(const ModelFile& file, Json& config) {
+  const Settings& keys = file.keys();
+  describe_routing(file, config);
+  config.erase("head_dim");
+  config["num_key_value_heads"] = config["num_attention_heads"];
+  config["qk_nope_head_dim"] = true_width(keys, "attention.key_length") - keys.size("rope.dimension_count");
+  config["v_head_dim"] = true_width(keys, "attention.value_length");
+  if (!file.has_tensor("blk.0.attn_q_a.weight")) config["q_lora_rank"] = nullptr;
+  // A file has a tenth of the one. All DeepSeek's models have the other equal to it.
+  if (const double tenth = keys.number("rope.scaling.yarn_log_multiplier").value_or(0); tenth > 0) {
+    Json& scaling = config["rope_scaling"];
+    if (!scaling.is_null()) scaling["mscale"] = scaling["mscale_all_dim"] = 10 * tenth;
+  }
+}
+
+// From [heads, latent, key] and [heads, value, latent], each with its first two dimensions as one.
+HostTensor joined_up_projections(const std::string& name, const HostTensor& keys, const HostTensor& values,
+                                 std::int64_t heads) {
+  const std::int64_t latent = values.shape.back();
+  if (keys.shape.size() != 2 || values.shape.size() != 2 || keys.shape[0] != heads * latent ||
+      values.shape[0] % heads != 0)
+    fail("tensors {} and {} do not fit together; download or copy the GGUF file again", keys.name, values.name);
+  const std::int64_t value_rows = values.shape[0] / heads;
+  const std::size_t key_bytes = keys.shape[1] * latent * sizeof(float);
+  const std::size_t head_bytes = key_bytes + value_rows * latent * sizeof(float);
+  const auto read = [=](std::size_t offset, std::span<std::byte> target) {
+    while (!target.empty()) {
+      const auto head = static_cast<std::int64_t>(offset / head_bytes);
+      const bool is_key = offset % head_bytes < key_bytes;
+      const std::vector<float> floats =
+          (is_key ? keys.rows(head * latent, latent).transposed() : values.rows(head * value_rows, value_rows))
+              .to_floats();
+      const auto bytes = std::as_bytes(std::span(floats)).subspan(offset % head_bytes - (is_key ? 0 : key_bytes));
+      const std::size_t count = std::min(bytes.size(), target.size());
+      std::copy_n(bytes.begin(), count, target.begin());
+      target = target.subspan(count);
+      offset += count;
+    }
+  };
+  return {name, DType::kFloat32, {heads * (keys.shape[1] + value_rows), latent}, read};
+}
+
+// Newer files have kv_b_proj in two parts. Some have it whole as well.
+void restore_deepseek(const ModelFile& file, TensorMap& tensors) {
+  for (int layer = 0;; ++layer) {
+    const auto keys = tensors.extract(fmt::format("blk.{}.attn_k_b.weight", layer));
+    const auto values = tensors.extract(fmt::format("blk.{}.attn_v_b.weight", layer));
+    if (!keys || !values) return;
+    const std::string name = fmt::format("model.layers.{}.self_attn.kv_b_proj.weight", layer);
+    tensors.emplace(
+        name, joined_up_projections(name, keys.mapped(), values.mapped(), file.keys().size("attention.head_count")));
+  }
+}
+
+}  // namespace
+
+extern const Architecture kDeepseek2{.name = "deepseek2",
+                                     .model_type = "deepseek_v3",
+                                     .has_experts = true,
+                                     .modules = R"({
+  "blk.#.attn_q_a": "model.layers.#.self_attn.q_a_proj",
+  "blk.#.attn_q_a_norm": "model.layers.#.self_attn.q_a_layernorm",
+  "blk.#.attn_q_b": "model.layers.#.self_attn.q_b_proj",
+  "blk.#.attn_kv_a_mqa": "model.layers.#.self_attn.kv_a_proj_with_mqa",
+  "blk.#.attn_kv_a_norm": "model.layers.#.self_attn.kv_a_layernorm",
+  "blk.#.attn_kv_b": "model.layers.#.self_attn.kv_b_proj"})",
+                                     .keys = R"({
+  "attention.q_lora_rank": "q_lora_rank", "attention.kv_lora_rank": "kv_lora_rank",
+  "rope.dimension_count": "qk_rope_head_dim", "expert_feed_forward_length": "moe_intermediate_size",
+  "attention.value_length": null, "expert_weights_scale": null, "expert_group_count": null,
+  "expert_gating_func": null})",
+                                     .describe = describe_deepseek,
+                                     .restore = restore_deepseek};
+
+}  // namespace outrider::gguf
