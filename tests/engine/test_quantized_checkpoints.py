@@ -101,9 +101,6 @@ LATENT |= {"v_head_dim": 32, "moe_intermediate_size": 64}
         ("qwen2", {"rope_parameters": YARN | {"attention_factor": 1.3, "truncate": False}}),
         ("mixtral", {}),
         ("qwen3_moe", {"moe_intermediate_size": 64}),
-        ("gpt_oss", {}),
-        ("deepseek_v2", LATENT | {"topk_method": "group_limited_greedy", "whole_kv_b": True}),
-        ("deepseek_v3", LATENT | {"q_lora_rank": 64, "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}}),
     ],
 )
 def test_gguf_architectures(tmp_path, family, config):
@@ -115,6 +112,23 @@ def test_gguf_architectures(tmp_path, family, config):
     with Server(model, *flags) as server:
         # A random router's scores are large, and magnify the rounding further. So this reference rounds too.
         assert error(server, with_rounded_inputs(load_reference(plain))) < TOLERANCE / 2
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("gpt_oss", {}),
+        ("deepseek_v2", LATENT | {"topk_method": "group_limited_greedy", "whole_kv_b": True}),
+        ("deepseek_v3", LATENT | {"q_lora_rank": 64, "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}}),
+    ],
+)
+def test_gguf_architectures_with_stacks(tmp_path, family, config):
+    """Rounded inputs now and then send a token to another expert. Hence the median."""
+    for form, tolerance in [("F32", 1e-4), ("MXFP4", TOLERANCE)]:
+        model, plain = save(tmp_path / form, form, family, **config)
+        with Server(model, "--dtype", "float32", "--threads", 1, "--max-model-len", 64) as server:
+            scores = torch.tensor(prompt_scores(server, TOKENS))
+        assert (scores - reference_scores(load_reference(plain), TOKENS)).abs().median() < tolerance
 
 
 @pytest.mark.parametrize("place", ["cpu", "threads", "mpi", "cuda"])

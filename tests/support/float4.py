@@ -21,7 +21,7 @@ def _compressed(weight, preset, layout):
     stored = BaseCompressor.get_value_from_registry(layout).compress(tensors, scheme)
     # The compressor itself would round the weights to 16 bits.
     codes = unpack_fp4_from_uint8(stored["weight_packed"], *weight.shape, dtype=torch.float32)
-    values = dequantize(codes, scale.float(), global_scale=whole, dtype=torch.float32)
+    values = dequantize(codes, scale.float(), args=scheme.weights, global_scale=whole, dtype=torch.float32)
     config = QuantizationConfig(config_groups={"group_0": scheme}, format=layout, ignore=["lm_head"])
     return stored, values, config.model_dump(mode="json")
 

@@ -44,6 +44,8 @@ STAGES = {
     "tekken": splitting_by_case("", r"\p{N}"),
     "gpt-4o": splitting_by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
     "deepseek-coder": splitting_at(r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-퟿]+", r"\p{N}"),
+    "glm4": splitting(r"\p{N}{1,3}"),
+    "qwen35": splitting_at(WORDS.replace(r"?\p{L}+|DIGITS| ?[^", r"?[\p{L}\p{M}]+|\p{N}| ?[^\p{M}")),
     "deepseek-v3": splitting_at(
         r"\p{N}{1,3}",
         "[一-龥぀-ゟ゠-ヿ]+",
@@ -71,8 +73,8 @@ def save(path, architecture="llama", **fields):
 
 def train(name, special):
     """A tokenizer, and the fields of a file that has it."""
-    tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken")))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name in ("qwen2", "olmo") else [])
+    tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken", "glm4")))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name in ("qwen2", "qwen35", "olmo") else [])
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(STAGES[name])
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=[special])

@@ -8,15 +8,32 @@ namespace outrider::gguf {
 extern const Architecture kDeepseek2;
 extern const Architecture kGemma2;
 extern const Architecture kGemma3;
+extern const Architecture kGemma4;
+extern const Architecture kGemma4Moe;
+extern const Architecture kGlm4;
+extern const Architecture kGlm4Moe;
 extern const Architecture kGpt2;
 extern const Architecture kGptNeox;
 extern const Architecture kGptOss;
+extern const Architecture kLfm2;
+extern const Architecture kLfm2Moe;
 extern const Architecture kLlama;
 extern const Architecture kMixtral;
+extern const Architecture kMiniMaxM2;
+extern const Architecture kMistral3;
+extern const Architecture kNemotronH;
+extern const Architecture kNemotronHMoe;
+extern const Architecture kOlmo2;
 extern const Architecture kPhi3;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
 extern const Architecture kQwen3Moe;
+extern const Architecture kQwen3Vl;
+extern const Architecture kQwen3VlMoe;
+extern const Architecture kQwen3Next;
+extern const Architecture kQwen35;
+extern const Architecture kQwen35Moe;
+extern const Architecture kSmolLm3;
 
 namespace {
 
@@ -25,15 +42,32 @@ constexpr const Architecture* kArchitectures[] = {
     &kDeepseek2,
     &kGemma2,
     &kGemma3,
+    &kGemma4,
+    &kGemma4Moe,
+    &kGlm4,
+    &kGlm4Moe,
     &kGpt2,
     &kGptNeox,
     &kGptOss,
+    &kLfm2,
+    &kLfm2Moe,
     &kLlama,
     &kMixtral,
+    &kMiniMaxM2,
+    &kMistral3,
+    &kNemotronH,
+    &kNemotronHMoe,
+    &kOlmo2,
     &kPhi3,
     &kQwen2,
     &kQwen3,
     &kQwen3Moe,
+    &kQwen3Vl,
+    &kQwen3VlMoe,
+    &kQwen3Next,
+    &kQwen35,
+    &kQwen35Moe,
+    &kSmolLm3,
 };
 // clang-format on
 

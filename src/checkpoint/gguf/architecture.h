@@ -21,7 +21,7 @@ struct Architecture {
   bool has_experts = false;
   // JSON objects. The first gives Transformers' names of modules or of tensors, where # stands for a layer's number
   // and then an expert's. The second gives those of settings, which are copied unless they are zero, or null for a key
-  // that `describe` reads. Some keys are refused unless they are listed.
+  // or tensor that `describe` reads. Some keys are refused unless they are listed.
   std::string_view modules = "{}";
   std::string_view keys = "{}";
   Describe* describe = nullptr;

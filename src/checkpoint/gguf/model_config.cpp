@@ -53,7 +53,52 @@ int ModelFile::head_dim() const {
   return keys_.size("attention.key_length", keys_.size("embedding_length") / keys_.size("attention.head_count"));
 }
 
-int ModelFile::key_heads() const { return keys_.size("attention.head_count_kv", keys_.size("attention.head_count")); }
+// Hybrids list a size for each layer, which is zero where it does not apply.
+int ModelFile::first_size(std::string_view key, std::optional<int> fallback) const {
+  for (const int size : keys_.integers(key)) {
+    if (size > 0) return size;
+  }
+  return fallback ? *fallback : keys_.size(key);
+}
+
+int ModelFile::key_heads() const { return first_size("attention.head_count_kv", keys_.size("attention.head_count")); }
+
+int ModelFile::size_at(std::string_view key, int layer) const {
+  const std::vector<int> sizes = keys_.integers(key);
+  return layer < std::ssize(sizes) ? sizes[layer] : keys_.size(key);
+}
+
+int ModelFile::layers() const {
+  const int all = keys_.size("block_count");
+  // No file has fewer tensors than layers.
+  if (all > std::ssize(tensors_)) refuse("block_count");
+  const int predicting = keys_.integer("nextn_predict_layers").value_or(0);
+  if (predicting < 0 || predicting >= all) refuse("nextn_predict_layers");
+  return all - predicting;
+}
+
+bool ModelFile::any_layer_has(std::string_view tensor) const {
+  for (int layer = 0; layer < layers(); ++layer) {
+    if (has_tensor(fmt::format("blk.{}.{}", layer, tensor))) return true;
+  }
+  return false;
+}
+
+Json ModelFile::layer_types(std::initializer_list<std::pair<std::string_view, std::string_view>> by_tensor,
+                            std::string_view otherwise) const {
+  Json types = Json::array();
+  for (int layer = 0; layer < layers(); ++layer) {
+    const auto* found = std::ranges::find_if(
+        by_tensor, [&](const auto& entry) { return has_tensor(fmt::format("blk.{}.{}", layer, entry.first)); });
+    types.push_back(found != by_tensor.end() ? found->second : otherwise);
+  }
+  return types;
+}
+
+void ModelFile::require_gating(Gating gating) const {
+  const auto wanted = static_cast<int>(gating);
+  if (keys_.integer("expert_gating_func").value_or(wanted) != wanted) refuse("expert_gating_func");
+}
 
 std::vector<float> ModelFile::factors(const std::string& name) const {
   const auto found = tensors_.find(name);
@@ -120,9 +165,9 @@ Json ModelFile::describe_rope() const {
 }
 
 // The pattern is a flag for each layer, or the length of a run whose last layer does not slide. With 0, all do.
-Json ModelFile::layer_types() const {
+Json ModelFile::sliding_layer_types() const {
   const std::string name = "attention.sliding_window_pattern";
-  const Json& pattern = keys_.json().at(name);
+  const Json pattern = keys_.json().value(name, Json());
   Json types = Json::array();
   const auto add = [&](bool slides) { types.push_back(slides ? "sliding_attention" : "full_attention"); };
   if (pattern.is_array()) {
@@ -130,9 +175,7 @@ Json ModelFile::layer_types() const {
     return types;
   }
   const int run = keys_.integer(name).value_or(0);
-  // No file has fewer tensors than layers.
-  const auto layers = std::min<std::int64_t>(keys_.size("block_count"), std::ssize(tensors_));
-  for (int layer = 1; layer <= layers; ++layer) add(run <= 0 || layer % run != 0);
+  for (int layer = 1; layer <= layers(); ++layer) add(run <= 0 || layer % run != 0);
   return types;
 }
 
@@ -156,16 +199,17 @@ Settings ModelFile::config() const {
               {"dtype", has_halves ? "float16" : "bfloat16"},
               {"vocab_size", embedding->second.entry.shape.front()},
               {"hidden_size", keys_.size("embedding_length")},
-              {"intermediate_size", keys_.size("feed_forward_length")},
-              {"num_hidden_layers", keys_.size("block_count")},
+              {"intermediate_size",
+               first_size("feed_forward_length", architecture_->has_experts ? std::optional(1) : std::nullopt)},
+              {"num_hidden_layers", layers()},
               {"num_attention_heads", keys_.size("attention.head_count")},
               {"num_key_value_heads", key_heads()},
               {"head_dim", head_dim()},
               {"max_position_embeddings", keys_.size("context_length")},
               {"rope_theta", rope_base()},
-              {"rope_scaling", describe_rope()},
-              {"attention_bias", tensors_.contains("blk.0.attn_output.bias")},
-              {"mlp_bias", tensors_.contains("blk.0.ffn_down.bias")},
+              {"rope_scaling", listed.mentions("rope_freqs.weight") ? Json() : describe_rope()},
+              {"attention_bias", any_layer_has("attn_output.bias")},
+              {"mlp_bias", any_layer_has("ffn_down.bias")},
               {"tie_word_embeddings", !tensors_.contains("output.weight")},
               {"eos_token_id", ending_tokens(metadata_)},
               {"quantization_config", describe_quantization()}};

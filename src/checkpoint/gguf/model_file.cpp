@@ -1,6 +1,7 @@
 #include "checkpoint/gguf/model_file.h"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -21,6 +22,15 @@ Settings keys_under(const Settings& metadata, std::string_view architecture) {
     if (key.starts_with(prefix)) own[key.substr(prefix.size())] = value;
   }
   return {std::move(own), metadata.origin()};
+}
+
+// Or -1.
+int layer_of(std::string_view tensor) {
+  constexpr std::string_view kPrefix = "blk.";
+  int layer = -1;
+  if (tensor.starts_with(kPrefix))
+    std::from_chars(tensor.data() + kPrefix.size(), tensor.data() + tensor.size(), layer);
+  return layer;
 }
 
 CodedMatrix decoded(HostTensor blocks, const TensorType& type, int outputs, int inputs) {
@@ -83,8 +93,10 @@ CheckpointTensor ModelFile::open(const Located& tensor, const std::string& name)
 TensorMap ModelFile::tensors() const {
   const ModuleNames names(*architecture_);
   const std::int64_t key_rows = std::int64_t{key_heads()} * head_dim();
+  const int layer_count = layers();
   TensorMap tensors;
   for (const auto& [own, whole] : tensors_) {
+    if (keys_.has("nextn_predict_layers") && layer_of(own) >= layer_count) continue;
     for (const TensorEntry& entry : names.take_apart(whole.entry, key_rows)) {
       const std::string name = names.translate(entry.name);
       tensors.emplace(name, open({whole.file, entry}, name)).first->second.is_spare = own.starts_with("rope_");

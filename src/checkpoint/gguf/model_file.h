@@ -11,6 +11,9 @@
 
 namespace outrider::gguf {
 
+// The values of expert_gating_func.
+enum class Gating : std::uint8_t { kSoftmax = 1, kSigmoid = 2 };
+
 // A GGUF model, in one file or split, seen as the Transformers checkpoint that it was converted from.
 class ModelFile {
  public:
@@ -24,12 +27,23 @@ class ModelFile {
   // For architectures. The keys are theirs alone, without their name in front.
   const Settings& keys() const { return keys_; }
   bool has_tensor(std::string_view name) const { return tensors_.contains(name); }
+  bool any_layer_has(std::string_view tensor) const;
+  // Without those of multi-token prediction, whose tensors are left out.
+  int layers() const;
+  // Of a key that has one size, or one for each layer.
+  int size_at(std::string_view key, int layer) const;
   int head_dim() const;
   double rope_base() const;
   // The part of a head that RoPE turns.
   double rotary_share() const;
-  // From attention.sliding_window_pattern, which must be there.
-  Json layer_types() const;
+  // From attention.sliding_window_pattern.
+  Json sliding_layer_types() const;
+  // For each layer, the type that goes with the first of these tensors that it has.
+  Json layer_types(std::initializer_list<std::pair<std::string_view, std::string_view>> by_tensor,
+                   std::string_view otherwise) const;
+  // Empty if the tensor is absent, and all ones if its file is only a header.
+  std::vector<float> factors(const std::string& name) const;
+  void require_gating(Gating gating) const;
   [[noreturn]] void refuse(std::string_view key) const;
 
  private:
@@ -38,12 +52,11 @@ class ModelFile {
     TensorEntry entry;
   };
 
+  int first_size(std::string_view key, std::optional<int> fallback) const;
   int key_heads() const;
   void check_keys(const Settings& listed) const;
   Json describe_rope() const;
   Json describe_quantization() const;
-  // Empty if the tensor is absent, and all ones if its file is only a header.
-  std::vector<float> factors(const std::string& name) const;
   static CheckpointTensor open(const Located& tensor, const std::string& name);
 
   Settings metadata_;

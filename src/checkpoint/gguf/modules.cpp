@@ -69,9 +69,10 @@ ModuleNames::ModuleNames(const Architecture& architecture)
     : names_(Settings::parse(kCommonModules, "").patched(Settings::parse(architecture.modules, ""))) {}
 
 std::vector<TensorEntry> ModuleNames::take_apart(const TensorEntry& tensor, std::int64_t key_rows) const {
+  if (translate(tensor.name) != tensor.name) return {tensor};
   if (has_part(tensor, "_exps.") && tensor.shape.front() <= kMostExperts) return unstack_experts(tensor);
   const std::int64_t query_rows = tensor.shape.front() - 2 * key_rows;
-  if (!has_part(tensor, "_qkv.") || names_.has("blk.#.attn_qkv") || query_rows <= 0 || key_rows <= 0) return {tensor};
+  if (!has_part(tensor, "_qkv.") || query_rows <= 0 || key_rows <= 0) return {tensor};
   return {slice(tensor, 0, query_rows, "_qkv.", "_q."), slice(tensor, query_rows, key_rows, "_qkv.", "_k."),
           slice(tensor, query_rows + key_rows, key_rows, "_qkv.", "_v.")};
 }

@@ -1,11 +1,21 @@
 #include "checkpoint/gguf/tensor_changes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
 
 namespace outrider::gguf {
+namespace {
+
+void change_values(CheckpointTensor& tensor, const std::function<float(float)>& change) {
+  std::vector<float> values = tensor.to_floats();
+  std::ranges::transform(values, values.begin(), change);
+  tensor = HostTensor::from_floats(tensor.name, tensor.shape, values);
+}
+
+}  // namespace
 
 void for_each_named(TensorMap& tensors, std::initializer_list<std::string_view> parts,
                     const std::function<void(CheckpointTensor&)>& change) {
@@ -16,26 +26,58 @@ void for_each_named(TensorMap& tensors, std::initializer_list<std::string_view> 
   }
 }
 
-void reorder_rows(CheckpointTensor& tensor, std::int64_t run, std::function<std::int64_t(std::int64_t)> stored_row) {
-  if (tensor.shape.front() % run != 0)
-    fail("tensor {} is not a whole number of heads; download or copy the GGUF file again", tensor.name);
+CheckpointTensor selected_rows(CheckpointTensor tensor, std::int64_t count, const StoredPlace& stored_row) {
   if (tensor.codes) {
     CodedMatrix view = *tensor.codes;
-    view.read = [=, whole = *tensor.codes](int first, int count, std::uint8_t* codes, GroupGrid* grids) {
-      for (int row = first; row < first + count; ++row, codes += whole.depth, grids += whole.groups())
+    view.outputs = static_cast<int>(count);
+    view.read = [=, whole = *tensor.codes](int first, int rows, std::uint8_t* codes, GroupGrid* grids) {
+      for (int row = first; row < first + rows; ++row, codes += whole.depth, grids += whole.groups())
         whole.read(static_cast<int>(stored_row(row)), 1, codes, grids);
     };
+    return {tensor.name, std::move(view)};
+  }
+  const std::size_t row_bytes = tensor.bytes() / tensor.shape.front();
+  tensor.shape.front() = count;
+  tensor.read = [=, read = tensor.read](std::size_t offset, std::span<std::byte> target) {
+    while (!target.empty()) {
+      const std::size_t length = std::min(row_bytes - offset % row_bytes, target.size());
+      read(stored_row(static_cast<std::int64_t>(offset / row_bytes)) * row_bytes + offset % row_bytes,
+           target.first(length));
+      target = target.subspan(length);
+      offset += length;
+    }
+  };
+  return tensor;
+}
+
+void reorder_rows(CheckpointTensor& tensor, std::int64_t run, const StoredPlace& stored_row) {
+  if (tensor.shape.front() % run != 0)
+    fail("tensor {} is not a whole number of heads; download or copy the GGUF file again", tensor.name);
+  tensor = selected_rows(tensor, tensor.shape.front(), stored_row);
+}
+
+void reorder_columns(CheckpointTensor& tensor, const StoredPlace& stored_column) {
+  const auto columns = static_cast<int>(tensor.shape.back());
+  // Codes stay in their blocks, and the inputs are put in their order.
+  if (tensor.codes) {
+    CodedMatrix view = *tensor.codes;
+    view.input_order.resize(columns);
+    for (int input = 0; input < columns; ++input) view.input_order[stored_column(input)] = input;
     tensor = {tensor.name, std::move(view)};
     return;
   }
-  const std::size_t row_bytes = tensor.bytes() / tensor.shape.front();
-  tensor.read = [=, read = tensor.read](std::size_t offset, std::span<std::byte> target) {
+  tensor.read = [=, read = tensor.read, size = size_of(tensor.dtype)](std::size_t offset, std::span<std::byte> target) {
+    std::vector<std::byte> stored(columns * size);
+    std::vector<std::byte> row(stored.size());
     while (!target.empty()) {
-      const std::size_t count = std::min(row_bytes - offset % row_bytes, target.size());
-      read(stored_row(static_cast<std::int64_t>(offset / row_bytes)) * row_bytes + offset % row_bytes,
-           target.first(count));
-      target = target.subspan(count);
-      offset += count;
+      const std::size_t within = offset % row.size();
+      read(offset - within, stored);
+      for (int column = 0; column < columns; ++column)
+        std::copy_n(&stored[stored_column(column) * size], size, &row[column * size]);
+      const std::size_t length = std::min(row.size() - within, target.size());
+      std::copy_n(&row[within], length, target.begin());
+      target = target.subspan(length);
+      offset += length;
     }
   };
 }
@@ -51,11 +93,15 @@ void separate_halves(TensorMap& tensors, int head_dim) {
   });
 }
 
-void change_values(CheckpointTensor& tensor, const std::function<float(float)>& change) {
-  std::vector<float> values = tensor.to_floats();
-  std::ranges::transform(values, values.begin(), change);
-  tensor = HostTensor::from_floats(tensor.name, tensor.shape, values);
+void subtract_one(CheckpointTensor& gains) {
+  change_values(gains, [](float gain) { return gain - 1; });
 }
+
+void restore_decay(CheckpointTensor& rates) {
+  change_values(rates, [](float rate) { return std::log(-rate); });
+}
+
+void restore_convolution(CheckpointTensor& weights) { weights.shape.insert(weights.shape.begin() + 1, 1); }
 
 void apply_global_scales(TensorMap& tensors) {
   for (auto& [name, tensor] : tensors) {

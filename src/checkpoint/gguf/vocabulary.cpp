@@ -31,7 +31,7 @@ std::vector<int> ending_tokens(const Settings& metadata) {
   // A file names one or two of them, and the rest are known by their spelling.
   constexpr std::string_view kEndings[] = {"<|eot_id|>", "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",
                                            "<|end|>",    "<|endoftext|>", "<end_of_turn>",   "<eos>",
-                                           "<|return|>", "<|call|>"};
+                                           "<|return|>", "<|call|>",      "<turn|>",         "<|tool_response>"};
   std::vector<int> ids;
   for (const char* role : {"eos", "eot", "eom"}) {
     if (const auto id = metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", role))) ids.push_back(*id);

@@ -19,6 +19,9 @@ constexpr std::string_view kGpt4oWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
     R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kKimiWords = R"([\p{Han}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*)"
                                         R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
                                         R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+)"
@@ -55,7 +58,7 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
 
 // These take a word that is in the vocabulary whole, and begin a text with their first token.
 bool is_like_llama3(std::string_view splitting) {
-  return is_among(splitting, {"llama-bpe", "llama3", "llama-v3", "falcon3", "tekken", "pixtral"});
+  return is_among(splitting, {"llama-bpe", "llama3", "llama-v3", "falcon3", "tekken", "pixtral", "lfm2"});
 }
 
 // Files from before May 2024 do not name it.
@@ -83,7 +86,7 @@ Pipeline splitting_at(std::initializer_list<std::string_view> patterns) {
 
 Pipeline splitting_as(const std::string& name) {
   if (is_among(name, {"tekken", "pixtral"})) return splitting_at({kTekkenWords});
-  if (name == "gpt-4o") return splitting_at({kGpt4oWords});
+  if (is_among(name, {"gpt-4o", "minimax-m2"})) return splitting_at({kGpt4oWords});
   if (name == "deepseek-coder")
     return splitting_at({R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", "[\u0800-\u9fa5\uac00-\ud7ff]+", R"(\p{N})"});
   if (name == "deepseek-llm") {
@@ -92,8 +95,14 @@ Pipeline splitting_as(const std::string& name) {
                          "[\u0800-\u9fa5\uac00-\ud7ff]+", R"(\p{N}+)"});
   }
   if (name == "deepseek-v3") return splitting_at({R"(\p{N}{1,3})", "[\u4e00-\u9fa5\u3040-\u30ff]+", kDeepseekV3Words});
+  if (name == "qwen35") {
+    Pipeline pipeline = splitting_at({kQwen35Words});
+    pipeline.normalizers.push_back(unicode_normalizer(UnicodeForm::kNfc));
+    return pipeline;
+  }
   if (name == "kimi-k2") return splitting_at({kKimiWords});
-  if (is_like_llama3(name) || is_among(name, {"smaug-bpe", "dbrx"})) return byte_level_pipeline(Family::kLlama, {});
+  if (is_like_llama3(name) || is_among(name, {"smaug-bpe", "dbrx", "glm4"}))
+    return byte_level_pipeline(Family::kLlama, {});
   if (is_among(name, {"qwen2", "deepseek-r1-qwen", "megrez"})) return byte_level_pipeline(Family::kQwen2, {});
   Pipeline pipeline = byte_level_pipeline(Family::kGpt2, {});
   if (is_among(name, {"smollm", "starcoder", "refact", "codeshell", "minerva-7b"})) {
@@ -106,23 +115,37 @@ Pipeline splitting_as(const std::string& name) {
   return pipeline;
 }
 
-Pipeline read_byte_pairs(const outrider::Settings& metadata, Vocabulary vocabulary, const std::string& splitting) {
-  Pipeline pipeline = splitting_as(splitting);
+std::vector<Merge> listed_merges(const outrider::Settings& metadata, const Vocabulary& vocabulary) {
   StringList halves;
   for (const std::string& merge : metadata.texts("tokenizer.ggml.merges")) append_merge(merge, halves);
-  const std::vector<Merge> merges = resolve_merges(halves, vocabulary);
-  pipeline.model = make_bpe(std::move(vocabulary), merges, {.ignore_merges = is_like_llama3(splitting)});
+  return resolve_merges(halves, vocabulary);
+}
+
+Pipeline read_byte_pairs(const outrider::Settings& metadata, Vocabulary vocabulary, const std::string& splitting) {
+  Pipeline pipeline = splitting_as(splitting);
+  const std::vector<Merge> merges = listed_merges(metadata, vocabulary);
+  pipeline.model =
+      make_bpe(std::move(vocabulary), merges, {.ignore_merges = is_like_llama3(splitting) || splitting == "glm4"});
   return pipeline;
 }
 
 // SentencePiece lists no merges: any two pieces that spell a third merge into it, highest score first.
-Pipeline read_scored_pieces(const outrider::Settings& metadata, Vocabulary vocabulary, std::span<const int> types) {
+std::vector<Merge> scored_merges(const outrider::Settings& metadata, const Vocabulary& vocabulary,
+                                 std::span<const int> types) {
   const std::vector<double> scores = gguf::numbers(metadata, "tokenizer.ggml.scores");
   if (scores.size() != types.size() || std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
     fail("it lacks a score for each token");
   std::vector<Merge> merges = implied_merges(vocabulary);
   std::erase_if(merges, [&](const Merge& merge) { return types[merge.merged] != kNormal; });
   std::ranges::stable_sort(merges, std::greater(), [&](const Merge& merge) { return scores[merge.merged]; });
+  return merges;
+}
+
+// Gemma 4 has SentencePiece's pieces, and lists their merges.
+Pipeline read_pieces(const outrider::Settings& metadata, Vocabulary vocabulary, std::span<const int> types,
+                     bool lists_merges) {
+  const std::vector<Merge> merges =
+      lists_merges ? listed_merges(metadata, vocabulary) : scored_merges(metadata, vocabulary, types);
   BpeOptions options{.fuse_unknown = true, .byte_fallback = true};
   if (const auto unknown = std::ranges::find(types, kUnknown); unknown != types.end())
     options.unknown_piece = vocabulary.piece(static_cast<TokenId>(unknown - types.begin()));
@@ -148,9 +171,9 @@ Pipeline read_gguf(const outrider::Settings& metadata, Settings& settings) {
   }
   const std::string splitting = splitting_of(metadata, tokens);
   const std::string model = metadata.text("tokenizer.ggml.model").value_or("none");
-  if (model != "gpt2" && model != "llama") fail("its tokenizer \"{}\" is not supported", model);
+  if (!is_among(model, {"gpt2", "llama", "gemma4"})) fail("its tokenizer \"{}\" is not supported", model);
   Pipeline pipeline = model == "gpt2" ? read_byte_pairs(metadata, vocabulary_of(tokens), splitting)
-                                      : read_scored_pieces(metadata, vocabulary_of(tokens), types);
+                                      : read_pieces(metadata, vocabulary_of(tokens), types, model == "gemma4");
   for (TokenId id = 0; id < std::ssize(tokens); ++id) {
     if (types[id] == kUnknown || types[id] == kControl || types[id] == kUserDefined)
       pipeline.added_tokens.push_back({.content = tokens[id], .id = id, .special = types[id] != kUserDefined});

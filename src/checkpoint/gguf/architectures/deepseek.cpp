@@ -1,4 +1,4 @@
-// DeepSeek-V2 and V3, which GGUF does not tell apart.
+// DeepSeek-V2 and V3, which GGUF does not tell apart, and GLM's mixtures, which route as they do.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -8,20 +8,14 @@
 namespace outrider::gguf {
 namespace {
 
-constexpr int kSoftmaxGating = 1;
-constexpr int kSigmoidGating = 2;
-
 void describe_routing(const ModelFile& file, Json& config) {
   const Settings& keys = file.keys();
-  const int first_mixture = keys.integer("leading_dense_block_count").value_or(0);
-  const bool is_biased = file.has_tensor(fmt::format("blk.{}.exp_probs_b.bias", first_mixture));
-  const int gating = is_biased ? kSigmoidGating : kSoftmaxGating;
-  if (keys.integer("expert_gating_func").value_or(gating) != gating) file.refuse("expert_gating_func");
+  const bool is_biased = file.any_layer_has("exp_probs_b.bias");
+  file.require_gating(is_biased ? Gating::kSigmoid : Gating::kSoftmax);
   // Older files leave out the groups. The models that have them are known by their experts.
   const int experts = keys.size("expert_count");
   const int groups = keys.size("expert_group_count", experts == (is_biased ? 256 : 160) ? 8 : 1);
-  config.update({{"model_type", is_biased ? "deepseek_v3" : "deepseek_v2"},
-                 {"first_k_dense_replace", first_mixture},
+  config.update({{"first_k_dense_replace", keys.integer("leading_dense_block_count").value_or(0)},
                  {"n_routed_experts", experts},
                  {"n_shared_experts", keys.integer("expert_shared_count").value_or(0)},
                  {"n_group", groups},
@@ -29,6 +23,13 @@ void describe_routing(const ModelFile& file, Json& config) {
                  {"routed_scaling_factor", keys.positive("expert_weights_scale", 1)},
                  {"norm_topk_prob", keys.flag("expert_weights_norm").value_or(false)}});
   if (!is_biased) config["topk_method"] = groups > 1 ? "group_limited_greedy" : "greedy";
+}
+
+void describe_glm4_moe(const ModelFile& file, Json& config) {
+  describe_routing(file, config);
+  config.update({{"partial_rotary_factor", file.rotary_share()},
+                 {"attention_bias", file.any_layer_has("attn_q.bias")},
+                 {"use_qk_norm", file.any_layer_has("attn_q_norm.weight")}});
 }
 
 // Newer files give the latent's widths as the heads', and the true ones under other keys.
@@ -39,6 +40,7 @@ int true_width(const Settings& keys, const std::string& key) {
 void describe_deepseek(const ModelFile& file, Json& config) {
   const Settings& keys = file.keys();
   describe_routing(file, config);
+  if (!file.any_layer_has("exp_probs_b.bias")) config["model_type"] = "deepseek_v2";
   config.erase("head_dim");
   config["num_key_value_heads"] = config["num_attention_heads"];
   config["qk_nope_head_dim"] = true_width(keys, "attention.key_length") - keys.size("rope.dimension_count");
@@ -109,5 +111,13 @@ extern const Architecture kDeepseek2{.name = "deepseek2",
   "expert_gating_func": null})",
                                      .describe = describe_deepseek,
                                      .restore = restore_deepseek};
+
+extern const Architecture kGlm4Moe{.name = "glm4moe",
+                                   .model_type = "glm4_moe",
+                                   .has_experts = true,
+                                   .keys = R"({
+  "expert_feed_forward_length": "moe_intermediate_size", "rope.dimension_count": null, "expert_weights_scale": null,
+  "expert_group_count": null, "expert_gating_func": null})",
+                                   .describe = describe_glm4_moe};
 
 }  // namespace outrider::gguf

@@ -16,7 +16,7 @@ void describe_gemma(const ModelFile& file, int layers_of_27b, Json& config) {
   const Settings& keys = file.keys();
   const int share = keys.size("embedding_length") / keys.size("attention.head_count");
   config["query_pre_attn_scalar"] = keys.size("block_count") == layers_of_27b ? share : file.head_dim();
-  if (keys.has("attention.sliding_window_pattern")) config["layer_types"] = file.layer_types();
+  if (keys.has("attention.sliding_window_pattern")) config["layer_types"] = file.sliding_layer_types();
 }
 
 void describe_gemma2(const ModelFile& file, Json& config) {
@@ -32,10 +32,8 @@ void describe_gemma3(const ModelFile& file, Json& config) {
   config["sliding_window_pattern"] = 1;
 }
 
-// The converter adds the one that Gemma's norms add to their weights.
 void restore_gemma(const ModelFile& /*file*/, TensorMap& tensors) {
-  for_each_named(tensors, {"norm.weight"},
-                 [](CheckpointTensor& gains) { change_values(gains, [](float gain) { return gain - 1; }); });
+  for_each_named(tensors, {"norm.weight"}, subtract_one);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ void restore_gpt_neox(const ModelFile& file, TensorMap& tensors) {
 void describe_gpt_oss(const ModelFile& file, Json& config) {
   const Settings& keys = file.keys();
   if (keys.positive("rope.freq_base_swa", file.rope_base()) != file.rope_base()) file.refuse("rope.freq_base_swa");
-  if (keys.has("attention.sliding_window_pattern")) config["layer_types"] = file.layer_types();
+  if (keys.has("attention.sliding_window_pattern")) config["layer_types"] = file.sliding_layer_types();
   // The converter drops this setting, which every gpt-oss has. Without any scaling, the family's default would apply.
   Json& scaling = config["rope_scaling"];
   if (scaling.is_null()) scaling["rope_type"] = "default";
