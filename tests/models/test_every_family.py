@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from support.adapters import module_flags, save_adapter
 from support.gpu import SMALL_CACHE, emulated
-from support.models import DEFAULTS, load_reference, reference_scores, tiny_model
+from support.models import DEFAULTS, RECURRENT, load_reference, reference_scores, tiny_model
 from support.proposers import speculation_flags
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
 from support.server import Server
@@ -26,10 +26,24 @@ ADAPTERS = {
     },
     "gemma2": {"modules_to_save": ["post_attention_layernorm", "pre_feedforward_layernorm", "lm_head"]},
     "gemma3_text": {"target_modules": ["embed_tokens", *ATTENTION], "modules_to_save": ["q_norm"]},
+    "gemma4_text": {
+        "target_modules": [*ATTENTION, "embed_tokens_per_layer", "per_layer_model_projection", "per_layer_input_gate"],
+        "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
+        "modules_to_save": ["per_layer_projection_norm", "q_norm", "post_feedforward_layernorm_2"],
+    },
+    "glm4_moe": {"target_modules": ATTENTION},
+    "glm4_moe_lite": {"target_modules": ["q_a_proj", "kv_b_proj", "o_proj"]},
+    "minimax_m2": {"target_modules": ATTENTION, "modules_to_save": ["k_norm"]},
     "phi3": {"use_dora": True},
     "gpt_neox": {"use_dora": True, "bias": "all"},
     "mixtral": {"target_modules": ATTENTION, "modules_to_save": ["post_attention_layernorm"]},
     "qwen3_moe": {"target_modules": ATTENTION},
+    "qwen3_next": {"target_modules": [*ATTENTION, "in_proj_qkvz", "in_proj_ba", "out_proj"], "use_dora": True},
+    "qwen3_5_text": {"modules_to_save": ["linear_attn.norm"]},
+    "qwen3_5_moe_text": {"target_modules": [*ATTENTION, "in_proj_z", "shared_expert.down_proj", "shared_expert_gate"]},
+    "nemotron_h": {"target_modules": [*ATTENTION, "in_proj", "fc1_latent_proj"], "modules_to_save": ["mixer.norm"]},
+    "granitemoehybrid": {"target_modules": [*ATTENTION, "in_proj", "shared_mlp.input_linear"]},
+    "lfm2_moe": {"target_modules": ["q_proj", "in_proj", "out_proj"]},
     "gpt_oss": {"target_modules": ATTENTION},
 }
 
@@ -65,7 +79,8 @@ def test_one_answer_with_drafts_batches_and_chunks(model, method):
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
-def test_quantized(model, expected, quantization, tolerance):
+def test_quantized(family, model, expected, quantization, tolerance):
+    tolerance *= 1.5 if family in RECURRENT else 1  # They have half as many layers again.
     with Server(model, "--quantization", quantization) as server:
         assert 0 < errors(server, expected).median() < tolerance
 
