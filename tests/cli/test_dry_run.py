@@ -1,5 +1,6 @@
 """`outrider serve --dry-run` foresees a real start: its figures, and its errors."""
 
+import json
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ import subprocess
 import pytest
 from checkpoint.mock_hub import REPOSITORY, MockHub
 from support.adapters import save_adapter
-from support.models import tiny_model
+from support.models import edit_config, tiny_model
 from support.refusal import refusal
 from support.server import DATA, Server, binary
 
@@ -178,3 +179,16 @@ def test_every_published_config_passes_or_lacks_only_memory(folder):
     if folder.name in PARAMETERS:
         sizes = [float(size) for size in re.findall(r"([\d.]+) GiB", result.stdout + result.stderr)]
         assert pytest.approx(2e9 * PARAMETERS[folder.name] / 2**30, rel=0.03) in sizes
+
+
+@pytest.mark.parametrize("folder", sorted(DATA.glob("model_configs/*")), ids=lambda folder: folder.name)
+def test_every_published_quantization_is_understood(folder, tmp_path):
+    """Whether or not its family is."""
+    config = json.loads((folder / "config.json").read_text())
+    config = config.get("text_config", {}) | config
+    if "quantization_config" not in config:
+        pytest.skip("it has none")
+    model = tiny_model(tmp_path, hidden_size=384, intermediate_size=1024)
+    plain = kibibytes(plan(model, "--load-format", "dummy", "--dtype", "bfloat16")["Weights"])
+    edit_config(model, **{key: config[key] for key in ("quantization_config", "expert_dtype") if key in config})
+    assert kibibytes(plan(model, "--load-format", "dummy", "--dtype", "bfloat16")["Weights"]) < 0.65 * plain

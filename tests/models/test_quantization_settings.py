@@ -61,8 +61,9 @@ def attempt(source, probe, tally, tmp_path):
         read = checkpoint_probe.load(folder, quantized="yes").tensors
         reference.load_state_dict(weights)
         error = (torch.tensor(answer["scores"]) - reference_scores(reference, TOKENS)).abs().mean()
+        # Adding zero makes a negative zero positive.
         if error < TOLERANCE and all(
-            read[name][2] == value.float().numpy().tobytes() for name, value in weights.items()
+            read[name][2] == (value.float() + 0).numpy().tobytes() for name, value in weights.items()
         ):
             tally.matched += 1
         else:

@@ -111,7 +111,7 @@ QuantizationScheme read_model_optimizer(const Settings& settings) {
     return scheme;
   }
   const Settings layers = own.child("quantized_layers").value_or(Settings());
-  if (layers.keys().empty()) refuse(settings, "ModelOpt's MIXED_PRECISION without quantized_layers");
+  if (layers.keys().empty()) refuse(settings, "ModelOpt's quant_algo MIXED_PRECISION without quantized_layers");
   for (const std::string& name : layers.keys()) {
     if (const auto layer = layers.child(name)) add_algorithm(*layer, scheme);
   }
@@ -134,7 +134,15 @@ void check_compression(const Settings& settings) {
     refuse(settings, fmt::format("compressed-tensors in the format \"{}\"", format));
 }
 
-void add_weight_settings(const Settings& weights, QuantizationScheme& scheme) {
+BlockFormat read_float4_format(const Settings& weights, std::string_view format) {
+  const int group = group_size(weights);
+  const bool is_unstated = format == "mixed-precision";
+  if (group == kNvfp4.group && (is_unstated || format == "nvfp4-pack-quantized")) return kNvfp4;
+  if (group == kMxfp4.group && (is_unstated || format == "mxfp4-pack-quantized")) return kMxfp4;
+  refuse(weights, fmt::format("the type float with 4 bits and the group_size {} in the format \"{}\"", group, format));
+}
+
+void add_weight_settings(const Settings& weights, std::string_view format, QuantizationScheme& scheme) {
   const int bits = weights.size("num_bits", 8);
   const std::string type = lowercase_text(weights, "type", "int");
   const bool is_float = type == "float";
@@ -142,9 +150,7 @@ void add_weight_settings(const Settings& weights, QuantizationScheme& scheme) {
     refuse(weights, fmt::format("the type {} and num_bits {}", type, bits));
   if (is_float && !weights.flag("symmetric").value_or(true)) refuse(weights, "floats that are not symmetric");
   if (is_float && bits == 4) {
-    const int group = group_size(weights);
-    if (group != kNvfp4.group && group != kMxfp4.group) refuse(weights, "FP4 of another group_size than 16 or 32");
-    scheme.float4 = group == kNvfp4.group ? kNvfp4 : kMxfp4;
+    scheme.float4 = read_float4_format(weights, format);
     return;
   }
   scheme.is_float8 = is_float;
@@ -165,11 +171,11 @@ QuantizationScheme read_compressed_tensors(const Settings& settings) {
     check_compression(group);
     const auto weights = group.child("weights");
     if (!weights) continue;
-    const bool is_dense = group.text("format").value_or(settings.text("format").value_or("")) == "dense";
-    if (is_dense && settings.text("quantization_status") != "compressed")
+    const std::string format = group.text("format").value_or(settings.text("format").value_or(""));
+    if (format == "dense" && settings.text("quantization_status") != "compressed")
       refuse(settings,
              "compressed-tensors' scales beside weights that were saved uncompressed, in the format \"dense\"");
-    add_weight_settings(*weights, scheme);
+    add_weight_settings(*weights, format, scheme);
   }
   return scheme;
 }

@@ -1,4 +1,6 @@
 // The hybrids of Gated DeltaNet: Qwen3.5 and its successors, and Qwen3-Next, which is read as one of them.
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf/model_file.h"
