@@ -61,3 +61,18 @@ def test_mxfp4(tmp_path, record_property):
     save_file(tensors, model / "model.safetensors")
     edit_config(model, quantization_config={"quant_method": "mxfp4"})
     assert_close_everywhere(model, plain, record_property)
+
+
+def test_qwen3_5_from_gguf(tmp_path, record_property):
+    """Its heads lie in another order, in out_proj's inputs too, and the layer of its draft head is left out."""
+
+    def add_draft_layer(writer):
+        del writer.kv_data[0]["qwen35.block_count"]
+        writer.add_block_count(4)
+        writer.add_nextn_predict_layers(1)
+        writer.add_tensor("blk.3.nextn.enorm.weight", torch.ones(128).numpy())
+
+    source = tiny_model(tmp_path / "source", "qwen3_5_text", **quantized.SHAPE, linear_value_head_dim=16)
+    weights = gguf_files.save_gguf(source, tmp_path / "model.gguf", {"": Type.Q8_0}, add_draft_layer)
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model.gguf", plain, record_property)

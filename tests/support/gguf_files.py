@@ -20,6 +20,7 @@ _K_SCALES |= dict.fromkeys([Type.IQ2_XXS, Type.IQ2_XS, Type.IQ2_S], (0, [2e-3]))
 _K_SCALES |= dict.fromkeys([Type.IQ1_S, Type.IQ1_M], (0, [1.3e-2]))
 _ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3", "gpt_neox": "gptneox"}
 _ARCHITECTURES |= {"gpt_oss": "gpt-oss", "deepseek_v2": "deepseek2", "deepseek_v3": "deepseek2"}
+_ARCHITECTURES |= {"qwen3_5_text": "qwen35"}
 _GPT2_KEYS = {
     "n_embd": "hidden_size",
     "n_inner": "intermediate_size",
@@ -69,8 +70,27 @@ def _dequantize(stored, kind):
     return values.reshape(len(stored), -1)
 
 
+def _split_delta_net(name, values, config):
+    """Value heads are dealt out among the key heads in turn. They are the last of a tensor's rows or columns."""
+    heads = config["linear_num_value_heads"]
+    width = 1 if re.search(r"_[ab]\.|A_log|dt_bias", name) else config["linear_value_head_dim"]
+    axis = int("out_proj" in name)
+    order = np.arange(values.shape[axis])
+    if ".norm." not in name:
+        dealt = order[-heads * width :].reshape(config["linear_num_key_heads"], -1, width).swapaxes(0, 1)
+        order[-heads * width :] = dealt.flatten()
+    stored = values.take(order, axis).squeeze()
+    is_decay = name.endswith("A_log")
+    return (
+        {name.replace("dt_bias", "dt_proj.bias"): -np.exp(stored) if is_decay else stored},
+        lambda read: (np.log(-read) if is_decay else read).take(order.argsort(), axis).reshape(values.shape),
+    )
+
+
 def _split(name, values, config):
     """The tensors that the converter makes of one, and a function that joins them again."""
+    if ".linear_attn." in name:
+        return _split_delta_net(name, values, config)
     if "kv_b_proj" in name and not config.get("whole_kv_b"):
         keys, rest = np.split(
             values.reshape(config["num_attention_heads"], -1, values.shape[1]), [config["qk_nope_head_dim"]], 1
@@ -123,7 +143,7 @@ def _layout(family, name, head_dim):
         )
     if family == "gpt2" and ".c_" in name:
         return lambda matrix: matrix.T.copy(), np.transpose
-    shift = 1 if family.startswith("gemma") and name.endswith("norm.weight") else 0
+    shift = 1 if family.startswith(("gemma", "qwen35")) and name.endswith("norm.weight") else 0
     return lambda values: values + shift, lambda values: values - shift
 
 
@@ -202,6 +222,11 @@ def _describe(writer, config, folder):
         "num_local_experts": writer.add_expert_count,
         "num_experts_per_tok": writer.add_expert_used_count,
         "moe_intermediate_size": writer.add_expert_feed_forward_length,
+        "linear_conv_kernel_dim": writer.add_ssm_conv_kernel,
+        "linear_key_head_dim": writer.add_ssm_state_size,
+        "linear_num_key_heads": writer.add_ssm_group_count,
+        "linear_num_value_heads": writer.add_ssm_time_step_rank,
+        "linear_value_head_dim": lambda size: writer.add_ssm_inner_size(size * config["linear_num_value_heads"]),
     }.items():
         if config.get(key):
             add(config[key])
@@ -239,7 +264,7 @@ def save_gguf(folder, path, types, amend=None, experts_apart=False, fused=False,
         dequantized = []
         for theirs, values in parts.items():
             own = names.get_name(re.sub(r"experts\.\d+", "experts", theirs), try_suffixes=(".weight", ".bias"))
-            is_matrix = values.ndim > 1 and "gate_inp" not in own and own.endswith("weight")
+            is_matrix = values.ndim > 1 and not re.search("gate_inp|conv1d", own) and own.endswith("weight")
             kind = [kind for part, kind in types.items() if part in own][-1] if is_matrix else Type.F32
             stored = _quantize(np.ascontiguousarray(values), kind, rng)
             if experts_apart and "_exps" in own:
