@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+from gguf import GGMLQuantizationType as Type
 from safetensors.torch import save_file
-from support import quantized
+from support import float4, gguf_files, quantized
 from support.gpu import SMALL_CACHE, emulated
 from support.models import edit_config, load_reference, reference_scores, tiny_model
 from support.replies import prompt_scores, random_tokens
@@ -35,6 +36,24 @@ def test_other_tools_formats(family, form, config, tmp_path, record_property):
     assert_close_everywhere(tmp_path / "model", plain, record_property)
 
 
+def test_nvfp4_experts(tmp_path, record_property):
+    source = tiny_model(tmp_path / "source", "qwen3_moe", **quantized.SHAPE, moe_intermediate_size=80)
+    weights = quantized.save_quantized(source, tmp_path / "model", float4.mixed_precision)
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model", plain, record_property)
+
+
+def test_experts_of_few_bits(tmp_path, record_property):
+    source = tiny_model(
+        tmp_path / "source", "qwen3_moe", **gguf_files.SHAPE, moe_intermediate_size=256, num_hidden_layers=1
+    )
+    weights = gguf_files.save_gguf(
+        source, tmp_path / "model.gguf", {"": Type.IQ4_NL, "_exps": Type.Q3_K, "down_exps": Type.IQ3_S}
+    )
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model.gguf", plain, record_property)
+
+
 def test_mxfp4(tmp_path, record_property):
     model = tiny_model(tmp_path / "model", "gpt_oss", **quantized.SHAPE)
     tensors, weights = quantized.random_mxfp4(model, with_zero_rows=True)
@@ -42,3 +61,18 @@ def test_mxfp4(tmp_path, record_property):
     save_file(tensors, model / "model.safetensors")
     edit_config(model, quantization_config={"quant_method": "mxfp4"})
     assert_close_everywhere(model, plain, record_property)
+
+
+def test_qwen3_5_from_gguf(tmp_path, record_property):
+    """Its heads lie in another order, in out_proj's inputs too, and the layer of its draft head is left out."""
+
+    def add_draft_layer(writer):
+        del writer.kv_data[0]["qwen35.block_count"]
+        writer.add_block_count(4)
+        writer.add_nextn_predict_layers(1)
+        writer.add_tensor("blk.3.nextn.enorm.weight", torch.ones(128).numpy())
+
+    source = tiny_model(tmp_path / "source", "qwen3_5_text", **quantized.SHAPE, linear_value_head_dim=16)
+    weights = gguf_files.save_gguf(source, tmp_path / "model.gguf", {"": Type.Q8_0}, add_draft_layer)
+    plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
+    assert_close_everywhere(tmp_path / "model.gguf", plain, record_property)

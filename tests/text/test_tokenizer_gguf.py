@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import string
 import unicodedata
 
 import gguf
@@ -39,7 +41,6 @@ STAGES = {
     "smollm": [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)],
     "qwen2": splitting(r"\p{N}"),
     "llama-bpe": splitting(r"\p{N}{1,3}"),
-    "glm4": splitting(r"\p{N}{1,3}"),
     "lfm2": splitting(r"\p{N}{1,3}"),
     "minimax-m2": splitting_by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
     "dbrx": splitting(r"\p{N}{1,3}"),
@@ -47,6 +48,22 @@ STAGES = {
     "tekken": splitting_by_case("", r"\p{N}"),
     "gpt-4o": splitting_by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
     "deepseek-coder": splitting_at(r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-퟿]+", r"\p{N}"),
+    "glm4": splitting(r"\p{N}{1,3}"),
+    "qwen35": splitting_at(WORDS.replace(r"?\p{L}+|DIGITS| ?[^", r"?[\p{L}\p{M}]+|\p{N}| ?[^\p{M}")),
+    "deepseek-v3": splitting_at(
+        r"\p{N}{1,3}",
+        "[一-龥぀-ゟ゠-ヿ]+",
+        f"[{re.escape(string.punctuation)}][A-Za-z]+|"
+        r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ),
+    "kimi-k2": splitting_at(
+        r"\p{Han}+|"
+        + "".join(
+            rf"[^\r\n\p{{L}}\p{{N}}]?[{UPPER}&&\P{{Han}}]{first}[{LOWER}&&\P{{Han}}]{second}(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+            for first, second in ("*+", "+*")
+        )
+        + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ),
 }
 
 
@@ -61,7 +78,9 @@ def save(path, architecture="llama", **fields):
 def train(name, special):
     """A tokenizer, and the fields of a file that has it."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken", "glm4", "lfm2")))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name in ("qwen2", "olmo", "minimax-m2") else [])
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.NFC()] if name in ("qwen2", "qwen35", "olmo", "minimax-m2") else []
+    )
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(STAGES[name])
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), special_tokens=[special])

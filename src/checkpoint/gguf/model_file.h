@@ -6,11 +6,13 @@
 #include <string>
 
 #include "base/settings.h"
-#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/architecture.h"
 #include "checkpoint/input_file.h"
-#include "checkpoint/weight_files.h"
 
 namespace outrider::gguf {
+
+// The values of expert_gating_func.
+enum class Gating : std::uint8_t { kSoftmax = 1, kSigmoid = 2 };
 
 // A GGUF model, in one file or split, seen as the Transformers checkpoint that it was converted from.
 class ModelFile {
@@ -22,28 +24,44 @@ class ModelFile {
   Settings config() const;
   TensorMap tensors() const;
 
+  // For architectures. The keys are theirs alone, without their name in front.
+  const Settings& keys() const { return keys_; }
+  bool has_tensor(std::string_view name) const { return tensors_.contains(name); }
+  bool any_layer_has(std::string_view tensor) const;
+  // Without those of multi-token prediction, whose tensors are left out.
+  int layers() const;
+  // Of a key that has one size, or one for each layer.
+  int size_at(std::string_view key, int layer) const;
+  int head_dim() const;
+  double rope_base() const;
+  // The part of a head that RoPE turns.
+  double rotary_share() const;
+  // From attention.sliding_window_pattern.
+  Json sliding_layer_types() const;
+  // For each layer, the type that goes with the first of these tensors that it has.
+  Json layer_types(std::initializer_list<std::pair<std::string_view, std::string_view>> by_tensor,
+                   std::string_view otherwise) const;
+  // Empty if the tensor is absent, and all ones if its file is only a header.
+  std::vector<float> factors(const std::string& name) const;
+  void require_gating(Gating gating) const;
+  [[noreturn]] void refuse(std::string_view key) const;
+
  private:
   struct Located {
     std::shared_ptr<const InputFile> file;
     TensorEntry entry;
   };
 
-  std::string key(std::string_view name) const { return architecture_ + "." + std::string(name); }
-  int head_dim() const;
+  int first_size(std::string_view key, std::optional<int> fallback) const;
   int key_heads() const;
-  void check_settings() const;
+  void check_keys(const Settings& listed) const;
   Json describe_rope() const;
-  Json describe_layer_types() const;
   Json describe_quantization() const;
-  Json describe_family() const;
-  Json describe_gemma() const;
-  // Empty if the tensor is absent, and all ones if its file is only a header.
-  std::vector<float> factors(const std::string& name) const;
-  CheckpointTensor open(const Located& tensor, const std::string& name) const;
+  static CheckpointTensor open(const Located& tensor, const std::string& name);
 
   Settings metadata_;
-  std::string architecture_;
-  std::string_view model_type_;
+  Settings keys_;
+  const Architecture* architecture_ = nullptr;
   std::map<std::string, Located, std::less<>> tensors_;
 };
 

@@ -32,9 +32,9 @@ std::optional<std::string> failure_of(const Work& work) {
 }
 
 std::string name_of(const WeightLayout& layout) {
-  return fmt::format("{}x{} type {} bits {} span {} grid {} float8 {} segment {}", layout.lanes(), layout.depth(),
-                     static_cast<int>(layout.operand), layout.bits, layout.span, layout.grid_size, layout.is_float8,
-                     layout.segment_units);
+  return fmt::format("{}x{} type {} bits {} span {} grid {} float8 {} levels {} segment {}", layout.lanes(),
+                     layout.depth(), static_cast<int>(layout.operand), layout.bits, layout.span, layout.grid_size,
+                     layout.is_float8, layout.has_levels, layout.segment_units);
 }
 
 // FP8 has no portable kernel. There the plans must agree with one that splits no sum, and the conformance suite has

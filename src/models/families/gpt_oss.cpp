@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "checkpoint/quantized/mxfp4.h"
+#include "checkpoint/quantized/float4.h"
 #include "models/families.h"
 #include "models/families/llama.h"
 #include "models/families/mixtures.h"
@@ -31,10 +31,11 @@ Mlp plain_expert(WeightLoader& loader, const std::string& prefix, const LlamaLay
 
 Mlp mxfp4_expert(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, int id, int experts) {
   const auto take = [&](const std::string& name, int inputs, int outputs) {
-    if (inputs % kMxfp4Group != 0) fail("{} has {} inputs, which MXFP4 cannot hold; restore config.json", name, inputs);
-    const int groups = inputs / kMxfp4Group;
+    if (inputs % kMxfp4.group != 0)
+      fail("{} has {} inputs, which MXFP4 cannot hold; restore config.json", name, inputs);
+    const int groups = inputs / kMxfp4.group;
     const CodedMatrix codes =
-        read_mxfp4(entry_of(loader.take(name + "_blocks", {experts, outputs, groups, kMxfp4Group / 2}), id),
+        read_mxfp4(entry_of(loader.take(name + "_blocks", {experts, outputs, groups, kMxfp4.group / 2}), id),
                    entry_of(loader.take(name + "_scales", {experts, outputs, groups}), id));
     return WeightSpec::Part{codes.dequantized(name), entry_of(loader.take(name + "_bias", {experts, outputs}), id),
                             codes};
@@ -47,6 +48,12 @@ Mlp mxfp4_expert(WeightLoader& loader, const std::string& prefix, const LlamaLay
   };
   return {loader.linear(WeightSpec{.parts = {half(0), half(1)}, .gated = true}),
           loader.linear(WeightSpec{.parts = {take(prefix + "down_proj", shape.inner, shape.hidden)}})};
+}
+
+// As GGUF has them.
+Mlp separate_expert(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, int id,
+                    int /*experts*/) {
+  return gated_mlp(loader, fmt::format("{}{}.", prefix, id), shape.hidden, shape.inner, true);
 }
 
 ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_model_len) {
@@ -68,7 +75,9 @@ ModelParts build_gpt_oss(const Settings& config, WeightLoader& loader, int max_m
     const int count = config.size("num_local_experts");
     Experts experts{shape.mlp_norm(loader, prefix), load_router(config, loader, prefix + "mlp.router", count, true),
                     shape.activation};
-    const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks") ? mxfp4_expert : plain_expert;
+    const auto expert = loader.has(prefix + "mlp.experts.down_proj_blocks")     ? mxfp4_expert
+                        : loader.has(prefix + "mlp.experts.0.down_proj.weight") ? separate_expert
+                                                                                : plain_expert;
     for (int id = 0; id < count; ++id) {
       const Mlp& mlp = experts.mlps.emplace_back(expert(loader, prefix + "mlp.experts.", shape, id, count));
       loader.add_expert(prefix + "mlp.experts", {.interleaved = true}, mlp.up, mlp.down);

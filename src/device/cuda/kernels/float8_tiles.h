@@ -23,7 +23,7 @@ class Float8Tiles {
     const int matrix = lane_index() / 8;
     const int strip = first_lane / kTile + matrix % 2 * kStrips / 2;
     const int line = (first_lane % kTile + lane_index() % 8) * kLineBytes + matrix / 2 * kChunkBytes;
-    low_line_ = line + low_field(strip, 0).plane * kTile * 2;
+    low_line_ = line + low_field(8, strip, 0).plane * kTile * 2;
     high_line_ = line + high_field(8, strip, 0).plane * kTile * 2;
   }
 
@@ -51,8 +51,8 @@ class Float8Tiles {
     load_matrices(high, slot + high_line_);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      unit.codes[0][i] = (low[i] & kLow) | (high[i] << kLowBits & ~kLow);
-      unit.codes[1][i] = (low[i] >> kLowBits & kLow) | (high[i] & ~kLow);
+      unit.codes[0][i] = (low[i] & kLow) | (high[i] << low_bits(8) & ~kLow);
+      unit.codes[1][i] = (low[i] >> low_bits(8) & kLow) | (high[i] & ~kLow);
     }
     const auto* scales = reinterpret_cast<const __half*>(slot + kTile * kLineBytes) + scale_;
     unit.scales[0] = __half2float(scales[0]) * kUnscale;
