@@ -19,7 +19,8 @@ Settings text_settings(const Settings& config, const Family& family) {
   if (!text) return config;
   Json merged = text->json();
   merged["tie_word_embeddings"] = family.ties_embeddings;
-  for (const char* key : {"dtype", "torch_dtype", "eos_token_id", "quantization_config", "compression_config"}) {
+  for (const char* key :
+       {"dtype", "torch_dtype", "eos_token_id", "quantization_config", "compression_config", "is_causal"}) {
     if (config.has(key)) merged[key] = config.json().at(key);
   }
   if (config.mentions("tie_word_embeddings")) merged["tie_word_embeddings"] = config.json().at("tie_word_embeddings");

@@ -56,6 +56,8 @@ VALUES = {
     "global_head_dim": [8, 12, 32],
     "num_global_key_value_heads": [1, 4],
     "rotary_dim": [4, 12],
+    # Transformers embeds another token in their place, even without an image. So none is one that a prompt has.
+    **{f"{kind}_token_id": [99] for kind in ("image", "video", "audio")},
     "architectures": [],
     "audio_config": [],
     "vision_config": [],

@@ -25,5 +25,6 @@ class Tally:
 
     def check(self, may_be_refused):
         assert not self.differing, "\n".join(self.differing)
-        assert not set(self.refused) - set(may_be_refused)
+        unexpected = set(self.refused) - set(may_be_refused)
+        assert not unexpected, unexpected
         assert self.matched > 0

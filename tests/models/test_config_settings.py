@@ -87,6 +87,7 @@ MAY_BE_REFUSED = {
     # Sizes that are zero, or do not fit the others.
     *("num_hidden_layers", "n_layer", "hidden_size", "num_attention_heads", "head_dim", "qk_nope_head_dim"),
     *("num_experts", "num_experts_per_tok", "n_group", "topk_group"),
+    *("top_k_experts", "num_kv_shared_layers", "vocab_size_per_layer_input", "mlp_layer_types"),
     # Transformers passes over a value that vLLM obeys.
     *("layer_types", "norm_topk_prob", "topk_method", "final_logit_softcapping", "partial_rotary_factor"),
     *("rope_parameters", "rope_scaling", "type", "truncate"),
@@ -151,6 +152,11 @@ def expected_scores(model, tokens):
     return scores
 
 
+def default_of(config, setting):
+    """Where layers differ, that of the first."""
+    return getattr(config.per_layer_config[0] if config.is_heterogeneous else config, setting)
+
+
 def try_change(change, settings, oracle, probe, tally):
     label = f"{change.setting}: {change.edits} {change.options or ''}"
     names = (change.setting, *change.names)
@@ -163,7 +169,7 @@ def try_change(change, settings, oracle, probe, tally):
         return
     read = probe.ask(oracle.folder, **change.options)
     if model is None or (is_left_out and change.setting in LENGTHS):
-        ours, theirs = read["config"].get(change.setting), getattr(config.get_text_config(), change.setting)
+        ours, theirs = read["config"].get(change.setting), default_of(config.get_text_config(), change.setting)
         if (ours or 0) != (theirs or 0) and change.setting != "num_key_value_heads":
             tally.differing.append(f"{label}: {ours} is not {theirs}")
             return
