@@ -67,6 +67,11 @@ void check_rope(const Settings& config, const Family& family, bool by_layer_type
          config.origin(), by_layer_type ? "" : "not ", family.architecture);
   }
   for (const RopeSettings& rope : {read_rope_settings(config), read_sliding_rope_settings(config)}) {
+    if (by_layer_type && rope.type == "yarn" && rope.parameters.mentions("truncate") &&
+        !rope.parameters.is_set("truncate")) {
+      fail("{} turns truncate off, which for {} vLLM obeys and Transformers does not; remove it",
+           rope.parameters.origin(), family.architecture);
+    }
     if (rope.share == 1 || rope.type == "proportional" || family.turns_part) continue;
     fail(
         "{} sets partial_rotary_factor, which for {} vLLM obeys and Transformers does not; set it to 1 with "

@@ -55,6 +55,7 @@ VALUES = {
     "no_rope_layers": [[0, 1], [1, 1], [0, 0, 1]],
     "global_head_dim": [8, 12, 32],
     "num_global_key_value_heads": [1, 4],
+    "num_kv_shared_layers": [0, 1, 2],
     "rotary_dim": [4, 12],
     # Transformers embeds another token in their place, even without an image. So none is one that a prompt has.
     **{f"{kind}_token_id": [99] for kind in ("image", "video", "audio")},
@@ -136,6 +137,9 @@ def plain_changes(family, base, families):
         if name in ("rope_parameters", "text_config"):
             continue
         values = [*values_for(name, field.type, base.get(name)), None, *([ABSENT] if name in base else [])]
+        if name == "layer_types":  # Its values are for two layers.
+            layers = base.get("num_hidden_layers", 2)
+            values = [(value * layers)[:layers] if isinstance(value, list) else value for value in values]
         if not is_thorough(family) and name in ("hidden_act", "hidden_activation"):
             values = ["relu", "mish"]
         elif not is_thorough(family) and (name in common or f'"{name}"' not in OUR_SOURCES):
@@ -161,6 +165,7 @@ def plain_changes(family, base, families):
     yield Change("layer_types", {"layer_types": [SLIDING, FULL], "sliding_window": 12, "use_sliding_window": True})
     if "kv_lora_rank" in own:  # Transformers wants a key head for each.
         yield Change("num_attention_heads", {"num_attention_heads": 2, "num_key_value_heads": 2})
+        yield Change("num_key_value_heads", {"num_attention_heads": 1, "num_key_value_heads": 1})
     if family in ("llama", "mistral", "ministral"):
         for other in ("LlamaForCausalLM", "MistralForCausalLM"):
             yield Change("architectures", {"architectures": [other], "sliding_window": 12})

@@ -55,12 +55,14 @@ BASES = {
     "gemma2": GEMMA,
     "gemma3_text": GEMMA | {"sliding_window_pattern": 2},
     "gemma4_text": GEMMA4
+    | {"num_hidden_layers": 3, "layer_types": [FULL, SLIDING, FULL]}
     | {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4}
     | {"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 10},
     "gemma4_unified_text": GEMMA4 | {"num_hidden_layers": 8, "attention_k_eq_v": True, "num_kv_shared_layers": 1},
     "glm4": DECODER | {"head_dim": 24, "pad_token_id": 0},
     "glm4_moe": DECODER
-    | {"head_dim": 24, "n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 10},
+    | {"head_dim": 24, "n_group": 3, "topk_group": 2}
+    | {"n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 10},
     "glm4_moe_lite": edited(DEEPSEEK, {"first_k_dense_replace": ABSENT}),
     "minimax_m2": DECODER | {"head_dim": 12, "num_local_experts": 3, "num_experts_per_tok": 2},
     "ministral3": DECODER | {"head_dim": 12},

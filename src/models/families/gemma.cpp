@@ -56,11 +56,6 @@ ModelParts build_gemma3(const Settings& config, WeightLoader& loader, int max_mo
         "not; set it to null with --hf-overrides",
         config.origin());
   }
-  for (const RopeSettings& rope : {read_rope_settings(config), read_sliding_rope_settings(config)}) {
-    if (rope.type == "yarn" && rope.parameters.mentions("truncate") && !rope.parameters.is_set("truncate"))
-      fail("{} turns truncate off, which for Gemma 3 vLLM obeys and Transformers does not; remove it",
-           rope.parameters.origin());
-  }
   return build_gemma(config, loader, max_model_len, true);
 }
 

@@ -128,10 +128,15 @@ ModelParts build_ministral3(const Settings& config, WeightLoader& loader, int ma
   const RopeSettings settings = read_rope_settings(config);
   const auto rope = std::make_shared<const Rope>(settings, shape.heads.head_dim, max_model_len);
   const auto beta = static_cast<float>(settings.parameters.number("llama_4_scaling_beta").value_or(0));
+  // Only the types that use the original context let the config's top level replace their own.
+  const bool uses_original = settings.type == "yarn" || settings.type == "llama3" || settings.type == "longrope";
+  const int period = uses_original
+                         ? settings.original_length
+                         : settings.parameters.size("original_max_position_embeddings", settings.original_length);
   return llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
     Attention attention = llama_attention(loader, prefix, shape, rope, {.window = layer_window(config, index)});
-    attention.core.query_beta = max_model_len > settings.original_length ? beta : 0;
-    attention.core.query_period = settings.original_length;
+    attention.core.query_beta = max_model_len > period ? beta : 0;
+    attention.core.query_period = period;
     return layer_of(std::move(attention), llama_mlp(loader, prefix, shape, false));
   });
 }
