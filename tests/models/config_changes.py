@@ -163,6 +163,9 @@ def plain_changes(family, base, families):
         for value in values[:4] if name == "layer_types" else values if len(values) < 4 else values[-1:]:
             yield Change(name, {name: value})
     yield Change("layer_types", {"layer_types": [SLIDING, FULL], "sliding_window": 12, "use_sliding_window": True})
+    if "layer_types" in base:  # It must be as long as the model.
+        for layers in (2, ABSENT):
+            yield Change("num_hidden_layers", {"num_hidden_layers": layers, "layer_types": ABSENT})
     if "kv_lora_rank" in own:  # Transformers wants a key head for each.
         yield Change("num_attention_heads", {"num_attention_heads": 2, "num_key_value_heads": 2})
         yield Change("num_key_value_heads", {"num_attention_heads": 1, "num_key_value_heads": 1})
