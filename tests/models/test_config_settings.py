@@ -63,12 +63,14 @@ BASES = {
     "gemma2": GEMMA,
     "gemma3_text": GEMMA | {"sliding_window_pattern": 2},
     "gemma4_text": GEMMA4
+    | {"num_hidden_layers": 3, "layer_types": [FULL, SLIDING, FULL]}
     | {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4}
     | {"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 10},
     "gemma4_unified_text": GEMMA4 | {"num_hidden_layers": 8, "attention_k_eq_v": True, "num_kv_shared_layers": 1},
     "glm4": DECODER | {"head_dim": 24, "pad_token_id": 0},
     "glm4_moe": DECODER
-    | {"head_dim": 24, "n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 10},
+    | {"head_dim": 24, "n_group": 3, "topk_group": 2}
+    | {"n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 10},
     "glm4_moe_lite": edited(DEEPSEEK, {"first_k_dense_replace": ABSENT}),
     "granitemoehybrid": GRANITE,
     "lfm2": DECODER | {"full_attn_idxs": [1], "block_multiple_of": 4},
@@ -104,6 +106,7 @@ MAY_BE_REFUSED = {
     *("num_hidden_layers", "n_layer", "hidden_size", "num_attention_heads", "head_dim", "qk_nope_head_dim"),
     *("num_experts", "num_experts_per_tok", "n_group", "topk_group", "moe_shared_expert_intermediate_size"),
     *("full_attention_interval", "full_attn_idxs", "layers_block_type"),  # They may leave no layer with attention.
+    *("top_k_experts", "num_kv_shared_layers", "vocab_size_per_layer_input", "mlp_layer_types"),
     # Transformers passes over a value that vLLM obeys.
     "attn_output_gate",
     *("layer_types", "norm_topk_prob", "topk_method", "final_logit_softcapping", "partial_rotary_factor"),
@@ -169,6 +172,11 @@ def expected_scores(model, tokens):
     return scores
 
 
+def default_of(config, setting):
+    """Where layers differ, that of the first."""
+    return getattr(config.per_layer_config[0] if config.is_heterogeneous else config, setting)
+
+
 def try_change(change, settings, oracle, probe, tally):
     label = f"{change.setting}: {change.edits} {change.options or ''}"
     names = (change.setting, *change.names)
@@ -181,7 +189,7 @@ def try_change(change, settings, oracle, probe, tally):
         return
     read = probe.ask(oracle.folder, **change.options)
     if model is None or (is_left_out and change.setting in LENGTHS):
-        ours, theirs = read["config"].get(change.setting), getattr(config.get_text_config(), change.setting)
+        ours, theirs = read["config"].get(change.setting), default_of(config.get_text_config(), change.setting)
         if (ours or 0) != (theirs or 0) and change.setting != "num_key_value_heads":
             tally.differing.append(f"{label}: {ours} is not {theirs}")
             return

@@ -192,6 +192,7 @@ void routing(Trial& trial) {
 
 // A GPU takes its largest tiles only for experts that fill it with them. Its memory is the one hint of its size.
 void many_rows(Trial& trial) {
+  if (trial.is_short()) return check_routing(trial, kBFloats, 3, 40, {.chosen = 2, .activation = Activation::kSilu});
   const DeviceMemory memory = trial.device().memory();
   const int rows = memory.is_host ? 100 : static_cast<int>(std::clamp<std::int64_t>(memory.limit >> 23, 100, 2560));
   for (const Storage& storage : {kBFloats, kNibbles, kFloat8s})
@@ -265,7 +266,7 @@ void not_finite(Trial& trial) {
 }  // namespace
 
 std::vector<Check> expert_checks() {
-  return {{"experts/routing", routing}, {"experts/many-rows", many_rows},         {"experts/gating", gating},
+  return {{"experts/routing", routing}, {"experts/many-rows", many_rows, true},   {"experts/gating", gating},
           {"experts/updates", updates}, {"experts/mixed-formats", mixed_formats}, {"experts/not-finite", not_finite}};
 }
 

@@ -143,6 +143,7 @@ void alignments(Trial& trial) {
       const LinearOp op{.weight = weight.get()};
       trial.expect_same("the product", trial.multiply(trial.device(), op, input),
                         trial.multiply(trial.device(), op, input, Layout::kSkewed));
+      if (trial.is_short()) break;
     }
   }
 }
@@ -279,7 +280,7 @@ std::vector<Check> linear_checks() {
   return {{"linear/formats", formats, true},
           {"linear/split-sums", split_sums, true},
           {"linear/float8", float8, true},
-          {"linear/alignments", alignments},
+          {"linear/alignments", alignments, true},
           {"linear/shapes", shapes},
           {"linear/batches", batches},
           {"linear/large-products", large_products, true},

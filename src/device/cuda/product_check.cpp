@@ -197,8 +197,9 @@ void check_products(Queue& queue, ProductKernels& kernels, const std::set<Weight
   const Stopwatch stopwatch;
   for (const WeightLayout& layout : layouts) {
     if (const auto failure = failure_of([&] { check_mma(queue, kernels, layout, verdicts); })) {
-      log::warning("products will be slower, as the mma kernel did not pass its check on a {} x {} matrix: {}",
-                   layout.lanes(), layout.depth(), *failure);
+      log::warning("products will be slower{}, as the mma kernel did not pass its check on a {} x {} matrix: {}",
+                   queue.traits().uses_float8 ? ", and FP8 ones give other bits" : "", layout.lanes(), layout.depth(),
+                   *failure);
       kernels.give_up_mma();
     }
   }

@@ -131,7 +131,10 @@ void Queue::start_held() {
       check_fatal(cudaEventRecord(*event, stream), "recording an event");
     } else if (const auto& recording = std::get<std::shared_ptr<const Recording>>(command);
                !graphs_->replay(*recording, stream)) {
-      start_each(recording->launches);
+      for (const Launch& launch : recording->launches) {
+        make_room();
+        check_fatal(launch.start(launch, stream), "starting a kernel");
+      }
     }
   }
 }

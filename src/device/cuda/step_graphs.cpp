@@ -56,7 +56,8 @@ bool StepGraphs::launch(std::span<const Command> commands, cudaStream_t stream) 
     return false;
   }
   cudaError_t status = cudaSuccess;
-  if (step.launches == 0) {
+  const bool is_new = step.launches == 0;
+  if (is_new) {
     make_room(launches);
     launches_ += step.launches = launches;
     status = build(step, commands, stream);
@@ -65,7 +66,7 @@ bool StepGraphs::launch(std::span<const Command> commands, cudaStream_t stream) 
   }
   if (status == cudaSuccess) status = cudaGraphLaunch(step.graph.executable.get(), stream);
   if (succeeded(status)) {
-    failures_ = 0;
+    if (!is_new) failures_ = 0;  // A driver may build graphs, and refuse to update them.
     return true;
   }
   launches_ -= step.launches;

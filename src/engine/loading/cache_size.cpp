@@ -14,7 +14,7 @@ constexpr std::int64_t kMostSlots = std::int64_t{1} << 30;
 // Beside the buffers: this much for the server, or for a GPU's graphs and kernels, and a share of the weights' size for
 // the rounding of allocations.
 constexpr std::int64_t kServerBytes = std::int64_t{24} << 20;
-constexpr std::int64_t kGraphBytes = std::int64_t{48} << 20;
+constexpr std::int64_t kGraphBytes = std::int64_t{64} << 20;
 constexpr std::int64_t kWorkingShare = 40;
 constexpr double kDefaultGpuShare = 0.92;
 // Recurrent states for a few conversations, each with its snapshots.

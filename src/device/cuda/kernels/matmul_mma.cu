@@ -485,7 +485,8 @@ MatmulPlan plan_mma_matmul(const WeightLayout& layout, int rows, int matrices, c
   if (!layout.is_quantized() && !fills_gpu(panels) && layout.panels * kPanelWarps <= kMostBlocksDown)
     plan.warps = kTiles[choice].float_warps;
   const int blocks = tiles * layout.panels * kPanelWarps / plan.warps;
-  if (segments > 1 && blocks < std::min(4 * gpu.multiprocessors, kMostSplitTiles)) {
+  // The partial sums of more rows would outgrow their workspace.
+  if (segments > 1 && rows <= 4 * kMostMmaRows && blocks < std::min(4 * gpu.multiprocessors, kMostSplitTiles)) {
     plan.splits = segments;
     plan.partial_floats = std::int64_t{tiles} * segments * plan.rows * layout.lanes();
   }
