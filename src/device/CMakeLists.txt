@@ -2,6 +2,7 @@ set(conformance
   attention_checks.cpp attention_layer.cpp code_checks.cpp draft_checks.cpp expert_checks.cpp
   linear_checks.cpp matrix.cpp pass_checks.cpp reference_selection.cpp
   row_checks.cpp selection_checks.cpp storage.cpp suite.cpp trial.cpp update_checks.cpp weight_checks.cpp)
+list(APPEND conformance paged_layer.cpp sparse_checks.cpp stream_checks.cpp)
 list(TRANSFORM conformance PREPEND conformance/)
 add_library(outrider_conformance OBJECT ${conformance})
 target_link_libraries(outrider_conformance PRIVATE outrider_base)
@@ -17,6 +18,7 @@ outrider_library(device
     dummy_device.cpp
     find_gpus.cpp
     forward_batch.cpp
+    history.cpp
     open_device.cpp
     open_gpu.cpp
     packed_cache.cpp
@@ -36,9 +38,12 @@ outrider_library(device
     cpu/memory.cpp
     cpu/packed_update.cpp
     cpu/packed_weight.cpp
+    cpu/paged_tensors.cpp
     cpu/per_head.cpp
     cpu/row_operations.cpp
     cpu/selection.cpp
+    cpu/sparse_attention.cpp
+    cpu/streams.cpp
     cpu/tiled_cache.cpp
   PUBLIC outrider_base
   PRIVATE ${CMAKE_DL_LIBS})

@@ -4,7 +4,8 @@ set(interface_headers
   src/base/block_format.h src/base/coded_matrix.h src/base/dtype.h src/base/host_tensor.h src/base/log.h
   src/device/activation.h src/device/buffer.h src/device/cuda/module.h src/device/device.h
   src/device/draft_tree.h src/device/forward_batch.h src/device/futures.h src/device/link.h src/device/operations.h
-  src/device/selection.h src/device/weight_spec.h)
+  src/device/selection.h src/device/weight_spec.h
+  src/device/paged_tensor.h src/device/sparse_operations.h src/device/stream_operations.h)
 set(digests "")
 foreach(header ${interface_headers})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${OUTRIDER_ROOT}/${header})

@@ -10,6 +10,8 @@
 #include "device/draft_tree.h"
 #include "device/forward_batch.h"
 #include "device/selection.h"
+#include "device/sparse_operations.h"
+#include "device/stream_operations.h"
 
 // The operations that steps are made of. In each, the bits of a row's result depend on that row's own inputs alone:
 // never on other rows, on where the cache holds a token, or on how the work was divided.
@@ -84,7 +86,10 @@ struct LinearOp {
 // How a row's scores rank its experts and become their shares. By default the scores themselves rank, and the shares
 // are their softmax.
 struct Gating {
-  bool sigmoid = false;         // Instead, each score's sigmoid is both its rank and its share.
+  // With the others, that function of each score is both its rank and its share.
+  enum class Function : std::uint8_t { kSoftmax, kSigmoid, kSqrtSoftplus };
+
+  Function function = Function::kSoftmax;
   const float* bias = nullptr;  // On the device. Added to each expert's rank, but not to its share.
   // Consecutive experts form equal groups, and a row chooses only within its best, which must hold enough experts.
   int groups = 1;
@@ -126,6 +131,8 @@ struct ExpertsOp {
   Rows output;
   Gating gating;
   std::span<const UpdatedRun> updates;  // In order of their rows.
+  // If not empty, each row's `chosen` ids, which take the place of any ranking. One that is repeated counts so often.
+  Rows listed;
 };
 
 // Looks up each token's row, in a table whose first row is that of `first_token`.
@@ -143,6 +150,22 @@ struct RotationOp {
   FutureInts positions;
   const float* frequencies = nullptr;  // On the device. There are half as many as the output is wide.
   float amplitude = 1;
+  Rows output;
+  int run = 1;  // Each position stands for the first of the last whole run of so many, which may be negative.
+};
+
+constexpr int first_of_last_run(int position, int run) { return ((position + 1) / run - 1) * run; }
+
+// Normalizes each head of a row, and rotates it as CacheWriteOp does. The output may be the input.
+struct PositionHeadsOp {
+  Rows input;
+  int head_dim = 0;
+  std::optional<NormOp> norm;
+  bool norm_spans_heads = false;  // Whether each head has weights of its own. Then there is no bias.
+  Rows rotation;
+  int first_rotated = 0;
+  bool interleaved = false;
+  bool turns_back = false;
   Rows output;
 };
 
@@ -238,13 +261,18 @@ struct KeepPathsOp {
     int position = 0;  // The root's.
   };
 
-  KvCache* cache = nullptr;
+  KvCache* cache = nullptr;  // May be null.
   std::span<const Path> paths;
   const int* futures = nullptr;
   int groups = 1;
+  std::span<const PagedTensor> tensors;
 };
 
 using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, CopyOp, EmbedOp, ExpertsOp, GatherOp, KeepPathsOp,
-                               LinearOp, MultiplyOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp>;
+                               LinearOp, MultiplyOp, NormalizeOp, RotationOp, SelectOp, WriteIntsOp,
+                               // On paged tensors.
+                               DilatedConvolutionOp, HashNgramsOp, IndexOp, PagedWriteOp, PoolOp, SparseAttentionOp,
+                               // On streams and heads.
+                               GateStreamsOp, PositionHeadsOp, ReadStreamsOp, WeighStreamsOp, WriteStreamsOp>;
 
 }  // namespace outrider

@@ -14,6 +14,8 @@ std::vector<Check> linear_checks();
 std::vector<Check> update_checks();
 std::vector<Check> expert_checks();
 std::vector<Check> attention_checks();
+std::vector<Check> sparse_checks();
+std::vector<Check> stream_checks();
 std::vector<Check> selection_checks();
 std::vector<Check> draft_checks();
 std::vector<Check> pass_checks();

@@ -13,8 +13,16 @@ namespace {
 constexpr int kWidth = 70;
 constexpr int kInner = 40;
 
+using enum Gating::Function;
+
+double reference_weight(double score, Gating::Function function) {
+  if (function == kSoftmax) return std::exp(score);
+  return function == kSigmoid ? 1 / (1 + std::exp(-score)) : std::sqrt(std::log1p(std::exp(score)));
+}
+
 // The chosen experts' shares, and zero for the others.
-std::vector<double> reference_shares(const ExpertsOp& op, std::span<const float> scores, std::span<const float> bias) {
+std::vector<double> reference_shares(const ExpertsOp& op, std::span<const float> scores, std::span<const float> bias,
+                                     std::span<const float> listed) {
   const Gating& gating = op.gating;
   const auto best_first = [](const std::vector<double>& ranks) {
     std::vector<int> ids = counting(0, static_cast<int>(ranks.size()));
@@ -24,8 +32,8 @@ std::vector<double> reference_shares(const ExpertsOp& op, std::span<const float>
   std::vector<double> weights;
   std::vector<double> ranks;
   for (std::size_t id = 0; id < scores.size(); ++id) {
-    weights.push_back(gating.sigmoid ? 1 / (1 + std::exp(-double{scores[id]})) : std::exp(double{scores[id]}));
-    ranks.push_back((gating.sigmoid ? weights[id] : scores[id]) + (bias.empty() ? 0 : bias[id]));
+    weights.push_back(reference_weight(scores[id], gating.function));
+    ranks.push_back((gating.function != kSoftmax ? weights[id] : scores[id]) + (bias.empty() ? 0 : bias[id]));
   }
   const std::ptrdiff_t size = std::ssize(scores) / gating.groups;
   std::vector<double> group_ranks;
@@ -39,11 +47,12 @@ std::vector<double> reference_shares(const ExpertsOp& op, std::span<const float>
   std::vector<int> ids = best_first(ranks);
   std::erase_if(ids, [&](int id) { return std::ranges::count(groups, id / size) == 0; });
   ids.resize(op.chosen);
+  std::ranges::transform(listed, ids.begin(), [](float id) { return static_cast<int>(id); });
 
   std::vector<double> shares(scores.size());
-  for (const int id : ids) shares[id] = weights[id];
+  for (const int id : ids) shares[id] += weights[id];
   const auto sum = [](const std::vector<double>& terms) { return std::accumulate(terms.begin(), terms.end(), 0.0); };
-  const double total = op.renormalize ? sum(shares) : gating.sigmoid ? 1 : sum(weights);
+  const double total = op.renormalize ? sum(shares) : gating.function != kSoftmax ? 1 : sum(weights);
   for (double& share : shares) share *= gating.scale / total;
   return shares;
 }
@@ -58,6 +67,9 @@ struct ExpertMatrices {
     Matrix values = product(input, value);
     if (activation == Activation::kClampedSwish) {
       for (float& one : values.values) one = std::clamp(one, -kSwishLimit, kSwishLimit) + 1;
+    }
+    if (activation == Activation::kClampedSilu) {
+      for (float& one : values.values) one = std::clamp(one, -kSiluLimit, kSiluLimit);
     }
     return product(activated(product(input, gate), activation) * values, down) + bias;
   }
@@ -85,7 +97,7 @@ class Mixture {
                           keep(storage.load(trial.device(), {{expert.down.tensor(), expert.bias.vector()}}))});
       experts_.push_back(expert);
     }
-    if (!op.gating.sigmoid) return;
+    if (op.gating.function == kSoftmax) return;
     bias_ = trial.random(1, experts, 0.2F).values;
     device_bias_ = upload_vector(trial.device(), bias_);
     op_.gating.bias = device_bias_.get();
@@ -120,14 +132,19 @@ class Mixture {
     return adapter;
   }
 
+  // Every row then goes to these.
+  void list(std::vector<float> ids) { listed_ = std::move(ids); }
+
   // Adds to `start`, if the operation accumulates.
   Matrix run(Device& device, const Matrix& input, const Matrix& scores, const Matrix& start,
              std::span<const ExpertsOp::UpdatedRun> updates = {}) {
     const Placed inputs = trial_.place(input, Layout::kSkewed);
     const Placed routing = trial_.place(scores, Layout::kSkewed);
     const Placed output = trial_.place(start, Layout::kSkewed);
+    const Buffer ids = listed_.empty() ? nullptr : upload_vector(trial_.device(), listed_);
+    const Rows listed{ids.get(), input.count, static_cast<int>(listed_.size()), 0};
     device.run(ExpertsOp{inputs.rows, routing.rows, weights_, op_.chosen, op_.renormalize, op_.activation,
-                         op_.accumulate, output.rows, op_.gating, updates});
+                         op_.accumulate, output.rows, op_.gating, updates, listed});
     device.synchronize();
     return trial_.read(output);
   }
@@ -136,7 +153,7 @@ class Mixture {
     const std::vector<ExpertMatrices>& experts = adapter != nullptr ? adapter->merged : experts_;
     Matrix output(0, kWidth);
     for (int row = 0; row < input.count; ++row) {
-      const std::vector<double> shares = reference_shares(op_, scores.row(row), bias_);
+      const std::vector<double> shares = reference_shares(op_, scores.row(row), bias_, listed_);
       Matrix sum(1, kWidth);
       for (std::size_t id = 0; id < experts.size(); ++id) {
         if (shares[id] == 0) continue;
@@ -151,6 +168,7 @@ class Mixture {
   Trial& trial_;
   ExpertsOp op_;
   std::vector<float> bias_;
+  std::vector<float> listed_;
   Buffer device_bias_;
   std::vector<ExpertMatrices> experts_;
   std::vector<std::unique_ptr<Weight>> held_;
@@ -185,10 +203,24 @@ void gating(Trial& trial) {
     check_routing(trial, kFloats, experts, 12,
                   {.chosen = chosen, .renormalize = renormalize, .activation = Activation::kSilu, .gating = how});
   };
-  check(35, 4, true, {.sigmoid = true, .groups = 7, .chosen_groups = 2, .groups_by_best_two = true, .scale = 2.5F});
-  check(6, 2, false, {.sigmoid = true});
-  check(8, 4, true, {.sigmoid = true, .groups = 4, .chosen_groups = 2, .groups_by_best_two = true});
+  check(35, 4, true,
+        {.function = kSigmoid, .groups = 7, .chosen_groups = 2, .groups_by_best_two = true, .scale = 2.5F});
+  check(6, 2, false, {.function = kSigmoid});
+  check(8, 4, true, {.function = kSigmoid, .groups = 4, .chosen_groups = 2, .groups_by_best_two = true});
+  check(9, 3, true, {.function = kSqrtSoftplus, .scale = 1.5F});
   check(12, 3, false, {.groups = 4, .chosen_groups = 2, .scale = 16});
+}
+
+void listed_experts(Trial& trial) {
+  Mixture mixture(trial, {kFloats}, 7,
+                  {.chosen = 3, .activation = Activation::kClampedSilu, .gating = {.function = kSqrtSoftplus}});
+  const Matrix input = trial.random(4, kWidth, 3);
+  const Matrix scores = trial.random(4, 7);
+  for (const std::vector<float>& ids : {std::vector<float>{6, 0, 3}, {5, 2, 5}}) {
+    mixture.list(ids);
+    trial.expect_close("the result", mixture.run(trial.device(), input, scores, input),
+                       mixture.reference(input, scores), 3 * kFloats.tolerance());
+  }
 }
 
 // Runs of these lengths take turns among the model itself and two adapters. The first storage is the coarsest.
@@ -249,6 +281,7 @@ void not_finite(Trial& trial) {
 std::vector<Check> expert_checks() {
   return {{"experts/routing", routing},
           {"experts/gating", gating},
+          {"experts/listed", listed_experts},
           {"experts/updates", updates},
           {"experts/mixed-formats", mixed_formats},
           {"experts/not-finite", not_finite}};

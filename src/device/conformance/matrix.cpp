@@ -16,6 +16,7 @@ double activate(double x, Activation activation) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
   if (activation == Activation::kGelu) return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
   if (activation == Activation::kGeluTanh) return x / 2 * (1 + std::tanh(slope * (x + 0.044715 * x * x * x)));
+  if (activation == Activation::kClampedSilu) return activate(std::min<double>(x, kSiluLimit), Activation::kSilu);
   if (activation != Activation::kClampedSwish) return x;
   const double clamped = std::min<double>(x, kSwishLimit);
   return clamped / (1 + std::exp(-kSwishSlope * clamped));

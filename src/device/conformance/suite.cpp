@@ -8,8 +8,9 @@ namespace outrider::conformance {
 
 std::vector<Check> all_checks() {
   std::vector<Check> checks;
-  for (const auto group : {row_checks, weight_checks, code_checks, linear_checks, update_checks, expert_checks,
-                           attention_checks, selection_checks, draft_checks, pass_checks}) {
+  for (const auto group :
+       {row_checks, weight_checks, code_checks, linear_checks, update_checks, expert_checks, attention_checks,
+        sparse_checks, stream_checks, selection_checks, draft_checks, pass_checks}) {
     for (const Check& check : group()) checks.push_back(check);
   }
   return checks;

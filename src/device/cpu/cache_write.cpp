@@ -6,20 +6,13 @@
 #include <vector>
 
 #include "device/cpu/operations.h"
+#include "device/cpu/paged_tensors.h"
 #include "device/cpu/tiled_cache.h"
 
 namespace outrider::cpu {
 namespace {
 
 constexpr int kRowsPerTask = 64;
-
-// Scales a head for an 8-bit type, and returns the factor that undoes it. What is not finite shows in that alone.
-float scale_head(const Context& context, float* head, int depth, float wanted) {
-  const float largest = context.kernels.largest_magnitude(head, depth);
-  const float factor = largest > 1e-30F && std::isfinite(largest) ? wanted / largest : 0;
-  std::transform(head, head + depth, head, [factor](float value) { return factor > 0 ? value * factor : 0; });
-  return largest / wanted;
-}
 
 bool can_be_stored(const Context& context, DType dtype, const float* head, int depth) {
   return context.kernels.largest_magnitude(head, depth) <= (dtype == DType::kFloat16 ? 65504 : 0x1p127F);
@@ -36,8 +29,8 @@ void encode_lane(const Context& context, DType dtype, float* key, int depth, std
   }
   const FormatKernels& format = context.format(dtype);
   if (format.scaled_to != 0) {
-    const float scales[] = {scale_head(context, key, depth, format.scaled_to),
-                            scale_head(context, value, depth, format.scaled_to)};
+    const float scales[] = {scale_for_bytes(context, key, depth, format.scaled_to),
+                            scale_for_bytes(context, value, depth, format.scaled_to)};
     std::memcpy(lane + std::ptrdiff_t{2} * depth, scales, sizeof scales);
   }
   format.to_stored(key, 2 * depth, lane);
@@ -51,7 +44,7 @@ void encode_latent_lane(const Context& context, DType dtype, float* key, int dep
   }
   const FormatKernels& format = context.format(dtype);
   if (format.scaled_to != 0) {
-    const float scale = scale_head(context, key, depth, format.scaled_to);
+    const float scale = scale_for_bytes(context, key, depth, format.scaled_to);
     std::memcpy(lane + depth, &scale, sizeof scale);
   }
   format.to_stored(key, depth, lane);
@@ -67,6 +60,31 @@ void rotate_neighbors(float* features, const float* cosines, const float* sines,
 }
 
 }  // namespace
+
+float scale_for_bytes(const Context& context, float* values, int count, float wanted) {
+  const float largest = context.kernels.largest_magnitude(values, count);
+  const float factor = largest > 1e-30F && std::isfinite(largest) ? wanted / largest : 0;
+  std::transform(values, values + count, values, [factor](float value) { return factor > 0 ? value * factor : 0; });
+  return largest / wanted;
+}
+
+void run(Context& context, const PositionHeadsOp& op) {
+  if (op.input.is_empty()) return;
+  const int pairs = op.rotation.width / 2;
+  const auto rotate = op.interleaved ? rotate_neighbors : context.kernels.rotate;
+  context.for_each_row(op.input.count, op.input.width, [&](int row, int thread) {
+    auto* sines = context.per_thread[thread].floats.reserve<float>(pairs);
+    for (int i = 0; i < pairs; ++i) sines[i] = op.rotation.row(row)[pairs + i] * (op.turns_back ? -1.0F : 1.0F);
+    std::optional<NormOp> norm = op.norm;
+    for (int first = 0; first < op.input.width; first += op.head_dim) {
+      float* head = op.output.row(row) + first;
+      std::memmove(head, op.input.row(row) + first, op.head_dim * sizeof(float));
+      if (norm) normalize_row(context, head, op.head_dim, *norm, head);
+      if (norm && op.norm_spans_heads) norm->weight += op.head_dim;
+      if (pairs > 0) rotate(head + op.first_rotated, op.rotation.row(row), sines, pairs);
+    }
+  });
+}
 
 void run(Context& context, const CacheWriteOp& op) {
   const PagedBatch& batch = *op.batch;
@@ -115,6 +133,8 @@ void run(Context& context, const CacheWriteOp& op) {
 
 // A node's row lies at or after its position, so ascending moves overwrite nothing that is still to move.
 void run(Context& context, const KeepPathsOp& op) {
+  keep_tensor_paths(op);
+  if (op.cache == nullptr) return;
   const auto& cache = static_cast<const TiledCache&>(*op.cache);
   std::vector<std::pair<int, int>> moves;
   for (const auto& [tree, table, position] : op.paths) {

@@ -18,7 +18,17 @@ struct Choice {
 
 constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
-float sigmoid(float score) { return 1 / (1 + std::exp(-score)); }
+// For a softmax, that is the score itself.
+float gated_score(float score, Gating::Function function) {
+  if (function == Gating::Function::kSoftmax) return score;
+  if (function == Gating::Function::kSigmoid) return 1 / (1 + std::exp(-score));
+  return std::sqrt(std::max(score, 0.0F) + std::log1p(std::exp(-std::abs(score))));
+}
+
+float times_listed(const ExpertsOp& op, int row, int id) {
+  return static_cast<float>(std::count(op.listed.row(row), op.listed.row(row) + op.chosen, static_cast<float>(id)));
+}
+
 float as_rank(float value) { return std::isnan(value) ? kLowest : value; }
 
 // Orders all ids so that the `count` highest in rank come first.
@@ -48,13 +58,18 @@ void close_groups(const Gating& gating, std::span<float> ranks, Context::PerThre
 }
 
 // `ids` are all the experts, with those of `choices` first.
-void set_shares(const ExpertsOp& op, const float* scores, std::span<const int> ids, std::span<Choice> choices) {
+void set_shares(const ExpertsOp& op, int row, std::span<const int> ids, std::span<Choice> choices) {
+  const float* scores = op.scores.row(row);
+  const bool is_softmax = op.gating.function == Gating::Function::kSoftmax;
   const std::span<const int> summed = op.renormalize ? ids.first(op.chosen) : ids;
   float best = kLowest;
   for (const int id : summed) best = std::max(best, scores[id]);
-  const auto weight = [&](int id) { return op.gating.sigmoid ? sigmoid(scores[id]) : std::exp(scores[id] - best); };
+  const auto weight = [&](int id) {
+    const float once = is_softmax ? std::exp(scores[id] - best) : gated_score(scores[id], op.gating.function);
+    return op.listed.is_empty() ? once : once * times_listed(op, row, id);
+  };
   float total = 1;
-  if (op.renormalize || !op.gating.sigmoid) {
+  if (op.renormalize || is_softmax) {
     total = 1e-20F;  // Sigmoids may all be zero.
     for (const int id : summed) total += weight(id);
   }
@@ -66,12 +81,15 @@ void route(const ExpertsOp& op, int row, Context::PerThread& scratch, std::span<
   const Gating& gating = op.gating;
   const float* scores = op.scores.row(row);
   const std::span ranks(scratch.floats.reserve<float>(op.experts.size()), op.experts.size());
-  for (std::size_t id = 0; id < ranks.size(); ++id)
-    ranks[id] = as_rank((gating.sigmoid ? sigmoid(scores[id]) : scores[id]) + (gating.bias ? gating.bias[id] : 0));
+  for (int id = 0; id < std::ssize(ranks); ++id) {
+    ranks[id] = op.listed.is_empty()
+                    ? as_rank(gated_score(scores[id], gating.function) + (gating.bias ? gating.bias[id] : 0))
+                    : times_listed(op, row, id);
+  }
   if (gating.chosen_groups < gating.groups) close_groups(gating, ranks, scratch);
   const std::span<int> ids = best_first(ranks, op.chosen, scratch.bytes);
   std::ranges::sort(ids.first(op.chosen));
-  set_shares(op, scores, ids, choices);
+  set_shares(op, row, ids, choices);
 }
 
 // Gives each choice its place, and keeps an expert's rows in order. Returns where those begin, and then the end.

@@ -12,6 +12,9 @@ inline void normalize_row(const Context& context, const float* input, int width,
   context.kernels.normalize(input, width, norm.weight, norm.bias, norm.epsilon, norm.centered, output);
 }
 
+// Scales values for an 8-bit type, and returns the factor that undoes it. What is not finite shows in that alone.
+float scale_for_bytes(const Context& context, float* values, int count, float wanted);
+
 void run(Context& context, const AcceptOp& op);
 void run(Context& context, const AttentionOp& op);
 void run(Context& context, const CacheWriteOp& op);
@@ -26,6 +29,19 @@ void run(Context& context, const NormalizeOp& op);
 void run(Context& context, const RotationOp& op);
 void run(Context& context, const SelectOp& op);
 void run(Context& context, const WriteIntsOp& op);
+
+void run(Context& context, const DilatedConvolutionOp& op);
+void run(Context& context, const HashNgramsOp& op);
+void run(Context& context, const IndexOp& op);
+void run(Context& context, const PagedWriteOp& op);
+void run(Context& context, const PoolOp& op);
+void run(Context& context, const SparseAttentionOp& op);
+
+void run(Context& context, const GateStreamsOp& op);
+void run(Context& context, const PositionHeadsOp& op);
+void run(Context& context, const ReadStreamsOp& op);
+void run(Context& context, const WeighStreamsOp& op);
+void run(Context& context, const WriteStreamsOp& op);
 
 // For a PerHeadWeight.
 void multiply_heads(Context& context, const LinearOp& op);

@@ -27,7 +27,8 @@ void run(Context& context, const RotationOp& op) {
   constexpr int kValuesPerAngle = 32;  // As much work as copying so many.
   const int pairs = op.output.width / 2;
   context.for_each_row(op.positions.size(), std::max(pairs, 1) * kValuesPerAngle, [&](int row, int /*thread*/) {
-    const auto position = static_cast<float>(op.positions.values[row].resolve(op.positions.futures));
+    const int own = op.positions.values[row].resolve(op.positions.futures);
+    const auto position = static_cast<float>(first_of_last_run(own, op.run));
     float* cosines = op.output.row(row);
     for (int pair = 0; pair < pairs; ++pair) {
       const float angle = position * op.frequencies[pair];

@@ -149,6 +149,8 @@ void run(Context& context, const AttentionOp& op) {
 }
 
 void run(Context& context, const KeepPathsOp& op) {
+  keep_tensor_paths(context, op);
+  if (op.cache == nullptr) return;
   const CacheView& cache = static_cast<const PagedCache&>(*op.cache).all_layers();
   if (op.paths.empty() || cache.heads == 0) return;
   context.queue.push(

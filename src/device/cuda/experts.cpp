@@ -98,11 +98,12 @@ RoutingArgs plan_routing(Context& context, const ExpertsOp& op, Rows results, in
 
 ChoosingArgs plan_choosing(const ExpertsOp& op, const RoutingArgs& routing) {
   return {.scores = op.scores.columns(0, routing.experts),
+          .listed = op.listed,
           .bias = op.gating.bias,
           .choices = routing.choices,
           .chosen = op.chosen,
           .renormalize = op.renormalize ? 1 : 0,
-          .sigmoid = op.gating.sigmoid ? 1 : 0,
+          .function = static_cast<int>(op.gating.function),
           .groups = op.gating.groups,
           .chosen_groups = op.gating.chosen_groups,
           .groups_by_best_two = op.gating.groups_by_best_two ? 1 : 0,

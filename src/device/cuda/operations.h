@@ -23,6 +23,21 @@ void run(Context& context, const RotationOp& op);
 void run(Context& context, const SelectOp& op);
 void run(Context& context, const WriteIntsOp& op);
 
+void run(Context& context, const DilatedConvolutionOp& op);
+void run(Context& context, const HashNgramsOp& op);
+void run(Context& context, const IndexOp& op);
+void run(Context& context, const PagedWriteOp& op);
+void run(Context& context, const PoolOp& op);
+void run(Context& context, const SparseAttentionOp& op);
+
+void run(Context& context, const GateStreamsOp& op);
+void run(Context& context, const PositionHeadsOp& op);
+void run(Context& context, const ReadStreamsOp& op);
+void run(Context& context, const WeighStreamsOp& op);
+void run(Context& context, const WriteStreamsOp& op);
+
+// The part of the operation that concerns its tensors.
+void keep_tensor_paths(Context& context, const KeepPathsOp& op);
 // For a PerHeadWeight.
 void multiply_heads(Context& context, const LinearOp& op);
 void upload(Context& context, std::span<const float> values, Rows target);

@@ -48,8 +48,8 @@ void run(Context& context, const MultiplyOp& op) {
 
 void run(Context& context, const RotationOp& op) {
   if (op.output.is_empty()) return;
-  context.queue.push(rotation_rows(
-      {context.queue.stage(op.positions.values), op.positions.futures, op.frequencies, op.output, op.amplitude}));
+  context.queue.push(rotation_rows({context.queue.stage(op.positions.values), op.positions.futures, op.frequencies,
+                                    op.output, op.amplitude, op.run}));
 }
 
 void run(Context& context, const CopyOp& op) {

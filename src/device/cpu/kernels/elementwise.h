@@ -64,12 +64,15 @@ OUTRIDER_INLINE Floats activated(Floats x, Activation activation) {
       return gate_by_sigmoid(splat(1), x);
     case Activation::kReluSquared:
       return larger(Floats{}, x) * x;
+    case Activation::kClampedSilu:
+      return gate_by_sigmoid(at_most(x, kSiluLimit), at_most(x, kSiluLimit));
   }
   __builtin_unreachable();
 }
 
 // What an activated gate multiplies.
 OUTRIDER_INLINE Floats gated_value(Floats x, Activation activation) {
+  if (activation == Activation::kClampedSilu) return -at_most(-at_most(x, kSiluLimit), kSiluLimit);
   return activation == Activation::kClampedSwish ? 1.0F - at_most(-at_most(x, kSwishLimit), kSwishLimit) : x;
 }
 

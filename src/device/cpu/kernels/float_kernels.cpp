@@ -3,6 +3,7 @@
 #include "device/cpu/kernels/epilogue.h"
 #include "device/cpu/kernels/float8_matmul.h"
 #include "device/cpu/kernels/float_matmul.h"
+#include "device/cpu/kernels/gathered.h"
 #include "device/cpu/kernels/kernels.h"
 
 namespace outrider::cpu::OUTRIDER_ISA {
@@ -15,7 +16,8 @@ constexpr FormatKernels format_kernels() {
                         .scaled_to = Format::kScaledTo,
                         .to_input = to_input<Format>,
                         .to_stored = to_stored<Format>,
-                        .attend = attend<Format>};
+                        .attend = attend<Format>,
+                        .from_stored = from_stored<Format>};
   if constexpr (Format::kScaledTo == 0) {
     kernels.multiply = multiply<Format, kTileVectors>;
     kernels.multiply_half = multiply<Format, kTileVectors / 2>;
@@ -46,6 +48,8 @@ extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
                                         .activate = activate,
                                         .multiply_row = multiply_row,
                                         .rotate = rotate,
+                                        .score_gathered = score_gathered,
+                                        .attend_gathered = attend_gathered,
                                         .largest_magnitude = largest_magnitude,
                                         .maximum = maximum,
                                         .find = find,

@@ -70,6 +70,20 @@ struct AttentionSegment {
   float cap;  // Of the scores. Zero is none.
 };
 
+// Keys that were gathered for one row of queries. They are multiplied so many at a time, and need room for that.
+inline constexpr int kGatheredRows = 4;
+
+struct GatheredKeys {
+  const float* queries;  // As [feature][head], with zeros after the heads.
+  int heads;
+  std::ptrdiff_t head_stride;  // A multiple of kDepthAlignment, like the other.
+  const float* keys;
+  int count;
+  int dim;
+  std::ptrdiff_t stride;
+  float* products;  // Room for [key][head].
+};
+
 // For one floating-point type of weights, or one type of cache.
 struct FormatKernels {
   int group;  // How many consecutive values of the summed dimension share a SIMD lane.
@@ -80,6 +94,7 @@ struct FormatKernels {
   void (*to_input)(const float* values, int count, std::byte* input);
   void (*to_stored)(const float* values, int count, std::byte* stored);
   void (*attend)(const AttentionSegment& segment);
+  void (*from_stored)(const std::byte* stored, int count, float scale, float* values);  // Of any count.
   // Null for the types that only a cache has.
   void (*multiply)(const PanelProduct& product);
   // For low-rank terms: one panel of half the width, into half of the sums.
@@ -116,6 +131,11 @@ struct FloatKernels {
   void (*multiply_row)(const float* input, int count, const float* factors, int run, Activation activation,
                        bool accumulate, float* output);
   void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
+  // For each key, the sum over heads of weight * relu(query . key). The weights are padded as the queries are.
+  void (*score_gathered)(const GatheredKeys& keys, const float* weights, float* scores);
+  // The values have the keys' stride, and the result has room for the padded heads.
+  void (*attend_gathered)(const GatheredKeys& keys, float scale, const float* values, int depth,
+                          const PartialAttention& result);
   // NaN if any value is.
   float (*largest_magnitude)(const float* values, int count);
   float (*maximum)(const float* values, int count);

@@ -151,6 +151,10 @@ __device__ __forceinline__ float activated(float x, Activation activation) {
   if (activation == Activation::kReluSquared) return x < 0 ? 0 : x * x;
   if (activation == Activation::kGelu) return 0.5F * x * erfcf(-0.70710678F * x);
   if (activation == Activation::kClampedSwish && x > kSwishLimit) x = kSwishLimit;
+  if (activation == Activation::kClampedSilu) {
+    x = x > kSiluLimit ? kSiluLimit : x;
+    activation = Activation::kSilu;
+  }
   const bool is_sigmoid = activation == Activation::kSigmoid;
   const float gate = activation == Activation::kSilu || is_sigmoid ? x
                      : activation == Activation::kClampedSwish     ? kSwishSlope * x
@@ -160,6 +164,7 @@ __device__ __forceinline__ float activated(float x, Activation activation) {
 
 // What an activated gate multiplies.
 __device__ __forceinline__ float gated_value(float x, Activation activation) {
+  if (activation == Activation::kClampedSilu) return x > kSiluLimit ? kSiluLimit : x < -kSiluLimit ? -kSiluLimit : x;
   if (activation != Activation::kClampedSwish) return x;
   return (x > kSwishLimit ? kSwishLimit : x < -kSwishLimit ? -kSwishLimit : x) + 1;
 }

@@ -1,5 +1,6 @@
 #include "device/cuda/kernels/primitives.h"
 #include "device/cuda/kernels/routing.h"
+#include "device/operations.h"
 
 namespace outrider::cuda {
 namespace {
@@ -15,6 +16,19 @@ __device__ __forceinline__ int count_better(const float* ranks, int count, int o
 
 // NaN becomes the lowest.
 __device__ __forceinline__ float as_rank(float value) { return fmaxf(value, -kInfinity); }
+
+// For a softmax, that is the score itself.
+__device__ __forceinline__ float gated_score(float score, Gating::Function function) {
+  if (function == Gating::Function::kSoftmax) return score;
+  if (function == Gating::Function::kSigmoid) return 1 / (1 + expf(-score));
+  return sqrtf(fmaxf(score, 0) + log1pf(expf(-fabsf(score))));
+}
+
+__device__ __forceinline__ float times_listed(const ChoosingArgs& args, int id) {
+  float times = 0;
+  for (int i = 0; i < args.chosen; ++i) times += args.listed.row(block_index())[i] == static_cast<float>(id) ? 1 : 0;
+  return times;
+}
 
 // Gives the lowest rank to the experts outside the best groups. All threads take part.
 __device__ __forceinline__ void close_groups(const ChoosingArgs& args, float* ranks, float* group_ranks) {
@@ -39,13 +53,16 @@ __device__ __forceinline__ void close_groups(const ChoosingArgs& args, float* ra
 __global__ void __launch_bounds__(kMostThreads) choose_kernel(const ChoosingArgs args) {
   const int experts = args.scores.width;
   const int own = thread_index();
-  float* values = shared_at<float>(0);  // The scores, or their sigmoids.
+  const auto function = static_cast<Gating::Function>(args.function);
+  const bool is_softmax = function == Gating::Function::kSoftmax;
+  const bool is_listed = args.listed.width > 0;
+  float* values = shared_at<float>(0);  // The gated scores.
   float* ranks = values + experts;
   int* is_chosen = shared_at<int>(experts * 8);
   if (own < experts) {
-    const float score = args.scores.row(block_index())[own];
-    values[own] = args.sigmoid != 0 ? 1 / (1 + expf(-score)) : score;
-    ranks[own] = as_rank(values[own] + (args.bias != nullptr ? args.bias[own] : 0));
+    values[own] = gated_score(args.scores.row(block_index())[own], function);
+    ranks[own] =
+        is_listed ? times_listed(args, own) : as_rank(values[own] + (args.bias != nullptr ? args.bias[own] : 0));
   }
   __syncthreads();
   if (args.chosen_groups < args.groups) close_groups(args, ranks, shared_at<float>(experts * 12));
@@ -60,9 +77,11 @@ __global__ void __launch_bounds__(kMostThreads) choose_kernel(const ChoosingArgs
     if (other < own) earlier += is_chosen[other];
     if (is_summed(other)) best = fmaxf(best, values[other]);
   }
-  const auto weight = [&](int id) { return args.sigmoid != 0 ? values[id] : expf(values[id] - best); };
+  const auto weight = [&](int id) {
+    return (is_softmax ? expf(values[id] - best) : values[id]) * (is_listed ? ranks[id] : 1);
+  };
   float total = 1;
-  if (args.renormalize != 0 || args.sigmoid == 0) {
+  if (args.renormalize != 0 || is_softmax) {
     total = 1e-20F;  // Sigmoids may all be zero.
     for (int other = 0; other < experts; ++other) {
       if (is_summed(other)) total += weight(other);

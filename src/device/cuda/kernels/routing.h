@@ -16,11 +16,12 @@ struct Choice {
 // As ExpertsOp and its Gating say.
 struct ChoosingArgs {
   Rows scores;
+  Rows listed;
   const float* bias;  // Or null.
   Choice* choices;
   int chosen;
   int renormalize;
-  int sigmoid;
+  int function;
   int groups;
   int chosen_groups;
   int groups_by_best_two;

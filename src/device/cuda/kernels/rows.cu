@@ -115,8 +115,9 @@ __global__ void __launch_bounds__(kMostThreads) embed_kernel(const EmbedArgs arg
 }
 
 __global__ void __launch_bounds__(kMostThreads) rotation_kernel(const RotationArgs args) {
-  const auto position = static_cast<float>(args.positions[blockIdx.x].resolve(args.futures));
-  const auto amplitude = static_cast<float>(args.amplitude);
+  const auto position =
+      static_cast<float>(first_of_last_run(args.positions[blockIdx.x].resolve(args.futures), args.run));
+  const float amplitude = args.amplitude;
   const int pairs = args.output.width / 2;
   float* cosines = own_row(args.output);
   for (int pair = thread_index(); pair < pairs; pair += block_threads()) {

@@ -62,7 +62,8 @@ struct RotationArgs {
   const int* futures;
   const float* frequencies;
   Rows output;
-  double amplitude;
+  float amplitude;
+  int run;
 };
 
 // The two must not overlap.
