@@ -7,13 +7,17 @@ outrider_library(models
     layer_groups.cpp
     model.cpp
     model_cache.cpp
+    tensor_cache.cpp
     token_matrices.cpp
     windows.cpp
     blocks/attention.cpp
+    blocks/compressed_attention.cpp
     blocks/experts.cpp
     blocks/feed_forward.cpp
     blocks/latent_attention.cpp
     families/deepseek.cpp
+    families/deepseek_v4.cpp
+    families/deepseek_v4_config.cpp
     families/gemma.cpp
     families/gpt2.cpp
     families/gpt_neox.cpp
@@ -22,7 +26,10 @@ outrider_library(models
     families/mixtures.cpp
     families/phi3.cpp
     layers/adaptation.cpp
+    layers/cached_keys.cpp
     layers/forward_context.cpp
+    layers/hyper_connection.cpp
+    layers/indexer.cpp
     layers/linear.cpp
     layers/paged_attention.cpp
     layers/rope.cpp

@@ -1,6 +1,7 @@
 #include "models/backbone.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <utility>
 
@@ -17,15 +18,33 @@ std::vector<PagedState> states_of(const std::vector<Layer>& layers) {
   return states;
 }
 
+std::vector<TensorState> tensors_of(const std::vector<Layer>& layers) {
+  std::vector<TensorState> states;
+  for (const auto& block : layers | std::views::join) std::ranges::copy(block->tensors(), std::back_inserter(states));
+  return states;
+}
+
+// Several streams are tapped as their mean.
+void copy_tap(Rank& rank, Rows residual, Rows target) {
+  if (residual.width == target.width) return rank.run(CopyOp{residual, target});
+  const float share = static_cast<float>(target.width) / static_cast<float>(residual.width);
+  rank.run(ReadStreamsOp{.streams = residual, .scale = share, .output = target});
+}
+
 }  // namespace
 
 Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
-    : rank_(&rank), layers_(std::move(layers)), cache_(rank, states_of(layers_), cache_dtype), branch_(rank.device()) {
+    : rank_(&rank),
+      layers_(std::move(layers)),
+      cache_(rank, states_of(layers_), tensors_of(layers_), cache_dtype),
+      branch_(rank.device()),
+      connection_(rank.device()) {
   Device& device = rank.device();
   for (const Layer& layer : layers_) {
     while (workspaces_.size() < layer.size()) workspaces_.emplace_back(device);
     for (const auto& block : layer) {
       block->shard();
+      if (!block->tensors().empty()) last_with_tensors_ = block.get();
       const Rope* rope = block->rope();
       if (rope != nullptr && std::ranges::count(rotations_, rope, &Rotation::rope) == 0)
         rotations_.push_back({rope, upload_vector(device, rope->frequencies()), Scratch(device)});
@@ -35,7 +54,10 @@ Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
 
 PassSize Backbone::pass_size() const {
   PassSize size{.cache_bytes_per_token = cache_.bytes_per_token()};
-  for (const auto& block : layers_ | std::views::join) block->add_to(size);
+  for (const auto& block : layers_ | std::views::join) {
+    block->add_to(size);
+    if (block->connection) block->connection->add_to(size);
+  }
   return size;
 }
 
@@ -45,13 +67,16 @@ void Backbone::plan_buffers(BufferPlan& plan, int rows, int hidden_size) {
   for (const auto& block : layers_ | std::views::join) {
     workspace = block->is_parallel ? workspace + 1 : 0;
     block->plan_buffers(plan, workspaces_[workspace], rows);
-    if (block->output_norm) plan.add_activations(branch_, rows, hidden_size);
+    if (block->output_norm || block->connection) plan.add_activations(branch_, rows, hidden_size);
+    if (block->connection) plan.add_activations(connection_, rows, block->connection->scratch_width());
   }
 }
 
 Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options) {
   compute_rotations(batch);
   ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}};
+  context.tensors = cache_.tensors();
+  bool has_all_tensors = last_with_tensors_ == nullptr;
   std::optional<Rows> input = options.first_input;
   int states = 0;
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
@@ -59,19 +84,21 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
     if (options.between_layers) options.between_layers();
     for (int tap = 0; tap < std::ssize(options.taps); ++tap) {
       if (options.taps[tap] != index) continue;
-      rank_->run(CopyOp{residual, options.tapped.columns(tap * residual.width, residual.width)});
+      const int width = options.tapped.width / static_cast<int>(options.taps.size());
+      copy_tap(*rank_, residual, options.tapped.columns(tap * width, width));
     }
     const Layer& layer = layers_[index];
     for (auto next = layer.begin(); next != layer.end();) {
       const Block& block = **next++;
       if (block.state()) context.state = cache_.place_of(states++);
-      context.has_last_state = states == cache_.states();
+      has_all_tensors |= &block == last_with_tensors_;
+      context.has_last_state = states == cache_.states() && has_all_tensors;
       context.rotation = rotation_of(block);
-      const Rows read = std::exchange(input, {}).value_or(context.residual);
+      const Rows read = std::exchange(input, {}).value_or(read_residual(block, context));
       branches.emplace_back(&block, block.forward(context, read, workspaces_[branches.size()]));
       if (context.residual.count == 0) return context.residual;
       if (next != layer.end() && (*next)->is_parallel) continue;
-      for (const auto& [reader, inner] : branches) add_branch(*reader, inner, context);
+      add_branches(branches, context);
       branches.clear();
     }
   }
@@ -88,6 +115,27 @@ void Backbone::compute_rotations(const PagedBatch& batch) {
 Rows Backbone::rotation_of(const Block& block) const {
   const auto found = std::ranges::find(rotations_, block.rope(), &Rotation::rope);
   return found == rotations_.end() ? Rows{} : found->rows;
+}
+
+Rows Backbone::read_residual(const Block& block, ForwardContext& context) {
+  if (block.is_parallel && context.write_weights.width > 0) return read_;
+  context.write_weights = {};
+  if (!block.connection) return context.residual;
+  const Rows scratch = connection_.rows(context.residual.count, block.connection->scratch_width());
+  const auto [input, weights] = block.connection->read(*rank_, context.residual, context.adapted, scratch);
+  context.write_weights = weights;
+  return read_ = input;
+}
+
+void Backbone::add_branches(std::span<const std::pair<const Block*, Rows>> branches, const ForwardContext& context) {
+  const HyperConnection* connection = branches.front().first->connection.get();
+  if (connection == nullptr) {
+    for (const auto& [block, inner] : branches) add_branch(*block, inner, context);
+    return;
+  }
+  const Rows sum = branch_.rows(context.residual.count, read_.width);
+  for (const auto& [block, inner] : branches) block->project(context, inner, block->is_parallel, sum);
+  connection->write(context, sum);
 }
 
 void Backbone::add_branch(const Block& block, Rows inner, const ForwardContext& context) {

@@ -35,6 +35,8 @@ class Backbone {
  private:
   void compute_rotations(const PagedBatch& batch);
   Rows rotation_of(const Block& block) const;
+  Rows read_residual(const Block& block, ForwardContext& context);
+  void add_branches(std::span<const std::pair<const Block*, Rows>> branches, const ForwardContext& context);
   void add_branch(const Block& block, Rows inner, const ForwardContext& context);
 
   // A RoPE's cosines and sines for the rows of the current pass, which its blocks share.
@@ -51,6 +53,9 @@ class Backbone {
   std::vector<Rotation> rotations_;
   std::vector<Workspace> workspaces_;  // One for each of a run of parallel blocks.
   Scratch branch_;                     // What has yet to be normalized before it joins the residual.
+  Scratch connection_;
+  const Block* last_with_tensors_ = nullptr;
+  Rows read_;  // What the latest hyper-connection has read.
 };
 
 }  // namespace outrider

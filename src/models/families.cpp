@@ -13,6 +13,9 @@ namespace outrider {
 // Each is defined beside the function that builds it.
 extern const Family kDeepseekV2;
 extern const Family kDeepseekV3;
+extern const Family kDeepseekV32;
+extern const Family kDeepseekV4;
+extern const Family kGlmMoeDsa;
 extern const Family kGemma2;
 extern const Family kGemma3Text;
 extern const Family kGemma3;
@@ -34,6 +37,9 @@ namespace {
 constexpr const Family* kFamilies[] = {
     &kDeepseekV2,
     &kDeepseekV3,
+    &kDeepseekV32,
+    &kGlmMoeDsa,
+    &kDeepseekV4,
     &kGemma2,
     &kGemma3Text,
     &kGemma3,

@@ -7,22 +7,29 @@
 namespace outrider {
 
 Model::Model(Rank& rank, ModelParts parts)
-    : rank_(&rank), parts_(std::move(parts)), residual_(rank.device()), positions_(rank.device()) {}
+    : rank_(&rank),
+      parts_(std::move(parts)),
+      residual_(rank.device()),
+      positions_(rank.device()),
+      mixed_(rank.device()) {}
 
 PassSize Model::pass_size() const {
   PassSize size = parts_.backbone.pass_size();
+  if (parts_.mixer) parts_.mixer->add_to(size);
   size.head.add(parts_.head);
   return size;
 }
 
 void Model::plan_buffers(BufferPlan& plan, int rows) {
-  plan.add_activations(residual_, rows, hidden_size());
+  plan.add_activations(residual_, rows, streams() * hidden_size());
+  if (parts_.mixer) plan.add_activations(mixed_, rows, parts_.mixer->scratch_width());
   if (parts_.positions) plan.add_storage(positions_, rows, hidden_size());
   parts_.backbone.plan_buffers(plan, rows, hidden_size());
 }
 
 Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
-  const Rows residual = residual_.rows(batch.size(), hidden_size());
+  const Rows all_streams = residual_.rows(batch.size(), streams() * hidden_size());
+  const Rows residual = all_streams.columns(0, hidden_size());
   parts_.embedding.look_up(
       {.tokens = batch.tokens(), .scale = parts_.embedding_scale, .output = residual, .adapted = options.adapted});
   if (parts_.positions) {
@@ -31,8 +38,14 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
                                .adapted = options.adapted,
                                .addends = positions_.rows(batch.size(), hidden_size())});
   }
-  const Rows states = parts_.backbone.forward(batch, residual, options);
-  parts_.final_norm.apply(*rank_, states, states, select_adapted_rows(options.adapted, batch.output_rows().values));
+  for (int stream = 1; stream < streams(); ++stream)
+    rank_->run(CopyOp{residual, all_streams.columns(stream * hidden_size(), hidden_size())});
+  Rows states = parts_.backbone.forward(batch, all_streams, options);
+  const std::vector<AdaptedRows> adapted = select_adapted_rows(options.adapted, batch.output_rows().values);
+  if (parts_.mixer)
+    states =
+        parts_.mixer->read(*rank_, states, adapted, mixed_.rows(states.count, parts_.mixer->scratch_width())).input;
+  if (parts_.final_norm) parts_.final_norm->apply(*rank_, states, states, adapted);
   return states;
 }
 

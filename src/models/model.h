@@ -12,8 +12,10 @@ struct ModelParts {
   float embedding_scale = 1;
   std::optional<Linear> positions;  // Learned position embeddings.
   Backbone backbone;
-  Norm final_norm;
+  std::optional<Norm> final_norm;
   Linear head;
+  // If given, the residual is several streams, which start as copies of the embedding and end in this.
+  std::shared_ptr<const HyperConnection> mixer;
 };
 
 // A causal language model, or one rank's shard of it.
@@ -36,10 +38,13 @@ class Model {
   Rows forward(const PagedBatch& batch, const ForwardOptions& options = {});
 
  private:
+  int streams() const { return parts_.mixer ? parts_.mixer->streams : 1; }
+
   Rank* rank_;
   ModelParts parts_;
   Scratch residual_;
   Scratch positions_;
+  Scratch mixed_;
 };
 
 }  // namespace outrider

@@ -294,8 +294,8 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
   select({chosen, &model_.head()}, std::max(plan.columns, model_.vocab_size()), adapted, samplings, {});
   share_futures(0, plan.picks, recurs);
   rank_.run(AcceptOp{plan.trees, plan.nodes, futures()});
-  if (KvCache* cache = model_.cache().memory(); cache != nullptr && limits_.most_drafts > 0)
-    rank_.run(KeepPathsOp{cache, paths, futures(), model_.cache().groups()});
+  if (const ModelCache& cache = model_.cache(); limits_.most_drafts > 0)
+    rank_.run(KeepPathsOp{cache.memory(), paths, futures(), cache.groups(), cache.tensors()});
   for (const SamplingPlan::KeptStates& kept : plan.kept) {
     if (NeuralProposer* proposer = proposer_of(kept.owner))
       rank_.attempt([&] { proposer->store().write(states_in(kept.columns), {kept.from, futures()}, kept.to); });

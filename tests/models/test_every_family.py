@@ -24,6 +24,12 @@ ADAPTERS = {
         "use_dora": True,
         "modules_to_save": ["q_a_layernorm", "kv_a_layernorm"],
     },
+    "deepseek_v32": {"target_modules": ["q_a_proj", "wq_b", "wk", "weights_proj"], "modules_to_save": ["k_norm"]},
+    "glm_moe_dsa": {"target_modules": ["q_b_proj", "kv_b_proj", "wq_b", "o_proj"]},
+    "deepseek_v4": {
+        "target_modules": r".*self_attn.*\.(q_a|q_b|kv|gate|weights|o_b)_proj",
+        "modules_to_save": ["kv_norm", "q_a_norm"],
+    },
     "gemma2": {"modules_to_save": ["post_attention_layernorm", "pre_feedforward_layernorm", "lm_head"]},
     "gemma3_text": {"target_modules": ["embed_tokens", *ATTENTION], "modules_to_save": ["q_norm"]},
     "phi3": {"use_dora": True},

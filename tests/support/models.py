@@ -40,6 +40,29 @@ DEEPSEEK = DECODER | {
     "topk_group": 2,
     "num_experts_per_tok": 3,
 }
+# With so many heads, no two tokens' scores are both zero. Transformers has no rule for ties.
+INDEXER = {"index_topk": 11, "index_n_heads": 19, "index_head_dim": 10}
+SPARSE, HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
+DEEPSEEK_V4 = INDEXER | {
+    "hidden_size": 72,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 6,
+    "max_position_embeddings": 1024,
+    "head_dim": 22,
+    "qk_rope_head_dim": 6,
+    "q_lora_rank": 28,
+    "o_groups": 2,
+    "o_lora_rank": 26,
+    "sliding_window": 9,
+    "layer_types": ["sliding_attention", HEAVY, SPARSE],
+    "compress_rates": {SPARSE: 4, HEAVY: 12},
+    "index_topk": 5,
+    "hc_mult": 3,
+    "mlp_layer_types": ["hash_moe", "moe", "hash_moe"],
+    "moe_intermediate_size": 44,
+    "n_routed_experts": 7,
+    "num_experts_per_tok": 3,
+}
 DEFAULTS = {
     "llama": DECODER,
     "mistral": DECODER | {"sliding_window": 21},
@@ -55,6 +78,9 @@ DEFAULTS = {
     "gpt_oss": MIXTURE | {"head_dim": 20, "sliding_window": 21, "max_position_embeddings": 131072},
     "deepseek_v2": DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": DEEPSEEK,
+    "deepseek_v32": DEEPSEEK | INDEXER,
+    "glm_moe_dsa": DEEPSEEK | INDEXER | {"num_hidden_layers": 3, "indexer_types": ["full", "full", "shared"]},
+    "deepseek_v4": DEEPSEEK_V4,
 }
 
 
@@ -85,6 +111,8 @@ def randomize(model):
     for name, buffer in model.named_buffers():
         if name.endswith("e_score_correction_bias"):
             buffer.normal_(0, 0.2)
+        elif name.endswith("tid2eid"):
+            buffer.random_(model.config.n_routed_experts)
     return model
 
 

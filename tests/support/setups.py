@@ -129,4 +129,6 @@ def adaptable_parts(model):
     experts = {name[name.index("experts.") :] for name, weight in layers.named_parameters() if weight.dim() == 3}
     if experts:
         modules = [name for name in modules if "attn" in name]  # PEFT would take an MLP's names for the experts'.
-    return sorted({name.rpartition(".")[2] for name in modules}), sorted(experts)
+    # PEFT takes DeepSeek-V4's grouped projection for a plain one, and its compressors' gates for the experts'.
+    left_out = {"o_a_proj", "gate_proj"} if experts else set()
+    return sorted({name.rpartition(".")[2] for name in modules} - left_out), sorted(experts)

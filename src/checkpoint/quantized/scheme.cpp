@@ -77,7 +77,7 @@ QuantizationScheme read_awq(const Settings& settings) {
 QuantizationScheme read_float8(const Settings& settings) {
   if (const std::string format = lowercase_text(settings, "fmt", "e4m3"); format != "e4m3")
     refuse(settings, fmt::format("FP8 of the fmt \"{}\"", format));
-  if (const std::string experts = lowercase_text(settings, "expert_dtype", "fp8"); experts != "fp8")
+  if (const std::string experts = lowercase_text(settings, "expert_dtype", "fp8"); experts != "fp8" && experts != "fp4")
     refuse(settings, fmt::format("the expert_dtype \"{}\"", experts));
   QuantizationScheme scheme{.method = Method::kFloat8, .name = "fp8", .bits = {8}, .is_float8 = true};
   read_block(settings, "weight_block_size", scheme);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "models/layers/forward_context.h"
+#include "models/layers/hyper_connection.h"
 #include "models/layers/pass_size.h"
 
 namespace outrider {
@@ -22,6 +23,8 @@ struct Block {
 
   // What it keeps of each token.
   virtual std::optional<PagedState> state() const { return {}; }
+  // Or what it keeps in paged tensors, in the order in which it takes them from the context.
+  virtual std::vector<TensorState> tensors() const { return {}; }
   virtual const Rope* rope() const { return nullptr; }
   // Marks how ranks divide its matrices. A projection that is split by its inputs ends the block in an all-reduce.
   virtual void shard() const = 0;
@@ -37,6 +40,8 @@ struct Block {
   std::optional<Norm> input_norm;
   std::optional<Norm> output_norm;
   bool is_parallel = false;  // Whether it reads the residual as the block before it did.
+  // If the residual has several streams, it reads and writes them through this, as do the blocks parallel to it.
+  std::shared_ptr<const HyperConnection> connection;
 };
 
 // What a checkpoint numbers as one layer.

@@ -3,6 +3,18 @@
 #include "models/layers/adaptation.h"
 
 namespace outrider {
+namespace {
+
+int listed_width(const Router& router) { return router.listed ? router.chosen : 0; }
+
+// Tokens are known for all of a batch's rows, even after the pass has been narrowed.
+void list_experts(const ForwardContext& context, const Linear& table, Rows listed, Scratch& scratch) {
+  const Rows all = context.is_narrowed ? scratch.rows(context.batch.size(), listed.width) : listed;
+  table.look_up({.tokens = context.batch.tokens(), .output = all});
+  if (context.is_narrowed) context.rank.run(GatherOp{all, context.batch.output_rows(), listed});
+}
+
+}  // namespace
 
 // Each rank has a part of every expert, so the load is even whatever the routing.
 void Experts::shard() const {
@@ -19,17 +31,21 @@ void Experts::add_to(PassSize& size) const {
 }
 
 void Experts::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
-  plan.add_activations(workspace.projected, rows, router.scores.inputs() + router.scores.outputs());
+  plan.add_activations(workspace.projected, rows,
+                       router.scores.inputs() + router.scores.outputs() + listed_width(router));
+  if (router.listed) plan.add_storage(workspace.latent, rows, router.chosen);
   plan.add_experts(rows * router.chosen, router.scores.inputs() + mlps.front().up.local_outputs());
 }
 
-// The normalized input, and beside it the router's scores.
+// The normalized input, and beside it the router's scores and any list.
 Rows Experts::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
-  const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs());
+  const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs() + listed_width(router));
   const Rows normalized = both.columns(0, input.width);
   input_norm.value().apply(context.rank, input, normalized, context.adapted);
   router.scores.apply(
       {.input = normalized, .output = both.columns(input.width, router.scores.outputs()), .adapted = context.adapted});
+  if (router.listed)
+    list_experts(context, *router.listed, both.columns(both.width - router.chosen, router.chosen), workspace.latent);
   return both;
 }
 
@@ -47,7 +63,8 @@ void Experts::project(const ForwardContext& context, Rows inner, bool accumulate
                                .accumulate = adds,
                                .output = term,
                                .gating = router.gating,
-                               .updates = expert_updates(context.adapted, mlps.front().up)});
+                               .updates = expert_updates(context.adapted, mlps.front().up),
+                               .listed = inner.columns(inner.width - listed_width(router), listed_width(router))});
   });
 }
 

@@ -13,7 +13,8 @@ struct Router {
   int chosen = 0;
   bool renormalize = true;  // Whether the weights of the chosen experts add up to one.
   Gating gating;
-  Buffer bias;  // What `gating` points to, if anything.
+  Buffer bias;                   // What `gating` points to, if anything.
+  std::optional<Linear> listed;  // A table of each token's experts, if the scores only weigh them.
 };
 
 // A mixture of experts: each row goes through the MLPs that the router chooses for it. A shared expert is a parallel

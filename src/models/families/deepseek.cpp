@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -17,11 +18,42 @@ constexpr float kLatentEpsilon = 1e-6F;
 constexpr int kLargestHeadPart = 4096;
 constexpr int kWidestSharedExpert = 1 << 22;
 
+// V3.2's indexer rotates halves, and GLM's neighbors.
+enum class Indexing : std::uint8_t { kNone, kDeepseek, kGlm };
+
+// Empty if the config has no such list. The layer after the last, that of multi-token prediction, is of the first kind.
+std::optional<bool> is_of_first_kind(const Settings& config, const char* key, int index, std::string_view first,
+                                     std::string_view second) {
+  if (!config.has(key)) return {};
+  if (index == config.size("num_hidden_layers")) return true;
+  const std::vector<std::string> kinds = config.texts(key);
+  if (index >= std::ssize(kinds) || (kinds[index] != first && kinds[index] != second))
+    fail("\"{}\" in {} must say {} or {} for each layer", key, config.origin(), first, second);
+  return kinds[index] == first;
+}
+
+// Otherwise the layer shares the choices of the one before it.
+bool has_glm_indexer(const Settings& config, int index) {
+  constexpr const char* kPattern = "index_topk_pattern";
+  if (const auto listed = is_of_first_kind(config, "indexer_types", index, "full", "shared")) return *listed;
+  if (index == config.size("num_hidden_layers")) return true;
+  if (config.is_text(kPattern)) {
+    const std::string pattern = config.text(kPattern).value_or("");
+    if (index >= std::ssize(pattern) || pattern.find_first_not_of("FS") != std::string::npos)
+      fail("\"{}\" in {} must have F or S for each layer", kPattern, config.origin());
+    return pattern[index] == 'F';
+  }
+  if (const auto listed = is_of_first_kind(config, kPattern, index, "full", "shared")) return *listed;
+  const std::int64_t later = std::int64_t{index} + 1 - config.integer("index_skip_topk_offset").value_or(2);
+  return later <= 0 || later % std::max(config.integer("index_topk_freq").value_or(1), 1) == 0;
+}
+
 class DeepseekLayers {
  public:
-  DeepseekLayers(const Settings& config, WeightLoader& loader, int max_model_len)
+  DeepseekLayers(const Settings& config, WeightLoader& loader, int max_model_len, Indexing indexing)
       : config_(config),
         loader_(loader),
+        indexing_(indexing),
         shape_(config.patched(Settings::parse(R"({"num_key_value_heads": 1, "head_dim": 1})", config.origin()))),
         heads_(shape_.heads.heads),
         latent_(head_part("kv_lora_rank")),
@@ -33,10 +65,10 @@ class DeepseekLayers {
   const LlamaLayerShape& shape() const { return shape_; }
 
   Layer operator()(const std::string& prefix, int index) const {
-    Layer layer = layer_of(attention(prefix));
+    Layer layer =
+        indexing_ == Indexing::kNone ? layer_of(attention(prefix)) : layer_of(indexed_attention(prefix, index));
     const bool bias = config_.flag("mlp_bias").value_or(false);
-    if (!config_.has("n_routed_experts") || index < config_.integer("first_k_dense_replace").value_or(0) ||
-        index % config_.size("moe_layer_freq", 1) != 0) {
+    if (!has_experts(index)) {
       append(layer, llama_mlp(loader_, prefix, shape_, bias));
       return layer;
     }
@@ -72,15 +104,84 @@ class DeepseekLayers {
     return size;
   }
 
+  bool has_experts(int index) const {
+    if (!config_.has("n_routed_experts")) return false;
+    if (indexing_ != Indexing::kNone) {
+      if (const auto listed = is_of_first_kind(config_, "mlp_layer_types", index, "sparse", "dense")) return *listed;
+    }
+    return index >= config_.integer("first_k_dense_replace").value_or(0) &&
+           index % config_.size("moe_layer_freq", 1) == 0;
+  }
+
   LatentAttention attention(const std::string& prefix) const {
+    LatentAttention block;
+    load_projections(block, prefix);
+    block.interleaved = config_.flag("rope_interleave").value_or(false);
+    block.core = {.state = {.heads = {heads_, 1, latent_ + rotary_}, .latent_dim = latent_},
+                  .scale = attention_scale(),
+                  .rope = rope_};
+    return block;
+  }
+
+  IndexedLatentAttention indexed_attention(const std::string& prefix, int index) const {
+    if (latent_ > SparseAttentionOp::kMostValueDim || latent_ + rotary_ > SparseAttentionOp::kMostKeyDim) {
+      fail("{} gives a kv_lora_rank of {} and a qk_rope_head_dim of {}; at most {}, and {} together, are supported",
+           config_.origin(), latent_, rotary_, SparseAttentionOp::kMostValueDim, SparseAttentionOp::kMostKeyDim);
+    }
+    // Transformers has had both names for it.
+    is_of_first_kind(config_, "layer_types", index, "indexed_attention", "deepseek_sparse_attention");
+    IndexedLatentAttention block;
+    load_projections(block, prefix);
+    block.rotary = rope_;
+    block.keys = {.dim = latent_ + rotary_,
+                  .type = loader_.precision().cache_dtype,
+                  .first_rotated = latent_,
+                  .interleaved = true};
+    block.scale = attention_scale();
+    block.most_chosen = bounded_size(config_, "index_topk", IndexOp::kMostChosen);
+    if (indexing_ == Indexing::kDeepseek || has_glm_indexer(config_, index)) {
+      block.indexer = indexer(prefix + "self_attn.indexer.", block.most_chosen);
+    } else if (index == 0) {
+      fail(
+          "the first layer of {} has no indexer to share; check its indexer_types, index_topk_pattern or "
+          "index_skip_topk_offset",
+          config_.origin());
+    } else {
+      loader_.ignore(prefix + "self_attn.indexer.");
+    }
+    return block;
+  }
+
+  Indexer indexer(const std::string& module, int most) const {
+    const int heads = head_part("index_n_heads");
+    const int dim = head_part("index_head_dim");
+    const bool interleaved = indexing_ == Indexing::kGlm;
+    if (dim < rotary_)
+      fail("{} gives an index_head_dim below its qk_rope_head_dim; restore the file", config_.origin());
+    if (config_.flag("indexer_rope_interleave").value_or(interleaved) != interleaved)
+      fail("{} changes indexer_rope_interleave, which vLLM obeys and Transformers does not; remove it",
+           config_.origin());
+    const Linear projection = loader_.linear({{module + "wk", dim}, {module + "weights_proj", heads}}, shape_.hidden);
+    // It is small, and its rounding would change which tokens are seen.
+    projection.keep_unquantized();
+    return {.projection = projection,
+            .query = loader_.linear({{module + "wq_b", heads * dim}}, config_.size("q_lora_rank")),
+            .keys = {.dim = dim,
+                     .type = loader_.precision().cache_dtype,
+                     .norm = loader_.layer_norm(module + "k_norm", dim, kLatentEpsilon),
+                     .interleaved = interleaved},
+            .most = most};
+  }
+
+  void load_projections(LatentBlock& block, const std::string& prefix) const {
     const std::string module = prefix + "self_attn.";
     const bool bias = config_.flag("attention_bias").value_or(false);
     const std::vector<Linear> ups = up_projections(module + "kv_b_proj");
-    LatentAttention block;
+    block.heads = heads_;
+    block.latent_dim = latent_;
     block.latent_norm = loader_.rms_norm(module + "kv_a_layernorm", latent_, kLatentEpsilon);
     block.key_up = ups[0];
     block.value_up = ups[1];
-    block.interleaved = config_.flag("rope_interleave").value_or(false);
     std::vector<Module> projections{{module + "kv_a_proj_with_mqa", latent_ + rotary_, bias}};
     if (config_.has("q_lora_rank")) {
       const int rank = config_.size("q_lora_rank");
@@ -92,12 +193,8 @@ class DeepseekLayers {
     }
     loader_.ignore(module + "rotary_emb.");
     block.compression = loader_.linear(projections, shape_.hidden);
-    block.core = {.state = {.heads = {heads_, 1, latent_ + rotary_}, .latent_dim = latent_},
-                  .scale = attention_scale(),
-                  .rope = rope_};
     block.output_projection = loader_.linear({{module + "o_proj", shape_.hidden, bias}}, heads_ * value_);
     block.input_norm = shape_.norm(loader_, prefix + "input_layernorm");
-    return block;
   }
 
   // The module has, for each head, the rows of its key and then those of its value.
@@ -127,6 +224,7 @@ class DeepseekLayers {
 
   const Settings& config_;
   WeightLoader& loader_;
+  Indexing indexing_;
   LlamaLayerShape shape_;
   int heads_;
   int latent_;
@@ -136,8 +234,9 @@ class DeepseekLayers {
   std::shared_ptr<const Rope> rope_;
 };
 
+template <Indexing Kind>
 ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_model_len) {
-  const DeepseekLayers layers(config, loader, max_model_len);
+  const DeepseekLayers layers(config, loader, max_model_len, Kind);
   // The layers after the last are those of multi-token prediction, which only its proposer loads.
   for (int index = config.size("num_hidden_layers"); loader.has(fmt::format("model.layers.{}.enorm.weight", index));
        ++index)
@@ -145,8 +244,9 @@ ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_
   return llama_model(config, loader, layers.shape(), layers);
 }
 
+template <Indexing Kind>
 Layer build_deepseek_mtp(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len) {
-  return DeepseekLayers(config, loader, max_model_len)(prefix, config.size("num_hidden_layers"));
+  return DeepseekLayers(config, loader, max_model_len, Kind)(prefix, config.size("num_hidden_layers"));
 }
 
 constexpr std::string_view kDeepseekV2Defaults = R"({
@@ -160,21 +260,54 @@ constexpr std::string_view kDeepseekV3Defaults = R"({
   "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "n_routed_experts": 256, "n_shared_experts": 1,
   "moe_intermediate_size": 2048, "num_experts_per_tok": 8, "first_k_dense_replace": 3, "n_group": 8, "topk_group": 4,
   "routed_scaling_factor": 2.5, "norm_topk_prob": true, "rope_interleave": true})";
+constexpr std::string_view kDeepseekV32Defaults = R"({
+  "vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432, "num_hidden_layers": 61,
+  "num_attention_heads": 128, "max_position_embeddings": 163840, "q_lora_rank": 1536, "kv_lora_rank": 512,
+  "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "n_routed_experts": 256, "n_shared_experts": 1,
+  "moe_intermediate_size": 2048, "num_experts_per_tok": 8, "first_k_dense_replace": 3, "n_group": 8, "topk_group": 4,
+  "routed_scaling_factor": 2.5, "norm_topk_prob": true, "index_topk": 2048, "index_head_dim": 128,
+  "index_n_heads": 64})";
+constexpr std::string_view kGlmMoeDsaDefaults = R"({
+  "vocab_size": 154880, "hidden_size": 6144, "intermediate_size": 12288, "num_hidden_layers": 78,
+  "num_attention_heads": 64, "max_position_embeddings": 202752, "q_lora_rank": 2048, "kv_lora_rank": 512,
+  "qk_nope_head_dim": 192, "qk_rope_head_dim": 64, "v_head_dim": 256, "n_routed_experts": 256, "n_shared_experts": 1,
+  "moe_intermediate_size": 2048, "num_experts_per_tok": 8, "first_k_dense_replace": 3, "n_group": 1, "topk_group": 1,
+  "routed_scaling_factor": 2.5, "norm_topk_prob": true, "rms_norm_eps": 1e-5, "index_topk": 2048,
+  "index_head_dim": 128, "index_n_heads": 32})";
+constexpr std::string_view kAsDeepseekV3 = R"({"use_sliding_window": false, "mlp_bias": false})";
+constexpr std::string_view kIndexedAliases =
+    R"({"num_local_experts": "n_routed_experts", "num_experts": "n_routed_experts"})";
 
 }  // namespace
 
 extern const Family kDeepseekV2{.architecture = "DeepseekV2ForCausalLM",
                                 .model_type = "deepseek_v2",
-                                .build = build_deepseek,
+                                .build = build_deepseek<Indexing::kNone>,
                                 .defaults = kDeepseekV2Defaults,
                                 .fixed = R"({"use_sliding_window": false, "rope_interleave": true})",
                                 .aliases = R"({"num_experts": "n_routed_experts"})"};
 extern const Family kDeepseekV3{.architecture = "DeepseekV3ForCausalLM",
                                 .model_type = "deepseek_v3",
-                                .build = build_deepseek,
+                                .build = build_deepseek<Indexing::kNone>,
                                 .defaults = kDeepseekV3Defaults,
-                                .fixed = R"({"use_sliding_window": false, "mlp_bias": false})",
+                                .fixed = kAsDeepseekV3,
                                 .aliases = R"({"num_local_experts": "n_routed_experts"})",
-                                .build_mtp = build_deepseek_mtp};
+                                .build_mtp = build_deepseek_mtp<Indexing::kNone>};
+extern const Family kDeepseekV32{.architecture = "DeepseekV32ForCausalLM",
+                                 .model_type = "deepseek_v32",
+                                 .build = build_deepseek<Indexing::kDeepseek>,
+                                 .defaults = kDeepseekV32Defaults,
+                                 .fixed = kAsDeepseekV3,
+                                 .aliases = kIndexedAliases,
+                                 .reads_layer_types = true,
+                                 .build_mtp = build_deepseek_mtp<Indexing::kDeepseek>};
+extern const Family kGlmMoeDsa{.architecture = "GlmMoeDsaForCausalLM",
+                               .model_type = "glm_moe_dsa",
+                               .build = build_deepseek<Indexing::kGlm>,
+                               .defaults = kGlmMoeDsaDefaults,
+                               .fixed = kAsDeepseekV3,
+                               .aliases = kIndexedAliases,
+                               .reads_layer_types = true,
+                               .build_mtp = build_deepseek_mtp<Indexing::kGlm>};
 
 }  // namespace outrider

@@ -93,7 +93,7 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
         "with --hf-overrides",
         config.origin(), method);
   }
-  router.gating = {.sigmoid = is_biased,
+  router.gating = {.function = is_biased ? Gating::Function::kSigmoid : Gating::Function::kSoftmax,
                    .bias = router.bias.get(),
                    .groups_by_best_two = is_biased,
                    .scale = static_cast<float>(config.positive("routed_scaling_factor", 1))};

@@ -1,5 +1,7 @@
 #include "models/layers/forward_context.h"
 
+#include <utility>
+
 #include "models/layers/adaptation.h"
 
 namespace outrider {
@@ -14,7 +16,11 @@ Rows ForwardContext::keep_output_rows(Rows rows) {
   };
   adapted = select_adapted_rows(adapted, outputs.values);
   residual = keep(residual);
+  if (write_weights.width > 0) write_weights = keep(write_weights);
+  is_narrowed = true;
   return keep(rows);
 }
+
+const PagedTensor& ForwardContext::take_tensor() { return std::exchange(tensors, tensors.subspan(1)).front(); }
 
 }  // namespace outrider

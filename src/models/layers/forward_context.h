@@ -15,6 +15,12 @@ struct PagedState {
   int window = 0;      // How many positions a row sees. Zero is all.
 };
 
+// A paged tensor, of which only the shape is known yet.
+struct TensorState {
+  PagedTensor shape;
+  int window = 0;  // How many positions a row reads. Zero is all.
+};
+
 // Where a block's paged state lies.
 struct CachePlace {
   KvCache* cache = nullptr;  // Null on a rank that has none of the heads.
@@ -26,6 +32,10 @@ struct CachePlace {
 struct ForwardContext {
   // Narrows the pass to the batch's output rows, and `rows` with it.
   Rows keep_output_rows(Rows rows);
+  // Whether the pass ends once this block has cached its rows.
+  bool needs_no_outputs() const { return has_last_state && batch.output_rows().size() == 0; }
+  // The next of those that the blocks have declared.
+  const PagedTensor& take_tensor();
 
   Rank& rank;
   const PagedBatch& batch;
@@ -36,15 +46,22 @@ struct ForwardContext {
   CachePlace state;
   Rows rotation;
   bool has_last_state = false;  // Once that is cached, only the output rows have any further use.
+
+  std::span<const PagedTensor> tensors;  // Those that have not been taken.
+  Rows write_weights;                    // Of the hyper-connection that has read the residual, if it has streams.
+  bool is_narrowed = false;
 };
 
 // Activations. Blocks that run one after another use the same, so that they stay in the processor's caches.
 struct Workspace {
-  explicit Workspace(Device& device) : projected(device), attended(device), latent(device) {}
+  explicit Workspace(Device& device)
+      : projected(device), attended(device), latent(device), pooled(device), chosen(device) {}
 
   Scratch projected;  // A block's first product.
   Scratch attended;
   Scratch latent;
+  Scratch pooled;
+  Scratch chosen;  // By the latest indexer.
 };
 
 }  // namespace outrider

@@ -83,6 +83,10 @@ class Linear {
   // Before the loader has run.
   void split(const Split& split) const;
   void keep_unquantized() const { shared_->stored.blocks.reset(); }
+  void keep_float32() const {
+    keep_unquantized();
+    shared_->stored.dtype = DType::kFloat32;
+  }
 
   // A copy whose products x become cap * tanh(x / cap). Zero is no cap.
   Linear with_cap(float cap) const;

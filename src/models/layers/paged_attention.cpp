@@ -34,7 +34,7 @@ Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, 
                                   .group = place.group});
   };
   if (place.cache != nullptr) split_rows(heads.queries.count, context.adapted, has_own_norms, write);
-  if (context.has_last_state && context.batch.output_rows().size() == 0) return context.keep_output_rows({});
+  if (context.needs_no_outputs()) return context.keep_output_rows({});
   const Rows attended = scratch.rows(heads.queries.count, output_width(context.rank), type);
   const float* own_sinks = sinks ? sinks.get() + shard_on(context.rank).queries.first / state.heads.head_dim : nullptr;
   if (place.cache != nullptr) {

@@ -66,6 +66,18 @@ WeightSpec::Part WeightLoader::take_matrix(const std::string& name, const std::v
   return part;
 }
 
+void WeightLoader::rename(std::string (*own_name)(std::string stored)) {
+  if (!tensors_) return;
+  TensorMap renamed;
+  while (!tensors_->empty()) {
+    auto entry = tensors_->extract(tensors_->begin());
+    entry.key() = own_name(entry.key());
+    if (const auto result = renamed.insert(std::move(entry)); !result.inserted)
+      fail("{} holds {} under two names; check that its files are of one release", origin_, result.position->first);
+  }
+  tensors_ = std::move(renamed);
+}
+
 void WeightLoader::ignore(std::string_view part) {
   if (!tensors_) return;
   for (const auto& [name, tensor] : *tensors_) {

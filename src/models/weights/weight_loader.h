@@ -55,6 +55,8 @@ class WeightLoader {
   bool is_left_out(std::string_view name) const;
   // Lets the checkpoint, and adapters, have names that begin with `stored` where the family's begin with `own`.
   void add_alias(std::string own, std::string stored) { aliases_.emplace_back(std::move(own), std::move(stored)); }
+  // For a family whose checkpoints differ from it in more than how names begin. Before anything is taken.
+  void rename(std::string (*own_name)(std::string stored));
 
   Linear linear(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   Linear linear(WeightSpec stored, bool transposed = false);
