@@ -16,6 +16,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS, RopeParameters
 
 ABSENT = "<absent>"
 FULL, SLIDING = "full_attention", "sliding_attention"
+SPARSE, HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
 ORIGINAL, SHARE = "original_max_position_embeddings", "partial_rotary_factor"
 OUR_SOURCES = "".join(path.read_text() for path in (ROOT / "src/models").rglob("*.cpp"))
 FAMILIES = re.findall(r'"[A-Z]\w+",\s+(?:\.model_type = )?"(\w+)",\s+(?:\.build = )?build_', OUR_SOURCES)
@@ -36,6 +37,17 @@ VALUES = {
         ["attention", SLIDING],
         *[[FULL, kind] for kind in ALLOWED_ATTN_LAYER_TYPES if kind not in (FULL, SLIDING)],
     ],
+    "mlp_layer_types": [["sparse", "dense"], ["moe", "hash_moe"]],
+    "indexer_types": [["full", "full"], ["shared", "full"]],
+    "index_topk_pattern": ["FF", ["full", "shared"]],
+    "index_topk_freq": [1],
+    "index_skip_topk_offset": [2],
+    "index_n_heads": [24],  # With few, scores tie at zero, for which Transformers has no rule.
+    "compress_ratios": [[4, 128]],
+    "compress_rates": [{SPARSE: 3, HEAVY: 5}],
+    "compress_rate_csa": [2],
+    "num_hash_layers": [0],
+    "scoring_func": ["sigmoid"],
     "sliding_window": [1, 12],
     "intermediate_size": [12],
     "head_dim": [8, 9, 24],
@@ -133,8 +145,11 @@ def plain_changes(family, base):
         for value in values[:4] if name == "layer_types" else values if len(values) < 4 else values[-1:]:
             yield Change(name, {name: value})
     yield Change("layer_types", {"layer_types": [SLIDING, FULL], "sliding_window": 12, "use_sliding_window": True})
-    if family.startswith("deepseek"):  # Transformers wants a key head for each.
+    if family.startswith(("deepseek", "glm_moe_dsa")):  # Transformers wants a key head for each.
         yield Change("num_attention_heads", {"num_attention_heads": 2, "num_key_value_heads": 2})
+        yield Change("num_key_value_heads", {"num_attention_heads": 6, "num_key_value_heads": 6})
+    if family == "deepseek_v4":
+        yield Change("layer_types", {"layer_types": [SPARSE, HEAVY], "compress_rate_hca": 6})
     if family in ("llama", "mistral", "ministral"):
         for other in ("LlamaForCausalLM", "MistralForCausalLM"):
             yield Change("architectures", {"architectures": [other], "sliding_window": 12})
@@ -186,6 +201,8 @@ def rope_changes(family, pairs):
         outer |= {ORIGINAL: 48} if ORIGINAL in fields_of(family) else {}
         whole = {"rope_type": kind, "rope_theta": 300.0} | scaling
         lengths = [{}, {"max_model_len": 64}] if kind in ("longrope", "dynamic") else [{}]
+        if family == "deepseek_v4" and kind == "dynamic":
+            lengths = [{}]  # Transformers stretches its pooled keys by the last one's position, not by the length.
         for options in lengths:
             for name, parameters in parameter_changes(kind, whole):
                 yield Change(

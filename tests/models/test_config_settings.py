@@ -41,6 +41,11 @@ GEMMA = WINDOWED | {"head_dim": 12, "query_pre_attn_scalar": 9}
 DEEPSEEK = DECODER | {"num_key_value_heads": 4, "q_lora_rank": 10, "kv_lora_rank": 14, "qk_nope_head_dim": 6}
 DEEPSEEK |= {"qk_rope_head_dim": 12, "v_head_dim": 10, "first_k_dense_replace": 1, "moe_intermediate_size": 10}
 DEEPSEEK |= {"n_routed_experts": 6, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3, "n_shared_experts": 1}
+INDEXER = {"index_topk": 9, "index_n_heads": 20, "index_head_dim": 14}
+DEEPSEEK_V4 = edited(WINDOWED, {"intermediate_size": ABSENT, "num_key_value_heads": ABSENT}) | INDEXER
+DEEPSEEK_V4 |= {"head_dim": 16, "qk_rope_head_dim": 12, "q_lora_rank": 10, "o_groups": 2, "o_lora_rank": 6}
+DEEPSEEK_V4 |= {"compress_ratios": [0, 4], "index_topk": 4, "num_hash_layers": 1, "moe_intermediate_size": 10}
+DEEPSEEK_V4 |= {"n_routed_experts": 6, "num_experts_per_tok": 3}
 # These leave out all that they can, so that the classes' defaults are tried.
 BASES = {
     "llama": DECODER,
@@ -59,6 +64,9 @@ BASES = {
     "gpt_oss": WINDOWED | {"head_dim": 12, "num_local_experts": 5},
     "deepseek_v2": DEEPSEEK | {"topk_method": "group_limited_greedy"},
     "deepseek_v3": DEEPSEEK,
+    "deepseek_v32": DEEPSEEK | INDEXER,
+    "glm_moe_dsa": DEEPSEEK | INDEXER | {"index_topk_freq": 2, "index_skip_topk_offset": 1},
+    "deepseek_v4": DEEPSEEK_V4,
 }
 VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 0, "num_attention_heads": 1, "image_size": 16}
 WRAPPER = {"vision_config": VISION, "mm_tokens_per_image": 1}

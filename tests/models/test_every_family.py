@@ -71,7 +71,10 @@ def test_one_answer_with_drafts_batches_and_chunks(model, method):
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
-def test_quantized(model, expected, quantization, tolerance):
+def test_quantized(family, model, expected, quantization, tolerance, tmp_path):
+    if family in ("deepseek_v32", "glm_moe_dsa"):  # Among so few tokens, one other choice would outweigh all rounding.
+        model = tiny_model(tmp_path, family, index_topk=len(TOKENS))
+        expected = reference_scores(load_reference(model), TOKENS)
     with Server(model, "--quantization", quantization) as server:
         assert 0 < errors(server, expected).median() < tolerance
 

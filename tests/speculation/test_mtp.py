@@ -14,11 +14,11 @@ REQUESTS = varied_requests(11, most_tokens=30)
 
 
 class Mtp:
-    """Its decoder layer and final norm are a DeepseekV3Model of one layer."""
+    """Its decoder layer and final norm are a model of one layer."""
 
-    def __init__(self, folder):
-        self.target = Target(tiny_model(folder / "target", "deepseek_v3"))
-        source = tiny_model(folder / "layer", "deepseek_v3", seed=1, num_hidden_layers=1, first_k_dense_replace=0)
+    def __init__(self, folder, family="deepseek_v3"):
+        self.target = Target(tiny_model(folder / "target", family))
+        source = tiny_model(folder / "layer", family, seed=1, num_hidden_layers=1, first_k_dense_replace=0)
         self.decoder = load_reference(source).model.requires_grad_(False)
         stored = load_file(source / "model.safetensors")
         self.weights = Weights(0)
@@ -69,6 +69,16 @@ def test_draft_logits(mtp, source, tmp_path):
     report = run(mtp.target.folder, None, [[request]], speculative_config=config)
     (reply,) = report["replies"]
     assert report["method"] == "mtp" and reply["accepted"] > 0
+    for tokens, chain, logits in rounds(reply):
+        torch.testing.assert_close(logits, mtp.logits(tokens, chain), atol=2e-4, rtol=0)
+
+
+def test_a_layer_with_an_indexer(tmp_path):
+    mtp = Mtp(tmp_path, "deepseek_v32")
+    request = {"prompt": prompt(21), "allowed": [5, 50], "temperature": 1, "max_tokens": 20}
+    config = {"method": "mtp", "adaptive": False, "num_speculative_tokens": 3}
+    (reply,) = run(mtp.target.folder, None, [[request]], speculative_config=config)["replies"]
+    assert reply["accepted"] > 0
     for tokens, chain, logits in rounds(reply):
         torch.testing.assert_close(logits, mtp.logits(tokens, chain), atol=2e-4, rtol=0)
 

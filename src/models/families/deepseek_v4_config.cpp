@@ -55,7 +55,12 @@ std::optional<Settings> own_parameters(const Settings& config, const char* label
 }
 
 RopeSettings rope_from(const Settings& config, const Json& parameters) {
-  return read_rope_settings(config.patched({Json{{"rope_parameters", parameters}, {"rope_scaling", nullptr}}, ""}));
+  const Json patch{
+      {"rope_parameters", parameters}, {"rope_scaling", nullptr}, {"original_max_position_embeddings", nullptr}};
+  RopeSettings rope = read_rope_settings(config.patched({patch, ""}));
+  if (rope.type == "yarn" && rope.parameters.mentions("truncate") && !rope.parameters.is_set("truncate"))
+    fail("{} turns truncate off, which for DeepSeek-V4 Transformers does not obey; remove it", config.origin());
+  return rope;
 }
 
 double rotary_share(const Settings& config) {
