@@ -69,7 +69,7 @@ class RunningSoftmax {
 };
 
 // The grid is [row][heads][key head].
-__global__ void __launch_bounds__(kSparseHeads* kWarp) sparse_attention_kernel(const SparseAttentionArgs args) {
+__global__ void __launch_bounds__(kSparseHeads* kWarp, 2) sparse_attention_kernel(const SparseAttentionArgs args) {
   if (is_padding(args.batch)) return;
   const History history = own_history(args.batch);
   const int* chosen = args.chosen.width > 0 ? args.chosen.row<int>(block_index()) : nullptr;
