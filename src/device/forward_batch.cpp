@@ -32,8 +32,14 @@ int ForwardBatch::add_branch(TokenId token, int parent) {
   return size() - 1;
 }
 
+void ForwardBatch::add_save(StateSave save) {
+  ++sequences.back().saves;
+  saves.push_back(save);
+}
+
 void ForwardBatch::pad(int row_count, int output_count) {
   const bool every_row = outputs_every_row();
+  is_padded = true;
   rows.resize(row_count);
   while (std::ssize(output_rows) < output_count)
     output_rows.push_back({every_row ? static_cast<int>(output_rows.size()) : -1});

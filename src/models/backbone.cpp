@@ -6,14 +6,16 @@
 #include <utility>
 
 #include "models/layers/rope.h"
+#include "models/trimmed_batch.h"
 
 namespace outrider {
 namespace {
 
-std::vector<PagedState> states_of(const std::vector<Layer>& layers) {
-  std::vector<PagedState> states;
+template <typename State>
+std::vector<State> states_of(const std::vector<Layer>& layers, std::optional<State> (Block::*declare)() const) {
+  std::vector<State> states;
   for (const auto& block : layers | std::views::join) {
-    if (const std::optional<PagedState> state = block->state()) states.push_back(*state);
+    if (const std::optional<State> state = (*block.*declare)()) states.push_back(*state);
   }
   return states;
 }
@@ -36,7 +38,8 @@ void copy_tap(Rank& rank, Rows residual, Rows target) {
 Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
     : rank_(&rank),
       layers_(std::move(layers)),
-      cache_(rank, states_of(layers_), tensors_of(layers_), cache_dtype),
+      cache_(rank, states_of(layers_, &Block::state), tensors_of(layers_), cache_dtype),
+      recurrent_cache_(rank, states_of(layers_, &Block::recurrent_state)),
       branch_(rank.device()),
       connection_(rank.device()) {
   Device& device = rank.device();
@@ -44,6 +47,8 @@ Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
     while (workspaces_.size() < layer.size()) workspaces_.emplace_back(device);
     for (const auto& block : layer) {
       block->shard();
+      if (const std::optional<PagedState> state = block->state(); state && !state->source)
+        caching_layers_ = static_cast<int>(&layer - layers_.data()) + 1;
       if (!block->tensors().empty()) last_with_tensors_ = block.get();
       const Rope* rope = block->rope();
       if (rope != nullptr && std::ranges::count(rotations_, rope, &Rotation::rope) == 0)
@@ -67,20 +72,40 @@ void Backbone::plan_buffers(BufferPlan& plan, int rows, int hidden_size) {
   for (const auto& block : layers_ | std::views::join) {
     workspace = block->is_parallel ? workspace + 1 : 0;
     block->plan_buffers(plan, workspaces_[workspace], rows);
-    if (block->output_norm || block->connection) plan.add_activations(branch_, rows, hidden_size);
+    if (block->output_norm || !block->output_scale.is_one() || block->connection)
+      plan.add_activations(branch_, rows, hidden_size);
     if (block->connection) plan.add_activations(connection_, rows, block->connection->scratch_width());
   }
 }
 
-Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options) {
-  compute_rotations(batch);
-  ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}};
+Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options, Rows layer_inputs) {
+  ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}, layer_inputs};
+  context.recurrent_batch = recurrent_cache_.begin_pass(batch);
   context.tensors = cache_.tensors();
-  bool has_all_tensors = last_with_tensors_ == nullptr;
-  std::optional<Rows> input = options.first_input;
-  int states = 0;
+  const int cut = first_trimmed_layer(batch, options.taps);
+  run_layers(context, 0, cut, options);
+  if (cut == layers()) return context.residual;
+  const TrimmedBatch trimmed = trim_to_outputs(batch);
+  context.keep_rows({trimmed.rows});
+  ForwardContext rest{
+      *rank_,         trimmed.batch,           context.residual, std::move(context.adapted), context.layer_inputs,
+      context.states, context.recurrent_states};
+  if (rest.residual.count > 0) run_layers(rest, cut, layers(), options);
+  return rest.residual;
+}
+
+int Backbone::first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const {
+  if (!cache_.ends_with_shared_state() || batch.layout().is_padded || batch.layout().outputs_every_row())
+    return layers();
+  return std::clamp(taps.empty() ? 0 : std::ranges::max(taps) + 1, caching_layers_, layers());
+}
+
+void Backbone::run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options) {
+  compute_rotations(context.batch);
+  const Rows residual = context.residual;
+  std::optional<Rows> input = first == 0 ? options.first_input : std::nullopt;
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
-  for (int index = 0; index < layers(); ++index) {
+  for (int index = first; index < end; ++index) {
     if (options.between_layers) options.between_layers();
     for (int tap = 0; tap < std::ssize(options.taps); ++tap) {
       if (options.taps[tap] != index) continue;
@@ -90,19 +115,20 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
     const Layer& layer = layers_[index];
     for (auto next = layer.begin(); next != layer.end();) {
       const Block& block = **next++;
-      if (block.state()) context.state = cache_.place_of(states++);
-      has_all_tensors |= &block == last_with_tensors_;
-      context.has_last_state = states == cache_.states() && has_all_tensors;
+      if (block.state()) context.state = cache_.place_of(context.states++);
+      if (block.recurrent_state()) context.recurrent_layer = recurrent_cache_.layer(context.recurrent_states++);
+      context.has_last_state = context.states == cache_.states() &&
+                               context.recurrent_states == recurrent_cache_.layers() &&
+                               (context.tensors.empty() || &block == last_with_tensors_);
       context.rotation = rotation_of(block);
       const Rows read = std::exchange(input, {}).value_or(read_residual(block, context));
       branches.emplace_back(&block, block.forward(context, read, workspaces_[branches.size()]));
-      if (context.residual.count == 0) return context.residual;
+      if (context.residual.count == 0) return;
       if (next != layer.end() && (*next)->is_parallel) continue;
       add_branches(branches, context);
       branches.clear();
     }
   }
-  return context.residual;
 }
 
 void Backbone::compute_rotations(const PagedBatch& batch) {
@@ -140,11 +166,15 @@ void Backbone::add_branches(std::span<const std::pair<const Block*, Rows>> branc
 
 void Backbone::add_branch(const Block& block, Rows inner, const ForwardContext& context) {
   const Rows residual = context.residual;
-  if (!block.output_norm) return block.project(context, inner, true, residual);
-  const Rows branch = branch_.rows(residual.count, residual.width);
-  block.project(context, inner, false, branch);
-  block.output_norm->apply(*rank_, branch, branch, context.adapted);
-  rank_->run(CopyOp{branch, residual, true});
+  if (block.output_norm || !block.output_scale.is_one()) {
+    const Rows branch = branch_.rows(residual.count, residual.width);
+    block.project(context, inner, false, branch);
+    if (block.output_norm) block.output_norm->apply(*rank_, branch, branch, context.adapted);
+    block.output_scale.apply(*rank_, branch, true, residual);
+  } else {
+    block.project(context, inner, true, residual);
+  }
+  block.residual_scale.apply(*rank_, residual, false, residual);
 }
 
 }  // namespace outrider

@@ -7,6 +7,7 @@
 
 #include "models/blocks/block.h"
 #include "models/model_cache.h"
+#include "models/recurrent_cache.h"
 
 namespace outrider {
 
@@ -26,13 +27,18 @@ class Backbone {
   int layers() const { return static_cast<int>(layers_.size()); }
   ModelCache& cache() { return cache_; }
   const ModelCache& cache() const { return cache_; }
+  RecurrentCache& recurrent_cache() { return recurrent_cache_; }
   PassSize pass_size() const;
   void plan_buffers(BufferPlan& plan, int rows, int hidden_size);
 
   // Caches every row, and returns the final residual of the batch's output rows, which overwrites `residual`.
-  Rows forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options);
+  Rows forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options, Rows layer_inputs = {});
 
  private:
+  // The layers from this one on cache nothing and are not tapped, so only the output rows need them.
+  int first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const;
+  // Stops early if no row is left.
+  void run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options);
   void compute_rotations(const PagedBatch& batch);
   Rows rotation_of(const Block& block) const;
   Rows read_residual(const Block& block, ForwardContext& context);
@@ -50,6 +56,8 @@ class Backbone {
   Rank* rank_;
   std::vector<Layer> layers_;
   ModelCache cache_;
+  RecurrentCache recurrent_cache_;
+  int caching_layers_ = 0;  // Up to the last that keeps a state of its own.
   std::vector<Rotation> rotations_;
   std::vector<Workspace> workspaces_;  // One for each of a run of parallel blocks.
   Scratch branch_;                     // What has yet to be normalized before it joins the residual.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <regex>
 #include <string>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/gguf/model_file.h"
 #include "checkpoint/gguf/names.h"
 #include "models/layers/rope_settings.h"
@@ -33,7 +35,10 @@ Settings read_model_config(const std::filesystem::path& folder) {
     }
     fail("{} has no config.json; give the folder or Hub id of a model in the Transformers format", folder.string());
   }
-  return Settings::read(folder / "config.json");
+  // Python writes the open end of Mamba's time_step_limit so, although JSON has no such number.
+  static const std::regex kOpenEnd(R"(Infinity(?=\s{0,64}\]))");
+  const std::filesystem::path path = folder / "config.json";
+  return Settings::parse(std::regex_replace(read_text_file(path), kOpenEnd, "null"), path.string());
 }
 
 int context_limit(const Settings& config) {
@@ -65,6 +70,10 @@ DType choose_dtype(const Settings& config, std::string_view requested) {
   if (requested != "auto") fail("unknown dtype \"{}\"; choose auto, bfloat16, float16 or float32", requested);
   const std::string stored = config.text("dtype").value_or(config.text("torch_dtype").value_or(""));
   return stored == "float16" ? DType::kFloat16 : DType::kBFloat16;
+}
+
+float read_cap(const Settings& config, std::string_view key) {
+  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
 }
 
 Activation read_activation(const Settings& config, std::string_view key, std::string_view fallback) {

@@ -19,17 +19,51 @@ extern const Family kGlmMoeDsa;
 extern const Family kGemma2;
 extern const Family kGemma3Text;
 extern const Family kGemma3;
+extern const Family kGemma4Text;
+extern const Family kGemma4;
+extern const Family kGemma4UnifiedText;
+extern const Family kGemma4Unified;
+extern const Family kGlm4;
+extern const Family kGlm4Moe;
+extern const Family kGlm4MoeLite;
 extern const Family kGpt2;
 extern const Family kGptNeox;
 extern const Family kGptOss;
+extern const Family kKimiK25;
+extern const Family kKimiK25Resaved;
+extern const Family kGraniteHybrid;
+extern const Family kLfm2;
+extern const Family kLfm2Moe;
+extern const Family kLfm3;
 extern const Family kLlama;
+extern const Family kMiniMaxM2;
 extern const Family kMistral;
 extern const Family kMinistral;
+extern const Family kMinistral3;
+extern const Family kMistral3;
+extern const Family kMistral3OfMinistral3;
 extern const Family kMixtral;
+extern const Family kNemotronH;
+extern const Family kOlmo2;
+extern const Family kOlmo3;
 extern const Family kPhi3;
 extern const Family kQwen2;
 extern const Family kQwen3;
 extern const Family kQwen3Moe;
+extern const Family kQwen3Next;
+extern const Family kQwen35Text;
+extern const Family kQwen35;
+extern const Family kQwen35MoeText;
+extern const Family kQwen35Moe;
+extern const Family kQwen3Vl;
+extern const Family kQwen3VlMoe;
+extern const Family kQwen4Text;
+extern const Family kQwen4;
+extern const Family kQwen4ExpText;
+extern const Family kQwen4Exp;
+extern const Family kQwen4MoeText;
+extern const Family kQwen4Moe;
+extern const Family kSmolLm3;
 
 namespace {
 
@@ -43,17 +77,51 @@ constexpr const Family* kFamilies[] = {
     &kGemma2,
     &kGemma3Text,
     &kGemma3,
+    &kGemma4Text,
+    &kGemma4,
+    &kGemma4UnifiedText,
+    &kGemma4Unified,
+    &kGlm4,
+    &kGlm4Moe,
+    &kGlm4MoeLite,
     &kGpt2,
     &kGptNeox,
     &kGptOss,
+    &kKimiK25,
+    &kKimiK25Resaved,
+    &kGraniteHybrid,
+    &kLfm2,
+    &kLfm2Moe,
+    &kLfm3,
     &kLlama,
+    &kMiniMaxM2,
     &kMistral,
     &kMinistral,
+    &kMinistral3,
+    &kMistral3,
+    &kMistral3OfMinistral3,
     &kMixtral,
+    &kNemotronH,
+    &kOlmo2,
+    &kOlmo3,
     &kPhi3,
     &kQwen2,
     &kQwen3,
     &kQwen3Moe,
+    &kQwen3Next,
+    &kQwen35Text,
+    &kQwen35,
+    &kQwen35MoeText,
+    &kQwen35Moe,
+    &kQwen3Vl,
+    &kQwen3VlMoe,
+    &kQwen4Text,
+    &kQwen4,
+    &kQwen4ExpText,
+    &kQwen4Exp,
+    &kQwen4MoeText,
+    &kQwen4Moe,
+    &kSmolLm3,
 };
 // clang-format on
 
@@ -81,6 +149,7 @@ void leave_out_towers(const Family& family, WeightLoader& loader) {
   loader.add_alias("", "language_model.");
   loader.add_alias("model.", "model.language_model.");
   loader.add_alias("model.", "language_model.");
+  loader.add_alias("model.layers.", "language_model.model.blocks.");
   for (const std::string_view tower : whole->towers) {
     if (!tower.empty()) loader.leave_out(tower);
   }

@@ -15,6 +15,7 @@ Model::Model(Rank& rank, ModelParts parts)
 
 PassSize Model::pass_size() const {
   PassSize size = parts_.backbone.pass_size();
+  if (parts_.layer_inputs) parts_.layer_inputs->add_to(size);
   if (parts_.mixer) parts_.mixer->add_to(size);
   size.head.add(parts_.head);
   return size;
@@ -24,6 +25,7 @@ void Model::plan_buffers(BufferPlan& plan, int rows) {
   plan.add_activations(residual_, rows, streams() * hidden_size());
   if (parts_.mixer) plan.add_activations(mixed_, rows, parts_.mixer->scratch_width());
   if (parts_.positions) plan.add_storage(positions_, rows, hidden_size());
+  if (parts_.layer_inputs) parts_.layer_inputs->plan_buffers(plan, rows);
   parts_.backbone.plan_buffers(plan, rows, hidden_size());
 }
 
@@ -38,14 +40,17 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
                                .adapted = options.adapted,
                                .addends = positions_.rows(batch.size(), hidden_size())});
   }
+  const Rows layer_inputs =
+      parts_.layer_inputs ? parts_.layer_inputs->compute(batch.tokens(), residual, options.adapted) : Rows{};
   for (int stream = 1; stream < streams(); ++stream)
     rank_->run(CopyOp{residual, all_streams.columns(stream * hidden_size(), hidden_size())});
-  Rows states = parts_.backbone.forward(batch, all_streams, options);
+  Rows states = parts_.backbone.forward(batch, all_streams, options, layer_inputs);
   const std::vector<AdaptedRows> adapted = select_adapted_rows(options.adapted, batch.output_rows().values);
   if (parts_.mixer)
     states =
         parts_.mixer->read(*rank_, states, adapted, mixed_.rows(states.count, parts_.mixer->scratch_width())).input;
   if (parts_.final_norm) parts_.final_norm->apply(*rank_, states, states, adapted);
+  parts_.final_scale.apply(*rank_, states, false, states);
   return states;
 }
 

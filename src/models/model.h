@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "models/backbone.h"
+#include "models/blocks/layer_input.h"
 
 namespace outrider {
 
@@ -11,9 +12,11 @@ struct ModelParts {
   Linear embedding;
   float embedding_scale = 1;
   std::optional<Linear> positions;  // Learned position embeddings.
+  std::optional<LayerInputs> layer_inputs;
   Backbone backbone;
   std::optional<Norm> final_norm;
   Linear head;
+  Scale final_scale;  // After the norm.
   // If given, the residual is several streams, which start as copies of the embedding and end in this.
   std::shared_ptr<const HyperConnection> mixer;
 };
@@ -31,6 +34,7 @@ class Model {
   const Backbone& backbone() const { return parts_.backbone; }
   ModelCache& cache() { return parts_.backbone.cache(); }
   const ModelCache& cache() const { return parts_.backbone.cache(); }
+  RecurrentCache& recurrent_cache() { return parts_.backbone.recurrent_cache(); }
   PassSize pass_size() const;
   void plan_buffers(BufferPlan& plan, int rows);
 

@@ -22,7 +22,7 @@ from support.server import Server, failure_to_start
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-FAMILIES = ["glm_moe_dsa", "deepseek_v4"]
+FAMILIES = ["glm_moe_dsa", "deepseek_v4", "qwen4_exp_text"]
 TOKENS = random_tokens(48)
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 

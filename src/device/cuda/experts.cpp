@@ -100,6 +100,7 @@ ChoosingArgs plan_choosing(const ExpertsOp& op, const RoutingArgs& routing) {
   return {.scores = op.scores.columns(0, routing.experts),
           .listed = op.listed,
           .bias = op.gating.bias,
+          .expert_scales = op.gating.expert_scales,
           .choices = routing.choices,
           .chosen = op.chosen,
           .renormalize = op.renormalize ? 1 : 0,

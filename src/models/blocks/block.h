@@ -15,7 +15,7 @@ class Rope;
 
 // A branch that reads the residual stream and adds to it:
 //
-//   residual += output_norm(project(forward(input_norm(residual))))
+//   residual += output_scale * output_norm(project(forward(input_norm(residual))))
 //
 // It holds only weights, so it says what else it needs, and gets that through the context.
 struct Block {
@@ -23,7 +23,9 @@ struct Block {
 
   // What it keeps of each token.
   virtual std::optional<PagedState> state() const { return {}; }
-  // Or what it keeps in paged tensors, in the order in which it takes them from the context.
+  // Or of each sequence.
+  virtual std::optional<RecurrentState> recurrent_state() const { return {}; }
+  // Its paged tensors, in the order in which it takes them from the context.
   virtual std::vector<TensorState> tensors() const { return {}; }
   virtual const Rope* rope() const { return nullptr; }
   // Marks how ranks divide its matrices. A projection that is split by its inputs ends the block in an all-reduce.
@@ -39,6 +41,8 @@ struct Block {
 
   std::optional<Norm> input_norm;
   std::optional<Norm> output_norm;
+  Scale output_scale;
+  Scale residual_scale;      // Of the whole residual, once the branch has joined it.
   bool is_parallel = false;  // Whether it reads the residual as the block before it did.
   // If the residual has several streams, it reads and writes them through this, as do the blocks parallel to it.
   std::shared_ptr<const HyperConnection> connection;

@@ -23,6 +23,10 @@ void Experts::shard() const {
 
 void Experts::add_to(PassSize& size) const {
   size.body.add(router.scores);
+  if (latent) {
+    size.body.add(latent->in);
+    size.body.add(latent->out);
+  }
   for (const Mlp& mlp : std::span(mlps).first(router.chosen)) mlp.add_to(size.body);
   const auto experts = static_cast<double>(mlps.size());
   const Mlp& any = mlps.front();
@@ -32,30 +36,48 @@ void Experts::add_to(PassSize& size) const {
 
 void Experts::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
   plan.add_activations(workspace.projected, rows,
-                       router.scores.inputs() + router.scores.outputs() + listed_width(router));
+                       router.scores.inputs() + router.scores.outputs() + listed_width(router) + 2 * latent_width());
   if (router.listed) plan.add_storage(workspace.latent, rows, router.chosen);
   plan.add_experts(rows * router.chosen, router.scores.inputs() + mlps.front().up.local_outputs());
 }
 
-// The normalized input, and beside it the router's scores and any list.
+// The normalized input, and beside it the router's scores, any list, and room for any latent input and output.
 Rows Experts::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
-  const Rows both = workspace.projected.rows(input.count, input.width + router.scores.outputs() + listed_width(router));
+  const Rows both = workspace.projected.rows(
+      input.count, input.width + router.scores.outputs() + listed_width(router) + 2 * latent_width());
   const Rows normalized = both.columns(0, input.width);
-  input_norm.value().apply(context.rank, input, normalized, context.adapted);
-  router.scores.apply(
-      {.input = normalized, .output = both.columns(input.width, router.scores.outputs()), .adapted = context.adapted});
-  if (router.listed)
-    list_experts(context, *router.listed, both.columns(both.width - router.chosen, router.chosen), workspace.latent);
+  if (input_norm) {
+    input_norm->apply(context.rank, input, normalized, context.adapted);
+  } else {
+    context.rank.run(CopyOp{input, normalized});
+  }
+  router.scores.apply({.input = router.norm ? input : normalized,
+                       .norm = address_of(router.norm),
+                       .output = both.columns(input.width, router.scores.outputs()),
+                       .adapted = context.adapted});
+  const Rows listed = both.columns(input.width + router.scores.outputs(), listed_width(router));
+  if (router.listed) list_experts(context, *router.listed, listed, workspace.latent);
   return both;
 }
 
 void Experts::project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const {
+  const Rows input = inner.columns(0, output.width);
+  const Rows scores = inner.columns(output.width, router.scores.outputs() + listed_width(router));
+  if (!latent) return mix(context, input, scores, accumulate, output);
+  const Rows narrowed = inner.columns(input.width + scores.width, latent_width());
+  const Rows mixed = inner.columns(inner.width - latent_width(), latent_width());
+  latent->in.apply({.input = input, .output = narrowed, .adapted = context.adapted});
+  mix(context, narrowed, scores, false, mixed);
+  latent->out.apply({.input = mixed, .accumulate = accumulate, .output = output, .adapted = context.adapted});
+}
+
+void Experts::mix(const ForwardContext& context, Rows input, Rows scores, bool accumulate, Rows output) const {
   std::vector<ExpertsOp::Expert> experts;
   experts.reserve(mlps.size());
   for (const Mlp& mlp : mlps) experts.push_back({mlp.up.weight().local(), mlp.down.weight().local()});
   all_reduce(context.rank, output, accumulate, experts.front().up != nullptr, [&](Rows term, bool adds) {
-    context.rank.run(ExpertsOp{.input = inner.columns(0, output.width),
-                               .scores = inner.columns(output.width, router.scores.outputs()),
+    context.rank.run(ExpertsOp{.input = input,
+                               .scores = scores.columns(0, router.scores.outputs()),
                                .experts = experts,
                                .chosen = router.chosen,
                                .renormalize = router.renormalize,
@@ -64,7 +86,7 @@ void Experts::project(const ForwardContext& context, Rows inner, bool accumulate
                                .output = term,
                                .gating = router.gating,
                                .updates = expert_updates(context.adapted, mlps.front().up),
-                               .listed = inner.columns(inner.width - listed_width(router), listed_width(router))});
+                               .listed = scores.columns(router.scores.outputs(), listed_width(router))});
   });
 }
 

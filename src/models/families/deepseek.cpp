@@ -16,7 +16,6 @@ namespace {
 // Transformers and the authors give the two norms inside attention this, whatever the config says.
 constexpr float kLatentEpsilon = 1e-6F;
 constexpr int kLargestHeadPart = 4096;
-constexpr int kWidestSharedExpert = 1 << 22;
 
 // V3.2's indexer rotates halves, and GLM's neighbors.
 enum class Indexing : std::uint8_t { kNone, kDeepseek, kGlm };
@@ -67,32 +66,7 @@ class DeepseekLayers {
   Layer operator()(const std::string& prefix, int index) const {
     Layer layer =
         indexing_ == Indexing::kNone ? layer_of(attention(prefix)) : layer_of(indexed_attention(prefix, index));
-    const bool bias = config_.flag("mlp_bias").value_or(false);
-    if (!has_experts(index)) {
-      append(layer, llama_mlp(loader_, prefix, shape_, bias));
-      return layer;
-    }
-    const int inner = config_.size("moe_intermediate_size");
-    Experts experts =
-        load_experts(config_, loader_, prefix, "mlp.", shape_, {}, config_.size("n_routed_experts"), inner);
-    load_gating(experts.router, config_, loader_, prefix + "mlp.gate");
-    const Norm norm = experts.input_norm.value();
-    append(layer, std::move(experts));
-
-    const int shared = config_.integer("n_shared_experts").value_or(0);
-    if (shared > kWidestSharedExpert / inner)
-      fail("{} gives {} shared experts of {} features, which no model has; restore the file", config_.origin(), shared,
-           inner);
-    const std::string module = prefix + "mlp.shared_experts.";
-    if (shared > 0) {
-      FeedForward expert{norm, gated_mlp(loader_, module, shape_.hidden, shared * inner, bias), shape_.activation};
-      expert.is_parallel = true;
-      append(layer, std::move(expert));
-    }
-    // Transformers saves empty matrices where there is none.
-    if (const HostTensor* up = loader_.find(module + "up_proj.weight"); up != nullptr && up->elements() == 0) {
-      for (const char* part : {"gate", "up", "down"}) loader_.ignore(module + part + "_proj.weight");
-    }
+    append_deepseek_mlp(layer, config_, loader_, prefix, shape_, index);
     return layer;
   }
 
@@ -102,15 +76,6 @@ class DeepseekLayers {
     if (size > kLargestHeadPart)
       fail("{} gives a {} of {}, which no model has; restore the file", config_.origin(), key, size);
     return size;
-  }
-
-  bool has_experts(int index) const {
-    if (!config_.has("n_routed_experts")) return false;
-    if (indexing_ != Indexing::kNone) {
-      if (const auto listed = is_of_first_kind(config_, "mlp_layer_types", index, "sparse", "dense")) return *listed;
-    }
-    return index >= config_.integer("first_k_dense_replace").value_or(0) &&
-           index % config_.size("moe_layer_freq", 1) == 0;
   }
 
   LatentAttention attention(const std::string& prefix) const {
@@ -237,10 +202,7 @@ class DeepseekLayers {
 template <Indexing Kind>
 ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_model_len) {
   const DeepseekLayers layers(config, loader, max_model_len, Kind);
-  // The layers after the last are those of multi-token prediction, which only its proposer loads.
-  for (int index = config.size("num_hidden_layers"); loader.has(fmt::format("model.layers.{}.enorm.weight", index));
-       ++index)
-    loader.leave_out(fmt::format("layers.{}.", index));
+  leave_out_mtp_layers(config, loader);
   return llama_model(config, loader, layers.shape(), layers);
 }
 
@@ -286,13 +248,13 @@ extern const Family kDeepseekV2{.architecture = "DeepseekV2ForCausalLM",
                                 .defaults = kDeepseekV2Defaults,
                                 .fixed = R"({"use_sliding_window": false, "rope_interleave": true})",
                                 .aliases = R"({"num_experts": "n_routed_experts"})"};
-extern const Family kDeepseekV3{.architecture = "DeepseekV3ForCausalLM",
-                                .model_type = "deepseek_v3",
-                                .build = build_deepseek<Indexing::kNone>,
-                                .defaults = kDeepseekV3Defaults,
-                                .fixed = kAsDeepseekV3,
-                                .aliases = R"({"num_local_experts": "n_routed_experts"})",
-                                .build_mtp = build_deepseek_mtp<Indexing::kNone>};
+extern constexpr Family kDeepseekV3{.architecture = "DeepseekV3ForCausalLM",
+                                    .model_type = "deepseek_v3",
+                                    .build = build_deepseek<Indexing::kNone>,
+                                    .defaults = kDeepseekV3Defaults,
+                                    .fixed = kAsDeepseekV3,
+                                    .aliases = R"({"num_local_experts": "n_routed_experts"})",
+                                    .build_mtp = build_deepseek_mtp<Indexing::kNone>};
 extern const Family kDeepseekV32{.architecture = "DeepseekV32ForCausalLM",
                                  .model_type = "deepseek_v32",
                                  .build = build_deepseek<Indexing::kDeepseek>,
@@ -300,7 +262,8 @@ extern const Family kDeepseekV32{.architecture = "DeepseekV32ForCausalLM",
                                  .fixed = kAsDeepseekV3,
                                  .aliases = kIndexedAliases,
                                  .reads_layer_types = true,
-                                 .build_mtp = build_deepseek_mtp<Indexing::kDeepseek>};
+                                 .build_mtp = build_deepseek_mtp<Indexing::kDeepseek>,
+                                 .derive = derive_dense_layers};
 extern const Family kGlmMoeDsa{.architecture = "GlmMoeDsaForCausalLM",
                                .model_type = "glm_moe_dsa",
                                .build = build_deepseek<Indexing::kGlm>,
@@ -308,6 +271,11 @@ extern const Family kGlmMoeDsa{.architecture = "GlmMoeDsaForCausalLM",
                                .fixed = kAsDeepseekV3,
                                .aliases = kIndexedAliases,
                                .reads_layer_types = true,
-                               .build_mtp = build_deepseek_mtp<Indexing::kGlm>};
+                               .build_mtp = build_deepseek_mtp<Indexing::kGlm>,
+                               .derive = derive_dense_layers};
+constexpr Family::Towers kKimiTowers{"vision_tower.", "mm_projector."};
+extern const Family kKimiK25 = kDeepseekV3.inside({"KimiK25ForConditionalGeneration", "kimi_k25", kKimiTowers});
+// Transformers spells it otherwise than its authors.
+extern const Family kKimiK25Resaved = kDeepseekV3.inside({"Kimi_K25ForConditionalGeneration", "kimi_k25", kKimiTowers});
 
 }  // namespace outrider

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "device/buffer_plan.h"
 #include "models/layers/linear.h"
+#include "models/layers/recurrent_state.h"
 
 namespace outrider {
 
@@ -13,6 +15,8 @@ struct PagedState {
   HeadShape heads;
   int latent_dim = 0;  // As in CacheShape.
   int window = 0;      // How many positions a row sees. Zero is all.
+  // An earlier state of the same shape and window, by its number. The block then reads that one, and keeps nothing.
+  std::optional<int> source;
 };
 
 // A paged tensor, of which only the shape is known yet.
@@ -32,6 +36,8 @@ struct CachePlace {
 struct ForwardContext {
   // Narrows the pass to the batch's output rows, and `rows` with it.
   Rows keep_output_rows(Rows rows);
+  // Moves these ascending rows to the front of all that the pass carries, and drops the others.
+  void keep_rows(FutureInts rows);
   // Whether the pass ends once this block has cached its rows.
   bool needs_no_outputs() const { return has_last_state && batch.output_rows().size() == 0; }
   // The next of those that the blocks have declared.
@@ -41,9 +47,14 @@ struct ForwardContext {
   const PagedBatch& batch;
   Rows residual;
   std::vector<AdaptedRows> adapted;
+  Rows layer_inputs;  // What the model gives its layers beside the residual, if anything.
+  int states = 0;     // Those of the blocks that have begun.
+  int recurrent_states = 0;
+  const RecurrentBatch* recurrent_batch = nullptr;
 
   // For the block that is running.
   CachePlace state;
+  RecurrentLayer recurrent_layer;
   Rows rotation;
   bool has_last_state = false;  // Once that is cached, only the output rows have any further use.
 

@@ -41,4 +41,16 @@ struct ManifoldConnection final : HyperConnection {
   float epsilon = 0;
 };
 
+// Qwen's gated residual, which normalizes each stream, and weighs each of its features.
+struct GatedConnection final : HyperConnection {
+  void add_to(PassSize& size) const override;
+  int scratch_width() const override { return up.outputs() / streams + 2 * up.outputs() + down.outputs(); }
+  Reading read(Rank& rank, Rows residual, std::span<const AdaptedRows> adapted, Rows scratch) const override;
+
+  Norm norm;
+  Linear down;  // Gives the inputs of `up`, and then any gates for writing.
+  Linear up;
+  Scale share;  // One over the streams.
+};
+
 }  // namespace outrider

@@ -42,6 +42,12 @@ void Norm::apply(Rank& rank, Rows input, Rows output, std::span<const AdaptedRow
       });
 }
 
+void Scale::apply(Rank& rank, Rows input, bool accumulate, Rows output) const {
+  if (value_)
+    return rank.run(MultiplyOp{input, {value_.get(), input.count, 1, 0}, Activation::kNone, accumulate, output});
+  if (accumulate || input.data != output.data) rank.run(CopyOp{input, output, accumulate});
+}
+
 Linear Linear::with_cap(float cap) const {
   Linear copy = *this;
   copy.cap_ = cap;
@@ -59,6 +65,10 @@ WeightSpec Linear::shapes() const {
 void Linear::split(const Split& split) const {
   shared_->stored.split = split;
   shared_->weight.emplace(rank(), shapes());
+}
+
+void Linear::plan_exchange(BufferPlan& plan, int rows, int width) const {
+  if (rank().count() > 1) rank().collectives().plan_buffers(plan, std::int64_t{rows} * width);
 }
 
 // Low-rank updates share one pass over the weights. Only rows whose adapter replaces the matrix or the norm need a

@@ -15,7 +15,8 @@ void PagedAttention::add_to(PassSize& size) const {
   size.operations_per_pair += 2.0 * state.heads.heads * (state.heads.head_dim + value_dim());
 }
 
-Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type) const {
+Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type,
+                            Rows gates) const {
   const CachePlace& place = context.state;
   const auto has_own_norms = [&](const Adaptation* adaptation) { return query_norm && !adaptation->norms.empty(); };
   const auto write = [&](int first, int count, const Adaptation* adaptation) {
@@ -31,16 +32,20 @@ Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, 
                                   .first_rotated = heads.first_rotated,
                                   .interleaved = heads.interleaved,
                                   .batch = &context.batch,
-                                  .group = place.group});
+                                  .group = place.group,
+                                  .value_norm = value_norm});
   };
   if (place.cache != nullptr) split_rows(heads.queries.count, context.adapted, has_own_norms, write);
   if (context.needs_no_outputs()) return context.keep_output_rows({});
   const Rows attended = scratch.rows(heads.queries.count, output_width(context.rank), type);
   const float* own_sinks = sinks ? sinks.get() + shard_on(context.rank).queries.first / state.heads.head_dim : nullptr;
   if (place.cache != nullptr) {
+    if (query_beta != 0)
+      context.rank.run(ScaleQueriesOp{context.batch.positions(), query_beta, query_period, heads.queries});
     context.rank.run(AttentionOp{heads.queries, place.cache, place.layer, scale, state.window, attended, cap, own_sinks,
                                  &context.batch, place.group});
   }
+  if (!gates.is_empty()) context.rank.run(MultiplyOp{attended, gates, Activation::kSigmoid, false, attended});
   return context.has_last_state ? context.keep_output_rows(attended) : attended;
 }
 

@@ -5,6 +5,7 @@
 #include "device/cpu/kernels/float_matmul.h"
 #include "device/cpu/kernels/gathered.h"
 #include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernels/recurrence.h"
 
 namespace outrider::cpu::OUTRIDER_ISA {
 
@@ -48,6 +49,9 @@ extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
                                         .activate = activate,
                                         .multiply_row = multiply_row,
                                         .rotate = rotate,
+                                        .convolve = convolve,
+                                        .scan_head = scan_head,
+                                        .pair_products = pair_products,
                                         .score_gathered = score_gathered,
                                         .attend_gathered = attend_gathered,
                                         .largest_magnitude = largest_magnitude,

@@ -17,7 +17,8 @@ struct Choice {
 struct ChoosingArgs {
   Rows scores;
   Rows listed;
-  const float* bias;  // Or null.
+  const float* bias;           // Or null.
+  const float* expert_scales;  // Or null.
   Choice* choices;
   int chosen;
   int renormalize;
