@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from support import quantized
 from support.gpu import SMALL_CACHE, emulated
-from support.models import edit_config, load_reference, reference_scores, tiny_model
+from support.models import RECURRENT, edit_config, load_reference, reference_scores, tiny_model
 from support.proposers import PROPOSERS, speculation_flags
 from support.replies import (
     AS_ON_A_GPU,
@@ -47,10 +47,11 @@ def test_trees_cache_hits_and_preemption_change_no_reply(family, device, tmp_pat
     with Server(model, *common, *head, *cache, env=env) as server:
         assert all_at_once(server, requests) == plain
         metrics = server.metrics()
-    for name in ["spec_decode_num_accepted_tokens", "prefix_cache_hits", "num_preemptions"][
-        : 3 if device == "cpu" else 1
-    ]:
-        assert metrics[f"vllm:{name}_total"] > 0, name
+    assert metrics["vllm:spec_decode_num_accepted_tokens_total"] > 0
+    if device == "cpu":
+        assert metrics["vllm:num_preemptions_total"] > 0
+        # No prompt here is long enough for a recurrent state to be saved.
+        assert metrics["vllm:prefix_cache_hits_total"] > 0 or family in RECURRENT
 
 
 @pytest.mark.parametrize("family", FAMILIES)
