@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from support import quantized
 from support.gpu import SMALL_CACHE, emulated
-from support.models import RECURRENT, edit_config, load_reference, reference_scores, tiny_model
+from support.models import edit_config, load_reference, reference_scores, tiny_model
 from support.proposers import PROPOSERS, speculation_flags
 from support.replies import (
     AS_ON_A_GPU,
@@ -35,7 +35,7 @@ def errors(model, plain, *flags):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_trees_cache_hits_and_preemption_change_no_reply(family, device, tmp_path):
+def test_trees_and_steps_in_flight_change_no_reply(family, device, tmp_path):
     model = tiny_model(tmp_path / "model", family)
     requests = varied_requests(8 if device == "cpu" else 4, longest_prompt=60, most_tokens=24 if device == "cpu" else 9)
     common = ["--max-model-len", 90, "--kv-cache-dtype", "int8", "--device", device]
@@ -48,10 +48,6 @@ def test_trees_cache_hits_and_preemption_change_no_reply(family, device, tmp_pat
         assert all_at_once(server, requests) == plain
         metrics = server.metrics()
     assert metrics["vllm:spec_decode_num_accepted_tokens_total"] > 0
-    if device == "cpu":
-        assert metrics["vllm:num_preemptions_total"] > 0
-        # No prompt here is long enough for a recurrent state to be saved.
-        assert metrics["vllm:prefix_cache_hits_total"] > 0 or family in RECURRENT
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -74,6 +74,12 @@ def test_recurrent_layers_combine(family, tmp_path):
     check_setup(dataclasses.replace(drawn, family=family, proposer=proposer, prefix_caching=True), "cpu", tmp_path)
 
 
+@pytest.mark.parametrize(("family", "seed"), [("glm_moe_dsa", 1), ("deepseek_v4", 2)])
+def test_sparse_attention_combines(family, seed, tmp_path):
+    setup = dataclasses.replace(Setup.draw(SEEDS[0] + seed), family=family, proposer="itself", prefix_caching=True)
+    check_setup(setup, "cpu", tmp_path)
+
+
 def check_setup(setup, device, tmp_path):
     seed = setup.seed
     gpus = {} if device == "cpu" else emulated(device, gpus=setup.ranks)
