@@ -122,11 +122,15 @@ MAY_BE_REFUSED = {
     *("is_causal", "use_bidirectional_attention", "per_layer_config"),
     # Sizes that are zero, or do not fit the others.
     *("num_hidden_layers", "n_layer", "hidden_size", "num_attention_heads", "head_dim", "qk_nope_head_dim"),
-    *("num_experts", "num_experts_per_tok", "n_group", "topk_group"),
+    *("num_experts", "num_experts_per_tok", "n_group", "topk_group", "moe_shared_expert_intermediate_size"),
+    *("index_topk", "hc_mult", "hc_count", "o_groups", "ngram_vocab_size_base", "mlp_layer_types"),
+    *("full_attention_interval", "full_attn_idxs", "layers_block_type"),  # They may leave no layer with attention.
     # Transformers passes over a value that vLLM obeys.
+    *("attn_output_gate", "scoring_func"),
     *("layer_types", "norm_topk_prob", "topk_method", "final_logit_softcapping", "partial_rotary_factor"),
     *("rope_parameters", "rope_scaling", "type", "truncate"),
 }
+NOT_TRIED = {"architectures", "text_config", *([] if IS_EXHAUSTIVE else ["vision_config", "audio_config"])}
 
 
 class Oracle:
@@ -289,8 +293,8 @@ def test_every_setting(family, probe, tally, tmp_path):
         tried.add(change.setting)
         if tally.invalid == invalid:
             tally.settings.add(change.setting)
-    assert set(fields_of(family)) - (tally.settings if IS_EXHAUSTIVE else tried) <= {"architectures", "text_config"}
     tally.check(MAY_BE_REFUSED)
+    assert set(fields_of(family)) - (tally.settings if IS_EXHAUSTIVE else tried) <= NOT_TRIED
 
 
 def test_no_family_is_left_out(probe, tmp_path):

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from support.adapters import module_flags, save_adapter
 from support.gpu import SMALL_CACHE, emulated
-from support.models import DEFAULTS, load_reference, reference_scores, tiny_model
+from support.models import DEFAULTS, RECURRENT, load_reference, reference_scores, tiny_model
 from support.proposers import speculation_flags
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
 from support.server import Server
@@ -91,6 +91,7 @@ def test_quantized(family, model, expected, quantization, tolerance, tmp_path):
     if family in ("deepseek_v32", "glm_moe_dsa"):  # Among so few tokens, one other choice would outweigh all rounding.
         model = tiny_model(tmp_path, family, index_topk=len(TOKENS))
         expected = reference_scores(load_reference(model), TOKENS)
+    tolerance *= 1.5 if family in RECURRENT else 1  # They have half as many layers again.
     with Server(model, "--quantization", quantization) as server:
         assert 0 < errors(server, expected).median() < tolerance
 
