@@ -9,19 +9,25 @@ outrider_library(models
     model.cpp
     model_cache.cpp
     recurrent_cache.cpp
+    tensor_cache.cpp
     token_matrices.cpp
     trimmed_batch.cpp
     windows.cpp
     blocks/attention.cpp
+    blocks/compressed_attention.cpp
     blocks/experts.cpp
     blocks/feed_forward.cpp
+    blocks/indexed_attention.cpp
     blocks/latent_attention.cpp
+    blocks/ngram_embedding.cpp
     blocks/layer_input.cpp
     blocks/linear_attention.cpp
     blocks/mlp_beside_experts.cpp
     blocks/shared_expert.cpp
     blocks/short_convolution.cpp
     families/deepseek.cpp
+    families/deepseek_v4.cpp
+    families/deepseek_v4_config.cpp
     families/gemma.cpp
     families/gemma4.cpp
     families/glm4.cpp
@@ -36,10 +42,15 @@ outrider_library(models
     families/olmo.cpp
     families/phi3.cpp
     families/qwen3_5.cpp
+    families/qwen4.cpp
+    families/qwen4_ngrams.cpp
     families/smollm3.cpp
     layers/adaptation.cpp
+    layers/cached_keys.cpp
     layers/convolution.cpp
     layers/forward_context.cpp
+    layers/hyper_connection.cpp
+    layers/indexer.cpp
     layers/linear.cpp
     layers/paged_attention.cpp
     layers/recurrent_state.cpp

@@ -19,6 +19,8 @@ Settings text_settings(const Settings& config, const Family& family) {
   if (!text) return config;
   Json merged = text->json();
   merged["tie_word_embeddings"] = family.ties_embeddings;
+  if (text->has("eos_token_id"))
+    merged["text_eos_token_id"] = text->json().at("eos_token_id");  // N-grams end at that one.
   for (const char* key :
        {"dtype", "torch_dtype", "eos_token_id", "quantization_config", "compression_config", "is_causal"}) {
     if (config.has(key)) merged[key] = config.json().at(key);

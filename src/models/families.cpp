@@ -13,6 +13,9 @@ namespace outrider {
 // Each is defined beside the function that builds it.
 extern const Family kDeepseekV2;
 extern const Family kDeepseekV3;
+extern const Family kDeepseekV32;
+extern const Family kDeepseekV4;
+extern const Family kGlmMoeDsa;
 extern const Family kGemma2;
 extern const Family kGemma3Text;
 extern const Family kGemma3;
@@ -54,6 +57,12 @@ extern const Family kQwen35MoeText;
 extern const Family kQwen35Moe;
 extern const Family kQwen3Vl;
 extern const Family kQwen3VlMoe;
+extern const Family kQwen4Text;
+extern const Family kQwen4;
+extern const Family kQwen4ExpText;
+extern const Family kQwen4Exp;
+extern const Family kQwen4MoeText;
+extern const Family kQwen4Moe;
 extern const Family kSmolLm3;
 
 namespace {
@@ -62,6 +71,9 @@ namespace {
 constexpr const Family* kFamilies[] = {
     &kDeepseekV2,
     &kDeepseekV3,
+    &kDeepseekV32,
+    &kGlmMoeDsa,
+    &kDeepseekV4,
     &kGemma2,
     &kGemma3Text,
     &kGemma3,
@@ -103,6 +115,12 @@ constexpr const Family* kFamilies[] = {
     &kQwen35Moe,
     &kQwen3Vl,
     &kQwen3VlMoe,
+    &kQwen4Text,
+    &kQwen4,
+    &kQwen4ExpText,
+    &kQwen4Exp,
+    &kQwen4MoeText,
+    &kQwen4Moe,
     &kSmolLm3,
 };
 // clang-format on

@@ -8,8 +8,8 @@
 
 namespace outrider {
 
-ModelCache::ModelCache(Rank& rank, std::vector<PagedState> states, DType dtype)
-    : rank_(&rank), states_(std::move(states)), dtype_(dtype) {
+ModelCache::ModelCache(Rank& rank, std::vector<PagedState> states, std::vector<TensorState> tensors, DType dtype)
+    : rank_(&rank), states_(std::move(states)), dtype_(dtype), tensors_(rank, std::move(tensors)) {
   if (!states_.empty()) {
     const auto [smallest, largest] =
         std::ranges::minmax(states_, {}, [](const PagedState& state) { return state.heads.head_dim; });
@@ -37,6 +37,8 @@ std::vector<int> ModelCache::group_by_window(int longest) {
   for (std::vector<int>& members : groups_.members) {
     for (int& member : members) member = owners[member];
   }
+  tensors_.group_by_window(longest, groups_.windows);
+  groups_.members.resize(groups_.windows.size());
   return groups_.windows;
 }
 
@@ -62,7 +64,8 @@ CacheShape ModelCache::slot_on(int rank) const {
 }
 
 std::int64_t ModelCache::bytes_per_slot() const {
-  return rank_->room_for([&](int rank) { return rank_->device().bytes_per_slot(slot_on(rank)); });
+  return tensors_.bytes_per_slot() +
+         rank_->room_for([&](int rank) { return rank_->device().bytes_per_slot(slot_on(rank)); });
 }
 
 double ModelCache::bytes_per_token() const {
@@ -74,6 +77,7 @@ double ModelCache::bytes_per_token() const {
 
 void ModelCache::allocate(int slots) {
   const CacheShape slot = slot_on(rank_->index());
+  tensors_.allocate(slots);
   views_.clear();
   if (slot.kv_heads > 0) cache_ = rank_->device().make_cache(slot, slots);
   places_.assign(states_.size(), {});

@@ -5,6 +5,7 @@
 
 #include "models/layer_groups.h"
 #include "models/layers/forward_context.h"
+#include "models/tensor_cache.h"
 
 namespace outrider {
 
@@ -14,7 +15,7 @@ namespace outrider {
 class ModelCache {
  public:
   // Latent states must all be of one shape.
-  ModelCache(Rank& rank, std::vector<PagedState> states, DType dtype);
+  ModelCache(Rank& rank, std::vector<PagedState> states, std::vector<TensorState> tensors, DType dtype);
 
   int states() const { return static_cast<int>(states_.size()); }
   bool ends_with_shared_state() const { return !states_.empty() && states_.back().source; }
@@ -24,13 +25,14 @@ class ModelCache {
   int groups() const { return static_cast<int>(groups_.windows.size()); }
   // A slot holds one position of one group, on all ranks.
   std::int64_t bytes_per_slot() const;
-  // What all the blocks together read of a token.
+  // What all the blocks together read of a token. Those with tensors read few, and count that themselves.
   double bytes_per_token() const;
 
   void allocate(int slots);
   // Null on a rank that has none of the heads.
   KvCache* memory() const { return cache_.get(); }
   CachePlace place_of(int state) const { return places_[state]; }
+  std::span<const PagedTensor> tensors() const { return tensors_.tensors(); }
 
  private:
   // As one layer.
@@ -49,6 +51,7 @@ class ModelCache {
   std::unique_ptr<KvCache> cache_;
   std::vector<std::unique_ptr<KvCache>> views_;
   std::vector<CachePlace> places_;
+  TensorCache tensors_;
 };
 
 }  // namespace outrider

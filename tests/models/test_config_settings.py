@@ -51,6 +51,20 @@ NEMOTRON |= {"n_groups": 2, "ssm_state_size": 6, "chunk_size": 8, "n_routed_expe
 NEMOTRON |= {"moe_shared_expert_intermediate_size": 8}
 GRANITE = DECODER | {"layer_types": ["mamba", "attention"], "num_local_experts": 3, "shared_intermediate_size": 8}
 GRANITE |= {"mamba_n_heads": 4, "mamba_d_state": 6, "mamba_chunk_size": 8, "position_embedding_type": "rope"}
+INDEXER = {"index_topk": 9, "index_n_heads": 20, "index_head_dim": 14}
+DEEPSEEK_V4 = edited(WINDOWED, {"intermediate_size": ABSENT, "num_key_value_heads": ABSENT}) | INDEXER
+DEEPSEEK_V4 |= {"head_dim": 16, "qk_rope_head_dim": 12, "q_lora_rank": 10, "o_groups": 2, "o_lora_rank": 6}
+DEEPSEEK_V4 |= {"compress_ratios": [0, 4], "index_topk": 4, "num_hash_layers": 1, "moe_intermediate_size": 10}
+DEEPSEEK_V4 |= {"n_routed_experts": 6, "num_experts_per_tok": 3}
+QWEN4 = DELTA_NET | {
+    "head_dim": 12,
+    "hc_lowrank": 6,
+    "indexer_n_heads": 20,
+    "indexer_head_dim": 14,
+    "indexer_budget": 12,
+}
+QWEN4_MIXTURE = edited(QWEN4, {"intermediate_size": ABSENT}) | QWEN_EXPERTS
+NGRAMS = {"ple_layer_ids": [1], "ngram_vocab_size_base": 30, "split_ngram_parts": 2, "eos_token_id": 3}
 # These leave out all that they can, so that the classes' defaults are tried.
 BASES = {
     "llama": DECODER,
@@ -79,6 +93,9 @@ BASES = {
     "nemotron_h": NEMOTRON,
     "qwen3_next": DELTA_NET | QWEN_EXPERTS,
     "qwen3_5_text": DELTA_NET,
+    "qwen4_text": QWEN4,
+    "qwen4_exp_text": QWEN4_MIXTURE | NGRAMS | {"indexer_kv_heads": 1, "indexer_compress_ratio": 4},
+    "qwen4_moe_text": QWEN4_MIXTURE,
     "qwen3_5_moe_text": edited(DELTA_NET, {"intermediate_size": ABSENT}) | QWEN_EXPERTS,
     "minimax_m2": DECODER | {"head_dim": 12, "num_local_experts": 3, "num_experts_per_tok": 2},
     "ministral3": DECODER | {"head_dim": 12},
@@ -93,6 +110,9 @@ BASES = {
     "gpt_oss": WINDOWED | {"head_dim": 12, "num_local_experts": 5},
     "deepseek_v2": DEEPSEEK | {"topk_method": "group_limited_greedy"},
     "deepseek_v3": DEEPSEEK,
+    "deepseek_v32": DEEPSEEK | INDEXER,
+    "glm_moe_dsa": DEEPSEEK | INDEXER | {"index_topk_freq": 2, "index_skip_topk_offset": 1},
+    "deepseek_v4": DEEPSEEK_V4,
 }
 ONLY_INSIDE = {"qwen3_vl_text", "qwen3_vl_moe_text"}  # They have no class with a head.
 FAMILIES = sorted({*BASES, *MULTIMODAL} - ONLY_INSIDE)
@@ -105,10 +125,11 @@ MAY_BE_REFUSED = {
     # Sizes that are zero, or do not fit the others.
     *("num_hidden_layers", "n_layer", "hidden_size", "num_attention_heads", "head_dim", "qk_nope_head_dim"),
     *("num_experts", "num_experts_per_tok", "n_group", "topk_group", "moe_shared_expert_intermediate_size"),
+    *("index_topk", "hc_mult", "hc_count", "o_groups", "ngram_vocab_size_base", "mlp_layer_types"),
     *("full_attention_interval", "full_attn_idxs", "layers_block_type"),  # They may leave no layer with attention.
     *("top_k_experts", "num_kv_shared_layers", "vocab_size_per_layer_input", "mlp_layer_types"),
     # Transformers passes over a value that vLLM obeys.
-    "attn_output_gate",
+    *("attn_output_gate", "scoring_func"),
     *("layer_types", "norm_topk_prob", "topk_method", "final_logit_softcapping", "partial_rotary_factor"),
     *("rope_parameters", "rope_scaling", "type", "truncate"),
 }

@@ -24,6 +24,12 @@ ADAPTERS = {
         "use_dora": True,
         "modules_to_save": ["q_a_layernorm", "kv_a_layernorm"],
     },
+    "deepseek_v32": {"target_modules": ["q_a_proj", "wq_b", "wk", "weights_proj"], "modules_to_save": ["k_norm"]},
+    "glm_moe_dsa": {"target_modules": ["q_b_proj", "kv_b_proj", "wq_b", "o_proj"]},
+    "deepseek_v4": {
+        "target_modules": r".*self_attn.*\.(q_a|q_b|kv|gate|weights|o_b)_proj",
+        "modules_to_save": ["kv_norm", "q_a_norm"],
+    },
     "gemma2": {"modules_to_save": ["post_attention_layernorm", "pre_feedforward_layernorm", "lm_head"]},
     "gemma3_text": {"target_modules": ["embed_tokens", *ATTENTION], "modules_to_save": ["q_norm"]},
     "gemma4_text": {
@@ -41,6 +47,8 @@ ADAPTERS = {
     "qwen3_next": {"target_modules": [*ATTENTION, "in_proj_qkvz", "in_proj_ba", "out_proj"], "use_dora": True},
     "qwen3_5_text": {"modules_to_save": ["linear_attn.norm"]},
     "qwen3_5_moe_text": {"target_modules": [*ATTENTION, "in_proj_z", "shared_expert.down_proj", "shared_expert_gate"]},
+    "qwen4_text": {"modules_to_save": ["hc_norm", "k_layernorm"]},
+    "qwen4_exp_text": {"target_modules": [*ATTENTION, "key_proj", "index_qk_proj"], "modules_to_save": ["norm_conv"]},
     "nemotron_h": {"target_modules": [*ATTENTION, "in_proj", "fc1_latent_proj"], "modules_to_save": ["mixer.norm"]},
     "granitemoehybrid": {"target_modules": [*ATTENTION, "in_proj", "shared_mlp.input_linear"]},
     "lfm2_moe": {"target_modules": ["q_proj", "in_proj", "out_proj"]},
@@ -79,7 +87,10 @@ def test_one_answer_with_drafts_batches_and_chunks(model, method):
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
-def test_quantized(family, model, expected, quantization, tolerance):
+def test_quantized(family, model, expected, quantization, tolerance, tmp_path):
+    if family in ("deepseek_v32", "glm_moe_dsa"):  # Among so few tokens, one other choice would outweigh all rounding.
+        model = tiny_model(tmp_path, family, index_topk=len(TOKENS))
+        expected = reference_scores(load_reference(model), TOKENS)
     tolerance *= 1.5 if family in RECURRENT else 1  # They have half as many layers again.
     with Server(model, "--quantization", quantization) as server:
         assert 0 < errors(server, expected).median() < tolerance

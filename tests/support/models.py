@@ -96,6 +96,32 @@ GRANITE = MIXTURE | {
     "logits_scaling": 1.5,
 }
 LFM = DECODER | {"num_hidden_layers": 3, "layer_types": ["conv", FULL, "conv"], "pad_token_id": None}
+# With so many heads, no two tokens' scores are both zero. Transformers has no rule for ties.
+INDEXER = {"index_topk": 11, "index_n_heads": 19, "index_head_dim": 10}
+SPARSE, HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
+DEEPSEEK_V4 = INDEXER | {
+    "hidden_size": 72,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 6,
+    "max_position_embeddings": 1024,
+    "head_dim": 22,
+    "qk_rope_head_dim": 6,
+    "q_lora_rank": 28,
+    "o_groups": 2,
+    "o_lora_rank": 26,
+    "sliding_window": 9,
+    "layer_types": ["sliding_attention", HEAVY, SPARSE],
+    "compress_rates": {SPARSE: 4, HEAVY: 12},
+    "index_topk": 5,
+    "hc_mult": 3,
+    "mlp_layer_types": ["hash_moe", "moe", "hash_moe"],
+    "moe_intermediate_size": 44,
+    "n_routed_experts": 7,
+    "num_experts_per_tok": 3,
+}
+QWEN4 = DELTA_NET | {"hc_count": 3, "hc_lowrank": 14, "partial_rotary_factor": 0.25, "indexer_head_dim": 10}
+QWEN4 |= {"indexer_n_heads": 19, "indexer_kv_heads": 1, "indexer_budget": 20, "indexer_compress_ratio": 4}
+NGRAMS = {"ple_layer_ids": [1, 3], "ple_embed_dim": 36, "heads_per_ngram": 2, "ngram_vocab_size_base": 50}
 RECURRENT = {
     "qwen3_next": DELTA_NET | QWEN_EXPERTS,
     "qwen3_5_text": DELTA_NET,
@@ -105,6 +131,8 @@ RECURRENT = {
     "lfm2": LFM | {"block_multiple_of": 7, "conv_bias": True},
     "lfm2_moe": LFM | {"num_dense_layers": 1, "num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 44},
     "lfm3": LFM | {"layer_types": ["sliding_attention", "conv", FULL], "head_dim": 20, "sliding_window": 21},
+    "qwen4_text": QWEN4 | {"layer_types": [LINEAR, FULL, FULL], "output_gate_type": "sigmoid"},
+    "qwen4_exp_text": QWEN4 | QWEN_EXPERTS | NGRAMS | {"split_ngram_parts": 4},
 }
 DEFAULTS = RECURRENT | {
     "llama": DECODER,
@@ -131,6 +159,9 @@ DEFAULTS = RECURRENT | {
     "gpt_oss": MIXTURE | {"head_dim": 20, "sliding_window": 21, "max_position_embeddings": 131072},
     "deepseek_v2": DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": DEEPSEEK,
+    "deepseek_v32": DEEPSEEK | INDEXER,
+    "glm_moe_dsa": DEEPSEEK | INDEXER | {"num_hidden_layers": 3, "indexer_types": ["full", "full", "shared"]},
+    "deepseek_v4": DEEPSEEK_V4,
 }
 
 
@@ -159,6 +190,9 @@ MULTIMODAL = {
     "mistral3": ("ministral3", {"vision_config": TOWER | {"patch_size": 2, "image_size": 8}}),
     "qwen3_5": ("qwen3_5_text", {"vision_config": QWEN_TOWER}),
     "qwen3_5_moe": ("qwen3_5_moe_text", {"vision_config": QWEN_TOWER}),
+    "qwen4": ("qwen4_text", {"vision_config": QWEN_TOWER}),
+    "qwen4_exp": ("qwen4_exp_text", {"vision_config": QWEN_TOWER}),
+    "qwen4_moe": ("qwen4_moe_text", {"vision_config": QWEN_TOWER}),
     "qwen3_vl": ("qwen3_vl_text", {"vision_config": QWEN_TOWER}),
     "qwen3_vl_moe": ("qwen3_vl_moe_text", {"vision_config": QWEN_TOWER}),
 }
@@ -186,7 +220,7 @@ def save_byte_tokenizer(folder, size=TOKENS):
 def randomize(model):
     """Every weight, bias and norm becomes random, and large enough that leaving one out shows."""
     family = model.config.model_type
-    neutral_gain = 0 if family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next")) else 1
+    neutral_gain = 0 if family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next", "qwen4")) else 1
     for name, weight in model.named_parameters():
         if name.endswith("gate_up_proj_bias"):
             weight.normal_(0, 3)  # Reaches the limits of gpt-oss's activation.
@@ -207,6 +241,8 @@ def randomize(model):
             buffer.normal_(0, 0.2)
         elif name.endswith("layer_scalar"):
             buffer.uniform_(0.5, 1.5)
+        elif name.endswith("tid2eid"):
+            buffer.random_(model.config.n_routed_experts)
     return model
 
 

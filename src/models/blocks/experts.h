@@ -15,13 +15,15 @@ struct Router {
   Gating gating;
   Buffer bias;  // What `gating` points to, if anything.
   Buffer expert_scales;
-  std::optional<Norm> norm;  // If it reads the residual through one of its own, rather than the experts' input.
+  std::optional<Norm> norm;      // If it reads the residual through one of its own, rather than the experts' input.
+  std::optional<Linear> listed;  // A table of each token's experts, if the scores only weigh them.
 };
 
 // A mixture of experts: each row goes through the MLPs that the router chooses for it. A shared expert is a parallel
 // FeedForward.
 struct Experts final : Block {
-  Experts(Norm norm, Router routing, Activation function) : router(std::move(routing)), activation(function) {
+  Experts(std::optional<Norm> norm, Router routing, Activation function)
+      : router(std::move(routing)), activation(function) {
     input_norm = std::move(norm);
   }
 
@@ -44,6 +46,7 @@ struct Experts final : Block {
 
  private:
   int latent_width() const { return latent ? latent->in.outputs() : 0; }
+  // Any list follows the scores.
   void mix(const ForwardContext& context, Rows input, Rows scores, bool accumulate, Rows output) const;
 };
 

@@ -29,7 +29,7 @@ void check_heads(const RecurrentShape& shape, const std::string& origin, std::st
       origin, shape.heads, shape.key_dim, shape.value_dim, shape.key_heads, RecurrentShape::kLargestKey, keys);
 }
 
-LinearAttention::LinearAttention(WeightLoader& loader, Norm norm, Description described)
+LinearAttention::LinearAttention(WeightLoader& loader, std::optional<Norm> norm, Description described)
     : description_(std::move(described)),
       state_(state_for(description_.shape)),
       input_projection_(loader.linear(std::exchange(description_.projections, {}), description_.hidden)),

@@ -29,7 +29,7 @@ struct LinearAttention final : Block {
     float most_step = std::numeric_limits<float>::infinity();
   };
 
-  LinearAttention(WeightLoader& loader, Norm norm, Description described);
+  LinearAttention(WeightLoader& loader, std::optional<Norm> norm, Description described);
 
   std::optional<RecurrentState> recurrent_state() const override { return state_; }
   void shard() const override;

@@ -8,7 +8,7 @@ namespace outrider {
 
 // Qwen's: an MLP beside the experts, whose result is multiplied by the sigmoid of one number.
 struct GatedSharedExpert final : Block {
-  GatedSharedExpert(Norm norm, Mlp matrices, Linear scorer, Activation function)
+  GatedSharedExpert(std::optional<Norm> norm, Mlp matrices, Linear scorer, Activation function)
       : mlp(std::move(matrices)), gate(std::move(scorer)), activation(function) {
     input_norm = std::move(norm);
     is_parallel = true;

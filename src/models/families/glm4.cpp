@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
@@ -47,12 +45,8 @@ ModelParts build_glm4_moe_lite(const Settings& config, WeightLoader& loader, int
   return kDeepseekV3.build(config, loader, max_model_len);
 }
 
-Settings derive_dense_layers(const Settings& config) {
-  const std::vector<std::string> types = config.texts("mlp_layer_types");
-  const auto first_sparse = std::ranges::find(types, "sparse");
-  if (std::count(first_sparse, types.end(), "sparse") != types.end() - first_sparse)
-    fail("\"mlp_layer_types\" in {} has a dense layer after a sparse one, which is not supported", config.origin());
-  return {Json{{"first_k_dense_replace", types.empty() ? 1 : first_sparse - types.begin()}}, ""};
+Settings derive_glm4_moe_lite(const Settings& config) {
+  return Settings::parse(R"({"first_k_dense_replace": 1})", "").patched(derive_dense_layers(config));
 }
 
 constexpr std::string_view kGlm4Defaults = R"({
@@ -94,6 +88,6 @@ extern const Family kGlm4MoeLite{
     .defaults = kGlm4MoeLiteDefaults,
     .fixed = kGlm4MoeFixed,
     .aliases = R"({"num_local_experts": "n_routed_experts", "head_dim": "qk_rope_head_dim"})",
-    .derive = derive_dense_layers};
+    .derive = derive_glm4_moe_lite};
 
 }  // namespace outrider

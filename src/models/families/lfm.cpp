@@ -99,7 +99,7 @@ class LfmLayers {
       router.bias = upload_vector(loader_.device(), bias.to_floats());
     }
     router.renormalize = config_.is_set("norm_topk_prob");
-    router.gating = {.sigmoid = true,
+    router.gating = {.function = Gating::Function::kSigmoid,
                      .bias = router.bias.get(),
                      .scale = static_cast<float>(config_.positive("routed_scaling_factor", 1))};
     return block;

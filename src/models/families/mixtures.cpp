@@ -1,6 +1,7 @@
 #include "models/families/mixtures.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
@@ -121,11 +122,20 @@ void load_gating(Router& router, const Settings& config, WeightLoader& loader, c
         "with --hf-overrides",
         config.origin(), method);
   }
-  router.gating = {.sigmoid = is_biased,
+  router.gating = {.function = is_biased ? Gating::Function::kSigmoid : Gating::Function::kSoftmax,
                    .bias = router.bias.get(),
                    .groups_by_best_two = is_biased,
                    .scale = static_cast<float>(config.positive("routed_scaling_factor", 1))};
   if (method != "greedy") load_groups(router, config);
+}
+
+Settings derive_dense_layers(const Settings& config) {
+  const std::vector<std::string> types = config.texts("mlp_layer_types");
+  if (types.empty()) return {};
+  const auto first_sparse = std::ranges::find(types, "sparse");
+  if (std::count(first_sparse, types.end(), "sparse") != types.end() - first_sparse)
+    fail("\"mlp_layer_types\" in {} has a dense layer after a sparse one, which is not supported", config.origin());
+  return {Json{{"first_k_dense_replace", first_sparse - types.begin()}}, ""};
 }
 
 void append_deepseek_mlp(Layer& layer, const Settings& config, WeightLoader& loader, const std::string& prefix,

@@ -26,6 +26,8 @@ Experts load_experts(const Settings& config, WeightLoader& loader, const std::st
 // Makes a router choose as DeepSeek's do: in V3's way, unless the config names another.
 void load_gating(Router& router, const Settings& config, WeightLoader& loader, const std::string& module);
 
+// For a Family::Derive: the `first_k_dense_replace` that any `mlp_layer_types` stand for.
+Settings derive_dense_layers(const Settings& config);
 // What follows the attention in layer `index` of DeepSeek and its like: an MLP, or routed and shared experts.
 void append_deepseek_mlp(Layer& layer, const Settings& config, WeightLoader& loader, const std::string& prefix,
                          const LlamaLayerShape& shape, int index);

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "models/blocks/shared_expert.h"
 #include "models/families.h"
 #include "models/families/mixtures.h"
 #include "models/layer_types.h"
@@ -50,6 +49,30 @@ LinearAttention::Description describe_delta_net(const Settings& config, const st
           .activation = shape.activation};
 }
 
+Experts load_qwen_experts(const Settings& config, WeightLoader& loader, const std::string& prefix,
+                          const LlamaLayerShape& shape, std::optional<Norm> norm) {
+  Experts experts{std::move(norm), load_router(config, loader, prefix + "mlp.gate", config.size("num_experts")),
+                  shape.activation};
+  experts.router.renormalize = config.flag("norm_topk_prob").value_or(false);
+  load_expert_mlps(experts, loader, prefix + "mlp.experts", {}, config.size("moe_intermediate_size"));
+  return experts;
+}
+
+GatedSharedExpert load_qwen_shared_expert(const Settings& config, WeightLoader& loader, const std::string& prefix,
+                                          const LlamaLayerShape& shape, std::optional<Norm> norm) {
+  const Linear gate = loader.linear({{prefix + "mlp.shared_expert_gate", 1}}, shape.hidden);
+  gate.keep_unquantized();
+  const int inner = config.size("shared_expert_intermediate_size");
+  return {std::move(norm), gated_mlp(loader, prefix + "mlp.shared_expert.", shape.hidden, inner, false), gate,
+          shape.activation};
+}
+
+Settings derive_qwen_hybrid(const Settings& config) {
+  return default_layer_types(config, [&](int layer) {
+    return (layer + 1) % config.size("full_attention_interval", 4) == 0 ? kFullAttention : kLinearAttention;
+  });
+}
+
 namespace {
 
 // Qwen3-Next has two, whose outputs are grouped by key head.
@@ -63,20 +86,6 @@ void fuse_projections(LinearAttention::Description& net) {
   };
   net.projections = {module("in_proj_qkvz", {shape.key_dim, shape.key_dim, values, values}),
                      module("in_proj_ba", {heads, heads})};
-}
-
-void add_qwen_experts(Layer& layer, const Settings& config, WeightLoader& loader, const std::string& prefix,
-                      const LlamaLayerShape& shape) {
-  Experts experts = load_experts(config, loader, prefix, "mlp.", shape, {}, config.size("num_experts"),
-                                 config.size("moe_intermediate_size"));
-  experts.router.renormalize = config.flag("norm_topk_prob").value_or(false);
-  const Norm norm = experts.input_norm.value();
-  const Linear gate = loader.linear({{prefix + "mlp.shared_expert_gate", 1}}, shape.hidden);
-  gate.keep_unquantized();
-  const int inner = config.size("shared_expert_intermediate_size");
-  append(layer, std::move(experts));
-  append(layer, GatedSharedExpert(norm, gated_mlp(loader, prefix + "mlp.shared_expert.", shape.hidden, inner, false),
-                                  gate, shape.activation));
 }
 
 template <bool IsNext>
@@ -97,15 +106,11 @@ ModelParts build_qwen_hybrid(const Settings& config, WeightLoader& loader, int m
     if (config.integer("num_experts") == 0 || is_dense_qwen_layer(config, index)) {
       append(layer, llama_mlp(loader, prefix, shape, false));
     } else {
-      add_qwen_experts(layer, config, loader, prefix, shape);
+      const Norm norm = shape.mlp_norm(loader, prefix);
+      append(layer, load_qwen_experts(config, loader, prefix, shape, norm));
+      append(layer, load_qwen_shared_expert(config, loader, prefix, shape, norm));
     }
     return layer;
-  });
-}
-
-Settings derive_qwen_hybrid(const Settings& config) {
-  return default_layer_types(config, [&](int layer) {
-    return (layer + 1) % config.size("full_attention_interval", 4) == 0 ? kFullAttention : kLinearAttention;
   });
 }
 

@@ -1,5 +1,7 @@
 #include "models/layers/forward_context.h"
 
+#include <utility>
+
 #include "models/layers/adaptation.h"
 
 namespace outrider {
@@ -15,6 +17,7 @@ Rows gather_in_place(Rank& rank, Rows source, FutureInts rows) {
 
 Rows ForwardContext::keep_output_rows(Rows rows) {
   if (batch.layout().outputs_every_row()) return rows;
+  is_narrowed = true;
   keep_rows(batch.output_rows());
   return gather_in_place(rank, rows, batch.output_rows());
 }
@@ -23,6 +26,9 @@ void ForwardContext::keep_rows(FutureInts rows) {
   adapted = select_adapted_rows(adapted, rows.values);
   residual = gather_in_place(rank, residual, rows);
   if (layer_inputs.width > 0) layer_inputs = gather_in_place(rank, layer_inputs, rows);
+  if (write_weights.width > 0) write_weights = gather_in_place(rank, write_weights, rows);
 }
+
+const PagedTensor& ForwardContext::take_tensor() { return std::exchange(tensors, tensors.subspan(1)).front(); }
 
 }  // namespace outrider

@@ -16,12 +16,13 @@ struct Choice {
 // As ExpertsOp and its Gating say.
 struct ChoosingArgs {
   Rows scores;
+  Rows listed;
   const float* bias;           // Or null.
   const float* expert_scales;  // Or null.
   Choice* choices;
   int chosen;
   int renormalize;
-  int sigmoid;
+  int function;
   int groups;
   int chosen_groups;
   int groups_by_best_two;

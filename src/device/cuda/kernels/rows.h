@@ -63,7 +63,8 @@ struct RotationArgs {
   const int* futures;
   const float* frequencies;
   Rows output;
-  double amplitude;
+  float amplitude;
+  int run;
 };
 
 struct ScaleQueriesArgs {
