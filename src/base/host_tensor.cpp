@@ -99,4 +99,10 @@ std::string describe_shape(std::span<const std::int64_t> shape) {
   return "[" + text + "]";
 }
 
+HostTensor entry_of(const HostTensor& tensor, int index) {
+  HostTensor entry = tensor.rows(index, 1);
+  entry.shape.erase(entry.shape.begin());
+  return entry;
+}
+
 }  // namespace outrider

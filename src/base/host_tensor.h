@@ -42,4 +42,7 @@ struct HostTensor {
 // Such as "[4096, 128]".
 std::string describe_shape(std::span<const std::int64_t> shape);
 
+// One entry of the first dimension, without that dimension.
+HostTensor entry_of(const HostTensor& tensor, int index);
+
 }  // namespace outrider

@@ -49,6 +49,8 @@ Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
       block->shard();
       if (const std::optional<PagedState> state = block->state(); state && !state->source)
         caching_layers_ = static_cast<int>(&layer - layers_.data()) + 1;
+      if (block->state() || block->recurrent_state() || !block->tensors().empty())
+        stateful_layers_ = static_cast<int>(&layer - layers_.data()) + 1;
       if (!block->tensors().empty()) last_with_tensors_ = block.get();
       const Rope* rope = block->rope();
       if (rope != nullptr && std::ranges::count(rotations_, rope, &Rotation::rope) == 0)
@@ -84,6 +86,7 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
   context.tensors = cache_.tensors();
   const int cut = first_trimmed_layer(batch, options.taps);
   run_layers(context, 0, cut, options);
+  if (taps_late(options) && !batch.layout().outputs_every_row()) context.keep_rows(batch.output_rows());
   if (cut == layers()) return context.residual;
   const TrimmedBatch trimmed = trim_to_outputs(batch);
   context.keep_rows({trimmed.rows});
@@ -92,6 +95,11 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
       context.states, context.recurrent_states};
   if (rest.residual.count > 0) run_layers(rest, cut, layers(), options);
   return rest.residual;
+}
+
+// A tap needs every row, so one that follows the last state keeps the pass whole.
+bool Backbone::taps_late(const ForwardOptions& options) const {
+  return std::ranges::any_of(options.taps, [&](int layer) { return layer >= stateful_layers_; });
 }
 
 int Backbone::first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const {
@@ -117,7 +125,7 @@ void Backbone::run_layers(ForwardContext& context, int first, int end, const For
       const Block& block = **next++;
       if (block.state()) context.state = cache_.place_of(context.states++);
       if (block.recurrent_state()) context.recurrent_layer = recurrent_cache_.layer(context.recurrent_states++);
-      context.has_last_state = context.states == cache_.states() &&
+      context.has_last_state = !taps_late(options) && context.states == cache_.states() &&
                                context.recurrent_states == recurrent_cache_.layers() &&
                                (context.tensors.empty() || &block == last_with_tensors_);
       context.rotation = rotation_of(block);

@@ -36,6 +36,7 @@ class Backbone {
 
  private:
   // The layers from this one on cache nothing and are not tapped, so only the output rows need them.
+  bool taps_late(const ForwardOptions& options) const;
   int first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const;
   // Stops early if no row is left.
   void run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options);
@@ -57,7 +58,8 @@ class Backbone {
   std::vector<Layer> layers_;
   ModelCache cache_;
   RecurrentCache recurrent_cache_;
-  int caching_layers_ = 0;  // Up to the last that keeps a state of its own.
+  int caching_layers_ = 0;   // Up to the last that keeps a state of its own.
+  int stateful_layers_ = 0;  // Or reads one.
   std::vector<Rotation> rotations_;
   std::vector<Workspace> workspaces_;  // One for each of a run of parallel blocks.
   Scratch branch_;                     // What has yet to be normalized before it joins the residual.

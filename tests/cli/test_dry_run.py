@@ -159,22 +159,9 @@ PARAMETERS = {
 }
 
 
-NOT_YET_SERVED = {
-    "DeepSeek-V4-Flash",
-    "GLM-5.2",
-    "Gemma-4-31B-IT-NVFP4",
-    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
-    "Qwen3.5-0.8B",
-    "Qwen3.5-27B",
-    "Qwen3.6-35B-A3B-NVFP4",
-}
-
-
 @pytest.mark.parametrize("folder", sorted(DATA.glob("model_configs/*")), ids=lambda folder: folder.name)
 def test_every_published_config_passes_or_lacks_only_memory(folder):
     result = dry_run(folder, "--load-format", "dummy")
-    if folder.name in NOT_YET_SERVED:
-        pytest.xfail(result.stderr)
     assert result.returncode == 0 or "the model needs" in result.stderr, result.stderr
     if folder.name in PARAMETERS:
         sizes = [float(size) for size in re.findall(r"([\d.]+) GiB", result.stdout + result.stderr)]

@@ -117,7 +117,7 @@ class SimulatedEngine {
         admission_(loaded_, options) {
     loaded_.paging.most_recomputed = 7;  // So that trees and steps in flight cross many snapshots.
     core_.emplace(loaded_, options);
-    for (int index = 0; index < kAdapters; ++index) reopen_adapter(index);
+    for (int index = 0; index < kAdapters && options.lora.enabled; ++index) reopen_adapter(index);
   }
 
   ~SimulatedEngine() {
@@ -331,6 +331,28 @@ TEST_F(WithAStepInFlight, AnAbandonedStepLeavesNothingInTheDraftsCache) {
   engine.finish();
   EXPECT_GT(engine.core().stats().draft_tokens, 20);
   EXPECT_EQ(engine.core().stats().accepted_tokens, engine.core().stats().draft_tokens);
+}
+
+TEST_F(WithAStepInFlight, ALayerAfterTheLastStateIsTappedForEveryRow) {
+  Dice dice(0);
+  const Files files(dice, Files::Kind::kPlain);
+  const TemporaryFolder folder;
+  folder.write("config.json", R"({
+    "model_type": "nemotron_h", "hybrid_override_pattern": "*M--", "vocab_size": 24, "hidden_size": 32,
+    "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8, "mamba_num_heads": 2,
+    "mamba_head_dim": 8, "n_groups": 1, "ssm_state_size": 8, "max_position_embeddings": 64})");
+  SimulatedEngine engine(files, {.model = folder.path(), .load_format = "dummy", .num_gpu_blocks_override = 16});
+  Call alone{{.prompt = {1, 2, 3, 4, 5, 6}, .params = {.max_tokens = 1, .seed = 1}}};
+  Call other = alone;
+  alone.request.hidden_states = {{3}, 0};
+  Call beside = alone;
+  engine.submit(alone);
+  engine.finish();
+  engine.submit(other);
+  engine.submit(beside);
+  engine.finish();
+  ASSERT_EQ(alone.replies.front().hidden_states.size(), 6 * 2 * kHidden);
+  expect_reply(beside.replies.front(), alone.replies.front());
 }
 
 INSTANTIATE_TEST_SUITE_P(Proposers, WithAStepInFlight,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "checkpoint/quantized/module.h"
 
 namespace outrider {
@@ -19,6 +20,30 @@ constexpr std::string_view kUnusedScales[] = {
 std::size_t end_of_module(const std::string& name) {
   const std::size_t state = name.rfind(".weight.quant_state.");
   return state != std::string::npos ? state : name.rfind('.');
+}
+
+// One tensor may hold a byte for each weight of all a layer's experts. Each becomes a module, named by its index.
+void unstack_experts(TensorMap& tensors) {
+  constexpr std::int64_t kMostExperts = 4096;
+  std::vector<std::string> stacks;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.shape.size() == 3 && tensor.shape[0] <= kMostExperts &&
+        (tensor.dtype == DType::kFloat8E4M3 || tensor.dtype == DType::kInt8))
+      stacks.push_back(name);
+  }
+  for (const std::string& name : stacks) {
+    const std::string ending = tensors.contains(name + "_scale_inv") ? "_scale_inv" : "_scale";
+    const auto stack = tensors.find(name);
+    const auto scales = tensors.find(name + ending);
+    if (stack == tensors.end() || scales == tensors.end() || scales->second.shape.empty() ||
+        scales->second.shape[0] != stack->second.shape[0])
+      continue;
+    for (int id = 0; id < stack->second.shape[0]; ++id) {
+      tensors.emplace(fmt::format("{}.{}.weight", name, id), entry_of(stack->second, id));
+      tensors.emplace(fmt::format("{}.{}.weight{}", name, id, ending), entry_of(scales->second, id));
+    }
+    for (const std::string& used : {name, name + ending, name + "_activation_scale"}) tensors.erase(used);
+  }
 }
 
 // `suffix` is that of a tensor of the module. One of them marks each format.
@@ -40,6 +65,7 @@ std::optional<CodedMatrix> read_module(quantized::Module& module, std::string_vi
 }  // namespace
 
 void gather_quantized_modules(const QuantizationScheme& scheme, std::string_view origin, TensorMap& tensors) {
+  unstack_experts(tensors);
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors) names.push_back(name);
   const auto columns = std::make_shared<ColumnReader>();

@@ -89,10 +89,9 @@ class NemotronLayers {
 
   Mlp expert(const std::string& mixture, int id, int count, int width) const {
     const int inner = config_.size("moe_intermediate_size");
-    if (!loader_.has(mixture + ".up_proj")) return mlp(fmt::format("{}.{}.", mixture, id), width, inner, false);
+    if (!loader_.has_stack(mixture + ".up_proj")) return mlp(fmt::format("{}.{}.", mixture, id), width, inner, false);
     const auto fused = [&](const char* name, int outputs, int inputs) {
-      return loader_.linear(
-          WeightSpec{.parts = {{entry_of(loader_.take(mixture + name, {count, outputs, inputs}), id)}}});
+      return loader_.linear(WeightSpec{.parts = {loader_.take_stacked(mixture + name, id, {count, outputs, inputs})}});
     };
     return {fused(".up_proj", inner, width), fused(".down_proj", width, inner)};
   }

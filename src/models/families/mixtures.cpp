@@ -37,10 +37,10 @@ Mlp fused_expert(WeightLoader& loader, const std::string& mixture, int id, int e
   };
   if (has_shape(".gate_up_proj", hidden, 2 * inner) && has_shape(".down_proj", inner, hidden))
     return transposed_expert(loader, mixture, id, experts, hidden, inner);
-  const HostTensor both = entry_of(loader.take(mixture + ".gate_up_proj", {experts, 2 * inner, hidden}), id);
-  const HostTensor down = entry_of(loader.take(mixture + ".down_proj", {experts, hidden, inner}), id);
-  return {loader.linear(WeightSpec{.parts = {{both.rows(0, inner)}, {both.rows(inner, inner)}}, .gated = true}),
-          loader.linear(WeightSpec{.parts = {{down}}})};
+  const WeightSpec::Part both = loader.take_stacked(mixture + ".gate_up_proj", id, {experts, 2 * inner, hidden});
+  const WeightSpec::Part down = loader.take_stacked(mixture + ".down_proj", id, {experts, hidden, inner});
+  return {loader.linear(WeightSpec{.parts = {both.rows(0, inner), both.rows(inner, inner)}, .gated = true}),
+          loader.linear(WeightSpec{.parts = {down}})};
 }
 
 void load_groups(Router& router, const Settings& config) {
@@ -83,7 +83,7 @@ void load_expert_mlps(Experts& experts, WeightLoader& loader, const std::string&
                       int inner) {
   const int count = experts.router.scores.outputs();
   const int hidden = experts.router.scores.inputs();
-  const bool is_fused = loader.has(mixture + ".gate_up_proj");
+  const bool is_fused = loader.has_stack(mixture + ".gate_up_proj");
   for (int id = 0; id < count; ++id) {
     const Mlp& mlp = experts.mlps.emplace_back(
         is_fused ? fused_expert(loader, mixture, id, count, hidden, inner)

@@ -94,12 +94,6 @@ HostTensor transposed_blocks(const HostTensor& matrix, int blocks) {
   return view;
 }
 
-HostTensor entry_of(const HostTensor& tensor, int index) {
-  HostTensor entry = tensor.rows(index, 1);
-  entry.shape.erase(entry.shape.begin());
-  return entry;
-}
-
 HostTensor every_second(const HostTensor& tensor, int first) {
   HostTensor view = tensor;
   view.shape.back() /= 2;

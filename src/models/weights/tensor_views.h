@@ -25,9 +25,6 @@ WeightSpec::Part select_outputs(const WeightSpec::Part& part, const std::vector<
 // Cuts a matrix into `blocks` equal bands of rows, and transposes each of them.
 HostTensor transposed_blocks(const HostTensor& matrix, int blocks);
 
-// One entry of the first dimension, without that dimension.
-HostTensor entry_of(const HostTensor& tensor, int index);
-
 // Every second value along the last dimension, which is even, from `first`.
 HostTensor every_second(const HostTensor& tensor, int first);
 

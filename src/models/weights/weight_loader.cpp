@@ -78,6 +78,13 @@ void WeightLoader::rename(std::string (*own_name)(std::string stored)) {
   tensors_ = std::move(renamed);
 }
 
+// A quantized stack has been taken apart.
+WeightSpec::Part WeightLoader::take_stacked(const std::string& name, int index,
+                                            const std::vector<std::int64_t>& shape) {
+  const std::string own = fmt::format("{}.{}.weight", name, index);
+  return has(own) ? take_matrix(own, {shape[1], shape[2]}) : WeightSpec::Part{entry_of(take(name, shape), index)};
+}
+
 void WeightLoader::ignore(std::string_view part) {
   if (!tensors_) return;
   for (const auto& [name, tensor] : *tensors_) {

@@ -48,6 +48,9 @@ class WeightLoader {
   HostTensor take(const std::string& name, const std::vector<std::int64_t>& shape);
   // The same, with its codes if it is quantized.
   WeightSpec::Part take_matrix(const std::string& name, const std::vector<std::int64_t>& shape);
+  // One of the matrices that a tensor of three dimensions stacks.
+  bool has_stack(const std::string& name) const { return has(name) || has(name + ".0.weight"); }
+  WeightSpec::Part take_stacked(const std::string& name, int index, const std::vector<std::int64_t>& shape);
   // Accounts for the tensors whose names contain `part`, which are known not to matter.
   void ignore(std::string_view part);
   // The same for a module that is not served, such as a vision tower. Adapters' tensors for it are left out too.
