@@ -116,7 +116,7 @@ __device__ __forceinline__ void write_choice(const IndexArgs& args, int place, C
 }
 
 // The grid is [row][share], and a thread scores an entry.
-__global__ void __launch_bounds__(kMostIndexThreads) score_entries_kernel(const IndexArgs args) {
+__global__ void __launch_bounds__(kMostIndexThreads, 2) score_entries_kernel(const IndexArgs args) {
   if (is_padding(args.batch)) return;
   const History history = own_history(args.batch);
   const int most = args.chosen.width - 1;
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kMostIndexThreads) score_entries_kernel(const 
   });
 }
 
-__global__ void __launch_bounds__(kMostIndexThreads) choose_candidates_kernel(const IndexArgs args) {
+__global__ void __launch_bounds__(kMostIndexThreads, 2) choose_candidates_kernel(const IndexArgs args) {
   const int most = args.chosen.width - 1;
   if (is_padding(args.batch) || own_history(args.batch).runs(args.keys.tensor.ratio) <= most) return;
   const int count = static_cast<int>(args.shares) * most;
