@@ -83,7 +83,7 @@ struct Launch {
   dim3 grid;
   int threads = 0;
   int shared_bytes = 0;
-  std::array<std::byte, 260> arguments{};
+  std::array<std::byte, 268> arguments{};
 
  private:
   template <typename Args>
