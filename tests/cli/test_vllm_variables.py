@@ -46,7 +46,7 @@ def test_one_error_names_everything(command, env, tmp_path):
         "--no-such-flag",
         1,
         "--load-format",
-        "mistral",
+        "tensorizer",
         "--block-size",
         9999,
     ]

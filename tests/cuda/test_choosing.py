@@ -138,15 +138,15 @@ def test_the_cache_fills_the_share_of_the_gpu(tiny):
 
     default, half = cache(), cache("--gpu-memory-utilization", 0.5)
     assert default - half == pytest.approx((0.92 - 0.5) * 200, abs=0.2)
-    assert 15 < half < 100 - 48
-    assert cache("--gpu-memory-utilization", 0.5, "--max-num-batched-tokens", 4096) < half - 10
+    assert 5 < half < 100 - 64
+    assert cache("--max-num-batched-tokens", 4096) < default - 10
     assert cache("--gpu-memory-utilization", 0.01, "--kv-cache-memory-bytes", 100 * MIB) == 100
 
 
 def test_a_share_beyond_what_is_free_is_lowered(tiny):
     rows = plan(tiny, "--gpu-memory-utilization", 1, "--enable-lora", env=emulated(memory=200 * MIB))
     assert "that is free is used" in rows["log"]
-    assert mebibytes(rows["Total"]) < mebibytes(rows["GPU memory"]) - 48
+    assert mebibytes(rows["Total"]) < mebibytes(rows["GPU memory"]) - 64
     assert mebibytes(rows["Adapters"]) > 0
 
 
@@ -163,7 +163,7 @@ def test_too_little_memory_is_explained(tiny, memory, flags, remedy):
     assert "not enough" in message and remedy in message
 
 
-@pytest.mark.parametrize(("memory", "quantization"), [(160, "int8"), (108, "int4")])
+@pytest.mark.parametrize(("memory", "quantization"), [(177, "int8"), (126, "int4")])
 def test_the_quantization_that_is_advised_fits(tiny, memory, quantization):
     sizes = '{"hidden_size": 512, "intermediate_size": 7680}'  # 92 MiB in 16 bits.
     flags = ["--load-format", "dummy", "--hf-overrides", sizes, "--max-num-batched-tokens", 64, "--max-num-seqs", 4]

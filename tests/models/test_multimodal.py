@@ -21,7 +21,7 @@ TEXTS = DEFAULTS | {
 
 def save_multimodal(folder, family, inner=None, **save):
     usual, towers = MULTIMODAL[family]
-    text = TEXTS[inner or usual] | {"model_type": inner or usual, "vocab_size": TOKENS}
+    text = TEXTS[inner or usual] | {"model_type": inner or usual, "vocab_size": TOKENS, "eos_token_id": 256}
     config = transformers.AutoConfig.for_model(family, **copy.deepcopy(towers | {"text_config": text}))
     torch.manual_seed(0)
     model = randomize(auto_class(config).from_config(config)).eval()

@@ -12,6 +12,16 @@ from outrider.tokenizer import as_json
 
 # The form that the preamble asks for, where a template shows no tools.
 _PREAMBLE_PARSER = "hermes"
+_HARMONY = ("openai", "openai_gptoss")
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    content = message.get("content") or ""
+    return (
+        content
+        if isinstance(content, str)
+        else "".join(p if isinstance(p, str) else p.get("text", "") for p in content)
+    )
 
 
 class ChatReplies:
@@ -26,23 +36,29 @@ class ChatReplies:
     ) -> None:
         if not isinstance(template, str | None):
             raise TypeError(f"chat_template must be a string, not {template!r:.100}")
+        calls, reasoning = model.choose_parsers(template)
+        # As in the server, naming either says how reasoning is to be read. gpt-oss's two only work together.
+        if any(named) and reasoning == _HARMONY[1]:
+            calls, reasoning = _HARMONY if set(named) & set(_HARMONY) else ("", "")
+        elif any(named):
+            reasoning = ""
         calls, self._reasoning_parser = (
-            "" if name == "none" else name or chosen
-            for name, chosen in zip(named, model.choose_parsers(template), strict=True)
+            "" if name == "none" else name or chosen for name, chosen in zip(named, (calls, reasoning), strict=True)
         )
         self.call_parser = calls or ("" if named[0] else _PREAMBLE_PARSER)
         self._tools = tools
 
-    def parse(self, sample: CompletionOutput, job: Job, continues_message: bool) -> None:
+    def parse(self, sample: CompletionOutput, job: Job, continued: str) -> None:
+        """`continued` is the text of the message that the reply goes on with, if any."""
         stop = sample.stop_reason if sample.finish_reason == "stop" and isinstance(sample.stop_reason, str) else ""
         ends_with_token = sample.finish_reason == "stop" and not stop
         pieces = job.model.parse_reply(
             (self.call_parser if self._tools else "", self._reasoning_parser),
             json.dumps(self._tools or [], default=as_json),
-            job.text or "",
+            continued or job.text or "",
             sample.token_ids[:-1] if ends_with_token else sample.token_ids,
             stop,
-            continues_message,
+            bool(continued),
             bool(job.params.structured_outputs or job.params.guided_decoding),
         )
         content, reasoning = (

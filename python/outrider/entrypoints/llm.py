@@ -13,7 +13,7 @@ from outrider.engine.exchange import Exchange
 from outrider.engine.llm_engine import LLMEngine
 from outrider.engine.reply import Job
 from outrider.engine.session import ModelConfig, Session, prepare
-from outrider.entrypoints.chat_replies import ChatReplies
+from outrider.entrypoints.chat_replies import ChatReplies, text_of
 from outrider.entrypoints.progress import Progress
 from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
@@ -114,12 +114,15 @@ class LLM:
             text = tokenizer.render(conversation, tool_call_parser=replies_of(model).call_parser, **settings)
             return {"prompt": text, "prompt_token_ids": tokenizer.encode(text, add_special_tokens=False)}
 
-        conversations = list(messages) if not messages or isinstance(messages[0], list | tuple) else [messages]
+        conversations: list[Any] = (
+            list(messages) if not messages or isinstance(messages[0], list | tuple) else [messages]
+        )
         jobs = self._prepare_all(conversations, to_prompt, sampling_params, lora_request, None)
         outputs = self._run(jobs, use_tqdm)
-        for job, output in zip(jobs, outputs, strict=True):
+        for conversation, job, output in zip(conversations, jobs, outputs, strict=True):
+            continued = text_of(conversation[-1]) if continue_final_message else ""
             for sample in output.outputs:
-                replies_of(job.model).parse(sample, job, continue_final_message)
+                replies_of(job.model).parse(sample, job, continued)
         return outputs
 
     def get_tokenizer(self, lora_request: LoRARequest | None = None) -> Tokenizer:

@@ -65,6 +65,7 @@ class PromptFormat:
             "content_format": "auto",
             "add_generation_prompt": True,
             "continue_final_message": False,
+            "call_parser": None,
         }
         return self._model.encode(self._model.render(json.dumps(chat)), False)
 

@@ -77,6 +77,9 @@ const Architecture& find_architecture(const Header& header) {
   const Settings& metadata = header.metadata;
   if (const std::string kind = metadata.text("general.type").value_or("model"); kind != "model")
     fail("{} is a GGUF file of the kind \"{}\"; name a whole model", metadata.origin(), kind);
+  if (metadata.has("prism.hadamard.version"))
+    fail("{} has weights under a Hadamard transform, which is not supported; choose another release",
+         metadata.origin());
   const std::string name = metadata.text("general.architecture").value_or("");
   const bool has_experts = metadata.integer(name + ".expert_count").value_or(0) > 0;
   std::string supported;

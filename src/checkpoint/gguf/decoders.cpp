@@ -129,6 +129,12 @@ void decode_tq2_0(const Byte* block, Byte* codes, GroupGrid* grids) {
   for (int i = 0; i < 256; ++i) codes[i] ^= 3;
 }
 
+// Likewise.
+void decode_q2_0(const Byte* __restrict block, Byte* __restrict codes, GroupGrid* grids) {
+  *grids = {.scale = -half_at(block), .zero = 2};
+  for (int i = 0; i < 64; ++i) codes[i] = (block[2 + i / 4] >> (i % 4 * 2) & 3) ^ 3;
+}
+
 void decode_iq4_nl(const Byte* block, Byte* codes, GroupGrid* grids) {
   *grids = {.scale = half_at(block)};
   split_nibbles<16>(block + 2, codes);

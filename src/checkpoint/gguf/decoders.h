@@ -13,7 +13,7 @@ using Decoder = void(const Byte* block, Byte* codes, GroupGrid* grids);
 
 Decoder decode_q4_0, decode_q4_1, decode_q5_0, decode_q5_1, decode_q8_0;
 Decoder decode_q2_k, decode_q3_k, decode_q4_k, decode_q5_k, decode_q6_k;
-Decoder decode_q1_0, decode_tq1_0, decode_tq2_0;
+Decoder decode_q1_0, decode_q2_0, decode_tq1_0, decode_tq2_0;
 Decoder decode_iq4_nl, decode_iq4_xs, decode_mxfp4, decode_nvfp4;
 
 // A codebook's entries are expanded to a code for each weight, whose top bit is its sign.

@@ -39,15 +39,16 @@ constexpr TensorType kTypes[] = {
     {20, "IQ4_NL", 32, 18, {}, {4, 32, false, Grid::kHalf, kIq4Levels}, decode_iq4_nl},
     {23, "IQ4_XS", 256, 136, {}, nested(4, 32, kIq4Levels), decode_iq4_xs},
     {41, "Q1_0", 128, 18, {}, {2, 128}, decode_q1_0},
+    {42, "Q2_0", 64, 18, {}, {2, 64}, decode_q2_0},
     {34, "TQ1_0", 256, 54, {}, {2, 256}, decode_tq1_0},
     {35, "TQ2_0", 256, 66, {}, {2, 256}, decode_tq2_0},
     {39, "MXFP4", 32, 17, {}, kMxfp4, decode_mxfp4},
     {40, "NVFP4", 64, 36, {}, kNvfp4, decode_nvfp4},
 };
 
-// No model's weights are stored in these.
+// For the message that refuses them.
 constexpr std::pair<std::uint32_t, std::string_view> kOtherTypes[] = {
-    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"}};
+    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"}, {43, "F8_E4M3"}};
 
 }  // namespace
 

@@ -33,7 +33,12 @@ void for_each_span(Context& context, std::span<const int> keys, int length, cons
     const int first = end;
     std::vector<KeySpan> spans;
     std::vector<int> first_spans;
-    for (; end < std::ssize(keys) && (std::ssize(spans) < threads * kSpansPerThread || end - first < threads); ++end) {
+    // A unit for each thread to conclude, unless they are so long that their spans' results would take much memory.
+    const auto has_room = [&] {
+      constexpr int kMostSpans = 1024;
+      return std::ssize(spans) < threads * kSpansPerThread || (end - first < threads && std::ssize(spans) < kMostSpans);
+    };
+    for (; end < std::ssize(keys) && has_room(); ++end) {
       first_spans.push_back(static_cast<int>(spans.size()));
       for (int key = 0; key < keys[end]; key += length) spans.push_back({end, key, std::min(length, keys[end] - key)});
     }

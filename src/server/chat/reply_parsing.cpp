@@ -152,7 +152,7 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, cons
     marks = parsing.call_format->marks;
     parsing.tokens.token_marks = reply::token_marks_of(marks, tokenizer);
   }
-  // A client that has asked for no reasoning may have left no room for any before its grammar.
+  // Where no flag has asked for reasoning, a client may have left no room for any before its grammar.
   const bool is_answer_only =
       server.is_reasoning_parser_chosen && params.structured_output && !params.thinking_token_budget;
   if (server.reasoning_parser.empty()) {

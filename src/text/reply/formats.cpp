@@ -115,7 +115,9 @@ CallFormat dsml(Frame section, Frame call = kDsmlCall, Frame parameter = kDsmlPa
 
 // Literals of other languages.
 
-CallSyntax python_calls(Frame section) { return {section, {"", "(", ""}, python_arguments()}; }
+CallSyntax python_calls(Frame section, Quotes quotes = Quotes::kEscaped) {
+  return {section, {"", "(", ""}, python_arguments(quotes)};
+}
 
 CallFormat pythonic() {
   return declared_format(
@@ -125,7 +127,7 @@ CallFormat pythonic() {
 
 CallFormat lfm2() {
   return declared_format({"<|tool_call_start|>", "<|tool_call_end|>"},
-                         {python_calls({"<|tool_call_start|>[", ", ", "]<|tool_call_end|>"})});
+                         {python_calls({"<|tool_call_start|>[", ", ", "]<|tool_call_end|>"}, Quotes::kRaw)});
 }
 
 CallFormat olmo3() {

@@ -102,8 +102,9 @@ class SyntaxParser final : public CallLoop {
 
   Outcome begin_call() {
     if (wording_->syntax.has_id_for_name) name_ = std::string(name_in_id(name_));
-    if (!out_.may_call(name_) || (evidence_ == Evidence::kNone && out_.find_tool(name_) == nullptr))
-      return Outcome::kNo;
+    name_ = std::string(without_trailing_space(name_));
+    const bool may_be_prose = evidence_ == Evidence::kNone || name_.find(' ') != std::string::npos;
+    if (!out_.may_call(name_) || (may_be_prose && out_.find_tool(name_) == nullptr)) return Outcome::kNo;
     out_.begin_call(name_);
     return move_to(Part::kBeforeArguments, wording_->before_arguments);
   }

@@ -20,7 +20,12 @@ OutputDelta with_special_tokens(const WholeReply& reply, const Tokenizer& tokeni
     whole.text_ends.push_back(whole.text.size());
   }
   whole.text += detokenizer.finish();
-  if (!reply.stop.empty()) whole.text.resize(std::min(whole.text.rfind(reply.stop), whole.text.size()));
+  if (reply.stop.empty()) return whole;
+  // Its first match that reaches into the last token.
+  const std::size_t last = whole.text_ends.size() > 1 ? whole.text_ends.end()[-2] : 0;
+  std::size_t end = whole.text.find(reply.stop, last - std::min(last, reply.stop.size() - 1));
+  if (end == std::string::npos) end = whole.text.rfind(reply.stop);
+  whole.text.resize(std::min(end, whole.text.size()));
   return whole;
 }
 

@@ -12,7 +12,7 @@ namespace outrider::reply {
 
 // A reply that was generated with no parser in mind.
 struct WholeReply {
-  std::string_view prompt;
+  std::string_view prompt;          // Or only the message that it continues, so that marks in others cannot mislead.
   std::span<const TokenId> tokens;  // Without the one that ended it.
   std::string_view stop;            // The string that ended it, if one did.
   bool continues_message = false;

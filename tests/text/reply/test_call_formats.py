@@ -106,6 +106,10 @@ def test_json_is_accepted_just_where_python_accepts_it(parse):
         ("deepseek_v3", f"So.{SHAPES['deepseek_v3'] % 1}\n{SHAPES['deepseek_v3'] % 1}```", "So.```", [F, F]),
         ("llama4_pythonic", "<|python_start|>[f(a=1),\n g(),]<|python_end|>", "", [F, G]),
         ("pythonic", "See [1]. [f(a=1)]", "See [1].", [F]),
+        ("lfm2", "<|tool_call_start|>[g(s='print('hi')\nx=1')]", "", [("g", {"s": "print('hi')\nx=1"})]),
+        ("lfm2", "<|tool_call_start|>[g(s='{'k': 'v', 'j': 1}')]", "", [("g", {"s": "{'k': 'v', 'j': 1}"})]),
+        ("glm47", "<tool_call>g \r\n</tool_call>", "", [("g", {})]),
+        ("gemma4", '<|tool_call>call:g{"s":"x"}<tool_call|>', "", [("g", {"s": "x"})]),
         ("lfm2", "<|tool_call_start|>[g(s='it's\n', t='f('x')')]", "", [("g", {"s": "it's\n", "t": "f('x')"})]),
         ("olmo3", "So.<function_calls>f(a=1)\ng(b=null)</function_calls>", "So.", [F, ("g", {"b": None})]),
         ("granite", '<tool_call> [{"name": "f", "arguments": {"a": 1}}, {"name": "g"}]', "", [F, G]),
@@ -134,6 +138,8 @@ def test_other_ways_in_which_models_write_calls(parse, format, text, content, ca
         'Say {"name": "other", "parameters": {}} or [other(a=1)]',
         "[1, 2] [] [f(x)] [see (above)]",
         "<tool_call>\nno,\nnot</tool_call> [TOOL_CALLS] none <|python_tag|>print(1)",
+        ("pythonic", """[g(s="x" t="y")]"""),
+        ("glm47", "use <tool_call> tags like this </tool_call>"),
     ],
 )
 def test_other_text_is_content(parse, format, text):

@@ -1,6 +1,7 @@
 // The hybrids of Gated DeltaNet: Qwen3.5 and its successors, and Qwen3-Next, which is read as one of them.
 #include <fmt/core.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf/model_file.h"
@@ -54,13 +55,33 @@ void restore_delta_nets(TensorMap& tensors) {
   for_each_named(tensors, {"layernorm.", "_norm.", "model.norm."}, subtract_one);
   for_each_named(tensors, {".A_log"}, restore_decay);
   for_each_named(tensors, {".conv1d.weight"}, restore_convolution);
-  for_each_named(tensors, {".shared_expert_gate."}, [](CheckpointTensor& gate) { gate.shape = {1, gate.elements()}; });
+  for_each_named(tensors, {".shared_expert_gate."}, [](CheckpointTensor& gate) {
+    if (gate.shape.size() == 1) gate.shape = {1, gate.elements()};
+  });
+}
+
+// Later converters store two projections as one, whose `last` rows are the second's.
+void split_projections(const ModelFile& file, TensorMap& tensors, std::string_view stored,
+                       std::array<std::string_view, 2> parts, std::int64_t last) {
+  for (int layer = 0; layer < file.layers(); ++layer) {
+    const auto both = tensors.extract(fmt::format("blk.{}.{}.weight", layer, stored));
+    if (!both) continue;
+    const std::int64_t first = both.mapped().shape.front() - last;
+    if (first <= 0) file.refuse("ssm.inner_size");
+    const auto name = [&](int part) {
+      return fmt::format("model.layers.{}.linear_attn.in_proj_{}.weight", layer, parts[part]);
+    };
+    tensors[name(0)] = selected_rows(both.mapped(), first, [](std::int64_t row) { return row; });
+    tensors[name(1)] = selected_rows(both.mapped(), last, [=](std::int64_t row) { return first + row; });
+  }
 }
 
 // Transformers keeps together the value heads that share a key head. The converter deals them out in turn.
 void restore_qwen3_5(const ModelFile& file, TensorMap& tensors) {
   restore_delta_nets(tensors);
   const DeltaNetHeads heads(file);
+  split_projections(file, tensors, "attn_qkv_gate", {"qkv", "z"}, heads.value_width);
+  split_projections(file, tensors, "ssm_beta_alpha", {"b", "a"}, heads.values);
   // For a tensor that ends with `count` entries of value heads.
   const auto stored_place = [=](std::int64_t size, std::int64_t count) {
     return

@@ -53,7 +53,8 @@ class GemmaReader final : public ObjectReader {
     if (!word_.empty()) {
       const std::string word(without_trailing_space(std::exchange(word_, {})));
       // Models sometimes leave the quotes out.
-      const std::optional<std::string> literal = next == ':' ? std::nullopt : python_literal_as_json(word);
+      const std::optional<std::string> literal =
+          next == ':' && !word.starts_with('"') ? std::nullopt : python_literal_as_json(word);
       json = literal ? *literal : in_quotes(word);
     } else if (next == '<') {
       if (const Outcome outcome = in.take_one_of(quote_).outcome; outcome != Outcome::kYes) return outcome;

@@ -61,8 +61,10 @@ using SharedNotation = std::shared_ptr<const Notation>;
 SharedNotation json_arguments();
 // {"name": "f", "`key`": {"a": 1}}
 SharedNotation json_call(std::string_view key = "arguments");
+// Within a string. LFM2's templates escape none.
+enum class Quotes : std::uint8_t { kEscaped, kRaw };
 // a=1, b='x'), with the parenthesis that ends them.
-SharedNotation python_arguments();
+SharedNotation python_arguments(Quotes quotes);
 // {a:1,b:"x"}, with `quote` on both sides of a string, in which nothing is escaped.
 SharedNotation gemma_arguments(std::string_view quote);
 // Each has a frame around its name and its bare text. A line break on both sides of the text is no part of it. Types

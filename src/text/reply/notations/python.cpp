@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "text/reply/call_grammar.h"
@@ -9,19 +10,34 @@
 namespace outrider::reply {
 namespace {
 
-// Whether the text that follows a quote shows that an argument has ended there.
+// Whether the text that follows a quote shows that an argument has ended there: next is another argument, another call,
+// or the end of their list.
 Outcome follows_argument(std::string_view text) {
-  constexpr std::size_t kFarthest = 64;
-  const std::size_t place = text.substr(0, kFarthest).find_first_not_of(" \n\t\r");
-  if (place == std::string_view::npos) return text.size() < kFarthest ? Outcome::kNotYet : Outcome::kYes;
-  if (text[place] != ')') return text[place] == ',' ? Outcome::kYes : Outcome::kNo;
-  if (place + 1 == text.size()) return Outcome::kNotYet;
-  return text[place + 1] == '\'' || text[place + 1] == '"' ? Outcome::kNo : Outcome::kYes;
+  constexpr std::size_t kFarthest = 256;
+  std::string_view rest = text.substr(0, kFarthest);
+  const auto take = [&](char wanted) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(" \n\t\r"), rest.size()));
+    const bool is_next = rest.starts_with(wanted);
+    if (is_next) rest.remove_prefix(1);
+    return is_next;
+  };
+  const auto take_name_and = [&](char wanted) {
+    const auto size = std::ranges::find_if_not(rest, is_name_character) - rest.begin();
+    rest.remove_prefix(size);
+    return size > 0 && take(wanted);
+  };
+  const bool has_comma = take(',');
+  const bool fits =
+      take(')') ? take(']') || (take(',') && (take(']') || take_name_and('('))) : has_comma && take_name_and('=');
+  if (fits) return Outcome::kYes;
+  return rest.empty() && text.size() < kFarthest ? Outcome::kNotYet : Outcome::kNo;
 }
 
 // Finds where an argument's value ends: at a comma or a closing bracket that is outside its own strings and brackets.
 class ValueExtent {
  public:
+  explicit ValueExtent(Quotes quotes) : quotes_(quotes) {}
+
   // Returns whether it has.
   bool read(Scanner& in, std::string& text) {
     while (!in.is_waiting()) {
@@ -49,17 +65,19 @@ class ValueExtent {
     return quote_.size();
   }
 
-  // LFM2's templates escape nothing in an argument's string, so a quote that cannot be its end gets a backslash here.
+  // A raw quote that cannot be the string's end gets a backslash here.
   std::size_t pass_string(std::string_view rest, std::string& text) {
     if (rest.front() == '\\') return rest.size() < 2 ? 0 : 2;
     if (!rest.starts_with(quote_)) return quote_.starts_with(rest) ? 0 : 1;
-    const Outcome is_end = depth_ == 0 && quote_.size() == 1 ? follows_argument(rest.substr(1)) : Outcome::kYes;
+    const Outcome is_end =
+        quotes_ == Quotes::kRaw && depth_ == 0 && quote_.size() == 1 ? follows_argument(rest.substr(1)) : Outcome::kYes;
     if (is_end == Outcome::kYes) return std::exchange(quote_, {}).size();
     if (is_end == Outcome::kNotYet) return 0;
     text += '\\';
     return 1;
   }
 
+  Quotes quotes_;
   std::string quote_;
   std::size_t depth_ = 0;
 };
@@ -67,6 +85,8 @@ class ValueExtent {
 // Each argument is passed on once it is whole.
 class PythonReader final : public ArgumentsReader {
  public:
+  explicit PythonReader(Quotes quotes) : extent_(quotes) {}
+
   Outcome read(Scanner& in, CallWriter& out) override {
     Outcome outcome = Outcome::kYes;
     while (outcome == Outcome::kYes && state_ != State::kDone) outcome = step(in, out);
@@ -149,8 +169,12 @@ key ::= string
 };
 
 class PythonArguments final : public Notation {
+ public:
+  explicit PythonArguments(Quotes quotes) : quotes_(quotes) {}
+
+ private:
   std::unique_ptr<ArgumentsReader> make_reader(const CallStart& /*start*/) const override {
-    return std::make_unique<PythonReader>();
+    return std::make_unique<PythonReader>(quotes_);
   }
 
   // Models write a value as JSON or as Python does.
@@ -177,10 +201,12 @@ class PythonArguments final : public Notation {
     return "{% for key, value in call.arguments | items %}{{ key }}={{ ([value] | string)[1:-1] }}"
            "{{ '' if loop.last else ', ' }}{% endfor %})";
   }
+
+  Quotes quotes_;
 };
 
 }  // namespace
 
-SharedNotation python_arguments() { return std::make_shared<PythonArguments>(); }
+SharedNotation python_arguments(Quotes quotes) { return std::make_shared<PythonArguments>(quotes); }
 
 }  // namespace outrider::reply
