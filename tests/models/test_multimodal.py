@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 PROMPT = [token for token in random_tokens(50) if token != 10]  # That is Mistral's image token.
 MROPE = {"rope_type": "default", "rope_theta": 5e3, "mrope_section": [4, 3, 3], "mrope_interleaved": True}
 TEXTS = DEFAULTS | {
+    "qwen4_moe_text": DEFAULTS["qwen4_exp_text"],
     "qwen3_vl_text": DECODER | {"head_dim": 20, "rope_parameters": MROPE},
     "qwen3_vl_moe_text": DEFAULTS["qwen3_moe"] | {"rope_parameters": MROPE},
 }

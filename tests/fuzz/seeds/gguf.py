@@ -55,6 +55,7 @@ def write(path, architecture, kind, splitting, shapes):
     describe_tokenizer(writer, splitting)
     if any("_exps" in name for name in shapes):
         writer.add_expert_count(2)
+        writer.add_expert_used_count(1)
     writer.add_tensor("token_embd.weight", np.ones((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
     for name, shape in shapes.items():
         writer.add_tensor(name, np.ones(shape, np.float32))

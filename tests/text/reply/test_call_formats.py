@@ -138,8 +138,8 @@ def test_other_ways_in_which_models_write_calls(parse, format, text, content, ca
         'Say {"name": "other", "parameters": {}} or [other(a=1)]',
         "[1, 2] [] [f(x)] [see (above)]",
         "<tool_call>\nno,\nnot</tool_call> [TOOL_CALLS] none <|python_tag|>print(1)",
-        ("pythonic", """[g(s="x" t="y")]"""),
-        ("glm47", "use <tool_call> tags like this </tool_call>"),
+        """[g(s="x" t="y")]""",
+        "use <tool_call> tags like this </tool_call>",
     ],
 )
 def test_other_text_is_content(parse, format, text):
@@ -213,6 +213,7 @@ def test_damaged_text_is_never_lost(parse, format):
 @pytest.mark.parametrize("format", SHAPES)
 def test_arguments_arrive_before_the_call_ends(probe, format):
     begun = SHAPES[format].partition("%s")[0].replace("false", "true") + GEMMA_QUOTES.get(format, '"') + 'some", '
+    begun += "b=" if format == "lfm2" else ""  # Only the next key shows that a raw quote was the last.
     (call, arguments), *_ = probe([begun], format)
     assert call == ["call", "f"] and "some" in arguments[1]
 
