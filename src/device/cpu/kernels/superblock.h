@@ -96,8 +96,9 @@ struct Superblock {
       const LaneGrid shared = HalfGrids::of_lane(block, 0, output, kHasOffsets);
       for (int group = 0; group < 2 * kPairs; ++group) {
         const int half = output % kLanes * 2 + group % 2;
-        const float scale = shared.scale * static_cast<float>(factors(block, group / 2, vector)[half]);
-        const float offset = shared.offset * static_cast<float>(factors(block, group / 2, vector, true)[half]);
+        const int pair = group / 2;
+        const float scale = shared.scale * static_cast<float>(factors(block, pair, vector)[half]);
+        const float offset = shared.offset * static_cast<float>(factors(block, pair, vector, true)[half]);
         for (int i = 0; i < kGroup; ++i) {
           const int place = kInterleaves ? i / 2 * kStepDepth + group % 2 * 2 + i % 2 : group % 2 * kGroup + i;
           const std::byte* unit = block + kHeaderBytes + group / 2 * kPairBytes + place / Unit::kDepth * Unit::kBytes;

@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kMostThreads) multiply_rows_kernel(const Multi
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kMostThreads) prepare_kernel(const PrepareArgs args) {
+__global__ void __launch_bounds__(kMostThreads, 1) prepare_kernel(const PrepareArgs args) {
   const int width = args.input.width;
   const Normalizer normalized = row_normalizer(args.norm, args.input);
   const auto load = [&](int i) { return normalized(load_value(args.input, block_index(), i), i); };

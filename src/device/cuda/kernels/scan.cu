@@ -222,7 +222,7 @@ class TileScanner {
 };
 
 template <int Lanes>
-__global__ void __launch_bounds__(Lanes* kColumns) scan_kernel(const ScanArgs args) {
+__global__ void __launch_bounds__(Lanes* kColumns, 1) scan_kernel(const ScanArgs args) {
   const RecurrentView batch = *args.batch;
   if (block_index() < batch.run_count) TileScanner<Lanes>(args, batch).scan();
 }
@@ -273,7 +273,7 @@ __device__ __forceinline__ void keep_input(const KeepDraftsArgs& args, const Rec
 
 // A block takes a tile and some channels of one layer through every path, so a step without drafts costs next to
 // nothing.
-__global__ void __launch_bounds__(kMostLanes* kColumns) keep_drafts_kernel(const KeepDraftsArgs args) {
+__global__ void __launch_bounds__(kMostLanes* kColumns, 1) keep_drafts_kernel(const KeepDraftsArgs args) {
   const DeviceSpan<KeepDraftsOp::Path> paths = *args.paths;
   const RecurrentLayer& layer = args.layers[blockIdx.y];
   const int channel = block_index() * block_threads() + thread_index();

@@ -39,7 +39,7 @@ class RunningSoftmax {
     const float factor = expf(earlier - best_);
     total_ *= factor;
 #pragma unroll
-    for (int key = 0; key < kSparseKeys; ++key) total_ += weights[key] = expf(weights[key] - best_);
+    for (float& weight : weights) total_ += weight = expf(weight - best_);
     const float* values = keys + stride - args.key_dim + lane_index();
 #pragma unroll
     for (int i = 0; i < kValuesPerLane; ++i) {
