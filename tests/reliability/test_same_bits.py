@@ -31,7 +31,12 @@ def both(monkeypatch):
         own = observe(model, flags, requests)
         with monkeypatch.context() as patch:
             patch.setenv("OUTRIDER_BUILD_DIR", BASELINE)
-            return own, observe(model, flags, requests)
+            try:
+                return own, observe(model, flags, requests)
+            except RuntimeError as error:
+                if "the architecture" not in str(error):
+                    raise
+                pytest.skip("the baseline lacks this family")
 
     return run
 
