@@ -111,6 +111,7 @@ int Backbone::first_trimmed_layer(const PagedBatch& batch, std::span<const int> 
 void Backbone::run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options) {
   compute_rotations(context.batch);
   const Rows residual = context.residual;
+  const bool may_narrow = !taps_late(options);
   std::optional<Rows> input = first == 0 ? options.first_input : std::nullopt;
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
   for (int index = first; index < end; ++index) {
@@ -125,7 +126,7 @@ void Backbone::run_layers(ForwardContext& context, int first, int end, const For
       const Block& block = **next++;
       if (block.state()) context.state = cache_.place_of(context.states++);
       if (block.recurrent_state()) context.recurrent_layer = recurrent_cache_.layer(context.recurrent_states++);
-      context.has_last_state = !taps_late(options) && context.states == cache_.states() &&
+      context.has_last_state = may_narrow && context.states == cache_.states() &&
                                context.recurrent_states == recurrent_cache_.layers() &&
                                (context.tensors.empty() || &block == last_with_tensors_);
       context.rotation = rotation_of(block);

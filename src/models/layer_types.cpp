@@ -25,8 +25,7 @@ std::vector<std::string> read_layer_types(const Settings& config, std::initializ
   if (std::ranges::count(types, kFullAttention) + std::ranges::count(types, kSlidingAttention) == 0) {
     fail(
         "{} has no attention among its {}, as given or as num_hidden_layers, full_attention_interval, full_attn_idxs "
-        "or "
-        "hybrid_override_pattern imply; only hybrid models are supported",
+        "or hybrid_override_pattern imply; only hybrid models are supported",
         config.origin(), key);
   }
   return types;

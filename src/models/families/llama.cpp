@@ -90,10 +90,11 @@ Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int i
           loader.linear({{prefix + names.down, hidden, bias}}, inner)};
 }
 
-Mlp fused_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner) {
-  return {loader.rearranged({prefix + "gate_up_proj", 2 * inner}, hidden,
-                            {consecutive(0, inner), consecutive(inner, inner)}, WeightLoader::Layout::kGated),
-          loader.linear({{prefix + "down_proj", hidden}}, inner)};
+Mlp fused_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, const char* gate_up,
+              const char* down) {
+  return {loader.rearranged({prefix + gate_up, 2 * inner}, hidden, {consecutive(0, inner), consecutive(inner, inner)},
+                            WeightLoader::Layout::kGated),
+          loader.linear({{prefix + down, hidden}}, inner)};
 }
 
 FeedForward llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias) {

@@ -58,8 +58,9 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
                           std::shared_ptr<const Rope> rope, const LlamaVariant& variant);
 Mlp gated_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner, bool bias,
               const MlpNames& names = {});
-// With the gates and their values in one module, gate_up_proj.
-Mlp fused_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner);
+// With the gates and their values in one module.
+Mlp fused_mlp(WeightLoader& loader, const std::string& prefix, int hidden, int inner,
+              const char* gate_up = "gate_up_proj", const char* down = "down_proj");
 FeedForward llama_mlp(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape, bool bias);
 Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLayerShape& shape,
                   std::shared_ptr<const Rope> rope, const LlamaVariant& variant);

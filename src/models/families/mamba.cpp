@@ -202,12 +202,9 @@ ModelParts build_granite_hybrid(const Settings& config, WeightLoader& loader, in
     }
     std::optional<Experts> experts;
     if (has_experts) experts = granite_experts(config, loader, prefix, shape);
-    FeedForward shared{
-        experts ? experts->input_norm.value() : shape.mlp_norm(loader, prefix),
-        {loader.rearranged({prefix + "shared_mlp.input_linear", 2 * inner}, shape.hidden,
-                           {consecutive(0, inner), consecutive(inner, inner)}, WeightLoader::Layout::kGated),
-         loader.linear({{prefix + "shared_mlp.output_linear", shape.hidden}}, inner)},
-        shape.activation};
+    FeedForward shared{experts ? experts->input_norm.value() : shape.mlp_norm(loader, prefix),
+                       fused_mlp(loader, prefix + "shared_mlp.", shape.hidden, inner, "input_linear", "output_linear"),
+                       shape.activation};
     shared.is_parallel = has_experts;
     if (experts) add(std::move(*experts));
     add(std::move(shared));
