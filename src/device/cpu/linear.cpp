@@ -85,11 +85,19 @@ class LinearPass {
     int rows;
   };
 
+  struct Panels {
+    int first;
+    int count;
+    int stride;
+
+    int operator[](int index) const { return first + index * stride; }
+  };
+
   static const PackedUpdate& update_of(const UpdatedRows& run) { return static_cast<const PackedUpdate&>(*run.update); }
 
   // Returns their number. A task has all rows, unless there are too few panels for as many as are wanted.
   int plan_tasks(int wanted) {
-    span_ = std::clamp(weight_.panels / wanted, 1, kOutputsPerTask / weight_.panel_width);
+    span_ = std::clamp(weight_.panels / wanted, 1, is_streamed() ? kStreams : kOutputsPerTask / weight_.panel_width);
     spans_ = divide_up(weight_.panels, span_);
     const int tile_rows = codes_ != nullptr ? context_.integers.tile_rows : context_.kernels.tile_rows;
     const int tiles = divide_up(rows_, tile_rows);
@@ -98,10 +106,17 @@ class LinearPass {
     return divide_up(rows_, band_) * spans_;
   }
 
+  bool is_streamed() const { return rows_ <= kStreamedRows; }
+
+  // Streams lie far apart, and each goes on in the next task.
+  Panels panels_of(int span) const {
+    if (is_streamed()) return {span, divide_up(weight_.panels - span, spans_), spans_};
+    return {span * span_, std::min(span_, weight_.panels - span * span_), 1};
+  }
+
   void run_task(int task, int thread) const {
-    const int panel = task % spans_ * span_;
     const int row = task / spans_ * band_;
-    multiply(panel, std::min(span_, weight_.panels - panel), row, std::min(band_, rows_ - row), thread);
+    multiply(panels_of(task % spans_), row, std::min(band_, rows_ - row), thread);
   }
 
   void measure_inputs() {
@@ -178,20 +193,22 @@ class LinearPass {
     }
   }
 
-  void multiply(int first_panel, int panels, int first_row, int rows, int thread) const {
+  void multiply(Panels panels, int first_row, int rows, int thread) const {
     const std::ptrdiff_t width = weight_.panel_width;
-    auto* sums = context_.per_thread[thread].floats.reserve<float>(panels * width * rows);
-    prefetch_updates(first_panel, panels);
+    auto* sums = context_.per_thread[thread].floats.reserve<float>(panels.count * width * rows);
+    for (int index = 0; index < panels.count; ++index) prefetch_updates(panels[index]);
     const Inputs& inputs = codes_ != nullptr ? quantized_ : floats_;
     (codes_ != nullptr ? codes_->multiply : format_.multiply)({.input = inputs.row(first_row),
                                                                .input_stride = inputs.stride,
                                                                .rows = rows,
-                                                               .weights = weight_.panel(first_panel),
-                                                               .panels = panels,
+                                                               .weights = weight_.panel(panels.first),
+                                                               .panels = panels.count,
                                                                .depth = weight_.depth,
                                                                .blocks = weight_.blocks.value_or(BlockFormat{}),
-                                                               .sums = sums});
-    for (int panel = first_panel; panel < first_panel + panels; ++panel, sums += width * rows) {
+                                                               .sums = sums,
+                                                               .panel_stride = panels.stride});
+    for (int index = 0; index < panels.count; ++index, sums += width * rows) {
+      const int panel = panels[index];
       int finished = first_row;
       const auto finish_up_to = [&](int end, const std::vector<float>* scale, const std::vector<float>& bias) {
         finish(panel, finished, end - finished, sums + (finished - first_row) * width, scale, bias);
@@ -212,14 +229,13 @@ class LinearPass {
   }
 
   // They arrive while the base weights are multiplied.
-  void prefetch_updates(int first_panel, int panels) const {
+  void prefetch_updates(int panel) const {
     for (const UpdatedRows& run : op_.updates) {
       const PackedUpdate& update = update_of(run);
-      const PackedUpdate::Strip& last = update.up_strips[2 * (first_panel + panels) - 1];
+      const PackedUpdate::Strip& last = update.up_strips[2 * panel + 1];
       const std::size_t end =
           last.offset + static_cast<std::size_t>(last.ranks) * weight_.panel_width / 2 * format_.stored_size;
-      for (std::size_t offset = update.up_strips[std::size_t{2} * first_panel].offset; offset < end;
-           offset += kCacheLine) {
+      for (std::size_t offset = update.up_strips[std::size_t{2} * panel].offset; offset < end; offset += kCacheLine) {
         __builtin_prefetch(update.up.get() + offset, 0, 2);
       }
     }

@@ -20,8 +20,12 @@ inline constexpr int kSegmentPositions = kSegmentTiles * kTileSlots;
 // Summed dimensions are padded with zeros to a multiple of this, which is whole vectors on every instruction set.
 inline constexpr int kDepthAlignment = 16;
 
-// Rows of input times consecutive panels of weights. A panel holds `panel_width` outputs side by side, and runs along
-// the summed dimension.
+// So few rows are bound by memory, which a core reads fastest as several streams that lie far apart.
+inline constexpr int kStreamedRows = 2;
+inline constexpr int kStreams = 4;
+
+// Rows of input times some panels of weights. A panel holds `panel_width` outputs side by side, and runs along the
+// summed dimension.
 struct PanelProduct {
   const std::byte* input;
   std::ptrdiff_t input_stride;  // In bytes.
@@ -32,6 +36,7 @@ struct PanelProduct {
   BlockFormat blocks;  // For integer kernels.
   float* sums;         // As [panel][row][panel_width].
   bool add_to_sums;
+  int panel_stride = 1;  // In panels. More than 1 only with at most kStreamedRows.
 };
 
 // output (+)= activation(sums * scale + bias), for one panel.

@@ -8,8 +8,11 @@
 // stored sums, which makes the size of a block invisible in the result.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-// Few rows are bound by memory, and do best with blocks that fit the L1 cache. Many rows are bound by arithmetic.
-// Their blocks fit the L2 cache and span several panels, so that inputs come from further away only once for all.
+// Streams take turns in short blocks, and are prefetched one turn ahead. One stream with a longer lead loses a fifth
+// of the bandwidth on Zen 3.
+inline constexpr int kTurnBytes = 1 << 10;
+// Some more rows do best with blocks that fit the L1 cache. Many rows are bound by arithmetic. Their blocks fit the L2
+// cache and span several panels, so that inputs come from further away only once for all.
 inline constexpr int kStreamingTiles = 4;
 inline constexpr int kStreamingBlockBytes = 8 << 10;
 inline constexpr int kComputeBlockBytes = kLanes * (16 << 10);
@@ -58,9 +61,33 @@ struct StepSize {
   int head_bytes = 0;  // What a panel has before its steps.
 };
 
+// Each panel is a stream, which the thread's next task most likely continues.
+template <typename Kernel, int Height>
+OUTRIDER_INLINE void stream_panels(const PanelProduct& product, StepSize step_size) {
+  const std::ptrdiff_t step_bytes = step_size.weight_bytes;
+  const int panel_steps = product.depth / step_size.depth;
+  const std::ptrdiff_t stride = product.panel_stride * (step_size.head_bytes + panel_steps * step_bytes);
+  const int turn_steps = (kTurnBytes + step_size.weight_bytes - 1) / step_size.weight_bytes;
+  for (int step = 0; step < panel_steps; step += turn_steps) {
+    for (std::ptrdiff_t panel = 0; panel < product.panels; ++panel) {
+      const std::byte* head = product.weights + panel * stride;
+      const std::byte* block = head + step_size.head_bytes + step * step_bytes;
+      Kernel::template pass<Height, true>({product.input + std::ptrdiff_t{step} * step_size.input_bytes,
+                                           product.input_stride, head, block, smaller(turn_steps, panel_steps - step),
+                                           product.blocks, product.sums + panel * Height * kPanelWidth,
+                                           step > 0 || product.add_to_sums, block + kTurnBytes, kCacheLine});
+    }
+  }
+}
+
 // `Kernel::pass<Height, Streaming>` multiplies whole steps.
 template <typename Kernel>
 OUTRIDER_INLINE void walk_panels(const PanelProduct& product, StepSize step_size) {
+  static_assert(Kernel::kRows >= kStreamedRows);
+  if (product.rows <= kStreamedRows) {
+    return with_constant<kStreamedRows>(product.rows,
+                                        [&]<int Height>() { stream_panels<Kernel, Height>(product, step_size); });
+  }
   const int tiles = (product.rows + Kernel::kRows - 1) / Kernel::kRows;
   const bool streaming = tiles <= kStreamingTiles;
   const int together = streaming ? 1 : product.panels;
@@ -105,14 +132,13 @@ OUTRIDER_INLINE void walk_panels(const PanelProduct& product, StepSize step_size
   }
 }
 
-// Two streams at once keep more reads in flight than one.
 inline int read_at_peak(const std::byte* memory, std::size_t bytes) {
   Ints seen{};
-  for (std::size_t offset = 0; offset < bytes / 2; offset += kCacheLine) {
+  for (std::size_t offset = 0; offset < bytes / kStreams; offset += kCacheLine) {
     OUTRIDER_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const std::byte* line = memory + half * (bytes / 2) + offset;
-      __builtin_prefetch(line + kStreamingBlockBytes / 2, 0, 2);
+    for (int stream = 0; stream < kStreams; ++stream) {
+      const std::byte* line = memory + stream * (bytes / kStreams) + offset;
+      __builtin_prefetch(line + kTurnBytes, 0, 2);
       seen |= load<Ints>(line);
     }
   }
