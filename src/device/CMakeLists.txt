@@ -29,6 +29,7 @@ outrider_library(device
     sections.cpp
     thread_pool.cpp
     cpu/attention.cpp
+    cpu/attention_plan.cpp
     cpu/cache_write.cpp
     cpu/convolution.cpp
     cpu/cpu_device.cpp

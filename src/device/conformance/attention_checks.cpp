@@ -151,6 +151,35 @@ void ragged_batch(Trial& trial) {
   }
 }
 
+// All four sequences have one start, and two a longer one. Each goes on with tokens of its own.
+void shared_prefixes(Trial& trial) {
+  struct Part {
+    int shared;
+    int cached;
+    int rows;
+  };
+  constexpr Part kParts[] = {{0, 800, 1}, {780, 790, 2}, {500, 770, 1}, {260, 511, 3}};
+  for (const auto& [shape, block_size] :
+       {std::pair(AttentionCase{DType::kBFloat16, {40, 2, 8}, 0, 0, true}, 16), {kByteCase, 20}, {kWindowCase, 16}}) {
+    trial.about(shape.name());
+    AttentionLayer layer(trial, trial.device(), shape, block_size, trial.random(810, shape.width()));
+    for (int sequence = 1; sequence < 4; ++sequence) layer.share_prefix(sequence, 0, kParts[sequence].shared);
+    ForwardBatch batch;
+    Matrix alone(0, shape.output_width());
+    for (int sequence = 0; const auto [shared, cached, rows] : kParts) {
+      ForwardBatch earlier;
+      layer.add_chain(earlier, sequence, shared, cached - shared);
+      for (ForwardBatch::Row& row : earlier.rows) row.token -= sequence;
+      layer.write(earlier);
+      ForwardBatch own;
+      layer.add_chain(own, sequence, cached, rows);
+      alone.append(layer.run(own));
+      layer.add_chain(batch, sequence++, cached, rows);
+    }
+    trial.expect_same("the sequences together", layer.run(batch), alone);
+  }
+}
+
 // So many sequences fill a GPU without being split. With a branch each they are split all the same, into more partial
 // results than it keeps at once. A narrow window across two segments makes those with little work.
 void many_sequences(Trial& trial) {
@@ -392,6 +421,7 @@ std::vector<Check> attention_checks() {
           {"attention/large-heads", large_heads, true},
           {"attention/long-context", long_context, true},
           {"attention/ragged-batch", ragged_batch},
+          {"attention/shared-prefixes", shared_prefixes},
           {"attention/many-sequences", many_sequences, true},
           {"attention/trees", trees, true},
           {"attention/latent", latent, true},

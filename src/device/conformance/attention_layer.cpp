@@ -68,12 +68,17 @@ AttentionLayer::AttentionLayer(Trial& trial, Device& device, const AttentionCase
       cache_(device.make_cache(stored_, kSequences * blocks_each_ * block_size)),
       view_(device.view_cache(*cache_, shape.stored_dim > 0 ? 1 : 0, cache_shape(shape))) {
   // The sequences' blocks alternate, and descend. The first group's are all block 0.
-  std::vector<int> tables;
   for (int sequence = 0; sequence < kSequences; ++sequence) {
     for (int block = blocks_each_ - 1; block >= 0; --block)
-      tables.insert(tables.end(), {0, block * kSequences + sequence});
+      blocks_.insert(blocks_.end(), {0, block * kSequences + sequence});
   }
-  tables_ = upload_ints(device, tables);
+  tables_ = upload_ints(device, blocks_);
+}
+
+void AttentionLayer::share_prefix(int sequence, int source, int end) {
+  const std::ptrdiff_t each = std::ptrdiff_t{blocks_each_} * kGroups;
+  std::copy_n(blocks_.begin() + source * each, end / block_size_ * kGroups, blocks_.begin() + sequence * each);
+  tables_ = upload_ints(device_, blocks_);
 }
 
 BlockTableView AttentionLayer::table(int sequence) const {

@@ -38,6 +38,8 @@ class AttentionLayer {
   // Leaves in every slot of the whole cache what the most harmful rows would: keys that are not finite, and huge
   // values.
   void spoil();
+  // Gives a sequence another's blocks for the whole ones before `end`.
+  void share_prefix(int sequence, int source, int end);
   // Each sequence, numbered from 0 to 3, has room for all tokens.
   void add_chain(ForwardBatch& batch, int sequence, int first, int count, int first_position = 0) const;
   // Of the first sequence, with each token at the position of its number.
@@ -66,6 +68,7 @@ class AttentionLayer {
   CacheShape stored_;
   std::unique_ptr<KvCache> cache_;
   std::unique_ptr<KvCache> view_;
+  std::vector<int> blocks_;
   IntBuffer tables_;
   IntBuffer futures_;
 };

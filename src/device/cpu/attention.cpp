@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "device/cpu/attention_plan.h"
 #include "device/cpu/operations.h"
 #include "device/cpu/tiled_cache.h"
 
@@ -14,13 +15,11 @@ namespace {
 
 // Query rows that share one pass over a head's keys and values. More would leave too few tasks to balance.
 constexpr int kQueriesPerBand = 96;
-constexpr int kBandsPerThread = 6;
+constexpr int kUnitsPerThread = 6;
 
-// For one key head, rows that see the same tokens at the same positions: part of a chain, or one branch row.
-struct Band {
-  int sequence;
-  int first_row;
-  int rows;
+// A band for one key head.
+struct Unit {
+  const Band* band;
   int head;
 };
 
@@ -31,64 +30,63 @@ std::size_t partial_floats(int queries, const TiledCache& cache) {
 // The attention of one band, for the query heads that share one key head.
 class BandAttention {
  public:
-  BandAttention(Context& context, int thread, const AttentionOp& op, const Band& band)
+  // `carried` has room for the running sums of every head of every row.
+  BandAttention(Context& context, int thread, const AttentionOp& op, Unit unit, float* carried)
       : kernels_(context.kernels),
         format_(context.format(static_cast<const TiledCache&>(*op.cache).shape().dtype)),
         scratch_(context.per_thread[thread]),
         batch_(*op.batch),
         op_(op),
         cache_(static_cast<const TiledCache&>(*op.cache)),
-        sequence_(batch_.layout().sequences[band.sequence]),
-        table_(batch_.table(band.sequence)),
-        band_(band),
-        head_(band.head),
+        band_(*unit.band),
+        sequence_(batch_.layout().sequences[batch_.sequence_of(band_.rows.front())]),
+        table_(batch_.table(batch_.sequence_of(band_.rows.front()))),
+        carried_(carried),
+        head_(unit.head),
         head_dim_(cache_.shape().head_dim),
         group_(op.queries.width / (cache_.shape().kv_heads * head_dim_)),
-        queries_(band.rows * group_),
-        end_(end_of(queries_ - 1)) {}
-
-  // The segments that any row sees.
-  int first_segment() const { return begin_of(0) / kSegmentPositions; }
-  int end_segment() const { return divide_up(end_, kSegmentPositions); }
+        queries_(static_cast<int>(band_.rows.size()) * group_),
+        end_(std::min(end_of(queries_ - 1), band_.end_segment * kSegmentPositions)) {}
 
   void run_whole() {
     const std::size_t size = partial_floats(queries_, cache_);
     auto* memory = scratch_.floats.reserve<float>(2 * size);
     pack_queries();
-    std::fill_n(memory, size, 0.0F);
-    for (int segment = first_segment(); segment < end_segment(); ++segment) {
+    const PartialAttention sum = begin_sum(memory);
+    for (int segment = band_.first_segment; segment < band_.end_segment; ++segment) {
       run_segment(segment, memory + size);
-      kernels_.merge(partial_at(memory + size), queries_, cache_.depth(), partial_at(memory));
+      kernels_.merge(partial_at(memory + size), queries_, cache_.depth(), sum);
     }
-    write_outputs(partial_at(memory));
+    end_sum(sum);
   }
 
   // The same sums, shared among tasks: each runs some segments into `partials`, and the last merges all in order.
   void run_segments(int first, int end, float* partials) {
     pack_queries();
     for (int segment = first; segment < end; ++segment) {
-      run_segment(segment, partials + (segment - first_segment()) * partial_floats(queries_, cache_));
+      run_segment(segment, partials + (segment - band_.first_segment) * partial_floats(queries_, cache_));
     }
   }
 
   void merge_segments(float* partials) {
     const std::size_t size = partial_floats(queries_, cache_);
-    auto* sum = scratch_.floats.reserve<float>(size);
-    std::fill_n(sum, size, 0.0F);
-    for (int segment = first_segment(); segment < end_segment(); ++segment, partials += size) {
-      kernels_.merge(partial_at(partials), queries_, cache_.depth(), partial_at(sum));
+    const PartialAttention sum = begin_sum(scratch_.floats.reserve<float>(size));
+    for (int segment = band_.first_segment; segment < band_.end_segment; ++segment, partials += size) {
+      kernels_.merge(partial_at(partials), queries_, cache_.depth(), sum);
     }
-    write_outputs(partial_at(sum));
+    end_sum(sum);
   }
 
   std::size_t all_partial_floats() const {
-    return (end_segment() - first_segment()) * partial_floats(queries_, cache_);
+    return (band_.end_segment - band_.first_segment) * partial_floats(queries_, cache_);
   }
 
  private:
   int position_of(int row) const { return batch_.positions().values[row].resolve(batch_.futures()); }
   int slot_of(int position) const { return table_.slot_of(op_.group, position); }
-  int end_of(int query) const { return position_of(band_.first_row + query / group_) + 1; }
+  int row_of(int query) const { return band_.rows[query / group_]; }
+  int head_of(int query) const { return head_ * group_ + query % group_; }
+  int end_of(int query) const { return position_of(row_of(query)) + 1; }
   int begin_of(int query) const {
     return std::max(sequence_.first_position, op_.window > 0 ? end_of(query) - op_.window : 0);
   }
@@ -98,16 +96,48 @@ class BandAttention {
     return {totals + queries_, totals, memory};
   }
 
+  // Its outputs, its total and its maximum.
+  float* carried_for(int query) const {
+    const std::ptrdiff_t heads = op_.queries.width / head_dim_;
+    return carried_ + (row_of(query) * heads + head_of(query)) * (cache_.depth() + 2);
+  }
+
+  PartialAttention begin_sum(float* memory) const {
+    const PartialAttention sum = partial_at(memory);
+    const std::ptrdiff_t depth = cache_.depth();
+    std::fill_n(memory, partial_floats(queries_, cache_), 0.0F);
+    for (int query = 0; band_.resumes && query < queries_; ++query) {
+      const float* carried = carried_for(query);
+      std::copy_n(carried, depth, sum.outputs + query * depth);
+      sum.totals[query] = carried[depth];
+      sum.maxima[query] = carried[depth + 1];
+    }
+    return sum;
+  }
+
+  void end_sum(const PartialAttention& sum) const {
+    if (band_.is_last) return write_outputs(sum);
+    const std::ptrdiff_t depth = cache_.depth();
+    for (int query = 0; query < queries_; ++query) {
+      float* carried = carried_for(query);
+      std::copy_n(sum.outputs + query * depth, depth, carried);
+      carried[depth] = sum.totals[query];
+      carried[depth + 1] = sum.maxima[query];
+    }
+  }
+
   void pack_queries() {
     const std::size_t query_bytes = static_cast<std::size_t>(cache_.depth()) * format_.input_size;
     const std::size_t padded_bytes = cache_.depth() * sizeof(float);
-    packed_ = scratch_.bytes.reserve<std::byte>(padded_bytes + queries_ * (query_bytes + 2 * sizeof(int)));
+    packed_ =
+        scratch_.bytes.reserve<std::byte>(padded_bytes + queries_ * (query_bytes + sizeof(float) + 2 * sizeof(int)));
     auto* padded = reinterpret_cast<float*>(packed_ + queries_ * query_bytes);
-    begins_ = reinterpret_cast<int*>(padded + cache_.depth());
+    scales_ = padded + cache_.depth();
+    begins_ = reinterpret_cast<int*>(scales_ + queries_);
     std::fill(padded + head_dim_, padded + cache_.depth(), 0.0F);
     for (int query = 0; query < queries_; ++query) {
-      std::copy_n(head_of(op_.queries, query, head_dim_), head_dim_, padded);
-      format_.to_input(padded, cache_.depth(), packed_ + query * query_bytes);
+      std::copy_n(features_of(op_.queries, query, head_dim_), head_dim_, padded);
+      scales_[query] = op_.scale * format_.to_query(padded, cache_.depth(), packed_ + query * query_bytes);
       begins_[query] = begin_of(query);
       begins_[queries_ + query] = end_of(query);
     }
@@ -118,7 +148,7 @@ class BandAttention {
     const int begin = std::max(begins_[0], first);
     locate_tiles(first, begin);
     if (cache_.shape().latent_dim > 0) expand_tiles(begin - first, std::min(end_ - first, kSegmentPositions));
-    format_.attend({packed_, queries_, cache_.depth(), op_.scale, begins_, begins_ + queries_, first, tiles_.data(),
+    format_.attend({packed_, queries_, cache_.depth(), scales_, begins_, begins_ + queries_, first, tiles_.data(),
                     upcoming_.data(), partial_at(partial), op_.cap, cache_.halves() > 1 ? cache_.half_stride() : 0});
   }
 
@@ -126,16 +156,15 @@ class BandAttention {
     const int size = cache_.shape().value_dim();
     for (int query = 0; query < queries_; ++query) {
       const float* output = sum.outputs + std::ptrdiff_t{query} * cache_.depth();
-      const float sink =
-          op_.sinks != nullptr ? std::exp(op_.sinks[head_ * group_ + query % group_] - sum.maxima[query]) : 0;
+      const float sink = op_.sinks != nullptr ? std::exp(op_.sinks[head_of(query)] - sum.maxima[query]) : 0;
       const float inverse = 1 / (sum.totals[query] + sink);
-      std::transform(output, output + size, head_of(op_.output, query, size),
+      std::transform(output, output + size, features_of(op_.output, query, size),
                      [inverse](float value) { return value * inverse; });
     }
   }
 
-  float* head_of(Rows rows, int query, int size) const {
-    return rows.row(band_.first_row + query / group_) + std::ptrdiff_t{head_ * group_ + query % group_} * size;
+  float* features_of(Rows rows, int query, int size) const {
+    return rows.row(row_of(query)) + std::ptrdiff_t{head_of(query)} * size;
   }
 
   const std::byte* tile_at(int position, int head) const { return cache_.tile(op_.layer, head, slot_of(position)); }
@@ -151,14 +180,14 @@ class BandAttention {
       // After this head's last segment comes the next head's first.
       const int ahead = position + kSegmentPositions;
       upcoming_[index] = ahead < end_ ? tile_at(ahead, head_)
-                                      : tile_at(first_segment() * kSegmentPositions + position - first, next_head);
+                                      : tile_at(band_.first_segment * kSegmentPositions + position - first, next_head);
       for (int at = position; !whole_tiles && at < std::min(position + kTileSlots, end); ++at) {
         place(slot_of(at), at - first);
       }
     }
     // A branch and its ancestors are put in order of position, so that they are summed as a chain would be.
     const int chain_end = sequence_.first_row + sequence_.chain_rows;
-    for (int row = band_.first_row; row >= chain_end; row = batch_.layout().rows[row].parent) {
+    for (int row = band_.rows.front(); row >= chain_end; row = batch_.layout().rows[row].parent) {
       if (const int position = position_of(row); position >= begin && position < end)
         place(slot_of(batch_.cached_position(row).resolve(batch_.futures())), position - first);
     }
@@ -194,23 +223,25 @@ class BandAttention {
   const PagedBatch& batch_;
   const AttentionOp& op_;
   const TiledCache& cache_;
-  const ForwardBatch::Sequence& sequence_;
+  const Band& band_;
+  const ForwardBatch::Sequence& sequence_;  // Of the first row.
   BlockTableView table_;
-  Band band_;
+  float* carried_;
   int head_;
   int head_dim_;
   int group_;
   int queries_;
   int end_;
   std::byte* packed_ = nullptr;
+  float* scales_ = nullptr;
   int* begins_ = nullptr;  // For each query, and then the ends.
   std::array<const std::byte*, kSegmentTiles> tiles_{};
   std::array<const std::byte*, kSegmentTiles> upcoming_{};
 };
 
-// For few bands with long contexts, which could not occupy the threads whole.
-void attend_in_pieces(Context& context, const AttentionOp& op, std::span<const Band> bands) {
-  struct Unit {
+// For few units with long contexts, which could not occupy the threads whole.
+void attend_in_pieces(Context& context, const AttentionOp& op, std::span<const Unit> units, float* carried) {
+  struct Progress {
     std::size_t offset = 0;  // Of its partial sums.
     std::atomic<int> unfinished = 0;
   };
@@ -219,50 +250,64 @@ void attend_in_pieces(Context& context, const AttentionOp& op, std::span<const B
     int first_segment;
     int end_segment;
   };
-  const auto count = static_cast<int>(bands.size());
-  const auto attention_of = [&](int unit, int thread) { return BandAttention(context, thread, op, bands[unit]); };
-  const int cuts = divide_up(context.pool.threads() * kBandsPerThread, count);
-  std::vector<Unit> units(bands.size());
+  const auto attention_of = [&](int unit, int thread) {
+    return BandAttention(context, thread, op, units[unit], carried);
+  };
+  const int cuts = divide_up(context.pool.threads() * kUnitsPerThread, static_cast<int>(units.size()));
+  std::vector<Progress> progress(units.size());
   std::vector<Piece> pieces;
   std::size_t floats = 0;
   for (int unit = 0; unit < std::ssize(units); ++unit) {
-    const BandAttention attention = attention_of(unit, 0);
-    units[unit].offset = std::exchange(floats, floats + attention.all_partial_floats());
-    const int length = divide_up(attention.end_segment() - attention.first_segment(), cuts);
-    for (int first = attention.first_segment(); first < attention.end_segment(); first += length) {
-      pieces.push_back({unit, first, std::min(first + length, attention.end_segment())});
-      ++units[unit].unfinished;
+    const Band& band = *units[unit].band;
+    progress[unit].offset = std::exchange(floats, floats + attention_of(unit, 0).all_partial_floats());
+    const int length = divide_up(band.end_segment - band.first_segment, cuts);
+    for (int first = band.first_segment; first < band.end_segment; first += length) {
+      pieces.push_back({unit, first, std::min(first + length, band.end_segment)});
+      ++progress[unit].unfinished;
     }
   }
   auto* partials = context.shared.reserve<float>(floats);
   context.pool.run(static_cast<int>(pieces.size()), [&](int task, int thread) {
     const auto [unit, first, end] = pieces[task];
     BandAttention attention = attention_of(unit, thread);
-    attention.run_segments(first, end, partials + units[unit].offset);
-    if (--units[unit].unfinished == 0) attention.merge_segments(partials + units[unit].offset);
+    attention.run_segments(first, end, partials + progress[unit].offset);
+    if (--progress[unit].unfinished == 0) attention.merge_segments(partials + progress[unit].offset);
   });
+}
+
+// In this order, a sequence's later bands find the head's keys and values still in cache.
+std::vector<Unit> units_of(const AttentionOp& op, std::span<const Band> bands, int kv_heads) {
+  const auto sequence_of = [&](const Band& band) { return op.batch->sequence_of(band.rows.front()); };
+  std::vector<Unit> units;
+  for (auto first = bands.begin(); first != bands.end();) {
+    const auto end =
+        std::find_if(first, bands.end(), [&](const Band& band) { return sequence_of(band) != sequence_of(*first); });
+    for (int head = 0; head < kv_heads; ++head) {
+      for (const Band& band : std::span(first, end)) units.push_back({&band, head});
+    }
+    first = end;
+  }
+  return units;
 }
 
 }  // namespace
 
 void run(Context& context, const AttentionOp& op) {
-  const CacheShape& shape = static_cast<const TiledCache&>(*op.cache).shape();
-  const int rows_per_band = divide_up(kQueriesPerBand, op.queries.width / (shape.kv_heads * shape.head_dim));
-  // In this order, a sequence's later bands find the head's keys and values still in cache.
-  std::vector<Band> bands;
-  for (int index = 0; const ForwardBatch::Sequence& sequence : op.batch->layout().sequences) {
-    for (int head = 0; head < shape.kv_heads; ++head) {
-      for (int row = 0; row < sequence.rows; row += bands.back().rows) {
-        bands.push_back(
-            {index, sequence.first_row + row, std::clamp(sequence.chain_rows - row, 1, rows_per_band), head});
-      }
+  const auto& cache = static_cast<const TiledCache&>(*op.cache);
+  const int heads = op.queries.width / cache.shape().head_dim;
+  const auto stages = plan_attention(op, divide_up(kQueriesPerBand, heads / cache.shape().kv_heads));
+  auto* carried =
+      stages.size() > 1 ? context.carried.reserve<float>(partial_floats(op.queries.count * heads, cache)) : nullptr;
+  for (const std::vector<Band>& bands : stages) {
+    const std::vector<Unit> units = units_of(op, bands, cache.shape().kv_heads);
+    if (std::ssize(units) >= context.pool.threads() * kUnitsPerThread) {
+      context.pool.run(static_cast<int>(units.size()), [&](int task, int thread) {
+        BandAttention(context, thread, op, units[task], carried).run_whole();
+      });
+    } else if (!units.empty()) {
+      attend_in_pieces(context, op, units, carried);
     }
-    ++index;
   }
-  if (bands.empty()) return;
-  if (std::ssize(bands) < context.pool.threads() * kBandsPerThread) return attend_in_pieces(context, op, bands);
-  context.pool.run(static_cast<int>(bands.size()),
-                   [&](int task, int thread) { BandAttention(context, thread, op, bands[task]).run_whole(); });
 }
 
 }  // namespace outrider::cpu

@@ -34,7 +34,7 @@ struct Context {
       case DType::kFloat8E5M2:
         return kernels.float8_e5m2;
       case DType::kInt8:
-        return kernels.int8;
+        return integers.int8_cache;
       default:
         return kernels.float32;
     }
@@ -58,7 +58,7 @@ struct Context {
   ThreadPool pool;
   std::vector<PerThread> per_thread;
   Workspace shared;
-  Workspace routed;                   // The experts' rows, which outlast the products that use `shared`.
+  Workspace carried;  // What outlasts the jobs that use `shared`: the experts' rows, or attention's running sums.
   std::vector<Selection> selections;  // Of the current pass.
 };
 

@@ -93,7 +93,7 @@ class CpuDevice final : public Device {
 
   void reserve_workspace(const WorkspaceSize& size) override {
     context_.shared.reserve<std::byte>(input_bytes(size));
-    context_.routed.reserve<float>(size.expert_floats);
+    context_.carried.reserve<float>(size.expert_floats);
   }
 
   void run(const Operation& operation) override {

@@ -161,7 +161,7 @@ void run(Context& context, const ExpertsOp& op) {
   const int inner_width = op.experts.front().up->outputs;
   const int outer_stride = round_up(std::max(op.input.width, op.output.width), kDepthAlignment);
   const int inner_stride = round_up(inner_width, kDepthAlignment);
-  auto* memory = context.routed.reserve<float>(static_cast<std::size_t>(count) * (outer_stride + inner_stride));
+  auto* memory = context.carried.reserve<float>(static_cast<std::size_t>(count) * (outer_stride + inner_stride));
   const Rows inputs{memory, count, op.input.width, outer_stride};
   const Rows results{memory, count, op.output.width, outer_stride};
   const Rows inner{inputs.row(count), count, inner_width, inner_stride};

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "device/cpu/tiled_cache.h"
@@ -37,13 +38,13 @@ class Square {
     }
   }
 
-  // Transposes within each element, which holds two by two 16-bit values.
+  // Transposes within each element, which holds two by two values.
   void transpose_pairs() {
-    using Words [[gnu::vector_size(kVectorBytes)]] = std::uint16_t;
-    for (Line& line : lines_) {
-      const auto words = reinterpret_cast<Words>(line);
-      line = reinterpret_cast<Line>(__builtin_shufflevector(words, words, 0, 2, 1, 3, 4, 6, 5, 7));
-    }
+    using Value = std::conditional_t<sizeof(Element) == 4, std::uint8_t, std::uint16_t>;
+    using Values [[gnu::vector_size(kVectorBytes)]] = Value;
+    for (Line& line : lines_)
+      line =
+          reinterpret_cast<Line>(swap_middles(reinterpret_cast<Values>(line), std::make_index_sequence<4 * kSide>{}));
   }
 
   void store(std::byte* target, std::size_t stride) const {
@@ -57,6 +58,11 @@ class Square {
   template <std::size_t First, std::size_t... Lane>
   static Line interleave(Line even, Line odd, std::index_sequence<Lane...> /*lanes*/) {
     return __builtin_shufflevector(even, odd, (First + Lane / 2 + Lane % 2 * kSide)...);
+  }
+
+  template <typename Values, std::size_t... Lane>
+  static Values swap_middles(Values values, std::index_sequence<Lane...> /*lanes*/) {
+    return __builtin_shufflevector(values, values, (Lane / 4 * 4 + Lane % 2 * 2 + Lane / 2 % 2)...);
   }
 
   Line lines_[kSide];
@@ -96,7 +102,7 @@ void TiledCache::expand(const std::byte* tile, std::byte* target) const {
   if (size == 4) return transpose_keys<std::uint32_t>(tile, depth_, values);
   if (group_ == 2 && size == 2) return transpose_keys<std::uint64_t, 2>(tile, depth_, values);
   if (size == 2) return transpose_keys<std::uint16_t>(tile, depth_, values);
-  transpose_keys<std::uint8_t>(tile, depth_, values);
+  (group_ == 2 ? transpose_keys<std::uint32_t, 2> : transpose_keys<std::uint8_t>)(tile, depth_, values);
   repeat_scales(tile + key_bytes, values + key_bytes);
 }
 

@@ -67,6 +67,8 @@ void TiledCache::for_each_run(int lane, const Move& move) const {
     };
     if (shape_.dtype == DType::kFloat32) {
       walk_lane<4, 1>(depth, half * depth, depth_, vectors_of(shape_), lane, move_half);
+    } else if (size_of(shape_.dtype) == 1 && group_ == 2) {
+      walk_lane<1, 2>(depth, half * depth, depth_, vectors_of(shape_), lane, move_half);
     } else if (size_of(shape_.dtype) == 1) {
       walk_lane<1, 1>(depth, half * depth, depth_, vectors_of(shape_), lane, move_half);
     } else if (group_ == 2) {

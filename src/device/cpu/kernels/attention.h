@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "device/cpu/kernels/elementwise.h"
 #include "device/cpu/kernels/formats.h"
 #include "device/cpu/kernels/kernels.h"
@@ -16,6 +18,30 @@ struct TileRange {
   int begin;
   int end;
 };
+
+template <typename Format>
+inline constexpr bool kSumsIntegers = std::is_same_v<typename Format::Sum, Ints>;
+
+// Writes values as integers, as large as a sum of `terms` products allows, and returns what their unit is worth.
+template <typename Format>
+OUTRIDER_INLINE float round_inputs(const float* values, int count, float largest, int terms,
+                                   typename Format::Input* inputs) {
+  const auto limit = static_cast<float>(smaller(INT16_MAX, INT32_MAX / 128 / terms));
+  const float inverse = largest > 1e-30F && largest < kInfinity ? limit / largest : 0;
+  for (int i = 0; i < count; i += kLanes) Format::store_input(inputs + i, load(values + i) * inverse);
+  return largest / limit;
+}
+
+template <typename Format>
+float to_query(const float* values, int count, std::byte* query) {
+  if constexpr (kSumsIntegers<Format>) {
+    return round_inputs<Format>(values, count, largest_magnitude(values, count), count,
+                                reinterpret_cast<typename Format::Input*>(query));
+  } else {
+    to_input<Format>(values, count, query);
+    return 1;
+  }
+}
 
 template <typename Format>
 OUTRIDER_INLINE const typename Format::Stored* keys_of(const AttentionSegment& segment, int tile) {
@@ -57,7 +83,7 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
   constexpr int kPerTile = kTileSlots / kLanes;
   constexpr int kTiles = (kVectors + kPerTile - 1) / kPerTile;
   const int depth = segment.depth;
-  const float scale = segment.scale;
+  const float* scales = segment.scales + first;
   const auto* queries = reinterpret_cast<const typename Format::Input*>(segment.queries) + first * depth;
   for (int position = range.begin * kTileSlots; position < range.end * kTileSlots; position += kVectors * kLanes) {
     const Stored* keys[kTiles];
@@ -68,7 +94,7 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
       keys[i] = keys_of<Format>(segment, index) + position % kTileSlots * Format::kGroup;
       distances[i] = distance_ahead(segment, index);
     }
-    Tile<Floats, Height, kVectors> tile;
+    Tile<typename Format::Sum, Height, kVectors> tile;
     tile.clear();
     std::ptrdiff_t offset = 0;
     const auto address = [&](int vector) OUTRIDER_INLINE_LAMBDA {
@@ -88,16 +114,17 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
       } while (feature < end);
       offset = static_cast<std::ptrdiff_t>(segment.second_half / sizeof(Stored));
     } while (feature < depth);
-    tile.for_each([=](Floats& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
-      store(scores + row * kScoreStride + position + vector * kLanes, sum * scale);
+    tile.for_each([=](auto& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
+      store(scores + row * kScoreStride + position + vector * kLanes,
+            __builtin_convertvector(sum, Floats) * scales[row]);
     });
   }
 }
 
-// Turns one row's scores into weights, and notes their maximum and total.
+// Turns one row's scores into weights, notes their maximum and total, and returns what their unit is worth.
 template <typename Format>
-__attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int row, TileRange range, float* scores,
-                                            typename Format::Input* weights) {
+__attribute__((noinline)) float weigh_scores(const AttentionSegment& segment, int row, TileRange range, float* scores,
+                                             typename Format::Input* weights) {
   const int first = range.begin * kTileSlots;
   const int last = range.end * kTileSlots;
   const int begin = segment.begins[row] - segment.first_position;
@@ -123,24 +150,33 @@ __attribute__((noinline)) void weigh_scores(const AttentionSegment& segment, int
   for (int i = first; i < last; i += kLanes) best = larger(load(scores + i), best);
   const float maximum = largest_lane(best);
   Floats sums{};
+  Floats largest{};
   for (int i = first; i < last; i += kLanes) {
-    const Floats weight = exponential(load(scores + i) - maximum);
-    Format::store_input(weights + i, Format::kScaledTo != 0 ? weight * scales_at<Format>(segment, i, true) : weight);
+    Floats weight = exponential(load(scores + i) - maximum);
     sums += weight;
+    if constexpr (Format::kScaledTo != 0) weight *= scales_at<Format>(segment, i, true);
+    if constexpr (kSumsIntegers<Format>) {
+      store(scores + i, weight);
+      largest = larger(weight, largest);
+    } else {
+      Format::store_input(weights + i, weight);
+    }
   }
   segment.result.maxima[row] = maximum;
   segment.result.totals[row] = sum_of_lanes(sums);
+  if constexpr (!kSumsIntegers<Format>) return 1;
+  return round_inputs<Format>(scores + first, last - first, largest_lane(largest), kSegmentPositions, weights + first);
 }
 
 template <typename Format, int Height, int Vectors, bool Prefetch>
 __attribute__((noinline)) void add_values(const AttentionSegment& segment, int first, TileRange range, int feature,
-                                          const typename Format::Input* weights) {
+                                          const typename Format::Input* weights, const float* units) {
   const std::ptrdiff_t depth = tile_depth(segment);
   const auto second_half = static_cast<std::ptrdiff_t>(segment.second_half / sizeof(typename Format::Stored));
   const std::ptrdiff_t offset =
       kTileSlots * depth +
       (feature < depth ? feature * Format::kGroup : second_half + (feature - depth) * Format::kGroup);
-  Tile<Floats, Height, Vectors> tile;
+  Tile<typename Format::Sum, Height, Vectors> tile;
   tile.clear();
   int index = range.begin;
   do {
@@ -158,8 +194,10 @@ __attribute__((noinline)) void add_values(const AttentionSegment& segment, int f
   } while (++index < range.end);
   const std::ptrdiff_t stride = segment.depth;
   float* outputs = segment.result.outputs + first * stride + feature;
-  tile.for_each([=](Floats& sum, int row, int vector)
-                    OUTRIDER_INLINE_LAMBDA { store(outputs + row * stride + vector * kLanes, sum); });
+  tile.for_each([=](auto& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
+    const auto output = __builtin_convertvector(sum, Floats);
+    store(outputs + row * stride + vector * kLanes, kSumsIntegers<Format> ? output * units[row] : output);
+  });
 }
 
 template <typename Format, int Height, bool Prefetch>
@@ -167,16 +205,18 @@ OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, Til
   alignas(kCacheLine) float scores[Height * kScoreStride];
   alignas(kCacheLine) typename Format::Input weights[Height * kScoreStride];
   score_keys<Format, Height, Prefetch>(segment, first, range, scores);
+  float units[Height];
   for (int row = 0; row < Height; ++row) {
-    weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
+    units[row] =
+        weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
   }
   constexpr int kVectors = kVectorsFor<Height>;
   for (int feature = 0; feature < segment.depth;) {
     const int end = feature + tile_depth(segment);
     for (; feature + kVectors * kLanes <= end; feature += kVectors * kLanes)
-      add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights);
+      add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights, units);
     for (; feature < end; feature += kLanes)
-      add_values<Format, Height, 1, true>(segment, first, range, feature, weights);
+      add_values<Format, Height, 1, true>(segment, first, range, feature, weights, units);
   }
 }
 
@@ -196,6 +236,18 @@ void attend(const AttentionSegment& segment) {
       attend_rows<Format, Height, true>(segment, first, range);
     }
   });
+}
+
+template <typename Format>
+constexpr FormatKernels cache_kernels() {
+  return {.group = Format::kGroup,
+          .stored_size = sizeof(typename Format::Stored),
+          .input_size = sizeof(typename Format::Input),
+          .scaled_to = Format::kScaledTo,
+          .to_stored = to_stored<Format>,
+          .to_query = to_query<Format>,
+          .attend = attend<Format>,
+          .from_stored = from_stored<Format>};
 }
 
 // `sum` starts as zeros.

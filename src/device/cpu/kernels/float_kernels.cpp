@@ -11,15 +11,9 @@ namespace outrider::cpu::OUTRIDER_ISA {
 
 template <typename Format>
 constexpr FormatKernels format_kernels() {
-  FormatKernels kernels{.group = Format::kGroup,
-                        .stored_size = sizeof(typename Format::Stored),
-                        .input_size = sizeof(typename Format::Input),
-                        .scaled_to = Format::kScaledTo,
-                        .to_input = to_input<Format>,
-                        .to_stored = to_stored<Format>,
-                        .attend = attend<Format>,
-                        .from_stored = from_stored<Format>};
+  FormatKernels kernels = cache_kernels<Format>();
   if constexpr (Format::kScaledTo == 0) {
+    kernels.to_input = to_input<Format>;
     kernels.multiply = multiply<Format, kTileVectors>;
     kernels.multiply_half = multiply<Format, kTileVectors / 2>;
     kernels.run_at_peak = run_at_peak<Format>;
@@ -41,7 +35,6 @@ extern const FloatKernels kFloatKernels{.panel_width = kPanelWidth,
                                         .float16 = format_kernels<Float16>(),
                                         .float8_e4m3 = format_kernels<Float8<3>>(),
                                         .float8_e5m2 = format_kernels<Float8<2>>(),
-                                        .int8 = format_kernels<Int8>(),
                                         .scaled_float8 = kFloat8Kernels,
                                         .finish = finish,
                                         .merge = merge,

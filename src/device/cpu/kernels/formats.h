@@ -9,6 +9,7 @@ namespace outrider::cpu::OUTRIDER_ISA {
 struct Widening {
   using Input = float;
   using Operand = Floats;
+  using Sum = Floats;
   static constexpr float kScaledTo = 0;
 
   static OUTRIDER_INLINE void store_input(Input* target, Floats values) { store(target, values); }
@@ -40,18 +41,6 @@ struct Float16 : Widening {
   }
 };
 
-struct Int8 : Widening {
-  using Stored = std::int8_t;
-  static constexpr int kGroup = 1;
-  static constexpr int kParts = 1;
-  static constexpr float kScaledTo = 127;
-
-  static OUTRIDER_INLINE Bytes narrow(Floats values) { return narrow_to_bytes(round_to_integers(values)); }
-  static OUTRIDER_INLINE Operand unpack(const Stored* stored, int /*part*/) {
-    return __builtin_convertvector(widen_to_ints(stored), Floats);
-  }
-};
-
 // A float16 cut down to its sign and seven more bits. With three of them for the mantissa, the exponent loses its top
 // bit, so values are 2^-8 of what E4M3 calls them, which the scale absorbs.
 template <int MantissaBits>
@@ -78,6 +67,7 @@ struct BFloat16 {
   using Stored = std::uint16_t;
   using Input = std::uint16_t;
   using Operand = Words;
+  using Sum = Floats;
   static constexpr float kScaledTo = 0;
   static constexpr int kGroup = 2;
   static constexpr int kParts = 1;
@@ -115,6 +105,28 @@ template <typename Format>
 void to_stored(const float* values, int count, std::byte* stored) {
   auto* target = reinterpret_cast<typename Format::Stored*>(stored);
   for (int i = 0; i < count; i += kLanes) store(target + i, Format::narrow(load(values + i)));
+}
+
+template <typename Format>
+OUTRIDER_INLINE Floats widened(const typename Format::Stored* stored) {
+  if constexpr (requires { Format::widen(stored); }) {
+    return Format::widen(stored);
+  } else if constexpr (Format::kGroup == 2) {
+    return bits_as<Floats>(__builtin_convertvector(load<Halves>(stored), Words) << 16);
+  } else {
+    return Format::unpack(stored, 0);
+  }
+}
+
+template <typename Format>
+void from_stored(const std::byte* stored, int count, float scale, float* values) {
+  const auto* source = reinterpret_cast<const typename Format::Stored*>(stored);
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(values + i, widened<Format>(source + i) * scale);
+  if (i == count) return;
+  typename Format::Stored rest[kLanes] = {};
+  __builtin_memcpy(rest, source + i, (count - i) * sizeof rest[0]);
+  store_up_to(values + i, count - i, widened<Format>(rest) * scale);
 }
 
 // One step along the summed dimension. `address(vector)` locates the stored values for a vector of outputs.

@@ -8,26 +8,6 @@
 // multiplied as they lie, and each sum takes its terms in ascending order.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-template <typename Format>
-OUTRIDER_INLINE Floats widened(const typename Format::Stored* stored) {
-  if constexpr (Format::kGroup == 2) {
-    return bits_as<Floats>(__builtin_convertvector(load<Halves>(stored), Words) << 16);
-  } else {
-    return Format::unpack(stored, 0);
-  }
-}
-
-template <typename Format>
-void from_stored(const std::byte* stored, int count, float scale, float* values) {
-  const auto* source = reinterpret_cast<const typename Format::Stored*>(stored);
-  int i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(values + i, widened<Format>(source + i) * scale);
-  if (i == count) return;
-  typename Format::Stored rest[kLanes] = {};
-  __builtin_memcpy(rest, source + i, (count - i) * sizeof rest[0]);
-  store_up_to(values + i, count - i, widened<Format>(rest) * scale);
-}
-
 // sums = left x right, where the left matrix may be transposed.
 struct SmallProduct {
   const float* left;

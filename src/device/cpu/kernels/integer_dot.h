@@ -157,7 +157,16 @@ struct Dot<16> : ByteDot<16> {
   static constexpr int kParts = 2;
 
   static OUTRIDER_INLINE Ints add_product(Ints sum, Words levels, Words inputs) {
-    return add_ints(sum, add_short_pairs(bits_as<Shorts>(levels), bits_as<Shorts>(inputs)));
+    const auto a = bits_as<Shorts>(levels);
+    const auto b = bits_as<Shorts>(inputs);
+#if defined(OUTRIDER_VNNI) && defined(OUTRIDER_AVX512)
+    OUTRIDER_ADD_IN_PLACE("vpdpwssd %2, %1, %0", sum, a, b, sum + add_short_pairs(a, b));
+#elif defined(OUTRIDER_VNNI)
+    OUTRIDER_ADD_IN_PLACE("%{vex%} vpdpwssd %2, %1, %0", sum, a, b, sum + add_short_pairs(a, b));
+#else
+    sum = add_ints(sum, add_short_pairs(a, b));
+#endif
+    return sum;
   }
 };
 

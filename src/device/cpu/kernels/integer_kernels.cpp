@@ -1,3 +1,5 @@
+#include "device/cpu/kernels/attention.h"
+#include "device/cpu/kernels/int8_cache.h"
 #include "device/cpu/kernels/integer_matmul.h"
 #include "device/cpu/kernels/kernels.h"
 #include "device/cpu/kernels/pack_codes.h"
@@ -36,6 +38,7 @@ constexpr IntegerKernels::Entry kInSuperblocks{Bits, LevelBits, true, superblock
 
 extern const IntegerKernels kIntegerKernels{
     kIntegerTileRows,
+    cache_kernels<Int8>(),
     {kInGroups<4>, kInGroups<8>, kInGroups<5>, kInGroups<6>, kInGroups<2>, kInGroups<4, 5>, kInGroups<4, 8>,
      kInGroups<4, 16>, kInSuperblocks<2>, kInSuperblocks<3>, kInSuperblocks<2, 7>, kInSuperblocks<3, 7>}};
 

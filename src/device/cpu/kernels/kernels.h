@@ -65,8 +65,8 @@ struct AttentionSegment {
   const std::byte* queries;  // Rows of `depth` inputs.
   int rows;
   int depth;
-  float scale;
-  const int* begins;  // The positions that each row sees. They may lie outside this segment.
+  const float* scales;  // Of each row's scores.
+  const int* begins;    // The positions that each row sees. They may lie outside this segment.
   const int* ends;
   int first_position;
   const std::byte* const* tiles;     // kSegmentTiles of them; only the visible ones are read.
@@ -146,11 +146,12 @@ struct FormatKernels {
   int input_size;
   float scaled_to;  // If not zero, each key and each value is scaled to this largest magnitude before it is stored.
   // Counts are whole vectors.
-  void (*to_input)(const float* values, int count, std::byte* input);
   void (*to_stored)(const float* values, int count, std::byte* stored);
+  float (*to_query)(const float* values, int count, std::byte* query);  // Returns what the query's unit is worth.
   void (*attend)(const AttentionSegment& segment);
   void (*from_stored)(const std::byte* stored, int count, float scale, float* values);  // Of any count.
   // Null for the types that only a cache has.
+  void (*to_input)(const float* values, int count, std::byte* input);
   void (*multiply)(const PanelProduct& product);
   // For low-rank terms: one panel of half the width, into half of the sums.
   void (*multiply_half)(const PanelProduct& product);
@@ -175,7 +176,7 @@ struct CodeKernels {
 struct FloatKernels {
   int panel_width;
   int tile_rows;
-  FormatKernels float32, bfloat16, float16, float8_e4m3, float8_e5m2, int8;
+  FormatKernels float32, bfloat16, float16, float8_e4m3, float8_e5m2;
   CodeKernels scaled_float8;
 
   void (*finish)(const Epilogue& epilogue);
@@ -223,6 +224,7 @@ struct IntegerKernels {
   };
 
   int tile_rows;
+  FormatKernels int8_cache;
   Entry entries[12];
 };
 
