@@ -79,7 +79,7 @@ void KernelBenchmark::matmul(const NamedFormat& format, const std::vector<int>& 
     figure.rows = rows;
     figure.bytes = static_cast<double>(layers * layer_bytes);
     figure.operations = 6.0 * layers * rows * narrow * wide;
-    time(figure, hidden, [&] {
+    time(figure, format, hidden, [&] {
       for (int layer = 0; layer < layers; ++layer) {
         device_.run(LinearOp{hidden, NormOp{.epsilon = 1}, ups[layer].get(), Activation::kSilu, false, inner});
         device_.run(LinearOp{inner, {}, downs[layer].get(), Activation::kNone, true, hidden});
@@ -103,9 +103,11 @@ void KernelBenchmark::attention(const NamedFormat& format, int length, const std
         .queries = keys, .keys = keys, .values = keys, .cache = cache.get(), .layer = layer, .batch = &whole});
   }
   device_.synchronize();
-  // An 8-bit cache is widened to float32 on the CPU, and to 16 bits for tensor cores.
-  const bool is_float32 = format.dtype != DType::kBFloat16 && device_.memory().is_host;
-  Figure figure = with_limits("attention", format, is_float32 ? NamedFormat{"", DType::kFloat32} : kBfloat16);
+  // Tensor cores get an 8-bit cache in 16 bits. The CPU multiplies int8 as integers, and FP8 as float32.
+  NamedFormat multiplied = kBfloat16;
+  if (device_.memory().is_host && format.dtype != DType::kBFloat16)
+    multiplied = format.dtype == DType::kInt8 ? kInt8Weights : NamedFormat{"", DType::kFloat32};
+  Figure figure = with_limits("attention", format, multiplied);
   const float scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
   for (const int rows : row_counts) {
     const int layers = rows > kMostFewRows ? 1 : shape.layers;
@@ -116,7 +118,7 @@ void KernelBenchmark::attention(const NamedFormat& format, int length, const std
     figure.rows = rows;
     figure.bytes = static_cast<double>(layers * layer_bytes);
     figure.operations = 4 * pairs * shape_.hidden * layers;
-    time(figure, output, [&] {
+    time(figure, multiplied, output, [&] {
       for (int layer = 0; layer < layers; ++layer)
         device_.run(AttentionOp{queries, cache.get(), layer, scale, 0, output, 0, nullptr, &batch});
     });
@@ -137,7 +139,8 @@ Figure KernelBenchmark::with_limits(const char* kernel, const NamedFormat& forma
 }
 
 // Like the limits, it is the best of several trials.
-void KernelBenchmark::time(Figure figure, Rows result, const std::function<void()>& pass) const {
+void KernelBenchmark::time(Figure figure, const NamedFormat& multiplied, Rows result,
+                           const std::function<void()>& pass) const {
   const auto seconds_a_pass = [&](int passes) {
     const Stopwatch stopwatch;
     for (int i = 0; i < passes; ++i) pass();
@@ -149,6 +152,12 @@ void KernelBenchmark::time(Figure figure, Rows result, const std::function<void(
   figure.seconds = seconds_a_pass(1);
   const auto passes = static_cast<int>(std::ceil(kTrialSeconds / figure.seconds));
   for (int trial = 1; trial < kTrials; ++trial) figure.seconds = std::min(figure.seconds, seconds_a_pass(passes));
+  // A shared machine's speed wanders, so the limit that binds is measured again.
+  if (figure.bandwidth_share() > figure.arithmetic_share()) {
+    figure.bandwidth = std::max(figure.bandwidth, device_.measure_bandwidth());
+  } else {
+    figure.arithmetic = std::max(figure.arithmetic, device_.measure_arithmetic(multiplied.dtype, multiplied.blocks));
+  }
   sink_(figure);
 }
 

@@ -40,7 +40,7 @@ class KernelBenchmark {
  private:
   Rows filled(Scratch& scratch, int rows, int width);
   Figure with_limits(const char* kernel, const NamedFormat& format, const NamedFormat& multiplied) const;
-  void time(Figure figure, Rows result, const std::function<void()>& pass) const;
+  void time(Figure figure, const NamedFormat& multiplied, Rows result, const std::function<void()>& pass) const;
 
   Device& device_;
   LayerShape shape_;

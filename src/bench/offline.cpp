@@ -66,11 +66,11 @@ void latency(std::span<const std::string> arguments) {
     fmt::print("{}% percentile latency: {:.4f} seconds\n", rank, percentile(latencies, rank));
   }
   if (const double seconds = percentile(token_seconds, 50); seconds > 0) {
-    const double reading = static_cast<double>(engine.info().step_weight_bytes) / seconds;
+    const double reading = step_bytes(engine.info(), batch * params.n, input_length + output_length / 2.0) / seconds;
     const double limit = engine.measure_bandwidth();
     fmt::print(
-        "Median time per output token: {:.2f} ms, which at one token a step reads the weights at {:.1f} GB/s, {:.0f}% "
-        "of {:.1f}\n",
+        "Median time per output token: {:.2f} ms, which at one token a step moves the weights and the cache at {:.1f} "
+        "GB/s, {:.0f}% of {:.1f}\n",
         1e3 * seconds, reading / 1e9, 100 * reading / limit, limit / 1e9);
   }
   print_step_profile(engine.stats());

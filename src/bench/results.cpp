@@ -22,6 +22,13 @@ double percentile(std::vector<double> values, double rank) {
   return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
 }
 
+double step_bytes(const EngineInfo& info, int streams, double context) {
+  const auto all_states = static_cast<double>(info.recurrent_bytes);
+  const double token = (static_cast<double>(info.cache_bytes) - all_states) / info.cache_blocks / info.block_size;
+  const double state = all_states / std::max(info.recurrent_states, 1);
+  return static_cast<double>(info.step_weight_bytes) + streams * (token * context + 2 * state);
+}
+
 void write_result(const std::string& path, const Json& result) {
   if (path.empty()) return;
   std::ofstream file(path);

@@ -43,12 +43,9 @@ Figure StepBenchmark::decode(int streams, int context, int reply, const std::sha
     }
   }
   if (steps.empty()) return {.rows = streams, .failure = "the first stream ended before the last began"};
-  const EngineInfo& info = engine_.info();
-  const double token_bytes =
-      static_cast<double>(info.cache_bytes - info.recurrent_bytes) / info.cache_blocks / info.block_size;
   return {.rows = streams,
           .seconds = percentile(steps, 50),
-          .bytes = static_cast<double>(info.step_weight_bytes) + token_bytes * streams * (context + reply / 2.0),
+          .bytes = step_bytes(engine_.info(), streams, context + reply / 2.0),
           .bandwidth = engine_.measure_bandwidth()};
 }
 

@@ -124,10 +124,11 @@ void ThreadPool::serve(int thread) {
   }
 }
 
+// Looking at every other run costs a cache miss each. So tasks are reported before that, and it ends with the job.
 void ThreadPool::work(int thread) {
-  int done = 0;
   for (int offset = 0; offset < threads(); ++offset) {
     std::atomic<std::uint64_t>& bounds = runs_[(thread + offset) % threads()].bounds;
+    int done = 0;
     for (int index = 0; (index = claim(bounds, offset == 0)) >= 0; ++done) {
       try {
         invoke_(task_, index, thread);
@@ -136,8 +137,11 @@ void ThreadPool::work(int thread) {
         if (!failure_) failure_ = std::current_exception();
       }
     }
+    const int left = done > 0 ? unfinished_ -= done : unfinished_.load(std::memory_order_relaxed);
+    if (left > 0) continue;
+    if (done > 0 && sleepers_ > 0) unfinished_.notify_one();
+    return;
   }
-  if (done > 0 && unfinished_.fetch_sub(done) == done && sleepers_ > 0) unfinished_.notify_one();
 }
 
 }  // namespace outrider

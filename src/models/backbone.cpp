@@ -60,7 +60,8 @@ Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
 }
 
 PassSize Backbone::pass_size() const {
-  PassSize size{.cache_bytes_per_token = cache_.bytes_per_token()};
+  PassSize size{.cache_bytes_per_token = cache_.bytes_per_token(),
+                .state_bytes = static_cast<double>(recurrent_cache_.bytes_per_state())};
   for (const auto& block : layers_ | std::views::join) {
     block->add_to(size);
     if (block->connection) block->connection->add_to(size);

@@ -38,6 +38,7 @@ double CostModel::predict(const Vector& logs, const Work& work) const {
   const double operations = work.rows * size_.body.operations_per_row + work.logit_rows * size_.head.operations_per_row;
   return rounded_maximum(bytes * std::exp(logs[kWeightByte]), operations * std::exp(logs[kWeightOperation]),
                          sharpness) +
+         2 * work.sequences * size_.state_bytes * std::exp(logs[kWeightByte]) +
          rounded_maximum(work.cached_tokens * size_.cache_bytes_per_token * std::exp(logs[kCacheByte]),
                          work.pairs * size_.operations_per_pair * std::exp(logs[kCacheOperation]), sharpness);
 }

@@ -12,9 +12,11 @@ struct Work {
   double logit_rows = 0;
   double cached_tokens = 0;  // Read from the cache: once for each sequence, however many rows it has.
   double pairs = 0;          // Of a row and a token that it attends to.
+  double sequences = 0;
 
   // `count` rows that bring a sequence to `length` tokens.
   void add_sequence(int count, int length, int logits) {
+    ++sequences;
     rows += count;
     logit_rows += logits;
     cached_tokens += length;

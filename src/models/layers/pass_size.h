@@ -26,6 +26,7 @@ struct PassSize {
   Weights body;  // With as many experts as one row has.
   Weights head;  // Only for the rows that need logits.
   double cache_bytes_per_token = 0;
+  double state_bytes = 0;          // Of a sequence's recurrent layers, which a pass reads and writes.
   double operations_per_pair = 0;  // Of a row and a token that it attends to.
   double other_expert_bytes = 0;
   double chosen_share = 1;  // Of the experts, by one row.
