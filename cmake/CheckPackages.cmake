@@ -23,6 +23,7 @@ check_packages(
   libcereal-dev cereal/cereal.hpp
   libcurl4-openssl-dev curl/curl.h
   libedit-dev histedit.h
+  libeigen3-dev eigen3/Eigen/Core
   libfmt-dev fmt/core.h
   libhwloc-dev hwloc.h
   libicu-dev unicode/ucnv.h

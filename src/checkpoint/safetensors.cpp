@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/parse_json.h"
+#include "base/rounding.h"
 #include "checkpoint/stored_tensor.h"
 
 namespace outrider {
@@ -99,6 +102,34 @@ TensorMap read_safetensors(const std::shared_ptr<const InputFile>& file) {
     tensors.emplace(stored.name, std::move(tensor));
   }
   return tensors;
+}
+
+// The widest types go first, after a header that is padded with spaces, so that every tensor is aligned.
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, HostTensor>& tensors) {
+  std::vector<std::pair<std::string, HostTensor>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(), [](const auto& entry) { return size_of(entry.second.dtype); });
+  nlohmann::json entries{{"__metadata__", {{"format", "pt"}}}};
+  for (std::size_t end = 0; const auto& [name, tensor] : ordered) {
+    const auto type =
+        std::ranges::find(kTypes.rbegin(), kTypes.rend(), tensor.dtype, &decltype(kTypes)::value_type::second);
+    entries[name] = {{"dtype", type->first}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.bytes()}}};
+    end += tensor.bytes();
+  }
+  std::string header = entries.dump();
+  header.resize(round_up(header.size(), sizeof(std::uint64_t)), ' ');
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
+  std::ofstream file(path, std::ios::binary);
+  file << std::string_view(length.data(), length.size()) << header;
+  std::vector<char> chunk(16 << 20);
+  for (const auto& [name, tensor] : ordered) {
+    for (std::size_t offset = 0; file && offset < tensor.bytes(); offset += chunk.size()) {
+      const std::span part(chunk.data(), std::min(chunk.size(), tensor.bytes() - offset));
+      tensor.read(offset, std::as_writable_bytes(part));
+      file.write(part.data(), std::ssize(part));
+    }
+  }
+  file.close();
+  if (!file) fail("cannot write {}: {}", path.string(), std::strerror(errno));
 }
 
 }  // namespace outrider

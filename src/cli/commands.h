@@ -23,6 +23,7 @@ void bench(std::span<const std::string> arguments);
 void chat(std::span<const std::string> arguments);
 void complete(std::span<const std::string> arguments);
 void doctor(std::span<const std::string> arguments);
+void quantize(std::span<const std::string> arguments);
 void run_batch(std::span<const std::string> arguments);
 void serve(std::span<const std::string> arguments);
 void train_draft(std::span<const std::string> arguments);

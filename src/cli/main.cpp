@@ -22,6 +22,7 @@ constexpr std::array kCommands{Command{"serve", "Serve a model through the OpenA
                                Command{"chat", "Chat with a model, or with a running server", chat},
                                Command{"complete", "Continue prompts with a model, or with a running server", complete},
                                Command{"run-batch", "Answer a file of requests", run_batch},
+                               Command{"quantize", "Write a calibrated 4-bit copy of a model", quantize},
                                Command{"train-draft", "Train a draft head for a model or an adapter", train_draft},
                                Command{"bench", "Measure the engine, its kernels, its proposers or a server", bench},
                                Command{"doctor", "Show the CPU, limits and GPUs, and check each device", doctor}};

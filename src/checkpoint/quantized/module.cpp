@@ -122,10 +122,9 @@ std::vector<int> Module::groups_of_inputs(const std::optional<HostTensor>& index
 }
 
 BlockFormat integer_format(int bits, DType scale_type, bool has_zero_points) {
+  if (scale_type == DType::kFloat16 && !has_zero_points && bits >= 4 && bits != 7) return {.bits = bits};
   const int stored = bits <= 4 ? 4 : 8;
-  const bool has_offsets = has_zero_points || bits != stored;
-  const bool fits_halves = scale_type == DType::kFloat16 && !has_offsets;
-  return {stored, 0, has_offsets, fits_halves ? BlockFormat::Grid::kHalf : BlockFormat::Grid::kSingle};
+  return {stored, 0, has_zero_points || bits != stored, BlockFormat::Grid::kSingle};
 }
 
 }  // namespace outrider::quantized

@@ -16,6 +16,16 @@ std::uint8_t code_at(const std::byte* words, std::int64_t stride, Packing packin
   return pair >> (bit % 32) & ((1U << bits) - 1);
 }
 
+std::vector<std::byte> pack_codes(std::span<const std::uint8_t> codes, int bits) {
+  std::vector<std::byte> words(4 * Packing{bits}.words_for(std::ssize(codes)));
+  for (std::size_t bit = 0; const unsigned code : codes) {
+    words[bit / 8] |= static_cast<std::byte>(code << bit % 8);
+    if (bit % 8 + bits > 8) words[bit / 8 + 1] = static_cast<std::byte>(code >> (8 - bit % 8));
+    bit += bits;
+  }
+  return words;
+}
+
 void unpack_codes(const std::byte* __restrict words, Packing packing, std::int64_t count,
                   std::uint8_t* __restrict codes) {
   std::int64_t done = 0;

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 // Codes in little-endian words of 32 bits, the first in the lowest bits.
 namespace outrider::quantized {
@@ -19,6 +21,8 @@ struct Packing {
   std::int64_t words_for(std::int64_t codes) const { return (first_bit(codes) + 31) / 32; }
 };
 
+// End to end.
+std::vector<std::byte> pack_codes(std::span<const std::uint8_t> codes, int bits);
 void unpack_codes(const std::byte* words, Packing packing, std::int64_t count, std::uint8_t* codes);
 // `stride` counts the words from one to the next.
 std::uint8_t code_at(const std::byte* words, std::int64_t stride, Packing packing, std::int64_t index);

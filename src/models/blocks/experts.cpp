@@ -72,6 +72,7 @@ void Experts::project(const ForwardContext& context, Rows inner, bool accumulate
 }
 
 void Experts::mix(const ForwardContext& context, Rows input, Rows scores, bool accumulate, Rows output) const {
+  mlps.front().up.report(input, nullptr);
   std::vector<ExpertsOp::Expert> experts;
   experts.reserve(mlps.size());
   for (const Mlp& mlp : mlps) experts.push_back({mlp.up.weight().local(), mlp.down.weight().local()});

@@ -74,6 +74,7 @@ void Linear::plan_exchange(BufferPlan& plan, int rows, int width) const {
 // Low-rank updates share one pass over the weights. Only rows whose adapter replaces the matrix or the norm need a
 // pass of their own.
 void Linear::apply(const Call& call) const {
+  report(call.input, call.norm);
   const auto run = [&](int first, int count, const Adaptation* adaptation, const ShardedWeight* weight, int column,
                        std::span<const UpdatedRows> updates) {
     const Norm* norm = adapted_norm(call.norm, adaptation);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -111,6 +112,13 @@ class Linear {
   // always there.
   void plan_exchange(BufferPlan& plan, int rows, int width) const;
 
+  // For calibration: `observer` gets each product's rows, and the norm that is yet to be applied to them.
+  using Observer = std::function<void(Rows input, const Norm* norm)>;
+  void observe(Observer observer) const { shared_->observer = std::move(observer); }
+  void report(Rows input, const Norm* norm) const {
+    if (shared_->observer && !input.is_empty()) shared_->observer(input, norm);
+  }
+
   void apply(const Call& call) const;
   void look_up(const Lookup& lookup) const;
 
@@ -126,6 +134,7 @@ class Linear {
     bool transposed = false;
     std::shared_ptr<Shared> lender;       // Another model's equal matrix, whose weight this one uses.
     std::optional<ShardedWeight> weight;  // Without contents until the loader has run.
+    Observer observer;
   };
 
   // As a device is given it, though not to be read.

@@ -1,0 +1,95 @@
+#include "quantization/quantize.h"
+
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/progress_bar.h"
+#include "checkpoint/gguf/names.h"
+#include "engine/loading/engine_options.h"
+#include "engine/loading/served_config.h"
+#include "quantization/calibration.h"
+#include "quantization/packed_checkpoint.h"
+
+namespace outrider::quantization {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Target {
+  HostTensor weight;
+  Linear measured;  // Whose inputs it has.
+  int bits;
+  int group;
+};
+
+void make_empty_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error || access(folder.c_str(), W_OK) != 0) fail("cannot write in {}; choose another --out", folder.string());
+  if (!fs::is_empty(folder)) fail("{} is not empty; choose another --out, or empty it", folder.string());
+}
+
+// Tables and routers stay as they are, as other engines expect.
+std::vector<Target> choose_targets(const WeightLoader& loader, int sensitive_bits) {
+  std::map<const void*, Linear> first_experts;
+  for (const auto& [name, mixture] : loader.mixtures()) {
+    for (const MixtureInfo::Expert& expert : mixture.experts)
+      first_experts[expert.up->linear.key()] = mixture.experts.front().up->linear;
+  }
+  std::vector<Target> targets;
+  for (const auto& [name, module] : loader.modules()) {
+    if (module.role != ModuleInfo::Role::kProduct && module.role != ModuleInfo::Role::kExpert) continue;
+    const Linear& linear = module.linear;
+    if (!linear.stored().blocks || !module.derived.empty()) continue;
+    const CheckpointTensor* weight = loader.find(name + ".weight");
+    if (weight == nullptr || linear.is_transposed()) {
+      fail("{} of {} is stored {}, which compressed-tensors cannot hold; serve the model with --quantization int4",
+           name, loader.origin(), weight == nullptr ? "in a stack of experts" : "transposed");
+    }
+    const std::optional<BlockFormat> quick = choose_blocks({.quantization = Quantization::kInt4},
+                                                           linear.stored().parts.front().matrix.name, linear.inputs());
+    if (!quick || weight->shape[1] % quick->group != 0) continue;
+    const auto first = first_experts.find(linear.key());
+    const bool down = getenv("DOWN") && name.ends_with("down_proj");
+    targets.push_back({*weight, first != first_experts.end() ? first->second : linear,
+                       quick->bits > 4 || down ? sensitive_bits : 4, quick->group});
+  }
+  if (targets.empty()) fail("{} has no matrix whose inputs are a multiple of 32", loader.origin());
+  return targets;
+}
+
+}  // namespace
+
+void quantize(const Job& job) {
+  const EngineOptions options = calibration_options(job.model);
+  validate_options(options);
+  const ModelSource source(options.model, {options.revision, options.download_dir, options.hf_token});
+  if (gguf::is_file(source.folder()) || options.load_format == "dummy" || options.skip_tokenizer_init ||
+      read_quantization_scheme(read_served_config(source.folder(), options).settings, source.folder())) {
+    fail(
+        "quantize needs a model's tokenizer and its unquantized weights, as safetensors or PyTorch files; name the "
+        "original of {}",
+        options.model);
+  }
+  make_empty_folder(job.folder);
+
+  LoadedModel loaded(options, std::make_unique<Executor>(device_options(options), 1));
+  const WeightLoader& loader = loaded.worker().weights();
+  const std::vector<Target> targets = choose_targets(loader, job.sensitive_bits);
+  std::vector<Linear> measured;
+  for (const Target& target : targets) measured.push_back(target.measured);
+  ThreadPool pool(choose_threads(options));
+  const Hessians hessians = calibrate(loaded, options, measured, job.calibration_tokens, pool);
+
+  PackedCheckpoint checkpoint(loader.tensors().value());
+  ProgressBar progress("Rounding", std::ssize(targets));
+  for (int done = 0; const auto& [weight, linear, bits, group] : targets) {
+    checkpoint.replace(weight, round_matrix(weight, &hessians.at(linear.key()), bits, group, pool));
+    if (++done, progress.is_due()) progress.show(done, weight.name);
+  }
+  progress.erase();
+  checkpoint.write(source.folder(), job.folder);
+}
+
+}  // namespace outrider::quantization
