@@ -2,9 +2,9 @@
 """Compiles the hot CUDA kernels and reports what the compiler made of them. It needs nvcc, and no GPU.
 
 For each kernel and architecture: its registers, the bytes that it spills, the blocks that a multiprocessor's registers
-hold, and in its main loop the tensor core instructions (HMMA, or QMMA for FP8), the asynchronous copies (LDGSTS) and
-all instructions. The main loop is the smallest that has both kinds, or failing that the first kind. The exit status is
-1 if a kernel spills.
+hold, and in its main loop the tensor core instructions (HMMA, or for FP8 QMMA or QGMMA), the asynchronous copies
+(LDGSTS) and all instructions. The main loop is the smallest that has both kinds, or failing that the first kind. The
+exit status is 1 if a kernel spills.
 
 Shared memory is chosen at each launch. So if `cuda_device_test` is built, a second table has the launches that it plans
 for Llama-3.1-8B: of each kind, the one with the fewest bytes of weights in flight on a busy multiprocessor.
@@ -123,7 +123,9 @@ def loops(before: dict[int, list[int]]) -> Iterator[set[int]]:
 def main_loop(listing: str) -> Loop | None:
     operations, before = read_code(listing)
     counted = [Counter(operations[index] for index in body) for body in loops(before)]
-    found = [Loop(counts["HMMA"] + counts["QMMA"], counts["LDGSTS"], counts.total()) for counts in counted]
+    found = [
+        Loop(counts["HMMA"] + counts["QMMA"] + counts["QGMMA"], counts["LDGSTS"], counts.total()) for counts in counted
+    ]
     multiplying = [loop for loop in found if loop.products]
     return min(multiplying, key=lambda loop: (loop.copies == 0, loop.instructions), default=None)
 
@@ -134,8 +136,9 @@ def short_name(symbol: str) -> str:
 
 
 def compile_kernels(source: Path, architecture: int, nvdisasm: str) -> list[Kernel]:
+    target = "90a" if architecture == 90 else architecture  # Only that has wgmma.
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        log = run("nvcc", *FLAGS, f"-arch=sm_{architecture}", "-Xptxas=-v", "-cubin", source, "-o", cubin.name)
+        log = run("nvcc", *FLAGS, f"-arch=sm_{target}", "-Xptxas=-v", "-cubin", source, "-o", cubin.name)
         parts = re.split(r"^\s*\.section\s+([^,\s]+),.*$", run(nvdisasm, cubin.name), flags=re.MULTILINE)
     sections = dict(zip(parts[1::2], parts[2::2], strict=True))
     kernels = []

@@ -19,7 +19,7 @@ struct Card {
 
 constexpr Card kCards[] = {{"A100", 80, {108, 163 << 10, 0, true, true, true}},
                            {"L40S", 89, {142, 99 << 10, 0, true, true, true, true}},
-                           {"H100", 90, {132, 227 << 10, 0, true, true, true}},
+                           {"H100", 90, {132, 227 << 10, 0, true, true, true, true}},
                            {"RTX 5090", 120, {170, 99 << 10, 0, true, true, true, true}}};
 
 constexpr std::pair<const char*, std::optional<BlockFormat>> kFormats[] = {

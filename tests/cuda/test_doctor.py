@@ -29,8 +29,13 @@ def test_a_virtual_gpu_conforms():
 
 
 def test_the_fp8_kernels_conform():
-    env = emulated(capability=89, seed=2) | {"OUTRIDER_CUDA_KERNELS": "mma-fp8"}
+    env = emulated(capability=90, seed=2) | {"OUTRIDER_CUDA_KERNELS": "mma-fp8"}
     assert_passes(outrider("doctor", "--device", "cuda", env=env), "GPU 0")
+
+
+def test_fp8_products_conform_without_wgmma():
+    env = emulated(capability=89, seed=2) | {"OUTRIDER_CUDA_KERNELS": "mma-fp8"}
+    assert_passes(outrider("doctor", "--device", "cuda", "--filter", "linear", env=env), "GPU 0")
 
 
 def test_a_gpu_without_bfloat16_conforms():

@@ -114,27 +114,38 @@ def test_verdicts_are_kept_for_one_gpu_and_library(narrow, expected, tmp_path):
     assert checks(capability=90) == first
 
 
-@pytest.mark.parametrize(("capability", "kernels"), [(86, "mma"), (89, "mma-fp8"), (90, "mma"), (120, "mma-fp8")])
-def test_inputs_are_rounded_to_fp8_where_mma_multiplies_it(capability, kernels):
+@pytest.mark.parametrize(
+    ("capability", "kernels"), [(86, "mma"), (89, "mma-fp8"), (90, "mma-fp8"), (100, "mma"), (120, "mma-fp8")]
+)
+def test_inputs_are_rounded_to_fp8_where_tensor_cores_multiply_it(capability, kernels):
     output = outrider("doctor", "--device", "cuda", "--filter", "rows/none", env=emulated(capability=capability)).stdout
     assert re.search(r"cuda_sm\d+_(\S+)", output)[1] == kernels
     assert ("mma-fp8" in output) == (capability >= 89)
 
 
-def test_fp8_inputs_keep_one_answer_near_that_of_float16(narrow):
+@pytest.mark.parametrize("capability", [89, 90])
+def test_fp8_inputs_keep_one_answer_near_that_of_float16(narrow, capability):
+    env = emulated(capability=capability)
     flags = (*module_flags({"adapter": narrow.model / "adapter"}), *SMALL_CACHE, "-q", "fp8")
     requests = varied_requests(4, longest_prompt=60, most_tokens=9) + requests_of(390)
     requests += [request | {"model": "adapter"} for request in requests[:2]]
     tokens = random_tokens(40)
-    with Server(narrow.model, *flags, *NO_SPECULATION, env=emulated(capability=89)) as server:
+    with Server(narrow.model, *flags, *NO_SPECULATION, env=env) as server:
         assert "for many in FP8 too" in server.log()
         replies, scores = one_by_one(server, requests), prompt_scores(server, tokens)
-    with Server(narrow.model, *flags, "--long-prefill-token-threshold", 13, env=emulated(capability=89)) as server:
+    with Server(narrow.model, *flags, "--long-prefill-token-threshold", 13, env=env) as server:
         assert all_at_once(server, requests) == replies
-    unrounded = emulated(capability=89) | NO_LIBRARY | {"OUTRIDER_CUDA_KERNELS": "mma"}
+    unrounded = env | NO_LIBRARY | {"OUTRIDER_CUDA_KERNELS": "mma"}
     with Server(narrow.model, *flags, env=unrounded) as server:
         errors = [abs(a - b) for a, b in zip(scores, prompt_scores(server, tokens), strict=True)]
     assert 0 < sum(errors) / len(errors) < 0.25
+
+
+def test_a_wrong_wgmma_gives_way_to_float16_inputs(wide, tmp_path):
+    runs = Runs(wide, requests_of(3, 40), "-q", "fp8", "--max-num-batched-tokens", 64)
+    replies, log, _ = runs.run(tmp_path, "faulty-wgmma", capability=90)
+    assert "the mma-fp8 kernels compute wrong results" in log and "the slower mma ones are used" in log
+    assert replies == runs.run(tmp_path, env={"OUTRIDER_CUDA_KERNELS": "mma"}, capability=90)[0]
 
 
 def test_a_set_that_computes_wrongly_gives_way(narrow, tmp_path):

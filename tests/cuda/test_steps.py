@@ -165,7 +165,7 @@ def test_a_dense_layer_takes_eight_kernels_and_reads_its_weights_once(tiny, tmp_
     sizes = {"hidden_size": hidden, "intermediate_size": inner, "head_dim": 128}
     sizes |= {"num_attention_heads": heads, "num_key_value_heads": key_heads}
     report = tmp_path / "report.json"
-    env = emulated(report=report, capability=89 if "fp8" in precision else 90, **gpu)
+    env = emulated(report=report, capability=90, **gpu)
     env["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "600"
     flags = ("--load-format", "dummy", *precision.split("="), "--max-num-seqs", 1, "--max-model-len", 128)
     flags += ("--max-num-batched-tokens", 16, "--packed-cache-dir", tmp_path / "cache", *SMALL_CACHE, *NO_SPECULATION)

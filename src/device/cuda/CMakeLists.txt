@@ -33,9 +33,7 @@ if(NOT architectures)
   endif()
 endif()
 list(SORT architectures COMPARE NATURAL)
-foreach(architecture ${architectures})
-  list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
-endforeach()
+list(TRANSFORM architectures REPLACE .+ -gencode=arch=compute_\\0,code=sm_\\0 OUTPUT_VARIABLE targets)
 # The driver of a later GPU compiles PTX. That of 12.0 would leave out capability 11.0, and uses nothing that 9.0 lacks.
 list(GET architectures -1 virtual)
 if(90 IN_LIST architectures)
@@ -53,8 +51,13 @@ set(objects "")
 foreach(kernel ${kernels})
   string(REPLACE / _ object ${kernel}.o)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${object})
+  set(own_targets ${targets})
+  # Only sm_90a has wgmma. It shares no PTX with later GPUs, so it costs a file another compilation.
+  if(kernel STREQUAL kernels/matmul_mma.cu)
+    list(TRANSFORM own_targets REPLACE _90 _90a)
+  endif()
   add_custom_command(OUTPUT ${object}
-    COMMAND ${launcher} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -MD -MT ${object} -MF ${object}.d
+    COMMAND ${launcher} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} ${own_targets} -MD -MT ${object} -MF ${object}.d
       -c ${CMAKE_CURRENT_SOURCE_DIR}/${kernel} -o ${object}
     DEPENDS ${kernel} DEPFILE ${object}.d COMMENT "Building CUDA object ${kernel}" VERBATIM)
   list(APPEND objects ${object})

@@ -15,13 +15,15 @@ namespace {
 constexpr int kOldestCapability = 75;
 constexpr int kMmaCapability = 80;
 constexpr int kFloat8Capability = 89;
-constexpr bool kHasFloat8 = CUDART_VERSION >= 12040;  // Earlier compilers lack the instruction.
+constexpr int kWgmmaCapability = 90;
+constexpr bool kHasFloat8Mma = CUDART_VERSION >= 12040;  // Earlier compilers lack the instruction.
 
-// Best first. Capabilities 9.0 to 11.0 reach their FP8 tensor cores only by other instructions than `mma.sync`, which
-// there widens its operands to float16. Rounding the inputs would then gain little.
+// Best first. Capabilities 10.0 to 11.0 reach their FP8 tensor cores by neither `wgmma` nor `mma.sync`, which there
+// widens its operands to float16. Rounding the inputs would then gain little.
 std::vector<std::string> kernel_sets_for(int capability) {
   if (capability < kMmaCapability) return {"portable"};
-  if (capability < kFloat8Capability || !kHasFloat8) return {"mma", "portable"};
+  if (capability == kWgmmaCapability) return {"mma-fp8", "mma", "portable"};
+  if (capability < kFloat8Capability || !kHasFloat8Mma) return {"mma", "portable"};
   if (capability == kFloat8Capability || capability / 10 == 12) return {"mma-fp8", "mma", "portable"};
   return {"mma", "mma-fp8", "portable"};
 }
@@ -83,13 +85,14 @@ GpuTraits traits_of(int index, const Gpu& gpu, std::string_view kernels) {
          gpu.name, gpu.capability);
   }
   check(status, "loading the kernels");
-  return {.multiprocessors = properties.multiProcessorCount,
-          .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
-          .cache_bytes = properties.l2CacheSize,
-          .has_bfloat16 = compiled_for >= 80,
-          .copies_in_background = compiled_for >= 80,
-          .uses_mma = kernels != "portable" && compiled_for >= kMmaCapability,
-          .uses_float8 = kernels == "mma-fp8" && compiled_for >= kFloat8Capability};
+  return {
+      .multiprocessors = properties.multiProcessorCount,
+      .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
+      .cache_bytes = properties.l2CacheSize,
+      .has_bfloat16 = compiled_for >= 80,
+      .copies_in_background = compiled_for >= 80,
+      .uses_mma = kernels != "portable" && compiled_for >= kMmaCapability,
+      .uses_float8 = kernels == "mma-fp8" && compiled_for >= (kHasFloat8Mma ? kFloat8Capability : kWgmmaCapability)};
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ __device__ __forceinline__ void mma_float8([[maybe_unused]] float (&sums)[4], [[
 // The nearest E4M3 numbers, in the low two bytes, for each lane by itself. It saturates, and needs capability 8.9.
 __device__ __forceinline__ unsigned narrow_to_float8([[maybe_unused]] float low, [[maybe_unused]] float high) {
   unsigned short codes = 0;
-#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
+#if __CUDA_ARCH__ >= (CUDART_VERSION >= 12040 ? 890 : 900)
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
 #endif
   return codes;

@@ -20,12 +20,13 @@ add_library(cudart_emulated SHARED
   runtime/stream_api.cpp
   runtime/symbols.cpp
   runtime/tensor_core.cpp
-  runtime/tensor_sums.cpp)
+  runtime/tensor_sums.cpp
+  runtime/wgmma.cpp)
 target_include_directories(cudart_emulated PUBLIC include .)
 target_link_libraries(cudart_emulated PUBLIC Boost::context fmt::fmt Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 # Its signal handler must outlive the module that loaded it.
 target_link_options(cudart_emulated PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
-set_source_files_properties(runtime/mma.cpp runtime/tensor_core.cpp runtime/tensor_sums.cpp
+set_source_files_properties(runtime/mma.cpp runtime/tensor_core.cpp runtime/tensor_sums.cpp runtime/wgmma.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-strict-aliasing")
 
 add_library(nccl_emulated SHARED nccl.cpp)
@@ -47,7 +48,7 @@ endfunction()
 if(OUTRIDER_SANITIZER)
   return()
 endif()
-set(kernels tests/driver_test.cpp tests/kernel_test.cpp tests/mma_test.cpp)
+set(kernels tests/driver_test.cpp tests/kernel_test.cpp tests/mma_test.cpp tests/wgmma_test.cpp)
 outrider_test(cuda_emulator SOURCES ${kernels} tests/nccl_capture_test.cpp LIBRARIES nccl_emulated)
 emulate_cuda(cuda_emulator_test ${kernels})
 include(tests/lane_layouts.cmake)

@@ -3,15 +3,25 @@
 #include <cuda_pipeline.h>
 
 #include "device/cuda/kernels/operands.h"
+#include "device/cuda/kernels/swizzled_tile.h"
+#include "device/cuda/warpgroup.h"
 
 namespace outrider::cuda {
 
 // Feeds E4M3 codes to the `mma` kernel as they are. A unit's products are summed from zero, and then added in float32
 // with the unit's scale, so the few bits that FP8 tensor cores keep of a sum cost little.
 //
-// The block is a whole panel's warps. In shared memory, each line has a chunk of padding.
+// The block is a whole panel's warps, and so a warpgroup. In shared memory, each line of codes has a chunk of padding,
+// and the inputs are a swizzled tile, which `wgmma` reads where there is one.
 class Float8Tiles {
  public:
+  static constexpr int room_for_inputs(int rows) { return rows * SwizzledTile::kRowBytes + SwizzledTile::kAlignment; }
+
+  template <typename Byte>
+  static __device__ __forceinline__ Byte* inputs_in(Byte* room) {
+    return room + -shared_address(room) % SwizzledTile::kAlignment;
+  }
+
   struct Unit {
     unsigned codes[2][4];  // Of the even steps, and of the odd ones.
     float scales[2];       // For each half of the panel.
@@ -59,15 +69,56 @@ class Float8Tiles {
     unit.scales[1] = __half2float(scales[kPanelLanes / 2]) * kUnscale;
   }
 
-  static __device__ __forceinline__ void add(float (&sums)[4], const Unit& unit, const unsigned (&inputs)[4]) {
-    float own[4] = {};
-    mma_float8(own, unit.codes[0], inputs[0], inputs[1]);
-    mma_float8(own, unit.codes[1], inputs[2], inputs[3]);
+  // The sums are those of each panel's tiles of 8 rows. Tiles past `rows` may be left out.
+  template <int Panels, int Tiles>
+  static __device__ __forceinline__ void add(float (&sums)[Tiles][4], const Unit (&units)[Panels],
+                                             const std::byte* inputs, int rows) {
+    if (has_wgmma()) {
+      add_by_warpgroup<Tiles / Panels>(sums, units, shared_address(inputs));
+    } else {
+      add_by_warp<Tiles / Panels>(sums, units, inputs, rows);
+    }
+  }
+
+ private:
+  static_assert(SwizzledTile::kRowBytes == kUnitDepth);
+
+  static __device__ __forceinline__ void add_scaled(float (&sums)[4], const float (&own)[4], const Unit& unit) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] = fmaf(own[i], unit.scales[i / 2], sums[i]);
   }
 
- private:
+  template <int RowTiles, int Panels>
+  static __device__ __forceinline__ void add_by_warpgroup(float (*sums)[4], const Unit (&units)[Panels],
+                                                          unsigned inputs) {
+#pragma unroll
+    for (int panel = 0; panel < Panels; ++panel) {
+      float own[RowTiles][4];
+      wgmma_float8(own, units[panel].codes, SwizzledTile::descriptor(inputs, 0), SwizzledTile::descriptor(inputs, 1));
+#pragma unroll
+      for (int tile = 0; tile < RowTiles; ++tile) add_scaled(sums[panel * RowTiles + tile], own[tile], units[panel]);
+    }
+  }
+
+  template <int RowTiles, int Panels>
+  static __device__ __forceinline__ void add_by_warp(float (*sums)[4], const Unit (&units)[Panels],
+                                                     const std::byte* inputs, int rows) {
+    inputs += SwizzledTile::offset(lane_index() % 8, lane_index() / 8);
+#pragma unroll
+    for (int tile = 0; tile < RowTiles; ++tile) {
+      if (Panels > 1 && tile > 0 && tile % 2 == 0 && tile * 8 >= rows) break;
+      unsigned words[4];
+      load_matrices(words, inputs + SwizzledTile::offset(tile * 8, 0));
+#pragma unroll
+      for (int panel = 0; panel < Panels; ++panel) {
+        float own[4] = {};
+        mma_float8(own, units[panel].codes[0], words[0], words[1]);
+        mma_float8(own, units[panel].codes[1], words[2], words[3]);
+        add_scaled(sums[panel * RowTiles + tile], own, units[panel]);
+      }
+    }
+  }
+
   static constexpr int kLineBytes = line_bytes(8) + kChunkBytes;
   static constexpr int kScaleBytes = kPanelLanes * 2;
 

@@ -59,9 +59,9 @@ constexpr int slot_weight_bytes(const WeightLayout& layout, int warps) {
   return layout.is_quantized() ? kTile * code_line_bytes(layout.bits) + layout.grid_bytes()
                                : warps * kTile * kFloatLineBytes;
 }
-constexpr int input_line_bytes(bool is_float8) { return is_float8 ? kUnitDepth + kChunkBytes : kFloatLineBytes; }
 constexpr int slot_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
-  return plan.panels * slot_weight_bytes(layout, plan.warps) + plan.rows * input_line_bytes(plan.is_float8 != 0);
+  const int inputs = plan.is_float8 != 0 ? Float8Tiles::room_for_inputs(plan.rows) : plan.rows * kFloatLineBytes;
+  return plan.panels * slot_weight_bytes(layout, plan.warps) + inputs;
 }
 constexpr int shared_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
   const int stages = flag_bytes(plan.panels) + stages_for(plan.panels) * plan.stage_units * slot_bytes(layout, plan);
@@ -189,7 +189,6 @@ class WarpProduct {
   static constexpr bool kIsFloat8 = sizeof(T) == 1;
   static constexpr int kStages = stages_for(Panels);
   static constexpr int kInputChunks = kUnitDepth * sizeof(T) / kChunkBytes;  // Of a row, in a unit.
-  static constexpr int kInputLineBytes = input_line_bytes(kIsFloat8);
   using Sums = float[Panels * RowTiles][4];
 
  public:
@@ -213,6 +212,7 @@ class WarpProduct {
     int segment_end = min(unit + args_.layout.segment_units, end_unit);
     for (int stage = 0; unit < end_unit; stage = (stage + 1) % kStages) {
       __pipeline_wait_prior(kStages - 2);
+      if constexpr (kIsFloat8) publish_to_wgmma();
       __syncthreads();  // This stage has arrived for all threads, and all have finished with the last.
       fetch(unit + (kStages - 1) * units, end_unit, (stage + kStages - 1) % kStages);
       const std::byte* slot = first_slot(stage);
@@ -296,6 +296,12 @@ class WarpProduct {
     return shared_memory() + flag_bytes(Panels) + stage * args_.plan.stage_units * slot_bytes_;
   }
 
+  template <typename Byte>
+  __device__ __forceinline__ Byte* inputs_in(Byte* slot) const {
+    slot += Panels * weight_bytes_;
+    return kIsFloat8 ? Float8Tiles::inputs_in(slot) : slot;
+  }
+
   // Calls visit(unit, slot) for the units of a stage.
   template <typename Visit>
   __device__ __forceinline__ void for_each_slot(int unit, int end_unit, int stage, const Visit& visit) const {
@@ -312,11 +318,12 @@ class WarpProduct {
 
   // Rows past the last are left as they are: they reach only sums that nobody reads.
   __device__ __forceinline__ void fetch_inputs(int unit, std::byte* slot) const {
-    const int offset = thread_index() % kInputChunks * kChunkBytes;
-    const std::byte* inputs = args_.inputs + rows_.first_row * args_.input_stride + offset;
+    const int chunk = thread_index() % kInputChunks;
+    const std::byte* inputs = args_.inputs + rows_.first_row * args_.input_stride + chunk * kChunkBytes;
 #pragma unroll 1
     for (int row = thread_index() / kInputChunks; row < rows_.rows; row += block_threads() / kInputChunks) {
-      __pipeline_memcpy_async(slot + Panels * weight_bytes_ + row * kInputLineBytes + offset,
+      const int offset = kIsFloat8 ? SwizzledTile::offset(row, chunk) : row * kFloatLineBytes + chunk * kChunkBytes;
+      __pipeline_memcpy_async(inputs_in(slot) + offset,
                               inputs + row * args_.input_stride + unit * kInputChunks * kChunkBytes, kChunkBytes);
     }
   }
@@ -354,12 +361,14 @@ class WarpProduct {
   }
 
   __device__ __forceinline__ void add_unit(Sums& sums, const std::byte* slot) const {
-    const std::byte* line = slot + Panels * weight_bytes_ + lane_index() % kTileRows * kInputLineBytes +
-                            lane_index() / kTileRows * kChunkBytes;
     if constexpr (kIsFloat8) {
-      add_float8_products(sums, slot, line);
+      Float8Tiles::Unit units[Panels];
+#pragma unroll
+      for (int panel = 0; panel < Panels; ++panel) weights_.load(units[panel], slot + panel * weight_bytes_);
+      Float8Tiles::add(sums, units, inputs_in(slot), rows_.rows);
     } else {
-      add_products(sums, slot, line);
+      const int line = lane_index() % kTileRows * kFloatLineBytes + lane_index() / kTileRows * kChunkBytes;
+      add_products(sums, slot, inputs_in(slot) + line);
     }
   }
 
@@ -376,8 +385,8 @@ class WarpProduct {
       unsigned inputs[kAtOnce][kSteps / 2][4];
 #pragma unroll
       for (int tile = 0; tile < kAtOnce; ++tile) {
-        load_matrices(inputs[tile][0], line + (first + tile) * kTileRows * kInputLineBytes);
-        load_matrices(inputs[tile][1], line + (first + tile) * kTileRows * kInputLineBytes + kUnitDepth);
+        load_matrices(inputs[tile][0], line + (first + tile) * kTileRows * kFloatLineBytes);
+        load_matrices(inputs[tile][1], line + (first + tile) * kTileRows * kFloatLineBytes + kUnitDepth);
       }
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
@@ -388,21 +397,6 @@ class WarpProduct {
           mma<T>(sums[panel * RowTiles + first + index % kAtOnce], tiles[panel][step], words[0], words[1]);
         }
       }
-    }
-  }
-
-  __device__ __forceinline__ void add_float8_products(Sums& sums, const std::byte* slot, const std::byte* line) const {
-    Float8Tiles::Unit units[Panels];
-#pragma unroll
-    for (int panel = 0; panel < Panels; ++panel) weights_.load(units[panel], slot + panel * weight_bytes_);
-#pragma unroll
-    for (int tile = 0; tile < RowTiles; ++tile) {
-      if (Panels > 1 && tile > 0 && tile % 2 == 0 && tile * kTileRows >= rows_.rows) break;
-      unsigned inputs[4];
-      load_matrices(inputs, line + tile * kTileRows * kInputLineBytes);
-#pragma unroll
-      for (int panel = 0; panel < Panels; ++panel)
-        Float8Tiles::add(sums[panel * RowTiles + tile], units[panel], inputs);
     }
   }
 

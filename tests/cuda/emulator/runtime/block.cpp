@@ -83,6 +83,7 @@ void Block::run_block() {
   for (Thread& thread : threads_) {
     thread.context = nullptr;
     thread.copies.clear();
+    thread.has_published = true;
   }
   for (unsigned first = 0; first < threads_.size(); first += warpSize) {
     warps_[first / warpSize].present = low_bits(threads_.size() - first);

@@ -51,6 +51,7 @@ class Block {
     uint3 index{};
     std::vector<AsyncCopy> copies;
     std::size_t committed_groups = 0;
+    bool has_published = true;  // Whether a proxy fence has followed its last copy.
   };
 
   explicit Block(const Settings& settings);

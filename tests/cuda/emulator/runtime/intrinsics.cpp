@@ -122,6 +122,7 @@ void finish_copies(std::size_t pending_groups) {
   auto copy = thread.copies.begin();
   for (; copy != thread.copies.end() && copy->group + pending_groups < thread.committed_groups; ++copy) {
     std::memcpy(copy->to, copy->data.data(), copy->bytes);
+    thread.has_published = false;
   }
   thread.copies.erase(thread.copies.begin(), copy);
 }

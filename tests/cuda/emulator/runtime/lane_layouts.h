@@ -1,7 +1,7 @@
 #pragma once
 
-// Which lane holds which element in mma.sync and ldmatrix, as the PTX manual gives it. A lane's values are numbered
-// through its words, from the low end of the first. `per_word` is 2 for 16-bit types and 4 for 8-bit ones.
+// Which lane holds which element in mma.sync, wgmma and ldmatrix, as the PTX manual gives it. A lane's values are
+// numbered through its words, from the low end of the first. `per_word` is 2 for 16-bit types and 4 for 8-bit ones.
 namespace emulator {
 
 struct Place {
@@ -20,7 +20,10 @@ constexpr Place place_in_b(int lane, int value, int per_word) {
   return {(value / per_word * 4 + lane % 4) * per_word + value % per_word, lane / 4};
 }
 
-constexpr Place place_in_sums(int lane, int value) { return {lane / 4 + value / 2 * 8, lane % 4 * 2 + value % 2}; }
+// In wgmma, each further four values lie 8 columns on.
+constexpr Place place_in_sums(int lane, int value) {
+  return {lane / 4 + value / 2 % 2 * 8, value / 4 * 8 + lane % 4 * 2 + value % 2};
+}
 
 // The row is the lane that named the line.
 constexpr Place place_in_lines(int lane, int value, bool is_transposed) {

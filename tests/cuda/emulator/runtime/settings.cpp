@@ -40,8 +40,8 @@ std::uint64_t number(const char* name, std::uint64_t fallback, std::uint64_t mos
 }
 
 Profile read_profile(const char* name) {
-  static constexpr std::array kNames = {"full",       "vgpu",   "failing", "oom",        "no-driver",
-                                        "old-driver", "no-gpu", "faulty",  "faulty-mma", "integrated"};
+  static constexpr std::array kNames = {"full",   "vgpu",   "failing",    "oom",          "no-driver", "old-driver",
+                                        "no-gpu", "faulty", "faulty-mma", "faulty-wgmma", "integrated"};
   if (variable(name).empty()) return Profile::kFull;
   const auto found = std::find(kNames.begin(), kNames.end(), variable(name));
   if (found == kNames.end()) refuse(name);

@@ -7,7 +7,19 @@
 
 namespace emulator {
 
-enum class Profile { kFull, kVgpu, kFailing, kOom, kNoDriver, kOldDriver, kNoGpu, kFaulty, kFaultyMma, kIntegrated };
+enum class Profile {
+  kFull,
+  kVgpu,
+  kFailing,
+  kOom,
+  kNoDriver,
+  kOldDriver,
+  kNoGpu,
+  kFaulty,
+  kFaultyMma,
+  kFaultyWgmma,
+  kIntegrated
+};
 
 enum class CublasLt { kExact, kSplits, kSplitsAtFirst, kRefuses };
 

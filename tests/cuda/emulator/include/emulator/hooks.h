@@ -59,4 +59,11 @@ void multiply_fragments(const FragmentType& type, float* d, const void* a, const
 void multiply_tiles(Element element, float* sums, const unsigned* a, unsigned b0, unsigned b1, Site site);
 void load_matrices(unsigned* words, const void* line, bool is_transposed, Site site);
 
+// For src/device/cuda/warpgroup.h.
+bool has_wgmma();
+unsigned shared_address(const void* pointer);
+void publish_to_wgmma();
+void multiply_in_warpgroup(int tiles, float (*sums)[4], const unsigned (*a)[4], std::uint64_t b0, std::uint64_t b1,
+                           Site site);
+
 }  // namespace emulator
