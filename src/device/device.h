@@ -103,7 +103,7 @@ class Device {
   // between them without being cleared.
   virtual std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const = 0;
 
-  // The type in which it wants the rows that only this weight reads. It changes no bit of the product.
+  // The type in which it wants the rows that only this weight reads. It may round them, so every pass must use it.
   virtual DType input_type(const WeightSpec& /*spec*/) const { return DType::kFloat32; }
   // An operation that needs more than was reserved still runs, if there is room.
   virtual std::int64_t workspace_bytes(const WorkspaceSize& size) const = 0;

@@ -148,6 +148,35 @@ void alignments(Trial& trial) {
   }
 }
 
+// The product before this one may round its outputs to the type that the device asks for, and nothing more is lost.
+void narrow_rows(Trial& trial) {
+  constexpr int kInner = 200;
+  const auto first = kBFloats.load(trial.device(), {{trial.random(kInner, 64).tensor()}});
+  for (const Storage& storage : {kBFloats, kHalves, kNibbles, kFloat8s}) {
+    const WeightSpec spec{{{trial.random(70, kInner).tensor()}}, false, storage.dtype, storage.blocks};
+    const auto second = trial.device().load_weight(spec);
+    const DType type = trial.device().input_type(spec);
+    for (const int rows : {1, 37, 300}) {
+      trial.about(fmt::format("{}, {} rows", storage.name(), rows));
+      const Matrix input = trial.random(rows, 64, 1e6F);
+      Matrix rounded = trial.multiply(trial.device(), {.weight = first.get()}, input);
+      if (type == DType::kBFloat16) {
+        for (float& value : rounded.values) value = from_bfloat16(to_bfloat16(value));
+      }
+      const Placed placed = trial.place(input);
+      const Placed room = trial.blank(rows, kInner);
+      const Placed output = trial.blank(rows, second->outputs);
+      Rows inner = room.rows;
+      inner.type = type;
+      trial.device().run(LinearOp{.input = placed.rows, .weight = first.get(), .output = inner});
+      trial.device().run(LinearOp{.input = inner, .weight = second.get(), .output = output.rows});
+      trial.expect_same("the second product", trial.read(output),
+                        trial.multiply(trial.device(), {.weight = second.get()}, rounded));
+      if (trial.is_short()) break;
+    }
+  }
+}
+
 void epilogue(Trial& trial) {
   const Matrix input = trial.random(3, 50);
   const Matrix gate = trial.random(37, 50, 0.15F);
@@ -281,6 +310,7 @@ std::vector<Check> linear_checks() {
           {"linear/split-sums", split_sums, true},
           {"linear/float8", float8, true},
           {"linear/alignments", alignments, true},
+          {"linear/narrow-rows", narrow_rows, true},
           {"linear/shapes", shapes},
           {"linear/batches", batches},
           {"linear/large-products", large_products, true},

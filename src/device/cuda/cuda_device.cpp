@@ -102,11 +102,9 @@ class CudaDevice final : public Device {
     return std::make_unique<PagedCache>(static_cast<const PagedCache&>(whole), first_head, shape, queue().traits());
   }
 
-  // Float16 operands are scaled row by row first, so only bfloat16 can be rounded to early.
+  // Also for float16 operands. A row's scale is not known while it is written, and only bfloat16 needs none.
   DType input_type(const WeightSpec& spec) const override {
-    const bool is_plain = !spec.blocks && !spec.per_head && !spec.is_mixed() && !spec.parts.front().codes;
-    const bool is_narrow = is_plain && operand_for(spec.dtype, queue().traits()) == Element::kBFloat16;
-    return is_narrow ? DType::kBFloat16 : DType::kFloat32;
+    return spec.dtype == DType::kFloat32 || spec.per_head ? DType::kFloat32 : DType::kBFloat16;
   }
 
   std::int64_t workspace_bytes(const WorkspaceSize& size) const override {

@@ -40,9 +40,8 @@ bool needs_no_preparing(const LinearOp& op, Rows input, const PackedWeight& weig
 
 // Whether they can be its `RawInputs`.
 bool narrows_own_inputs(const MatmulPlan& plan, const LinearOp& op, Rows input, const PackedWeight& weight) {
-  return plan.blocking == Blocking::kMma && plan.panels == 1 && weight.layout.operand == Element::kFloat16 &&
-         input.type == DType::kFloat32 && input.width % 4 == 0 && is_aligned(input) && weight.input_order.empty() &&
-         !op.norm && op.updates.empty();
+  return takes_raw_inputs(weight.layout, plan) && input.width % 4 == 0 && is_aligned(input) &&
+         weight.input_order.empty() && !op.norm && op.updates.empty();
 }
 
 void multiply_band(Context& context, const LinearOp& op, int first_row, int rows) {

@@ -25,7 +25,7 @@ struct MatmulPlan {
   int stages = 0;       // For the portable kernel: units that shared memory holds at once.
   int stage_units = 0;  // For the other: those that are copied at once, and a block's warps.
   int warps = 0;
-  int panels = 1;     // Of a block of the `mma` kernel: two for many rows.
+  int panels = 1;     // That each warp of the `mma` kernel has a part in: two for many rows.
   int is_float8 = 0;  // Whether the inputs are E4M3. Only then do the bits differ from the portable kernel's.
   int splits = 1;     // Blocks that share a tile of outputs: one, or one for each segment.
   std::int64_t partial_floats = 0;
@@ -50,8 +50,8 @@ struct RowTile {
   int expert;
 };
 
-// Float32 rows that the `mma` kernel narrows itself, while its first weights are on their way. That saves a launch
-// where no norm, order or update comes between. They are aligned, and as wide as some fours.
+// Float32 or bfloat16 rows that the `mma` kernel scales and narrows itself, while its first weights are on their way.
+// That saves a launch where no norm, order or update comes between. They are aligned, and as wide as some fours.
 struct RawInputs {
   Rows rows;
   std::byte* operands;  // These two are the product's own inputs and finishes.
@@ -67,7 +67,7 @@ struct MatmulArgs {
   const std::byte* inputs;    // [row][depth] operands.
   std::int64_t input_stride;  // In bytes.
   const RowFinish* finishes;  // Or null, if all rows need only the bias.
-  RawInputs* raw_inputs;      // Or null. For blocks of one panel, and not for bfloat16.
+  RawInputs* raw_inputs;      // Or null.
   const float* bias;
   float* partials;
   unsigned* arrivals;  // A zero for each split tile, which is left so.
@@ -87,6 +87,10 @@ Launch matmul(const MatmulArgs& args);
 // A unit's codes must share their scales.
 constexpr bool multiplies_as_float8(const WeightLayout& layout, const GpuTraits& gpu) {
   return gpu.uses_float8 && layout.is_float8 != 0 && layout.span == kUnitDepth;
+}
+
+constexpr bool takes_raw_inputs(const WeightLayout& layout, const MatmulPlan& plan) {
+  return plan.blocking == Blocking::kMma && plan.panels == 1 && layout.operand == Element::kFloat16;
 }
 
 // For 16-bit operands, from capability 8.0. `matrices` is zero unless the product is grouped. `choice` picks among

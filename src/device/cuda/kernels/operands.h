@@ -4,7 +4,7 @@
 #include "device/cuda/kernels/matmul.h"
 #include "device/cuda/kernels/primitives.h"
 
-// How float32 rows become float16 or E4M3 operands, with a scale for each row.
+// How rows become float16 or E4M3 operands, with a scale for each row.
 namespace outrider::cuda {
 
 // The power of two that brings a row's largest magnitude just under 2^15. Float16 then cannot overflow, and keeps all
@@ -30,14 +30,21 @@ constexpr int float8_place(int input) {
   return input / kUnitDepth * kUnitDepth + input % kHalf * 2 + input / kHalf % 2;
 }
 
+__device__ __forceinline__ float4 load_four(const float* values) { return *reinterpret_cast<const float4*>(values); }
+__device__ __forceinline__ float4 load_four(const __nv_bfloat16* values) {
+  const uint2 pairs = *reinterpret_cast<const uint2*>(values);
+  return {__uint_as_float(pairs.x << 16), __uint_as_float(pairs.x & 0xffff0000), __uint_as_float(pairs.y << 16),
+          __uint_as_float(pairs.y & 0xffff0000)};
+}
+
 // Calls visit(piece, first, second) for this thread's pieces of a row: eight inputs whose operands are neighbours. The
 // loads of a batch overlap, as a small block has little else to hide their latency with.
-template <bool Float8, typename Visit>
+template <bool Float8, typename Stored, typename Visit>
 __device__ __forceinline__ void for_each_piece(const Rows& rows, int row, int pieces, const Visit& visit) {
   constexpr int kBatch = 8;
   constexpr int kUnitPieces = kUnitDepth / 8;
-  const auto four_at = [width = rows.width, values = rows.row(row)](int input) {
-    return input < width ? *reinterpret_cast<const float4*>(values + input) : float4{};
+  const auto four_at = [width = rows.width, values = rows.row<Stored>(row)](int input) {
+    return input < width ? load_four(values + input) : float4{};
   };
 #pragma unroll 1
   for (int first = thread_index(); first < pieces; first += kBatch * block_threads()) {
@@ -57,12 +64,12 @@ __device__ __forceinline__ void for_each_piece(const Rows& rows, int row, int pi
 }
 
 // To the same bits as `prepare_inputs`, since the largest magnitude depends on no order.
-template <bool Float8>
+template <bool Float8, typename Stored>
 __device__ __forceinline__ void narrow_row(const MatmulArgs& args, int row) {
   const RawInputs& raw = *args.raw_inputs;
   const int pieces = args.layout.depth() / 8;
   unsigned largest = 0;
-  for_each_piece<Float8>(raw.rows, row, pieces, [&](int /*piece*/, float4 a, float4 b) {
+  for_each_piece<Float8, Stored>(raw.rows, row, pieces, [&](int /*piece*/, float4 a, float4 b) {
     const float values[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
 #pragma unroll
     for (const float value : values) largest = max(largest, magnitude_bits(value));
@@ -73,7 +80,7 @@ __device__ __forceinline__ void narrow_row(const MatmulArgs& args, int row) {
                   : bits_as<unsigned>(__floats2half2_rn(low * factor, high * factor));
   };
   std::byte* operands = raw.operands + row * args.input_stride;
-  for_each_piece<Float8>(raw.rows, row, pieces, [&](int piece, float4 a, float4 b) {
+  for_each_piece<Float8, Stored>(raw.rows, row, pieces, [&](int piece, float4 a, float4 b) {
     if constexpr (Float8) {
       reinterpret_cast<uint2*>(operands)[piece] = {pair(a.x, b.x) | pair(a.y, b.y) << 16,
                                                    pair(a.z, b.z) | pair(a.w, b.w) << 16};
@@ -85,7 +92,7 @@ __device__ __forceinline__ void narrow_row(const MatmulArgs& args, int row) {
 }
 
 // The first blocks to come narrow a row each, and every block returns once all rows are ready. A block waits only for
-// rows that running blocks have taken, so it cannot wait for ever. It uses the first chunk of shared memory.
+// rows that running blocks have taken, so it cannot wait for ever. It uses a word of shared memory for each warp.
 template <bool Float8>
 __device__ __forceinline__ void narrow_raw_inputs(const MatmulArgs& args) {
   const int rows = args.output.count;
@@ -95,7 +102,11 @@ __device__ __forceinline__ void narrow_raw_inputs(const MatmulArgs& args) {
     const int row = *shared_at<int>(0);
     __syncthreads();
     if (row >= rows) break;
-    narrow_row<Float8>(args, row);
+    if (args.raw_inputs->rows.type == DType::kBFloat16) {
+      narrow_row<Float8, __nv_bfloat16>(args, row);
+    } else {
+      narrow_row<Float8, float>(args, row);
+    }
     __threadfence();
     __syncthreads();
     if (thread_index() == 0) atomicAdd(&args.raw_inputs->ready, 1);
