@@ -17,13 +17,15 @@
 // small as one warp. That is what fills a GPU with a matrix whose sums are not split.
 //
 // Many rows are bound by arithmetic rather than memory. A block then takes two panels, so each input that a warp loads
-// serves twice.
+// serves twice. With few rows of a wide matrix of codes, it has the warps of two panels, which share one copy of the
+// inputs.
 namespace outrider::cuda {
 namespace {
 
 constexpr int kHalfPanel = kPanelLanes / 2;
 constexpr int kWarpLanes = 8;  // Of each half.
 constexpr int kPanelWarps = kHalfPanel / kWarpLanes;
+constexpr int kPanelThreads = kPanelWarps * kWarp;
 constexpr int kTileRows = 8;
 constexpr int kMostRowTiles = 8;
 constexpr int kUnitChunks = kUnitDepth * 2 / kChunkBytes;
@@ -38,7 +40,7 @@ constexpr int kBandRowTiles = 16;
 // One is multiplied while the others are on their way.
 constexpr int stages_for(int panels) { return panels == 1 ? 4 : 3; }
 // Before the stages. Blocks of two panels need none, and two of them then just fit an A100's multiprocessor.
-constexpr int flag_bytes(int panels) { return panels == 1 ? kChunkBytes : 0; }
+constexpr int flag_bytes(int panels) { return panels == 1 ? 2 * kChunkBytes : 0; }
 // Their finishes and sums then reuse the stages.
 constexpr int kFinishBytes = kMostMmaRows * sizeof(RowFinish);
 constexpr int kSumBytes = kMostMmaRows * SumTile<2>::kStride * sizeof(float);
@@ -56,7 +58,7 @@ constexpr int code_line_bytes(int bits) { return line_bytes(bits) + kChunkBytes;
 
 // A slot of shared memory holds a unit of the block's weights, and then the inputs for it.
 constexpr int slot_weight_bytes(const WeightLayout& layout, int warps) {
-  return layout.is_quantized() ? kTile * code_line_bytes(layout.bits) + layout.grid_bytes()
+  return layout.is_quantized() ? warps / kPanelWarps * (kTile * code_line_bytes(layout.bits) + layout.grid_bytes())
                                : warps * kTile * kFloatLineBytes;
 }
 constexpr int slot_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
@@ -102,7 +104,7 @@ class FloatTiles {
   int lines_;
 };
 
-// The block is a whole panel's warps, which copy a unit together.
+// A whole panel's warps copy a unit together.
 template <int Bits, bool Uneven>
 class CodeTiles {
  public:
@@ -128,12 +130,12 @@ class CodeTiles {
     const std::byte* source = panel_ + unit * (kCodeChunks * kChunkBytes + grid_bytes_);
 #pragma unroll
     for (int first = 0; first < kCodeChunks; first += kPanelWarps * kWarp) {
-      const unsigned chunk = first + threadIdx.x;
+      const unsigned chunk = first + threadIdx.x % kPanelThreads;
       if (chunk >= kCodeChunks) break;
       __pipeline_memcpy_async(slot + (chunk + chunk / kLineChunks) * kChunkBytes, source + chunk * kChunkBytes,
                               kChunkBytes);
     }
-    if (const int offset = thread_index() * kChunkBytes; offset < grid_bytes_)
+    if (const int offset = thread_index() % kPanelThreads * kChunkBytes; offset < grid_bytes_)
       __pipeline_memcpy_async(slot + kTile * kLineBytes + offset, source + kCodeChunks * kChunkBytes + offset,
                               kChunkBytes);
   }
@@ -311,8 +313,13 @@ class WarpProduct {
       visit(unit, slot);
   }
 
+  // Where in a slot this warp's panel lies.
+  __device__ __forceinline__ int panel_offset() const {
+    return Panels == 1 && !kIsFloat8 && warp_index() >= kPanelWarps ? weight_bytes_ / 2 : 0;
+  }
+
   __device__ __forceinline__ void fetch_weights(int unit, std::byte* slot) const {
-    weights_.fetch(unit, slot);
+    weights_.fetch(unit, slot + panel_offset());
     if constexpr (Panels > 1) second_weights_.fetch(unit, slot + weight_bytes_);
   }
 
@@ -368,7 +375,7 @@ class WarpProduct {
       Float8Tiles::add(sums, units, inputs_in(slot), rows_.rows);
     } else {
       const int line = lane_index() % kTileRows * kFloatLineBytes + lane_index() / kTileRows * kChunkBytes;
-      add_products(sums, slot, inputs_in(slot) + line);
+      add_products(sums, slot + panel_offset(), inputs_in(slot) + line);
     }
   }
 
@@ -413,7 +420,7 @@ class WarpProduct {
 
 // The grid is [tile of rows][part of a panel][segment], so blocks that read the same weights run together.
 template <typename T, typename Weights, int RowTiles>
-__global__ void __launch_bounds__(kPanelWarps* kWarp, 2) matmul_mma_kernel(const MatmulArgs args) {
+__global__ void __launch_bounds__(2 * kPanelThreads, 1) matmul_mma_kernel(const MatmulArgs args) {
   const RowTile rows = rows_of(args, block_index(), RowTiles * kTileRows);
   if (rows.rows <= 0) return;
   const int warp = static_cast<int>(blockIdx.y) * args.plan.warps + warp_index();
@@ -474,10 +481,14 @@ MatmulPlan plan_mma_matmul(const WeightLayout& layout, int rows, int matrices, c
   const auto fills_gpu = [&](int blocks) { return blocks * tiles >= gpu.multiprocessors * 3 / 2; };
   if (plan.rows == kMostMmaRows && fills_gpu(std::max(matrices, 1) * (layout.panels / 2))) {
     plan.panels = 2;
+    // A unit of FP8 is over so soon that barriers would show.
+    if (plan.is_float8 != 0 && 4 * shared_bytes(layout, plan) < gpu.shared_bytes) plan.stage_units = 2;
     return plan;
   }
   if (!layout.is_quantized() && !fills_gpu(panels) && layout.panels * kPanelWarps <= kMostBlocksDown)
     plan.warps = kTiles[choice].float_warps;
+  if (layout.is_quantized() && plan.is_float8 == 0 && layout.panels % 2 == 0 && fills_gpu(layout.panels / 2))
+    plan.warps = 2 * kPanelWarps;
   const int blocks = tiles * layout.panels * kPanelWarps / plan.warps;
   // The partial sums of more rows would outgrow their workspace.
   if (segments > 1 && rows <= 4 * kMostMmaRows && blocks < std::min(4 * gpu.multiprocessors, kMostSplitTiles)) {
