@@ -89,8 +89,10 @@ def test_the_library_adds_segments_as_our_kernels_do(deep, tmp_path):
 def test_codes_are_expanded_for_the_library(wide, tmp_path, quantization):
     runs = Runs(wide, requests_of(390), "-q", quantization, "--max-num-batched-tokens", 400)
     replies, log, products = runs.run(tmp_path)
-    assert products > 0 and "no algorithm" not in log
+    assert products > 0 and "no algorithm" not in log and "with the mma kernel" in log
     assert replies == runs.run(tmp_path, env=NO_LIBRARY)[0]
+    (verdicts,) = (tmp_path / "cache").glob("*.verdicts")
+    assert "raw rows" in verdicts.read_text() and "rows of experts" in verdicts.read_text()
 
 
 @pytest.mark.parametrize("choice", ["1", "2"])
@@ -131,7 +133,7 @@ def test_fp8_inputs_keep_one_answer_near_that_of_float16(narrow, capability):
     requests += [request | {"model": "adapter"} for request in requests[:2]]
     tokens = random_tokens(40)
     with Server(narrow.model, *flags, *NO_SPECULATION, env=env) as server:
-        assert "for many in FP8 too" in server.log()
+        assert "with the mma kernel for few rows, and for many in FP8 too" in server.log()
         replies, scores = one_by_one(server, requests), prompt_scores(server, tokens)
     with Server(narrow.model, *flags, "--long-prefill-token-threshold", 13, env=env) as server:
         assert all_at_once(server, requests) == replies

@@ -1,21 +1,21 @@
 #include "device/cuda/product_check.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
-#include "device/cuda/kernels/probes.h"
+#include "device/cuda/product_probe.h"
 #include "device/device.h"
 
 namespace outrider::cuda {
 namespace {
 
 // The `mma` kernel's plans for so many rows and matrices have each shape of tile, with and without split sums.
-constexpr int kManyMatrices = 1024;
 constexpr std::pair<int, int> kMmaCases[] = {
-    {1, 0}, {9, 0}, {17, 0}, {33, 0}, {4 * kMostMmaRows, 0}, {1, 8}, {kMostMmaRows, kManyMatrices}};
+    {1, 0}, {9, 0}, {17, 0}, {33, 0}, {4 * kMostMmaRows, 0}, {2, 8}, {kMostMmaRows, kManyMatrices}};
 constexpr int kMostProbedRows = 33;
 
 // Returns why `work` failed, unless the GPU is lost.
@@ -37,95 +37,39 @@ std::string name_of(const WeightLayout& layout) {
                      layout.is_float8, layout.has_levels, layout.segment_units);
 }
 
-// FP8 has no portable kernel. There the plans must agree with one that splits no sum, and the conformance suite has
-// compared that kernel with the reference.
-MatmulPlan reference_plan(const ProductKernels& kernels, const WeightLayout& layout, int rows, const GpuTraits& gpu) {
-  return kernels.uses_float8(layout) ? kernels.plan(layout, kTile, kManyMatrices) : plan_matmul(layout, rows, gpu);
-}
-
-// A made-up product, with the reference plan's bare sums. They do not depend on the number of rows, so the first of
-// them serve for fewer.
-class Probe {
- public:
-  Probe(Queue& queue, ProductKernels& kernels, WeightLayout layout, int rows)
-      : queue_(queue),
-        kernels_(kernels),
-        operand_(kernels.uses_float8(layout) ? Element::kFloat8E4M3 : layout.operand),
-        weights_(noise(layout.panel_bytes() * layout.panels, operand_, 1)),
-        inputs_(noise(static_cast<std::size_t>(rows) * layout.row_bytes(), operand_, 2)),
-        expected_(queue.allocate(sizeof(float) * rows * layout.lanes())),
-        sums_(queue.allocate(sizeof(float) * rows * layout.lanes())) {
-    layout.gated = 0;
-    layout.outputs = layout.lanes();
-    args_ = {.weights = weights_.get(),
-             .layout = layout,
-             .plan = reference_plan(kernels, layout, rows, queue.traits()),
-             .inputs = inputs_.get(),
-             .input_stride = layout.row_bytes(),
-             .output = {expected_.get(), rows, layout.lanes(), layout.lanes()}};
-    kernels.multiply(queue, args_);
-    args_.output.data = sums_.get();
-  }
-
-  bool agrees(const MatmulPlan& plan, int rows) {
-    args_.plan = plan;
-    return agrees_after(rows, [&] { kernels_.multiply(queue_, args_); });
-  }
-
-  bool agrees(const LibraryPlan& plan) {
-    kernels_.reserve(queue_, args_.layout, plan);
-    bool is_equal = false;
-    const auto run = [&] { is_equal = agrees_after(plan.rows, [&] { kernels_.multiply(queue_, args_, plan); }); };
-    if (const auto failure = failure_of(run)) log::debug("cuBLASLt refuses its own algorithm: {}", *failure);
-    return is_equal;
-  }
-
- private:
-  Memory noise(std::size_t bytes, Element type, int seed) {
-    Memory memory = queue_.allocate(bytes);
-    queue_.push(fill_with_noise({memory.get(), static_cast<std::int64_t>(bytes / 4), type, seed}));
-    return memory;
-  }
-
-  template <typename Multiply>
-  bool agrees_after(int rows, const Multiply& multiply) {
-    const std::int64_t words = std::int64_t{rows} * args_.output.width;
-    const Memory flag = queue_.allocate_zeros(sizeof(int));
-    args_.output.count = rows;
-    queue_.push(fill_with_noise({sums_.get(), words, Element::kFloat16, 3}));
-    multiply();
-    queue_.push(compare_words({expected_.get(), sums_.get(), words, pointer_to<int>(flag)}));
-    int differs = 0;
-    queue_.read({flag.get(), sizeof differs}, &differs);
-    return differs == 0;
-  }
-
-  Queue& queue_;
-  ProductKernels& kernels_;
-  Element operand_;
-  Memory weights_;
-  Memory inputs_;
-  Memory expected_;
-  Memory sums_;
-  MatmulArgs args_{};
-};
-
 // Throws Error unless it passes.
 void check_mma(Queue& queue, ProductKernels& kernels, const WeightLayout& layout, Verdicts& verdicts) {
-  std::optional<Probe> probe;
+  std::optional<ProductProbe> probe;
+  const auto check = [&](const MatmulPlan& plan, int rows, std::string_view form, auto agrees) {
+    const std::string key =
+        fmt::format("mma {} {} {} warps {} panels {} units {} splits {} float8 {}", name_of(layout), form, plan.rows,
+                    plan.warps, plan.panels, plan.stage_units, plan.splits, plan.is_float8);
+    const bool passes = verdicts.find_or_add<bool>(key, [&] {
+      if (!probe) probe.emplace(queue, kernels, layout, kMostProbedRows);
+      return std::invoke(agrees, *probe, plan, std::min(rows, kMostProbedRows));
+    });
+    if (!passes) {
+      fail("its bits differ from {} for {} {}", plan.is_float8 != 0 ? "its own for others" : "the portable kernel's",
+           rows, form);
+    }
+  };
   for (const auto& [rows, matrices] : kMmaCases) {
     const MatmulPlan plan = kernels.plan(layout, rows, matrices);
     if (plan.blocking != Blocking::kMma) continue;
-    const std::string key =
-        fmt::format("mma {} rows {} warps {} panels {} units {} splits {} float8 {}", name_of(layout), plan.rows,
-                    plan.warps, plan.panels, plan.stage_units, plan.splits, plan.is_float8);
-    const auto agrees = [&, count = std::min(rows, kMostProbedRows)] {
-      return (probe ? *probe : probe.emplace(queue, kernels, layout, kMostProbedRows)).agrees(plan, count);
-    };
-    if (!verdicts.find_or_add<bool>(key, agrees))
-      fail("its bits differ from {} for {} rows", plan.is_float8 != 0 ? "its own for others" : "the portable kernel's",
-           rows);
+    if (matrices > 0) {
+      check(plan, rows, "rows of experts", &ProductProbe::agrees_for_experts);
+      continue;
+    }
+    check(plan, rows, "rows", &ProductProbe::agrees);
+    if (takes_raw_inputs(layout, plan)) check(plan, rows, "raw rows", &ProductProbe::agrees_for_raw_inputs);
   }
+}
+
+bool library_agrees(ProductProbe& probe, const LibraryPlan& plan) {
+  bool agrees = false;
+  if (const auto failure = failure_of([&] { agrees = probe.agrees_by_library(plan); }))
+    log::debug("cuBLASLt refuses its own algorithm: {}", *failure);
+  return agrees;
 }
 
 std::vector<LibraryPlan> outline_all(const ProductKernels& kernels, const WeightLayout& layout, int most_rows,
@@ -143,7 +87,7 @@ int pin_algorithms(Queue& queue, ProductKernels& kernels, const WeightLayout& la
                    Verdicts& verdicts) {
   using Found = std::vector<CublasLt::Algorithm>;  // One, or none.
   const CublasLt& library = kernels.library();
-  std::optional<Probe> probe;
+  std::optional<ProductProbe> probe;
   int pinned = 0;
   // The largest first, so that the workspaces grow once.
   for (LibraryPlan& plan : plans | std::views::reverse) {
@@ -152,7 +96,9 @@ int pin_algorithms(Queue& queue, ProductKernels& kernels, const WeightLayout& la
     const auto found = verdicts.find_or_add<Found>(key, [&] {
       for (const CublasLt::Algorithm& algorithm : library.find_algorithms(ProductKernels::shape_of(layout, plan))) {
         plan.algorithm = algorithm;
-        if ((probe ? *probe : probe.emplace(queue, kernels, layout, plan.rows)).agrees(plan)) return Found{algorithm};
+        if (!probe) probe.emplace(queue, kernels, layout, plan.rows);
+        kernels.reserve(queue, layout, plan);
+        if (library_agrees(*probe, plan)) return Found{algorithm};
       }
       return Found{};
     });
