@@ -93,6 +93,12 @@ bool require_room(const bench::StepBenchmark& steps, int streams, int length) {
   return false;
 }
 
+void time_prompt(bench::StepBenchmark& steps, int length) {
+  if (!require_room(steps, 1, length + 1)) return;
+  steps.prompt(length);  // Kernels are loaded when they are first used.
+  emit_as("prompt", steps.prompt(length));
+}
+
 void time_bfloat16(const SpeedSettings& settings) {
   const bench::ModelShape& shape = *settings.shape;
   const Stopwatch launch;
@@ -110,18 +116,17 @@ void time_bfloat16(const SpeedSettings& settings) {
   }
   if (require_room(steps, 1, shape.long_context + shape.reply))
     emit_as(fmt::format("step at {} tokens", shape.long_context), steps.decode(1, shape.long_context, shape.reply));
-  for (const int length : shape.prompts) {
-    if (!require_room(steps, 1, length + 1)) continue;
-    steps.prompt(length);  // Kernels are loaded when they are first used.
-    emit_as("prompt", steps.prompt(length));
-  }
+  for (const int length : shape.prompts) time_prompt(steps, length);
 }
 
 void time_quantized(const SpeedSettings& settings, const char* quantization) {
   const TemporaryFolder folder;
   EngineOptions options = made_up_model(settings, folder);
   options.quantization = quantization;
-  emit_as(kStepFigure, bench::StepBenchmark(options).decode(1, settings.shape->context, settings.shape->reply));
+  const bench::ModelShape& shape = *settings.shape;
+  bench::StepBenchmark steps(options);
+  emit_as(kStepFigure, steps.decode(1, shape.context, shape.reply));
+  time_prompt(steps, shape.prompts.at(shape.prompts.size() / 2));
 }
 
 void time_eagle(const SpeedSettings& settings) {

@@ -33,6 +33,7 @@ if(NOT cutlass_include)
 endif()
 
 outrider_test(cuda_lane_layouts SOURCES tests/lane_layouts_test.cpp)
+target_include_directories(cuda_lane_layouts_test PRIVATE ${OUTRIDER_ROOT}/src)
 # CUDA 13 moved libcu++ into cccl.
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_include)
 target_include_directories(cuda_lane_layouts_test
