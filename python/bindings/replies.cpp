@@ -17,9 +17,11 @@ namespace {
 
 using Pair = std::pair<std::string, std::string>;
 
-Pair choose_parsers(const Model& model, std::optional<std::string> template_source) {
-  auto [calls, reasoning] = reply::choose_parsers(
+Pair choose_parsers(const Model& model, const Pair& keywords, std::optional<std::string> template_source) {
+  const reply::ParserNames named{keywords.first, keywords.second};
+  const reply::ParserNames chosen = reply::choose_parsers(
       {model.engine->info().architecture, model.tokenizer(), model.chat_template(), std::move(template_source)});
+  auto [calls, reasoning] = reply::settle_parsers(named, reply::adopted_parsers(chosen, named));
   return {std::move(calls), std::move(reasoning)};
 }
 
@@ -50,7 +52,8 @@ std::vector<Pair> parse_reply(const Model& model, const Pair& parsers, const std
 }  // namespace
 
 void bind_replies(nb::class_<Model>& model) {
-  model.def("choose_parsers", choose_parsers, nb::arg("template").none()).def("parse_reply", parse_reply);
+  model.def("choose_parsers", choose_parsers, nb::arg("named"), nb::arg("template").none())
+      .def("parse_reply", parse_reply);
 }
 
 }  // namespace outrider::python

@@ -106,9 +106,43 @@ def test_an_agent_needs_no_flag(server):
     assert [call["function"] for call in message["tool_calls"]] == [{"name": "f", "arguments": json.dumps({"a": 1})}]
 
 
-def test_a_grammar_does_not_wait_for_reasoning_that_nobody_asked_for(server):
-    message = reply(server, "Yes", max_tokens=4)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"reasoning_effort": "none"},
+        {"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": False}},
+    ],
+)
+def test_a_grammar_does_not_wait_for_reasoning_that_nobody_asked_for(server, fields):
+    message = reply(server, "Yes", max_tokens=4, **fields)
     assert (message["content"], message["reasoning"]) == ("Yes", None)
+
+
+@pytest.mark.parametrize("grammar", [{}, {"guided_choice": None, "tools": TOOLS, "tool_choice": "required"}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_effort": "low"},
+        {"include_reasoning": True},
+        *({"chat_template_kwargs": {name: True}} for name in ("enable_thinking", "thinking")),
+        {"chat_template_kwargs": {"reasoning_effort": "max"}},
+    ],
+)
+def test_a_grammar_waits_for_reasoning_that_the_request_asks_for(server, fields, grammar):
+    message = reply(server, "Yes", max_tokens=6, seed=0, **fields, **grammar)
+    assert message["reasoning"] and not message["content"]
+
+
+def test_the_other_apis_ask_for_reasoning_in_their_own_words(server):
+    def ask(route, **body):
+        return server.post(route, body | {"guided_choice": ["Yes"], "seed": 0}).raise_for_status().json()
+
+    blocks = ask("/v1/messages", messages=QUESTION, max_tokens=6, thinking={"type": "adaptive"})["content"]
+    assert [block["type"] for block in blocks] == ["thinking"]
+    for reasoning in ({"effort": "low"}, {"summary": "auto"}):
+        items = ask("/v1/responses", input="Hi", max_output_tokens=16, reasoning=reasoning)["output"]
+        assert items[0]["type"] == "reasoning"
 
 
 @pytest.mark.parametrize("parser", SHAPES)

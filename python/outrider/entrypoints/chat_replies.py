@@ -12,7 +12,6 @@ from outrider.tokenizer import as_json
 
 # The form that the preamble asks for, where a template shows no tools.
 _PREAMBLE_PARSER = "hermes"
-_HARMONY = ("openai", "openai_gptoss")
 
 
 def text_of(message: Mapping[str, Any]) -> str:
@@ -36,15 +35,7 @@ class ChatReplies:
     ) -> None:
         if not isinstance(template, str | None):
             raise TypeError(f"chat_template must be a string, not {template!r:.100}")
-        calls, reasoning = model.choose_parsers(template)
-        # As in the server, naming either says how reasoning is to be read. gpt-oss's two only work together.
-        if any(named) and reasoning == _HARMONY[1]:
-            calls, reasoning = _HARMONY if set(named) & set(_HARMONY) else ("", "")
-        elif any(named):
-            reasoning = ""
-        calls, self._reasoning_parser = (
-            "" if name == "none" else name or chosen for name, chosen in zip(named, (calls, reasoning), strict=True)
-        )
+        calls, self._reasoning_parser = model.choose_parsers(named, template)
         self.call_parser = calls or ("" if named[0] else _PREAMBLE_PARSER)
         self._tools = tools
 

@@ -34,6 +34,7 @@ ChatParams read_chat_params(const Body& body, const Service& service) {
                     .request = read_request(body, model),
                     .field_names = {{"prompt", "messages"}, {"logprobs", "top_logprobs"}}};
   read_reasoning_effort(body["reasoning_effort"], params);
+  params.expects_reasoning = body["include_reasoning"].value_or(false);
   return params;
 }
 

@@ -22,6 +22,7 @@ struct ChatParams {
   bool fits_by_truncation = false;
   std::optional<std::string> reasoning_effort;
   std::optional<bool> enable_thinking;  // Otherwise it follows from the effort.
+  bool expects_reasoning = false;       // By a field that the template does not see.
   std::optional<std::string> verbosity;
   FieldNames field_names;
 };

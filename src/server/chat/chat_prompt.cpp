@@ -34,6 +34,17 @@ jinja::Value template_variables(const ChatParams& params, const Field& kwargs, c
 
 }  // namespace
 
+bool asks_for_reasoning(const ChatParams& params, const Body& body, const ServerOptions& server) {
+  if (params.request.params.thinking_token_budget) return true;
+  const jinja::Value variables = template_variables(params, body["chat_template_kwargs"], server);
+  // DeepSeek's and Kimi's templates have the second name.
+  for (const char* name : {"enable_thinking", "thinking"}) {
+    if (const jinja::Value wanted = chat::member(variables, name); !wanted.is_none()) return wanted.truthy();
+  }
+  const std::string_view effort = chat::text_at(variables, "reasoning_effort");
+  return effort.empty() ? params.expects_reasoning : effort != "none";
+}
+
 chat::Prompt render_chat_prompt(ChatParams& params, const Body& body, const ServerOptions& server) try {
   chat::Conversation& conversation = params.conversation;
   conversation.variables = template_variables(params, body["chat_template_kwargs"], server);

@@ -6,6 +6,10 @@
 
 namespace outrider::server {
 
+// Whether the request, or the server's defaults for the template, ask the model to reason. A template's own default
+// does not count.
+bool asks_for_reasoning(const ChatParams& params, const Body& body, const ServerOptions& server);
+
 // What the chat template makes of the conversation, which it takes out of `params`.
 chat::Prompt render_chat_prompt(ChatParams& params, const Body& body, const ServerOptions& server);
 

@@ -46,8 +46,9 @@ ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& ser
   tokenize_prompt(prompt.text, body, params);
 
   const ToolChoice& choice = params.tools;
-  const ReplyParsing parsing = plan_reply_parsing(body, choice, {prompt, continues ? &last : nullptr}, service,
-                                                  params.model.tokenizer, params.request.params);
+  const ReplyStart start{prompt, continues ? &last : nullptr, asks_for_reasoning(params, body, service.options)};
+  const ReplyParsing parsing =
+      plan_reply_parsing(body, choice, start, service, params.model.tokenizer, params.request.params);
   const std::string& parser = service.options.tool_call_parser;
   ChatRequest chat{.model = params.model,
                    .request = std::move(params.request),

@@ -152,9 +152,9 @@ ReplyParsing plan_reply_parsing(const Body& body, const ToolChoice& choice, cons
     marks = parsing.call_format->marks;
     parsing.tokens.token_marks = reply::token_marks_of(marks, tokenizer);
   }
-  // Where no flag has asked for reasoning, a client may have left no room for any before its grammar.
+  // Where neither a flag nor the request has asked for reasoning, there may be no room for any before the grammar.
   const bool is_answer_only =
-      server.is_reasoning_parser_chosen && params.structured_output && !params.thinking_token_budget;
+      server.is_reasoning_parser_chosen && params.structured_output && !start.is_reasoning_asked_for;
   if (server.reasoning_parser.empty()) {
     plan_budget(start, server, params);
   } else if (!is_answer_only) {

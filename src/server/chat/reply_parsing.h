@@ -36,6 +36,7 @@ struct ReplyParsing {
 struct ReplyStart {
   const chat::Prompt& prompt;
   const chat::Message* continued;  // Null for a new message.
+  bool is_reasoning_asked_for;
 };
 
 // Also sets the parameters that the parsers depend on: the grammar of calls, the marks of reasoning, and

@@ -130,7 +130,10 @@ void read_thinking(const Body& body, const ServerOptions& server, ChatParams& pa
   const Field thinking = body["thinking"];
   if (!thinking) return;
   const std::string type = read_one_of(thinking["type"], {"enabled", "disabled", "adaptive", "between_tools"});
-  if (type == "adaptive") return;
+  if (type == "adaptive") {
+    params.expects_reasoning = true;
+    return;
+  }
   // Clients send between_tools to turn thinking off on the models that refuse disabled.
   if (type != "enabled" && server.anthropic_disabled_thinking_effort != "auto") {
     params.reasoning_effort = server.anthropic_disabled_thinking_effort;

@@ -101,6 +101,7 @@ void read_reasoning_config(const Body& body, ChatParams& params) {
   read_one_of(reasoning["mode"], {"standard"}, "standard");
   refuse_conflict(reasoning["effort"], body["reasoning_effort"]);
   read_reasoning_effort(reasoning["effort"], params);
+  params.expects_reasoning |= !reasoning["summary"].is_blank();
 }
 
 // The other things that `include` can ask for belong to items that this server never writes.

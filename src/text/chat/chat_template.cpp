@@ -13,6 +13,7 @@
 #include "text/chat/message_values.h"
 #include "text/chat/openai_messages.h"
 #include "text/chat/template_files.h"
+#include "text/chat/tools_as_typescript.h"
 #include "text/jinja/error.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"
@@ -30,6 +31,7 @@ struct CompiledTemplate {
   bool knows_developer_role = false;
   bool is_harmony = false;
   bool is_kimi = false;
+  bool takes_typescript = false;
   std::optional<std::string> syntax_error;
 };
 
@@ -53,6 +55,7 @@ CompiledTemplate compile(const std::string& source, std::optional<ContentFormat>
       source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos;
   compiled.is_harmony = chat::is_harmony_template(source);
   compiled.is_kimi = source.find("<|tool_call_argument_begin|>") != std::string::npos;
+  compiled.takes_typescript = source.find(chat::kTypescriptVariable) != std::string::npos;
   return compiled;
 }
 
@@ -133,6 +136,7 @@ struct ChatTemplate::Impl {
     variables.set("add_generation_prompt", conversation.add_generation_prompt);
     add_kwargs(conversation.variables, variables);
     if (compiled.is_harmony) chat::fit_harmony_variables(variables);
+    if (compiled.takes_typescript) chat::add_tools_as_typescript(variables);
     return jinja::render(compiled.body, variables);
   }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "checkpoint/gguf/architecture.h"
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/gguf/vocabulary.h"
@@ -54,9 +55,13 @@ Sources sources_in(const Value& config, const fs::path& path) {
   return sources;
 }
 
+std::string model_type_of(const fs::path& folder) {
+  if (gguf::is_file(folder)) return std::string(gguf::find_architecture(gguf::read_header(folder)).model_type);
+  return std::string(text_at(read_object(folder / "config.json"), "model_type"));
+}
+
 Sources built_in_sources(const fs::path& folder) try {
-  const Value config = read_object(folder / "config.json");
-  const std::optional<std::string> source = built_in_template(text_at(config, "model_type"));
+  const std::optional<std::string> source = built_in_template(model_type_of(folder));
   return source ? Sources{{"default", *source}} : Sources();
 } catch (const Error&) {
   return {};  // The model's own reader judges that file, and takes Python's Infinity in it.
@@ -86,6 +91,7 @@ Dict read_special_tokens(const fs::path& folder, const Value& config) {
 TemplateFiles read_gguf(const fs::path& path) {
   const Settings metadata = gguf::read_header(path).metadata;
   TemplateFiles files{gguf::chat_templates(metadata)};
+  if (files.sources.empty()) files.sources = built_in_sources(path);
   for (const auto& [role, text] : gguf::special_tokens(metadata)) files.special_tokens.set(Value(role), Value(text));
   return files;
 }

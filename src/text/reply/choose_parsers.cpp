@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "outrider/error.h"
+#include "base/error.h"
 #include "text/chat/conversation.h"
 #include "text/chat/harmony_input.h"
 #include "text/chat/json_value.h"
@@ -103,6 +103,32 @@ ParserNames choose_parsers(const ChatModel& model) {
     chosen.calls.clear();  // There is no template, or it takes no calls. Chat requests will be told why.
   }
   return chosen;
+}
+
+ParserNames adopted_parsers(const ParserNames& chosen, const ParserNames& named, bool names_marks) {
+  if (named.calls.empty() && named.reasoning.empty() && !names_marks) return chosen;
+  const bool names_harmony = named.reasoning == harmony::kReasoningParser;
+  if (!named.calls.empty() || names_harmony || chosen.calls == harmony::kCallParser) return {};
+  return {.calls = chosen.calls};
+}
+
+ParserNames settle_parsers(const ParserNames& named, const ParserNames& adopted) {
+  const auto settle = [](const std::string& name, const std::string& otherwise) {
+    return name == kNoParser ? "" : name.empty() ? otherwise : name;
+  };
+  ParserNames parsers{settle(named.calls, adopted.calls), settle(named.reasoning, adopted.reasoning)};
+  auto& [calls, reasoning] = parsers;
+  if (!calls.empty()) find_call_format(calls);
+  if (!reasoning.empty()) find_reasoning_format(reasoning);
+  if (reasoning != harmony::kReasoningParser && calls != harmony::kCallParser) return parsers;
+  // Harmony is one format with two names, so either sets the other.
+  if (reasoning.empty()) reasoning = harmony::kReasoningParser;
+  if (calls.empty()) calls = harmony::kCallParser;
+  if (reasoning != harmony::kReasoningParser || calls != harmony::kCallParser) {
+    fail("--reasoning-parser {} and --tool-call-parser {} read different formats; for gpt-oss, leave both out",
+         reasoning, calls);
+  }
+  return parsers;
 }
 
 }  // namespace outrider::reply

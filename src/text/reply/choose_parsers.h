@@ -29,4 +29,12 @@ struct ChatModel {
 // are then offered in a preamble.
 ParserNames choose_parsers(const ChatModel& model);
 
+// Those of the `chosen` that still apply beside the `named`. Naming either parser, or marks of reasoning, says how
+// reasoning is to be read. Calls cannot be left in the content in the same way: without their parser, a request with
+// tools is refused.
+ParserNames adopted_parsers(const ParserNames& chosen, const ParserNames& named, bool names_marks = false);
+
+// The parsers to use, in which "none" is empty. Throws Error for an unknown name, or two that do not go together.
+ParserNames settle_parsers(const ParserNames& named, const ParserNames& adopted = {});
+
 }  // namespace outrider::reply

@@ -100,6 +100,10 @@ void settle(const Json& root, std::vector<Doubt>& doubts, Json& call) {
 
 }  // namespace
 
+bool ParameterTypes::lists(const std::string& name) const {
+  return schema_ && keyword_of(*schema_, "properties").contains(name);
+}
+
 bool ParameterTypes::is_string(const std::string& name) const {
   if (!schema_) return true;
   ToolSchema schema(*schema_);

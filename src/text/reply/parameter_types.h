@@ -21,6 +21,8 @@ class ParameterTypes {
   // Malformed parts of the schema are ignored.
   explicit ParameterTypes(std::shared_ptr<const Json> schema) : schema_(std::move(schema)) {}
 
+  // Whether it is among the schema's own properties.
+  bool lists(const std::string& name) const;
   // Whether it is one whatever its text.
   bool is_string(const std::string& name) const;
   // Whether the call's other arguments may decide its type.

@@ -25,7 +25,7 @@ struct Wording {
   Words call_end = words_of(syntax.call.end);
 };
 
-// The ways in which a call can begin amid content, by their first words.
+// The ways in which a call can begin amid content, by their first words, and the marks that may end it.
 struct Openings {
   struct Opening {
     std::shared_ptr<const Wording> wording;
@@ -34,7 +34,8 @@ struct Openings {
 
   std::map<std::string_view, Opening> by_word;
   Marks words{{}};
-  std::string_view bare;  // The one that has none of the format's marks.
+  std::string_view bare;    // The one that has none of the format's marks.
+  Marks closing_marks{{}};  // Of all the syntaxes, as a model may begin in one and end in another.
 };
 
 std::string_view name_in_id(std::string_view id) {
@@ -79,7 +80,11 @@ class SyntaxParser final : public CallLoop {
 
   Outcome read_part() {
     const Notation& notation = *wording_->syntax.arguments;
-    if (const Outcome outcome = take_words(in_, words_); outcome != Outcome::kYes) return outcome;
+    if (const Outcome outcome = take_words(in_, words_); outcome == Outcome::kNo && lacks_only_bracket()) {
+      words_ = {};
+    } else if (outcome != Outcome::kYes) {
+      return outcome;
+    }
     switch (part_) {
       case Part::kOpening:
         name_.clear();
@@ -98,6 +103,11 @@ class SyntaxParser final : public CallLoop {
         out_.end_call();
         return move_to(Part::kCallEnd, wording_->call_end);
     }
+  }
+
+  // After its mark, a call in JSON need not stand in a list.
+  bool lacks_only_bracket() const {
+    return wording_->syntax.arguments->holds_name() && words_.size() == 1 && words_.front() == "[";
   }
 
   Outcome begin_call() {
@@ -119,10 +129,21 @@ class SyntaxParser final : public CallLoop {
         in_.release();
         if (part_ == Part::kSectionEnd) part_ = Part::kRestOfSectionEnd;
       }
+      if (part_ >= Part::kSectionEnd && drop_closing_marks() == Outcome::kNotYet) return Outcome::kNotYet;
       if (part_ == Part::kRestOfSectionEnd) return Outcome::kNo;
       if (part_ == Part::kSectionEnd) return move_to(Part::kOpening, wording_->call_begin);
       part_ == Part::kCallEnd ? move_to(Part::kSeparator, wording_->separator)
                               : move_to(Part::kSectionEnd, wording_->section_end);
+    }
+  }
+
+  Outcome drop_closing_marks() {
+    while (true) {
+      in_.skip_space();
+      const Outcome outcome = in_.take_one_of(openings_->closing_marks).outcome;
+      if (outcome != Outcome::kYes) return outcome;
+      in_.release();
+      part_ = Part::kRestOfSectionEnd;
     }
   }
 
@@ -145,17 +166,23 @@ class SyntaxParser final : public CallLoop {
 
 CallParserMaker parser_maker_for(const Words& marks, const std::vector<CallSyntax>& syntaxes) {
   const auto openings = std::make_shared<Openings>();
+  const auto has_mark = [&](std::string_view word) {
+    return std::ranges::any_of(marks, [=](std::string_view mark) { return word.find(mark) != std::string_view::npos; });
+  };
+  Words closing_marks;
   for (const CallSyntax& syntax : syntaxes) {
     const auto wording = std::make_shared<const Wording>(syntax);
+    for (const Words& end : {wording->call_end, wording->section_end})
+      std::ranges::copy_if(end, std::back_inserter(closing_marks), has_mark);
     openings->by_word[wording->section_begin.front()] = {wording, wording->section_begin};
     if (syntax.may_omit_section) openings->by_word[wording->call_begin.front()] = {wording, wording->call_begin};
   }
   Words words;
   for (const auto& opening : openings->by_word) {
     const std::string_view word = words.emplace_back(opening.first);
-    const auto is_in_word = [&](std::string_view mark) { return word.find(mark) != std::string_view::npos; };
-    if (std::ranges::none_of(marks, is_in_word)) openings->bare = word;
+    if (!has_mark(word)) openings->bare = word;
   }
+  openings->closing_marks = Marks(std::move(closing_marks));
   openings->words = Marks(std::move(words));
   return [openings](std::shared_ptr<const CallRules> rules) {
     return std::make_unique<SyntaxParser>(std::move(rules), openings);

@@ -9,7 +9,9 @@ import sys
 import types
 from pathlib import Path
 
+import gguf
 import pytest
+from support.gguf_files import finish
 
 MODES = ["deepseek_v32", "deepseek_v4"]
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": {"title": "é"}}} for name in "fg"]
@@ -79,6 +81,13 @@ def test_a_model_without_a_template_gets_that_of_its_type(render, tmp_path, mode
     assert prompt == "<｜begin▁of▁sentence｜>Be brief.<｜User｜>Why?<｜Assistant｜></think>"
     (tmp_path / "chat_template.jinja").write_text("own")
     assert render(folder=tmp_path)["prompt"] == "own"
+
+
+def test_so_does_a_gguf_file(render, tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "deepseek32")
+    writer.add_expert_count(2)
+    finish(writer)
+    assert render(folder=tmp_path / "model.gguf") == render(replacement="deepseek_v32")
 
 
 def test_a_config_that_is_no_strict_json_is_left_to_the_model(render, tmp_path):

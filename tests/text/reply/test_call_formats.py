@@ -1,6 +1,7 @@
 import ast
 import json
 import random
+import re
 
 import pytest
 from support.model_turns import SHAPES, TEMPLATES, content_and_calls, joined, rendered_turn
@@ -9,6 +10,7 @@ ALPHABET = [*"ab \"'\\\n\t{}[](),:=<>é😀", "<tool_call>", "</tool_call>", "[T
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 TOOLS = {"f": {"properties": {"a": {"type": "integer"}}}, "g": {}}
 GEMMA_QUOTES = {"gemma4": '<|"|>', "functiongemma": "<escape>"}
+KEY = re.compile(r'(?<=<parameter=)a|(?<=<arg_key>)a|(?<=name=")a')
 F, G = ("f", {"a": 1}), ("g", {})
 
 
@@ -103,6 +105,13 @@ def test_json_is_accepted_just_where_python_accepts_it(parse):
         ("mistral", '[TOOL_CALLS]f{"a": 1}[TOOL_CALLS]g[ARGS]{}', "", [F, G]),
         ("phi4_mini_json", 'See functools. functools[{"name": "f", "parameters": {"a": 1}}]', "See functools.", [F]),
         ("phi4_mini_json", '<|tool_call|>[{"name": "g"}, {"name": "g"}]<|/tool_call|>', "", [G, G]),
+        ("phi4_mini_json", '<|tool_call|>{"name": "f", "arguments": {"a": 1}}<|/tool_call|>', "", [F]),
+        ("phi4_mini_json", 'functools[{"name": "g"}]<|/tool_call|> OK', "OK", [G]),
+        ("phi4_mini_json", 'functools[{"name": "g"}\n<|/tool_call|>', "", [G]),
+        ("granite", '<|tool_call|> {"name": "g"}', "", [G]),
+        ("jamba", '<tool_calls>\n{"name": "g"}, {"name": "g"}\n</tool_calls>', "", [G, G]),
+        ("pythonic", "[g()]<|python_end|>", "", [G]),
+        ("deepseek_v31", SHAPES["deepseek_v31"] % 1 + "<｜tool▁call▁end｜><｜tool▁calls▁end｜>", "", [F]),
         ("deepseek_v3", f"So.{SHAPES['deepseek_v3'] % 1}\n{SHAPES['deepseek_v3'] % 1}```", "So.```", [F, F]),
         ("llama4_pythonic", "<|python_start|>[f(a=1),\n g(),]<|python_end|>", "", [F, G]),
         ("pythonic", "See [1]. [f(a=1)]", "See [1].", [F]),
@@ -126,6 +135,14 @@ def test_json_is_accepted_just_where_python_accepts_it(parse):
 @pytest.mark.parametrize("incremental", [False, True])
 def test_other_ways_in_which_models_write_calls(parse, format, text, content, calls, incremental):
     assert content_and_calls(parse(text, format, TOOLS, incremental=incremental)) == (content, calls)
+
+
+@pytest.mark.parametrize("format", [format for format, shape in SHAPES.items() if KEY.search(shape)])
+@pytest.mark.parametrize("key", [" a", "a ", "\n\ta \r\n"])
+def test_the_space_around_a_key_is_no_part_of_it(parse, format, key):
+    assert content_and_calls(parse(KEY.sub(key, SHAPES[format]) % 1, format, TOOLS)) == ("", [F])
+    spaced = {"f": {"properties": {" a ": {"type": "integer"}}}}
+    assert content_and_calls(parse(KEY.sub(" a ", SHAPES[format]) % 1, format, spaced)) == ("", [("f", {" a ": 1})])
 
 
 @pytest.mark.parametrize("format", SHAPES)

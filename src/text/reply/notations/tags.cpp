@@ -54,16 +54,17 @@ class TagsReader final : public ArgumentsReader {
   }
 
  private:
-  enum class State : std::uint8_t { kBody, kKey, kMiddle, kValueStart, kValue, kValueEnd, kDone };
+  enum class State : std::uint8_t { kBody, kKeyStart, kKey, kMiddle, kValueStart, kValue, kValueEnd, kDone };
 
   Outcome step(Scanner& in, CallWriter& out) {
     switch (state_) {
       case State::kBody:
         return read_body(in, out);
+      case State::kKeyStart:
+        arguments_.back().name += in.take_while(is_space);
+        return in.is_waiting() ? Outcome::kNotYet : move_to(State::kKey);
       case State::kKey:
-        arguments_.back().name += in.take_while([&](char c) { return tags_.allows_in_key(c); });
-        middle_ = tags_.middle;
-        return in.is_waiting() ? Outcome::kNotYet : move_to(State::kMiddle);
+        return read_key(in);
       case State::kMiddle:
         return read_middle(in, out);
       case State::kValueStart:
@@ -84,11 +85,22 @@ class TagsReader final : public ArgumentsReader {
     if (mark == tags_.frame.begin) {
       in.take(mark.size());
       arguments_.emplace_back();
-      return move_to(State::kKey);
+      return move_to(State::kKeyStart);
     }
     if (written_ < arguments_.size()) write_waiting_arguments(out);
     out.add_arguments(arguments_.empty() ? "{}" : "}");
     return move_to(State::kDone);
+  }
+
+  // The space around a key is no part of it, unless the tool has a parameter of just that name.
+  Outcome read_key(Scanner& in) {
+    std::string& key = arguments_.back().name;
+    key += in.take_while([&](char c) { return tags_.allows_in_key(c); });
+    if (in.is_waiting()) return Outcome::kNotYet;
+    const std::string_view trimmed = without_trailing_space({std::ranges::find_if_not(key, is_space), key.end()});
+    if (trimmed.size() < key.size() && !types_.lists(key)) key = std::string(trimmed);
+    middle_ = tags_.middle;
+    return move_to(State::kMiddle);
   }
 
   Outcome read_middle(Scanner& in, CallWriter& out) {
