@@ -151,6 +151,13 @@ void Executor::sample(SamplingPlan plan, std::span<SlotSampling> samplings) {
   call(steps_, plan, [&](Report& /*report*/) { worker().runner().sample(std::move(plan), samplings); });
 }
 
+// Only the first rank has results, but a wait is also what starts a device's step as one launch.
+StepOutput Executor::collect() {
+  StepOutput output;
+  call(steps_, message::Collect{}, [&](Report& /*report*/) { output = worker().runner().collect(); });
+  return output;
+}
+
 std::vector<float> Executor::read_matrix(bool is_head, int tokens, AdapterId adapter) {
   std::vector<float> values;
   call(steps_, message::ReadMatrix{is_head, tokens, adapter},

@@ -45,7 +45,7 @@ class Executor {
   // As in ModelRunner.
   void launch(StepPlan plan, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on);
   void sample(SamplingPlan plan, std::span<SlotSampling> samplings);
-  StepOutput collect() { return worker().runner().collect(); }
+  StepOutput collect();
   std::vector<float> read_matrix(bool is_head, int tokens, AdapterId adapter);
 
   // All read at once, as in a step, so that ranks which share a memory do not each count the whole of it.

@@ -34,12 +34,13 @@ struct ReadMatrix {
   AdapterId adapter = 0;
 };
 
+struct Collect {};
 struct ReportMemory {};
 struct MeasureBandwidth {};
 struct Synchronize {};
 struct Stop {};
 
-using Command = std::variant<Stop, StepPlan, SamplingPlan, LoadModel, LoadAdapter, RemoveAdapters, ReadMatrix,
+using Command = std::variant<Stop, StepPlan, SamplingPlan, Collect, LoadModel, LoadAdapter, RemoveAdapters, ReadMatrix,
                              ReportMemory, MeasureBandwidth, Synchronize>;
 
 struct Report {

@@ -253,8 +253,6 @@ void ModelRunner::share_futures(int first, int count, bool recurs) {
 
 void ModelRunner::sample(SamplingPlan plan, std::span<SlotSampling> samplings) {
   in_step([&] {
-    // Nobody asks the other ranks for results, but their devices must be told that they are done with.
-    if (rank_.index() > 0) collect();
     update_slots(plan.updates);
     run_sampling(plan, samplings);
     read_states_.clear();

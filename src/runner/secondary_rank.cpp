@@ -18,6 +18,7 @@ class CommandHandler {
 
   void operator()(StepPlan& plan) const { worker_.runner().launch(std::move(plan), {}, {}); }
   void operator()(SamplingPlan& plan) const { worker_.runner().sample(std::move(plan), {}); }
+  void operator()(message::Collect /*command*/) const { worker_.runner().collect(); }
 
   void operator()(message::LoadModel& command) const {
     const FetchedCheckpoints files(link_, command.checkpoints);

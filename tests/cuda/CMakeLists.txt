@@ -19,7 +19,8 @@ target_compile_definitions(cuda_device_test PRIVATE EMULATED_MODULE="$<TARGET_FI
 add_dependencies(cuda_device_test outrider_cuda_emulated)
 
 set(queue_sources
-  driver_gate graph_cache heap nccl_communicator nccl_library nccl_link nccl_start queue staging status step_graphs)
+  dispatcher driver_gate graph_cache heap nccl_communicator nccl_library nccl_link nccl_start queue staging status
+  step_graphs)
 list(TRANSFORM queue_sources REPLACE ".+" ${device_folder}/\\0.cpp)
 outrider_test(cuda_queue SOURCES queue_test.cpp ${queue_sources} LIBRARIES outrider_parallel ${CMAKE_DL_LIBS})
 outrider_batch_sources(cuda_queue_test)

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <barrier>
+#include <chrono>
 #include <thread>
 
 #include "cuda/emulator/tests/fixture.h"
@@ -42,6 +43,30 @@ Launch call_that_cannot_be_captured() {
           0};
 }
 
+// Whether the driver gets so many graphs without any call of this thread's.
+bool comes_to_launch(std::uint64_t graphs) {
+  for (const Stopwatch stopwatch; counts().graph_launches < graphs && stopwatch.seconds() < 60;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return counts().graph_launches == graphs;
+}
+
+// Spoils the first exchange, by which ranks find out that they share a process.
+class LinkOfProcesses final : public Link {
+ public:
+  explicit LinkOfProcesses(Link& threads) : threads_(threads) {}
+
+  int rank() const override { return threads_.rank(); }
+  int ranks() const override { return threads_.ranks(); }
+  void exchange(std::span<const Transfer> transfers) override {
+    threads_.exchange(transfers);
+    if (std::exchange(is_first_, false)) transfers[1 - rank()].incoming.front() ^= std::byte{1};
+  }
+
+ private:
+  Link& threads_;
+  bool is_first_ = true;
+};
+
 // One of two ranks. Each has a number, which starts as its rank plus one. One thread uses it, so it takes no turns.
 class Member {
  public:
@@ -60,10 +85,17 @@ class Member {
   }
 
   template <typename Work>
-  void record(const Work& work) const {
+  std::shared_ptr<Fence> record(const Work& work) const {
     queue->begin_pass(true);
     work();
-    queue->end_pass();
+    return queue->end_pass();
+  }
+
+  // As in decoding, it waits for the first of two passes, and so leaves the GPU busy.
+  void step() const {
+    const std::shared_ptr<Fence> first = record([&] { sum(1); });
+    record([&] { sum(2); });
+    queue->wait_for(*first);
   }
 
   int number() const {
@@ -84,7 +116,7 @@ class Queues : public Emulator {
  protected:
   // Returns the counts of what `work` did.
   template <typename Work>
-  emulator::Counts on_two_ranks(const Work& work) {
+  emulator::Counts on_two_ranks(const Work& work, bool as_processes = false) {
     setenv("OUTRIDER_NCCL_LIBRARY", EMULATED_NCCL, 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
     restart_with("OUTRIDER_EMULATED_GPUS", "2");
@@ -94,14 +126,15 @@ class Queues : public Emulator {
     });
     const std::vector<std::unique_ptr<Link>> hosts = parallel::link_threads(2);
     const auto run = [&](int rank) {
-      const Member member(*hosts[rank]);
+      LinkOfProcesses apart(*hosts[rank]);
+      const Member member(as_processes ? apart : *hosts[rank]);
       connected.arrive_and_wait();
       work(member);
     };
     std::thread other(run, 1);
     run(0);
     other.join();
-    EXPECT_EQ(counts().risked_deadlocks, 0U);
+    EXPECT_TRUE(as_processes || counts().risked_deadlocks == 0);
     return counts();
   }
 };
@@ -175,6 +208,53 @@ TEST_F(Queues, NoRankUsesAGraphThatOneCannotRecord) {
   EXPECT_EQ(counts.graph_launches, 0U);
 }
 
+TEST_F(Queues, AStepIsOneGraphOnEachRank) {
+  constexpr int kSteps = 8;
+  restart_with("OUTRIDER_EMULATED_BUSY_MICROSECONDS", "1000000000");
+  for (const bool as_processes : {false, true}) {
+    const emulator::Counts counts = on_two_ranks(
+        [](const Member& member) {
+          member.record([&] { member.sum(2); });
+          for (int step = 0; step < kSteps; ++step) member.step();
+          EXPECT_EQ(member.number(), 3 << 2 * kSteps);
+        },
+        as_processes);
+    EXPECT_EQ(counts.graph_launches, 2U * (1 + kSteps + StepGraphs::kTimesBeforeBuilding));
+    EXPECT_EQ(counts.graphs_built, 2U);
+    EXPECT_EQ(counts.launches, 0U);
+  }
+}
+
+// Threads are called to start theirs. A process does so once its GPU has nothing else to do.
+TEST_F(Queues, ARankMayWaitForPassesThatAnAbsentOneHolds) {
+  for (const bool as_processes : {false, true}) {
+    restart_with("OUTRIDER_EMULATED_BUSY_MICROSECONDS", as_processes ? "50000" : "1000000000");
+    std::barrier both(2);
+    on_two_ranks(
+        [&](const Member& member) {
+          for (int pass = 0; pass < 3; ++pass) member.record([&] { member.sum(); });
+          if (member.rank == 1) {
+            EXPECT_EQ(member.number(), 12);
+          }
+          both.arrive_and_wait();
+        },
+        as_processes);
+  }
+}
+
+TEST_F(Queues, RanksAgreeHoweverTheirGpusFallIdle) {
+  for (const char* busy : {"0", "20", "100", "300"}) {
+    restart_with("OUTRIDER_EMULATED_BUSY_MICROSECONDS", busy);
+    on_two_ranks([](const Member& member) {
+      for (int step = 0; step < 12; ++step) {
+        member.step();
+        if (step % 4 == member.rank) member.queue->allocate_zeros(std::size_t{1024} << step % 8);
+      }
+      EXPECT_EQ(member.number(), 3 << 23);
+    });
+  }
+}
+
 // An emulated GPU works only while somebody waits for it, so the rest is what the driver holds.
 TEST_F(Queues, TheDriverHoldsABoundedBacklogAcrossPassesAndIsNeverDrained) {
   on_two_ranks([](const Member& member) {
@@ -238,6 +318,47 @@ TEST_F(Queues, ThePassesBetweenTwoWaitsBecomeOneGraphWithNewCopiesAndEvents) {
   }
   EXPECT_EQ(counts().graph_captures, 2U);
   EXPECT_EQ(counts().graphs_built, 1U);
+}
+
+TEST_F(Queues, HeldPassesStartOnceTheGpuIsIdleWhateverTheHostDoes) {
+  restart_with("OUTRIDER_EMULATED_BUSY_MICROSECONDS", "1000000000");
+  Queue queue(std::make_shared<Heap>(0), GpuTraits{}, true);
+  const Memory zero = queue.allocate_zeros(sizeof(int));
+  for (int pass = 0; pass < 3; ++pass) {
+    queue.begin_pass(true);
+    queue.push(add({pointer_to<int>(zero), pointer_to<int>(zero), 0}));
+    queue.end_pass();
+  }
+  EXPECT_EQ(counts().graph_launches, 1U);
+  cudaStreamSynchronize(queue.stream());
+  EXPECT_TRUE(comes_to_launch(3));
+}
+
+TEST_F(Queues, OnlyAShortPassOfKernelsTakesAnothersPlaceInAStepsGraph) {
+  constexpr int kShort = StepGraphs::kMostReplacedLaunches;
+  for (const auto& [kernels, calls] : {std::pair(kShort, 0), {kShort + 1, 0}, {1, 1}}) {
+    emulator::Driver::restart();
+    Queue queue(std::make_shared<Heap>(0), GpuTraits{}, true);
+    const Memory total = queue.allocate_zeros(sizeof(int));
+    const Memory terms = queue.allocate_copy(std::array{0, 1, 2, 3, 4});
+    const auto pass = [&](int term, int adds, int library_calls) {
+      queue.begin_pass(true);
+      for (int i = 0; i < adds; ++i) queue.push(add({pointer_to<int>(total), pointer_to<int>(terms) + term, 0}));
+      for (int i = 0; i < library_calls; ++i) queue.push(call(0));
+      return queue.end_pass();
+    };
+    pass(0, 1, 0);
+    for (const int term : {1, 2, 3, 3, 4}) {
+      const std::shared_ptr<Fence> fence = pass(term, kernels, calls);
+      pass(0, 1, 0);
+      queue.wait_for(*fence);
+    }
+    int sum = 0;
+    queue.read({total.get(), sizeof sum}, &sum);
+    EXPECT_EQ(sum, 13 * kernels);
+    EXPECT_EQ(counts().children_replaced, kernels == kShort ? 2U : 0U);
+    EXPECT_EQ(counts().graph_launches, kernels == kShort ? 8U : 11U);
+  }
 }
 
 TEST(IntegratedMemory, IsWhatTheHostCanSpare) {

@@ -124,6 +124,7 @@ def test_speed_on_a_gpu_compares_its_kernels(gpu):
     assert ("The model in FP8, with the mma" in result.stdout) == ("_mma-fp8 kernels" in result.stdout)
     assert result.stdout.count("The bits are the same") == 4
     assert re.search(r"The fastest tiles +OUTRIDER_CUDA_TILES=[012], at \d+%", result.stdout)
+    assert len(re.findall(r"A step as one graph, .* ms, and [\d.]+ ms with its passes apart", result.stdout)) == 2
 
 
 def test_speed_goes_on_after_each_fault(tmp_path):

@@ -52,10 +52,10 @@ def serve(model, tmp_path):
     """Gives a server, and a function for its counts so far."""
 
     @contextlib.contextmanager
-    def start(*flags, profile="vgpu"):
+    def start(*flags, profile="vgpu", **variables):
         report = tmp_path / "report.json"
         common = (*module_flags({"adapter": model / "adapter"}), "--kv-cache-memory-bytes", "32M", "--dtype", "float32")
-        with Server(model, *common, *flags, env=emulated(profile, gpus=2, report=report)) as server:
+        with Server(model, *common, *flags, env=emulated(profile, gpus=2, report=report) | variables) as server:
             yield server, lambda: Counter(counts(report) | server.metrics())
 
     return start
@@ -94,22 +94,51 @@ def test_a_step_with_an_eagle3_tree_an_adapter_and_a_seed_waits_once(model, serv
     assert steps <= more["synchronizations"] <= steps + 2
 
 
-@pytest.mark.parametrize("method", ["none", "eagle3"])
-def test_a_decoding_step_is_one_graph_launch_even_with_a_grammar(model, serve, tmp_path, method):
+def count_launches(server, totals):
+    """The reply, the steps and the graph launches of a long request, after a short one."""
+    request = STEADY | {"model": "adapter", "temperature": 1, "structured_outputs": {"regex": "[a-z]{600}"}, "seed": 1}
+    complete(server, **request, max_tokens=20)
+    before = totals()
+    reply = complete(server, **request, max_tokens=100)
+    after = totals()
+    assert after["risked_deadlocks"] == 0
+    more = after - before
+    steps = more["vllm:iteration_tokens_total_count"]
+    print(f"{steps} steps took {more['graph_launches']} graph launches")
+    return reply, steps, more["graph_launches"]
+
+
+@pytest.mark.parametrize(
+    ("method", "gpus", "draft_gpus"),
+    [("none", 1, 1), ("eagle3", 1, 1), ("none", 2, 1), ("eagle3", 2, 1), ("eagle3", 2, 2)],
+)
+def test_a_decoding_step_is_one_graph_launch_on_each_gpu_even_with_a_grammar(
+    model, serve, tmp_path, method, gpus, draft_gpus
+):
     drafts = NO_SPECULATION
     if method != "none":
         head = PROPOSERS[method](model, tmp_path / "head")
-        drafts = speculation_flags(head, adaptive=False, num_speculative_tokens=3)
-    request = STEADY | {"model": "adapter", "temperature": 1, "structured_outputs": {"regex": "[a-z]{600}"}, "seed": 1}
-    with serve(*drafts) as (server, totals):
-        complete(server, **request, max_tokens=20)
-        before = totals()
-        complete(server, **request, max_tokens=100)
-        more = totals() - before
-    steps = more["vllm:iteration_tokens_total_count"]
-    print(f"{steps} steps took {more['graph_launches']} graph launches")
+        drafts = speculation_flags(
+            head, adaptive=False, num_speculative_tokens=3, draft_tensor_parallel_size=draft_gpus
+        )
+    with serve(*drafts, "--tensor-parallel-size", gpus, profile="vgpu" if gpus == 1 else "full") as (server, totals):
+        _, steps, launches = count_launches(server, totals)
+        assert (totals()["nccl_transfers"] > steps) == (gpus > 1)
     # Only a request's first and last steps differ from the others.
-    assert 70 < steps <= more["graph_launches"] <= steps + 16
+    assert 70 < steps <= launches / gpus <= steps + 16
+
+
+def test_gpus_that_outrun_the_host_get_their_passes_sooner_and_give_the_same_reply(model, serve, tmp_path):
+    drafts = speculation_flags(PROPOSERS["eagle3"](model, tmp_path / "head"), adaptive=False, num_speculative_tokens=3)
+
+    def run(**variables):
+        with serve(*drafts, "--tensor-parallel-size", 2, profile="full", **variables) as (server, totals):
+            reply, steps, launches = count_launches(server, totals)
+        assert launches / 2 > 2 * steps
+        return reply
+
+    # So brief a time ends at any point of a step, and at another on each GPU.
+    assert run(OUTRIDER_EMULATED_BUSY_MICROSECONDS="30") == run(OUTRIDER_CUDA_JOIN_GRAPHS="0")
 
 
 def test_on_several_gpus_the_batches_of_a_bucket_share_their_graphs(serve):
@@ -150,9 +179,11 @@ def test_each_shape_of_a_mixed_load_is_recorded_once_and_then_replayed(model, se
         loads = [decode_from_256_sequences_to_one(server, totals, 300 * number) for number in range(LOADS)]
     replays, captures, launches = (sum(load[f"waits_after_{kind}"] for load in loads) for kind in STARTS)
     print(f"{replays} decoding steps were replays, {captures} recorded a graph, and {launches} launched kernels")
-    graphs, built = (sum(load[kind] for load in loads) for kind in ("graph_launches", "graphs_built"))
-    print(f"They launched {graphs} graphs, and {built} were joined")
+    kinds = ("graph_launches", "graphs_built", "children_replaced")
+    graphs, built, replaced = (sum(load[kind] for load in loads) for kind in kinds)
+    print(f"They launched {graphs} graphs; {built} were joined, and {replaced} passes were replaced in those")
     assert launches == 0 and captures <= most_shapes and replays > 100 * LOADS
+    assert graphs < 2 * (replays + captures)
     assert loads[-1]["waits_after_captures"] < loads[0]["waits_after_captures"] / 2
 
 

@@ -199,6 +199,18 @@ std::string step_over_plain(const Figures& figures, const Figures& plain) {
   return step != nullptr && base != nullptr ? fmt::format("{:.2f} plain steps", step->seconds / base->seconds) : "";
 }
 
+// Times a part again, with a launch for each pass. Returns how its usual step compares.
+std::string try_passes_apart(SpeedReport& report, const std::string& title, const std::string& part,
+                             const Figures& joined) {
+  const Figure* usual = find_figure(joined, kStepFigure, 1);
+  if (usual == nullptr) return "";
+  const Figures apart = report.measure(title + " and OUTRIDER_CUDA_JOIN_GRAPHS=0", part, kModelShare,
+                                       {{"OUTRIDER_CUDA_JOIN_GRAPHS", "0"}});
+  const Figure* other = find_figure(apart, kStepFigure, 1);
+  if (other == nullptr) return "";
+  return fmt::format("{:.3f} ms, and {:.3f} ms with its passes apart", 1e3 * usual->seconds, 1e3 * other->seconds);
+}
+
 }  // namespace
 
 std::vector<std::string> report_speed(const SpeedSettings& settings, const std::vector<std::string>& kernel_sets,
@@ -217,6 +229,10 @@ std::vector<std::string> report_speed(const SpeedSettings& settings, const std::
   const Figures int4 = report.measure("The model in int4", "int4", kModelShare);
   const Figures eagle = report.measure("The model with 3 EAGLE drafts", "eagle", kModelShare);
   const Figures adapter = report.measure("The model with an adapter", "adapter", kModelShare);
+  // The shortest step shows the cost of launches best, and drafts make the most passes.
+  const std::string int4_launches = is_gpu ? try_passes_apart(report, "The model in int4", "int4", int4) : "";
+  const std::string eagle_launches =
+      is_gpu ? try_passes_apart(report, "The model with 3 EAGLE drafts", "eagle", eagle) : "";
   std::string tiles;
   if (is_gpu && !products.empty()) {
     report.compare_products(products, "OUTRIDER_CUBLASLT_LIBRARY", "none");
@@ -244,7 +260,11 @@ std::vector<std::string> report_speed(const SpeedSettings& settings, const std::
   const int streams = settings.shape->streams.front();
   report.compare_replies("A reply alone and among others", alone, find_figure(plain, kReplyFigure, streams));
   report.compare_replies("A reply plain and with drafts", alone, find_figure(eagle, kReplyFigure, streams));
-  if (is_gpu) print("The fastest tiles", tiles, "");
+  if (is_gpu) {
+    print("A step as one graph, in int4", int4_launches, "");
+    print("A step as one graph, with drafts", eagle_launches, "");
+    print("The fastest tiles", tiles, "");
+  }
   return report.failed();
 }
 

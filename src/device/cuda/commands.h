@@ -39,6 +39,7 @@ struct Graph {
 struct Recording {
   std::int64_t number = 0;  // Positive, and no other's.
   std::vector<Launch> launches;
+  bool has_exchanges = false;  // If so, every rank has one from the same capture.
   Graph graph;
 };
 
@@ -51,5 +52,11 @@ struct Copy {
 
 // An event is recorded.
 using Command = std::variant<Copy, cudaEvent_t, std::shared_ptr<const Recording>>;
+
+// Null for another kind of command.
+inline const Recording* recording_of(const Command& command) {
+  const auto* recording = std::get_if<std::shared_ptr<const Recording>>(&command);
+  return recording != nullptr ? recording->get() : nullptr;
+}
 
 }  // namespace outrider::cuda

@@ -31,33 +31,20 @@ std::shared_ptr<const Recording> GraphCache::find_or_record(std::span<const Laun
   if (!can_record(launches)) return nullptr;
   const Key key = hash_of(launches);
   std::shared_ptr<const Recording> recording = find(key, launches);
-  return recording ? recording : record(key, launches, stream);
-}
-
-bool GraphCache::replay(const Recording& recording, cudaStream_t stream) {
-  if (!note(cudaGraphLaunch(recording.graph.executable.get(), stream))) return false;
-  failures_ = 0;
-  return true;
+  return recording ? recording : record(key, launches, false, stream);
 }
 
 // One rank's launches may recur where another's do not, so the key is made of all. A graph that any rank lacks is
 // replaced on all, and so those under one key are always from one capture.
-bool GraphCache::replay_together(std::span<const Launch> launches, cudaStream_t stream, Peers& peers, bool willing) {
+std::shared_ptr<const Recording> GraphCache::find_or_record_together(std::span<const Launch> launches,
+                                                                     cudaStream_t stream, Peers& peers, bool willing) {
   const std::vector<Key> keys = peers.gather(willing && can_record(launches) ? hash_of(launches) : 0);
-  if (std::ranges::count(keys, 0) > 0) return false;
+  if (std::ranges::count(keys, 0) > 0) return nullptr;
   const Key key = hash_of(std::span(keys));
-  std::shared_ptr<const Recording> recording = find(key, launches);
-  if (!holds_on_all(peers, recording != nullptr)) {
-    recording.reset();
-    recording = record(key, launches, stream);
-    if (!holds_on_all(peers, recording != nullptr)) {
-      erase(key);
-      return false;
-    }
-  }
-  peers.start_together([&] { check(cudaGraphLaunch(recording->graph.executable.get(), stream), "starting a graph"); });
-  failures_ = 0;
-  return true;
+  if (auto found = find(key, launches); holds_on_all(peers, found != nullptr)) return found;
+  if (auto made = record(key, launches, true, stream); holds_on_all(peers, made != nullptr)) return made;
+  erase(key);
+  return nullptr;
 }
 
 void GraphCache::clear() {
@@ -74,16 +61,19 @@ std::shared_ptr<const Recording> GraphCache::find(Key key, std::span<const Launc
   if (found == graphs_.end() || bytes_of(std::span(found->second.recording->launches)) != bytes_of(launches))
     return nullptr;
   found->second.last_used = ++clock_;
+  failures_ = 0;
   return found->second.recording;
 }
 
-std::shared_ptr<const Recording> GraphCache::record(Key key, std::span<const Launch> launches, cudaStream_t stream) {
+std::shared_ptr<const Recording> GraphCache::record(Key key, std::span<const Launch> launches, bool has_exchanges,
+                                                    cudaStream_t stream) {
   erase(key);
   while (launches_ + launches.size() > kMostLaunches)
     erase(std::ranges::min_element(graphs_, {}, [](const auto& entry) { return entry.second.last_used; })->first);
   const StallingCall stalling;
-  auto recording = std::make_shared<Recording>(++clock_, std::vector(launches.begin(), launches.end()));
+  auto recording = std::make_shared<Recording>(++clock_, std::vector(launches.begin(), launches.end()), has_exchanges);
   if (!note(capture(launches, recording->graph)) || !note(recording->graph.instantiate(stream))) return nullptr;
+  failures_ = 0;
   launches_ += launches.size();
   graphs_[key] = {recording, clock_};
   return recording;

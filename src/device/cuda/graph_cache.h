@@ -10,7 +10,7 @@
 
 namespace outrider::cuda {
 
-// Records sequences of launches as CUDA graphs, and replays them. A graph is used only for the very same kernels, grids
+// Records sequences of launches as CUDA graphs, and keeps them. A graph is used only for the very same kernels, grids
 // and arguments, so it cannot change a result.
 class GraphCache {
  public:
@@ -19,12 +19,12 @@ class GraphCache {
 
   explicit GraphCache(int gpu) : capture_(make_stream(gpu)) {}
 
-  // These return null or false if the caller must start the launches itself.
+  // Both return null if the caller must start the launches itself.
   std::shared_ptr<const Recording> find_or_record(std::span<const Launch> launches, cudaStream_t stream);
-  bool replay(const Recording& recording, cudaStream_t stream);
   // For launches with exchanges among them. NCCL requires that all ranks capture an exchange or none does, and that
-  // they launch graphs that were captured together. So all get the same answer, which is false if any is not `willing`.
-  bool replay_together(std::span<const Launch> launches, cudaStream_t stream, Peers& peers, bool willing);
+  // they launch graphs that were captured together. So all get the same answer, which is null if any is not `willing`.
+  std::shared_ptr<const Recording> find_or_record_together(std::span<const Launch> launches, cudaStream_t stream,
+                                                           Peers& peers, bool willing);
 
   void clear();
 
@@ -39,7 +39,8 @@ class GraphCache {
   bool can_record(std::span<const Launch> launches) const;
   // Both return null for none.
   std::shared_ptr<const Recording> find(Key key, std::span<const Launch> launches);
-  std::shared_ptr<const Recording> record(Key key, std::span<const Launch> launches, cudaStream_t stream);
+  std::shared_ptr<const Recording> record(Key key, std::span<const Launch> launches, bool has_exchanges,
+                                          cudaStream_t stream);
   cudaError_t capture(std::span<const Launch> launches, Graph& graph);
   void erase(Key key);
   bool note(cudaError_t status);

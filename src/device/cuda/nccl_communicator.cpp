@@ -24,6 +24,7 @@ struct Alarm {
   std::mutex mutex;
   std::condition_variable changed;
   std::optional<DeviceLost> loss;
+  Barrier barrier;
 };
 
 std::shared_ptr<Alarm> alarm_of(const Nccl::Id& id) {
@@ -132,5 +133,7 @@ void NcclCommunicator::check() const {
   const std::scoped_lock lock(state_->alarm->mutex);
   if (const std::optional<DeviceLost>& loss = state_->alarm->loss) throw DeviceLost(*loss);
 }
+
+Barrier& NcclCommunicator::barrier() const { return state_->alarm->barrier; }
 
 }  // namespace outrider::cuda

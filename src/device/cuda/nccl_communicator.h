@@ -5,6 +5,7 @@
 #include <string>
 #include <thread>
 
+#include "device/cuda/barrier.h"
 #include "device/cuda/nccl_library.h"
 #include "device/device.h"
 
@@ -32,6 +33,8 @@ class NcclCommunicator {
   DeviceLost give_up(const std::string& cause);
   // Throws DeviceLost after a failure.
   void check() const;
+  // That of all its ranks in this process.
+  Barrier& barrier() const;
 
  private:
   struct State;

@@ -43,10 +43,7 @@ class NcclLink final : public Link, public Peers {
       : queue_(std::move(queue)), communicator_(std::move(communicator)), host_(host), in_process_(in_process) {
     const auto turn = queue_->take_turn();
     queue_->connect(*this);
-    queue_->set_watchdog([this](double seconds) {
-      if (seconds > patience_) give_up(fmt::format("another rank has not answered for {:.0f} s", seconds));
-      communicator_->check();
-    });
+    queue_->set_watchdog(watchdog_);
   }
 
   ~NcclLink() override {
@@ -65,7 +62,7 @@ class NcclLink final : public Link, public Peers {
   void exchange(std::span<const Transfer> transfers) override {
     const auto turn = queue_->take_turn();
     if (queue_->is_recording()) transfers = keep(transfers);
-    queue_->push_exchange({&start_exchange, ExchangeArgs{communicator_.get(), transfers.data(), transfers.size()}});
+    queue_->push_exchange({&call_nccl, ExchangeArgs{communicator_.get(), transfers.data(), transfers.size()}});
   }
 
   std::vector<std::uint64_t> gather(std::uint64_t own) override {
@@ -73,19 +70,25 @@ class NcclLink final : public Link, public Peers {
     return all_gather(host_, own);
   }
 
-  // No thread of the process makes a stalling call between the first half and the last. A rank that fails in between
-  // still comes to the second meeting, so that all learn of it there.
-  void start_together(const std::function<void()>& start) override {
-    if (in_process_) gather(0);
-    const PartialExchange partial;
-    try {
-      start();
-    } catch (const Error& error) {
-      communicator_->give_up(error.what());
-    }
-    if (in_process_) all_gather(host_, std::uint64_t{0});
-    communicator_->check();
+  // The link tells of a rank that has left the step. A rank that fails in between still comes to the second meeting.
+  void start_exchange(const std::function<void()>& start) override {
+    start_between(
+        [&] {
+          if (in_process_) all_gather(host_, std::uint64_t{0});
+        },
+        start);
   }
+
+  std::size_t agree_on_passes(std::size_t ready) override {
+    communicator_->check();
+    return in_process_ ? communicator_->barrier().arrive_and_wait(host_ranks_, ready, watchdog_) : ready;
+  }
+
+  void start_passes(const std::function<void()>& start) override {
+    start_between([&] { agree_on_passes(0); }, start);
+  }
+
+  bool is_awaited() const override { return communicator_->barrier().has_waiters(); }
 
   [[noreturn]] void give_up(const std::string& cause) override { throw communicator_->give_up(cause); }
 
@@ -96,9 +99,23 @@ class NcclLink final : public Link, public Peers {
     std::size_t count;
   };
 
-  static cudaError_t start_exchange(const Launch& launch, cudaStream_t stream) {
+  static cudaError_t call_nccl(const Launch& launch, cudaStream_t stream) {
     const auto [communicator, transfers, count] = launch.arguments_as<ExchangeArgs>();
     return communicator->exchange({transfers, count}, stream) ? cudaSuccess : cudaErrorUnknown;
+  }
+
+  // No thread of the process makes a stalling call between the first rank's half and the last's.
+  void start_between(const std::function<void()>& meet, const std::function<void()>& start) {
+    communicator_->check();
+    meet();
+    const PartialExchange partial;
+    try {
+      start();
+    } catch (const Error& error) {
+      communicator_->give_up(error.what());
+    }
+    meet();
+    communicator_->check();
   }
 
   // A launch has no room for the transfers, so equal ones get one address. Recorded passes have few different ones.
@@ -110,8 +127,13 @@ class NcclLink final : public Link, public Peers {
   std::shared_ptr<Queue> queue_;
   std::unique_ptr<NcclCommunicator> communicator_;
   Link& host_;
-  bool in_process_;  // Whether the ranks are threads.
+  int host_ranks_ = host_.ranks();  // Held passes may start after the host's link has gone.
+  bool in_process_;                 // Whether the ranks are threads.
   std::atomic<double> patience_ = NcclCommunicator::kPatienceSeconds;
+  Watchdog watchdog_ = [this](double seconds) {
+    if (seconds > patience_) give_up(fmt::format("another rank has not answered for {:.0f} s", seconds));
+    communicator_->check();
+  };
   std::map<std::string, std::vector<Transfer>> recorded_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -12,10 +13,18 @@ class Peers {
  public:
   virtual ~Peers() = default;
 
-  // Every rank's value, through the host.
+  // These two use the host's link, and so belong to a step. The first gives every rank's value.
   virtual std::vector<std::uint64_t> gather(std::uint64_t own) = 0;
-  // `start` gives the driver this rank's half of an exchange, or a graph that holds some.
-  virtual void start_together(const std::function<void()>& start) = 0;
+  // `start` gives the driver this rank's half of an exchange.
+  virtual void start_exchange(const std::function<void()>& start) = 0;
+
+  // These three are for recorded passes with exchanges, and for any thread. Ranks that share a process must start those
+  // together, so the first returns how many all of them have ready. Processes start theirs when they like.
+  virtual std::size_t agree_on_passes(std::size_t ready) = 0;
+  virtual void start_passes(const std::function<void()>& start) = 0;
+  // Whether another rank is waiting for this one to agree.
+  virtual bool is_awaited() const = 0;
+
   // For a rank that cannot start what the others will wait for.
   [[noreturn]] virtual void give_up(const std::string& cause) = 0;
 };

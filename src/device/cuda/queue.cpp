@@ -1,14 +1,11 @@
 #include "device/cuda/queue.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <exception>
-#include <thread>
 #include <utility>
 
 #include "base/error.h"
-#include "base/stopwatch.h"
 #include "device/cuda/driver_gate.h"
 
 namespace outrider::cuda {
@@ -21,9 +18,6 @@ constexpr std::size_t kLaunchesPerBatch = 64;
 constexpr int kDefaultSharedBytes = 48 << 10;
 constexpr std::size_t kMostStagedBytes = 32 << 20;
 constexpr std::size_t kLandingBytes = 1 << 20;
-// A watched wait spins for about a small step, as the driver's own does, and then dozes.
-constexpr double kSpinSeconds = 0.02;
-constexpr std::chrono::microseconds kDoze(100);
 
 }  // namespace
 
@@ -33,12 +27,14 @@ Queue::Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graph
       parent_(std::move(parent)),
       stream_(make_stream(heap_->gpu())),
       arguments_(*heap_, pinned_),
-      indirect_(*heap_, pinned_) {
+      indirect_(*heap_, pinned_),
+      dispatcher_(heap_->gpu(), stream_.get()) {
   if (use_graphs) graphs_.emplace(heap_->gpu());
 }
 
 // What was held back is dropped, since nobody can ask for its results any more.
 Queue::~Queue() {
+  dispatcher_.stop();
   if (succeeded(cudaSetDevice(heap_->gpu()))) succeeded(cudaStreamSynchronize(stream_.get()));
   if (ticket_) heap_->end_work(*ticket_);
   for (const auto& fence : fences_) heap_->end_work(fence->ticket);
@@ -92,7 +88,7 @@ void Queue::allow_shared_memory(const Launch& launch) {
 
 cudaStream_t Queue::flush() {
   start_batch(false);
-  start_held();
+  start_commands();
   return stream_.get();
 }
 
@@ -112,38 +108,20 @@ void Queue::start_batch(bool ends_pass) {
 void Queue::start_alone(std::span<const Launch> batch) {
   send_staged();
   if (auto recording = is_recording_ ? graphs_->find_or_record(batch, stream_.get()) : nullptr) {
-    held_.emplace_back(std::move(recording));
+    commands_.emplace_back(std::move(recording));
   } else {
-    start_held();
+    start_commands();
     start_each(batch);
   }
 }
 
-// Their passes have ended without an error, so none can be dropped now.
-void Queue::start_held() {
-  const std::vector<Command> held = std::exchange(held_, {});
-  cudaStream_t stream = stream_.get();
-  if (step_graphs_.launch(held, stream)) return;
-  for (const Command& command : held) {
-    if (const auto* copy = std::get_if<Copy>(&command)) {
-      check_fatal(cudaMemcpyAsync(copy->target, copy->source, copy->bytes, copy->kind, stream), "starting a copy");
-    } else if (const auto* event = std::get_if<cudaEvent_t>(&command)) {
-      check_fatal(cudaEventRecord(*event, stream), "recording an event");
-    } else if (const auto& recording = std::get<std::shared_ptr<const Recording>>(command);
-               !graphs_->replay(*recording, stream)) {
-      for (const Launch& launch : recording->launches) {
-        make_room();
-        check_fatal(launch.start(launch, stream), "starting a kernel");
-      }
-    }
-  }
-}
+void Queue::start_commands() { dispatcher_.start(std::exchange(commands_, {})); }
 
 Event Queue::record_later() {
   if (spare_events_.empty()) spare_events_.push_back(make_event());
   Event event = std::move(spare_events_.back());
   spare_events_.pop_back();
-  held_.emplace_back(event.get());
+  commands_.emplace_back(event.get());
   return event;
 }
 
@@ -151,15 +129,19 @@ Event Queue::record_later() {
 // to the end of theirs, and then none uses a graph.
 void Queue::start_with_peers(std::span<const Launch> batch, std::span<const std::size_t> exchanges, bool ends_pass) {
   send_staged();
-  start_held();
-  const bool decides = is_recording_ && !std::exchange(has_met_peers_, true);
-  if (decides && graphs_->replay_together(batch, stream_.get(), *peers_, ends_pass)) return;
+  if (is_recording_ && !std::exchange(has_met_peers_, true)) {
+    if (auto recording = graphs_->find_or_record_together(batch, stream_.get(), *peers_, ends_pass)) {
+      commands_.emplace_back(std::move(recording));
+      return;
+    }
+  }
+  start_commands();
   std::size_t next = 0;
   for (const std::size_t index : exchanges) {
     start_each(batch.subspan(next, index - next));
     make_room();
     const Launch& exchange = batch[index];
-    peers_->start_together([&] { check(exchange.start(exchange, stream_.get()), "starting an exchange"); });
+    peers_->start_exchange([&] { check(exchange.start(exchange, stream_.get()), "starting an exchange"); });
     next = index + 1;
   }
   start_each(batch.subspan(next));
@@ -176,8 +158,8 @@ void Queue::start_each(std::span<const Launch> launches) {
 void Queue::send_staged() {
   make_room();
   if (is_in_pass_ && !pass_start_) pass_start_ = record_later();
-  arguments_.send(held_);
-  indirect_.send(held_);
+  arguments_.send(commands_);
+  indirect_.send(commands_);
 }
 
 // Without peers, the driver may as well do the waiting.
@@ -200,7 +182,7 @@ void Queue::begin_pass(bool recurs) {
   next_epoch(landings_);
   is_in_pass_ = true;
   is_recording_ = recurs && graphs_;
-  if (!is_recording_) start_held();
+  if (!is_recording_) start_commands();
 }
 
 Memory Queue::read_later(const void* source, std::size_t bytes) {
@@ -212,10 +194,10 @@ std::shared_ptr<Fence> Queue::end_pass() {
   start_batch(true);
   for (const auto& [landing, source, bytes] : std::exchange(readings_, {})) {
     landings_.push_back(landing);
-    held_.emplace_back(Copy{landing.get(), source, bytes, cudaMemcpyDeviceToHost});
+    commands_.emplace_back(Copy{landing.get(), source, bytes, cudaMemcpyDeviceToHost});
   }
   Event end = record_later();
-  if (!is_recording_ || fences_.empty() || peers_ != nullptr) start_held();
+  is_recording_ ? dispatcher_.hold(std::exchange(commands_, {})) : start_commands();
   is_in_pass_ = is_recording_ = false;
   const auto& fence = fences_.emplace_back(std::make_shared<Fence>(std::move(pass_start_), std::move(end),
                                                                    *std::exchange(ticket_, std::nullopt),
@@ -224,24 +206,13 @@ std::shared_ptr<Fence> Queue::end_pass() {
   return fence;
 }
 
-template <typename Wait, typename Query>
-void Queue::await(const Wait& block, const Query& query) {
-  cudaError_t status = watchdog_ ? query() : block();
-  for (const Stopwatch stopwatch; status == cudaErrorNotReady; status = query()) {
-    watchdog_(stopwatch.seconds());
-    if (stopwatch.seconds() < kSpinSeconds) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(kDoze);
-    }
-  }
+void Queue::await(const Event& event) {
+  if (!watchdog_) return check_fatal(cudaEventSynchronize(event.get()), "running kernels");
+  cudaError_t status = cudaSuccess;
+  poll_until([&] { return (status = cudaEventQuery(event.get())) != cudaErrorNotReady; }, watchdog_);
   check_fatal(status, "running kernels");
   // An exchange that was aborted ends like any other, but its results are wrong.
-  if (watchdog_) watchdog_(0);
-}
-
-void Queue::await(const Event& event) {
-  await([&] { return cudaEventSynchronize(event.get()); }, [&] { return cudaEventQuery(event.get()); });
+  watchdog_(0);
 }
 
 void Queue::retire_fence() {
@@ -257,7 +228,7 @@ void Queue::retire_fence() {
 }
 
 void Queue::wait_for(const Fence& fence) {
-  start_held();
+  start_commands();
   if (fence.seconds) return;
   await(fence.end);
   while (!fence.seconds) retire_fence();
@@ -265,8 +236,7 @@ void Queue::wait_for(const Fence& fence) {
 
 void Queue::wait() {
   if (!ticket_ && fences_.empty()) return;
-  cudaStream_t stream = flush();
-  await([&] { return cudaStreamSynchronize(stream); }, [&] { return cudaStreamQuery(stream); });
+  await(record_event(flush()));
   backlog_.finish(backlog_.position());
   while (!fences_.empty()) retire_fence();
   heap_->end_work(*std::exchange(ticket_, std::nullopt));
@@ -281,6 +251,7 @@ void Queue::synchronize() {
 void Queue::connect(Peers& peers) {
   if (std::ranges::count(peers.gather(graphs_ ? 1 : 0), 0) > 0) graphs_.reset();
   peers_ = &peers;
+  dispatcher_.connect(peers);
 }
 
 void Queue::disconnect() {
@@ -293,9 +264,10 @@ void Queue::disconnect() {
   } catch (const Error&) {
     failure = std::current_exception();
   }
+  dispatcher_.stop();
   peers_ = nullptr;
   watchdog_ = {};
-  held_.clear();
+  commands_.clear();
   if (graphs_) graphs_->clear();
   if (failure) std::rethrow_exception(failure);
 }

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,10 +12,11 @@
 #include <vector>
 
 #include "device/cuda/backlog.h"
+#include "device/cuda/dispatcher.h"
 #include "device/cuda/graph_cache.h"
 #include "device/cuda/heap.h"
 #include "device/cuda/staging.h"
-#include "device/cuda/step_graphs.h"
+#include "device/cuda/watchdog.h"
 
 namespace outrider::cuda {
 
@@ -43,17 +43,9 @@ struct Fence {
 
 // A device's work, in order, on one stream. Launches are held back until there is a batch of them, which is then
 // started after a copy of its staged data. A pass that recurs is one batch, and starts as a graph, exchanges
-// with other ranks included.
-//
-// While one GPU has an earlier pass to do, recorded passes are held back until the next wait. In decoding, those are a
-// step's sampling and the next one's drafts and forward pass, which then start as one graph. Meanwhile the GPU runs the
-// forward pass before them, and the host computes the masks for its sampling. Ranks that share graphs hold nothing
-// back, since only the first of them waits.
+// with other ranks included. The dispatcher may hold that back until the next wait.
 class Queue {
  public:
-  // Called again and again while the queue is waited for, and once after, with the seconds so far. It may throw.
-  using Watchdog = std::function<void(double seconds)>;
-
   // A loader's queue has a parent, which shares its heap. It may take the parent's turn, and never the reverse.
   Queue(std::shared_ptr<Heap> heap, const GpuTraits& traits, bool use_graphs, std::weak_ptr<Queue> parent = {});
   ~Queue();
@@ -68,7 +60,7 @@ class Queue {
 
   void push(const Launch& launch);
   // This rank's half of an exchange. Outside a recorded pass it starts at once. Inside one, the ranks next meet when
-  // they start it, so until the pass ends they must not wait for each other in any other way.
+  // the pass ends, so until then they must not wait for each other in any other way.
   void push_exchange(const Launch& launch);
   // Copy values to the GPU for later launches. They last until `epoch` changes, which it never does within a turn
   // except by `synchronize`. Null for none. The first is for what a launch's arguments point to, whose size must recur
@@ -115,12 +107,13 @@ class Queue {
   // Starts all that was pushed, and returns the stream for more.
   cudaStream_t flush();
   void synchronize();
+  // It is also called once after each wait.
   void set_watchdog(Watchdog watchdog) { watchdog_ = std::move(watchdog); }
 
   // All ranks call this at once. From then on, they must agree on which of their passes with exchanges recur.
   void connect(Peers& peers);
-  // Takes the turn itself. It drops the exchanges that were held back, waits for the others, and lets go of the peers,
-  // the watchdog and the graphs, even if it throws.
+  // Takes the turn itself. It drops the exchanges of a pass that has not ended, waits for the others, and lets go of
+  // the peers, the watchdog and the graphs, even if it throws.
   void disconnect();
 
  private:
@@ -138,7 +131,7 @@ class Queue {
 
   void start_batch(bool ends_pass);
   void start_alone(std::span<const Launch> batch);
-  void start_held();
+  void start_commands();
   Event record_later();
   void start_with_peers(std::span<const Launch> batch, std::span<const std::size_t> exchanges, bool ends_pass);
   void start_each(std::span<const Launch> launches);
@@ -146,8 +139,6 @@ class Queue {
   void make_room();
   void wait();
   void await(const Event& event);
-  template <typename Wait, typename Query>
-  void await(const Wait& block, const Query& query);
   void retire_fence();
   void next_epoch(std::vector<Memory>& pinned);
   void begin_work();
@@ -166,8 +157,8 @@ class Queue {
   Staging indirect_;
   std::vector<Event> spare_events_;  // None is destroyed, as a step's graph may still name it.
   std::optional<GraphCache> graphs_;
-  StepGraphs step_graphs_;
-  std::vector<Command> held_;  // They come before the batch.
+  Dispatcher dispatcher_;
+  std::vector<Command> commands_;  // They come after the dispatcher's, and before the batch.
   std::vector<Launch> batch_;
   std::vector<std::size_t> exchanges_;  // Their places in the batch.
   Peers* peers_ = nullptr;

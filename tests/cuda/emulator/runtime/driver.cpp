@@ -89,6 +89,7 @@ void Driver::enqueue(Stream& stream, Work work) {
     enqueue_wait(legacy, other, other.end());
   }
   stream.queue.push_back(std::move(work));
+  stream.changed = std::chrono::steady_clock::now();
   wake_others();
 }
 
@@ -111,6 +112,7 @@ bool Driver::step(Stream& stream) {
   if (!is_done) return false;
   stream.queue.pop_front();
   ++stream.finished;
+  stream.changed = std::chrono::steady_clock::now();
   wake_others();
   return true;
 }
@@ -177,17 +179,18 @@ void Driver::write_report() const {
   if (settings.report_path.empty()) return;
   // One write of a fixed length, so that a reader never finds the file cut short.
   const std::string text = fmt::format(
-      "{:511}\n",
+      "{:1023}\n",
       fmt::format(
           R"({{"launches": {}, "kernels": {}, "graph_captures": {}, "graph_launches": {}, "synchronizations": {}, )"
           R"("allocations": {}, "nccl_loads": {}, "nccl_communicators": {}, "nccl_transfers": {}, )"
           R"("risked_deadlocks": {}, "waits_after_launches": {}, "waits_after_captures": {}, )"
           R"("waits_after_replays": {}, "nccl_bytes": {}, "library_products": {}, "copied_bytes": {}, )"
-          R"("graphs_built": {}}})",
+          R"("graphs_built": {}, "children_replaced": {}}})",
           counts.launches, counts.kernels, counts.graph_captures, counts.graph_launches, counts.synchronizations,
           counts.allocations, counts.nccl_loads, counts.nccl_communicators, counts.nccl_transfers,
           counts.risked_deadlocks, counts.waits_after_launches, counts.waits_after_captures, counts.waits_after_replays,
-          counts.nccl_bytes, counts.library_products, counts.copied_bytes, counts.graphs_built));
+          counts.nccl_bytes, counts.library_products, counts.copied_bytes, counts.graphs_built,
+          counts.children_replaced));
   const int file = open(settings.report_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
   if (write(file, text.data(), text.size()) < 0) print({cudaErrorUnknown, "cannot write " + settings.report_path});
   close(file);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -42,6 +43,7 @@ struct Graph {
 struct Node {
   cudaGraph_t graph;
   std::size_t index;
+  std::size_t size;                         // More than one for a child graph.
   std::optional<cudaMemcpyKind> direction;  // Of a copy.
 };
 
@@ -61,6 +63,7 @@ struct Stream {
   std::uint64_t finished = 0;
   std::deque<Work> queue;
   std::optional<Capture> capture;
+  std::chrono::steady_clock::time_point changed;  // When work was last queued or done.
 };
 
 struct Event {
@@ -83,7 +86,8 @@ struct Gpu {
 };
 
 struct Counts {
-  std::uint64_t launches, kernels, graph_captures, graph_launches, graphs_built, synchronizations, allocations;
+  std::uint64_t launches, kernels, graph_captures, graph_launches, graphs_built, children_replaced, synchronizations,
+      allocations;
   std::uint64_t nccl_loads, nccl_communicators, nccl_transfers, nccl_bytes, risked_deadlocks;
   std::uint64_t library_products, copied_bytes;
   // Waits, by what was started since the one before.

@@ -14,7 +14,7 @@ cudaGraphNode_t append(Driver& driver, cudaGraph_t handle, std::span<const cudaG
   Graph& graph = driver.graphs[handle];
   if (graph.nodes.empty() ? !after.empty() : after.size() != 1 || after.front() != graph.last_added)
     fail(cudaErrorInvalidValue, "a node must depend on the one before it, and on no other");
-  graph.last_added = driver.nodes.add({handle, graph.nodes.size(), direction});
+  graph.last_added = driver.nodes.add({handle, graph.nodes.size(), work.size(), direction});
   graph.nodes.insert(graph.nodes.end(), work.begin(), work.end());
   return graph.last_added;
 }
@@ -87,6 +87,21 @@ cudaError_t cudaGraphAddMemcpyNode1D(cudaGraphNode_t* node, cudaGraph_t graph, c
                                      cudaMemcpyKind kind) {
   return api_call([&](Driver& driver) {
     *node = append(driver, graph, {after, count}, {driver.copy_node(to, from, bytes, kind)}, kind);
+  });
+}
+
+// NCCL promises nothing about the nodes that it captures, so a child with an exchange cannot be replaced.
+cudaError_t cudaGraphExecChildGraphNodeSetParams(cudaGraphExec_t executable, cudaGraphNode_t node, cudaGraph_t child) {
+  return api_call([&](Driver& driver) {
+    const std::span old(&work_of(driver, executable, node), driver.nodes[node].size);
+    const std::vector<Work>& fresh = driver.graphs[child].nodes;
+    const auto is_alike = [](const Work& one, const Work& other) {
+      return one.kind == other.kind && !one.on_launch && !other.on_launch;
+    };
+    if (!std::ranges::equal(old, fresh, is_alike)) fail(cudaErrorInvalidValue, "a child graph's topology differs");
+    driver.count_stalling_call();
+    std::ranges::copy(fresh, old.begin());
+    ++driver.counts.children_replaced;
   });
 }
 

@@ -85,6 +85,8 @@ Settings Settings::from_environment() {
   settings.seed = number("OUTRIDER_EMULATED_SEED", 0);
   settings.fault_after = number("OUTRIDER_EMULATED_FAULT_AFTER", kUnlimited);
   settings.nccl_fails_on = number("OUTRIDER_EMULATED_NCCL_FAILS_ON", kUnlimited);
+  settings.busy_time =
+      std::chrono::microseconds(number("OUTRIDER_EMULATED_BUSY_MICROSECONDS", 2'000'000, 1'000'000'000));
   settings.cublaslt = read_cublaslt("OUTRIDER_EMULATED_CUBLASLT");
   settings.report_path = variable("OUTRIDER_EMULATED_REPORT");
   return settings;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -43,6 +44,7 @@ struct Settings {
   std::uint64_t seed = 0;
   std::uint64_t fault_after = 0;
   std::uint64_t nccl_fails_on = 0;
+  std::chrono::microseconds busy_time{};
   std::string report_path;
 };
 

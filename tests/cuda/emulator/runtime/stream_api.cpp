@@ -17,14 +17,12 @@ void await(Driver& driver, Stream& stream, std::uint64_t position, Patience pati
   driver.count_synchronization();
 }
 
-cudaError_t await(cudaStream_t handle, Patience patience) {
-  return api_call([&](Driver& driver) {
-    Stream& stream = driver.stream(handle);
-    driver.forbid_during_capture("a wait for the stream", stream);
-    // The default stream's end lies after the work of every blocking stream.
-    if (!handle) driver.enqueue(stream, {Work::Kind::kWait, [] { return true; }});
-    await(driver, stream, stream.end(), patience);
-  });
+Stream& stream_to_await(Driver& driver, cudaStream_t handle) {
+  Stream& stream = driver.stream(handle);
+  driver.forbid_during_capture("a wait for the stream", stream);
+  // The default stream's end lies after the work of every blocking stream.
+  if (!handle) driver.enqueue(stream, {Work::Kind::kWait, [] { return true; }});
+  return stream;
 }
 
 cudaError_t await(cudaEvent_t handle, Patience patience) {
@@ -62,8 +60,23 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   });
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return await(stream, Patience::kWait); }
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return await(stream, Patience::kPoll); }
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+  return api_call([&](Driver& driver) {
+    Stream& stream = stream_to_await(driver, handle);
+    await(driver, stream, stream.end(), Patience::kWait);
+  });
+}
+
+// If a look did the work at once, as a wait does, nobody would ever find the GPU busy.
+cudaError_t cudaStreamQuery(cudaStream_t handle) {
+  return api_call([&](Driver& driver) {
+    Stream& stream = stream_to_await(driver, handle);
+    driver.forbid_during_capture("a wait for the GPU");
+    if (stream.queue.empty()) return;
+    const bool is_due = !handle || std::chrono::steady_clock::now() - stream.changed >= driver.settings.busy_time;
+    if (!is_due || !driver.poll(stream, stream.end())) throw Failure{cudaErrorNotReady};
+  });
+}
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event_handle, unsigned /*flags*/) {
   return api_call([&](Driver& driver) {

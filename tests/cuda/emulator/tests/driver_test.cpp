@@ -91,6 +91,27 @@ TEST_F(Emulator, GraphsReplayAndUpdate) {
   EXPECT_EQ(*total, 33);
 }
 
+TEST_F(Emulator, AChildGraphIsReplacedOnlyByItsLike) {
+  cudaStream_t stream = make_stream();
+  int* total = make_pinned(0);
+  cudaGraph_t graph = nullptr;
+  cudaGraphNode_t node = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  cudaGraphCreate(&graph, 0);
+  cudaGraphAddChildGraphNode(&node, graph, nullptr, 0, capture_additions(total, {1, 2}, stream));
+  ASSERT_EQ(cudaGraphInstantiate(&executable, graph), cudaSuccess);
+  const auto replace = [&](const std::vector<int>& terms) {
+    return cudaGraphExecChildGraphNodeSetParams(executable, node, capture_additions(total, terms, stream));
+  };
+  cudaGraphLaunch(executable, stream);
+  EXPECT_EQ(replace({10, 20}), cudaSuccess);
+  EXPECT_TRUE(fails(cudaErrorInvalidValue, "topology", [&] { return replace({100}); }));
+  cudaGraphLaunch(executable, stream);
+  EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
+  cudaStreamSynchronize(stream);
+  EXPECT_EQ(*total, 33);
+}
+
 TEST_F(Emulator, UnsafeCallsSpoilACapture) {
   cudaStream_t stream = make_stream();
   const auto spoils = [&](cudaStreamCaptureMode mode, auto call) {
