@@ -6,13 +6,15 @@ outrider_library(checkpoint
     checkpoint_files.cpp file_names.cpp input_file.cpp model_source.cpp pickle.cpp safetensors.cpp stored_tensor.cpp
     torch_file.cpp weight_files.cpp zip_directory.cpp
     gguf/architectures/deepseek.cpp
+    gguf/architectures/deepseek_v4.cpp
     gguf/architectures/gemma.cpp
     gguf/architectures/gemma4.cpp
     gguf/architectures/gpt.cpp
     gguf/architectures/lfm.cpp
     gguf/architectures/llama.cpp
-    gguf/architectures/nemotron.cpp
+    gguf/architectures/mamba.cpp
     gguf/architectures/qwen3_5.cpp
+    gguf/architectures/qwen4.cpp
     gguf/architecture.cpp gguf/codebook_decoders.cpp gguf/codebooks.cpp gguf/decoders.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
     gguf/tensor_changes.cpp gguf/vocabulary.cpp

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,10 @@ namespace outrider {
 inline constexpr std::string_view kFullAttention = "full_attention";
 inline constexpr std::string_view kSlidingAttention = "sliding_attention";
 inline constexpr std::string_view kLinearAttention = "linear_attention";
+
+// By today's name, or empty if the config has no list. Throws Error unless that has one of the `known` for the layer.
+std::optional<std::string> listed_layer_type(const Settings& config, int layer,
+                                             std::initializer_list<std::string_view> known);
 
 // What each layer of a hybrid model is, by today's names. Throws Error unless the list has one of the `known` for each
 // layer, and attention for some.

@@ -2,10 +2,10 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "base/error.h"
 #include "models/families.h"
+#include "models/layer_types.h"
 
 namespace outrider {
 namespace {
@@ -14,16 +14,8 @@ int stated_window(const Settings& config) { return config.has("sliding_window") 
 
 // Empty if there is no list.
 std::optional<bool> is_listed_as_sliding(const Settings& config, int layer) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  if (types.empty()) return {};
-  if (layer >= std::ssize(types))
-    fail("\"layer_types\" in {} has {} entries, but needs one for each layer", config.origin(), types.size());
-  const std::string& type = types[layer];
-  if (type != "sliding_attention" && type != "full_attention" && type != "attention") {
-    fail("\"layer_types\" in {} has {}; only full_attention and sliding_attention are supported", config.origin(),
-         type);
-  }
-  return type == "sliding_attention";
+  const std::optional<std::string> type = listed_layer_type(config, layer, {kFullAttention, kSlidingAttention});
+  return type ? std::optional(*type == kSlidingAttention) : std::nullopt;
 }
 
 }  // namespace

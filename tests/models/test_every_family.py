@@ -88,7 +88,8 @@ def test_one_answer_with_drafts_batches_and_chunks(model, method):
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
 def test_quantized(family, model, expected, quantization, tolerance, tmp_path):
-    if family in ("deepseek_v32", "glm_moe_dsa"):  # Among so few tokens, one other choice would outweigh all rounding.
+    # Among so few tokens, one other choice would outweigh all rounding. test_indexed_attention.py tests the choices.
+    if family in ("deepseek_v32", "glm_moe_dsa"):
         model = tiny_model(tmp_path, family, index_topk=len(TOKENS))
         expected = reference_scores(load_reference(model), TOKENS)
     tolerance *= 1.5 if family in RECURRENT else 1  # They have half as many layers again.

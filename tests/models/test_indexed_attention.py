@@ -1,13 +1,14 @@
 """What is particular to the families with sparse attention: their paged tensors, and DeepSeek-V4's own files."""
 
-import re
+import json
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support import quantized
+from support.deepseek_v4_files import save_as_published
 from support.gpu import SMALL_CACHE, emulated
-from support.models import edit_config, load_reference, reference_scores, tiny_model
+from support.models import INDEXER, edit_config, load_reference, reference_scores, tiny_model
 from support.proposers import PROPOSERS, speculation_flags
 from support.replies import (
     AS_ON_A_GPU,
@@ -24,7 +25,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 FAMILIES = ["glm_moe_dsa", "deepseek_v4", "qwen4_exp_text"]
 TOKENS = random_tokens(48)
-E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
 def errors(model, plain, *flags):
@@ -56,6 +56,26 @@ def test_cache_of_8_bits(family, tmp_path):
     assert 1e-4 < errors(model, model, "--kv-cache-dtype", "int8").median() < 0.06
 
 
+@pytest.mark.parametrize("family", ["deepseek_v32", "glm_moe_dsa"])
+def test_an_indexer_in_fp8_makes_the_same_choices(family, tmp_path):
+    """As published. No input is rounded, so no near tie is tipped."""
+    source = tiny_model(tmp_path / "source", family)
+    modules = ("_a_proj", "_b_proj", "o_proj", "with_mqa", "wq_b", "wk")
+    weights = quantized.save_quantized(source, tmp_path / "model", "fp8-block", modules)
+    assert errors(tmp_path / "model", quantized.save_dequantized(source, tmp_path / "plain", weights)).max() < 0.002
+
+
+@pytest.mark.parametrize("family", ["deepseek_v32", "glm_moe_dsa"])
+def test_an_indexer_in_int8_mostly_does(family, tmp_path):
+    """In one layer, a tie that rounding tips changes only its own row."""
+    model = tiny_model(tmp_path, family, num_hidden_layers=1, indexer_types=["full"])
+    dropping = errors(model, model, "--quantization", "int8")[INDEXER["index_topk"] :]
+    assert dropping.median() < 0.06
+    edit_config(model, index_topk=len(TOKENS))
+    overrides = json.dumps({"index_topk": INDEXER["index_topk"]})
+    assert errors(model, model, "--quantization", "int8", "--hf-overrides", overrides).median() > 0.3
+
+
 def test_a_context_that_several_tasks_score(tmp_path):
     model = tiny_model(tmp_path, "deepseek_v32", max_position_embeddings=2048, index_topk=150, num_hidden_layers=1)
     tokens = random_tokens(1200)
@@ -77,42 +97,12 @@ def test_pooled_keys_take_a_share_of_a_slot(tmp_path):
     assert "cache" in failure_to_start(tmp_path, *flags, "--kv-cache-memory-bytes", int(0.9 * lasting))
 
 
-def mxfp4(weight):
-    """Random codes of about the weight's size, with the values that they stand for."""
-    codes = torch.randint(16, weight.shape, dtype=torch.uint8)
-    exponents = torch.randint(122, 125, (len(weight), weight.shape[1] // 32), dtype=torch.uint8)
-    values = E2M1[codes.long()] * (2.0 ** (exponents.float() - 127)).repeat_interleave(32, 1)
-    packed = codes[:, 0::2] | codes[:, 1::2] << 4
-    return packed.view(torch.int8), exponents.view(torch.float8_e8m0fnu), values
-
-
-def block_fp8(weight):
-    blocks = [-(-side // 128) for side in weight.shape]
-    exponents = torch.randint(120, 123, blocks, dtype=torch.uint8)
-    scales = (2.0 ** (exponents.float() - 127)).repeat_interleave(128, 0).repeat_interleave(128, 1)
-    scales = scales[: len(weight), : weight.shape[1]]
-    codes = (weight / scales).to(torch.float8_e4m3fn)
-    return codes, exponents.view(torch.float8_e8m0fnu), codes.float() * scales
-
-
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_deepseek_v4_as_its_authors_publish_it(ranks, tmp_path):
-    """Without Transformers' prefix, in FP8 with powers of two for scales, and with experts in MXFP4."""
     model = tiny_model(tmp_path / "model", "deepseek_v4", hidden_size=160, moe_intermediate_size=64)
-    weights = load_file(model / "model.safetensors")
-    tensors = {"mtp.0.norm.weight": torch.ones(160)}
-    for name, weight in weights.items():
-        own = name.removeprefix("model.").replace("embed_tokens", "embed").replace("attn.norm.", "attn.kv_norm.")
-        own = own.replace("hc_head.hc_", "hc_head_")
-        tensors[own] = weight
-        if re.search(r"\.(wq_a|wq_b|attn\.wkv|wo_a|wo_b|w[123])\.weight", name):
-            store = mxfp4 if ".experts." in name else block_fp8
-            tensors[own], tensors[own.removesuffix("weight") + "scale"], weights[name] = store(weight)
-    assert {"layers.2.attn.indexer.wq_b.scale", "layers.0.ffn.experts.0.w1.scale", "hc_head_fn"} < set(tensors)
-    plain = quantized.save_dequantized(model, tmp_path / "plain", weights)
-    save_file(tensors, model / "model.safetensors")
-    scheme = {"quant_method": "fp8", "fmt": "e4m3", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
-    edit_config(model, quantization_config=scheme, expert_dtype="fp4")
+    plain = save_as_published(model, tmp_path / "plain")
+    names = {"layers.2.attn.indexer.wq_b.scale", "layers.0.ffn.experts.0.w1.scale", "hc_head_fn"}
+    assert names < set(load_file(model / "model.safetensors"))
     assert errors(model, plain, "--tensor-parallel-size", ranks).median() < 0.05
 
 

@@ -6,8 +6,20 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support.models import DECODER, DEFAULTS, MULTIMODAL, TOKENS, auto_class, edit_config, randomize, reference_scores
-from support.replies import random_tokens
+from support.gpu import SMALL_CACHE, emulated
+from support.models import (
+    DECODER,
+    DEFAULTS,
+    MULTIMODAL,
+    TOKENS,
+    auto_class,
+    edit_config,
+    randomize,
+    reference_scores,
+    save_byte_tokenizer,
+)
+from support.replies import prompt_scores, random_tokens
+from support.server import Server
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -44,6 +56,15 @@ def assert_matches(probe, folder, reference):
 @pytest.mark.parametrize(("family", "inner"), [*((family, None) for family in MULTIMODAL), ("mistral3", "mistral")])
 def test_text_matches_under_either_names(family, inner, as_published, probe, tmp_path):
     assert_matches(probe, tmp_path, save_multimodal(tmp_path, family, inner, save_original_format=as_published))
+
+
+@pytest.mark.parametrize("family", ["kimi_k25", "mistral3", "qwen3_vl", "qwen3_vl_moe"])
+def test_on_an_emulated_gpu(family, tmp_path):
+    expected = reference_scores(save_multimodal(tmp_path, family), PROMPT)
+    save_byte_tokenizer(tmp_path)
+    flags = ["--dtype", "float32", *SMALL_CACHE, "--max-model-len", 128, "--device", "cuda"]
+    with Server(tmp_path, *flags, env=emulated()) as server:
+        assert (torch.tensor(prompt_scores(server, PROMPT)) - expected).abs().max() < 0.002
 
 
 def test_kimi_as_its_authors_name_it(probe, tmp_path):

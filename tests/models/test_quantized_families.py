@@ -5,6 +5,7 @@ import torch
 from gguf import GGMLQuantizationType as Type
 from safetensors.torch import save_file
 from support import float4, gguf_files, quantized
+from support.adapters import module_flags, save_adapter
 from support.gpu import SMALL_CACHE, emulated
 from support.models import edit_config, load_reference, reference_scores, tiny_model
 from support.replies import prompt_scores, random_tokens
@@ -76,3 +77,25 @@ def test_qwen3_5_from_gguf(tmp_path, record_property):
     weights = gguf_files.save_gguf(source, tmp_path / "model.gguf", {"": Type.Q8_0}, add_draft_layer)
     plain = quantized.save_dequantized(source, tmp_path / "plain", weights)
     assert_close_everywhere(tmp_path / "model.gguf", plain, record_property)
+
+
+def qwen3_next_from_gguf(folder, **config):
+    """The file, and its weights as Transformers holds them."""
+    sizes = {"linear_value_head_dim": 16, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+    source = tiny_model(folder / "source", "qwen3_next", **quantized.SHAPE, **sizes, **config)
+    weights = gguf_files.save_gguf(source, folder / "model.gguf", {"": Type.Q8_0, "attn_gate": Type.Q4_0})
+    return folder / "model.gguf", quantized.save_dequantized(source, folder / "plain", weights)
+
+
+def test_a_module_in_two_parts_of_different_types(tmp_path, record_property):
+    assert_close_everywhere(*qwen3_next_from_gguf(tmp_path), record_property)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_an_adapter_on_qwen3_next_from_gguf(whole, tmp_path):
+    model, plain = qwen3_next_from_gguf(tmp_path, whole_qkvz=whole)
+    adapted = save_adapter(plain, tmp_path / "adapter", target_modules=["in_proj_qkvz", "in_proj_ba"], use_dora=True)
+    expected = reference_scores(adapted, TOKENS)
+    with Server(model, "--dtype", "float32", *module_flags({"adapter": tmp_path / "adapter"})) as server:
+        assert (torch.tensor(prompt_scores(server, TOKENS)) - expected).abs().median() > 0.2
+        assert (torch.tensor(prompt_scores(server, TOKENS, model="adapter")) - expected).abs().median() < 0.06

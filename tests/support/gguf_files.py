@@ -20,7 +20,7 @@ _K_SCALES |= dict.fromkeys([Type.IQ2_XXS, Type.IQ2_XS, Type.IQ2_S], (0, [2e-3]))
 _K_SCALES |= dict.fromkeys([Type.IQ1_S, Type.IQ1_M], (0, [1.3e-2]))
 _ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3", "gpt_neox": "gptneox"}
 _ARCHITECTURES |= {"gpt_oss": "gpt-oss", "deepseek_v2": "deepseek2", "deepseek_v3": "deepseek2"}
-_ARCHITECTURES |= {"qwen3_5_text": "qwen35"}
+_ARCHITECTURES |= {"qwen3_5_text": "qwen35", "qwen3_next": "qwen3next"}
 _GPT2_KEYS = {
     "n_embd": "hidden_size",
     "n_inner": "intermediate_size",
@@ -70,13 +70,24 @@ def _dequantize(stored, kind):
     return values.reshape(len(stored), -1)
 
 
+def _split_qkvz(name, values, config):
+    """Qwen3-Next has each key head's four parts together. Its first files left them so."""
+    groups, keys = config["linear_num_key_heads"], config["linear_key_head_dim"]
+    width = config["linear_num_value_heads"] // groups * config["linear_value_head_dim"]
+    rows = np.split(np.arange(len(values)).reshape(groups, -1), np.cumsum([keys, keys, width]), 1)
+    order = np.concatenate([part.flatten() for part in rows])
+    qkv, z = np.split(values[order], [-groups * width])
+    parts = {name.replace("qkvz", "qkv"): qkv, name.replace("qkvz", "z"): z}
+    return parts, lambda *both: np.concatenate(both)[order.argsort()]
+
+
 def _split_delta_net(name, values, config):
     """Value heads are dealt out among the key heads in turn. They are the last of a tensor's rows or columns."""
     heads = config["linear_num_value_heads"]
     width = 1 if re.search(r"_[ab]\.|A_log|dt_bias", name) else config["linear_value_head_dim"]
     axis = int("out_proj" in name)
     order = np.arange(values.shape[axis])
-    if ".norm." not in name:
+    if ".norm." not in name and config["model_type"] != "qwen3_next":
         dealt = order[-heads * width :].reshape(config["linear_num_key_heads"], -1, width).swapaxes(0, 1)
         order[-heads * width :] = dealt.flatten()
     stored = values.take(order, axis).squeeze()
@@ -89,6 +100,8 @@ def _split_delta_net(name, values, config):
 
 def _split(name, values, config):
     """The tensors that the converter makes of one, and a function that joins them again."""
+    if "in_proj_qkvz" in name and not config.get("whole_qkvz"):
+        return _split_qkvz(name, values, config)
     if ".linear_attn." in name:
         return _split_delta_net(name, values, config)
     if "kv_b_proj" in name and not config.get("whole_kv_b"):
@@ -143,7 +156,7 @@ def _layout(family, name, head_dim):
         )
     if family == "gpt2" and ".c_" in name:
         return lambda matrix: matrix.T.copy(), np.transpose
-    shift = 1 if family.startswith(("gemma", "qwen35")) and name.endswith("norm.weight") else 0
+    shift = 1 if family.startswith(("gemma", "qwen35", "qwen3next")) and name.endswith("norm.weight") else 0
     return lambda values: values + shift, lambda values: values - shift
 
 
@@ -220,6 +233,8 @@ def _describe(writer, config, folder):
         "attn_logit_softcapping": writer.add_attn_logit_softcapping,
         "final_logit_softcapping": writer.add_final_logit_softcapping,
         "num_local_experts": writer.add_expert_count,
+        "num_experts": writer.add_expert_count,
+        "shared_expert_intermediate_size": writer.add_expert_shared_feed_forward_length,
         "num_experts_per_tok": writer.add_expert_used_count,
         "moe_intermediate_size": writer.add_expert_feed_forward_length,
         "linear_conv_kernel_dim": writer.add_ssm_conv_kernel,

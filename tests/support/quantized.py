@@ -199,13 +199,13 @@ FORMATS = {
 }
 
 
-def save_quantized(source, folder, form):
+def save_quantized(source, folder, form, modules=("_proj",)):
     """Returns the weights that the checkpoint stands for. `form` is a key of FORMATS, or such a function."""
     torch.manual_seed(0)
     shutil.copytree(source, folder)
     weights = load_file(source / "model.safetensors")
     tensors = dict(weights)
-    for name in [name for name in weights if name.endswith("_proj.weight")]:
+    for name in [name for name in weights if name.endswith(tuple(f"{module}.weight" for module in modules))]:
         stored, weights[name], config = FORMATS.get(form, form)(tensors.pop(name), name)
         tensors = {name.removesuffix("weight") + key: value.contiguous() for key, value in stored.items()} | tensors
     save_file(tensors, folder / "model.safetensors")

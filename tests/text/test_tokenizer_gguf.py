@@ -65,6 +65,7 @@ STAGES = {
         + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     ),
 }
+STAGES["joyai-llm"] = STAGES["deepseek-v3"]
 
 
 def save(path, architecture="llama", **fields):

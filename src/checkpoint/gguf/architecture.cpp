@@ -6,17 +6,25 @@ namespace outrider::gguf {
 
 // Each is defined in architectures/.
 extern const Architecture kDeepseek2;
+extern const Architecture kDeepseek32;
+extern const Architecture kDeepseek4;
 extern const Architecture kGemma2;
 extern const Architecture kGemma3;
 extern const Architecture kGemma4;
 extern const Architecture kGemma4Moe;
 extern const Architecture kGlm4;
 extern const Architecture kGlm4Moe;
+extern const Architecture kGlmDsa;
 extern const Architecture kGpt2;
 extern const Architecture kGptNeox;
 extern const Architecture kGptOss;
+extern const Architecture kGranite;
+extern const Architecture kGraniteMoe;
+extern const Architecture kGraniteHybrid;
+extern const Architecture kGraniteHybridMoe;
 extern const Architecture kLfm2;
 extern const Architecture kLfm2Moe;
+extern const Architecture kLfm3;
 extern const Architecture kLlama;
 extern const Architecture kMixtral;
 extern const Architecture kMiniMaxM2;
@@ -33,6 +41,7 @@ extern const Architecture kQwen3VlMoe;
 extern const Architecture kQwen3Next;
 extern const Architecture kQwen35;
 extern const Architecture kQwen35Moe;
+extern const Architecture kQwen4Exp;
 extern const Architecture kSmolLm3;
 
 namespace {
@@ -40,17 +49,25 @@ namespace {
 // clang-format off
 constexpr const Architecture* kArchitectures[] = {
     &kDeepseek2,
+    &kDeepseek32,
+    &kDeepseek4,
     &kGemma2,
     &kGemma3,
     &kGemma4,
     &kGemma4Moe,
     &kGlm4,
     &kGlm4Moe,
+    &kGlmDsa,
     &kGpt2,
     &kGptNeox,
     &kGptOss,
+    &kGranite,
+    &kGraniteMoe,
+    &kGraniteHybrid,
+    &kGraniteHybridMoe,
     &kLfm2,
     &kLfm2Moe,
+    &kLfm3,
     &kLlama,
     &kMixtral,
     &kMiniMaxM2,
@@ -67,11 +84,17 @@ constexpr const Architecture* kArchitectures[] = {
     &kQwen3Next,
     &kQwen35,
     &kQwen35Moe,
+    &kQwen4Exp,
     &kSmolLm3,
 };
 // clang-format on
 
 }  // namespace
+
+Settings Architecture::listed(std::string_view Architecture::* member) const {
+  const Settings own = Settings::parse(this->*member, "");
+  return base != nullptr ? base->listed(member).patched(own) : own;
+}
 
 const Architecture& find_architecture(const Header& header) {
   const Settings& metadata = header.metadata;

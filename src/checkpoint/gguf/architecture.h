@@ -26,6 +26,10 @@ struct Architecture {
   std::string_view keys = "{}";
   Describe* describe = nullptr;
   Restore* restore = nullptr;
+  const Architecture* base = nullptr;  // Whose modules and keys it has too.
+
+  // Its `modules` or its `keys`, over those of its base.
+  Settings listed(std::string_view Architecture::* member) const;
 };
 
 // Throws Error naming the architecture if it is not supported. `header` is of a model's first part.

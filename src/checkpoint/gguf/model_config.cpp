@@ -164,6 +164,17 @@ Json ModelFile::describe_rope() const {
   return scaling;
 }
 
+// The full layers' frequencies are divided by one, or by so much that they do not turn.
+Json ModelFile::rope_by_layer_type() const {
+  const auto turning = static_cast<double>(std::ranges::count(factors("rope_freqs.weight"), 1));
+  return {{"sliding_attention",
+           {{"rope_type", "default"}, {"rope_theta", keys_.positive("rope.freq_base_swa", kDefaultTheta)}}},
+          {"full_attention",
+           {{"rope_type", "proportional"},
+            {"rope_theta", rope_base()},
+            {"partial_rotary_factor", turning > 0 ? std::min((2 * turning + 0.5) / head_dim(), 1.0) : 1}}}};
+}
+
 // The pattern is a flag for each layer, or the length of a run whose last layer does not slide. With 0, all do.
 Json ModelFile::sliding_layer_types() const {
   const std::string name = "attention.sliding_window_pattern";
@@ -184,14 +195,14 @@ Json ModelFile::describe_quantization() const {
   std::map<const TensorType*, std::uint64_t> bytes;
   for (const auto& [name, tensor] : tensors_) bytes[tensor.entry.type] += tensor.entry.bytes;
   const TensorType& type = *std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
-  if (type.decode == nullptr) return {};
+  if (type.format.bits == 0) return {};
   return {{"quant_method", "gguf"}, {"type", type.name}, {"bits", type.format.bits}, {"group_size", 32}};
 }
 
 Settings ModelFile::config() const {
   const auto embedding = tensors_.find("token_embd.weight");
   if (embedding == tensors_.end()) fail("{} has no token_embd.weight; name a whole model", metadata_.origin());
-  const Settings listed = Settings::parse(architecture_->keys, "");
+  const Settings listed = architecture_->listed(&Architecture::keys);
   check_keys(listed);
   const bool has_halves =
       std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.entry.type->name == "F16"; });

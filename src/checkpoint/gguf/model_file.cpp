@@ -47,6 +47,21 @@ CodedMatrix decoded(HostTensor blocks, const TensorType& type, int outputs, int 
   return matrix;
 }
 
+// Its scale is a tensor of its own.
+CodedMatrix unscaled_float8(HostTensor bytes, const TensorType& type, int outputs, int inputs) {
+  return arrange_codes(type.format, outputs, std::vector<int>(inputs), 1,
+                       [inputs, bytes = std::move(bytes)](int first, int count, std::uint8_t* codes, GroupGrid* grids) {
+                         const auto width = static_cast<std::size_t>(inputs);
+                         bytes.read(first * width, std::as_writable_bytes(std::span(codes, count * width)));
+                         std::fill_n(grids, count, GroupGrid{.scale = 1});
+                       });
+}
+
+// Activations and the cache are scaled as they are computed.
+bool is_unused_scale(std::string_view tensor) {
+  return tensor.ends_with(".input_scale") || tensor.ends_with(".k_scale") || tensor.ends_with(".v_scale");
+}
+
 }  // namespace
 
 ModelFile::ModelFile(const std::filesystem::path& first_part) {
@@ -81,13 +96,14 @@ CheckpointTensor ModelFile::open(const Located& tensor, const std::string& name)
   if (shape.size() == 3) shape = {shape[0] * shape[1], shape[2]};
   StoredTensor stored{
       .name = name, .dtype = type.dtype, .shape = shape, .storage_offset = entry.offset, .storage_bytes = entry.bytes};
-  if (type.decode == nullptr) return open_tensor(file, stored);
+  if (type.format.bits == 0) return open_tensor(file, stored);
   if (shape.size() != 2 || std::ranges::max(shape) > std::numeric_limits<int>::max() ||
       shape[1] % type.block_depth != 0)
     file->damaged(fmt::format("tensor {} is quantized but is no matrix", entry.name));
   stored.dtype = DType::kUInt8;
   stored.shape[1] = shape[1] / type.block_depth * type.block_bytes;
-  return {name, decoded(open_tensor(file, stored), type, static_cast<int>(shape[0]), static_cast<int>(shape[1]))};
+  const auto read = type.decode != nullptr ? decoded : unscaled_float8;
+  return {name, read(open_tensor(file, stored), type, static_cast<int>(shape[0]), static_cast<int>(shape[1]))};
 }
 
 TensorMap ModelFile::tensors() const {
@@ -96,7 +112,7 @@ TensorMap ModelFile::tensors() const {
   const int layer_count = layers();
   TensorMap tensors;
   for (const auto& [own, whole] : tensors_) {
-    if (keys_.has("nextn_predict_layers") && layer_of(own) >= layer_count) continue;
+    if (is_unused_scale(own) || (keys_.has("nextn_predict_layers") && layer_of(own) >= layer_count)) continue;
     for (const TensorEntry& entry : names.take_apart(whole.entry, key_rows)) {
       const std::string name = names.translate(entry.name);
       tensors.emplace(name, open({whole.file, entry}, name)).first->second.is_spare = own.starts_with("rope_");

@@ -12,7 +12,7 @@
 namespace outrider::gguf {
 
 // The values of expert_gating_func.
-enum class Gating : std::uint8_t { kSoftmax = 1, kSigmoid = 2 };
+enum class Gating : std::uint8_t { kSoftmax = 1, kSigmoid = 2, kSqrtSoftplus = 4 };
 
 // A GGUF model, in one file or split, seen as the Transformers checkpoint that it was converted from.
 class ModelFile {
@@ -36,6 +36,8 @@ class ModelFile {
   double rope_base() const;
   // The part of a head that RoPE turns.
   double rotary_share() const;
+  // Plain in the sliding layers, and proportional in the full ones.
+  Json rope_by_layer_type() const;
   // From attention.sliding_window_pattern.
   Json sliding_layer_types() const;
   // For each layer, the type that goes with the first of these tensors that it has.

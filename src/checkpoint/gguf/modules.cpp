@@ -66,7 +66,7 @@ std::vector<TensorEntry> unstack_experts(const TensorEntry& stack) {
 }  // namespace
 
 ModuleNames::ModuleNames(const Architecture& architecture)
-    : names_(Settings::parse(kCommonModules, "").patched(Settings::parse(architecture.modules, ""))) {}
+    : names_(Settings::parse(kCommonModules, "").patched(architecture.listed(&Architecture::modules))) {}
 
 std::vector<TensorEntry> ModuleNames::take_apart(const TensorEntry& tensor, std::int64_t key_rows) const {
   if (translate(tensor.name) != tensor.name) return {tensor};

@@ -50,6 +50,27 @@ CheckpointTensor selected_rows(CheckpointTensor tensor, std::int64_t count, cons
   return tensor;
 }
 
+CheckpointTensor rows_of(const CheckpointTensor& tensor, std::int64_t first, std::int64_t count) {
+  if (first < 0 || count <= 0 || count > tensor.shape.front() - first)
+    fail("tensor {} has too few rows; download or copy the GGUF file again", tensor.name);
+  if (!tensor.codes) return tensor.rows(first, count);
+  return {tensor.name, tensor.codes->rows(static_cast<int>(first), static_cast<int>(count))};
+}
+
+void split_rows(TensorMap& tensors, std::string_view stored, std::array<std::string_view, 2> parts, std::int64_t last) {
+  TensorMap split;
+  std::erase_if(tensors, [&](const auto& entry) {
+    const auto& [name, both] = entry;
+    if (!name.ends_with(stored)) return false;
+    const std::string module = name.substr(0, name.size() - stored.size());
+    const std::int64_t first = both.shape.front() - last;
+    split.emplace(module + std::string(parts[0]), rows_of(both, 0, first));
+    split.emplace(module + std::string(parts[1]), rows_of(both, first, last));
+    return true;
+  });
+  tensors.merge(split);
+}
+
 void reorder_rows(CheckpointTensor& tensor, std::int64_t run, const StoredPlace& stored_row) {
   if (tensor.shape.front() % run != 0)
     fail("tensor {} is not a whole number of heads; download or copy the GGUF file again", tensor.name);
@@ -61,7 +82,7 @@ void reorder_columns(CheckpointTensor& tensor, const StoredPlace& stored_column)
   // Codes stay in their blocks, and the inputs are put in their order.
   if (tensor.codes) {
     CodedMatrix view = *tensor.codes;
-    view.input_order.resize(columns);
+    view.input_order.assign(view.depth, -1);
     for (int input = 0; input < columns; ++input) view.input_order[stored_column(input)] = input;
     tensor = {tensor.name, std::move(view)};
     return;
@@ -105,10 +126,9 @@ void restore_convolution(CheckpointTensor& weights) { weights.shape.insert(weigh
 
 void apply_global_scales(TensorMap& tensors) {
   for (auto& [name, tensor] : tensors) {
-    if (!tensor.codes || tensor.codes->format != kNvfp4) continue;
-    const std::string module = name.substr(0, name.rfind('.'));
-    if (module + ".input_scale" != name) tensors.erase(module + ".input_scale");
-    const auto scale = tensors.find(module + ".scale");
+    if (!tensor.codes || !name.ends_with(".weight")) continue;
+    if (tensor.codes->format != kNvfp4 && tensor.codes->format.grid != BlockFormat::Grid::kFloat8) continue;
+    const auto scale = tensors.find(name.substr(0, name.rfind('.')) + ".scale");
     if (scale == tensors.end() || scale->second.elements() != 1) continue;
     CodedMatrix scaled = *tensor.codes;
     scaled.read = [whole = *tensor.codes, global = scale->second.to_floats().front()](

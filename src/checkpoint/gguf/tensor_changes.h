@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <initializer_list>
 #include <string_view>
@@ -17,6 +18,10 @@ void for_each_named(TensorMap& tensors, std::initializer_list<std::string_view> 
 using StoredPlace = std::function<std::int64_t(std::int64_t)>;
 
 CheckpointTensor selected_rows(CheckpointTensor tensor, std::int64_t count, const StoredPlace& stored_row);
+// These throw Error if the tensor is too short.
+CheckpointTensor rows_of(const CheckpointTensor& tensor, std::int64_t first, std::int64_t count);
+// The converter stores some pairs of matrices as one, whose `last` rows are the second's. These are endings of names.
+void split_rows(TensorMap& tensors, std::string_view stored, std::array<std::string_view, 2> parts, std::int64_t last);
 // Throws Error unless the rows are a whole number of `run`.
 void reorder_rows(CheckpointTensor& tensor, std::int64_t run, const StoredPlace& stored_row);
 void reorder_columns(CheckpointTensor& tensor, const StoredPlace& stored_column);
@@ -28,7 +33,7 @@ void subtract_one(CheckpointTensor& gains);
 void restore_decay(CheckpointTensor& rates);
 // It drops the middle dimension.
 void restore_convolution(CheckpointTensor& weights);
-// An NVFP4 matrix's global scale is a tensor beside it.
+// An NVFP4 or FP8 matrix's global scale is a tensor beside it.
 void apply_global_scales(TensorMap& tensors);
 
 }  // namespace outrider::gguf

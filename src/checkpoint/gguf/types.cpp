@@ -19,6 +19,8 @@ constexpr TensorType kTypes[] = {
     {0, "F32", 1, 4, DType::kFloat32},
     {1, "F16", 1, 2, DType::kFloat16},
     {30, "BF16", 1, 2, DType::kBFloat16},
+    {26, "I32", 1, 4, DType::kInt32},
+    {43, "F8_E4M3", 1, 1, DType::kFloat8E4M3, {8, 0, false, Grid::kFloat8}},
     {8, "Q8_0", 32, 34, {}, {8, 32}, decode_q8_0},
     {2, "Q4_0", 32, 18, {}, {4, 32}, decode_q4_0},
     {3, "Q4_1", 32, 20, {}, {4, 32, true, Grid::kHalfFromZero}, decode_q4_1},
@@ -47,8 +49,8 @@ constexpr TensorType kTypes[] = {
 };
 
 // For the message that refuses them.
-constexpr std::pair<std::uint32_t, std::string_view> kOtherTypes[] = {
-    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"}, {43, "F8_E4M3"}};
+constexpr std::pair<std::uint32_t, std::string_view> kOtherTypes[] = {{9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},
+                                                                      {25, "I16"}, {27, "I64"},  {28, "F64"}};
 
 }  // namespace
 

@@ -27,9 +27,9 @@ std::vector<int> table_sizes(int least, std::ptrdiff_t skipped, int count) {
 }
 
 // One tensor, or the shards that it was cut into.
-HostTensor take_tables(WeightLoader& loader, const std::string& module, std::int64_t rows, int width) {
+WeightSpec::Part take_tables(WeightLoader& loader, const std::string& module, std::int64_t rows, int width) {
   const auto shard_name = [&](std::size_t index) { return fmt::format("{}.shard_{}.weight", module, index); };
-  if (!loader.has(shard_name(0))) return loader.take(module + ".weight", {rows, width});
+  if (!loader.has(shard_name(0))) return loader.take_matrix(module + ".weight", {rows, width});
   std::vector<HostTensor> shards;
   std::vector<std::size_t> starts;
   for (std::int64_t done = 0; done < rows; done += shards.back().shape[0]) {
@@ -52,7 +52,7 @@ HostTensor take_tables(WeightLoader& loader, const std::string& module, std::int
       offset += count;
     }
   };
-  return whole;
+  return {whole};
 }
 
 void load_tables(NgramEmbedding& block, const Settings& config, WeightLoader& loader, const std::string& module,
@@ -66,9 +66,12 @@ void load_tables(NgramEmbedding& block, const Settings& config, WeightLoader& lo
       fail("{}{} in {} does not follow from ngram_vocab_size_base; restore config.json", module, name, loader.origin());
   }
   const std::int64_t unit = config.size("make_ngram_vocab_size_divisible_by");
-  const HostTensor all = take_tables(loader, module + "ngram_embedding", round_up(rows, unit), width);
-  for (std::size_t i = 0; i < sizes.size(); ++i)
-    block.tables.push_back(loader.linear(WeightSpec{.parts = {{all.rows(offsets[i], sizes[i])}}}));
+  const WeightSpec::Part all = take_tables(loader, module + "ngram_embedding", round_up(rows, unit), width);
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    WeightSpec::Part table{all.matrix.rows(offsets[i], sizes[i])};
+    if (all.codes) table.codes = all.codes->rows(static_cast<int>(offsets[i]), block.moduli[i]);
+    block.tables.push_back(loader.linear(WeightSpec{.parts = {std::move(table)}}));
+  }
 }
 
 std::vector<std::uint64_t> take_multipliers(WeightLoader& loader, const std::string& name, int count) {

@@ -27,6 +27,40 @@ const Info* find_named(const std::map<std::string, Info, std::less<>>& infos,
   return nullptr;
 }
 
+// A GGUF file may hold a module as several matrices, each in a format of its own, whose outputs are already in the
+// order that the model wants.
+std::string name_of_part(const Module& module, std::size_t index) {
+  return fmt::format("{}.part_{}.weight", module.name, index);
+}
+
+// Cuts the module's outputs, in the order in which it takes them, where the checkpoint has cut its matrix.
+std::vector<std::vector<int>> rows_of_stored_parts(const WeightLoader& loader, const Module& module) {
+  const std::vector<int> order = module.order.empty() ? consecutive(0, module.outputs) : module.order;
+  std::vector<std::vector<int>> parts;
+  for (auto next = order.begin(); next != order.end(); next += std::ssize(parts.back())) {
+    const HostTensor* stored = loader.find(name_of_part(module, parts.size()));
+    const std::int64_t rest = order.end() - next;
+    const bool has_rows = stored != nullptr && !stored->shape.empty();
+    parts.emplace_back(next, next + (has_rows ? std::clamp<std::int64_t>(stored->shape.front(), 1, rest) : rest));
+  }
+  return parts;
+}
+
+// A matrix for each list of the module's outputs.
+std::vector<WeightSpec::Part> take_parts(WeightLoader& loader, const Module& module, int inputs,
+                                         const std::vector<std::vector<int>>& part_rows) {
+  std::vector<WeightSpec::Part> parts;
+  if (!module.bias && loader.has(name_of_part(module, 0))) {
+    for (const std::vector<int>& rows : part_rows)
+      parts.push_back(loader.take_matrix(name_of_part(module, parts.size()), {std::ssize(rows), inputs}));
+    return parts;
+  }
+  WeightSpec::Part whole = loader.take_matrix(module.name + ".weight", {module.outputs, inputs});
+  if (module.bias) whole.bias = loader.take(module.name + ".bias", {module.outputs});
+  for (const std::vector<int>& rows : part_rows) parts.push_back(select_outputs(whole, rows));
+  return parts;
+}
+
 }  // namespace
 
 WeightLoader::WeightLoader(Rank& rank, std::optional<TensorMap> tensors, Precision precision, std::string origin)
@@ -107,29 +141,32 @@ Linear WeightLoader::linear(const std::vector<Module>& modules, int inputs, Layo
   // Quantizers turn a transposed matrix the usual way round.
   const CheckpointTensor* first = find(modules.front().name + ".weight");
   const bool transposed = layout == Layout::kTransposed && (first == nullptr || !first->codes);
+  std::vector<ModuleInfo> infos;
   for (const Module& module : modules) {
+    ModuleInfo& info = infos.emplace_back(
+        ModuleInfo{.name = module.name, .outputs = module.outputs, .part = static_cast<int>(spec.parts.size())});
+    if (!module.order.empty() || has(name_of_part(module, 0))) {
+      info.part_rows = rows_of_stored_parts(*this, module);
+      std::ranges::move(take_parts(*this, module, inputs, info.part_rows), std::back_inserter(spec.parts));
+      continue;
+    }
     WeightSpec::Part& part =
         spec.parts.emplace_back(transposed ? take_matrix(module.name + ".weight", {inputs, module.outputs})
                                            : take_matrix(module.name + ".weight", {module.outputs, inputs}));
     if (module.bias) part.bias = take(module.name + ".bias", {module.outputs});
-    if (!module.order.empty()) part = select_outputs(part, module.order);
   }
   Linear fused = linear(std::move(spec), transposed);
-  for (int part = 0; part < std::ssize(modules); ++part) {
-    const Module& module = modules[part];
-    ModuleInfo& info = modules_[module.name] = {module.name, ModuleInfo::Role::kProduct, module.outputs, fused, part};
-    if (!module.order.empty()) info.part_rows = {module.order};
+  for (ModuleInfo& info : infos) {
+    info.linear = fused;
+    modules_[info.name] = info;
   }
   return fused;
 }
 
 Linear WeightLoader::rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
                                 Layout layout) {
-  WeightSpec::Part whole = take_matrix(module.name + ".weight", {module.outputs, inputs});
-  if (module.bias) whole.bias = take(module.name + ".bias", {module.outputs});
-  WeightSpec spec{.gated = layout == Layout::kGated};
-  for (const std::vector<int>& rows : part_rows) spec.parts.push_back(select_outputs(whole, rows));
-  Linear made = linear(std::move(spec));
+  Linear made =
+      linear(WeightSpec{.parts = take_parts(*this, module, inputs, part_rows), .gated = layout == Layout::kGated});
   modules_[module.name] = {
       .name = module.name, .outputs = module.outputs, .linear = made, .part_rows = std::move(part_rows)};
   return made;

@@ -85,7 +85,8 @@ Pipeline splitting_as(const std::string& name) {
                          "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+", R"(\s+$)",
                          "[\u0800-\u9fa5\uac00-\ud7ff]+", R"(\p{N}+)"});
   }
-  if (name == "deepseek-v3") return splitting_at({R"(\p{N}{1,3})", "[\u4e00-\u9fa5\u3040-\u30ff]+", kDeepseekV3Words});
+  if (is_among(name, {"deepseek-v3", "joyai-llm"}))
+    return splitting_at({R"(\p{N}{1,3})", "[\u4e00-\u9fa5\u3040-\u30ff]+", kDeepseekV3Words});
   if (name == "kimi-k2") return kimi_pipeline();
   if (is_like_llama3(name) || is_among(name, {"smaug-bpe", "dbrx"})) return byte_level_pipeline(Family::kLlama, {});
   if (is_among(name, {"qwen2", "deepseek-r1-qwen", "megrez"})) return byte_level_pipeline(Family::kQwen2, {});

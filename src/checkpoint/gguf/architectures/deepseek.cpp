@@ -1,4 +1,4 @@
-// DeepSeek-V2 and V3, which GGUF does not tell apart, and GLM's mixtures, which route as they do.
+// DeepSeek-V2 and V3, which GGUF does not tell apart, V3.2, and GLM's mixtures, which route as they do.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -37,10 +37,9 @@ int true_width(const Settings& keys, const std::string& key) {
   return keys.size(keys.has(key + "_mla") ? key + "_mla" : key);
 }
 
-void describe_deepseek(const ModelFile& file, Json& config) {
+void describe_latents(const ModelFile& file, Json& config) {
   const Settings& keys = file.keys();
   describe_routing(file, config);
-  if (!file.any_layer_has("exp_probs_b.bias")) config["model_type"] = "deepseek_v2";
   config.erase("head_dim");
   config["num_key_value_heads"] = config["num_attention_heads"];
   config["qk_nope_head_dim"] = true_width(keys, "attention.key_length") - keys.size("rope.dimension_count");
@@ -50,6 +49,24 @@ void describe_deepseek(const ModelFile& file, Json& config) {
   if (const double tenth = keys.number("rope.scaling.yarn_log_multiplier").value_or(0); tenth > 0) {
     Json& scaling = config["rope_scaling"];
     if (!scaling.is_null()) scaling["mscale"] = scaling["mscale_all_dim"] = 10 * tenth;
+  }
+}
+
+void describe_deepseek(const ModelFile& file, Json& config) {
+  describe_latents(file, config);
+  if (!file.any_layer_has("exp_probs_b.bias")) config["model_type"] = "deepseek_v2";
+}
+
+void describe_glm_dsa(const ModelFile& file, Json& config) {
+  constexpr int kContextOfGlm52 = 1 << 20;
+  describe_latents(file, config);
+  const Json own = file.keys().json().value("attention.indexer.types", Json());
+  if (own.is_array()) {
+    for (const Json& has_indexer : own)
+      config["indexer_types"].push_back(has_indexer != false && has_indexer != 0 ? "full" : "shared");
+  } else if (file.keys().size("context_length") >= kContextOfGlm52) {
+    // GLM-5.2's first files do not say which layers share an indexer, and llama.cpp knows them so too.
+    config.update({{"index_topk_freq", 4}, {"index_skip_topk_offset", 3}});
   }
 }
 
@@ -94,23 +111,45 @@ void restore_deepseek(const ModelFile& file, TensorMap& tensors) {
 
 }  // namespace
 
-extern const Architecture kDeepseek2{.name = "deepseek2",
-                                     .model_type = "deepseek_v3",
-                                     .has_experts = true,
-                                     .modules = R"({
+extern constexpr Architecture kDeepseek2{.name = "deepseek2",
+                                         .model_type = "deepseek_v3",
+                                         .has_experts = true,
+                                         .modules = R"({
   "blk.#.attn_q_a": "model.layers.#.self_attn.q_a_proj",
   "blk.#.attn_q_a_norm": "model.layers.#.self_attn.q_a_layernorm",
   "blk.#.attn_q_b": "model.layers.#.self_attn.q_b_proj",
   "blk.#.attn_kv_a_mqa": "model.layers.#.self_attn.kv_a_proj_with_mqa",
   "blk.#.attn_kv_a_norm": "model.layers.#.self_attn.kv_a_layernorm",
   "blk.#.attn_kv_b": "model.layers.#.self_attn.kv_b_proj"})",
-                                     .keys = R"({
+                                         .keys = R"({
   "attention.q_lora_rank": "q_lora_rank", "attention.kv_lora_rank": "kv_lora_rank",
   "rope.dimension_count": "qk_rope_head_dim", "expert_feed_forward_length": "moe_intermediate_size",
   "attention.value_length": null, "expert_weights_scale": null, "expert_group_count": null,
   "expert_gating_func": null})",
-                                     .describe = describe_deepseek,
-                                     .restore = restore_deepseek};
+                                         .describe = describe_deepseek,
+                                         .restore = restore_deepseek};
+
+extern constexpr Architecture kDeepseek32{.name = "deepseek32",
+                                          .model_type = "deepseek_v32",
+                                          .has_experts = true,
+                                          .modules = R"({
+  "blk.#.indexer.attn_q_b": "model.layers.#.self_attn.indexer.wq_b",
+  "blk.#.indexer.attn_k": "model.layers.#.self_attn.indexer.wk",
+  "blk.#.indexer.k_norm": "model.layers.#.self_attn.indexer.k_norm",
+  "blk.#.indexer.proj": "model.layers.#.self_attn.indexer.weights_proj"})",
+                                          .keys = R"({
+  "attention.indexer.head_count": "index_n_heads", "attention.indexer.key_length": "index_head_dim",
+  "attention.indexer.top_k": "index_topk"})",
+                                          .describe = describe_latents,
+                                          .restore = restore_deepseek,
+                                          .base = &kDeepseek2};
+
+extern const Architecture kGlmDsa{.name = "glm-dsa",
+                                  .model_type = "glm_moe_dsa",
+                                  .has_experts = true,
+                                  .describe = describe_glm_dsa,
+                                  .restore = restore_deepseek,
+                                  .base = &kDeepseek32};
 
 extern const Architecture kGlm4Moe{.name = "glm4moe",
                                    .model_type = "glm4_moe",

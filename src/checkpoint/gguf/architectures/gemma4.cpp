@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf/model_file.h"
@@ -34,20 +33,10 @@ constexpr std::string_view kGemma4Keys = R"({
   "expert_feed_forward_length": "moe_intermediate_size", "attention.value_length_swa": null,
   "rope.dimension_count_swa": null, "rope_freqs.weight": null})";
 
-// The full layers' frequencies are divided by one, or by so much that they do not turn.
-Json describe_gemma4_rope(const ModelFile& file) {
-  const Settings& keys = file.keys();
-  const int sliding_width = keys.size("attention.key_length_swa");
-  if (keys.size("rope.dimension_count_swa", sliding_width) != sliding_width) file.refuse("rope.dimension_count_swa");
-  const auto turning = static_cast<double>(std::ranges::count(file.factors("rope_freqs.weight"), 1));
-  return {{"sliding_attention", {{"rope_type", "default"}, {"rope_theta", keys.positive("rope.freq_base_swa", 1e4)}}},
-          {"full_attention",
-           {{"rope_type", "proportional"},
-            {"rope_theta", file.rope_base()},
-            {"partial_rotary_factor", turning > 0 ? std::min((2 * turning + 0.5) / file.head_dim(), 1.0) : 1}}}};
-}
-
 void describe_gemma4(const ModelFile& file, Json& config) {
+  const int sliding_width = file.keys().size("attention.key_length_swa");
+  if (file.keys().size("rope.dimension_count_swa", sliding_width) != sliding_width)
+    file.refuse("rope.dimension_count_swa");
   const Json types = file.sliding_layer_types();
   Json own = Json::object();
   for (int layer = 0; layer < std::ssize(types); ++layer) {
@@ -62,7 +51,7 @@ void describe_gemma4(const ModelFile& file, Json& config) {
   config.update(
       {{"layer_types", types},
        {"per_layer_config", own},
-       {"rope_parameters", describe_gemma4_rope(file)},
+       {"rope_parameters", file.rope_by_layer_type()},
        {"vocab_size_per_layer_input", config["vocab_size"]},
        {"hidden_size_per_layer_input", file.keys().integer("embedding_length_per_layer_input").value_or(0)},
        {"use_double_wide_mlp", file.size_at("feed_forward_length", file.layers() - 1) != config["intermediate_size"]},

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf/model_file.h"
@@ -39,13 +40,38 @@ void describe_lfm(const ModelFile& file, Json& config) {
                  {"use_expert_bias", file.any_layer_has("exp_probs_b.bias")}});
 }
 
+void describe_lfm3(const ModelFile& file, Json& config) {
+  const Json windows = file.sliding_layer_types();
+  Json types = file.layer_types({{"shortconv.conv.weight", "conv"}}, "full_attention");
+  for (std::size_t layer = 0; layer < std::min(types.size(), windows.size()); ++layer) {
+    if (types[layer] != "conv") types[layer] = windows[layer];
+  }
+  config.update({{"layer_types", types},
+                 {"rope_parameters", file.rope_by_layer_type()},
+                 {"use_sandwich_norm", file.any_layer_has("post_ffw_norm.weight")},
+                 {"use_attention_gate", file.any_layer_has("attn_gate.weight")}});
+}
+
 void restore_lfm(const ModelFile& /*file*/, TensorMap& tensors) {
   for_each_named(tensors, {".conv.conv.weight"}, restore_convolution);
 }
 
 }  // namespace
 
-extern const Architecture kLfm2{"lfm2", "lfm2", false, kLfmModules, kLfmKeys, describe_lfm, restore_lfm};
+extern constexpr Architecture kLfm2{"lfm2", "lfm2", false, kLfmModules, kLfmKeys, describe_lfm, restore_lfm};
 extern const Architecture kLfm2Moe{"lfm2moe", "lfm2_moe", true, kLfmModules, kLfmKeys, describe_lfm, restore_lfm};
+extern const Architecture kLfm3{.name = "lfm3",
+                                .model_type = "lfm3",
+                                .modules = R"({
+  "blk.#.attn_output": "model.layers.#.self_attn.o_proj",
+  "blk.#.attn_q_norm": "model.layers.#.self_attn.q_norm",
+  "blk.#.attn_k_norm": "model.layers.#.self_attn.k_norm",
+  "blk.#.attn_gate": "model.layers.#.self_attn.g_proj",
+  "blk.#.post_attention_norm": "model.layers.#.post_operator_norm",
+  "blk.#.post_ffw_norm": "model.layers.#.post_ffn_norm"})",
+                                .keys = R"({"attention.sliding_window": "sliding_window", "rope_freqs.weight": null})",
+                                .describe = describe_lfm3,
+                                .restore = restore_lfm,
+                                .base = &kLfm2};
 
 }  // namespace outrider::gguf

@@ -1,7 +1,4 @@
-// The hybrids of Gated DeltaNet: Qwen3.5 and its successors, and Qwen3-Next, which is read as one of them.
-#include <fmt/core.h>
-
-#include <array>
+// The hybrids of Gated DeltaNet: Qwen3-Next, and Qwen3.5 and its successors.
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf/model_file.h"
@@ -15,7 +12,8 @@ constexpr std::string_view kDeltaNetModules = R"({
   "blk.#.attn_gate": "model.layers.#.linear_attn.in_proj_z",
   "blk.#.ssm_alpha": "model.layers.#.linear_attn.in_proj_a",
   "blk.#.ssm_beta": "model.layers.#.linear_attn.in_proj_b",
-  "blk.#.ssm_ba": "model.layers.#.linear_attn.in_proj_ba",
+  "blk.#.attn_qkv_gate": "model.layers.#.linear_attn.in_proj_qkv+z",
+  "blk.#.ssm_beta_alpha": "model.layers.#.linear_attn.in_proj_b+a",
   "blk.#.ssm_a": "model.layers.#.linear_attn.A_log",
   "blk.#.ssm_dt.bias": "model.layers.#.linear_attn.dt_bias",
   "blk.#.ssm_conv1d": "model.layers.#.linear_attn.conv1d",
@@ -51,7 +49,7 @@ void describe_delta_nets(const ModelFile& file, Json& config) {
   config["layer_types"] = file.layer_types({{"ssm_a", "linear_attention"}}, "full_attention");
 }
 
-void restore_delta_nets(TensorMap& tensors) {
+void restore_delta_nets(const ModelFile& /*file*/, TensorMap& tensors) {
   for_each_named(tensors, {"layernorm.", "_norm.", "model.norm."}, subtract_one);
   for_each_named(tensors, {".A_log"}, restore_decay);
   for_each_named(tensors, {".conv1d.weight"}, restore_convolution);
@@ -60,28 +58,12 @@ void restore_delta_nets(TensorMap& tensors) {
   });
 }
 
-// Later converters store two projections as one, whose `last` rows are the second's.
-void split_projections(const ModelFile& file, TensorMap& tensors, std::string_view stored,
-                       std::array<std::string_view, 2> parts, std::int64_t last) {
-  for (int layer = 0; layer < file.layers(); ++layer) {
-    const auto both = tensors.extract(fmt::format("blk.{}.{}.weight", layer, stored));
-    if (!both) continue;
-    const std::int64_t first = both.mapped().shape.front() - last;
-    if (first <= 0) file.refuse("ssm.inner_size");
-    const auto name = [&](int part) {
-      return fmt::format("model.layers.{}.linear_attn.in_proj_{}.weight", layer, parts[part]);
-    };
-    tensors[name(0)] = selected_rows(both.mapped(), first, [](std::int64_t row) { return row; });
-    tensors[name(1)] = selected_rows(both.mapped(), last, [=](std::int64_t row) { return first + row; });
-  }
-}
-
 // Transformers keeps together the value heads that share a key head. The converter deals them out in turn.
 void restore_qwen3_5(const ModelFile& file, TensorMap& tensors) {
-  restore_delta_nets(tensors);
+  restore_delta_nets(file, tensors);
   const DeltaNetHeads heads(file);
-  split_projections(file, tensors, "attn_qkv_gate", {"qkv", "z"}, heads.value_width);
-  split_projections(file, tensors, "ssm_beta_alpha", {"b", "a"}, heads.values);
+  split_rows(tensors, "qkv+z.weight", {"qkv.weight", "z.weight"}, heads.value_width);
+  split_rows(tensors, "b+a.weight", {"b.weight", "a.weight"}, heads.values);
   // For a tensor that ends with `count` entries of value heads.
   const auto stored_place = [=](std::int64_t size, std::int64_t count) {
     return
@@ -97,44 +79,38 @@ void restore_qwen3_5(const ModelFile& file, TensorMap& tensors) {
     });
   };
   if (heads.keys == heads.values) return;
-  regroup({".in_proj_qkv.", ".in_proj_z.", ".conv1d."}, heads.value_width);
+  regroup({".in_proj_qkv.", ".in_proj_z.", ".linear_attn.conv1d."}, heads.value_width);
   regroup({".in_proj_a.", ".in_proj_b.", ".A_log", ".dt_bias"}, heads.values);
   for_each_named(tensors, {".out_proj.weight"}, [&](CheckpointTensor& tensor) {
     reorder_columns(tensor, stored_place(tensor.shape.back(), heads.value_width));
   });
 }
 
-// One matrix is still as Qwen3-Next has it: for each key head, the rows of b and then those of a.
-void restore_qwen3_next(const ModelFile& file, TensorMap& tensors) {
-  restore_delta_nets(tensors);
-  const DeltaNetHeads heads(file);
-  const std::int64_t sharing = heads.values / heads.keys;
-  for (int layer = 0; layer < file.layers(); ++layer) {
-    const std::string module = fmt::format("model.layers.{}.linear_attn.in_proj_", layer);
-    const auto both = tensors.extract(module + "ba.weight");
-    if (!both || both.mapped().shape.front() != 2 * heads.values) continue;
-    for (const auto& [ending, first] : {std::pair("b.weight", std::int64_t{0}), {"a.weight", sharing}}) {
-      tensors[module + ending] = selected_rows(both.mapped(), heads.values, [=, first = first](std::int64_t row) {
-        return row / sharing * 2 * sharing + first + row % sharing;
-      });
-    }
-  }
-}
-
-constexpr Architecture delta_nets(std::string_view name, bool has_experts, Architecture::Restore* restore) {
+constexpr Architecture delta_nets(std::string_view name, bool has_experts) {
   return {.name = name,
           .model_type = has_experts ? "qwen3_5_moe_text" : "qwen3_5_text",
           .has_experts = has_experts,
           .modules = kDeltaNetModules,
           .keys = kDeltaNetKeys,
           .describe = describe_delta_nets,
-          .restore = restore};
+          .restore = restore_qwen3_5};
 }
 
 }  // namespace
 
-extern const Architecture kQwen35 = delta_nets("qwen35", false, restore_qwen3_5);
-extern const Architecture kQwen35Moe = delta_nets("qwen35moe", true, restore_qwen3_5);
-extern const Architecture kQwen3Next = delta_nets("qwen3next", true, restore_qwen3_next);
+extern const Architecture kQwen35 = delta_nets("qwen35", false);
+extern constexpr Architecture kQwen35Moe = delta_nets("qwen35moe", true);
+// Its first files have the one projection as Transformers does.
+extern const Architecture kQwen3Next{.name = "qwen3next",
+                                     .model_type = "qwen3_next",
+                                     .has_experts = true,
+                                     .modules = R"({
+  "blk.#.ssm_in": "model.layers.#.linear_attn.in_proj_qkvz",
+  "blk.#.attn_qkv": "model.layers.#.linear_attn.in_proj_qkvz.part_0",
+  "blk.#.attn_gate": "model.layers.#.linear_attn.in_proj_qkvz.part_1",
+  "blk.#.ssm_ba": "model.layers.#.linear_attn.in_proj_ba"})",
+                                     .describe = describe_delta_nets,
+                                     .restore = restore_delta_nets,
+                                     .base = &kQwen35Moe};
 
 }  // namespace outrider::gguf
