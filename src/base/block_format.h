@@ -17,6 +17,9 @@ struct CodeLevels {
 // The four-bit floats of MXFP4 and NVFP4.
 inline constexpr CodeLevels kE2M1{5, 0.5F, {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}};
 
+// Tables of runs of codes, which the types of GGUF with these names index. codebook.h has their layouts.
+enum class Codebook : std::uint8_t { kNone, kTq1, kIq1S, kIq1M, kIq2Xxs, kIq2Xs, kIq2S, kIq3Xxs, kIq3S };
+
 // One group's grid in any format, which must hold its members exactly. A code stands for
 // scale * scale_factor * (code - zero) + offset * offset_factor, or with a table for scale * scale_factor * level.
 struct GroupGrid {
@@ -34,8 +37,9 @@ struct GroupGrid {
 // offsets, and go with these:
 //
 //   Bits of a code   Of a level   Grids
-//   2 or 3           7            kNested
+//   1                2            kHalf
 //   4                5            kPowerOfTwo and kFloat8Factor, in groups of at most 32
+//   4                7            kNested, with a codebook
 //   4                8            kHalf and kNested
 //   4                16           kSingle
 struct BlockFormat {
@@ -44,7 +48,8 @@ struct BlockFormat {
     kHalf,          // scale * (code - middle) + offset, both float16. A device rounds weights to this one.
     kHalfFromZero,  // scale * code + offset, both float16, in groups of at most 32.
     // Each scale and offset is an integer factor times a float16 that kNestedDepth inputs share. With offsets, it is
-    // scale * code + offset, and without, scale * (code - middle). Groups are of 32 for 4 or 5 bits, and else of 16.
+    // scale * code + offset, and factors have at most six unsigned bits. Without, it is scale * (code - middle).
+    // Groups are of 32 for 4 or 5 bits, and else of 16.
     kNested,
     kSingle,        // A float32 scale * (code - zero point), with 4 or 8 bits. Without offsets that is the middle.
     kFloat8,        // A float32 scale * the code as an E4M3 number.
@@ -53,18 +58,24 @@ struct BlockFormat {
   };
   static constexpr int kNestedDepth = 256;
 
-  int bits = 0;   // 2 to 6, or 8.
-  int group = 0;  // A multiple of 16, or of 32 for 5 bits. At most 256.
+  int bits = 0;   // 1 to 6, or 8.
+  int group = 0;  // A multiple of 16, or of 32 for 1 or 5 bits. At most 256.
   bool has_offsets = false;
   Grid grid = Grid::kHalf;
   CodeLevels levels;
+  // With a codebook, a block is one group of so many bytes, which have its scale, its factors and its indices.
+  Codebook codebook = Codebook::kNone;
+  std::uint8_t indexed_bytes = 0;
 
   // Always inlined, since code for every instruction set calls them.
   [[gnu::always_inline]] constexpr bool is_centered() const {
     return grid != Grid::kHalfFromZero && !(grid == Grid::kNested && has_offsets);
   }
+  [[gnu::always_inline]] constexpr bool is_indexed() const { return codebook != Codebook::kNone; }
   // With so few bits, factors are narrower than bytes too: four unsigned bits with offsets, and else six signed ones.
-  [[gnu::always_inline]] constexpr bool is_superblock() const { return grid == Grid::kNested && bits < 4; }
+  [[gnu::always_inline]] constexpr bool is_superblock() const {
+    return grid == Grid::kNested && (bits < 4 || is_indexed());
+  }
   // A block is the inputs whose grids are stored together. Its bytes are those of one output.
   [[gnu::always_inline]] constexpr int block_depth() const { return grid == Grid::kNested ? kNestedDepth : group; }
   [[gnu::always_inline]] constexpr int grid_bytes() const {
@@ -73,7 +84,9 @@ struct BlockFormat {
     const int factor_bits = !is_superblock() ? 8 : has_offsets ? 4 : 6;
     return (grid == Grid::kNested ? 2 + kNestedDepth / group * factor_bits / 8 : 2) * (has_offsets ? 2 : 1);
   }
-  [[gnu::always_inline]] constexpr int block_bytes() const { return grid_bytes() + block_depth() * bits / 8; }
+  [[gnu::always_inline]] constexpr int block_bytes() const {
+    return is_indexed() ? indexed_bytes : grid_bytes() + block_depth() * bits / 8;
+  }
   // What an output has before its blocks.
   [[gnu::always_inline]] constexpr int row_scale_bytes() const { return grid == Grid::kFloat8Factor ? 4 : 0; }
   [[gnu::always_inline]] constexpr int row_bytes(int depth) const {

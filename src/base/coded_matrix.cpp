@@ -7,6 +7,8 @@
 #include <memory>
 #include <utility>
 
+#include "base/codebook.h"
+
 namespace outrider {
 namespace {
 
@@ -47,7 +49,7 @@ int cheapest_group(BlockFormat format, const Groups& groups) {
   constexpr int kGroupCost = 4;
   std::pair<std::size_t, int> best(std::numeric_limits<std::size_t>::max(), 0);
   for (const int size : {16, 32, 64, 96, 128}) {
-    if (format.bits == 5 && size == 16) continue;
+    if (format.bits % 2 == 1 && size == 16) continue;
     format.group = size;
     std::size_t cost = 0;
     for (const auto& group : groups) cost += (group.size() + size - 1) / size * (format.block_bytes() + kGroupCost);
@@ -66,17 +68,18 @@ Arrangement compact(const Groups& groups, int size) {
   return arrangement;
 }
 
-// The groups of a nested block share its scales, so they can only stay or go together.
+// The groups of a nested block share its scales, so they can only stay or go together. Slots keep their places.
 Arrangement whole_blocks(const Groups& groups, int size) {
   const int together = BlockFormat::kNestedDepth / size;
   Arrangement arrangement;
   for (int first = 0; first < std::ssize(groups); first += together) {
     if (std::ranges::all_of(std::span(groups).subspan(first, together), [](const auto& own) { return own.empty(); }))
       continue;
+    const std::ptrdiff_t moved = std::ptrdiff_t{first} * size - std::ssize(arrangement.slots);
     for (int group = first; group < first + together; ++group) {
-      arrangement.slots.insert(arrangement.slots.end(), groups[group].begin(), groups[group].end());
+      for (int i = 0; i < size; ++i) arrangement.slots.push_back({.source = group * size + i});
+      for (const Arrangement::Slot& slot : groups[group]) arrangement.slots[slot.source - moved] = slot;
       arrangement.source_groups.push_back(group);
-      arrangement.slots.resize(arrangement.source_groups.size() * size);
     }
   }
   return arrangement;
@@ -119,7 +122,18 @@ float value_of(std::uint8_t code, const BlockFormat& format, const GroupGrid& gr
   return format.grid == Grid::kFloat8 ? from_float8(code) : static_cast<float>(code - grid.zero);
 }
 
+void dequantize_indexed_row(const CodedMatrix& matrix, const std::uint8_t* blocks, float* values) {
+  for (int first = 0; first < matrix.depth; first += BlockFormat::kNestedDepth) {
+    float own[BlockFormat::kNestedDepth];
+    dequantize_indexed_block(matrix.format.codebook, blocks + first, own);
+    for (int i = 0; i < BlockFormat::kNestedDepth; ++i) {
+      if (const int input = matrix.input_of(first + i); input >= 0) values[input] = own[i];
+    }
+  }
+}
+
 void dequantize_row(const CodedMatrix& matrix, const std::uint8_t* codes, const GroupGrid* grids, float* values) {
+  if (matrix.format.is_indexed()) return dequantize_indexed_row(matrix, codes, values);
   for (int group = 0, slot = 0; group < matrix.groups(); ++group) {
     const GroupGrid& grid = grids[group];
     const float scale = matrix.format.scale_of(grid);

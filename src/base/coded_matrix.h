@@ -13,7 +13,7 @@ namespace outrider {
 
 // A matrix that is already quantized, in the one form that every file format is read into and every device packs from.
 // Like a HostTensor it is fetched on demand. A row is `depth` slots, each with a code in a byte, and a grid for each
-// group of slots.
+// group of slots. With a codebook, a block's slots instead begin with its bytes, and its grid is not used.
 struct CodedMatrix {
   // Fills the codes and the grids of `count` rows. Safe to call from several threads at once; throws Error.
   using Reader = std::function<void(int first, int count, std::uint8_t* codes, GroupGrid* grids)>;

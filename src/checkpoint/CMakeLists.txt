@@ -15,7 +15,7 @@ outrider_library(checkpoint
     gguf/architectures/mamba.cpp
     gguf/architectures/qwen3_5.cpp
     gguf/architectures/qwen4.cpp
-    gguf/architecture.cpp gguf/codebook_decoders.cpp gguf/codebooks.cpp gguf/decoders.cpp
+    gguf/architecture.cpp gguf/codebook_decoders.cpp gguf/decoders.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
     gguf/tensor_changes.cpp gguf/vocabulary.cpp
     hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/listing.cpp hub/partial_file.cpp

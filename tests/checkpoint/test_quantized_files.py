@@ -12,16 +12,13 @@ from checkpoint.mock_hub import REPOSITORY, MockHub
 from gguf import GGMLQuantizationType as Type
 from safetensors.torch import load_file, save_file
 from support import float4, gguf_files, quantized
-from support.gguf_files import Q4_K_M, save_gguf
+from support.gguf_files import Q4_K_M, TYPES, save_gguf
 from support.models import edit_config, tiny_model
 from support.refusal import refusal
 from support.replies import prompt_scores
 from support.server import Server
 
 from checkpoint import probe
-
-# The others are for activations and indices.
-TYPES = [kind.name for kind in Type if kind.name not in ("Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64")]
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +42,15 @@ def assert_holds(result, weights):
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_gguf_types(wide, tmp_path, kind):
-    weights = save_gguf(wide, tmp_path / "model.gguf", {"": Type[kind]})
+    weights = save_gguf(wide, tmp_path / "model.gguf", {"": TYPES[kind]})
     assert_holds(probe.load(tmp_path / "model.gguf"), weights)
+
+
+def test_an_impossible_mxfp4_scale_is_refused(wide, tmp_path):
+    path = tmp_path / "model.gguf"
+    save_gguf(wide, path, {"": Type.MXFP4})
+    next(tensor for tensor in gguf.GGUFReader(path, "r+").tensors if tensor.tensor_type == Type.MXFP4).data[0, 0] = 141
+    assert "scale of 2^14" in probe.refusal(path)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.adapters import module_flags, save_adapter
+from support.gguf_files import TYPES, save_gguf
 from support.gpu import SMALL_CACHE, counts, emulated, outrider
 from support.models import tiny_model
 from support.replies import NO_SPECULATION, all_at_once, one_by_one, prompt_scores, random_tokens, varied_requests
@@ -93,6 +94,15 @@ def test_codes_are_expanded_for_the_library(wide, tmp_path, quantization):
     assert replies == runs.run(tmp_path, env=NO_LIBRARY)[0]
     (verdicts,) = (tmp_path / "cache").glob("*.verdicts")
     assert "raw rows" in verdicts.read_text() and "rows of experts" in verdicts.read_text()
+
+
+@pytest.mark.parametrize("name", ["Q2_K", "IQ2_XS"])
+def test_factors_and_indices_are_expanded_for_the_library(tmp_path, name):
+    """The library is used only if it gives the portable kernel's bits at start."""
+    source = tiny_model(tmp_path, hidden_size=256, intermediate_size=512, **HEADS)
+    save_gguf(source, tmp_path / "model.gguf", {"": TYPES["Q8_0"], "ffn_gate": TYPES[name], "ffn_up": TYPES[name]})
+    _, log, products = Runs(tmp_path / "model.gguf", requests_of(390), "--max-num-batched-tokens", 400).run(tmp_path)
+    assert products > 0 and "no algorithm" not in log and "with the mma kernel" in log
 
 
 @pytest.mark.parametrize("choice", ["1", "2"])

@@ -71,6 +71,11 @@ inline __m512i _mm512_shuffle_epi8(__m512i a, __m512i b) {
   return I32x16::of(U8x64::from([&](int i) { return y[i] > 127 ? 0 : x[i / 16 * 16 + y[i] % 16]; }));
 }
 
+inline __m512i _mm512_mask_i32gather_epi32(__m512i /*kept*/, int /*mask*/, __m512i indices, const std::uint32_t* table,
+                                           int /*scale*/) {
+  return I32x16::from([&](int i) { return table[indices[i]]; });
+}
+
 template <typename Words>
 __m512i emulated_vpdpbusd(__m512i sum, Words a, Words b) {
   const auto x = Lanes<std::uint8_t, 64>::of(a);

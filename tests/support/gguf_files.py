@@ -1,5 +1,6 @@
 """GGUF files of small models, written and dequantized by the `gguf` package."""
 
+import enum
 import json
 import re
 
@@ -10,6 +11,18 @@ from gguf import GGMLQuantizationType as Type
 from safetensors.torch import load_file
 from support.models import CHAT_TEMPLATE, END
 
+
+class _Newer(enum.IntEnum):
+    """Types of llama.cpp that the package lacks."""
+
+    Q2_0 = 42
+
+
+gguf.GGML_QUANT_SIZES[_Newer.Q2_0] = (64, 18)  # type: ignore[index]
+# The others are for activations and indices.
+TYPES = {
+    kind.name: kind for kind in [*Type, *_Newer] if kind.name not in ("Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64")
+}
 # Rows are whole K-quant blocks, which two ranks' heads cut in the middle.
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
 # Where a block has its float16 scales, and values for them that give weights of a usual size.
@@ -17,7 +30,7 @@ _K_SCALES = {Type.Q4_K: (0, [3e-4, 2.2e-3]), Type.Q5_K: (0, [1.5e-4, 2.3e-3]), T
 _K_SCALES |= {Type.Q2_K: (80, [1e-2, 1.5e-2]), Type.Q3_K: (108, [2e-3]), Type.Q1_0: (0, [9e-2])}
 _K_SCALES |= {Type.IQ4_NL: (0, [1.3e-3]), Type.IQ4_XS: (0, [7e-5]), Type.IQ3_XXS: (0, [6e-4]), Type.IQ3_S: (0, [7e-4])}
 _K_SCALES |= dict.fromkeys([Type.IQ2_XXS, Type.IQ2_XS, Type.IQ2_S], (0, [2e-3]))
-_K_SCALES |= dict.fromkeys([Type.IQ1_S, Type.IQ1_M], (0, [1.3e-2]))
+_K_SCALES |= dict.fromkeys([Type.IQ1_S, Type.IQ1_M], (0, [1.3e-2])) | {TYPES["Q2_0"]: (0, [7e-2])}
 _ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3", "gpt_neox": "gptneox"}
 _ARCHITECTURES |= {"gpt_oss": "gpt-oss", "deepseek_v2": "deepseek2", "deepseek_v3": "deepseek2"}
 _ARCHITECTURES |= {"qwen3_5_text": "qwen35", "qwen3_next": "qwen3next"}
@@ -62,12 +75,13 @@ def _quantize(values, kind, rng):
 
 
 def _dequantize(stored, kind):
-    """The package lacks Q1_0."""
-    if kind != Type.Q1_0:
+    """The package lacks Q1_0, whose codes are -1 and 1, and Q2_0, whose codes are -1 to 2."""
+    if kind.name not in ("Q1_0", "Q2_0"):
         return gguf.dequantize(stored, kind)
-    scales, signs = np.split(stored.reshape(-1, 18), [2], 1)
-    values = (np.unpackbits(signs, 1, bitorder="little") * np.float32(2) - 1) * scales.view(np.float16)
-    return values.reshape(len(stored), -1)
+    scales, codes = np.split(stored.reshape(-1, 18), [2], 1)
+    bits = np.unpackbits(codes, 1, bitorder="little").astype(np.float32)
+    levels = 2 * bits - 1 if kind == Type.Q1_0 else bits[:, ::2] + 2 * bits[:, 1::2] - 1
+    return (levels * scales.view(np.float16)).reshape(len(stored), -1)
 
 
 def _split_qkvz(name, values, config):

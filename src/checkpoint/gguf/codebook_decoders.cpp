@@ -1,112 +1,115 @@
-#include <bit>
+#include <algorithm>
 
-#include "checkpoint/gguf/codebooks.h"
+#include "base/codebook.h"
 #include "checkpoint/gguf/decoders.h"
 
-// A block has 32 runs of eight weights, and begins with its scale unless it is IQ1_M.
+// A block has 32 runs of eight weights, and begins with its scale unless it is TQ1_0 or IQ1_M.
 namespace outrider::gguf {
 namespace {
 
-constexpr int kRuns = 32;
-constexpr int kRunLength = 8;
+constexpr int kRuns = CodebookLayout::kGroups * CodebookLayout::kRuns;
 
-// Of a run of IQ1 or IQ2.
-Byte* expand_eight(unsigned entry, unsigned signs, Byte* codes) {
-  for (int i = 0; i < kRunLength; ++i) *codes++ = (entry >> (2 * i) & 3) | (signs >> i & 1) << 2;
-  return codes;
+// The indices are of the run's halves if there are two. The factor is that of its group, or of its half of that.
+struct Run {
+  unsigned indices[2];
+  unsigned signs;
+  unsigned factor;
+};
+
+template <Codebook Book, typename RunAt>
+void store_runs(unsigned scale, Byte* stored, const RunAt& run_at) {
+  constexpr int kIndices = layout_of(Book).run_indices;
+  GroupIndices groups[CodebookLayout::kGroups];
+  for (int number = 0; number < kRuns; ++number) {
+    const Run run = run_at(number);
+    GroupIndices& group = groups[number / 4];
+    std::copy_n(run.indices, kIndices, &group.indices[number % 4 * kIndices]);
+    group.signs[number % 4] = run.signs;
+    group.factors[number % 4 / 2] = run.factor;
+  }
+  store_indexed_block(Book, scale, groups, stored);
 }
 
-// Of a run of IQ3, which is two entries.
-Byte* expand_fours(unsigned first, unsigned second, unsigned signs, Byte* codes) {
-  for (int i = 0; i < kRunLength; ++i) *codes++ = ((first | second << 16) >> (4 * i) & 7) | (signs >> i & 1) << 3;
-  return codes;
-}
-
-// Seven signs, and an eighth that makes the negative ones even in number.
-unsigned with_parity(unsigned bits) { return (bits & 127) | (std::popcount(bits & 127) & 1) << 7; }
-
-// A stored factor counts the odd numbers.
-GroupGrid odd_grid(float scale, unsigned factor, int sign = 1) {
-  return {.scale = scale, .scale_factor = static_cast<std::int8_t>(sign * static_cast<int>(2 * factor + 1))};
+// A byte is a fraction in base three. `count` bytes give as many digits from their first places, and so on.
+Byte* split_trits(const Byte* __restrict bytes, int count, int places, Byte* __restrict digits) {
+  for (int place = 0, power = 1; place < places; ++place, power *= 3) {
+    for (int i = 0; i < count; ++i) *digits++ = bytes[i] * power % 256 * 3 >> 8;
+  }
+  return digits;
 }
 
 }  // namespace
 
-// For each four runs, 16 bits have their indices' top bits, a factor, and whether an eighth is added to all or taken
-// away. Negating the weights and the factor turns the one into the other.
-void decode_iq1_s(const Byte* block, Byte* codes, GroupGrid* grids) {
-  const float scale = half_at(block);
-  for (int run = 0; run < kRuns; ++run) {
+// A run's digits make a number, which with a sign takes 13 bits. So a block is as large as in the file.
+void decode_tq1_0(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  constexpr unsigned kLargest = 6560;
+  Byte digits[BlockFormat::kNestedDepth];
+  split_trits(block + 48, 4, 4, split_trits(block + 32, 16, 5, split_trits(block, 32, 5, digits)));
+  store_runs<Codebook::kTq1>(short_at(block + 52), stored, [&](int run) {
+    unsigned number = 0;
+    for (int i = 7; i >= 0; --i) number = 3 * number + digits[8 * run + i];
+    return number > kLargest / 2 ? Run{{kLargest - number}, 1} : Run{{number}, 0};
+  });
+}
+
+// For each four runs, 16 bits have their indices' top bits, a factor, and the sign of the eighth that is added to all.
+void decode_iq1_s(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  store_runs<Codebook::kIq1S>(short_at(block), stored, [=](int run) {
     const unsigned shared = short_at(&block[34 + run / 4 * 2]);
-    const unsigned entry = kIq1Codebook[block[2 + run] | (shared >> (run % 4 * 3) & 7) << 8];
-    const bool is_negated = shared >> 15 != 0;
-    codes = expand_eight(is_negated ? 0xaaaa - entry : entry, 0, codes);
-    grids[run / 2] = odd_grid(scale, shared >> 12 & 7, is_negated ? -1 : 1);
-  }
+    return Run{{block[2 + run] | (shared >> (run % 4 * 3) & 7) << 8}, shared >> 15, shared >> 12 & 7};
+  });
 }
 
 // A run has a nibble with its index's top bits and its eighth's sign. The scale lies in the nibbles above the factors.
-void decode_iq1_m(const Byte* block, Byte* codes, GroupGrid* grids) {
-  for (int run = 0; run < kRuns; ++run) {
-    const int extra = nibble_at(block + 32, run);
-    codes = expand_eight(kIq1Codebook[block[run] | (extra & 7) << 8], extra < 8 ? 0 : 255, codes);
-  }
-  unsigned bits = 0;
-  for (int i = 0; i < 4; ++i) bits |= nibble_at(block + 48, 4 * i + 3) << (4 * i);
-  const float scale = from_float16(static_cast<std::uint16_t>(bits));
-  for (int i = 0; i < 16; ++i) grids[i] = odd_grid(scale, short_at(&block[48 + i / 4 * 2]) >> (i % 4 * 3) & 7);
+void decode_iq1_m(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  unsigned scale = 0;
+  for (int i = 0; i < 4; ++i) scale |= nibble_at(block + 48, 4 * i + 3) << (4 * i);
+  store_runs<Codebook::kIq1M>(scale, stored, [=](int run) {
+    const unsigned extra = nibble_at(block + 32, run);
+    return Run{
+        {block[run] | (extra & 7) << 8}, extra >> 3, short_at(&block[48 + run / 8 * 2]) >> (run / 2 % 4 * 3) & 7};
+  });
 }
 
-// Four runs have their indices, and then a word with their signs and a factor.
-void decode_iq2_xxs(const Byte* block, Byte* codes, GroupGrid* grids) {
-  const float scale = half_at(block);
-  for (int run = 0; run < kRuns; ++run) {
+// Four runs have their indices, and then a word with seven signs for each and a factor.
+void decode_iq2_xxs(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  store_runs<Codebook::kIq2Xxs>(short_at(block), stored, [=](int run) {
     const Byte* four = &block[2 + run / 4 * 8];
     const unsigned shared = word_at(four + 4);
-    codes = expand_eight(kIq2XxsCodebook[four[run % 4]], with_parity(shared >> (run % 4 * 7)), codes);
-    grids[run / 2] = odd_grid(scale, shared >> 28);
-  }
+    return Run{{four[run % 4]}, shared >> (run % 4 * 7) & 127, shared >> 28};
+  });
 }
 
-// A run's index and signs share 16 bits. The factors come last.
-void decode_iq2_xs(const Byte* block, Byte* codes, GroupGrid* grids) {
-  const float scale = half_at(block);
-  for (int run = 0; run < kRuns; ++run) {
+// A run's index and seven signs share 16 bits. The factors come last.
+void decode_iq2_xs(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  store_runs<Codebook::kIq2Xs>(short_at(block), stored, [=](int run) {
     const unsigned own = short_at(&block[2 + 2 * run]);
-    codes = expand_eight(kIq2XsCodebook[own & 511], with_parity(own >> 9), codes);
-    grids[run / 2] = odd_grid(scale, nibble_at(block + 66, run / 2));
-  }
+    return Run{{own & 511}, own >> 9, nibble_at(block + 66, run / 2)};
+  });
 }
 
 // The indices' low bytes, the signs, the indices' top two bits, and the factors.
-void decode_iq2_s(const Byte* block, Byte* codes, GroupGrid* grids) {
-  const float scale = half_at(block);
-  for (int run = 0; run < kRuns; ++run) {
-    const int index = block[2 + run] | (block[66 + run / 4] >> (run % 4 * 2) & 3) << 8;
-    codes = expand_eight(kIq2SCodebook[index], block[34 + run], codes);
-    grids[run / 2] = odd_grid(scale, nibble_at(block + 74, run / 2));
-  }
+void decode_iq2_s(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  store_runs<Codebook::kIq2S>(short_at(block), stored, [=](int run) {
+    const unsigned high = block[66 + run / 4] >> (run % 4 * 2) & 3;
+    return Run{{block[2 + run] | high << 8}, block[34 + run], nibble_at(block + 74, run / 2)};
+  });
 }
 
-// The indices, and then for each four runs a word with their signs and a factor.
-void decode_iq3_xxs(const Byte* block, Byte* codes, GroupGrid* grids) {
-  const float scale = half_at(block);
-  for (int run = 0; run < kRuns; ++run) {
+// The indices, and then for each four runs a word with seven signs for each and a factor.
+void decode_iq3_xxs(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  store_runs<Codebook::kIq3Xxs>(short_at(block), stored, [=](int run) {
     const unsigned shared = word_at(&block[66 + run / 4 * 4]);
-    codes = expand_fours(kIq3XxsCodebook[block[2 + 2 * run]], kIq3XxsCodebook[block[3 + 2 * run]],
-                         with_parity(shared >> (run % 4 * 7)), codes);
-    grids[run / 4] = odd_grid(scale, shared >> 28);
-  }
+    return Run{{block[2 + 2 * run], block[3 + 2 * run]}, shared >> (run % 4 * 7) & 127, shared >> 28};
+  });
 }
 
 // The indices' low bytes, their top bits, the signs, and the factors.
-void decode_iq3_s(const Byte* block, Byte* codes, GroupGrid* grids) {
-  const float scale = half_at(block);
-  const auto entry = [=](int i) { return kIq3SCodebook[block[2 + i] | (block[66 + i / 8] >> (i % 8) & 1) << 8]; };
-  for (int run = 0; run < kRuns; ++run) {
-    codes = expand_fours(entry(2 * run), entry(2 * run + 1), block[74 + run], codes);
-    grids[run / 4] = odd_grid(scale, nibble_at(block + 106, run / 4));
-  }
+void decode_iq3_s(const Byte* block, Byte* stored, GroupGrid* /*grids*/) {
+  const auto index = [=](int i) { return block[2 + i] | (block[66 + i / 8] >> (i % 8) & 1U) << 8; };
+  store_runs<Codebook::kIq3S>(short_at(block), stored, [=](int run) {
+    return Run{{index(2 * run), index(2 * run + 1)}, block[74 + run], nibble_at(block + 106, run / 4)};
+  });
 }
 
 }  // namespace outrider::gguf

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstddef>
 
+#include "base/error.h"
+
 namespace outrider::gguf {
 namespace {
 
@@ -52,14 +54,6 @@ void split_pairs(const Byte* __restrict bytes, Byte* __restrict codes) {
   for (int run = 0; run < 8; ++run) {
     for (int i = 0; i < 32; ++i) codes[32 * run + i] = bytes[run / 4 * 32 + i] >> (run % 4 * 2) & 3;
   }
-}
-
-// A byte is a fraction in base three. `count` bytes give as many codes from their first digits, and so on.
-Byte* split_trits(const Byte* __restrict bytes, int count, int digits, Byte* __restrict codes) {
-  for (int digit = 0, power = 1; digit < digits; ++digit, power *= 3) {
-    for (int i = 0; i < count; ++i) *codes++ = 1 + (bytes[i] * power % 256 * 3 >> 8);
-  }
-  return codes;
 }
 
 }  // namespace
@@ -113,13 +107,8 @@ void decode_q6_k(const Byte* __restrict block, Byte* __restrict codes, GroupGrid
 
 // A scale, and a bit for each weight, which is set if it is positive.
 void decode_q1_0(const Byte* __restrict block, Byte* __restrict codes, GroupGrid* grids) {
-  *grids = {.scale = half_at(block), .zero = 2};
-  for (int i = 0; i < 128; ++i) codes[i] = 1 + 2 * (block[2 + i / 8] >> (i % 8) & 1);
-}
-
-void decode_tq1_0(const Byte* block, Byte* codes, GroupGrid* grids) {
-  *grids = {.scale = half_at(block + 52), .zero = 2};
-  split_trits(block + 48, 4, 4, split_trits(block + 32, 16, 5, split_trits(block, 32, 5, codes)));
+  *grids = {.scale = half_at(block)};
+  for (int i = 0; i < 128; ++i) codes[i] = block[2 + i / 8] >> (i % 8) & 1;
 }
 
 // Its zero is the code 1, so codes and scale are both negated to put that in the middle.
@@ -151,6 +140,9 @@ void decode_iq4_xs(const Byte* block, Byte* codes, GroupGrid* grids) {
 }
 
 void decode_mxfp4(const Byte* block, Byte* codes, GroupGrid* grids) {
+  // As in other files of MXFP4, float16 must hold a scale and all its multiples.
+  if (const int exponent = block[0] - 127; exponent > 13)
+    fail("a tensor of MXFP4 has a scale of 2^{}, which no model can have; fetch the file again", exponent);
   *grids = {.scale = std::bit_cast<float>(block[0] << 23)};
   split_nibbles<16>(block + 1, codes);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/codebook.h"
 #include "base/error.h"
 #include "checkpoint/gguf/decoders.h"
 
@@ -31,18 +32,18 @@ constexpr TensorType kTypes[] = {
     {12, "Q4_K", 256, 144, {}, {4, 32, true, Grid::kNested}, decode_q4_k},
     {13, "Q5_K", 256, 176, {}, {5, 32, true, Grid::kNested}, decode_q5_k},
     {14, "Q6_K", 256, 210, {}, nested(6, 16), decode_q6_k},
-    {19, "IQ1_S", 256, 50, {}, nested(2, 16, kIq1SLevels), decode_iq1_s},
-    {29, "IQ1_M", 256, 56, {}, nested(3, 16, kIq1MLevels), decode_iq1_m},
-    {16, "IQ2_XXS", 256, 66, {}, nested(3, 16, kIq2Levels), decode_iq2_xxs},
-    {17, "IQ2_XS", 256, 74, {}, nested(3, 16, kIq2Levels), decode_iq2_xs},
-    {22, "IQ2_S", 256, 82, {}, nested(3, 16, kIq2Levels), decode_iq2_s},
-    {18, "IQ3_XXS", 256, 98, {}, nested(4, 32, kIq3XxsLevels), decode_iq3_xxs},
-    {21, "IQ3_S", 256, 110, {}, nested(4, 32, kIq3SLevels), decode_iq3_s},
+    {19, "IQ1_S", 256, 50, {}, indexed_format(Codebook::kIq1S), decode_iq1_s},
+    {29, "IQ1_M", 256, 56, {}, indexed_format(Codebook::kIq1M), decode_iq1_m},
+    {16, "IQ2_XXS", 256, 66, {}, indexed_format(Codebook::kIq2Xxs), decode_iq2_xxs},
+    {17, "IQ2_XS", 256, 74, {}, indexed_format(Codebook::kIq2Xs), decode_iq2_xs},
+    {22, "IQ2_S", 256, 82, {}, indexed_format(Codebook::kIq2S), decode_iq2_s},
+    {18, "IQ3_XXS", 256, 98, {}, indexed_format(Codebook::kIq3Xxs), decode_iq3_xxs},
+    {21, "IQ3_S", 256, 110, {}, indexed_format(Codebook::kIq3S), decode_iq3_s},
     {20, "IQ4_NL", 32, 18, {}, {4, 32, false, Grid::kHalf, kIq4Levels}, decode_iq4_nl},
     {23, "IQ4_XS", 256, 136, {}, nested(4, 32, kIq4Levels), decode_iq4_xs},
-    {41, "Q1_0", 128, 18, {}, {2, 128}, decode_q1_0},
+    {41, "Q1_0", 128, 18, {}, {1, 128, false, Grid::kHalf, kSignLevels}, decode_q1_0},
     {42, "Q2_0", 64, 18, {}, {2, 64}, decode_q2_0},
-    {34, "TQ1_0", 256, 54, {}, {2, 256}, decode_tq1_0},
+    {34, "TQ1_0", 256, 54, {}, indexed_format(Codebook::kTq1), decode_tq1_0},
     {35, "TQ2_0", 256, 66, {}, {2, 256}, decode_tq2_0},
     {39, "MXFP4", 32, 17, {}, kMxfp4, decode_mxfp4},
     {40, "NVFP4", 64, 36, {}, kNvfp4, decode_nvfp4},

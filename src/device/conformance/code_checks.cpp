@@ -1,5 +1,7 @@
 #include <cmath>
+#include <cstring>
 
+#include "base/codebook.h"
 #include "device/conformance/checks.h"
 #include "device/conformance/storage.h"
 
@@ -15,18 +17,14 @@ constexpr BlockFormat kZeroPoints{4, 128, true, Grid::kSingle};
 constexpr BlockFormat kFloat8{8, 128, false, Grid::kFloat8};
 constexpr BlockFormat kNestedPairs{2, 16, true, Grid::kNested};
 // Each table reaches the ends of its type.
-constexpr CodeLevels kSevenBitLevels{7, 0.125F, {-64, 63, 9, 0, -25, 1, 43, -7}};
 constexpr CodeLevels kByteLevels{8, 1, {-128, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 127}};
 constexpr CodeLevels kShortLevels{
     16,
     0x1p-14F,
     {-16384, -11406, -8603, -6470, -4660, -3027, -1492, 0, 255, 256, 4032, 5536, 7221, 9218, 11845, 16384}};
 constexpr BlockFormat kFloatLevels{4, 64, false, Grid::kSingle, kShortLevels};
-constexpr BlockFormat kNarrowFormats[] = {{2, 256},
-                                          kNestedPairs,
-                                          {3, 16, false, Grid::kNested},
-                                          {2, 16, false, Grid::kNested, kSevenBitLevels},
-                                          {3, 16, false, Grid::kNested, kSevenBitLevels}};
+constexpr BlockFormat kSigns{1, 128, false, Grid::kHalf, {2, 1, {-1, 1}}};
+constexpr BlockFormat kNarrowFormats[] = {kSigns, {2, 64}, {2, 256}, kNestedPairs, {3, 16, false, Grid::kNested}};
 constexpr BlockFormat kTableFormats[] = {
     kMxfp4, kNvfp4, {4, 32, false, Grid::kHalf, kByteLevels}, {4, 32, false, Grid::kNested, kByteLevels}, kFloatLevels};
 constexpr BlockFormat kFormats[] = {{4, 32},
@@ -42,8 +40,8 @@ constexpr BlockFormat kFormats[] = {{4, 32},
                                     kFloat8};
 
 std::string describe(BlockFormat format) {
-  return fmt::format("{}, grid {}, levels of {} bits", Storage{.blocks = format}.name(), static_cast<int>(format.grid),
-                     format.levels.bits);
+  return fmt::format("{}, grid {}, levels of {} bits, codebook {}", Storage{.blocks = format}.name(),
+                     static_cast<int>(format.grid), format.levels.bits, static_cast<int>(format.codebook));
 }
 
 CodedMatrix random_codes(Trial& trial, BlockFormat format, int outputs) {
@@ -54,7 +52,7 @@ CodedMatrix random_codes(Trial& trial, BlockFormat format, int outputs) {
   };
   CodedMatrix::Band all;
   for (std::size_t i = 0; i < noise.values.size(); ++i) {
-    const int code = draw(i, 1 << format.bits);
+    const int code = draw(i, format.is_indexed() ? 256 : 1 << format.bits);
     all.codes.push_back(format.grid == Grid::kFloat8 && code % 128 == 127 ? 0 : code);
     if (i % format.group != 0) continue;
     const std::size_t block = i - i % format.block_depth();
@@ -75,6 +73,11 @@ CodedMatrix random_codes(Trial& trial, BlockFormat format, int outputs) {
     const int factors = (format.has_offsets ? 16 : 64) * (format.is_superblock() ? 1 : 4);
     grid.scale_factor = static_cast<std::int8_t>(draw(i + 2, factors) - (format.has_offsets ? 0 : factors / 2));
     grid.offset_factor = static_cast<std::int8_t>(draw(i + 3, factors));
+  }
+  // Any bytes are a block of indices, if its scale is finite.
+  for (std::size_t block = 0; format.is_indexed() && block < all.grids.size(); ++block) {
+    const std::uint16_t scale = to_float16(all.grids[block].scale);
+    std::memcpy(&all.codes[block * format.group + layout_of(format.codebook).head_offset()], &scale, sizeof scale);
   }
   matrix.hold(std::move(all));
   return matrix;
@@ -151,9 +154,21 @@ void check_formats(Trial& trial, std::span<const BlockFormat> formats) {
 void narrow_codes(Trial& trial) { check_formats(trial, kNarrowFormats); }
 void codes_with_levels(Trial& trial) { check_formats(trial, kTableFormats); }
 
+void indexed_codes(Trial& trial) {
+  for (const Codebook codebook : {Codebook::kTq1, Codebook::kIq1S, Codebook::kIq1M, Codebook::kIq2Xxs, Codebook::kIq2Xs,
+                                  Codebook::kIq2S, Codebook::kIq3Xxs, Codebook::kIq3S}) {
+    trial.about(describe(indexed_format(codebook)));
+    const CodedMatrix codes = random_codes(trial, indexed_format(codebook), 70);
+    check_matrix(trial, codes, values_of(part_of(codes)));
+    // From the codes on, all codebooks take the same path.
+    if (codebook == Codebook::kIq1M || codebook == Codebook::kIq3Xxs) check_heights(trial, codes);
+  }
+}
+
 void cut_codes(Trial& trial) {
-  for (const BlockFormat format : {kNestedNibbles, kZeroPoints, kFloat8, BlockFormat{5, 32}, kNestedPairs,
-                                   BlockFormat{2, 256}, kNvfp4, kFloatLevels}) {
+  for (const BlockFormat format :
+       {kNestedNibbles, kZeroPoints, kFloat8, BlockFormat{5, 32}, kNestedPairs, BlockFormat{2, 256}, kNvfp4,
+        kFloatLevels, kSigns, indexed_format(Codebook::kIq2Xs)}) {
     trial.about(describe(format));
     const CodedMatrix codes = random_codes(trial, format, 9);
     check_matrix(trial, codes.rows(2, 5).columns(216, 100), values_of(part_of(codes)).slice(2, 5).columns(216, 100));
@@ -191,11 +206,8 @@ void mixed_parts(Trial& trial) {
 }  // namespace
 
 std::vector<Check> code_checks() {
-  return {{"codes/given", given_codes},
-          {"codes/narrow", narrow_codes},
-          {"codes/levels", codes_with_levels},
-          {"codes/cut", cut_codes},
-          {"codes/mixed-parts", mixed_parts}};
+  return {{"codes/given", given_codes},     {"codes/narrow", narrow_codes}, {"codes/levels", codes_with_levels},
+          {"codes/indexed", indexed_codes}, {"codes/cut", cut_codes},       {"codes/mixed-parts", mixed_parts}};
 }
 
 }  // namespace outrider::conformance

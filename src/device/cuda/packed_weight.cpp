@@ -1,7 +1,10 @@
 #include "device/cuda/packed_weight.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
+
+#include "base/codebook.h"
 
 namespace outrider::cuda {
 namespace {
@@ -31,6 +34,55 @@ LevelBytes level_bytes(const BlockFormat& format) {
   return bytes;
 }
 
+Scaling scaling_of(const BlockFormat& format) {
+  using Grid = BlockFormat::Grid;
+  if (format.grid == Grid::kNested) return format.has_offsets ? Scaling::kWithOffsets : Scaling::kSigned;
+  if (format.grid == Grid::kFloat8Factor) return Scaling::kFloat8;
+  if (format.grid == Grid::kPowerOfTwo) return Scaling::kPowerOfTwo;
+  // Beside wider codes, a scale for each unit takes too little to be worth the work.
+  return format.bits <= 2 && format.group % (2 * kUnitDepth) == 0 ? Scaling::kShared : Scaling::kWhole;
+}
+
+void lay_out_grids(const BlockFormat& format, WeightLayout& layout) {
+  constexpr int kWholePanel = 30;
+  layout.scaling = scaling_of(format);
+  layout.factor_bits = 8;
+  switch (layout.scaling) {
+    case Scaling::kWhole:
+      layout.factor_bits = 8 * layout.grid_size;
+      break;
+    case Scaling::kShared:
+      layout.factor_bits = 0;
+      layout.head_size = 2;
+      break;
+    case Scaling::kSigned:
+      layout.factor_bits = format.is_superblock() ? 6 : 8;
+      layout.head_size = 2;
+      break;
+    case Scaling::kWithOffsets:
+      layout.factor_bits = format.is_superblock() ? 8 : 12;
+      layout.head_size = 4;
+      break;
+    case Scaling::kFloat8:
+      layout.head_size = 4;
+      layout.block_shift = kWholePanel;
+      break;
+    case Scaling::kPowerOfTwo:
+      break;
+  }
+  if (format.block_depth() > kUnitDepth && layout.head_size > 0)
+    layout.block_shift = std::countr_zero(static_cast<unsigned>(format.block_depth() / kUnitDepth));
+  layout.rest_size = layout.spans() * layout.factor_bits / 8;
+}
+
+void lay_out_indices(Codebook codebook, WeightLayout& layout) {
+  layout.bits = 0;
+  layout.codebook = codebook;
+  layout.head_size = 2 * layout_of(codebook).head_halves;
+  layout.rest_size = 4 * layout_of(codebook).unit_words;
+  layout.block_shift = std::countr_zero(unsigned{CodebookLayout::kUnits});
+}
+
 }  // namespace
 
 std::unique_ptr<PackedWeight> lay_out_weight(const WeightSpec& spec, const GpuTraits& gpu) {
@@ -45,6 +97,7 @@ std::unique_ptr<PackedWeight> lay_out_weight(const WeightSpec& spec, const GpuTr
     layout.is_float8 = blocks->grid == BlockFormat::Grid::kFloat8 ? 1 : 0;
     layout.has_levels = blocks->levels.bits > 0 || blocks->bits < 4 ? 1 : 0;
     if (layout.has_levels != 0) layout.levels = level_bytes(*blocks);
+    blocks->is_indexed() ? lay_out_indices(blocks->codebook, layout) : lay_out_grids(*blocks, layout);
   }
   layout.inputs = std::max(weight->inputs, static_cast<int>(weight->input_order.size()));
   layout.outputs = weight->outputs;

@@ -32,9 +32,10 @@ std::optional<std::string> failure_of(const Work& work) {
 }
 
 std::string name_of(const WeightLayout& layout) {
-  return fmt::format("{}x{} type {} bits {} span {} grid {} float8 {} levels {} segment {}", layout.lanes(),
-                     layout.depth(), static_cast<int>(layout.operand), layout.bits, layout.span, layout.grid_size,
-                     layout.is_float8, layout.has_levels, layout.segment_units);
+  return fmt::format("{}x{} type {} bits {} span {} grid {} float8 {} levels {} segment {} scaling {} codebook {}",
+                     layout.lanes(), layout.depth(), static_cast<int>(layout.operand), layout.bits, layout.span,
+                     layout.grid_size, layout.is_float8, layout.has_levels, layout.segment_units,
+                     static_cast<int>(layout.scaling), static_cast<int>(layout.codebook));
 }
 
 // Throws Error unless it passes.

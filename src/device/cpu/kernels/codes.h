@@ -10,8 +10,8 @@ namespace outrider::cpu::OUTRIDER_ISA {
 inline constexpr int kStepDepth = 4;
 
 // A unit is a few steps, stored as planes of a panel's width. Eight bits take a plane for each step. Fewer take a plane
-// for the low four bits of two steps, and then one for all the steps' remaining bits. Two bits take a plane for four
-// steps. Three take one for two steps, and the last two steps share the top two bits of all three planes.
+// for the low four bits of two steps, and then one for all the steps' remaining bits. One or two bits take a plane for
+// all. Three take one for two steps, and the last two steps share the top two bits of all three planes.
 template <int Bits>
 struct Codes {
   static constexpr int kSteps = Bits % 2 == 1 ? 8 : 4;
@@ -28,8 +28,8 @@ struct Codes {
     };
     if constexpr (Bits == 8) {
       return plane(step);
-    } else if constexpr (Bits == 2) {
-      return plane(0) >> (step * 2) & 0x03030303;
+    } else if constexpr (Bits <= 2) {
+      return plane(0) >> (step * Bits) & ((1U << Bits) - 1) * 0x01010101;
     } else if constexpr (Bits == 3) {
       if (step < 6) return plane(step / 2) >> (step % 2 * 3) & 0x07070707;
       return (plane(step - 6) >> 6 & 0x03030303) | (plane(2) >> (step - 2) & 0x04040404);
@@ -49,7 +49,7 @@ struct Codes {
       store(place, load<Words>(place) | bits);
     };
     if constexpr (Bits == 8) return add(step, codes);
-    if constexpr (Bits == 2) return add(0, codes << (step * 2));
+    if constexpr (Bits <= 2) return add(0, codes << (step * Bits));
     if constexpr (Bits == 3) {
       if (step < 6) return add(step / 2, codes << (step % 2 * 3));
       add(step - 6, (codes & 0x03030303) << 6);

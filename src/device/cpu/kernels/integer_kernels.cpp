@@ -1,4 +1,5 @@
 #include "device/cpu/kernels/attention.h"
+#include "device/cpu/kernels/indexed_matmul.h"
 #include "device/cpu/kernels/int8_cache.h"
 #include "device/cpu/kernels/integer_matmul.h"
 #include "device/cpu/kernels/kernels.h"
@@ -35,11 +36,20 @@ template <int Bits, int LevelBits = 0>
 constexpr IntegerKernels::Entry kInGroups{Bits, LevelBits, false, group_kernels<Coding<Bits, LevelBits>>()};
 template <int Bits, int LevelBits = 0>
 constexpr IntegerKernels::Entry kInSuperblocks{Bits, LevelBits, true, superblock_kernels<Coding<Bits, LevelBits>>()};
+constexpr IntegerKernels::Entry kIndexed{4,
+                                         ExpandedLevels::kWidth,
+                                         true,
+                                         {.input_bytes = ExpandedBlock::input_bytes,
+                                          .to_input = ExpandedBlock::to_input,
+                                          .multiply = IndexedKernel::multiply,
+                                          .pack = IndexedKernel::pack,
+                                          .dequantize = IndexedKernel::dequantize,
+                                          .run_at_peak = run_codes_at_peak<ExpandedLevels::Arithmetic>}};
 
 extern const IntegerKernels kIntegerKernels{
     kIntegerTileRows,
     cache_kernels<Int8>(),
     {kInGroups<4>, kInGroups<8>, kInGroups<5>, kInGroups<6>, kInGroups<2>, kInGroups<4, 5>, kInGroups<4, 8>,
-     kInGroups<4, 16>, kInSuperblocks<2>, kInSuperblocks<3>, kInSuperblocks<2, 7>, kInSuperblocks<3, 7>}};
+     kInGroups<4, 16>, kInSuperblocks<2>, kInSuperblocks<3>, kInGroups<1, 2>, kIndexed}};
 
 }  // namespace outrider::cpu::OUTRIDER_ISA

@@ -53,12 +53,15 @@ class Coding {
   // A tile has no register to spare for the table, so kernels read it through this.
   OUTRIDER_INLINE const Coding& in_memory() const { return LevelBits > 0 ? *hidden(this) : *this; }
 
+  // For levels of at most eight bits.
+  OUTRIDER_INLINE Words of(Words codes) const { return look_up(load<Words>(low_), codes); }
+
   OUTRIDER_INLINE Words operand(const std::byte* unit, int step, int part, int vector) const {
     const Words codes = Unit::unpack(unit, step, vector);
     if constexpr (LevelBits == 0) {
       return Arithmetic::operand(codes, part);
     } else if constexpr (LevelBits <= 8) {
-      return Arithmetic::operand(look_up(load<Words>(low_), codes), part);
+      return Arithmetic::operand(of(codes), part);
     } else {
       const auto low = bits_as<UnsignedShorts>(look_up(load<Words>(low_), codes));
       const auto high = bits_as<UnsignedShorts>(look_up(load<Words>(high_), codes));

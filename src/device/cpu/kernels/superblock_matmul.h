@@ -7,9 +7,8 @@
 // a scale, and it is summed exactly in integers, each group times its factor.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-template <typename Code>
+template <typename Code, typename Block = Superblock<Code>>
 struct SuperblockKernel {
-  using Block = Superblock<Code>;
   using Unit = typename Code::Unit;
   using Arithmetic = typename Code::Arithmetic;
   static constexpr int kRows = kIntegerTileRows;

@@ -2,6 +2,7 @@
 
 #include "device/cuda/kernels/matmul_epilogue.h"
 #include "device/cuda/kernels/weight_codes.h"
+#include "device/cuda/kernels/weight_indices.h"
 
 namespace outrider::cuda {
 namespace {
@@ -31,12 +32,21 @@ __global__ void __launch_bounds__(2 * kPanelLanes) expand_codes_kernel(const Exp
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const int input = first + step * kTile;
-    const unsigned grid = read_grid(panel + layout.grid_offset(lane, input), layout.grid_size);
+    const unsigned grid = grid_of(layout, panel, lane, input);
     const auto pair = [&](int i) {
       return dequantize_pair<Bits, Uneven>(low[i], high[i], step, pair_grids(grid, grid), layout.levels);
     };
     *reinterpret_cast<uint4*>(row + input) = {pair(0), pair(1), pair(2), pair(3)};
   }
+}
+
+// With the same grid, a thread takes a group.
+__global__ void __launch_bounds__(2 * kPanelLanes) expand_indices_kernel(const ExpandArgs args) {
+  const WeightLayout& layout = args.layout;
+  const int lane = thread_index() / 2;
+  const int input = block_index() * kUnitDepth + thread_index() % 2 * CodebookLayout::kGroupDepth;
+  auto* row = reinterpret_cast<__half*>(args.weights) + (std::size_t{blockIdx.y} * kPanelLanes + lane) * layout.depth();
+  group_of(layout, args.codes + blockIdx.y * layout.panel_bytes(), lane, input).expand(layout.levels, row + input);
 }
 
 // The grid is [row][panels], and a warp takes a panel.
@@ -50,8 +60,13 @@ __global__ void __launch_bounds__(kPanelsPerBlock* kWarp) finish_kernel(const Fi
 }  // namespace
 
 Launch expand_codes(const ExpandArgs& args) {
-  const auto kernel =
-      with_codes(args.layout, [&]<int Bits, bool Uneven>() { return &expand_codes_kernel<Bits, Uneven>; });
+  const auto kernel = with_codes(args.layout, [&]<int Bits, bool Uneven>() {
+    if constexpr (Bits == 0) {
+      return &expand_indices_kernel;
+    } else {
+      return &expand_codes_kernel<Bits, Uneven>;
+    }
+  });
   return {kernel, dim3(args.layout.units, args.panels), 2 * kPanelLanes, 0, args};
 }
 

@@ -58,17 +58,19 @@ struct SharedLayout {
   static constexpr int kFlag = kLineNumberBytes;
   static constexpr int kFinishes = kFlag + 128;
 
-  constexpr SharedLayout(BlockShape shape, int bits, int operand_size, int grid_bytes)
-      : first_stage(kFinishes + shape.rows() * static_cast<int>(sizeof(RowFinish))),
-        unit_bytes(kTile * (line_bytes(bits) + kLinePadding) + grid_bytes),
+  constexpr SharedLayout(BlockShape shape, int bits, int operand_size, int tail_bytes)
+      : scratch(kFinishes + shape.rows() * static_cast<int>(sizeof(RowFinish))),
+        first_stage(scratch + (bits == 0 ? shape.threads() / kWarp * shape.warp_strips * kExpandedBytes : 0)),
+        unit_bytes(kTile * (line_bytes(bits) + kLinePadding) + tail_bytes),
         input_line_bytes(kUnitDepth * operand_size + kLinePadding),
         stage_bytes(shape.panels * unit_bytes + shape.rows() * input_line_bytes),
         sum_bytes(shape.rows() * (shape.panels * kPanelLanes + 4) * 4) {}
   SharedLayout(Blocking blocking, const WeightLayout& layout)
-      : SharedLayout(shape_of(blocking), layout.bits, size_of(layout.operand), layout.grid_bytes()) {}
+      : SharedLayout(shape_of(blocking), layout.bits, size_of(layout.operand), layout.tail_bytes()) {}
 
   int bytes(int stages) const { return first_stage + std::max(stages * stage_bytes, sum_bytes); }
 
+  int scratch;  // Where warps expand indices.
   int first_stage;
   int unit_bytes;
   int input_line_bytes;
@@ -87,15 +89,15 @@ class BlockProduct {
   static constexpr int kRows = shape_of(Choice).rows();
   static constexpr int kSize = sizeof(T);
   using Strips =
-      std::conditional_t<Bits == 8 * kSize, FloatStrips<T, kWarpStrips>, CodeStrips<Bits, kWarpStrips, Uneven>>;
+      std::conditional_t<Bits == 8 * kSize, FloatStrips<T, kWarpStrips>,
+                         std::conditional_t<Bits == 0, IndexedStrips, CodeStrips<Bits, kWarpStrips, Uneven>>>;
   using Sums = typename Core::Sums[kWarpStrips][kWarpRowTiles];
 
  public:
   __device__ __forceinline__ BlockProduct(const MatmulArgs& args, const RowTile& rows, int first_panel)
       : args_(args),
         weights_(weights_of(args, rows)),
-        grid_bytes_(Bits == 8 * kSize ? 0 : args.layout.grid_bytes()),
-        shared_(shape_of(Choice), Bits, kSize, grid_bytes_),
+        shared_(shape_of(Choice), Bits, kSize, Bits == 8 * kSize ? 0 : args.layout.tail_bytes()),
         tile_{shared_at<float>(shared_.first_stage), rows.first_row, rows.rows, first_panel},
         warp_strip_(warp_index() % kStripWarps * kWarpStrips),
         warp_row_(warp_index() / kStripWarps * kWarpRowTiles * kTile) {}
@@ -105,7 +107,8 @@ class BlockProduct {
     const int stages = args_.plan.stages;
     fetch_finishes();
     for (int stage = 0; stage < stages - 1; ++stage) fetch(first_unit + stage, end_unit, stage);
-    Strips strips(args_.layout, warp_strip_ % kStrips, shared_memory());
+    const int scratch = Bits == 0 ? shared_.scratch + warp_index() * kWarpStrips * kExpandedBytes : 0;
+    Strips strips(args_.layout, warp_strip_ % kStrips, shared_memory() + scratch);
 
     Sums totals;
     for_each_tile([&](int strip, int row) { Core::clear(totals[strip][row]); });
@@ -190,27 +193,27 @@ class BlockProduct {
 
   __device__ __forceinline__ void fetch_weights(int panel, int unit, std::byte* target) const {
     constexpr int kLineChunks = line_bytes(Bits) / kChunkBytes;
-    constexpr int kCodeBytes = kTile * line_bytes(Bits);
+    const std::byte* first = weights_ + panel * args_.layout.panel_bytes();
     if constexpr (Bits == 8 * kSize) {
       // A line gets a row of each strip, as though the floats were planes.
       constexpr int kRowChunks = kLineChunks / kStrips;
       const int row_bytes = args_.layout.depth() * kSize;
-      const std::byte* rows = weights_ + panel * args_.layout.panel_bytes() + unit * kUnitDepth * kSize;
+      const std::byte* rows = first + unit * kUnitDepth * kSize;
       return for_each_chunk<kTile * kLineChunks>([&](unsigned chunk) {
         const unsigned lane = chunk / kRowChunks % kStrips * kTile + chunk / kLineChunks;
         __pipeline_memcpy_async(target + (chunk + chunk / kLineChunks) * kChunkBytes,
                                 rows + (lane * row_bytes + chunk % kRowChunks * kChunkBytes), kChunkBytes);
       });
     }
-    const std::byte* source =
-        weights_ + static_cast<std::size_t>(panel * args_.layout.units + unit) * (kCodeBytes + grid_bytes_);
-    for_each_chunk<kTile * kLineChunks>([&](unsigned chunk) {
-      __pipeline_memcpy_async(target + (chunk + chunk / kLineChunks) * kChunkBytes, source + chunk * kChunkBytes,
-                              kChunkBytes);
-    });
-    if (const int offset = thread_index() * kChunkBytes; offset < grid_bytes_) {
-      __pipeline_memcpy_async(target + kTile * kSharedLineBytes<Bits> + offset, source + kCodeBytes + offset,
-                              kChunkBytes);
+    if constexpr (Bits == 0) {
+      fetch_indices(args_.layout, first, unit, thread_index(), target);
+    } else {
+      const std::byte* source = first + args_.layout.unit_offset(unit);
+      for_each_chunk<kTile * kLineChunks>([&](unsigned chunk) {
+        __pipeline_memcpy_async(target + (chunk + chunk / kLineChunks) * kChunkBytes, source + chunk * kChunkBytes,
+                                kChunkBytes);
+      });
+      fetch_tail(args_.layout, first, unit, thread_index(), target + kTile * kSharedLineBytes<Bits>);
     }
   }
 
@@ -250,7 +253,6 @@ class BlockProduct {
 
   const MatmulArgs& args_;
   const std::byte* weights_;
-  int grid_bytes_;
   SharedLayout shared_;
   SumTile<kPanels> tile_;
   int warp_strip_;

@@ -7,8 +7,8 @@
 #include "device/cuda/kernels/float8_tiles.h"
 #include "device/cuda/kernels/matmul.h"
 #include "device/cuda/kernels/matmul_epilogue.h"
+#include "device/cuda/kernels/mma_tiles.h"
 #include "device/cuda/kernels/operands.h"
-#include "device/cuda/kernels/weight_codes.h"
 
 // The product on `mma.sync`. With 16-bit operands, an output's sum is the portable kernel's very chain of products.
 //
@@ -22,15 +22,8 @@
 namespace outrider::cuda {
 namespace {
 
-constexpr int kHalfPanel = kPanelLanes / 2;
-constexpr int kWarpLanes = 8;  // Of each half.
-constexpr int kPanelWarps = kHalfPanel / kWarpLanes;
-constexpr int kPanelThreads = kPanelWarps * kWarp;
 constexpr int kTileRows = 8;
 constexpr int kMostRowTiles = 8;
-constexpr int kUnitChunks = kUnitDepth * 2 / kChunkBytes;
-// Lines are an odd number of chunks apart, so the eight of a matrix lie in different banks.
-constexpr int kFloatLineBytes = (kUnitChunks + 1) * kChunkBytes;
 // So that two blocks share a large multiprocessor.
 constexpr int kMostSharedBytes = 110 << 10;
 constexpr int kMostBlocksDown = 65535;  // Of a grid.
@@ -54,137 +47,22 @@ struct Tiles {
 // each to cover its latency.
 constexpr std::array<Tiles, kTileChoices> kTiles{{{2, 12 << 10}, {4, 16 << 10}, {1, 8 << 10}}};
 
-constexpr int code_line_bytes(int bits) { return line_bytes(bits) + kChunkBytes; }
-
 // A slot of shared memory holds a unit of the block's weights, and then the inputs for it.
 constexpr int slot_weight_bytes(const WeightLayout& layout, int warps) {
-  return layout.is_quantized() ? warps / kPanelWarps * (kTile * code_line_bytes(layout.bits) + layout.grid_bytes())
+  return layout.is_quantized() ? warps / kPanelWarps * (kTile * code_line_bytes(layout.bits) + layout.tail_bytes())
                                : warps * kTile * kFloatLineBytes;
 }
 constexpr int slot_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
   const int inputs = plan.is_float8 != 0 ? Float8Tiles::room_for_inputs(plan.rows) : plan.rows * kFloatLineBytes;
   return plan.panels * slot_weight_bytes(layout, plan.warps) + inputs;
 }
+constexpr int front_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
+  return layout.is_indexed() ? IndexedTiles::end_of_lines(plan.warps) : flag_bytes(plan.panels);
+}
 constexpr int shared_bytes(const WeightLayout& layout, const MatmulPlan& plan) {
-  const int stages = flag_bytes(plan.panels) + stages_for(plan.panels) * plan.stage_units * slot_bytes(layout, plan);
+  const int stages = front_bytes(layout, plan) + stages_for(plan.panels) * plan.stage_units * slot_bytes(layout, plan);
   return plan.panels == 1 ? stages : std::max(stages, kFinishBytes + kSumBytes);
 }
-
-using Operands = unsigned[kSteps][4];
-
-// Each warp copies and reads only its own lines.
-class FloatTiles {
- public:
-  __device__ __forceinline__ FloatTiles(const WeightLayout& layout, const std::byte* panel, int first_lane)
-      : row_bytes_(layout.depth() * 2),
-        source_(panel +
-                ((first_lane + lane_index() / kUnitChunks) * row_bytes_ + lane_index() % kUnitChunks * kChunkBytes)),
-        lines_(warp_index() * kTile * kFloatLineBytes) {}
-
-  __device__ __forceinline__ void fetch(int unit, std::byte* slot) const {
-    constexpr int kLinesAtOnce = kWarp / kUnitChunks;
-    slot += lines_ + lane_index() / kUnitChunks * kFloatLineBytes + lane_index() % kUnitChunks * kChunkBytes;
-#pragma unroll
-    for (int line = 0; line < kTile; line += kLinesAtOnce) {
-      const int lane = line / kWarpLanes * kHalfPanel + line % kWarpLanes;
-      __pipeline_memcpy_async(slot + line * kFloatLineBytes, source_ + (lane * row_bytes_ + unit * kUnitDepth * 2),
-                              kChunkBytes);
-    }
-  }
-
-  __device__ __forceinline__ void load(Operands& tiles, const std::byte* slot) const {
-    slot += lines_ + lane_index() % kTile * kFloatLineBytes + lane_index() / kTile * kChunkBytes;
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) load_matrices(tiles[step], slot + step * kTile * 2);
-  }
-
- private:
-  int row_bytes_;
-  const std::byte* source_;
-  int lines_;
-};
-
-// A whole panel's warps copy a unit together.
-template <int Bits, bool Uneven>
-class CodeTiles {
- public:
-  __device__ __forceinline__ CodeTiles(const WeightLayout& layout, const std::byte* panel, int first_lane)
-      : levels_(layout.levels),
-        panel_(panel),
-        grid_bytes_(layout.grid_bytes()),
-        grid_size_(layout.grid_size),
-        span_(layout.span),
-        strip_(first_lane / kTile),
-        grids_(kTile * kLineBytes + (first_lane + lane_index() / 4) * grid_size_) {
-    // Matrices 0 and 2 are of the panel's first half, and 2 and 3 are the deeper ones.
-    const int matrix = lane_index() / kWarpLanes;
-    const int strip = strip_ + matrix % 2 * kStrips / 2;
-    const int line = (first_lane % kTile + lane_index() % kWarpLanes) * kLineBytes + matrix / 2 * kChunkBytes;
-    low_line_ = line + low_field(Bits, strip, 0).plane * kTile * 2;
-    high_line_ = line + high_field(Bits, strip, 0).plane * kTile * 2;
-  }
-
-  __device__ __forceinline__ void fetch(int unit, std::byte* slot) const {
-    constexpr int kLineChunks = line_bytes(Bits) / kChunkBytes;
-    constexpr int kCodeChunks = kTile * kLineChunks;
-    const std::byte* source = panel_ + unit * (kCodeChunks * kChunkBytes + grid_bytes_);
-#pragma unroll
-    for (int first = 0; first < kCodeChunks; first += kPanelWarps * kWarp) {
-      const unsigned chunk = first + threadIdx.x % kPanelThreads;
-      if (chunk >= kCodeChunks) break;
-      __pipeline_memcpy_async(slot + (chunk + chunk / kLineChunks) * kChunkBytes, source + chunk * kChunkBytes,
-                              kChunkBytes);
-    }
-    if (const int offset = thread_index() % kPanelThreads * kChunkBytes; offset < grid_bytes_)
-      __pipeline_memcpy_async(slot + kTile * kLineBytes + offset, source + kCodeChunks * kChunkBytes + offset,
-                              kChunkBytes);
-  }
-
-  __device__ __forceinline__ void load(Operands& tiles, const std::byte* slot) const {
-    unsigned low[4];
-    unsigned high[4] = {};
-    load_matrices(low, slot + low_line_);
-    if constexpr (low_bits(Bits) < 4) {
-#pragma unroll
-      for (unsigned& word : low) word >>= low_field(Bits, strip_, 0).shift;
-    }
-    if constexpr (Bits > low_bits(Bits)) {
-      load_matrices(high, slot + high_line_);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) high[i] >>= high_field(Bits, strip_ + i % 2 * kStrips / 2, 0).shift;
-    }
-    GridPair grids[2];
-    const std::byte* next_grids = slot + grids_;
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      if ((step * kTile & (span_ - 1)) == 0) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const unsigned grid = read_grid(next_grids + half * kHalfPanel * grid_size_, grid_size_);
-          grids[half] = pair_grids(grid, grid);
-        }
-        next_grids += kPanelLanes * grid_size_;
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        tiles[step][i] = dequantize_pair<Bits, Uneven>(low[i], high[i], step, grids[i % 2], levels_);
-    }
-  }
-
- private:
-  static constexpr int kLineBytes = code_line_bytes(Bits);
-
-  const LevelBytes& levels_;
-  const std::byte* panel_;
-  int grid_bytes_;
-  int grid_size_;
-  int span_;
-  int strip_;
-  // Offsets in a slot.
-  int grids_;
-  int low_line_;
-  int high_line_;
-};
 
 template <typename T, typename Weights, int RowTiles, int Panels>
 class WarpProduct {
@@ -295,7 +173,9 @@ class WarpProduct {
   }
 
   __device__ __forceinline__ std::byte* first_slot(int stage) const {
-    return shared_memory() + flag_bytes(Panels) + stage * args_.plan.stage_units * slot_bytes_;
+    constexpr bool kIsIndexed = std::is_same_v<Weights, IndexedTiles>;
+    const int front = kIsIndexed ? IndexedTiles::end_of_lines(args_.plan.warps) : flag_bytes(Panels);
+    return shared_memory() + front + stage * args_.plan.stage_units * slot_bytes_;
   }
 
   template <typename Byte>
@@ -420,7 +300,7 @@ class WarpProduct {
 
 // The grid is [tile of rows][part of a panel][segment], so blocks that read the same weights run together.
 template <typename T, typename Weights, int RowTiles>
-__global__ void __launch_bounds__(2 * kPanelThreads, 1) matmul_mma_kernel(const MatmulArgs args) {
+__global__ void __launch_bounds__(2 * kUnitThreads, 1) matmul_mma_kernel(const MatmulArgs args) {
   const RowTile rows = rows_of(args, block_index(), RowTiles * kTileRows);
   if (rows.rows <= 0) return;
   const int warp = static_cast<int>(blockIdx.y) * args.plan.warps + warp_index();
@@ -454,8 +334,9 @@ auto kernel_of_shape(const MatmulPlan& plan) {
 auto mma_kernel_for(const WeightLayout& layout, const MatmulPlan& plan) {
   if (plan.is_float8 != 0) return kernel_of_shape<__nv_fp8_e4m3, Float8Tiles>(plan);
   if (layout.is_quantized()) {
-    return with_codes(layout,
-                      [&]<int Bits, bool Uneven>() { return kernel_of_shape<__half, CodeTiles<Bits, Uneven>>(plan); });
+    return with_codes(layout, [&]<int Bits, bool Uneven>() {
+      return kernel_of_shape<__half, std::conditional_t<Bits == 0, IndexedTiles, CodeTiles<Bits, Uneven>>>(plan);
+    });
   }
   return layout.operand == Element::kBFloat16 ? kernel_of_shape<__nv_bfloat16, FloatTiles>(plan)
                                               : kernel_of_shape<__half, FloatTiles>(plan);
@@ -498,7 +379,7 @@ MatmulPlan plan_mma_matmul(const WeightLayout& layout, int rows, int matrices, c
   const int stages = stages_for(1);
   const int wanted = divide_up(kTiles[choice].stage_bytes, layout.unit_bytes() * plan.warps / kPanelWarps);
   const int fitting =
-      (std::min(gpu.shared_bytes, kMostSharedBytes) - flag_bytes(1)) / stages / slot_bytes(layout, plan);
+      (std::min(gpu.shared_bytes, kMostSharedBytes) - front_bytes(layout, plan)) / stages / slot_bytes(layout, plan);
   plan.stage_units = std::max(std::min({wanted, fitting, divide_up(layout.units / plan.splits, stages - 1)}), 1);
   return plan;
 }

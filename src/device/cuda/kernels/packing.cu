@@ -123,6 +123,51 @@ __device__ __forceinline__ void store_grid(const GroupGrid& exact, const BlockFo
   target[1] = narrow<__half>(steps * scale + exact.offset * static_cast<float>(exact.offset_factor));
 }
 
+// Of one lane of a unit, from its grids there. The first unit of a block also writes the head.
+template <typename GridAt>
+__device__ __forceinline__ void store_factors(const WeightLayout& layout, int unit, int lane, const GridAt& grid_at,
+                                              std::byte* panel) {
+  unsigned factors = 0;
+  for (int index = 0; index < layout.spans(); ++index) {
+    const GroupGrid grid = grid_at(index);
+    unsigned factor = static_cast<std::uint8_t>(grid.scale_factor);
+    if (layout.scaling == Scaling::kWithOffsets) factor |= grid.offset_factor << layout.factor_bits / 2;
+    if (layout.scaling == Scaling::kPowerOfTwo) factor = __float_as_uint(grid.scale) >> 23;
+    factors |= (factor & ((1U << layout.factor_bits) - 1)) << index * layout.factor_bits;
+  }
+  std::byte* own = panel + layout.rest_offset(unit) + lane * layout.rest_size;
+  for (int i = 0; i < layout.rest_size; ++i) own[i] = static_cast<std::byte>(factors >> 8 * i);
+  if (layout.head_size == 0 || unit % (1 << layout.block_shift) != 0) return;
+  const GroupGrid shared = grid_at(0);
+  std::byte* head = panel + layout.head_offset(unit) + lane * layout.head_size;
+  if (layout.scaling == Scaling::kFloat8) {
+    *reinterpret_cast<float*>(head) = shared.scale;
+    return;
+  }
+  reinterpret_cast<__half*>(head)[0] = narrow<__half>(shared.scale);
+  if (layout.scaling == Scaling::kWithOffsets) reinterpret_cast<__half*>(head)[1] = narrow<__half>(shared.offset);
+}
+
+// A block takes a unit, and a thread a lane.
+__global__ void __launch_bounds__(kPanelLanes) pack_indices_kernel(const PackArgs args) {
+  const WeightLayout& layout = args.layout;
+  const int panel = block_index() / layout.units;
+  const int unit = block_index() % layout.units;
+  const int units = 1 << layout.block_shift;
+  const std::uint8_t* block = args.source.codes + (panel * kPanelLanes + thread_index()) * args.source.depth +
+                              unit / units * BlockFormat::kNestedDepth;
+  std::byte* target = args.target + panel * layout.panel_bytes();
+  const auto to_planes = [&]<typename Word>(const Word* words, int bytes, int offset) {
+    for (int i = 0; i < bytes / int{sizeof(Word)}; ++i)
+      reinterpret_cast<Word*>(target + offset)[i * kPanelLanes + thread_index()] = words[i];
+  };
+  to_planes(reinterpret_cast<const unsigned*>(block + unit % units * layout.rest_size), layout.rest_size,
+            layout.rest_offset(unit));
+  if (unit % units != 0) return;
+  to_planes(reinterpret_cast<const std::uint16_t*>(block + units * layout.rest_size), layout.head_size,
+            layout.head_offset(unit));
+}
+
 // A block takes a unit. A thread takes one place of all its tiles, which fills a word in each plane, and one grid.
 __global__ void __launch_bounds__(kPackThreads) pack_kernel(const PackArgs args) {
   const WeightLayout& layout = args.layout;
@@ -155,10 +200,17 @@ __global__ void __launch_bounds__(kPackThreads) pack_kernel(const PackArgs args)
   for (int plane = low; plane < layout.bits; ++plane, high_words >>= 16) store_word(plane, high_words);
 
   const int lane = thread_index() % kPanelLanes;
-  const int input = first_input + thread_index() / kPanelLanes * layout.span;
-  if (input >= first_input + kUnitDepth) return;
-  const GroupGrid grid = input < layout.inputs ? slab.grids[slot_of(lane, input) / slab.format.group] : GroupGrid{};
-  store_grid(grid, slab.format, layout, reinterpret_cast<__half*>(target + layout.grid_offset(lane, input)));
+  const int index = thread_index() / kPanelLanes;
+  const auto grid_at = [&](int span) {
+    const int input = first_input + span * layout.span;
+    return input < layout.inputs ? slab.grids[slot_of(lane, input) / slab.format.group] : GroupGrid{};
+  };
+  if (layout.derives_grids()) {
+    if (index == 0) store_factors(layout, first_input / kUnitDepth, lane, grid_at, target);
+  } else if (index < layout.spans()) {
+    const int offset = layout.grid_offset(lane, first_input + index * layout.span);
+    store_grid(grid_at(index), slab.format, layout, reinterpret_cast<__half*>(target + offset));
+  }
 }
 
 }  // namespace
@@ -178,7 +230,9 @@ Launch quantize_floats(const QuantizeArgs& args) {
 }
 
 Launch pack_codes(const PackArgs& args) {
-  return {&pack_kernel, dim3(args.source.panels * args.layout.units), kPackThreads, 0, args};
+  const dim3 units(args.source.panels * args.layout.units);
+  if (args.layout.is_indexed()) return {&pack_indices_kernel, units, kPanelLanes, 0, args};
+  return {&pack_kernel, units, kPackThreads, 0, args};
 }
 
 }  // namespace outrider::cuda

@@ -2,6 +2,7 @@
 #include "device/cuda/kernels/operands.h"
 #include "device/cuda/kernels/rows.h"
 #include "device/cuda/kernels/weight_codes.h"
+#include "device/cuda/kernels/weight_indices.h"
 
 // In all that have rows, a block takes one.
 namespace outrider::cuda {
@@ -78,11 +79,16 @@ __global__ void __launch_bounds__(kMostThreads, 1) prepare_kernel(const PrepareA
 // Without rounding the product to float16.
 __device__ __forceinline__ float read_weight(const WeightLayout& layout, const std::byte* panel, int lane, int input) {
   const auto word_at = [&](int offset) { return *reinterpret_cast<const unsigned short*>(panel + offset); };
-  const auto half_at = [&](int offset) { return __half2float(__ushort_as_half(word_at(offset))); };
   if (!layout.is_quantized()) {
     const int offset = layout.float_offset(lane, input);
     if (layout.operand == Element::kFloat32) return *reinterpret_cast<const float*>(panel + offset);
-    return layout.operand == Element::kFloat16 ? half_at(offset) : __uint_as_float(unsigned{word_at(offset)} << 16);
+    return layout.operand == Element::kFloat16 ? half_value(word_at(offset))
+                                               : __uint_as_float(unsigned{word_at(offset)} << 16);
+  }
+  if (layout.is_indexed()) {
+    const GroupCodes group = group_of(layout, panel, lane, input);
+    const int index = input % CodebookLayout::kGroupDepth;
+    return half_value(look_up_pair<4>(group.code(index), layout.levels)) * group.scale(index);
   }
   const auto read = [&](BitField field, int bits) {
     return word_at(layout.word_offset(lane, input, field.plane)) >> field.shift & ((1 << bits) - 1);
@@ -92,12 +98,11 @@ __device__ __forceinline__ float read_weight(const WeightLayout& layout, const s
   const int low = low_bits(layout.bits);
   int code = read(low_field(layout.bits, strip, step), low);
   if (layout.bits > low) code |= read(high_field(layout.bits, strip, step), layout.bits - low) << low;
-  const int grid = layout.grid_offset(lane, input);
-  if (layout.is_float8 != 0) return __half2float(__ushort_as_half(widen_float8_pair(code))) * half_at(grid);
-  const float offset = layout.grid_size == 4 ? half_at(grid + 2) : 0;
-  const float level = layout.has_levels != 0 ? __half2float(__ushort_as_half(look_up_pair<4>(code, layout.levels)))
+  const unsigned grid = grid_of(layout, panel, lane, input);
+  if (layout.is_float8 != 0) return half_value(widen_float8_pair(code)) * half_value(grid);
+  const float level = layout.has_levels != 0 ? half_value(look_up_pair<4>(code, layout.levels))
                                              : static_cast<float>(code - (1 << (layout.bits - 1)));
-  return level * half_at(grid) + offset;
+  return level * half_value(grid) + half_value(grid >> 16);
 }
 
 __global__ void __launch_bounds__(kMostThreads) embed_kernel(const EmbedArgs args) {

@@ -2,6 +2,7 @@
 
 #include "device/cuda/kernels/tensor_core.h"
 #include "device/cuda/kernels/weight_codes.h"
+#include "device/cuda/kernels/weight_indices.h"
 
 // Readers that turn a unit in shared memory into tensor-core fragments, a strip and a step at a time.
 namespace outrider::cuda {
@@ -27,6 +28,26 @@ class FloatStrips {
   int first_strip_;
 };
 
+// Dequantizes into lines of the warp's own, kExpandedBytes for each strip.
+class IndexedStrips {
+ public:
+  __device__ __forceinline__ IndexedStrips(const WeightLayout& layout, int first_strip, void* scratch)
+      : layout_(layout), first_strip_(first_strip), lines_(static_cast<std::byte*>(scratch)) {}
+
+  // A strip's steps must be asked for in order.
+  __device__ __forceinline__ void load(TensorCore<__half>::Left& tile, const std::byte* unit, int strip, int step) {
+    std::byte* lines = lines_ + strip * kExpandedBytes;
+    const int lane = (first_strip_ + strip) * kTile + lane_index() % kTile;
+    if (step == 0) expand_lines(layout_, unit, lane, lines);
+    TensorCore<__half>::load(tile, reinterpret_cast<const __half*>(lines) + step * kTile, kExpandedLineBytes / 2);
+  }
+
+ private:
+  const WeightLayout& layout_;
+  int first_strip_;
+  std::byte* lines_;
+};
+
 // Dequantizes in registers.
 template <int Bits, int Strips, bool Uneven>
 class CodeStrips {
@@ -36,7 +57,7 @@ class CodeStrips {
  public:
   // The whole block must call this.
   __device__ __forceinline__ CodeStrips(const WeightLayout& layout, int first_strip, void* scratch)
-      : levels_(layout.levels), first_strip_(first_strip), span_(layout.span), grid_size_(layout.grid_size) {
+      : layout_(layout), first_strip_(first_strip), span_(layout.span), grid_size_(layout.grid_size) {
     auto* numbers = static_cast<__half*>(scratch);
     for (int i = thread_index(); i < kTile * kTile; i += block_threads()) numbers[i] = __ushort_as_half(i / kTile);
     __syncthreads();
@@ -49,7 +70,11 @@ class CodeStrips {
   // A strip's steps must be asked for in order.
   __device__ __forceinline__ void load(Left& tile, const std::byte* unit, int strip, int step) {
     Strip& state = strips_[strip];
-    if (step == 0) load_planes(state, unit, first_strip_ + strip);
+    if (step == 0) {
+      prepare_grids(layout_, unit + kTile * kSharedLineBytes<Bits>,
+                    (first_strip_ + strip) * kTile + lane_index() % kTile);
+      load_planes(state, unit, first_strip_ + strip);
+    }
     if ((step * kTile & (span_ - 1)) == 0) {
       const int spans_before = span_ == kTile ? step : step / 2;
       const std::byte* grids =
@@ -59,7 +84,7 @@ class CodeStrips {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const unsigned weights =
-          dequantize_pair<Bits, Uneven>(state.low[i], state.high[i], step, state.grids[i], levels_);
+          dequantize_pair<Bits, Uneven>(state.low[i], state.high[i], step, state.grids[i], layout_.levels);
       memcpy(static_cast<void*>(&tile.x[2 * i]), &weights, sizeof weights);
     }
   }
@@ -98,7 +123,7 @@ class CodeStrips {
     }
   }
 
-  const LevelBytes& levels_;
+  const WeightLayout& layout_;
   int first_strip_;
   int span_;
   int grid_size_;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "device/cuda/kernels/primitives.h"
-#include "device/cuda/kernels/weight_layout.h"
+#include "device/cuda/kernels/weight_grids.h"
 
 // Turns codes into weights, two to an instruction. Every kernel does it so, and thus multiplies the same values: the
 // float16 nearest to each exact one.
@@ -16,10 +15,6 @@ struct GridPair {
 // From two grids as they are stored.
 __device__ __forceinline__ GridPair pair_grids(unsigned first, unsigned second) {
   return {bits_as<__half2>(__byte_perm(first, second, 0x5410)), bits_as<__half2>(__byte_perm(first, second, 0x7632))};
-}
-
-__device__ __forceinline__ unsigned read_grid(const std::byte* grid, int grid_size) {
-  return grid_size == 4 ? *reinterpret_cast<const unsigned*>(grid) : *reinterpret_cast<const unsigned short*>(grid);
 }
 
 // For a code in each half, its level.
@@ -55,10 +50,12 @@ __device__ __forceinline__ unsigned dequantize_pair(unsigned low, unsigned high,
   return bits_as<unsigned>(__hfma2(centered, grids.scales, grids.offsets));
 }
 
-// Calls visit.operator()<Bits, Uneven>() for a quantized layout.
+// Calls visit.operator()<Bits, Uneven>() for a quantized layout. Indices have no bits.
 template <typename Visit>
 auto with_codes(const WeightLayout& layout, const Visit& visit) {
   if (layout.is_float8 != 0) return visit.template operator()<8, true>();
+  if (layout.is_indexed()) return visit.template operator()<0, true>();
+  if (layout.bits == 1) return visit.template operator()<1, true>();
   if (layout.bits == 2) return visit.template operator()<2, true>();
   if (layout.bits == 3) return visit.template operator()<3, true>();
   if (layout.has_levels != 0) return visit.template operator()<4, true>();
