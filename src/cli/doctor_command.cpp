@@ -15,7 +15,7 @@
 #include "cli/doctor/speed_report.h"
 #include "cli/terminal.h"
 #include "device/conformance/suite.h"
-#include "device/cpu/kernel_sets.h"
+#include "device/cpu/kernel_choice.h"
 #include "device/find_gpus.h"
 #include "device/open_device.h"
 #include "options/command_flags.h"
@@ -33,8 +33,9 @@ With --speed it takes one device, the first GPU if there is one, and also times 
 made-up weights. Each part runs in a process of its own, so that a fault or a hang does not end the report.)";
 
 // Those that decide the kernels, as Linux names them.
-constexpr std::string_view kFeatures[] = {"avx2",        "fma",         "f16c",  "avx_vnni", "avx512f",
-                                          "avx512_vnni", "avx512_bf16", "asimd", "asimddp",  "i8mm"};
+constexpr std::string_view kFeatures[] = {"avx2",        "fma",         "f16c",     "avx_vnni", "avx512f",
+                                          "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "asimd",
+                                          "asimddp",     "i8mm",        "bf16"};
 constexpr std::size_t kFailuresShown = 8;
 // With the start, and a last part that is slow to end, that is within five minutes.
 constexpr double kSpeedSeconds = 285;
@@ -70,6 +71,10 @@ void print_host() {
   std::vector<std::string> sets;
   for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) sets.emplace_back(set.name);
   print_row("Kernel sets", listed(sets));
+  if (const std::optional<std::string>& refusal = cpu::amx_refusal()) print_row("", *refusal);
+  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {
+    if (const std::optional<std::string> fault = cpu::check_kernels(set)) print_row("", *fault);
+  }
   const std::optional<double> quota = read_cpu_quota("/");
   print_row("Cores", fmt::format("{} usable, with {}", usable_cores(),
                                  quota ? fmt::format("a container quota of {:g}", *quota) : "no container quota"));

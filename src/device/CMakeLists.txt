@@ -34,6 +34,7 @@ outrider_library(device
     cpu/convolution.cpp
     cpu/cpu_device.cpp
     cpu/experts.cpp
+    cpu/kernel_choice.cpp
     cpu/kernel_sets.cpp
     cpu/latent_tiles.cpp
     cpu/limits.cpp

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/log.h"
 #include "device/cpu/cpu_device.h"
+#include "device/cpu/kernel_choice.h"
 #include "device/dummy_device.h"
 #include "device/find_gpus.h"
 #include "device/open_gpu.h"
@@ -28,12 +30,8 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options) {
     fail("unknown device \"{}\"; choose auto, cpu, cuda or dummy", options.kind);
   }
   const std::optional<std::string> wanted = environment("OUTRIDER_KERNELS");
-  std::string choices;
-  for (const cpu::KernelSet& set : cpu::supported_kernel_sets()) {
-    if (!wanted || set.name == *wanted) return make_cpu_device(set, options, by_memory_node(options));
-    choices += (choices.empty() ? "" : ", ") + std::string(set.name);
-  }
-  fail("OUTRIDER_KERNELS names \"{}\", which this CPU cannot run; choose from {}", *wanted, choices);
+  if (const std::optional<std::string>& refusal = cpu::amx_refusal()) log::warning("{}", *refusal);
+  return make_cpu_device(cpu::choose_kernels(cpu::supported_kernel_sets(), wanted), options, by_memory_node(options));
 }
 
 }  // namespace outrider

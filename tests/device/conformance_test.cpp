@@ -10,6 +10,7 @@
 
 OUTRIDER_DECLARE_KERNELS(emulated_avx512)
 OUTRIDER_DECLARE_KERNELS(emulated_bf16_vnni)
+OUTRIDER_DECLARE_AMX_KERNELS(emulated_amx)
 
 namespace outrider {
 namespace {
@@ -22,6 +23,7 @@ std::vector<cpu::KernelSet> tested_sets() {
   sets.push_back({"emulated-avx512", &cpu::emulated_avx512::kFloatKernels, &cpu::emulated_avx512::kIntegerKernels});
   sets.push_back(
       {"emulated-avx512-bf16", &cpu::emulated_bf16_vnni::kFloatKernels, &cpu::emulated_bf16_vnni::kIntegerKernels});
+  sets.push_back({"emulated-amx-bf16", &cpu::emulated_amx::float_kernels(), &cpu::emulated_amx::integer_kernels()});
 #else
   // The host's run has covered it, and emulation is slow.
   if (sets.size() > 1) sets.pop_back();

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="these na
 def test_kernels_share_no_code_with_the_rest():
     """The linker keeps one copy of an inline function, which must not be one that needs a newer CPU."""
     folders = list((binary().parents[1] / "src/device/CMakeFiles").glob("outrider_*_avx*.dir"))
-    assert len(folders) == 7
+    assert len(folders) == 8
     for folder in folders:
         namespace = "outrider::cpu::" + folder.name.removesuffix(".dir").split("_", 2)[2] + "::"
         command = ["nm", "--demangle", "--defined-only", "--extern-only", *folder.rglob("*.o")]

@@ -1,5 +1,6 @@
 #include "device/conformance/suite.h"
 
+#include <algorithm>
 #include <exception>
 
 #include "device/conformance/checks.h"
@@ -26,9 +27,9 @@ std::vector<std::string> run_check(const Check& check, Device& device, Device& p
   return trial.failures();
 }
 
-std::optional<std::string> find_fault(Device& device) {
+std::optional<std::string> find_fault(Device& device, std::span<const std::string_view> names) {
   for (const Check& check : all_checks()) {
-    if (!check.at_start) continue;
+    if (names.empty() ? !check.at_start : std::ranges::count(names, check.name) == 0) continue;
     Trial trial(device, device, Trial::Form::kShort);
     check.run(trial);
     if (!trial.failures().empty()) return fmt::format("{}: {}", check.name, trial.failures().front());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,7 @@ std::vector<Check> all_checks();
 std::vector<std::string> run_check(const Check& check, Device& device, Device& peer);
 
 // The short form: every kernel, on small shapes. Returns the first failure, or nothing. The device's errors pass.
-std::optional<std::string> find_fault(Device& device);
+// With `names`, it is only those checks.
+std::optional<std::string> find_fault(Device& device, std::span<const std::string_view> names = {});
 
 }  // namespace outrider::conformance
