@@ -18,6 +18,7 @@ OUTRIDER_DECLARE_AMX_KERNELS(avx512_amx)
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 OUTRIDER_DECLARE_KERNELS(neon)
+OUTRIDER_DECLARE_KERNELS(neon_bf16)
 OUTRIDER_DECLARE_KERNELS(neon_dotprod)
 OUTRIDER_DECLARE_KERNELS(neon_i8mm)
 #endif
@@ -82,11 +83,25 @@ void add_native_sets(CpuSurvey& survey) {
   sets.push_back({"avx2", &avx2::kFloatKernels, &avx2::kIntegerKernels});
 }
 #elif defined(__aarch64__)
+// As are Graviton's, Grace's and Axion's. Linux answers for the register, which programs may not read.
+bool has_arms_own_cores() {
+  if ((getauxval(AT_HWCAP) & HWCAP_CPUID) == 0) return false;
+  std::uint64_t main_id = 0;
+  asm volatile("mrs %0, midr_el1" : "=r"(main_id));
+  return (main_id >> 24 & 0xff) == 0x41;
+}
+
 void add_native_sets(CpuSurvey& survey) {
   std::vector<KernelSet>& sets = survey.sets;
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
-    if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0)
+    if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) {
       sets.push_back({"neon-i8mm", &neon::kFloatKernels, &neon_i8mm::kIntegerKernels});
+      // Only Arm's own cores are known to multiply bfloat16 faster than float32.
+      if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) {
+        sets.insert(has_arms_own_cores() ? sets.begin() : sets.end(),
+                    {"neon-bf16", &neon_bf16::kFloatKernels, &neon_i8mm::kIntegerKernels, true});
+      }
+    }
     sets.push_back({"neon-dotprod", &neon::kFloatKernels, &neon_dotprod::kIntegerKernels});
   }
   sets.push_back({"neon", &neon::kFloatKernels, &neon::kIntegerKernels});

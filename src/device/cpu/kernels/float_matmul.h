@@ -2,6 +2,7 @@
 
 #include "device/cpu/kernels/formats.h"
 #include "device/cpu/kernels/panel_walk.h"
+#include "device/cpu/kernels/row_pairs.h"
 
 // A floating-point panel is laid out as [depth / kGroup][output][kGroup].
 namespace outrider::cpu::OUTRIDER_ISA {
@@ -27,7 +28,28 @@ struct FloatKernel {
     const auto* weights = reinterpret_cast<const Stored*>(pass.weights);
     const std::ptrdiff_t stride = pass.input_stride / static_cast<std::ptrdiff_t>(sizeof(Input));
     Prefetcher<Streaming> prefetcher(pass);
-    int steps = pass.steps;
+    add_steps(tile, pass.steps, input, stride, weights, prefetcher);
+    tile.for_each([=](Floats& sum, int row, int vector)
+                      OUTRIDER_INLINE_LAMBDA { store(sums + row * kPanelWidth + vector * kLanes, sum); });
+  }
+
+ private:
+  template <int Height, typename Prefetch>
+  static OUTRIDER_INLINE void add_steps(Tile<Floats, Height, Vectors>& tile, int steps, const Input* input,
+                                        std::ptrdiff_t stride, const Stored* weights, Prefetch& prefetcher) {
+#if defined(OUTRIDER_NEON_BF16)
+    if constexpr (Height > 1 && Format::kGroup == 2) {
+      RowPairs<Floats, Height, Vectors> pairs(tile);
+      for (; steps > 1; steps -= 2, input += 2 * Format::kGroup, weights += 2 * kStepValues) {
+        prefetcher.template advance<2 * kStepValues * sizeof(Stored)>();
+        pairs.add_two_steps(input, stride, [=](int step, int vector) OUTRIDER_INLINE_LAMBDA {
+          return Format::unpack(weights + step * kStepValues + vector * kLanes * Format::kGroup, 0);
+        });
+      }
+      pairs.copy_to(tile);
+      if (steps == 0) return;
+    }
+#endif
     do {
       prefetcher.template advance<kStepValues * sizeof(Stored)>();
       add_step<Format>(tile, input, stride,
@@ -35,8 +57,6 @@ struct FloatKernel {
       input += Format::kGroup;
       weights += kStepValues;
     } while (--steps > 0);
-    tile.for_each([=](Floats& sum, int row, int vector)
-                      OUTRIDER_INLINE_LAMBDA { store(sums + row * kPanelWidth + vector * kLanes, sum); });
   }
 };
 

@@ -62,7 +62,7 @@ struct Float8 : Widening {
   }
 };
 
-#if defined(OUTRIDER_BF16)
+#if defined(OUTRIDER_BF16) || defined(OUTRIDER_NEON_BF16)
 struct BFloat16 {
   using Stored = std::uint16_t;
   using Input = std::uint16_t;
@@ -77,8 +77,12 @@ struct BFloat16 {
   static OUTRIDER_INLINE Operand unpack(const Stored* stored, int /*part*/) { return load<Words>(stored); }
   static OUTRIDER_INLINE Operand broadcast(const Input* input) { return splat_word(input); }
   static OUTRIDER_INLINE Floats add_product(Floats sum, Operand a, Operand b) {
+#if defined(OUTRIDER_NEON_BF16)
+    return vbfdotq_f32(sum, bits_as<bfloat16x8_t>(a), bits_as<bfloat16x8_t>(b));
+#else
     OUTRIDER_ADD_IN_PLACE("vdpbf16ps %2, %1, %0", sum, a, b, emulated_vdpbf16ps(sum, a, b));
     return sum;
+#endif
   }
 };
 #else
