@@ -39,6 +39,7 @@ outrider_library(device
     cpu/latent_tiles.cpp
     cpu/limits.cpp
     cpu/linear.cpp
+    cpu/linear_tasks.cpp
     cpu/memory.cpp
     cpu/packed_update.cpp
     cpu/packed_weight.cpp

@@ -31,6 +31,12 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options) {
   }
   const std::optional<std::string> wanted = environment("OUTRIDER_KERNELS");
   if (const std::optional<std::string>& refusal = cpu::amx_refusal()) log::warning("{}", *refusal);
+  // Not by default: another number of ranks rounds differently, so replies would depend on the host's layout.
+  if (const std::size_t nodes = memory_nodes().size(); nodes > 1 && options.local_ranks == 1) {
+    log::info(
+        "The cores lie on {0} NUMA nodes. --tensor-parallel-size {0} also keeps the cache and experts beside them",
+        nodes);
+  }
   return make_cpu_device(cpu::choose_kernels(cpu::supported_kernel_sets(), wanted), options, by_memory_node(options));
 }
 

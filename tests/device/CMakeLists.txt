@@ -1,5 +1,5 @@
 outrider_test(device
-  SOURCES conformance_test.cpp kernel_choice_test.cpp thread_pool_test.cpp
+  SOURCES conformance_test.cpp kernel_choice_test.cpp linear_tasks_test.cpp thread_pool_test.cpp
   LIBRARIES outrider_device)
 
 # The AVX-512 kernels with their instructions written out in C++, so that any machine can test them.

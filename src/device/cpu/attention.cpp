@@ -13,9 +13,12 @@
 namespace outrider::cpu {
 namespace {
 
-// Query rows that share one pass over a head's keys and values. More would leave too few tasks to balance.
-constexpr int kQueriesPerBand = 96;
+// Query rows that share one pass over a head's keys and values. Many threads get short bands, and so enough of them.
+constexpr int kMostBandQueries = 96;
+constexpr int kFewestBandQueries = 24;
 constexpr int kUnitsPerThread = 6;
+// Beyond this, storing each segment's sums costs more than uneven tasks do.
+constexpr std::size_t kMostPartialBytes = 64 << 20;
 
 // A band for one key head.
 struct Unit {
@@ -149,7 +152,8 @@ class BandAttention {
     locate_tiles(first, begin);
     if (cache_.shape().latent_dim > 0) expand_tiles(begin - first, std::min(end_ - first, kSegmentPositions));
     format_.attend({packed_, queries_, cache_.depth(), scales_, begins_, begins_ + queries_, first, tiles_.data(),
-                    upcoming_.data(), partial_at(partial), op_.cap, cache_.halves() > 1 ? cache_.half_stride() : 0});
+                    upcoming_.data(), cache_.tile_bytes(), partial_at(partial), op_.cap,
+                    cache_.halves() > 1 ? cache_.half_stride() : 0});
   }
 
   void write_outputs(const PartialAttention& sum) const {
@@ -275,6 +279,12 @@ void attend_in_pieces(Context& context, const AttentionOp& op, std::span<const U
   });
 }
 
+std::size_t partial_bytes(const AttentionOp& op, std::span<const Band> bands) {
+  std::size_t rows = 0;
+  for (const Band& band : bands) rows += band.rows.size() * (band.end_segment - band.first_segment);
+  return rows * op.queries.width * sizeof(float);
+}
+
 // In this order, a sequence's later bands find the head's keys and values still in cache.
 std::vector<Unit> units_of(const AttentionOp& op, std::span<const Band> bands, int kv_heads) {
   const auto sequence_of = [&](const Band& band) { return op.batch->sequence_of(band.rows.front()); };
@@ -295,12 +305,16 @@ std::vector<Unit> units_of(const AttentionOp& op, std::span<const Band> bands, i
 void run(Context& context, const AttentionOp& op) {
   const auto& cache = static_cast<const TiledCache&>(*op.cache);
   const int heads = op.queries.width / cache.shape().head_dim;
-  const auto stages = plan_attention(op, divide_up(kQueriesPerBand, heads / cache.shape().kv_heads));
+  const int threads = context.pool.threads();
+  const int band_queries =
+      std::clamp(op.queries.count * heads / (threads * kUnitsPerThread) / kFewestBandQueries * kFewestBandQueries,
+                 threads > cache.shape().kv_heads ? kFewestBandQueries : kMostBandQueries, kMostBandQueries);
+  const auto stages = plan_attention(op, divide_up(band_queries, heads / cache.shape().kv_heads));
   auto* carried =
       stages.size() > 1 ? context.carried.reserve<float>(partial_floats(op.queries.count * heads, cache)) : nullptr;
   for (const std::vector<Band>& bands : stages) {
     const std::vector<Unit> units = units_of(op, bands, cache.shape().kv_heads);
-    if (std::ssize(units) >= context.pool.threads() * kUnitsPerThread) {
+    if (std::ssize(units) >= threads * (partial_bytes(op, bands) > kMostPartialBytes ? 1 : kUnitsPerThread)) {
       context.pool.run(static_cast<int>(units.size()), [&](int task, int thread) {
         BandAttention(context, thread, op, units[task], carried).run_whole();
       });

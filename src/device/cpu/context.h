@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/dtype.h"
@@ -45,8 +46,9 @@ struct Context {
   // Calls visit(row, thread) for each row, in tasks large enough to be worth handing to another thread.
   template <typename Visit>
   void for_each_row(int rows, int width, const Visit& visit) {
-    constexpr int kValuesPerTask = 16384;
-    const int batch = divide_up(kValuesPerTask, width);
+    constexpr int kFewestValues = 4096;
+    constexpr int kMostValues = 16384;
+    const int batch = std::clamp(rows / pool.threads(), divide_up(kFewestValues, width), divide_up(kMostValues, width));
     pool.run(divide_up(rows, batch), [&](int task, int thread) {
       for (int row = task * batch; row < rows && row < (task + 1) * batch; ++row) visit(row, thread);
     });

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "device/cpu/linear_tasks.h"
 #include "device/cpu/operations.h"
 #include "device/cpu/packed_update.h"
 #include "device/cpu/packed_weight.h"
@@ -10,12 +11,6 @@ namespace outrider::cpu {
 namespace {
 
 constexpr std::ptrdiff_t kCacheLine = 64;
-// Enough tasks that the last one leaves the other threads idle only briefly.
-constexpr int kTasksPerThread = 8;
-// Fewer row tiles than this would not hide the fetching of a panel.
-constexpr int kFewestTilesPerTask = 6;
-// Narrow panels are taken several at a time.
-constexpr int kOutputsPerTask = 64;
 constexpr int kRowsPerShrink = 48;
 
 // Rows in the form that a kernel multiplies, an odd number of cache lines apart so that they spread over the sets.
@@ -30,13 +25,17 @@ struct Inputs {
 
 class LinearPass {
  public:
-  LinearPass(Context& context, const LinearOp& op)
+  // It is one of so many `products` that run together.
+  LinearPass(Context& context, const LinearOp& op, int products = 1)
       : context_(context),
         op_(op),
         weight_(static_cast<const PackedWeight&>(*op.weight)),
         format_(context.format(weight_.dtype)),
         codes_(weight_.blocks ? &context.codes(*weight_.blocks) : nullptr),
-        rows_(op.input.count) {
+        rows_(op.input.count),
+        tasks_({weight_.panels, weight_.panel_width, rows_,
+                codes_ != nullptr ? context.integers.tile_rows : context.kernels.tile_rows},
+               context.pool.threads(), products) {
     measure_inputs();
   }
 
@@ -44,8 +43,7 @@ class LinearPass {
     place_inputs(context_.shared.reserve<std::byte>(input_bytes()));
     context_.for_each_row(rows_, weight_.depth, [&](int row, int thread) { prepare_row(row, thread); });
     shrink(context_, {this, 1});
-    context_.pool.run(plan_tasks(context_.pool.threads() * kTasksPerThread),
-                      [&](int task, int thread) { run_task(task, thread); });
+    context_.pool.run(tasks_.size(), [&](int task, int thread) { multiply(tasks_[task], thread); });
   }
 
   // The same phases, with one job for each. A job's items are numbered through the passes.
@@ -53,14 +51,13 @@ class LinearPass {
     std::size_t bytes = 0;
     for (const LinearPass& pass : passes) bytes += pass.input_bytes();
     auto* memory = context.shared.reserve<std::byte>(bytes);
-    const int wanted = divide_up(context.pool.threads() * kTasksPerThread, static_cast<int>(passes.size()));
     std::vector<int> first_rows{0};
     std::vector<int> first_tasks{0};
     for (LinearPass& pass : passes) {
       pass.place_inputs(memory);
       memory += pass.input_bytes();
       first_rows.push_back(first_rows.back() + pass.rows_);
-      first_tasks.push_back(first_tasks.back() + pass.plan_tasks(wanted));
+      first_tasks.push_back(first_tasks.back() + pass.tasks_.size());
     }
     const auto owner = [](const std::vector<int>& firsts, int item) {
       return std::ranges::upper_bound(firsts, item) - firsts.begin() - 1;
@@ -72,7 +69,7 @@ class LinearPass {
     shrink(context, passes);
     context.pool.run(first_tasks.back(), [&](int task, int thread) {
       const auto pass = owner(first_tasks, task);
-      passes[pass].run_task(task - first_tasks[pass], thread);
+      passes[pass].multiply(passes[pass].tasks_[task - first_tasks[pass]], thread);
     });
   }
 
@@ -85,39 +82,7 @@ class LinearPass {
     int rows;
   };
 
-  struct Panels {
-    int first;
-    int count;
-    int stride;
-
-    int operator[](int index) const { return first + index * stride; }
-  };
-
   static const PackedUpdate& update_of(const UpdatedRows& run) { return static_cast<const PackedUpdate&>(*run.update); }
-
-  // Returns their number. A task has all rows, unless there are too few panels for as many as are wanted.
-  int plan_tasks(int wanted) {
-    span_ = std::clamp(weight_.panels / wanted, 1, is_streamed() ? kStreams : kOutputsPerTask / weight_.panel_width);
-    spans_ = divide_up(weight_.panels, span_);
-    const int tile_rows = codes_ != nullptr ? context_.integers.tile_rows : context_.kernels.tile_rows;
-    const int tiles = divide_up(rows_, tile_rows);
-    const int bands = std::clamp(tiles / kFewestTilesPerTask, 1, divide_up(wanted, spans_));
-    band_ = divide_up(tiles, bands) * tile_rows;
-    return divide_up(rows_, band_) * spans_;
-  }
-
-  bool is_streamed() const { return rows_ <= kStreamedRows; }
-
-  // Streams lie far apart, and each goes on in the next task.
-  Panels panels_of(int span) const {
-    if (is_streamed()) return {span, divide_up(weight_.panels - span, spans_), spans_};
-    return {span * span_, std::min(span_, weight_.panels - span * span_), 1};
-  }
-
-  void run_task(int task, int thread) const {
-    const int row = task / spans_ * band_;
-    multiply(panels_of(task % spans_), row, std::min(band_, rows_ - row), thread);
-  }
 
   void measure_inputs() {
     const std::ptrdiff_t depth = weight_.depth;
@@ -193,22 +158,25 @@ class LinearPass {
     }
   }
 
-  void multiply(Panels panels, int first_row, int rows, int thread) const {
+  void multiply(const LinearTasks::Task& task, int thread) const {
+    if (task.panels == 0) return;
+    const int first_row = task.first_row;
+    const int rows = task.rows;
     const std::ptrdiff_t width = weight_.panel_width;
-    auto* sums = context_.per_thread[thread].floats.reserve<float>(panels.count * width * rows);
-    for (int index = 0; index < panels.count; ++index) prefetch_updates(panels[index]);
+    auto* sums = context_.per_thread[thread].floats.reserve<float>(task.panels * width * rows);
+    for (int index = 0; index < task.panels; ++index) prefetch_updates(task.panel(index));
     const Inputs& inputs = codes_ != nullptr ? quantized_ : floats_;
     (codes_ != nullptr ? codes_->multiply : format_.multiply)({.input = inputs.row(first_row),
                                                                .input_stride = inputs.stride,
                                                                .rows = rows,
-                                                               .weights = weight_.panel(panels.first),
-                                                               .panels = panels.count,
+                                                               .weights = weight_.panel(task.first_panel),
+                                                               .panels = task.panels,
                                                                .depth = weight_.depth,
                                                                .blocks = weight_.blocks.value_or(BlockFormat{}),
                                                                .sums = sums,
-                                                               .panel_stride = panels.stride});
-    for (int index = 0; index < panels.count; ++index, sums += width * rows) {
-      const int panel = panels[index];
+                                                               .panel_stride = task.panel_stride});
+    for (int index = 0; index < task.panels; ++index, sums += width * rows) {
+      const int panel = task.panel(index);
       int finished = first_row;
       const auto finish_up_to = [&](int end, const std::vector<float>* scale, const std::vector<float>& bias) {
         finish(panel, finished, end - finished, sums + (finished - first_row) * width, scale, bias);
@@ -279,12 +247,10 @@ class LinearPass {
   const FormatKernels& format_;
   const CodeKernels* codes_;  // Null unless the weight is quantized.
   int rows_;
+  LinearTasks tasks_;
   Inputs floats_;
   Inputs quantized_;
   Inputs shrunk_;
-  int span_ = 0;  // A task's panels.
-  int spans_ = 0;
-  int band_ = 0;  // A task's rows.
 };
 
 }  // namespace
@@ -298,7 +264,7 @@ void linear_group(Context& context, std::span<const LinearOp> ops) {
   std::vector<LinearPass> passes;
   passes.reserve(ops.size());
   for (const LinearOp& op : ops) {
-    if (op.input.count > 0) passes.emplace_back(context, op);
+    if (op.input.count > 0) passes.emplace_back(context, op, static_cast<int>(ops.size()));
   }
   if (!passes.empty()) LinearPass::run_together(context, passes);
 }

@@ -1,36 +1,11 @@
 #pragma once
 
-#include <type_traits>
-
-#include "device/cpu/kernels/elementwise.h"
-#include "device/cpu/kernels/formats.h"
-#include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernels/attention_weights.h"
 
 // Flash attention over one segment. A position's lane, and its partner in a pair, follow from its number alone. The
 // positions that a row does not see get a weight of exactly zero, and the cache holds only finite values, so a row's
 // sums are the same whichever other rows share its tile.
 namespace outrider::cpu::OUTRIDER_ISA {
-
-// Scoring may run a panel past the last tile.
-inline constexpr int kScoreStride = kSegmentPositions + 64 + 16;
-
-struct TileRange {
-  int begin;
-  int end;
-};
-
-template <typename Format>
-inline constexpr bool kSumsIntegers = std::is_same_v<typename Format::Sum, Ints>;
-
-// Writes values as integers, as large as a sum of `terms` products allows, and returns what their unit is worth.
-template <typename Format>
-OUTRIDER_INLINE float round_inputs(const float* values, int count, float largest, int terms,
-                                   typename Format::Input* inputs) {
-  const auto limit = static_cast<float>(smaller(INT16_MAX, INT32_MAX / 128 / terms));
-  const float inverse = largest > 1e-30F && largest < kInfinity ? limit / largest : 0;
-  for (int i = 0; i < count; i += kLanes) Format::store_input(inputs + i, load(values + i) * inverse);
-  return largest / limit;
-}
 
 template <typename Format>
 float to_query(const float* values, int count, std::byte* query) {
@@ -48,36 +23,67 @@ OUTRIDER_INLINE const typename Format::Stored* keys_of(const AttentionSegment& s
   return reinterpret_cast<const typename Format::Stored*>(segment.tiles[tile]);
 }
 
-OUTRIDER_INLINE int tile_depth(const AttentionSegment& segment) {
-  return segment.second_half != 0 ? segment.depth / 2 : segment.depth;
-}
+// Asks for the upcoming tiles in order of address, which memory serves half as fast again as the order that they are
+// multiplied in. Every row tile takes its share, a little at each step.
+class TilePrefetcher {
+ public:
+  OUTRIDER_INLINE TilePrefetcher(const AttentionSegment& segment, TileRange range, int row_tiles)
+      : segment_(&segment),
+        range_(range),
+        tiles_((range.end - range.begin) * (segment.second_half != 0 ? 2 : 1)),
+        pace_((kCacheLine + row_tiles - 1) / row_tiles) {
+    begin_tile();
+  }
 
-OUTRIDER_INLINE std::ptrdiff_t distance_ahead(const AttentionSegment& segment, int tile) {
-  return reinterpret_cast<std::intptr_t>(segment.upcoming[tile]) - reinterpret_cast<std::intptr_t>(segment.tiles[tile]);
-}
+  // For a step that reads so many bytes. With `ManyTiles`, its share is at most a line.
+  template <int Bytes, bool ManyTiles>
+  OUTRIDER_INLINE void advance() {
+    constexpr int kPiece = smaller(Bytes, (ManyTiles ? kFewTiles : 1) * kCacheLine);
+    OUTRIDER_UNROLL
+    for (int done = 0; done < Bytes; done += kPiece) {
+      __builtin_prefetch(next_, 0, 2);
+      next_ += (pace_ * kPiece + kCacheLine - 1) / kCacheLine;
+    }
+    if (next_ >= end_) [[unlikely]]
+      begin_tile();
+  }
 
-// Of the keys, or of the values, at a vector's worth of positions.
-template <typename Format>
-OUTRIDER_INLINE Floats scales_at(const AttentionSegment& segment, int position, bool of_values) {
-  const auto* scales = reinterpret_cast<const float*>(keys_of<Format>(segment, position / kTileSlots) +
-                                                      2 * kTileSlots * tile_depth(segment));
-  return load(scales + (of_values ? kTileSlots : 0) + position % kTileSlots);
-}
+  // No step stands for the scales of an 8-bit cache.
+  OUTRIDER_INLINE void finish() {
+    for (pace_ = kCacheLine; begun_ <= tiles_;) advance<kCacheLine, false>();
+  }
+
+  static constexpr int kFewTiles = 4;
+
+ private:
+  // After the last, that one comes again.
+  OUTRIDER_INLINE void begin_tile() {
+    const int index = range_.begin + smaller(begun_++, tiles_ - 1);
+    next_ = index < range_.end ? segment_->upcoming[index]
+                               : segment_->upcoming[index - (range_.end - range_.begin)] + segment_->second_half;
+    end_ = next_ + segment_->tile_bytes;
+  }
+
+  const AttentionSegment* segment_;
+  TileRange range_;
+  int tiles_;
+  int begun_ = 0;
+  std::size_t pace_;
+  const std::byte* next_ = nullptr;
+  const std::byte* end_ = nullptr;
+};
 
 // One or two rows need more vectors to keep enough sums in flight.
 template <int Height>
 inline constexpr int kVectorsFor = Height <= 2 ? 4 : kTileVectors;
 
-// Asks for what a step will read in the next segment. `vector` counts the step's loads, of which only some start a
-// line.
 template <typename Format>
-OUTRIDER_INLINE void prefetch_ahead(const void* address, std::ptrdiff_t distance, int vector) {
-  if (vector * kLanes * Format::kGroup * sizeof(typename Format::Stored) % kCacheLine != 0) return;
-  __builtin_prefetch(static_cast<const std::byte*>(address) + distance, 0, 2);
-}
+inline constexpr int kVectorBytes = kLanes * Format::kGroup * sizeof(typename Format::Stored);
 
-template <typename Format, int Height, bool Prefetch>
-__attribute__((noinline)) void score_keys(const AttentionSegment& segment, int first, TileRange range, float* scores) {
+template <typename Format, int Height, bool ManyTiles>
+__attribute__((noinline)) void score_keys(const AttentionSegment& segment, int first, TileRange range, float* scores,
+                                          TilePrefetcher& shared_prefetcher) {
+  TilePrefetcher prefetcher = shared_prefetcher;
   using Stored = typename Format::Stored;
   constexpr int kVectors = kVectorsFor<Height>;
   constexpr int kPerTile = kTileSlots / kLanes;
@@ -87,12 +93,10 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
   const auto* queries = reinterpret_cast<const typename Format::Input*>(segment.queries) + first * depth;
   for (int position = range.begin * kTileSlots; position < range.end * kTileSlots; position += kVectors * kLanes) {
     const Stored* keys[kTiles];
-    std::ptrdiff_t distances[kTiles];
     OUTRIDER_UNROLL
     for (int i = 0; i < kTiles; ++i) {
       const int index = smaller(position / kTileSlots + i, range.end - 1);
       keys[i] = keys_of<Format>(segment, index) + position % kTileSlots * Format::kGroup;
-      distances[i] = distance_ahead(segment, index);
     }
     Tile<typename Format::Sum, Height, kVectors> tile;
     tile.clear();
@@ -104,73 +108,34 @@ __attribute__((noinline)) void score_keys(const AttentionSegment& segment, int f
     do {
       const int end = feature + tile_depth(segment);
       do {
-        OUTRIDER_UNROLL
-        for (int vector = 0; Prefetch && vector < kVectors; ++vector) {
-          prefetch_ahead<Format>(address(vector), distances[vector / kPerTile], vector % kPerTile);
-        }
+        prefetcher.advance<kVectors * kVectorBytes<Format>, ManyTiles>();
         add_step<Format>(tile, queries + feature, depth, address);
         offset += kTileSlots * Format::kGroup;
         feature += Format::kGroup;
       } while (feature < end);
       offset = static_cast<std::ptrdiff_t>(segment.second_half / sizeof(Stored));
     } while (feature < depth);
-    tile.for_each([=](auto& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
+    Floats key_scales[kVectors];
+    OUTRIDER_UNROLL
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const std::byte* scales =
+          segment.tiles[smaller(position / kTileSlots + vector / kPerTile, range.end - 1)] + offset_of_scales(segment);
+      const int slot = position % kTileSlots + vector % kPerTile * kLanes;
+      key_scales[vector] = Format::kScaledTo != 0 ? load(scales + slot * sizeof(float)) : splat(1);
+    }
+    tile.for_each([&](auto& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
       store(scores + row * kScoreStride + position + vector * kLanes,
-            __builtin_convertvector(sum, Floats) * scales[row]);
+            __builtin_convertvector(sum, Floats) * scales[row] * key_scales[vector]);
     });
   }
+  shared_prefetcher = prefetcher;
 }
 
-// Turns one row's scores into weights, notes their maximum and total, and returns what their unit is worth.
-template <typename Format>
-__attribute__((noinline)) float weigh_scores(const AttentionSegment& segment, int row, TileRange range, float* scores,
-                                             typename Format::Input* weights) {
-  const int first = range.begin * kTileSlots;
-  const int last = range.end * kTileSlots;
-  const int begin = segment.begins[row] - segment.first_position;
-  const int end = segment.ends[row] - segment.first_position;
-  const auto mask = [&](int from, int to) {
-    for (int i = from; i < to; i += kLanes) {
-      const Ints positions = lane_numbers() + i;
-      store(scores + i, ((positions >= begin) & (positions < end)) ? load(scores + i) : splat(-kInfinity));
-    }
-  };
-  if constexpr (Format::kScaledTo != 0) {
-    for (int i = first; i < last; i += kLanes)
-      store(scores + i, load(scores + i) * scales_at<Format>(segment, i, false));
-  }
-  if (const float cap = segment.cap; cap != 0) {
-    for (int i = first; i < last; i += kLanes) store(scores + i, capped(load(scores + i), cap));
-  }
-  mask(first, smaller(begin, last));
-  mask(larger(end, first) / kLanes * kLanes, last);
-
-  // Finite, so that a row which sees nothing here subtracts no infinity from another.
-  Floats best = splat(-__FLT_MAX__);
-  for (int i = first; i < last; i += kLanes) best = larger(load(scores + i), best);
-  const float maximum = largest_lane(best);
-  Floats sums{};
-  Floats largest{};
-  for (int i = first; i < last; i += kLanes) {
-    Floats weight = exponential(load(scores + i) - maximum);
-    sums += weight;
-    if constexpr (Format::kScaledTo != 0) weight *= scales_at<Format>(segment, i, true);
-    if constexpr (kSumsIntegers<Format>) {
-      store(scores + i, weight);
-      largest = larger(weight, largest);
-    } else {
-      Format::store_input(weights + i, weight);
-    }
-  }
-  segment.result.maxima[row] = maximum;
-  segment.result.totals[row] = sum_of_lanes(sums);
-  if constexpr (!kSumsIntegers<Format>) return 1;
-  return round_inputs<Format>(scores + first, last - first, largest_lane(largest), kSegmentPositions, weights + first);
-}
-
-template <typename Format, int Height, int Vectors, bool Prefetch>
+template <typename Format, int Height, int Vectors, bool ManyTiles>
 __attribute__((noinline)) void add_values(const AttentionSegment& segment, int first, TileRange range, int feature,
-                                          const typename Format::Input* weights, const float* units) {
+                                          const typename Format::Input* weights, const float* units,
+                                          TilePrefetcher& shared_prefetcher) {
+  TilePrefetcher prefetcher = shared_prefetcher;
   const std::ptrdiff_t depth = tile_depth(segment);
   const auto second_half = static_cast<std::ptrdiff_t>(segment.second_half / sizeof(typename Format::Stored));
   const std::ptrdiff_t offset =
@@ -182,16 +147,14 @@ __attribute__((noinline)) void add_values(const AttentionSegment& segment, int f
   do {
     const auto* values = keys_of<Format>(segment, index) + offset;
     const auto* input = weights + index * kTileSlots;
-    const std::ptrdiff_t distance = distance_ahead(segment, index);
     const auto address = [&](int vector) OUTRIDER_INLINE_LAMBDA { return values + vector * kLanes * Format::kGroup; };
     _Pragma("GCC unroll 1") for (int slot = 0; slot < kTileSlots; slot += Format::kGroup) {
-      OUTRIDER_UNROLL
-      for (int vector = 0; Prefetch && vector < Vectors; ++vector)
-        prefetch_ahead<Format>(address(vector), distance, vector);
+      prefetcher.advance<Vectors * kVectorBytes<Format>, ManyTiles>();
       add_step<Format>(tile, input + slot, kScoreStride, address);
       values += depth * Format::kGroup;
     }
   } while (++index < range.end);
+  shared_prefetcher = prefetcher;
   const std::ptrdiff_t stride = segment.depth;
   float* outputs = segment.result.outputs + first * stride + feature;
   tile.for_each([=](auto& sum, int row, int vector) OUTRIDER_INLINE_LAMBDA {
@@ -200,42 +163,48 @@ __attribute__((noinline)) void add_values(const AttentionSegment& segment, int f
   });
 }
 
-template <typename Format, int Height, bool Prefetch>
-OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, TileRange range) {
+template <typename Format, int Height, bool ManyTiles>
+OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, TileRange range,
+                                 TilePrefetcher& prefetcher) {
   alignas(kCacheLine) float scores[Height * kScoreStride];
   alignas(kCacheLine) typename Format::Input weights[Height * kScoreStride];
-  score_keys<Format, Height, Prefetch>(segment, first, range, scores);
+  score_keys<Format, Height, ManyTiles>(segment, first, range, scores, prefetcher);
   float units[Height];
-  for (int row = 0; row < Height; ++row) {
-    units[row] =
-        weigh_scores<Format>(segment, first + row, range, scores + row * kScoreStride, weights + row * kScoreStride);
-  }
+  SegmentSoftmax<Format>(segment, first, Height, range).weigh(scores, weights, units);
   constexpr int kVectors = kVectorsFor<Height>;
   for (int feature = 0; feature < segment.depth;) {
     const int end = feature + tile_depth(segment);
     for (; feature + kVectors * kLanes <= end; feature += kVectors * kLanes)
-      add_values<Format, Height, kVectors, Prefetch>(segment, first, range, feature, weights, units);
+      add_values<Format, Height, kVectors, ManyTiles>(segment, first, range, feature, weights, units, prefetcher);
     for (; feature < end; feature += kLanes)
-      add_values<Format, Height, 1, true>(segment, first, range, feature, weights, units);
+      add_values<Format, Height, 1, false>(segment, first, range, feature, weights, units, prefetcher);
   }
+}
+
+// It is empty if they see nothing here. Rows are in order of position.
+OUTRIDER_INLINE TileRange tiles_seen(const AttentionSegment& segment, int first, int rows) {
+  const int begin = larger(segment.begins[first] - segment.first_position, 0);
+  const int end = smaller(segment.ends[first + rows - 1] - segment.first_position, kSegmentPositions);
+  return begin < end ? TileRange{begin / kTileSlots, (end + kTileSlots - 1) / kTileSlots} : TileRange{};
 }
 
 template <typename Format>
 void attend(const AttentionSegment& segment) {
   for (int row = 0; row < segment.rows; ++row) segment.result.totals[row] = 0;
-  for_each_row_tile<kTileRows>(segment.rows, [&]<int Height>(int first, int index) {
-    // Rows are in order of position.
-    const int begin = larger(segment.begins[first] - segment.first_position, 0);
-    const int end = smaller(segment.ends[first + Height - 1] - segment.first_position, kSegmentPositions);
-    if (begin >= end) return;
-    const TileRange range{begin / kTileSlots, (end + kTileSlots - 1) / kTileSlots};
-    // Only full tiles are many enough for repeated prefetches to matter.
-    if (Height == kTileRows && index > 0) {
-      attend_rows<Format, kTileRows, false>(segment, first, range);
+  const TileRange all = tiles_seen(segment, 0, segment.rows);
+  if (all.end == 0) return;
+  const int row_tiles = (segment.rows + kTileRows - 1) / kTileRows;
+  TilePrefetcher prefetcher(segment, all, row_tiles);
+  for_each_row_tile<kTileRows>(segment.rows, [&]<int Height>(int first, int /*index*/) {
+    const TileRange range = tiles_seen(segment, first, Height);
+    if (range.end == 0) return;
+    if (Height == kTileRows && row_tiles >= TilePrefetcher::kFewTiles) {
+      attend_rows<Format, kTileRows, true>(segment, first, range, prefetcher);
     } else {
-      attend_rows<Format, Height, true>(segment, first, range);
+      attend_rows<Format, Height, false>(segment, first, range, prefetcher);
     }
   });
+  prefetcher.finish();
 }
 
 template <typename Format>

@@ -20,9 +20,10 @@ inline constexpr int kSegmentPositions = kSegmentTiles * kTileSlots;
 // Summed dimensions are padded with zeros to a multiple of this, which is whole vectors on every instruction set.
 inline constexpr int kDepthAlignment = 16;
 
-// So few rows are bound by memory, which a core reads fastest as several streams that lie far apart.
+// Narrow panels are taken several at a time, up to so many outputs.
+inline constexpr int kOutputsPerTask = 64;
+// So few rows are bound by memory. Their panels lie far apart, each a stream.
 inline constexpr int kStreamedRows = 2;
-inline constexpr int kStreams = 4;
 
 // Rows of input times some panels of weights. A panel holds `panel_width` outputs side by side, and runs along the
 // summed dimension.
@@ -70,7 +71,8 @@ struct AttentionSegment {
   const int* ends;
   int first_position;
   const std::byte* const* tiles;     // kSegmentTiles of them; only the visible ones are read.
-  const std::byte* const* upcoming;  // What to prefetch while reading each tile.
+  const std::byte* const* upcoming;  // For each of those, one to prefetch.
+  std::size_t tile_bytes;
   PartialAttention result;
   float cap;                // Of the scores. Zero is none.
   std::size_t second_half;  // If not zero, a tile has half of the features, and the rest lie so many bytes on.

@@ -8,13 +8,14 @@
 // stored sums, which makes the size of a block invisible in the result.
 namespace outrider::cpu::OUTRIDER_ISA {
 
-// Streams take turns in short blocks, and are prefetched one turn ahead. One stream with a longer lead loses a fifth
-// of the bandwidth on Zen 3.
+// Several streams take turns in short blocks, and are prefetched one turn ahead. Zen 3 reads four a fifth faster than
+// one. AVX-512's wide panels go alone, which on Zen 5 is a third faster than four.
 inline constexpr int kTurnBytes = 1 << 10;
+inline constexpr int kLoneLeadBytes = 8 << 10;
 // Some more rows do best with blocks that fit the L1 cache. Many rows are bound by arithmetic. Their blocks fit the L2
 // cache and span several panels, so that inputs come from further away only once for all.
 inline constexpr int kStreamingTiles = 4;
-inline constexpr int kStreamingBlockBytes = 8 << 10;
+inline constexpr int kStreamingBlockBytes = larger(kLanes, 8) << 10;
 inline constexpr int kComputeBlockBytes = kLanes * (16 << 10);
 
 // One row tile's pass over one block.
@@ -44,7 +45,7 @@ class Prefetcher {
         Streaming || Bytes < kCacheLine ? smaller(Bytes, kCacheLine) : smaller(Bytes, kStreamingTiles * kCacheLine);
     OUTRIDER_UNROLL
     for (int done = 0; done < Bytes; done += kPiece) {
-      __builtin_prefetch(next_, 0, 2);
+      __builtin_prefetch(next_, 0, Streaming && kLanes == 16 ? 3 : 2);  // To the L1 cache, or the L2.
       next_ += (pace_ * smaller(kPiece, Bytes - done) + kCacheLine - 1) / kCacheLine;
     }
   }
@@ -67,7 +68,9 @@ OUTRIDER_INLINE void stream_panels(const PanelProduct& product, StepSize step_si
   const std::ptrdiff_t step_bytes = step_size.weight_bytes;
   const int panel_steps = product.depth / step_size.depth;
   const std::ptrdiff_t stride = product.panel_stride * (step_size.head_bytes + panel_steps * step_bytes);
-  const int turn_steps = (kTurnBytes + step_size.weight_bytes - 1) / step_size.weight_bytes;
+  const bool is_alone = product.panels == 1;
+  const int turn_steps = is_alone ? panel_steps : (kTurnBytes + step_size.weight_bytes - 1) / step_size.weight_bytes;
+  const int lead = is_alone ? kLoneLeadBytes : kTurnBytes;
   for (int step = 0; step < panel_steps; step += turn_steps) {
     for (std::ptrdiff_t panel = 0; panel < product.panels; ++panel) {
       const std::byte* head = product.weights + panel * stride;
@@ -75,7 +78,7 @@ OUTRIDER_INLINE void stream_panels(const PanelProduct& product, StepSize step_si
       Kernel::template pass<Height, true>({product.input + std::ptrdiff_t{step} * step_size.input_bytes,
                                            product.input_stride, head, block, smaller(turn_steps, panel_steps - step),
                                            product.blocks, product.sums + panel * Height * kPanelWidth,
-                                           step > 0 || product.add_to_sums, block + kTurnBytes, kCacheLine});
+                                           step > 0 || product.add_to_sums, block + lead, kCacheLine});
     }
   }
 }
@@ -133,12 +136,13 @@ OUTRIDER_INLINE void walk_panels(const PanelProduct& product, StepSize step_size
 }
 
 inline int read_at_peak(const std::byte* memory, std::size_t bytes) {
+  constexpr int kStreams = smaller(kOutputsPerTask / kPanelWidth, 4);
   Ints seen{};
   for (std::size_t offset = 0; offset < bytes / kStreams; offset += kCacheLine) {
     OUTRIDER_UNROLL
     for (int stream = 0; stream < kStreams; ++stream) {
       const std::byte* line = memory + stream * (bytes / kStreams) + offset;
-      __builtin_prefetch(line + kTurnBytes, 0, 2);
+      __builtin_prefetch(line + (kStreams == 1 ? kLoneLeadBytes : kTurnBytes), 0, 2);
       seen |= load<Ints>(line);
     }
   }

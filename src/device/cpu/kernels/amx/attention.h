@@ -21,8 +21,9 @@ class TileAttention {
       const float scale = segment_.scales[first_ + row];
       for (int i = range_.begin * kTileSlots; i < range_.end * kTileSlots; i += kLanes)
         store(scores[row] + i, load(scores[row] + i) * scale);
-      weigh_scores<BFloat16>(segment_, first_ + row, range_, scores[row], weights[row]);
     }
+    float units[RowTiles * kAmxRows];
+    SegmentSoftmax<BFloat16>(segment_, first_, rows_, range_).weigh(scores[0], weights[0], units);
     add_values(reinterpret_cast<const std::byte*>(weights));
   }
 
@@ -96,11 +97,8 @@ class TileAttention {
 inline void attend_in_tiles(const AttentionSegment& segment) {
   for (int row = 0; row < segment.rows; ++row) segment.result.totals[row] = 0;
   for_each_row_block(segment.rows, [&]<int RowTiles>(int first, int rows) {
-    // Rows are in order of position.
-    const int begin = larger(segment.begins[first] - segment.first_position, 0);
-    const int end = smaller(segment.ends[first + rows - 1] - segment.first_position, kSegmentPositions);
-    if (begin >= end) return;
-    TileAttention<RowTiles>(segment, first, rows, {begin / kTileSlots, (end + kTileSlots - 1) / kTileSlots}).run();
+    if (const TileRange range = tiles_seen(segment, first, rows); range.end > 0)
+      TileAttention<RowTiles>(segment, first, rows, range).run();
   });
 }
 
