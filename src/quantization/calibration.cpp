@@ -91,7 +91,7 @@ void generate(LoadedModel& loaded, const EngineOptions& options, int tokens) {
   for (std::promise<Finish>& end : ends) {
     std::future<Finish> future = end.get_future();
     while (future.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
-      if (progress.is_due()) progress.show(written, fmt::format("{} tokens", written.load()));
+      if (progress.is_due()) progress.show(written, fmt::format(", {} tokens", written.load()));
     }
     if (const Finish finish = future.get(); finish.reason == FinishReason::kError)
       fail("the model failed on its calibration text: {}", finish.error);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/checkpoint_files.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/quantized/packed_words.h"
 #include "checkpoint/safetensors.h"
 
@@ -66,7 +67,11 @@ Json PackedCheckpoint::quantization_config() const {
 
 void PackedCheckpoint::write(const std::filesystem::path& source, const std::filesystem::path& folder) const {
   write_safetensors(folder / "model.safetensors", tensors_);
-  for (const auto& [name, path] : descriptive_files(source)) {
+  NamedFiles files = descriptive_files(source);
+  for (const std::string& name : list_files(source)) {
+    if (name.ends_with("processor_config.json") || name.starts_with("LICENSE")) files.emplace(name, source / name);
+  }
+  for (const auto& [name, path] : files) {
     if (name == "config.json") continue;
     std::filesystem::create_directories((folder / name).parent_path());
     std::filesystem::copy_file(path, folder / name);

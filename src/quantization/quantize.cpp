@@ -86,7 +86,7 @@ void quantize(const Job& job) {
   ProgressBar progress("Rounding", std::ssize(targets));
   for (int done = 0; const auto& [weight, linear, bits, group] : targets) {
     checkpoint.replace(weight, round_matrix(weight, &hessians.at(linear.key()), bits, group, pool));
-    if (++done, progress.is_due()) progress.show(done, weight.name);
+    if (++done, progress.is_due()) progress.show(done, ", " + weight.name);
   }
   progress.erase();
   checkpoint.write(source.folder(), job.folder);

@@ -26,7 +26,9 @@ constexpr std::pair<const char*, std::optional<BlockFormat>> kFormats[] = {
     {"bf16", {}},
     {"int8", {{8, 128}}},
     {"fp8", {{8, 128, false, BlockFormat::Grid::kFloat8}}},
-    {"int4", {{4, 64, true}}}};
+    {"int4", {{4, 64, true}}},
+    {"Q4_K", {{4, 32, true, BlockFormat::Grid::kNested}}},
+    {"mxfp4", kMxfp4}};
 
 // Llama-3.1-8B's.
 constexpr std::pair<int, int> kMatrices[] = {{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}, {128256, 4096}};

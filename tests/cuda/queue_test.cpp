@@ -334,6 +334,21 @@ TEST_F(Queues, HeldPassesStartOnceTheGpuIsIdleWhateverTheHostDoes) {
   EXPECT_TRUE(comes_to_launch(3));
 }
 
+TEST_F(Queues, TheFirstPassesCanBeJoinedOnAGpuThatIsNeverBusy) {
+  for (const int held : {0, 12}) {
+    restart_with("OUTRIDER_EMULATED_BUSY_MICROSECONDS", "0");
+    Queue queue(std::make_shared<Heap>(0), GpuTraits{}, true);
+    const Memory zero = queue.allocate_zeros(sizeof(int));
+    queue.hold_anyway(held);
+    for (int pass = 0; pass < 12; ++pass) {
+      queue.begin_pass(true);
+      queue.push(add({pointer_to<int>(zero), pointer_to<int>(zero), 0}));
+      if (const std::shared_ptr<Fence> fence = queue.end_pass(); pass % 2 == 1) queue.wait_for(*fence);
+    }
+    EXPECT_EQ(counts().graphs_built, held > 0 ? 1U : 0U);
+  }
+}
+
 TEST_F(Queues, OnlyAShortPassOfKernelsTakesAnothersPlaceInAStepsGraph) {
   constexpr int kShort = StepGraphs::kMostReplacedLaunches;
   for (const auto& [kernels, calls] : {std::pair(kShort, 0), {kShort + 1, 0}, {1, 1}}) {

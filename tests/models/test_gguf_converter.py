@@ -28,6 +28,11 @@ for folder in map(Path, sys.argv[2:]):
     converter = conversion.get_model_class(json.loads((folder / "config.json").read_text())["architectures"][0])
     converter.no_mtp = True
     converter.set_vocab = lambda self: self.gguf_writer.add_tokenizer_model("none")
+    if folder.name == "deepseek_v4":  # Published files name a predicting layer that they lack.
+        def describe(self, own=converter.set_gguf_parameters):
+            own(self)
+            self.gguf_writer.add_nextn_predict_layers(1)
+        converter.set_gguf_parameters = describe
     try:
         kind = gguf.LlamaFileType.GUESSED if folder.name.endswith("fp8") else gguf.LlamaFileType.ALL_F32
         converter(folder, kind, folder.with_suffix(".gguf")).write()

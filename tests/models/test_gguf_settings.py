@@ -1,6 +1,7 @@
 """Each of GGUF's keys for a model means what its counterpart in Transformers does, or is refused by name."""
 
 import json
+import struct
 
 import gguf
 import pytest
@@ -130,3 +131,14 @@ def test_longrope_shows_in_a_header_alone(probe, tmp_path):
     save_gguf(source, file, {"": Type.F32})
     file.write_bytes(file.read_bytes()[: gguf.GGUFReader(file).data_offset])
     assert probe.ask(file)["context"] == 48
+
+
+@pytest.mark.parametrize(("rows", "is_possible"), [(320_001_536, True), (2**30 + 1, False)])
+def test_a_header_may_have_the_published_number_of_ngrams(probe, tmp_path, rows, is_possible):
+    name, file = "per_layer_token_embd.weight", tmp_path / "model.gguf"
+    table = torch.zeros(1, 160).numpy()
+    save_gguf(tiny_model(tmp_path / "source"), file, {"": Type.F32}, lambda writer: writer.add_tensor(name, table))
+    header = file.read_bytes()[: gguf.GGUFReader(file).data_offset]
+    entry = name.encode() + struct.pack("<IQ", 2, 160)
+    file.write_bytes(header.replace(entry + struct.pack("<Q", 1), entry + struct.pack("<Q", rows)))
+    assert ("impossible shape" not in probe.ask(file).get("error", "")) == is_possible

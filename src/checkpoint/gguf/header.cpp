@@ -18,6 +18,7 @@ constexpr std::uint64_t kMostKeys = 1 << 13;
 constexpr std::uint64_t kMostTensors = 1 << 18;
 constexpr std::uint64_t kLongestName = 1024;
 constexpr std::uint64_t kLongestSide = 1 << 26;
+constexpr std::uint64_t kMostNgramRows = 1 << 30;  // Qwen3.8-Flash-Next has 320 million.
 constexpr std::uint64_t kLargestTensor = std::uint64_t{1} << 40;
 constexpr std::uint64_t kLargestOffset = std::uint64_t{1} << 60;
 constexpr std::uint32_t kMostDimensions = 4;
@@ -159,7 +160,9 @@ class Parser {
     std::uint64_t elements = 1;
     for (std::uint32_t axis = 0; axis < dimensions; ++axis) {
       const auto size = next<std::uint64_t>();
-      if (size == 0 || size > kLongestSide || size > kLargestTensor / elements) refuse_shape();
+      const bool is_ngrams = axis == 1 && tensor.name == "per_layer_token_embd.weight";
+      if (size == 0 || size > (is_ngrams ? kMostNgramRows : kLongestSide) || size > kLargestTensor / elements)
+        refuse_shape();
       elements *= size;
       tensor.shape.insert(tensor.shape.begin(), static_cast<std::int64_t>(size));
     }

@@ -74,6 +74,9 @@ int ModelFile::layers() const {
   if (all > std::ssize(tensors_)) refuse("block_count");
   const int predicting = keys_.integer("nextn_predict_layers").value_or(0);
   if (predicting < 0 || predicting >= all) refuse("nextn_predict_layers");
+  // Some of DeepSeek-V4's files name a predicting layer that they neither hold nor count.
+  if (architecture_->name == "deepseek4" && !has_tensor(fmt::format("blk.{}.nextn.eh_proj.weight", all - predicting)))
+    return all;
   return all - predicting;
 }
 

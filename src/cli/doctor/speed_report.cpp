@@ -226,6 +226,11 @@ std::vector<std::string> report_speed(const SpeedSettings& settings, const std::
   const Figures products = report.measure("The products of gated MLPs", "products", kKernelsShare);
   report.measure(fmt::format("Attention at {} tokens", settings.shape->long_context), "attention", kKernelsShare);
   const Figures fp8 = report.measure("The model in FP8", "fp8", kModelShare);
+  // These two sets differ only for FP8, and both come before any other.
+  if (kernel_sets.size() > 1 && std::ranges::count(kernel_sets, "mma-fp8") > 0) {
+    report.measure(fmt::format("The model in FP8, with the {} kernels", kernel_sets[1]), "fp8", kModelShare,
+                   {{"OUTRIDER_CUDA_KERNELS", kernel_sets[1]}});
+  }
   const Figures int4 = report.measure("The model in int4", "int4", kModelShare);
   const Figures eagle = report.measure("The model with 3 EAGLE drafts", "eagle", kModelShare);
   const Figures adapter = report.measure("The model with an adapter", "adapter", kModelShare);
@@ -237,11 +242,6 @@ std::vector<std::string> report_speed(const SpeedSettings& settings, const std::
   if (is_gpu && !products.empty()) {
     report.compare_products(products, "OUTRIDER_CUBLASLT_LIBRARY", "none");
     tiles = try_tiles(report, products);
-  }
-  // These two sets differ only for FP8, and both come before any other.
-  if (kernel_sets.size() > 1 && std::ranges::count(kernel_sets, "mma-fp8") > 0) {
-    report.measure(fmt::format("The model in FP8, with the {} kernels", kernel_sets[1]), "fp8", kModelShare,
-                   {{"OUTRIDER_CUDA_KERNELS", kernel_sets[1]}});
   }
 
   fmt::print("\nSummary for {}, with made-up weights, after {:.0f} s\n", settings.shape->description,

@@ -165,6 +165,16 @@ void indexed_codes(Trial& trial) {
   }
 }
 
+// One format for each way in which grids and codes are unpacked.
+void each_kind(Trial& trial) {
+  for (const BlockFormat format :
+       {kNestedNibbles, kNestedPairs, kZeroPoints, kMxfp4, kNvfp4, indexed_format(Codebook::kIq3Xxs)}) {
+    trial.about(describe(format));
+    const CodedMatrix codes = random_codes(trial, format, 3);
+    check_matrix(trial, codes, values_of(part_of(codes)));
+  }
+}
+
 void cut_codes(Trial& trial) {
   for (const BlockFormat format :
        {kNestedNibbles, kZeroPoints, kFloat8, BlockFormat{5, 32}, kNestedPairs, BlockFormat{2, 256}, kNvfp4,
@@ -206,8 +216,9 @@ void mixed_parts(Trial& trial) {
 }  // namespace
 
 std::vector<Check> code_checks() {
-  return {{"codes/given", given_codes},     {"codes/narrow", narrow_codes}, {"codes/levels", codes_with_levels},
-          {"codes/indexed", indexed_codes}, {"codes/cut", cut_codes},       {"codes/mixed-parts", mixed_parts}};
+  return {{"codes/each-kind", each_kind, true}, {"codes/given", given_codes},     {"codes/narrow", narrow_codes},
+          {"codes/levels", codes_with_levels},  {"codes/indexed", indexed_codes}, {"codes/cut", cut_codes},
+          {"codes/mixed-parts", mixed_parts}};
 }
 
 }  // namespace outrider::conformance

@@ -32,6 +32,7 @@ if(NOT architectures)
     list(APPEND architectures 100 120)
   endif()
 endif()
+list(TRANSFORM architectures REPLACE "^90a$" 90)
 list(SORT architectures COMPARE NATURAL)
 list(TRANSFORM architectures REPLACE .+ -gencode=arch=compute_\\0,code=sm_\\0 OUTPUT_VARIABLE targets)
 # The driver of a later GPU compiles PTX. That of 12.0 would leave out capability 11.0, and uses nothing that 9.0 lacks.

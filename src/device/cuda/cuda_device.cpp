@@ -23,7 +23,11 @@ class CudaDevice final : public Device {
         is_loader_(parent != nullptr),
         context_(std::make_shared<Context>(std::move(heap), traits, !options.eager && !is_loader_, parent)),
         packer_(options),
-        verdicts_folder_(options.packed_cache_bytes > 0 ? options.packed_cache_folder : "") {}
+        verdicts_folder_(options.packed_cache_bytes > 0 ? options.packed_cache_folder : "") {
+    // The self-test's passes would else end too soon to try a joined graph.
+    constexpr int kSelfTestPasses = 11;
+    queue().hold_anyway(kSelfTestPasses);
+  }
 
   std::string kernels() const override { return name_; }
   DeviceMemory memory() const override { return queue().heap()->memory(); }

@@ -43,6 +43,7 @@ Dispatcher::Dispatcher(int gpu, cudaStream_t stream) : gpu_(gpu), stream_(stream
 
 void Dispatcher::hold(std::vector<Command> commands) {
   const auto lock = add(std::move(commands));
+  if (passes_held_anyway_ > 0) --passes_held_anyway_;
   if (!joins_ || !can_wait()) return start_held();
   if (!watcher_.joinable()) watcher_ = start_thread([this] { watch(); });
   changed_.notify_one();
@@ -53,8 +54,14 @@ void Dispatcher::start(std::vector<Command> commands) {
   start_held();
 }
 
+void Dispatcher::hold_anyway(int passes) {
+  const std::scoped_lock lock(mutex_);
+  passes_held_anyway_ = passes + 1;
+}
+
 void Dispatcher::connect(Peers& peers) {
   const std::scoped_lock lock(mutex_);
+  passes_held_anyway_ = 0;
   peers_ = &peers;
 }
 
@@ -79,7 +86,9 @@ std::unique_lock<std::mutex> Dispatcher::add(std::vector<Command> commands) {
 }
 
 // After a fault it is not, and starting anything then reports the fault.
-bool Dispatcher::is_gpu_busy() const { return cudaStreamQuery(stream_) == cudaErrorNotReady; }
+bool Dispatcher::is_gpu_busy() const {
+  return passes_held_anyway_ > 0 || cudaStreamQuery(stream_) == cudaErrorNotReady;
+}
 
 bool Dispatcher::can_wait() const { return (peers_ == nullptr || !peers_->is_awaited()) && is_gpu_busy(); }
 

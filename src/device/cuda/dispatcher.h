@@ -30,6 +30,9 @@ class Dispatcher {
   void hold(std::vector<Command> commands);
   void start(std::vector<Command> commands);
 
+  // Holds so many more passes as if the GPU were busy, so that tiny ones are joined too. Not among ranks.
+  void hold_anyway(int passes);
+
   // From then on, all ranks must be given the same recordings with exchanges, in the same order.
   void connect(Peers& peers);
   // Drops what is held, and lets go of the peers and the graphs. It can be used again.
@@ -53,6 +56,7 @@ class Dispatcher {
   std::vector<Command> held_;
   StepGraphs step_graphs_;
   Peers* peers_ = nullptr;
+  int passes_held_anyway_ = 0;
   bool has_warned_ = false;
   bool is_stopping_ = false;
   std::exception_ptr failure_;

@@ -15,8 +15,9 @@ namespace {
 
 // The `mma` kernel's plans for so many rows and matrices have each shape of tile, with and without split sums.
 constexpr std::pair<int, int> kMmaCases[] = {
-    {1, 0}, {9, 0}, {17, 0}, {33, 0}, {4 * kMostMmaRows, 0}, {2, 8}, {kMostMmaRows, kManyMatrices}};
-constexpr int kMostProbedRows = 33;
+    {1, 0}, {9, 0}, {17, 0}, {33, 0}, {65, 0}, {129, 0}, {4 * kMostMmaRows, 0}, {2, 8}, {kMostMmaRows, kManyMatrices}};
+// The tallest tile, and the start of another.
+constexpr int kMostProbedRows = kMostMmaRows + 1;
 
 // Returns why `work` failed, unless the GPU is lost.
 template <typename Work>
@@ -42,12 +43,13 @@ std::string name_of(const WeightLayout& layout) {
 void check_mma(Queue& queue, ProductKernels& kernels, const WeightLayout& layout, Verdicts& verdicts) {
   std::optional<ProductProbe> probe;
   const auto check = [&](const MatmulPlan& plan, int rows, std::string_view form, auto agrees) {
+    const int probed = std::min(rows, kMostProbedRows);
     const std::string key =
-        fmt::format("mma {} {} {} warps {} panels {} units {} splits {} float8 {}", name_of(layout), form, plan.rows,
-                    plan.warps, plan.panels, plan.stage_units, plan.splits, plan.is_float8);
+        fmt::format("mma {} {} {} by {} warps {} panels {} units {} splits {} float8 {}", name_of(layout), probed, form,
+                    plan.rows, plan.warps, plan.panels, plan.stage_units, plan.splits, plan.is_float8);
     const bool passes = verdicts.find_or_add<bool>(key, [&] {
       if (!probe) probe.emplace(queue, kernels, layout, kMostProbedRows);
-      return std::invoke(agrees, *probe, plan, std::min(rows, kMostProbedRows));
+      return std::invoke(agrees, *probe, plan, probed);
     });
     if (!passes) {
       fail("its bits differ from {} for {} {}", plan.is_float8 != 0 ? "its own for others" : "the portable kernel's",

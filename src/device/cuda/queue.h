@@ -97,6 +97,7 @@ class Queue {
   void write(const void* source, const Region& target);
   void read(const Region& source, void* target);
 
+  void hold_anyway(int passes) { dispatcher_.hold_anyway(passes); }
   void begin_pass(bool recurs);
   bool is_recording() const { return is_recording_; }
   // Copies to the host when the pass ends. The result can be read once the pass has been waited for.
