@@ -212,10 +212,19 @@ TEST_F(Queues, AStepIsOneGraphOnEachRank) {
   constexpr int kSteps = 8;
   restart_with("OUTRIDER_EMULATED_BUSY_MICROSECONDS", "1000000000");
   for (const bool as_processes : {false, true}) {
+    std::barrier both(2);
     const emulator::Counts counts = on_two_ranks(
-        [](const Member& member) {
+        [&](const Member& member) {
           member.record([&] { member.sum(2); });
-          for (int step = 0; step < kSteps; ++step) member.step();
+          for (int step = 0; step < kSteps; ++step) {
+            const std::shared_ptr<Fence> first = member.record([&] { member.sum(1); });
+            member.record([&] { member.sum(2); });
+            // A rank that falls behind would rightly start its passes apart.
+            both.arrive_and_wait();
+            member.queue->flush();
+            both.arrive_and_wait();
+            member.queue->wait_for(*first);
+          }
           EXPECT_EQ(member.number(), 3 << 2 * kSteps);
         },
         as_processes);
