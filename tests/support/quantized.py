@@ -107,7 +107,7 @@ def transformers_fp8(weight, _name, **settings):
 def fp8_of(config, weight, name):
     """Other makers' names for the same tensors."""
     stored, values, _ = fp8(weight, name)
-    return stored | {"k_scale": torch.tensor(1.0)}, values, config
+    return stored | ({"k_scale": torch.tensor(1.0)} if "k_proj" in name else {}), values, config
 
 
 def compressed(weight, _name, layout, scale_type=torch.bfloat16, **arguments):

@@ -37,8 +37,7 @@ class Decoder {
     return device_.make_cache({1, 2, 16, DType::kBFloat16, 2}, 2 * kBlocks * kBlockSize);
   }
 
-  // Each of the two sequences has an adapter of its own, and its last token goes to the future of its slot. A pass that
-  // recurs also keeps attention's results in the type that the device asks for.
+  // Each of the two sequences has an adapter of its own, and its last token goes to the future of its slot.
   std::future<PassResult> launch(const ForwardBatch& layout, KvCache& cache, bool recurs) {
     std::vector<BlockTableView> tables;
     std::vector<UpdatedRows> updated;
@@ -60,7 +59,7 @@ class Decoder {
     const Rows queries = projected.columns(0, kWidth);
     const Rows logits = logits_.rows.slice(0, batch.size());
     Rows attended = attended_.rows.slice(0, batch.size());
-    if (recurs) attended.type = device_.input_type(output_spec_);
+    attended.type = device_.input_type(output_spec_);
     const NormOp norm{.epsilon = 1e-5F};
 
     device_.begin_pass(recurs);

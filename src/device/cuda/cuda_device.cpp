@@ -79,7 +79,7 @@ class CudaDevice final : public Device {
     if (spec.per_head) return load_heads(*this, spec);
     if (needs_sections(spec)) return load_sections(*this, spec);
     std::unique_ptr<PackedWeight> weight = packer_.load(queue(), spec);
-    unchecked_.insert(weight->layout);
+    unchecked_.emplace_back(weight->layout, weight->data);
     return weight;
   }
 
@@ -119,8 +119,11 @@ class CudaDevice final : public Device {
   void reserve_workspace(const WorkspaceSize& size) override {
     in_turn([&] {
       Verdicts verdicts(verdicts_folder_, queue().heap()->gpu());
-      check_products(queue(), context_->products, std::exchange(unchecked_, {}), size.rows,
-                     library_room(size, queue().traits()), verdicts);
+      std::set<WeightLayout> layouts;
+      for (const auto& [layout, data] : std::exchange(unchecked_, {})) {
+        if (!data.expired()) layouts.insert(layout);  // The self-test's weights are gone.
+      }
+      check_products(queue(), context_->products, layouts, size.rows, library_room(size, queue().traits()), verdicts);
       cuda::reserve_workspace(*context_, size);
     });
   }
@@ -170,7 +173,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<Context> context_;  // A link may outlast the device.
   WeightPacker packer_;
   std::filesystem::path verdicts_folder_;
-  std::set<WeightLayout> unchecked_;
+  std::vector<std::pair<WeightLayout, std::weak_ptr<std::byte>>> unchecked_;
 };
 
 }  // namespace

@@ -66,8 +66,9 @@ void describe_qwen4(const ModelFile& file, Json& config) {
   config["output_gate_type"] = "sigmoid";  // No key says so.
   std::vector<int> ratios = file.keys().integers("attention.compress_ratios");
   std::erase(ratios, 0);
-  if (std::ranges::adjacent_find(ratios, std::not_equal_to()) != ratios.end()) file.refuse("attention.compress_ratios");
-  config["indexer_compress_ratio"] = ratios.empty() ? 0 : ratios.front();
+  if (ratios.empty() || std::ranges::adjacent_find(ratios, std::not_equal_to()) != ratios.end())
+    file.refuse("attention.compress_ratios");
+  config["indexer_compress_ratio"] = ratios.front();
   if (const std::optional<int> layer = ngram_layer(file)) describe_ngrams(file.keys(), *layer, config);
 }
 
