@@ -32,7 +32,8 @@ def llama(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("family", "bits", "device"), [("phi3", 4, "cpu"), ("qwen3_5_text", 5, "cpu"), ("llama", 6, "cuda")]
+    ("family", "bits", "device"),
+    [("phi3", 5, "cpu"), ("qwen3_5_text", 5, "cuda"), ("llama", 6, "cuda"), ("llama", 4, "cpu")],
 )
 def test_transformers_reads_the_same_model(family, bits, device, tmp_path):
     source = tiny_model(tmp_path / "source", family, **quantized.SHAPE)
@@ -42,7 +43,8 @@ def test_transformers_reads_the_same_model(family, bits, device, tmp_path):
     flags = ["--device", "cuda", *SMALL_CACHE] if device == "cuda" else []
     with Server(out, "--dtype", "float32", "--max-model-len", 64, *flags, env=emulated() if flags else None) as server:
         scores = torch.tensor(prompt_scores(server, TOKENS))
-    assert (scores - reference_scores(load_reference(out), TOKENS)).abs().median() < 0.04
+    # The CPU rounds inputs to 8 bits.
+    assert (scores - reference_scores(load_reference(out), TOKENS)).abs().median() < (0.08 if device == "cpu" else 0.01)
 
 
 def test_experts_are_quantized_and_routers_are_not(tmp_path):

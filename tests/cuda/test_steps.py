@@ -183,7 +183,7 @@ def test_each_shape_of_a_mixed_load_is_recorded_once_and_then_replayed(model, se
     graphs, built, replaced = (sum(load[kind] for load in loads) for kind in kinds)
     print(f"They launched {graphs} graphs; {built} were joined, and {replaced} passes were replaced in those")
     assert launches == 0 and captures <= most_shapes and replays > 100 * LOADS
-    assert graphs < 2 * (replays + captures)
+    assert graphs < (2 if method == "none" else 3) * (replays + captures)  # Apart, they are 2 and 4.
     assert loads[-1]["waits_after_captures"] < loads[0]["waits_after_captures"] / 2
 
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "runtime/failure.h"
@@ -122,7 +123,7 @@ std::optional<std::size_t> Arena::find_overrun() const {
 void Arena::set_access(bool is_open) const {
   if (key_ >= 0) {
     pkey_set(key_, is_open ? 0 : PKEY_DISABLE_ACCESS);
-  } else if (is_private_) {
+  } else if (is_private_ && std::exchange(is_open_, is_open) != is_open) {
     for (const auto& [start, bytes] : allocations_) {
       const std::span<std::byte> pages = pages_of(start, bytes);
       mprotect(pages.data(), pages.size(), is_open ? kReadWrite : PROT_NONE);

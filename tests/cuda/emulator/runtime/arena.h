@@ -38,6 +38,7 @@ class Arena {
   void set_access(bool is_open) const;
 
   bool is_private_;
+  mutable bool is_open_ = false;  // Without a key.
   int key_;  // A memory protection key, which opens pages to one thread alone, or -1 if the CPU has none.
   std::byte* base_;
   std::byte* cursor_;
