@@ -30,7 +30,7 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options) {
     fail("unknown device \"{}\"; choose auto, cpu, cuda or dummy", options.kind);
   }
   const std::optional<std::string> wanted = environment("OUTRIDER_KERNELS");
-  if (const std::optional<std::string>& refusal = cpu::amx_refusal()) log::warning("{}", *refusal);
+  if (const std::optional<std::string>& refusal = cpu::amx_refusal(); refusal && !wanted) log::warning("{}", *refusal);
   // Not by default: another number of ranks rounds differently, so replies would depend on the host's layout.
   if (const std::size_t nodes = memory_nodes().size(); nodes > 1 && options.local_ranks == 1) {
     log::info(

@@ -19,6 +19,16 @@ constexpr const char* kFormat = "pack-quantized";
 
 std::string module_of(const std::string& weight) { return weight.substr(0, weight.size() - kWeight.size()); }
 
+// Transformers renames some families' modules as it loads them, and then looks for the new names among the targets.
+// It finds the experts' format only by a pattern.
+std::set<std::string> spellings_of(const std::string& module) {
+  if (module.find(".experts.") != std::string::npos) return {R"(re:.*\.experts\.\d+\.)"};
+  const std::size_t layers = module.find(".layers.");
+  if (layers == std::string::npos) return {module};
+  const bool is_multimodal = module.find("language_model") < layers;
+  return {module, (is_multimodal ? "model.language_model" : "model") + module.substr(layers)};
+}
+
 }  // namespace
 
 PackedCheckpoint::PackedCheckpoint(const TensorMap& original) {
@@ -42,7 +52,7 @@ void PackedCheckpoint::replace(const HostTensor& weight, const RoundedMatrix& ro
   add("_scale", DType::kFloat16, {outputs, inputs / rounded.group}, std::move(scales));
   const auto shape = std::as_bytes(std::span(weight.shape));
   add("_shape", DType::kInt64, {2}, {shape.begin(), shape.end()});
-  modules_[{rounded.bits, rounded.group}].insert(module_of(weight.name));
+  modules_[{rounded.bits, rounded.group}].merge(spellings_of(module_of(weight.name)));
   tensors_.erase(weight.name);
 }
 
@@ -69,7 +79,8 @@ void PackedCheckpoint::write(const std::filesystem::path& source, const std::fil
   write_safetensors(folder / "model.safetensors", tensors_);
   NamedFiles files = descriptive_files(source);
   for (const std::string& name : list_files(source)) {
-    if (name.ends_with("processor_config.json") || name.starts_with("LICENSE")) files.emplace(name, source / name);
+    if (name.ends_with("processor_config.json") || name.ends_with(".py") || name.starts_with("LICENSE"))
+      files.emplace(name, source / name);
   }
   for (const auto& [name, path] : files) {
     if (name == "config.json") continue;

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "base/host.h"
 #include "base/progress_bar.h"
 #include "checkpoint/gguf/names.h"
 #include "engine/loading/engine_options.h"
@@ -15,6 +15,8 @@ namespace outrider::quantization {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int kShortGroup = 32;
 
 struct Target {
   HostTensor weight;
@@ -52,11 +54,38 @@ std::vector<Target> choose_targets(const WeightLoader& loader, int sensitive_bit
     if (!quick || weight->shape[1] % quick->group != 0) continue;
     const auto first = first_experts.find(linear.key());
     const bool down = getenv("DOWN") && name.ends_with("down_proj");
+    // The inputs of experts' down matrices are not measured, which shorter groups make up for.
+    const int group = module.role == ModuleInfo::Role::kExpert || getenv("G32") ? kShortGroup : quick->group;
     targets.push_back({*weight, first != first_experts.end() ? first->second : linear,
-                       quick->bits > 4 || down ? sensitive_bits : 4, quick->group});
+                       quick->bits > 4 || down ? sensitive_bits : 4, group});
   }
   if (targets.empty()) fail("{} has no matrix whose inputs are a multiple of 32", loader.origin());
   return targets;
+}
+
+// Before any weight is read.
+void check_plan(const Job& job, const EngineOptions& options) {
+  const LoadedModel planned(options, std::make_unique<Executor>(device_options(options), 1),
+                            LoadedModel::Stage::kPlanned);
+  const WeightLoader& loader = planned.worker().weights();
+  std::map<std::string, std::int64_t> sizes;
+  for (const auto& [alias, tensor] : loader.tensors().value())
+    sizes[tensor.name] = static_cast<std::int64_t>(tensor.bytes());
+  std::int64_t memory = 0;
+  for (const auto& [weight, linear, bits, group] : choose_targets(loader, job.sensitive_bits)) {
+    sizes[weight.name] = weight.elements() / group * (group * bits / 8 + 2);
+    memory += sizes[weight.name] + linear.bytes() * weight.elements() / linear.parameters();
+  }
+  std::int64_t disk = 0;
+  for (const auto& [name, bytes] : sizes) disk += bytes;
+  if (const auto room = static_cast<std::int64_t>(fs::space(job.folder).available); room < disk) {
+    fail("the result takes {}, and the disk of {} has {}; choose another --out", describe_bytes(disk),
+         job.folder.string(), describe_bytes(room));
+  }
+  if (const std::int64_t room = host_memory().available; room < memory) {
+    fail("the model in int8 and the result take {} of memory, and {} is available; serve it with --quantization int4",
+         describe_bytes(memory), describe_bytes(room));
+  }
 }
 
 }  // namespace
@@ -72,7 +101,10 @@ void quantize(const Job& job) {
         "original of {}",
         options.model);
   }
+  if (!options.tokenizer.empty()) fail("quantize copies the model's own tokenizer; leave out --tokenizer");
   make_empty_folder(job.folder);
+  source.fetch_weights(weight_format(options));
+  check_plan(job, options);
 
   LoadedModel loaded(options, std::make_unique<Executor>(device_options(options), 1));
   const WeightLoader& loader = loaded.worker().weights();

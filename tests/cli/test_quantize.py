@@ -1,18 +1,24 @@
 """`outrider quantize`, with Transformers and the compressed-tensors package as the other engine."""
 
+import copy
 import json
 import subprocess
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from support import quantized
 from support.gpu import SMALL_CACHE, emulated
-from support.models import load_reference, reference_scores, tiny_model
+from support.models import MULTIMODAL, auto_class, load_reference, randomize, reference_scores, tiny_model
 from support.replies import prompt_scores, random_tokens
 from support.server import Server, binary
 
 TOKENS = random_tokens(48)
+EXPERTS = {
+    "qwen3_moe": {"moe_intermediate_size": 64},
+    "nemotron_h": {"moe_intermediate_size": 64, "moe_latent_size": 32},
+}
 
 
 def quantize(model, out, *flags, tokens=1024):
@@ -26,6 +32,16 @@ def quantized_copy(model, out, *flags, **keywords):
     return out
 
 
+def save_source(folder, family):
+    if family not in MULTIMODAL:
+        return tiny_model(folder, family, **quantized.SHAPE, **EXPERTS.get(family, {}))
+    inner, towers = MULTIMODAL[family]
+    text = json.loads((tiny_model(folder, inner, **quantized.SHAPE) / "config.json").read_text())
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(towers), text_config=text)
+    randomize(auto_class(config).from_config(config)).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
     return tiny_model(tmp_path_factory.mktemp("llama"), **quantized.SHAPE)
@@ -33,10 +49,17 @@ def llama(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("family", "bits", "device"),
-    [("phi3", 5, "cpu"), ("qwen3_5_text", 5, "cuda"), ("llama", 6, "cuda"), ("llama", 4, "cpu")],
+    [
+        ("phi3", 5, "cpu"),
+        ("qwen3_5_text", 5, "cuda"),
+        ("llama", 6, "cuda"),
+        ("gemma3", 4, "cuda"),
+        ("qwen3_moe", 8, "cuda"),
+        ("nemotron_h", 4, "cuda"),
+    ],
 )
 def test_transformers_reads_the_same_model(family, bits, device, tmp_path):
-    source = tiny_model(tmp_path / "source", family, **quantized.SHAPE)
+    source = save_source(tmp_path / "source", family)
     out = quantized_copy(source, tmp_path / "out", "--sensitive-bits", bits)
     groups = json.loads((out / "config.json").read_text())["quantization_config"]["config_groups"]
     assert {group["weights"]["num_bits"] for group in groups.values()} == {4, bits}

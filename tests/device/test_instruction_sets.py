@@ -20,7 +20,8 @@ def test_kernels_share_no_code_with_the_rest():
         namespace = "outrider::cpu::" + folder.name.removesuffix(".dir").split("_", 2)[2] + "::"
         command = ["nm", "--demangle", "--defined-only", "--extern-only", *folder.rglob("*.o")]
         symbols = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-        assert symbols and [symbol for symbol in symbols if namespace not in symbol and "DW.ref" not in symbol] == []
+        code = [symbol for symbol in symbols if symbol.split()[1] in "TW"]
+        assert code and [symbol for symbol in code if namespace not in symbol] == []
 
 
 @pytest.mark.unsanitized

@@ -12,10 +12,11 @@ from support.replies import prompt_scores, random_tokens
 from support.server import Server
 
 TOKENS = random_tokens(48)
+RECURRENT_MIXTURE_ERROR = 0.12  # As for int8 in test_every_family.py: a state carries each rounding on.
 PLACES = {"cpu": [], "ranks": ["--tensor-parallel-size", 3], "cuda": ["--device", "cuda", *SMALL_CACHE]}
 
 
-def assert_close_everywhere(model, plain, record_property):
+def assert_close_everywhere(model, plain, record_property, on_cpu=0.06):
     """Inputs are rounded to 8 bits, which now and then sends a token to another expert. Hence the median."""
     expected = reference_scores(load_reference(plain), TOKENS)
     for place, flags in PLACES.items():
@@ -23,7 +24,7 @@ def assert_close_everywhere(model, plain, record_property):
         with Server(model, "--dtype", "float32", "--max-model-len", 64, *flags, env=env) as server:
             error = (torch.tensor(prompt_scores(server, TOKENS)) - expected).abs().median()
         record_property(place, float(error))
-        assert error < 0.06, place
+        assert error < (0.06 if place == "cuda" else on_cpu), place
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def qwen3_next_from_gguf(folder, **config):
 
 
 def test_a_module_in_two_parts_of_different_types(tmp_path, record_property):
-    assert_close_everywhere(*qwen3_next_from_gguf(tmp_path), record_property)
+    assert_close_everywhere(*qwen3_next_from_gguf(tmp_path), record_property, on_cpu=RECURRENT_MIXTURE_ERROR)
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -98,4 +99,6 @@ def test_an_adapter_on_qwen3_next_from_gguf(whole, tmp_path):
     expected = reference_scores(adapted, TOKENS)
     with Server(model, "--dtype", "float32", *module_flags({"adapter": tmp_path / "adapter"})) as server:
         assert (torch.tensor(prompt_scores(server, TOKENS)) - expected).abs().median() > 0.2
-        assert (torch.tensor(prompt_scores(server, TOKENS, model="adapter")) - expected).abs().median() < 0.06
+        assert (
+            torch.tensor(prompt_scores(server, TOKENS, model="adapter")) - expected
+        ).abs().median() < RECURRENT_MIXTURE_ERROR

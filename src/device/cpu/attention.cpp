@@ -13,7 +13,8 @@
 namespace outrider::cpu {
 namespace {
 
-// Query rows that share one pass over a head's keys and values. Many threads get short bands, and so enough of them.
+// Query rows that share one pass over a head's keys and values. Many threads get short bands of a
+// prompt, and so enough of them.
 constexpr int kMostBandQueries = 96;
 constexpr int kFewestBandQueries = 24;
 constexpr int kUnitsPerThread = 6;
@@ -309,7 +310,8 @@ void run(Context& context, const AttentionOp& op) {
   const int band_queries =
       std::clamp(op.queries.count * heads / (threads * kUnitsPerThread) / kFewestBandQueries * kFewestBandQueries,
                  threads > cache.shape().kv_heads ? kFewestBandQueries : kMostBandQueries, kMostBandQueries);
-  const auto stages = plan_attention(op, divide_up(band_queries, heads / cache.shape().kv_heads));
+  const int group = heads / cache.shape().kv_heads;
+  const auto stages = plan_attention(op, divide_up(band_queries, group), divide_up(kMostBandQueries, group));
   auto* carried =
       stages.size() > 1 ? context.carried.reserve<float>(partial_floats(op.queries.count * heads, cache)) : nullptr;
   for (const std::vector<Band>& bands : stages) {

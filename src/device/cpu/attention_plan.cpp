@@ -13,7 +13,8 @@ namespace {
 
 class Planner {
  public:
-  Planner(const AttentionOp& op, int rows_per_band) : op_(op), batch_(*op.batch), rows_per_band_(rows_per_band) {}
+  Planner(const AttentionOp& op, int own_rows, int shared_rows)
+      : op_(op), batch_(*op.batch), own_rows_(own_rows), shared_rows_(shared_rows) {}
 
   std::vector<std::vector<Band>> plan() {
     std::vector<Band> bands;
@@ -23,7 +24,8 @@ class Planner {
     }
     std::vector<Band*> sharers;
     for (Band& band : bands) {
-      if (op_.window == 0 && std::ssize(band.rows) < rows_per_band_) sharers.push_back(&band);
+      if (op_.window == 0 && (std::ssize(band.rows) < own_rows_ || sequence_of(band).rows < shared_rows_))
+        sharers.push_back(&band);
     }
     share(sharers, 0);
     stages_.push_back(std::move(bands));
@@ -38,7 +40,7 @@ class Planner {
   }
 
   Band own_band(const ForwardBatch::Sequence& sequence, int row) const {
-    Band band{.rows = std::vector<int>(std::clamp(sequence.chain_rows - row, 1, rows_per_band_))};
+    Band band{.rows = std::vector<int>(std::clamp(sequence.chain_rows - row, 1, own_rows_))};
     std::iota(band.rows.begin(), band.rows.end(), sequence.first_row + row);
     const int window_start = op_.window > 0 ? position_of(band.rows.front()) + 1 - op_.window : 0;
     band.first_segment = std::max(sequence.first_position, window_start) / kSegmentPositions;
@@ -96,7 +98,7 @@ class Planner {
 
     stages_.resize(std::max(stages_.size(), stage + 1));
     const std::ptrdiff_t count = std::ssize(rows);
-    const auto parts = divide_up<std::ptrdiff_t>(count, rows_per_band_);
+    const auto parts = divide_up<std::ptrdiff_t>(count, shared_rows_);
     for (std::ptrdiff_t part = 0; part < parts; ++part) {
       common.rows.assign(rows.begin() + count * part / parts, rows.begin() + count * (part + 1) / parts);
       stages_[stage].push_back(common);
@@ -105,14 +107,15 @@ class Planner {
 
   const AttentionOp& op_;
   const PagedBatch& batch_;
-  int rows_per_band_;
+  int own_rows_;
+  int shared_rows_;
   std::vector<std::vector<Band>> stages_;
 };
 
 }  // namespace
 
-std::vector<std::vector<Band>> plan_attention(const AttentionOp& op, int rows_per_band) {
-  return Planner(op, rows_per_band).plan();
+std::vector<std::vector<Band>> plan_attention(const AttentionOp& op, int own_rows, int shared_rows) {
+  return Planner(op, own_rows, shared_rows).plan();
 }
 
 }  // namespace outrider::cpu

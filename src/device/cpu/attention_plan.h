@@ -17,7 +17,8 @@ struct Band {
 };
 
 // The bands of each stage are independent, and go on from those of earlier stages. So a prefix is read once for all the
-// sequences or branches that share it, and a row's segments are still merged one by one, in order.
-std::vector<std::vector<Band>> plan_attention(const AttentionOp& op, int rows_per_band);
+// sequences or branches that share it, and a row's segments are still merged one by one, in order. A band has
+// up to `own_rows` of one sequence, or `shared_rows` of several.
+std::vector<std::vector<Band>> plan_attention(const AttentionOp& op, int own_rows, int shared_rows);
 
 }  // namespace outrider::cpu

@@ -9,7 +9,8 @@ namespace outrider::cpu {
 namespace {
 
 // Those that reach the matrix instructions. Each also compares the bits of many rows with those of a few.
-constexpr std::string_view kMatrixChecks[] = {"linear/formats", "attention/head-shapes", "attention/unseen-extremes"};
+constexpr std::string_view kMatrixChecks[] = {"linear/formats", "linear/shapes", "attention/head-shapes",
+                                              "attention/unseen-extremes"};
 
 }  // namespace
 

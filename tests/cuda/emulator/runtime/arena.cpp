@@ -20,6 +20,8 @@ namespace {
 constexpr std::size_t kSpan = std::size_t{256} << 30;
 constexpr std::size_t kAlignment = 256;  // All that cudaMalloc promises.
 constexpr std::size_t kPoisonFileBytes = 4 << 20;
+constexpr std::size_t kSureClosings = 1000;
+constexpr std::size_t kClosingInterval = 101;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 const std::size_t kPage = getpagesize();
 
@@ -86,7 +88,7 @@ std::byte* Arena::allocate(std::size_t bytes) {
   const std::size_t mapped = round_up(bytes, kPage);
   std::byte* first = find_room(mapped);
   for (std::size_t offset = 0; offset < mapped; offset += kPoisonFileBytes) {
-    map(first + offset, std::min(kPoisonFileBytes, mapped - offset), is_private_ ? PROT_NONE : kReadWrite,
+    map(first + offset, std::min(kPoisonFileBytes, mapped - offset), is_private_ && !is_open_ ? PROT_NONE : kReadWrite,
         poison_file());
   }
   if (key_ >= 0) pkey_mprotect(first, mapped, kReadWrite, key_);
@@ -123,7 +125,10 @@ std::optional<std::size_t> Arena::find_overrun() const {
 void Arena::set_access(bool is_open) const {
   if (key_ >= 0) {
     pkey_set(key_, is_open ? 0 : PKEY_DISABLE_ACCESS);
-  } else if (is_private_ && std::exchange(is_open_, is_open) != is_open) {
+  } else if (is_private_) {
+    // This takes far longer than a small kernel, so a long run closes only now and then.
+    if (!is_open && ++closings_ > kSureClosings && closings_ % kClosingInterval != 0) return;
+    if (std::exchange(is_open_, is_open) == is_open) return;
     for (const auto& [start, bytes] : allocations_) {
       const std::span<std::byte> pages = pages_of(start, bytes);
       mprotect(pages.data(), pages.size(), is_open ? kReadWrite : PROT_NONE);

@@ -38,7 +38,8 @@ class Arena {
   void set_access(bool is_open) const;
 
   bool is_private_;
-  mutable bool is_open_ = false;  // Without a key.
+  mutable bool is_open_ = false;  // These two are for want of a key.
+  mutable std::size_t closings_ = 0;
   int key_;  // A memory protection key, which opens pages to one thread alone, or -1 if the CPU has none.
   std::byte* base_;
   std::byte* cursor_;

@@ -127,7 +127,6 @@ bool Driver::advance(Stream& stream, std::uint64_t position) {
 bool Driver::poll(Stream& stream, std::uint64_t position) {
   // An exchange needs the other GPUs to get as far, whether or not anybody waits for them.
   bool has_moved = true;
-  const Access nothing({});
   while (!advance(stream, position) && has_moved) {
     has_moved = false;
     for (Gpu& gpu : gpus) {
@@ -199,13 +198,11 @@ void Driver::write_report() const {
 
 Access::Access(std::set<const Gpu*> gpus) : gpus_(std::move(gpus)) {
   gpus_.erase(nullptr);
-  ++Driver::get().accesses;
-  for (const Gpu& gpu : Driver::get().gpus) gpus_.contains(&gpu) ? gpu.memory.open() : gpu.memory.close();
+  for (const Gpu* gpu : gpus_) gpu->memory.open();
 }
 
 Access::~Access() {
-  if (--Driver::get().accesses > 0) return;
-  for (const Gpu& gpu : Driver::get().gpus) gpu.memory.close();
+  for (const Gpu* gpu : gpus_) gpu->memory.close();
 }
 
 }  // namespace emulator

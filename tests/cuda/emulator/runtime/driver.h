@@ -160,7 +160,6 @@ class Driver {
 
   const Settings settings = Settings::from_environment();
   std::mutex mutex;
-  int accesses = 0;  // That are nested now.
   Counts counts{};
   int lone_transfers = 0;  // NCCL's sends and receives whose other half has not been queued.
   Block block{settings};
@@ -182,8 +181,7 @@ class Driver {
   Counts at_last_wait_{};
 };
 
-// Lets this thread touch the memory of some GPUs, and no other's. Without protection keys that is slow, so inside
-// another access, the memory stays open until the next one.
+// Lets this thread touch the memory of some GPUs.
 class Access {
  public:
   explicit Access(std::set<const Gpu*> gpus);
