@@ -21,9 +21,11 @@ void quantize(std::span<const std::string> arguments) {
   quantization::Job job{
       .folder = flags.text({"out", "o"}, "", "A new or empty folder"),
       .calibration_tokens = flags.count({"calibration-tokens"}, 8192, 1, "How much text the model writes"),
+      .bits = flags.count({"bits"}, 4, 4, "4, or for small models 5 or 6"),
       .sensitive_bits = flags.count({"sensitive-bits"}, 5, 4, "For the matrices that lose most at 4: 4, 5, 6 or 8")};
   if (flags.show_help(kQuantizeUsage)) return;
   Refusals refusals = flags.refusals();
+  if (job.bits > 6) refusals.add("--bits must be 4, 5 or 6");
   if (job.sensitive_bits == 7 || job.sensitive_bits > 8) refusals.add("--sensitive-bits must be 4, 5, 6 or 8");
   job.model = read_model_flags(flags.rest(), refusals).engine;
   if (job.model.model.empty() || job.folder.empty())

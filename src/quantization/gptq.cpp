@@ -19,8 +19,8 @@ constexpr int kRowsPerTask = 128;
 // The errors of so many inputs are fed forward in one matrix product.
 constexpr Index kBatchInputs = 32;
 // A short text overstates correlations. So each variance grows by a share of itself, and of their mean.
-const double kOwnDamping = getenv("OD") ? atof(getenv("OD")) : 0.1;
-const double kMeanDamping = getenv("MD") ? atof(getenv("MD")) : 0.01;
+constexpr double kOwnDamping = 0.05;
+constexpr double kMeanDamping = 0.01;
 
 // What a block's Hessian says about rounding its inputs.
 struct Feedback {

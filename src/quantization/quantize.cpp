@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/host.h"
 #include "base/progress_bar.h"
@@ -33,7 +35,7 @@ void make_empty_folder(const fs::path& folder) {
 }
 
 // Tables and routers stay as they are, as other engines expect.
-std::vector<Target> choose_targets(const WeightLoader& loader, int sensitive_bits) {
+std::vector<Target> choose_targets(const WeightLoader& loader, const Job& job) {
   std::map<const void*, Linear> first_experts;
   for (const auto& [name, mixture] : loader.mixtures()) {
     for (const MixtureInfo::Expert& expert : mixture.experts)
@@ -53,11 +55,10 @@ std::vector<Target> choose_targets(const WeightLoader& loader, int sensitive_bit
                                                            linear.stored().parts.front().matrix.name, linear.inputs());
     if (!quick || weight->shape[1] % quick->group != 0) continue;
     const auto first = first_experts.find(linear.key());
-    const bool down = getenv("DOWN") && name.ends_with("down_proj");
     // The inputs of experts' down matrices are not measured, which shorter groups make up for.
-    const int group = module.role == ModuleInfo::Role::kExpert || getenv("G32") ? kShortGroup : quick->group;
+    const int group = module.role == ModuleInfo::Role::kExpert ? kShortGroup : quick->group;
     targets.push_back({*weight, first != first_experts.end() ? first->second : linear,
-                       quick->bits > 4 || down ? sensitive_bits : 4, group});
+                       quick->bits > 4 ? std::max(job.sensitive_bits, job.bits) : job.bits, group});
   }
   if (targets.empty()) fail("{} has no matrix whose inputs are a multiple of 32", loader.origin());
   return targets;
@@ -72,7 +73,7 @@ void check_plan(const Job& job, const EngineOptions& options) {
   for (const auto& [alias, tensor] : loader.tensors().value())
     sizes[tensor.name] = static_cast<std::int64_t>(tensor.bytes());
   std::int64_t memory = 0;
-  for (const auto& [weight, linear, bits, group] : choose_targets(loader, job.sensitive_bits)) {
+  for (const auto& [weight, linear, bits, group] : choose_targets(loader, job)) {
     sizes[weight.name] = weight.elements() / group * (group * bits / 8 + 2);
     memory += sizes[weight.name] + linear.bytes() * weight.elements() / linear.parameters();
   }
@@ -108,7 +109,7 @@ void quantize(const Job& job) {
 
   LoadedModel loaded(options, std::make_unique<Executor>(device_options(options), 1));
   const WeightLoader& loader = loaded.worker().weights();
-  const std::vector<Target> targets = choose_targets(loader, job.sensitive_bits);
+  const std::vector<Target> targets = choose_targets(loader, job);
   std::vector<Linear> measured;
   for (const Target& target : targets) measured.push_back(target.measured);
   ThreadPool pool(choose_threads(options));

@@ -10,6 +10,7 @@ struct Job {
   EngineOptions model;
   std::filesystem::path folder;  // New, or empty.
   int calibration_tokens = 0;
+  int bits = 4;
   int sensitive_bits = 0;  // For the matrices that lose most at four.
 };
 

@@ -98,6 +98,13 @@ def test_it_is_closer_than_rounding_to_nearest(llama, tmp_path):
     assert divergence(calibrated) < 0.8 * divergence(nearest)
 
 
+def test_more_bits_are_closer(llama, tmp_path):
+    expected = reference_scores(load_reference(llama), TOKENS)
+    copies = [quantized_copy(llama, tmp_path / str(bits), "--bits", bits) for bits in (4, 6)]
+    four, six = ((reference_scores(load_reference(out), TOKENS) - expected).abs().mean() for out in copies)
+    assert six < four / 2
+
+
 def test_the_result_does_not_depend_on_threads(llama, tmp_path):
     one, three = (quantized_copy(llama, tmp_path / str(count), "--threads", count) for count in (1, 3))
     assert (one / "model.safetensors").read_bytes() == (three / "model.safetensors").read_bytes()
