@@ -14,7 +14,9 @@ namespace outrider::bench {
 namespace {
 
 constexpr LayerShape kLayerOf2B{.hidden = 2048, .inner = 8192, .heads = 32, .kv_heads = 32};
-constexpr int kSequenceLength = 4096;
+constexpr LayerShape kLayerOfQwen7B{.hidden = 3584, .inner = 18944, .heads = 28, .kv_heads = 4};
+constexpr int kShortContext = 4096;
+constexpr int kLongContext = 32000;
 
 void print_kernel(const Figure& figure) {
   if (!figure.failure.empty()) fail("{} of {} rows failed: {}", figure.name, figure.rows, figure.failure);
@@ -33,6 +35,7 @@ void kernels(std::span<const std::string> arguments) {
   const int threads = flags.count({"threads"}, usable_cores(), 1, "Threads");
   const std::string filter = flags.text(
       {"filter"}, "", "Only the lines that begin so, such as 'matmul int4'. A GGUF type needs all of 'matmul Q2_K'");
+  const bool is_long = flags.is_set("long", "Qwen2.5-7B's shapes instead, with 32,000 tokens for attention");
   if (flags.show_help("kernels [OPTIONS]\n\nTimes the hot kernels at the shapes of a 2B model, beside limits measured "
                       "on the spot."))
     return;
@@ -42,7 +45,7 @@ void kernels(std::span<const std::string> arguments) {
   fmt::print("{} kernels{}\n", device->kernels(),
              device->memory().is_host ? fmt::format(" on {} threads", threads) : "");
   fmt::print("{:<19}{:>5}{:>9}{:>8}{:>23}\n", "kernel and format", "rows", "ms", "GB/s", "Gop/s");
-  KernelBenchmark benchmark(*device, kLayerOf2B, kUncachedBytes, print_kernel);
+  KernelBenchmark benchmark(*device, is_long ? kLayerOfQwen7B : kLayerOf2B, kUncachedBytes, print_kernel);
   const auto is_wanted = [&](const std::string& kernel, const NamedFormat& format) {
     return (kernel + " " + format.name).starts_with(filter);
   };
@@ -55,7 +58,8 @@ void kernels(std::span<const std::string> arguments) {
     if (is_wanted("matmul", format)) benchmark.matmul(format, {1, 2, 4, 6, 8, 16, 32, 512});
   }
   for (const NamedFormat& format : {kBfloat16, kInt8Cache, kFloat8Cache}) {
-    if (is_wanted("attention", format)) benchmark.attention(format, kSequenceLength, {1, 8, 512});
+    if (is_wanted("attention", format))
+      benchmark.attention(format, is_long ? kLongContext : kShortContext, {1, 8, 512});
   }
 }
 

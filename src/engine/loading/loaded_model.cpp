@@ -196,7 +196,9 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   if (scheme && !uses_host_memory_)
     log::info("On a GPU, the checkpoint's codes are kept, and its scales are rounded to float16");
   if (precision.quantization == Quantization::kInt4 && !scheme && has_weights)
-    log::info("int4 is rounded without calibration. `outrider quantize` takes minutes, and loses about half as much");
+    log::info(
+        "int4 is rounded without calibration. `outrider quantize` takes minutes, and on SmolLM2 loses under half as "
+        "much");
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = worker().device().kernels();
   info.threads = choose_threads(options);
