@@ -31,7 +31,7 @@ def draw(ratios: dict[str, list[float]]) -> str:
             top += BAR
         top += GAP
     shapes.append(f'<path d="M{LEFT + UNIT} 32V{top - GAP + 4}" stroke="#222" stroke-dasharray="3 3"/>')
-    shapes.append(f'<text x="{LEFT + UNIT}" y="24" text-anchor="middle">The best of OpenVINO and llama.cpp</text>')
+    shapes.append(f'<text x="{LEFT + UNIT}" y="24" text-anchor="middle">The best other engine</text>')
     style = 'font-family="sans-serif" font-size="12"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{top}" {style}>'
     return "\n".join([opening, '<rect width="100%" height="100%" fill="white"/>', *shapes, "</svg>\n"])
