@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 constexpr int kShortGroup = 32;
 
 struct Target {
-  HostTensor weight;
+  CheckpointTensor weight;
   Linear measured;  // Whose inputs it has.
   int bits;
   int group;
