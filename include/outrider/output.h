@@ -10,27 +10,11 @@
 #include <variant>
 #include <vector>
 
-#include "outrider/token.h"
+#include "outrider/logprobs.h"
 
 namespace outrider {
 
 using Clock = std::chrono::steady_clock;
-
-struct Logprob {
-  TokenId token = kNoToken;
-  float logprob = 0;
-  int rank = 0;  // From 1.
-
-  bool operator==(const Logprob&) const = default;
-};
-
-// One position's token, and the likeliest tokens there from best to worst (which may include it).
-struct TokenLogprobs {
-  Logprob chosen;
-  std::vector<Logprob> top;
-
-  bool operator==(const TokenLogprobs&) const = default;
-};
 
 enum class FinishReason : std::uint8_t { kStop, kLength, kAbort, kError, kRepetition };
 

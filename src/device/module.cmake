@@ -1,6 +1,6 @@
 # A module shares C++ types with the program that loads it, so both carry a digest of the headers that declare them.
 set(interface_headers
-  include/outrider/error.h include/outrider/output.h include/outrider/token.h
+  include/outrider/error.h include/outrider/logprobs.h include/outrider/token.h
   src/base/block_format.h src/base/coded_matrix.h src/base/dtype.h src/base/host_tensor.h src/base/log.h
   src/device/activation.h src/device/buffer.h src/device/cuda/module.h src/device/device.h
   src/device/draft_tree.h src/device/forward_batch.h src/device/futures.h src/device/link.h src/device/operations.h

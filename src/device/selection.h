@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "device/futures.h"
-#include "outrider/output.h"
+#include "outrider/logprobs.h"
 
 namespace outrider {
 
