@@ -38,7 +38,10 @@ enter_test_environment() {
   if ! cmp -s requirements-test.txt .venv/requirements-test.txt; then
     [[ -x .venv/bin/pip ]] || python3 -m venv .venv
     .venv/bin/pip install -q uv
-    UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=300 .venv/bin/uv pip install -q --python .venv/bin/python -r requirements-test.txt
+    local install=(env UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=300 .venv/bin/uv pip install -q --python .venv/bin/python)
+    "${install[@]}" -r requirements-test.txt
+    # Its models are oracles. Its trainer's requirements would hold Transformers back.
+    "${install[@]}" --no-deps speculators==0.9.0
     cp requirements-test.txt .venv/
   fi
   PATH=$PWD/.venv/bin:$PATH

@@ -9,14 +9,15 @@ namespace outrider {
 
 // The keys of vLLM's --speculative-config.
 struct SpeculationOptions {
-  // none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle, eagle3 or mtp. Left empty, it is detected from
-  // `model`, and is ngram when there is no model either.
+  // none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle, eagle3, mtp, dflash or dspark. Left empty, it is
+  // detected from `model`. Without one it is mtp if the checkpoint has such a head, and otherwise ngram.
   std::string method;
   std::string model;
   std::string revision;
   std::string quantization;  // As for the model. Left empty, it is int8 if `adaptive`, and otherwise none.
   std::optional<int> num_speculative_tokens;
   bool adaptive = true;
+  bool parallel_drafting = false;  // Requires that the head guesses a block at once, which is detected anyway.
   std::optional<int> prompt_lookup_min;
   std::optional<int> prompt_lookup_max;
   int suffix_decoding_max_tree_depth = 24;

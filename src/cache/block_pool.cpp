@@ -15,7 +15,11 @@ constexpr int kFewestSparedTokens = 32;
 }  // namespace
 
 BlockPool::BlockPool(int blocks, Paging paging)
-    : total_(blocks), paging_(std::move(paging)), prefixes_(paging_.groups()), states_(paging_.states, prefixes_) {}
+    : total_(blocks),
+      paging_(std::move(paging)),
+      prefixes_(paging_.groups()),
+      states_(paging_.states, prefixes_),
+      drafts_(paging_.draft_blocks) {}
 
 std::span<const TokenId> BlockPool::tokens_of(std::span<const TokenId> tokens, int index) const {
   return tokens.subspan(static_cast<std::size_t>(index) * block_size(), block_size());
@@ -58,6 +62,8 @@ int BlockPool::reuse_prefix(BlockTable& table, std::string_view scope, std::span
     blocks.resize(first);
     for (const PrefixTree::Node* node : std::span(path).subspan(first)) hold(blocks.emplace_back(node->blocks[group]));
   }
+  table.drafts_.blocks.resize(table.drafts_.first = drafts_.total() > 0 ? table.first_block() : 0);
+  add_draft_blocks(table);
   return table.reused_ = table.published_ * block_size();
 }
 
@@ -72,7 +78,24 @@ bool BlockPool::extend(BlockTable& table, int spare, const EndOf& end_of) {
     std::vector<int>& blocks = table.groups_[group].blocks;
     for (const int end = end_of(group); std::ssize(blocks) < end;) blocks.push_back(take());
   }
+  add_draft_blocks(table);
   return true;
+}
+
+// A draft needs its latest positions most, so a sequence that finds no block gives up its earliest.
+void BlockPool::add_draft_blocks(BlockTable& table) {
+  auto& [drafts, first, taken] = table.drafts_;
+  const std::span<const int> blocks = table.blocks();
+  while (drafts_.total() > 0 && drafts.size() < blocks.size()) {
+    const auto index = static_cast<int>(drafts.size());
+    int draft = drafts_.hold(blocks[index]);
+    for (; draft == kNoBlock && first < index; ++first) {
+      if (blocks_[blocks[first]].holders == 1) drafts_.unpair(blocks[first]);
+      draft = drafts_.hold(blocks[index]);
+    }
+    if (draft == kNoBlock) first = index + 1;
+    drafts.push_back(std::max(draft, 0));
+  }
 }
 
 bool BlockPool::grow(BlockTable& table, int tokens, int spare) {
@@ -95,6 +118,11 @@ void BlockPool::shrink(BlockTable& table, int tokens) {
       taken = std::min(taken, static_cast<int>(blocks.size()));
     }
   }
+  if (BlockTable::Group& drafts = table.drafts_; std::ssize(drafts.blocks) > kept) {
+    drafts.blocks.resize(kept);
+    drafts.first = std::min(drafts.first, kept);
+    drafts.taken = std::min(drafts.taken, kept);
+  }
   assert(kept == 0 || table.published_ <= kept);
   if (kept > 0) return;
   if (table.state_) states_.release(*table.state_);
@@ -107,6 +135,7 @@ void BlockPool::slide(BlockTable& table, int computed) {
     auto& [blocks, first, taken] = table.groups_[group];
     for (; first < paging_.first_block(group, computed); ++first) release(std::exchange(blocks[first], 0));
   }
+  table.drafts_.first = std::max(table.drafts_.first, table.first_block());
 }
 
 void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed) {
@@ -133,6 +162,7 @@ void BlockPool::publish_block(int block, int group, PrefixTree::Node& node) {
     idle_.erase(blocks_[other].idle);
     blocks_[other].prefix = nullptr;
     empty_.push_back(other);
+    drafts_.unpair(other);
   }
   node.blocks[group] = block;
   blocks_[block].group = group;
@@ -185,6 +215,7 @@ int BlockPool::take() {
     Block& evicted = blocks_[block];
     evicted.prefix->blocks[evicted.group] = kNoBlock;
     prefixes_.release(std::exchange(evicted.prefix, nullptr));
+    drafts_.unpair(block);
   }
   hold(block);
   return block;
@@ -201,8 +232,10 @@ void BlockPool::release(int block) {
   --held_;
   if (blocks_[block].prefix != nullptr) {
     blocks_[block].idle = idle_.insert(idle_.end(), block);
+    drafts_.release(block);
   } else {
     empty_.push_back(block);
+    drafts_.unpair(block);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cache/draft_blocks.h"
 #include "cache/paging.h"
 #include "cache/prefix_tree.h"
 #include "cache/state_pool.h"
@@ -40,11 +41,16 @@ class BlockTable {
   std::span<const int> blocks(int group = 0) const { return groups_[group].blocks; }
   int first_block(int group = 0) const { return groups_[group].first; }
 
+  // The same in a draft's cache, which has the first group's positions, or where it is short of blocks only the last.
+  std::span<const int> draft_blocks() const { return drafts_.blocks; }
+  int first_draft_block() const { return drafts_.first; }
+
+  static constexpr int kDraftGroup = -1;
   // Calls visit(group, index, block) for each entry that has got a block since the last call.
   template <typename Visit>
   void take_new_entries(const Visit& visit) {
-    for (int group = 0; group < std::ssize(groups_); ++group) {
-      Group& own = groups_[group];
+    for (int group = kDraftGroup; group < std::ssize(groups_); ++group) {
+      Group& own = group == kDraftGroup ? drafts_ : groups_[group];
       for (; own.taken < std::ssize(own.blocks); ++own.taken) visit(group, own.taken, own.blocks[own.taken]);
     }
   }
@@ -59,6 +65,7 @@ class BlockTable {
   };
 
   std::vector<Group> groups_ = std::vector<Group>(1);
+  Group drafts_;
   int published_ = 0;                   // How many leading blocks the prefix tree knows the tokens of.
   PrefixTree::Node* prefix_ = nullptr;  // The node of the last of them.
   int matched_ = 0;
@@ -119,6 +126,7 @@ class BlockPool {
   std::span<const TokenId> tokens_of(std::span<const TokenId> tokens, int index) const;
   template <typename EndOf>
   bool extend(BlockTable& table, int spare, const EndOf& end_of);
+  void add_draft_blocks(BlockTable& table);
   void publish_block(int block, int group, PrefixTree::Node& node);
   void publish_snapshot(BlockTable& table, int end);
   int take();
@@ -133,6 +141,7 @@ class BlockPool {
   std::list<int> idle_;  // Least recently used first.
   PrefixTree prefixes_;
   StatePool states_;
+  DraftBlocks drafts_;
   std::vector<StateCopy> copies_;
 };
 

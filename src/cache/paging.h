@@ -14,6 +14,7 @@ struct Paging {
   int longest_chunk = 1;        // The most rows of its prompt that a sequence gets in one step.
   int states = 0;               // How many there are of the recurrent layers', if the model has any.
   int most_recomputed = 256;    // Of a prefix whose recurrent states were all kept.
+  int draft_blocks = 0;         // How many a draft's cache has, if there can be one.
 
   int groups() const { return static_cast<int>(windows.size()); }
   // States are saved at the multiples of this.

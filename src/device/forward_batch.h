@@ -24,6 +24,9 @@ struct ForwardBatch {
     TokenId token = kNoToken;  // It may be a placeholder.
     int position = 0;
     int parent = kNoParent;  // The row of the token before it, unless that is already cached.
+    // In attention that is not causal, it sees so many positions of its chain after its own. With -1 it sees only those
+    // before. The last that it sees is never before the previous row's.
+    int ahead = 0;
   };
 
   // A sequence's rows begin with a chain of consecutive positions. Any others are branches of a draft tree, which
@@ -91,6 +94,10 @@ class PagedBatch {
   FutureInts output_rows() const { return {batch_.output_rows, futures_}; }
   // The position whose cache slot a row takes, which for a branch is not its own.
   FutureInt cached_position(int row) const;
+  // The last position that a row attends to.
+  FutureInt last_seen(int row, bool is_causal) const {
+    return {positions_[row].value + (is_causal ? 0 : batch_.rows[row].ahead), positions_[row].future};
+  }
 
   // For what a device works out once for all the layers.
   std::any& memo() const { return memo_; }

@@ -210,6 +210,7 @@ struct AttentionOp {
   const float* sinks = nullptr;  // On the device. For each query head, a score that takes weight but has no value.
   const PagedBatch* batch = nullptr;
   int group = 0;
+  bool is_causal = true;  // Otherwise each row sees as far ahead as the batch says, and its window ends there.
 };
 
 // target (+)= source. A target of one row accumulates all of the source's, in order. A copy may be of any one type.
@@ -256,6 +257,16 @@ struct SelectOp {
   ReducedVocabulary reduced;
 };
 
+// Each score is for an equal run of its row's logits. Those of all but the `count` best scores, the first among equals,
+// become kDropped. The scores may be the logits.
+struct KeepTopOp {
+  static constexpr float kDropped = -1e30F;  // A SelectOp takes only finite logits.
+
+  Rows scores;
+  int count = 0;
+  Rows logits;
+};
+
 // Applies `accept_drafts` to each tree.
 struct AcceptOp {
   std::span<const DraftTree> trees;
@@ -280,8 +291,8 @@ struct KeepPathsOp {
 };
 
 using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, ConvolutionOp, CopyOp, EmbedOp, ExpertsOp,
-                               GatedNormOp, GatherOp, KeepDraftsOp, KeepPathsOp, LinearOp, MultiplyOp, NormalizeOp,
-                               RotationOp, ScaleQueriesOp, ScanOp, SelectOp, WriteIntsOp,
+                               GatedNormOp, GatherOp, KeepDraftsOp, KeepPathsOp, KeepTopOp, LinearOp, MultiplyOp,
+                               NormalizeOp, RotationOp, ScaleQueriesOp, ScanOp, SelectOp, WriteIntsOp,
                                // On paged tensors.
                                DilatedConvolutionOp, HashNgramsOp, IndexOp, PagedWriteOp, PoolOp, SparseAttentionOp,
                                // On streams and heads.

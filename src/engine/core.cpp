@@ -52,7 +52,7 @@ EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks 
       hooks_(std::move(hooks)),
       overlaps_(loaded.overlaps_steps),
       most_rows_(loaded.info.uses_host_memory ? std::numeric_limits<int>::max() : loaded.limits.rows),
-      most_drafts_(loaded.paging.states > 0 ? loaded.limits.most_recorded_drafts() : std::numeric_limits<int>::max()),
+      most_drafts_(loaded.paging.states > 0 ? loaded.limits.most_recorded_drafts() : loaded.limits.most_step_drafts()),
       pool_(loaded.pool_blocks(), loaded.paging),
       cost_(executor_.worker().model().pass_size()),
       scheduler_(scheduler_options_for(loaded, options), pool_, cost_),

@@ -8,6 +8,7 @@ outrider_library(models
     layer_types.cpp
     model.cpp
     model_cache.cpp
+    mtp_module.cpp
     recurrent_cache.cpp
     tensor_cache.cpp
     token_matrices.cpp
@@ -62,3 +63,5 @@ outrider_library(models
     weights/tensor_views.cpp
     weights/weight_loader.cpp
   PUBLIC outrider_checkpoint outrider_parallel)
+# GCC 12 takes the contents of an empty std::optional<Norm> for uninitialized, wherever it happens to inline one.
+target_compile_options(outrider_models PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

@@ -26,7 +26,6 @@ std::vector<TensorState> tensors_of(const std::vector<Layer>& layers) {
   return states;
 }
 
-// Several streams are tapped as their mean.
 void copy_tap(Rank& rank, Rows residual, Rows target) {
   if (residual.width == target.width) return rank.run(CopyOp{residual, target});
   const float share = static_cast<float>(target.width) / static_cast<float>(residual.width);
@@ -87,6 +86,7 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
   context.tensors = cache_.tensors();
   const int cut = first_trimmed_layer(batch, options.taps);
   run_layers(context, 0, cut, options);
+  copy_taps(layers(), residual, options);
   if (taps_late(options) && !batch.layout().outputs_every_row()) context.keep_rows(batch.output_rows());
   if (cut == layers()) return context.residual;
   const TrimmedBatch trimmed = trim_to_outputs(batch);
@@ -117,11 +117,7 @@ void Backbone::run_layers(ForwardContext& context, int first, int end, const For
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
   for (int index = first; index < end; ++index) {
     if (options.between_layers) options.between_layers();
-    for (int tap = 0; tap < std::ssize(options.taps); ++tap) {
-      if (options.taps[tap] != index) continue;
-      const int width = options.tapped.width / static_cast<int>(options.taps.size());
-      copy_tap(*rank_, residual, options.tapped.columns(tap * width, width));
-    }
+    copy_taps(index, residual, options);
     const Layer& layer = layers_[index];
     for (auto next = layer.begin(); next != layer.end();) {
       const Block& block = **next++;
@@ -138,6 +134,27 @@ void Backbone::run_layers(ForwardContext& context, int first, int end, const For
       add_branches(branches, context);
       branches.clear();
     }
+  }
+}
+
+void Backbone::copy_taps(int layer, Rows residual, const ForwardOptions& options) {
+  for (int tap = 0; tap < std::ssize(options.taps); ++tap) {
+    if (std::min(options.taps[tap], layers()) != layer) continue;
+    const int width = options.tapped.width / static_cast<int>(options.taps.size());
+    const int stream = options.taps[tap] - output_tap(0);
+    copy_tap(*rank_, stream < 0 ? residual : residual.columns(stream * width, width),
+             options.tapped.columns(tap * width, width));
+  }
+}
+
+void Backbone::cache_rows(const PagedBatch& batch, Rows input, std::span<const AdaptedRows> adapted) {
+  ForwardContext context{*rank_, batch, input, {adapted.begin(), adapted.end()}};
+  compute_rotations(batch);
+  for (const auto& block : layers_ | std::views::join) {
+    if (!block->state()) continue;
+    context.state = cache_.place_of(context.states++);
+    context.rotation = rotation_of(*block);
+    block->cache(context, input, workspaces_.front());
   }
 }
 

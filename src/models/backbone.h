@@ -14,7 +14,7 @@ namespace outrider {
 struct ForwardOptions {
   std::span<const AdaptedRows> adapted;
   std::optional<Rows> first_input;  // What the first block reads, in place of the residual.
-  std::span<const int> taps;        // Layers whose input is copied, side by side, into `tapped`.
+  std::span<const int> taps;        // Layers whose input is copied, side by side, into `tapped`. See `output_tap`.
   Rows tapped;
   std::function<void()> between_layers;  // May throw, to abandon the pass.
 };
@@ -25,6 +25,8 @@ class Backbone {
   Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype);
 
   int layers() const { return static_cast<int>(layers_.size()); }
+  // A tap of the last layer's output. Several streams are tapped as their mean, but here each can be too.
+  int output_tap(std::optional<int> stream = {}) const { return layers() + (stream ? 1 + *stream : 0); }
   ModelCache& cache() { return cache_; }
   const ModelCache& cache() const { return cache_; }
   RecurrentCache& recurrent_cache() { return recurrent_cache_; }
@@ -33,6 +35,8 @@ class Backbone {
 
   // Caches every row, and returns the final residual of the batch's output rows, which overwrites `residual`.
   Rows forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options, Rows layer_inputs = {});
+  // Has every layer cache the same rows, as a block draft does with its context.
+  void cache_rows(const PagedBatch& batch, Rows input, std::span<const AdaptedRows> adapted);
 
  private:
   // The layers from this one on cache nothing and are not tapped, so only the output rows need them.
@@ -40,6 +44,7 @@ class Backbone {
   int first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const;
   // Stops early if no row is left.
   void run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options);
+  void copy_taps(int layer, Rows residual, const ForwardOptions& options);
   void compute_rotations(const PagedBatch& batch);
   Rows rotation_of(const Block& block) const;
   Rows read_residual(const Block& block, ForwardContext& context);

@@ -7,14 +7,15 @@
 
 #include "base/settings.h"
 #include "models/model.h"
+#include "models/mtp_module.h"
 #include "models/weights/weight_loader.h"
 
 namespace outrider {
 
 struct Family {
   using Build = ModelParts(const Settings& config, WeightLoader& loader, int max_model_len);
-  // The decoder layer of multi-token prediction, from the tensors under `prefix`.
-  using BuildMtp = Layer(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len);
+  // From the tensors that `find_mtp_tensors` gives. Of several modules, it takes the first.
+  using BuildMtp = MtpModule(const Settings& config, WeightLoader& loader, int max_model_len);
 
   // The settings that its config class works out from others, as a patch.
   using Derive = Settings(const Settings& config);

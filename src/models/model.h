@@ -30,6 +30,7 @@ class Model {
   int vocab_size() const { return parts_.head.outputs(); }
   int hidden_size() const { return parts_.head.inputs(); }
   const Linear& embedding() const { return parts_.embedding; }
+  float embedding_scale() const { return parts_.embedding_scale; }
   const Linear& head() const { return parts_.head; }
   const Backbone& backbone() const { return parts_.backbone; }
   ModelCache& cache() { return parts_.backbone.cache(); }

@@ -18,6 +18,9 @@ class ModelCache {
   ModelCache(Rank& rank, std::vector<PagedState> states, std::vector<TensorState> tensors, DType dtype);
 
   int states() const { return static_cast<int>(states_.size()); }
+  const PagedState& state(int index) const { return states_[index]; }
+  // Makes every state's source one of `lender`, which must stay where it is. Then nothing is to be allocated.
+  void borrow_from(const ModelCache& lender) { lender_ = &lender; }
   bool ends_with_shared_state() const { return !states_.empty() && states_.back().source; }
   // Until this, all are one group, which keeps every block. Returns each group's window, or zero if it has none that a
   // sequence of `longest` tokens can outgrow.
@@ -31,7 +34,9 @@ class ModelCache {
   void allocate(int slots);
   // Null on a rank that has none of the heads.
   KvCache* memory() const { return cache_.get(); }
-  CachePlace place_of(int state) const { return places_[state]; }
+  CachePlace place_of(int state) const {
+    return lender_ != nullptr ? lender_->place_of(states_[state].source.value()) : places_[state];
+  }
   std::span<const PagedTensor> tensors() const { return tensors_.tensors(); }
 
  private:
@@ -52,6 +57,7 @@ class ModelCache {
   std::vector<std::unique_ptr<KvCache>> views_;
   std::vector<CachePlace> places_;
   TensorCache tensors_;
+  const ModelCache* lender_ = nullptr;
 };
 
 }  // namespace outrider

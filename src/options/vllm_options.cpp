@@ -117,7 +117,7 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
     {"LongLoRA", "long-lora-scaling-factors="},
     {"a cache type for each layer", "kv-cache-dtype-skip-layers..."},
     {"these kinds of speculation",
-     "speculative-config.rejection_sample_method=standard speculative-config.parallel_drafting "
+     "speculative-config.rejection_sample_method=standard "
      "speculative-config.use_heterogeneous_vocab speculative-config.synthetic_acceptance_rates= "
      "speculative-config.synthetic_acceptance_length="},
     {"these additions to a reply", "per-request-spec-decode-metrics=none return-sampling-mask enable-trace-replay"},

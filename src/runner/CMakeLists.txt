@@ -5,6 +5,7 @@ outrider_library(runner
     messages.cpp
     model_runner.cpp
     secondary_rank.cpp
+    selector.cpp
     shared_files.cpp
     slot_arrays.cpp
     worker.cpp

@@ -17,19 +17,9 @@ constexpr int kFewestRowsToAbandon = 64;
 // A draft pass that makes no guess is part of decoding up to this size, and beyond it of a prompt.
 constexpr int kMostBacklogRows = 64;
 
-// For each sequence: its nodes' picks, what became of them, and two for each guess of the next step.
+// The nodes' picks, what became of them, and two for each guess of the next step.
 int futures_for(const RunnerLimits& limits) {
-  return limits.sequences * (1 + 3 * limits.most_drafts + DraftTree::futures_for(limits.most_drafts));
-}
-
-std::vector<AdaptedRows> slice_of(std::span<const AdaptedRows> runs, int first, int count) {
-  std::vector<AdaptedRows> within;
-  for (const AdaptedRows& run : runs) {
-    const int begin = std::max(run.first - first, 0);
-    const int end = std::min(run.first + run.count - first, count);
-    if (begin < end) within.push_back({begin, end - begin, run.adaptation});
-  }
-  return within;
+  return limits.sequences * (1 + DraftTree::futures_for(0) + 2 * limits.most_guesses) + 3 * limits.most_step_drafts();
 }
 
 }  // namespace
@@ -43,9 +33,10 @@ ModelRunner::ModelRunner(Model& model, std::shared_ptr<NeuralProposer> proposer,
       futures_(rank_.device()),
       tapped_memory_(rank_.device()),
       chosen_states_(rank_.device()),
-      logits_(rank_.device()),
       tables_(rank_),
-      histories_(rank_) {
+      draft_tables_(rank_),
+      histories_(rank_),
+      selector_(rank_, histories_) {
   adapters_.emplace(0, RankAdapter{});
 }
 
@@ -60,7 +51,7 @@ BufferPlan ModelRunner::plan_buffers() {
   model_.recurrent_cache().plan_records(plan, limits_.most_recorded_drafts());
   plan.add_storage(futures_, 1, future_count_, DType::kInt32);
   plan.add_activations(chosen_states_, rows, model_.hidden_size());
-  plan.add_logits(logits_, kMostLogitRows, model_.vocab_size());
+  selector_.plan_buffers(plan, model_.vocab_size());
   if (rank_.count() > 1) {
     rank_.collectives().plan_buffers(plan, std::int64_t{kMostLogitRows} * model_.vocab_size());
     rank_.collectives().plan_buffers(plan, std::int64_t{rows} * model_.hidden_size() * rank_.count());
@@ -85,7 +76,7 @@ void ModelRunner::allocate(int blocks) {
   plan_buffers().allocate();
   model_.cache().allocate(blocks * limits_.block_size);
   model_.recurrent_cache().allocate(limits_.states, limits_.most_drafts > 0);
-  if (proposer_) proposer_->allocate_cache(blocks, limits_.block_size);
+  if (proposer_) proposer_->allocate_cache(limits_.draft_blocks, limits_.block_size);
 }
 
 void ModelRunner::add_adapter(AdapterId id, RankAdapter adapter) {
@@ -124,12 +115,14 @@ bool ModelRunner::can_recur(int rows, std::span<const AdaptedRows> adapted) cons
          std::ranges::all_of(adapted, [](const AdaptedRows& run) { return run.adaptation->has_only_updates; });
 }
 
-PagedBatch ModelRunner::page(ForwardBatch batch, bool recurs) {
+PagedBatch ModelRunner::page(ForwardBatch batch, bool recurs, bool in_draft_cache) {
   if (recurs) batch.pad(bucket_for(batch.size()), bucket_for(static_cast<int>(batch.output_rows.size())));
   std::vector<BlockTableView> tables;
   tables.reserve(batch.sequences.size());
-  for (const ForwardBatch::Sequence& sequence : batch.sequences)
-    tables.push_back({tables_[sequence.slot], limits_.block_size, model_.cache().groups()});
+  for (const ForwardBatch::Sequence& sequence : batch.sequences) {
+    tables.push_back({(in_draft_cache ? draft_tables_ : tables_)[sequence.slot], limits_.block_size,
+                      in_draft_cache ? 1 : model_.cache().groups()});
+  }
   return {std::move(batch), std::move(tables), futures()};
 }
 
@@ -156,6 +149,7 @@ void ModelRunner::in_step(const Work& work) {
 void ModelRunner::update_slots(const SlotUpdates& updates) {
   writes_.clear();
   tables_.update(updates.blocks, writes_);
+  draft_tables_.update(updates.draft_blocks, writes_);
   if (rank_.index() == 0) histories_.update(updates.history, writes_);
 }
 
@@ -176,7 +170,7 @@ void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const s
     for (const auto [from, to] : plan.copies) model_.recurrent_cache().copy(from, to);
     update_slots(plan.updates);
     for (DraftPass& pass : plan.drafts) {
-      const std::size_t count = std::min(pass.batch.output_rows.size(), guesses.size());
+      const std::size_t count = std::min<std::size_t>(pass.guesses, guesses.size());
       run_draft(std::move(pass), guesses.first(count), goes_on);
       guesses = guesses.subspan(count);
     }
@@ -185,19 +179,21 @@ void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const s
 }
 
 void ModelRunner::run_draft(DraftPass pass, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on) {
-  const auto outputs = static_cast<int>(pass.batch.output_rows.size());
   const std::vector<AdaptedRows> adapted = adapted_rows(pass.batch, pass.adapters, &RankAdapter::draft);
-  bool recurs = (outputs > 0 || pass.batch.size() <= kMostBacklogRows) && can_recur(pass.batch.size(), adapted);
+  bool recurs = (pass.guesses > 0 || pass.batch.size() <= kMostBacklogRows) && can_recur(pass.batch.size(), adapted);
   // The first rank may be the only one that has the draft's adapters.
   if (rank_.count() > 1) recurs = rank_.collectives().broadcast(recurs);
-  const PagedBatch batch = page(std::move(pass.batch), recurs);
-  pass.state_rows.resize(batch.size(), {-1});
   NeuralProposer* proposer = proposer_of(pass.owner);
+  const PagedBatch batch = page(std::move(pass.batch), recurs, !pass.reads_target_cache);
+  pass.state_rows.resize(batch.size(), {-1});
+  std::vector<Selector::Purpose> purposes;
   const auto guess = [&](const std::function<void()>& between_layers) {
-    const NeuralProposer::Output output =
-        proposer->forward({batch, pass.depth, {pass.state_rows}, adapted, between_layers});
-    select(output, output.head->outputs(), select_adapted_rows(adapted, batch.output_rows().values), guesses,
-           proposer->vocabulary());
+    NeuralProposer::Output output = proposer->forward({batch, pass.depth, {pass.state_rows}, adapted, between_layers});
+    if (pass.is_pruned) output.head = proposer->pruned_head();
+    purposes =
+        selector_.select({output, output.head->outputs(), select_adapted_rows(adapted, batch.output_rows().values),
+                          guesses, proposer->vocabulary(), batch.tokens()},
+                         futures());
   };
   begin_pass(recurs);
   if (proposer != nullptr && &proposer->rank() == &rank_) {
@@ -205,14 +201,14 @@ void ModelRunner::run_draft(DraftPass pass, std::span<SlotSampling> guesses, con
   } else if (proposer != nullptr) {
     rank_.attempt([&] { guess({}); });
   }
-  share_futures(pass.first_future, 2 * outputs, recurs);
-  drafts_.push_back({pass.id, rank_.device().end_pass()});
+  share_futures(pass.first_future, 2 * pass.guesses, recurs);
+  drafts_.push_back({pass.id, rank_.device().end_pass(), std::move(purposes)});
 }
 
 void ModelRunner::run_forward(ForwardPass pass, const std::function<bool()>& goes_on) {
   const std::vector<AdaptedRows> adapted = adapted_rows(pass.batch, pass.adapters, &RankAdapter::model);
   const bool recurs = pass.is_decoding && can_recur(pass.batch.size(), adapted);
-  const PagedBatch batch = page(std::move(pass.batch), recurs);
+  const PagedBatch batch = page(std::move(pass.batch), recurs, false);
   const int width = static_cast<int>(pass.taps.size()) * model_.hidden_size();
   if (width > 0) rank_.attempt([&] { tapped_ = tapped_memory_.rows(batch.size(), width); });
   begin_pass(recurs);
@@ -220,27 +216,6 @@ void ModelRunner::run_forward(ForwardPass pass, const std::function<bool()>& goe
                                      check_in(recurs ? 0 : batch.size(), goes_on);
                                    }});
   forward_ = rank_.device().end_pass();
-}
-
-// Rows beyond the samplings are padding.
-void ModelRunner::select(const NeuralProposer::Output& output, int columns, std::span<const AdaptedRows> adapted,
-                         std::span<SlotSampling> samplings, const ReducedVocabulary& reduced) {
-  for (int first = 0; first < output.states.count; first += kMostLogitRows) {
-    const int count = std::min(kMostLogitRows, output.states.count - first);
-    Rows logits{.count = count, .width = columns};
-    output.head->rank().attempt([&] { logits = logits_.rows(count, columns); });
-    output.head->apply({.input = output.states.slice(first, count),
-                        .norm = output.norm,
-                        .output = logits,
-                        .adapted = slice_of(adapted, first, count)});
-    if (rank_.index() > 0) continue;
-    std::vector<RowSampling> rows(count, {.columns = 0});
-    for (int i = 0; i < count && first + i < std::ssize(samplings); ++i) {
-      rows[i] = std::move(samplings[first + i].row);
-      if (rows[i].penalties) rows[i].penalties->history = histories_[samplings[first + i].slot];
-    }
-    rank_.run(SelectOp{logits, rows, futures(), reduced});
-  }
 }
 
 // A pass that recurs shares them all, since its exchanges must recur too.
@@ -292,7 +267,8 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
   const Rows chosen = chosen_states_.rows(static_cast<int>(outputs.size()), model_.hidden_size());
   begin_pass(recurs);
   rank_.run(GatherOp{states_, {outputs}, chosen});
-  select({chosen, &model_.head()}, std::max(plan.columns, model_.vocab_size()), adapted, samplings, {});
+  selector_.select({{chosen, &model_.head()}, std::max(plan.columns, model_.vocab_size()), adapted, samplings},
+                   futures());
   share_futures(0, plan.picks, recurs);
   rank_.run(AcceptOp{plan.trees, plan.nodes, futures()});
   if (const ModelCache& cache = model_.cache(); limits_.most_drafts > 0)
@@ -310,7 +286,10 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
 StepOutput ModelRunner::collect() {
   StepOutput output{.states = std::exchange(read_states_, {})};
   std::vector<PendingDraft> drafts = std::exchange(drafts_, {});
-  for (auto& [id, result] : drafts | std::views::reverse) output.drafts.push_back({id, result.get()});
+  for (auto& [id, result, purposes] : drafts | std::views::reverse) {
+    PassResult done = result.get();
+    output.drafts.push_back({id, {Selector::in_order(std::move(done.selections), purposes), done.seconds}});
+  }
   std::ranges::reverse(output.drafts);
   if (sampled_.valid()) output.sampled = sampled_.get();
   if (sampled_forward_.valid()) output.sampled.seconds += sampled_forward_.get().seconds;

@@ -12,6 +12,7 @@
 
 #include "models/layers/adaptation.h"
 #include "models/model.h"
+#include "runner/selector.h"
 #include "runner/slot_arrays.h"
 #include "runner/step_plan.h"
 
@@ -22,13 +23,19 @@ struct RunnerLimits {
   int sequences = 0;
   int rows = 0;
   int prompt_rows = 0;
-  int most_drafts = 0;  // Of one sequence.
+  int most_drafts = 0;   // Of one sequence.
+  int most_guesses = 0;  // Of those, by a draft model.
   int block_size = 0;
+  int draft_blocks = 0;
   int states = 0;  // Of the recurrent layers.
   DType dtype = DType::kFloat32;
   bool has_adapters = false;
   bool pads = false;  // Whether decoding passes are padded to their buckets, and so recur.
 
+  // Of a step. Few sequences can have the longest drafts at once.
+  int most_step_drafts() const {
+    return std::max(most_drafts, sequences * std::min(most_drafts, 2 * most_guesses + 8));
+  }
   // Of a step, in a model with recurrent layers, which records each of them.
   int most_recorded_drafts() const { return std::min(sequences * most_drafts, std::max(most_drafts, 128)); }
 };
@@ -64,7 +71,7 @@ class ModelRunner {
   void add_adapter(AdapterId id, RankAdapter adapter);
   void remove_adapter(AdapterId id);
 
-  // `guesses` has one for each output row of the draft passes. `goes_on` is asked between layers.
+  // `guesses` has one for each guess of the draft passes. `goes_on` is asked between layers.
   void launch(StepPlan plan, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on);
   void sample(SamplingPlan plan, std::span<SlotSampling> samplings);
   // The results of the last `sample`, and of all draft passes, since the last call. It does not wait for a forward pass
@@ -78,6 +85,7 @@ class ModelRunner {
   struct PendingDraft {
     std::uint64_t id;
     std::future<PassResult> result;
+    std::vector<Selector::Purpose> purposes;
   };
 
   template <typename Work>
@@ -88,7 +96,7 @@ class ModelRunner {
   std::vector<AdaptedRows> adapted_rows(const ForwardBatch& batch, std::span<const AdapterId> adapters,
                                         std::unique_ptr<Adaptation> RankAdapter::* part);
   bool can_recur(int rows, std::span<const AdaptedRows> adapted) const;
-  PagedBatch page(ForwardBatch batch, bool recurs);
+  PagedBatch page(ForwardBatch batch, bool recurs, bool in_draft_cache);
   int* futures() { return futures_.rows(1, future_count_, DType::kInt32).row<int>(0); }
   Rows states_in(StateColumns columns) const;
 
@@ -98,8 +106,6 @@ class ModelRunner {
   void run_draft(DraftPass pass, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on);
   void run_forward(ForwardPass pass, const std::function<bool()>& goes_on);
   void run_sampling(SamplingPlan& plan, std::span<SlotSampling> samplings);
-  void select(const NeuralProposer::Output& output, int columns, std::span<const AdaptedRows> adapted,
-              std::span<SlotSampling> samplings, const ReducedVocabulary& reduced);
   void share_futures(int first, int count, bool recurs);
 
   Model& model_;
@@ -110,9 +116,10 @@ class ModelRunner {
   Scratch futures_;
   Scratch tapped_memory_;
   Scratch chosen_states_;
-  Scratch logits_;
   SlotArrays tables_;
+  SlotArrays draft_tables_;
   SlotArrays histories_;
+  Selector selector_;
   std::vector<WriteIntsOp::Write> writes_;  // For the next pass.
 
   // Of the last forward pass.

@@ -18,7 +18,8 @@ struct SlotUpdates {
     int value = 0;
   };
 
-  std::vector<Entry> blocks;   // Indexed as in a BlockTableView.
+  std::vector<Entry> blocks;  // Indexed as in a BlockTableView.
+  std::vector<Entry> draft_blocks;
   std::vector<Entry> history;  // As in Penalties.
 };
 
@@ -92,7 +93,7 @@ struct SlotSampling {
 struct StepOutput {
   struct Draft {
     std::uint64_t id = 0;
-    PassResult result;
+    PassResult result;  // With a selection for each guess.
   };
 
   PassResult sampled;                      // With the seconds of the forward pass too.

@@ -50,7 +50,6 @@ DeclaredAdapter Worker::declare_adapter(const AdapterSpec& spec, const Tokenizer
 
 void Worker::load(const RunnerLimits& limits, int blocks) {
   limits_ = limits;
-  blocks_ = blocks;
   weights_.value().load(*device_);
   if (draft_.weights) draft_.weights->load(*device_);
   runner_.emplace(model(), draft_.proposer, limits).allocate(blocks);
@@ -67,7 +66,7 @@ std::int64_t Worker::load_adapter(AdapterId id, DeclaredAdapter adapter) {
     loaded.proposer->plan_buffers(buffers, runner().draft_limits());
     buffers.allocate_buffers();
     bytes += buffers.buffer_bytes();
-    loaded.proposer->allocate_cache(blocks_, limits_.block_size);
+    loaded.proposer->allocate_cache(limits_.draft_blocks, limits_.block_size);
   }
   if (adapter.draft_files) {
     const DeclaredProposer& draft = loaded.proposer ? adapter.draft : draft_;

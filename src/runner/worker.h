@@ -53,6 +53,8 @@ class Worker {
   // These check all names and shapes, and read nothing large. Only one rank need be given the `tokenizer`.
   void declare_model(const ModelSpec& spec);
   void declare_draft(const DraftSpec& spec, const Tokenizer* tokenizer);
+  // A draft that it does not keep.
+  DeclaredProposer declare(const DraftSpec& spec, const Tokenizer* tokenizer);
   DeclaredAdapter declare_adapter(const AdapterSpec& spec, const Tokenizer* tokenizer);
 
   Model& model() { return model_.value(); }
@@ -65,8 +67,6 @@ class Worker {
   std::int64_t load_adapter(AdapterId id, DeclaredAdapter adapter);
 
  private:
-  DeclaredProposer declare(const DraftSpec& spec, const Tokenizer* tokenizer);
-
   std::unique_ptr<Device> device_;
   std::unique_ptr<Rank> rank_;
   Rank alone_;
@@ -76,7 +76,6 @@ class Worker {
   std::optional<Model> model_;
   DeclaredProposer draft_;
   RunnerLimits limits_;
-  int blocks_ = 0;
   std::optional<ModelRunner> runner_;
 };
 

@@ -9,17 +9,24 @@ outrider_library(speculation
     neural_proposer.cpp
     speculator.cpp
     state_store.cpp
+    proposers/assistant.cpp
+    proposers/block_convolution.cpp
+    proposers/block_processors.cpp
     proposers/block_tags.cpp
     proposers/column_tokens.cpp
+    proposers/dflash.cpp
+    proposers/dflash_head.cpp
     proposers/draft_model.cpp
     proposers/eagle.cpp
     proposers/eagle_head.cpp
     proposers/grammar_guide.cpp
+    proposers/head_parts.cpp
     proposers/medusa.cpp
     proposers/mlp_speculator.cpp
     proposers/ngram.cpp
     proposers/own_text.cpp
     proposers/recurrent_track.cpp
+    proposers/state_track.cpp
     proposers/suffix.cpp
     proposers/votes.cpp
   PUBLIC outrider_cache outrider_models outrider_sampling

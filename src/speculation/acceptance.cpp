@@ -11,6 +11,8 @@ constexpr double kPriorTrials = 5;
 constexpr double kModelPrior = 0.7;
 constexpr double kModelPriorTrials = 1;
 constexpr double kSecondPrior = 0.1;
+constexpr double kAfterSecondPrior = 0.25;
+constexpr double kRarePrior = 0.05;
 constexpr double kCalibrationPriorHits = 8;
 constexpr double kCalibrationMemory = 0.95;
 
@@ -58,6 +60,16 @@ void Acceptance::record(const Candidate& candidate, bool hit) {
                                              : model_by_depth_)[std::min(candidate.depth, kDepths - 1)]
       .record(hit);
 }
+
+double Acceptance::chance_after_second(const Candidate& candidate) const {
+  return after_second_[candidate.is_from_model() ? 1 : 0].estimate(kAfterSecondPrior, kPriorTrials);
+}
+
+void Acceptance::record_after_second(const Candidate& candidate, bool hit) {
+  after_second_[candidate.is_from_model() ? 1 : 0].record(hit);
+}
+
+double Acceptance::rare_share() const { return rare_.estimate(kRarePrior, kPriorTrials); }
 
 // Scales a small chance, and keeps a large one below 1.
 double Calibration::adjust(double chance) const {

@@ -55,6 +55,13 @@ class Acceptance {
   double model_chance(int depth) const;
   void record(const Candidate& candidate, bool hit);
 
+  // Of a guess that was made after a wrong one, where the second choice was right instead.
+  double chance_after_second(const Candidate& candidate) const;
+  void record_after_second(const Candidate& candidate, bool hit);
+  // Of the tokens that replies have lately had, those that a pruned head lacks.
+  double rare_share() const;
+  void record_token(bool is_rare) { rare_.record(is_rare); }
+
  private:
   static constexpr int kBins = 10;
   static constexpr int kDepths = 8;
@@ -64,6 +71,8 @@ class Acceptance {
   std::array<std::array<HitRate, kBins>, Candidate::kKinds> by_confidence_;
   std::array<HitRate, kDepths> model_by_depth_;
   std::array<HitRate, kDepths> second_by_depth_;
+  std::array<HitRate, 2> after_second_;  // Of lookup, and of the model.
+  HitRate rare_;
 };
 
 // By tenant, since the drafts that a request gets would tell how predictable others' text has been.

@@ -34,8 +34,9 @@ CostModel::CostModel(const PassSize& size) : size_(size) {
 
 double CostModel::predict(const Vector& logs, const Work& work) const {
   const double sharpness = 1 + std::exp(logs[kCorner]);
-  const double bytes = size_.body_bytes(work.rows) + (work.logit_rows > 0 ? size_.head.bytes : 0);
-  const double operations = work.rows * size_.body.operations_per_row + work.logit_rows * size_.head.operations_per_row;
+  const double bytes = size_.body_bytes(work.rows) + (work.logit_rows > 0 ? work.head_share * size_.head.bytes : 0);
+  const double operations =
+      work.rows * size_.body.operations_per_row + work.logit_rows * work.head_share * size_.head.operations_per_row;
   return rounded_maximum(bytes * std::exp(logs[kWeightByte]), operations * std::exp(logs[kWeightOperation]),
                          sharpness) +
          2 * work.sequences * size_.state_bytes * std::exp(logs[kWeightByte]) +

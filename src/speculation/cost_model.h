@@ -13,6 +13,7 @@ struct Work {
   double cached_tokens = 0;  // Read from the cache: once for each sequence, however many rows it has.
   double pairs = 0;          // Of a row and a token that it attends to.
   double sequences = 0;
+  double head_share = 1;  // Of the head, that is read.
 
   // `count` rows that bring a sequence to `length` tokens.
   void add_sequence(int count, int length, int logits) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/mtp_module.h"
 #include "text/load_tokenizer.h"
 
 namespace outrider {
@@ -24,6 +25,8 @@ constexpr Renaming kEagleNames[] = {{"model.", ""},
                                     {"transformer.", "layers.0."},
                                     {"fusion_fc.", "fc."},
                                     {"pre_lm_head_layernorm.", "norm."}};
+constexpr Renaming kBlockNames[] = {
+    {"model.", ""}, {"midlayer.", "layers.0."}, {"encoder.output_norm_enc.", "hidden_norm."}, {"encoder.fc.", "fc."}};
 
 bool has_tensor_ending(const DraftCheckpoint& checkpoint, std::string_view ending) {
   return checkpoint.tensors && std::ranges::any_of(*checkpoint.tensors, [&](const auto& entry) {
@@ -53,41 +56,46 @@ void rename(DraftCheckpoint& checkpoint, std::span<const Renaming> renamings) {
   checkpoint.tensors = std::move(renamed);
 }
 
-// The first layer of multi-token prediction, renamed to lie under "mtp.". Empty if there is none.
-TensorMap mtp_tensors(const TensorMap& tensors) {
-  constexpr std::string_view kMark = "eh_proj.weight";
-  std::optional<std::string> prefix;
-  for (const auto& [name, tensor] : tensors) {
-    // Of two numbers, the shorter is the smaller.
-    if (name.ends_with(kMark) && (!prefix || name.size() - kMark.size() < prefix->size()))
-      prefix = name.substr(0, name.size() - kMark.size());
-  }
-  TensorMap layer;
-  for (const auto& [name, tensor] : tensors) {
-    if (prefix && name.starts_with(*prefix)) layer.emplace("mtp." + name.substr(prefix->size()), tensor);
-  }
-  return layer;
+// A smaller model of the family has such a module too, but for itself.
+bool has_mtp_for(const DraftCheckpoint& checkpoint, const Model& target) {
+  const int hidden =
+      checkpoint.config.child("text_config").value_or(checkpoint.config).size("hidden_size", target.hidden_size());
+  return hidden == target.hidden_size();
+}
+
+bool is_dspark(const Settings& config) {
+  return std::ranges::any_of(config.texts("architectures"),
+                             [](const std::string& name) { return name.find("DSpark") != std::string::npos; });
 }
 
 }  // namespace
 
-std::string detect_method(const DraftCheckpoint& checkpoint) {
+bool is_assistant(const Settings& config) {
+  const std::string type = config.text("model_type").value_or("");
+  return type == "gemma4_assistant" || type == "gemma4_unified_assistant";
+}
+
+std::string detect_method(const DraftCheckpoint& checkpoint, const Model& target) {
   const Settings& config = checkpoint.config;
   const std::string type = config.text("speculators_model_type").value_or(config.text("model_type").value_or(""));
-  if (config.has("speculators_model_type") && type != "eagle" && type != "eagle3" && type != "mlp") {
-    fail("{} is a \"{}\" speculator, which is not supported; use an EAGLE, EAGLE-3, Medusa or MLP head",
+  constexpr std::string_view kSpeculators[] = {"eagle", "eagle3", "peagle", "mlp", "dflash", "dflash2", "dspark"};
+  if (config.has("speculators_model_type") && std::ranges::count(kSpeculators, type) == 0) {
+    fail("{} is a \"{}\" speculator, which is not supported; use a DSpark, DFlash, EAGLE, Medusa or MLP head",
          checkpoint.name, type);
   }
-  if (config.has("dflash_config"))
-    fail("{} is a DFlash head, which is not supported; use an EAGLE-3 head", checkpoint.name);
-  if (has_tensor_ending(checkpoint, "eh_proj.weight")) return "mtp";
+  if (is_assistant(config)) return "mtp";
+  if (checkpoint.tensors && !find_mtp_tensors(*checkpoint.tensors).empty())
+    return has_mtp_for(checkpoint, target) ? "mtp" : "draft_model";
+  if (type == "dspark" || is_dspark(config)) return "dspark";
+  if (type.starts_with("dflash") || config.has("dflash_config")) return "dflash";
   if (type == "mlp_speculator" || type == "mlp" || has_tensor_ending(checkpoint, "proj.0.weight"))
     return "mlp_speculator";
   if (type == "medusa" || config.has("medusa_num_heads") || has_tensor_ending(checkpoint, "0.0.linear.weight") ||
       has_tensor_ending(checkpoint, "blocks.0.layers.0.weight")) {
     return "medusa";
   }
-  if (type == "eagle3" || config.has("draft_vocab_size") || has_tensor_ending(checkpoint, "hidden_norm.weight"))
+  if (type == "eagle3" || type == "peagle" || config.has("draft_vocab_size") ||
+      has_tensor_ending(checkpoint, "hidden_norm.weight"))
     return "eagle3";
   if (type == "eagle" || has_tensor_ending(checkpoint, "fc.weight") ||
       has_tensor_ending(checkpoint, "fusion_fc.weight") || has_bare_layer(checkpoint)) {
@@ -100,7 +108,8 @@ void normalize_names(std::string_view method, DraftCheckpoint& checkpoint) {
   if (!checkpoint.tensors) return;
   if (method == "mlp_speculator") rename(checkpoint, kMlpNames);
   if (method == "eagle" || method == "eagle3") rename(checkpoint, kEagleNames);
-  if (method == "mtp") checkpoint.tensors = mtp_tensors(*checkpoint.tensors);
+  if (method == "dflash" || method == "dspark") rename(checkpoint, kBlockNames);
+  if (method == "mtp" && !is_assistant(checkpoint.config)) checkpoint.tensors = find_mtp_tensors(*checkpoint.tensors);
   if (method == "medusa") {
     // A whole-model checkpoint holds the target too.
     if (checkpoint.tensors->contains("model.embed_tokens.weight")) {

@@ -14,6 +14,13 @@
 
 namespace outrider {
 
+// How many tokens a draft is to guess at once, if it can.
+struct BlockRequest {
+  std::optional<int> guesses;  // As asked for.
+  int most_guesses = 0;
+  bool is_required = false;
+};
+
 // The model that a proposer drafts for.
 struct DraftTarget {
   const Model& model;
@@ -21,6 +28,7 @@ struct DraftTarget {
   int max_model_len;
   const Settings& config;
   const std::optional<QuantizationScheme>& scheme;
+  BlockRequest block;
 };
 
 // The files of a draft model or head.
@@ -32,8 +40,11 @@ struct DraftCheckpoint {
   std::optional<TensorMap> tensors;  // Empty when weights are made up.
 };
 
-// From the config and the tensors' names: draft_model, medusa, mlp_speculator, eagle, eagle3 or mtp.
-std::string detect_method(const DraftCheckpoint& checkpoint);
+// Gemma 4's heads have checkpoints of their own.
+bool is_assistant(const Settings& config);
+
+// From the config and the tensors' names: draft_model, medusa, mlp_speculator, eagle, eagle3, mtp, dflash or dspark.
+std::string detect_method(const DraftCheckpoint& checkpoint, const Model& target);
 
 // Renames the tensors of each published layout to those that the method's proposer asks for.
 void normalize_names(std::string_view method, DraftCheckpoint& checkpoint);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "base/stopwatch.h"
@@ -20,8 +21,10 @@ constexpr int kHorizon = 256;
 constexpr int kShortBacklog = 16;
 // Catching up in one step, beyond the pace of the target's own rows.
 constexpr int kCatchUpRows = 128;
-// So many tokens of a chain show whether it is worth a wait.
-constexpr int kLookAhead = 6;
+// So many tokens of a chain show whether it is worth a wait, even beside a block.
+constexpr int kLookAhead = 32;
+// Of the chain's tokens that are tried after a second choice too.
+constexpr int kLongestBranch = 3;
 
 // The end of a sequence's chain, while that may still grow.
 struct Leaf {
@@ -46,12 +49,53 @@ Drafting::Level combine(const Leaf& leaf, int depth) {
   if (leaf.model.token == leaf.lookup.token)
     return {first_of(leaf.model, Candidate::kModelAndLookup, depth), runner_up};
   const Candidate overruled = first_of(leaf.lookup, Candidate::kLookupOverruled, depth);
-  return {first_of(leaf.model, Candidate::kModel, depth),
-          leaf.sequence->chance(overruled) > leaf.sequence->chance(runner_up) ? overruled : runner_up};
+  const Candidate own = first_of(leaf.model, Candidate::kModel, depth);
+  const Drafting& sequence = *leaf.sequence;
+  if (sequence.chance(overruled) > sequence.chance(own)) return {overruled, own};
+  return {own, sequence.chance(overruled) > sequence.chance(runner_up) ? overruled : runner_up};
+}
+
+// What a chain should yield beyond the price of its rows, if each token after the first is right `by_lookup` at least.
+double block_margin(const Drafting& sequence, double first_chance, double by_lookup, bool by_model, double row_price) {
+  double margin = 0;
+  double reach = first_chance;
+  for (int depth = 1; depth <= sequence.model->guesses_at_once() && reach > row_price; ++depth) {
+    margin += reach - row_price;
+    reach *= std::max(by_lookup, by_model ? sequence.model_chance(depth) : 0);
+  }
+  return margin;
 }
 
 bool can_look_up(const Drafting& sequence) {
   return sequence.lookup && !sequence.stream.in_flight && std::ranges::none_of(sequence.stream.chain, is_placeholder);
+}
+
+// A guess that the target could verify.
+struct Row {
+  double chance;
+  Drafting* sequence;
+  int depth;
+  std::optional<int> fork;  // The depth of the second choice that it is, or follows.
+};
+
+// What follows a wrong guess often follows the second choice as well, above all in a block, whose guesses hardly depend
+// on each other. No row is likelier than the chain's at its depth.
+void add_rows(Drafting& sequence, std::vector<Row>& rows) {
+  const std::vector<Drafting::Level>& levels = sequence.levels;
+  const std::size_t first = rows.size();
+  double reach = 1;
+  for (int depth = 0; depth < std::ssize(levels); ++depth)
+    rows.push_back({reach *= sequence.chance(levels[depth].first), &sequence, depth});
+  for (int fork = 0; fork < std::ssize(levels); ++fork) {
+    const double chance = sequence.chance(levels[fork].first);
+    reach = (fork > 0 ? rows[first + fork - 1].chance : 1) *
+            std::min({sequence.chance(levels[fork].second), chance, 1 - chance});
+    for (int depth = fork; reach > 0 && depth < std::min<int>(fork + 1 + kLongestBranch, std::ssize(levels)); ++depth) {
+      const Candidate& next = levels[depth].first;
+      if (depth > fork) reach *= std::min(sequence.acceptance->chance_after_second(next), sequence.chance(next));
+      rows.push_back({reach, &sequence, depth, fork});
+    }
+  }
 }
 
 Work guessing_work(const Drafting& sequence, int rows) {
@@ -80,7 +124,20 @@ class DraftPlanner::Prices {
 
   // One sequence's share of a round in which all guess.
   double guess_price(const Drafting& sequence) const {
-    return price_of(sequence.model->cost.seconds(outlook_.decoding)) / outlook_.decoding.rows;
+    return price_of(sequence.model->seconds(outlook_.decoding)) / outlook_.decoding.rows;
+  }
+
+  // What a step's drafts by the model alone should yield, less what they cost.
+  double model_margin(const Drafting& sequence, int depths) const {
+    const double row = row_price(outlook_.decoding, sequence);
+    if (sequence.model->guesses_blocks())
+      return block_margin(sequence, sequence.model_chance(0), 0, true, row) - guess_price(sequence);
+    const double price = row + guess_price(sequence);
+    double reach = sequence.model_chance(0);
+    double margin = reach - price;
+    for (int depth = 1; depth < depths; ++depth)
+      margin += std::max(0.0, (reach *= sequence.model_chance(depth)) - price);
+    return margin;
   }
 
  protected:
@@ -102,6 +159,7 @@ class DraftPlanner::Step : Prices {
 
   void run() {
     planner_.probing_credit_ += kProbingShare * outlook_.cost.seconds(outlook_.work);
+    choose_heads();
     keep_models_up();
     const Stopwatch guessing;
     std::vector<Leaf> leaves;
@@ -118,15 +176,29 @@ class DraftPlanner::Step : Prices {
   }
 
  private:
+  // A pruned head pays while the replies have few of the tokens that it lacks.
+  void choose_heads() {
+    std::map<DraftModel*, double> losses;
+    for (const Drafting* sequence : sequences_) {
+      if (sequence->model && sequence->model->pruned_share < 1)
+        losses[sequence->model.get()] += sequence->acceptance->rare_share() * sequence->model_chance(0);
+    }
+    for (const auto& [model, loss] : losses) {
+      Work pruned = outlook_.decoding;
+      pruned.head_share = model->pruned_share;
+      model->is_pruned = price_of(model->cost.seconds(outlook_.decoding) - model->cost.seconds(pruned)) > loss;
+    }
+  }
+
   // Feeds each model the tokens that it has missed, where the rest of the reply will repay that.
   void keep_models_up() {
     int allowance = kCatchUpRows + static_cast<int>(outlook_.work.rows);
     for (Drafting* sequence : sequences_) {
       if (!sequence->model_track) continue;
       const int backlog = sequence->model_track->backlog();
-      const double seconds = sequence->model->cost.seconds(guessing_work(*sequence, backlog));
+      const double seconds = sequence->model->seconds(guessing_work(*sequence, backlog));
       const double chance = sequence->model_chance(0);
-      const double margin = chance - row_price(outlook_.decoding, *sequence) - guess_price(*sequence);
+      const double margin = model_margin(*sequence, 1);
       // A likely chain gains the margin again and again, but also leaves fewer steps to gain it in.
       const double gain = margin * std::min(sequence->tokens_left - 1, kHorizon) / (1 + chance * chance);
       sequence->keeps_up = gain > (backlog > kShortBacklog ? price_of(seconds) : 0);
@@ -156,7 +228,10 @@ class DraftPlanner::Step : Prices {
       leaf.lookup = leaf.model = {};
       if (can_look_up(*leaf.sequence)) leaf.lookup = leaf.sequence->lookup->guess();
       const NeuralProposer::Track* model_track = leaf.sequence->model_track.get();
-      if (model_track != nullptr && model_track->can_guess() && model_track->backlog() <= kShortBacklog + depth) {
+      if (leaf.sequence->has_guess()) {
+        leaf.model = leaf.sequence->block[depth];
+      } else if (model_track != nullptr && depth < outlook_.most_guesses && model_track->can_guess() &&
+                 model_track->backlog() <= kShortBacklog + depth) {
         askers.push_back(&leaf);
       }
     }
@@ -174,17 +249,21 @@ class DraftPlanner::Step : Prices {
   double model_gain(const Leaf& leaf, int depth) const {
     const Drafting& sequence = *leaf.sequence;
     const double row = row_price(likely_work_, sequence);
+    const double by_lookup = sequence.chance(first_of(leaf.lookup, Candidate::kLookup, depth));
+    const double alone = sequence.model_chance(depth);
+    // A guess that is not waited for cannot be compared with the lookup's, and simply takes its place.
+    const double by_both = runner_.waits() ? std::max(alone, by_lookup + (1 - by_lookup) * alone * kRescueRate) : alone;
+    if (sequence.model->guesses_blocks()) {
+      return block_margin(sequence, by_both, runner_.waits() ? by_lookup : 0, true, row) -
+             block_margin(sequence, by_lookup, by_lookup, false, row);
+    }
     const double next_chance = sequence.model_chance(depth + 1);
     const double next_price = row + guess_price(sequence);
     const auto worth = [&](double chance) {
       const double reach = leaf.reach * chance;
       return std::max(0.0, reach - row + std::max(0.0, reach * next_chance - next_price));
     };
-    const double by_lookup = sequence.chance(first_of(leaf.lookup, Candidate::kLookup, depth));
-    const double alone = sequence.model_chance(depth);
-    // A guess that is not waited for cannot be compared with the lookup's, and simply takes its place.
-    if (!runner_.waits()) return worth(alone) - worth(by_lookup);
-    return worth(std::max(alone, by_lookup + (1 - by_lookup) * alone * kRescueRate)) - worth(by_lookup);
+    return worth(by_both) - worth(by_lookup);
   }
 
   // The leaves share a model. Asks it for those that gain the most, as many as make the round most profitable.
@@ -202,17 +281,17 @@ class DraftPlanner::Step : Prices {
       // A model that is kept up pays for its backlog sooner or later anyway.
       work.add_sequence(sequence.keeps_up ? 1 : sequence.model_track->backlog(), sequence.stream.length(), 1);
       gain += ranked[i].first;
-      if (const double profit = gain - price_of(model.cost.seconds(work)); profit > best_profit) {
+      if (const double profit = gain - price_of(model.seconds(work)); profit > best_profit) {
         best_profit = profit;
         count = i + 1;
       }
     }
     // A probe needs no row of the target's: the next token shows whether the guess was right.
     if (const Drafting& first = *ranked.front().second->sequence; count == 0 && depth == 0 && !first.keeps_up) {
-      if (spend_on_probing(first, model.cost.seconds(guessing_work(first, first.model_track->backlog())))) count = 1;
+      if (spend_on_probing(first, model.seconds(guessing_work(first, first.model_track->backlog())))) count = 1;
     }
     ranked.resize(count);
-    std::erase_if(ranked, [&](const auto& entry) { return !entry.second->sequence->borrow_slots(depth); });
+    std::erase_if(ranked, [&](const auto& entry) { return !entry.second->sequence->prepare_guess(); });
     if (ranked.empty()) return;
     std::vector<Drafting*> asked;
     Work asked_work;
@@ -220,7 +299,7 @@ class DraftPlanner::Step : Prices {
       asked.push_back(leaf->sequence);
       asked_work.add_sequence(leaf->sequence->model_track->backlog(), leaf->sequence->stream.length(), 1);
     }
-    queued_seconds_ += model.cost.seconds(asked_work);
+    queued_seconds_ += model.seconds(asked_work);
     const std::vector<Guess> guesses = runner_.guess(asked);
     for (std::size_t i = 0; i < ranked.size(); ++i) ranked[i].second->model = guesses[i];
   }
@@ -230,6 +309,7 @@ class DraftPlanner::Step : Prices {
     Drafting& sequence = *leaf.sequence;
     const Drafting::Level level = combine(leaf, depth);
     if (level.first.token == kNoToken) return false;
+    if (!level.first.is_from_model()) sequence.block.clear();
     sequence.levels.push_back(level);
     sequence.stream.chain.push_back(level.first.token);
     leaf.reach *= sequence.chance(level.first);
@@ -240,38 +320,26 @@ class DraftPlanner::Step : Prices {
 
   // Takes guesses from the likeliest down while each pays for its row. Returns the tokens that they should yield.
   double choose_rows(Work& work) {
-    struct Row {
-      double chance;
-      Drafting* sequence;
-      int depth;
-      bool is_branch;
-    };
     std::vector<Row> rows;
-    for (Drafting* sequence : sequences_) {
-      double reach = 1;
-      for (int depth = 0; depth < std::ssize(sequence->levels); ++depth) {
-        const double first = sequence->chance(sequence->levels[depth].first);
-        const double second = std::min({sequence->chance(sequence->levels[depth].second), first, 1 - first});
-        rows.push_back({reach * first, sequence, depth, false});
-        if (second > 0) rows.push_back({reach * second, sequence, depth, true});
-        reach *= first;
-      }
-    }
+    for (Drafting* sequence : sequences_) add_rows(*sequence, rows);
     // Stable, so that a row follows those that it depends on.
     std::ranges::stable_sort(rows, std::greater(), &Row::chance);
+    std::map<std::pair<const Drafting*, int>, int> branch_ends;  // By where they leave the chain.
     double tokens = 0;
-    for (const Row& row : rows) {
-      if (work.rows - outlook_.work.rows >= outlook_.spare_rows || row.chance <= row_price(work, *row.sequence)) break;
-      Draft& draft = row.sequence->draft;
-      if (draft.size() >= row.sequence->most_rows || !row.sequence->borrow_slots(draft.size() + 1)) continue;
-      const Drafting::Level& level = row.sequence->levels[row.depth];
-      if (row.is_branch) {
-        draft.branches.push_back({row.depth, level.second.token});
+    for (const auto& [chance, sequence, depth, fork] : rows) {
+      if (work.rows - outlook_.work.rows >= outlook_.spare_rows || chance <= row_price(work, *sequence)) break;
+      Draft& draft = sequence->draft;
+      if (draft.size() >= sequence->most_rows || !sequence->borrow_slots(draft.size() + 1)) continue;
+      const Drafting::Level& level = sequence->levels[depth];
+      if (fork) {
+        int& end = branch_ends.try_emplace({sequence, *fork}, Draft::Branch::kChain).first->second;
+        const int parent = std::exchange(end, static_cast<int>(draft.branches.size()));
+        draft.branches.push_back({depth, (depth == *fork ? level.second : level.first).token, parent});
       } else {
         draft.chain.push_back(level.first.token);
       }
-      work.add_draft_row(row.sequence->stream.length());
-      tokens += row.chance;
+      work.add_draft_row(sequence->stream.length());
+      tokens += chance;
     }
     return tokens;
   }
@@ -313,12 +381,8 @@ bool DraftPlanner::is_lookup_worth(std::span<Drafting* const> sequences, const S
     stream.in_flight = in_flight;
     // The step's tokens will show whether these were right.
     if (sequence->levels_in_flight.empty()) sequence->levels_in_flight = std::move(levels);
-    if (margin > 0 && sequence->model_track && sequence->keeps_up) {
-      const double price = prices.row_price(outlook.decoding, *sequence) + prices.guess_price(*sequence);
-      reach = 1;
-      for (int depth = 0; depth < depths; ++depth)
-        margin -= std::max(0.0, (reach *= sequence->model_chance(depth)) - price);
-    }
+    if (margin > 0 && sequence->model_track && sequence->keeps_up)
+      margin -= std::max(0.0, prices.model_margin(*sequence, depths));
     gain += std::max(0.0, margin);
   }
   return gain > prices.price_of(idle_seconds);

@@ -14,6 +14,7 @@ struct StepOutlook {
   Work decoding;       // As if every sequence of the step were decoding.
   int spare_rows = 0;  // For drafts.
   int longest_chain = 0;
+  int most_guesses = 0;  // Of a chain's tokens, how many a model may guess.
 };
 
 // Decides, for one step after another, what to guess and which guesses to verify.

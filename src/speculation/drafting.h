@@ -11,27 +11,42 @@
 
 namespace outrider {
 
-// Tokens for the target to verify: a chain, and second choices beside some of its tokens.
+// Tokens for the target to verify: a chain, second choices beside some of its tokens, and what may follow those.
 struct Draft {
   struct Branch {
+    static constexpr int kChain = -1;
+
     int depth;  // An alternative to chain[depth].
     TokenId token;
+    int parent = kChain;  // Or an earlier branch.
   };
 
   std::vector<TokenId> chain;
   std::vector<Branch> branches;
 
   int size() const { return static_cast<int>(chain.size() + branches.size()); }
+  // Nodes are the latest token, the chain, and then the branches.
+  int parent_node(const Branch& branch) const {
+    return branch.parent == Branch::kChain ? branch.depth : 1 + static_cast<int>(chain.size()) + branch.parent;
+  }
 };
 
 // A neural proposer, with what its passes cost.
 struct DraftModel {
   DraftModel(std::shared_ptr<NeuralProposer> loaded, AdapterId adapter);
 
+  bool guesses_blocks() const { return needs.block_rows > 0; }
+  int guesses_at_once() const { return guesses_blocks() ? needs.longest_chain : 1; }
+  // Of a pass, from its work with a row for each stream's guess and with the whole head.
+  Work actual_work(Work work) const;
+  double seconds(const Work& work) const { return cost.seconds(actual_work(work)); }
+
   std::shared_ptr<NeuralProposer> proposer;
   AdapterId owner;
   NeuralProposer::Needs needs;
   CostModel cost;
+  double pruned_share = 1;  // Of the head's bytes.
+  bool is_pruned = false;   // For now.
 };
 
 // How an adapter's requests are drafted for. What is null is the engine's default.
@@ -66,10 +81,14 @@ struct Drafting {
   int most_rows = 0;  // Of its draft. Zero unless the sequence is decoding.
 
   // For the next step.
+  std::vector<Guess> block;  // What the model has guessed at once, by depth.
   std::vector<Level> levels;
   Draft draft;
   std::vector<Level> levels_in_flight;
 
+  bool has_guess() const { return stream.chain.size() < block.size(); }
+  // Returns whether the model can guess the next token, with the slots that that takes borrowed.
+  bool prepare_guess() const;
   double chance(const Candidate& candidate) const {
     return (candidate.is_from_model() ? model_calibration : lookup_calibration).adjust(acceptance->chance(candidate));
   }
@@ -86,7 +105,7 @@ class DraftRunner {
 
   // Whether each pass is waited for. Otherwise guesses are placeholders.
   virtual bool waits() const = 0;
-  // The sequences share a model, and their chains are of one length.
+  // The sequences share a model, and their chains are of one length. The rest of a block goes to its sequence.
   std::vector<Guess> guess(std::span<Drafting* const> sequences);
   // Works off up to `rows` of a backlog without guessing.
   void catch_up(Drafting& sequence, int rows);
@@ -96,9 +115,13 @@ class DraftRunner {
   struct Timing {
     std::shared_ptr<DraftModel> model;
     Work work;
+    bool counts_with_next = false;
   };
 
  private:
+  // Each guess of the next pass takes two from here on.
+  virtual int next_future() const = 0;
+  std::vector<Guess> guess_at_once(std::span<Drafting* const> sequences);
   // With a row of `samplings` for each guess.
   virtual std::vector<Guess> run(DraftPass pass, std::vector<RowSampling> samplings, Timing timing) = 0;
 };

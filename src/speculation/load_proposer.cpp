@@ -8,10 +8,14 @@
 #include "checkpoint/model_source.h"
 #include "checkpoint/quantized/gather.h"
 #include "models/config.h"
+#include "models/families.h"
+#include "speculation/proposers/assistant.h"
+#include "speculation/proposers/dflash.h"
 #include "speculation/proposers/draft_model.h"
 #include "speculation/proposers/eagle.h"
 #include "speculation/proposers/medusa.h"
 #include "speculation/proposers/mlp_speculator.h"
+#include "speculation/speculator.h"
 
 namespace outrider {
 namespace {
@@ -21,9 +25,16 @@ struct NeuralMethod {
   std::unique_ptr<NeuralProposer> (*make)(const Settings& config, WeightLoader& loader, const DraftTarget& target);
 };
 
-constexpr NeuralMethod kNeuralMethods[] = {{"draft_model", make_draft_model_proposer}, {"medusa", make_medusa_proposer},
-                                           {"mlp_speculator", make_mlp_proposer},      {"eagle", make_eagle_proposer},
-                                           {"eagle3", make_eagle3_proposer},           {"mtp", make_mtp_proposer}};
+std::unique_ptr<NeuralProposer> make_native_proposer(const Settings& config, WeightLoader& loader,
+                                                     const DraftTarget& target) {
+  return (is_assistant(config) ? make_assistant_proposer : make_mtp_proposer)(config, loader, target);
+}
+
+constexpr NeuralMethod kNeuralMethods[] = {
+    {"draft_model", make_draft_model_proposer}, {"medusa", make_medusa_proposer},
+    {"mlp_speculator", make_mlp_proposer},      {"eagle", make_eagle_proposer},
+    {"eagle3", make_eagle3_proposer},           {"mtp", make_native_proposer},
+    {"dflash", make_dflash_proposer},           {"dspark", make_dflash_proposer}};
 
 const NeuralMethod& find_method(std::string_view name) {
   for (const NeuralMethod& method : kNeuralMethods) {
@@ -31,7 +42,7 @@ const NeuralMethod& find_method(std::string_view name) {
   }
   fail(
       "unknown speculation method \"{}\"; choose none, ngram, suffix, draft_model, medusa, mlp_speculator, eagle, "
-      "eagle3 or mtp",
+      "eagle3, mtp, dflash or dspark",
       name);
 }
 
@@ -60,9 +71,10 @@ bool names_model(const SpeculationOptions& options) {
 
 bool is_lookup(std::string_view method) { return method == "ngram" || method == "suffix"; }
 
-std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint) {
-  std::string detected = detect_method(checkpoint);
-  if (requested.empty() || requested == detected) return detected;
+std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint, const Model& target) {
+  std::string detected = detect_method(checkpoint, target);
+  const auto is_block = [](std::string_view method) { return method == "dflash" || method == "dspark"; };
+  if (requested.empty() || requested == detected || (is_block(requested) && is_block(detected))) return detected;
   // Nothing marks the files as a head's, so the method is taken at its word, and names what it misses.
   if (detected == "draft_model") return requested;
   // These two are named loosely in vLLM's examples.
@@ -89,7 +101,7 @@ std::optional<DraftSpec> fetch_draft(const EngineOptions& options) {
     fail("the speculation method {} takes no \"model\"; leave out one or the other", speculation.method);
   }
   if (is_lookup(speculation.method) || (speculation.method.empty() && !has_model)) return {};
-  const std::string requested = speculation.method == "deepseek_mtp" ? "mtp" : speculation.method;
+  const std::string requested = speculation.method.ends_with("_mtp") ? "mtp" : speculation.method;
   if (!requested.empty()) find_method(requested);
   if (!has_model && requested != "mtp")
     fail("the speculation method {} needs a \"model\": a folder or a Hub id", requested);
@@ -99,6 +111,8 @@ std::optional<DraftSpec> fetch_draft(const EngineOptions& options) {
                  .has_weights = options.load_format != "dummy",
                  .quantization = speculation.quantization,
                  .is_adaptive = speculation.adaptive,
+                 .block = {speculation.num_speculative_tokens, Speculator::most_guesses(speculation),
+                           speculation.parallel_drafting},
                  .is_on_first_rank = speculation.draft_tensor_parallel_size == 1};
   if (!has_model) return spec;
   const ModelSource source(speculation.model, {speculation.revision, options.download_dir, options.hf_token});
@@ -107,13 +121,28 @@ std::optional<DraftSpec> fetch_draft(const EngineOptions& options) {
   }
   if (spec.has_weights) source.fetch_weights(WeightFormat::kAuto);
   spec.path = source.folder();
+  // An assistant reads the model's cache, which lies on all ranks.
+  if (spec.is_on_first_rank) spec.is_on_first_rank = !is_assistant(describe_checkpoint(spec.name, spec.path).config);
   return spec;
 }
 
-DeclaredProposer declare_proposer(const DraftSpec& spec, const DraftTarget& target, const WeightLoader& target_weights,
+std::optional<DraftSpec> find_native_head(const EngineOptions& options, const Settings& config,
+                                          const WeightLoader& weights) {
+  const SpeculationOptions& speculation = options.speculation;
+  const std::optional<TensorMap>& tensors = weights.tensors();
+  if (!speculation.method.empty() || !speculation.model.empty() || !speculation.adaptive || !tensors ||
+      find_family(config).build_mtp == nullptr || find_mtp_tensors(*tensors).empty())
+    return {};
+  EngineOptions asked = options;
+  asked.speculation.method = "mtp";
+  return fetch_draft(asked);
+}
+
+DeclaredProposer declare_proposer(const DraftSpec& spec, DraftTarget target, const WeightLoader& target_weights,
                                   Rank& rank) {
   DraftCheckpoint checkpoint = open_checkpoint(spec, target, target_weights);
-  const std::string method = settle_method(spec.method, checkpoint);
+  target.block = spec.block;
+  const std::string method = settle_method(spec.method, checkpoint, target.model);
   if (!spec.path.empty() && target.tokenizer != nullptr) check_same_tokenizer(checkpoint, *target.tokenizer);
   normalize_names(method, checkpoint);
   // A draft is bound by memory, and eight bits cost it next to no acceptance.
@@ -125,6 +154,9 @@ DeclaredProposer declare_proposer(const DraftSpec& spec, const DraftTarget& targ
   auto weights = std::make_unique<WeightLoader>(rank, std::move(checkpoint.tensors), precision,
                                                 fmt::format("the draft {} ({})", checkpoint.name, method));
   std::unique_ptr<NeuralProposer> proposer = find_method(method).make(checkpoint.config, *weights, target);
+  if (spec.block.is_required && proposer->needs().block_rows == 0)
+    log::warning("{} guesses one token at a time, whatever parallel_drafting says", checkpoint.name);
+  if (spec.is_adaptive) proposer->prune(*weights);
   weights->check_all_taken();
   weights->borrow_from(target_weights, unstated);
   return {method, std::move(proposer), std::move(weights)};

@@ -18,6 +18,7 @@ struct DraftSpec {
   bool has_weights = true;   // Otherwise they are made up.
   std::string quantization;  // Empty is the default.
   bool is_adaptive = true;
+  BlockRequest block;
   bool is_on_first_rank = false;  // Rather than divided as the model is.
 };
 
@@ -33,8 +34,12 @@ bool has_draft_checkpoint(const SpeculationOptions& options);
 // Fetches the draft that the options name. Empty for the methods of lookup, and for none.
 std::optional<DraftSpec> fetch_draft(const EngineOptions& options);
 
+// The head in the model's own checkpoint, if there is one and the options leave the method open.
+std::optional<DraftSpec> find_native_head(const EngineOptions& options, const Settings& config,
+                                          const WeightLoader& weights);
+
 // Checks it against the target. On the target's own rank, it shares the matrices that `target_weights` has too.
-DeclaredProposer declare_proposer(const DraftSpec& spec, const DraftTarget& target, const WeightLoader& target_weights,
+DeclaredProposer declare_proposer(const DraftSpec& spec, DraftTarget target, const WeightLoader& target_weights,
                                   Rank& rank);
 
 }  // namespace outrider

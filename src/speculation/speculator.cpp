@@ -13,9 +13,11 @@ namespace outrider {
 namespace {
 
 constexpr int kLongestChain = 128;
-constexpr int kDefaultCeiling = 16;
+// An edit repeats long runs of a file, which lookup guesses for nothing.
+constexpr int kDefaultCeiling = 96;
+constexpr int kDefaultGuesses = 16;
 constexpr int kDefaultFixedChain = 5;
-constexpr int kMostBranches = 8;
+constexpr int kMostBranches = 16;
 constexpr int kFixedCatchUpRows = 8192;
 
 int choose_longest_chain(const SpeculationOptions& options, int proposer_limit) {
@@ -42,10 +44,21 @@ std::optional<TypicalAcceptance> read_acceptance_method(const SpeculationOptions
                            .alpha = static_cast<float>(options.posterior_alpha)};
 }
 
+void learn_after_second(Drafting& sequence, std::span<const TokenId> emitted, int depth) {
+  for (bool hit = true; hit && depth < std::min(std::ssize(sequence.levels_in_flight), std::ssize(emitted)); ++depth) {
+    const Candidate& guess = sequence.levels_in_flight[depth].first;
+    hit = guess.token == emitted[depth];
+    sequence.acceptance->record_after_second(guess, hit);
+  }
+}
+
 // Every guess up to the first wrong one can be judged, also those that the target was not given.
 void learn(Drafting& sequence, std::span<const TokenId> emitted) {
   sequence.lookup_calibration.fade();
   sequence.model_calibration.fade();
+  if (const Linear* pruned = sequence.model ? sequence.model->proposer->pruned_head() : nullptr) {
+    for (const TokenId token : emitted) sequence.acceptance->record_token(token >= pruned->outputs());
+  }
   for (int depth = 0; depth < std::min(std::ssize(sequence.levels_in_flight), std::ssize(emitted)); ++depth) {
     const auto& [first, second] = sequence.levels_in_flight[depth];
     const bool hit = first.token == emitted[depth];
@@ -53,7 +66,9 @@ void learn(Drafting& sequence, std::span<const TokenId> emitted) {
         .record(sequence.acceptance->chance(first), hit);
     sequence.acceptance->record(first, hit);
     if (second.token != kNoToken) sequence.acceptance->record(second, second.token == emitted[depth]);
-    if (!hit) return;
+    if (hit) continue;
+    if (second.token == emitted[depth]) learn_after_second(sequence, emitted, depth + 1);
+    return;
   }
 }
 
@@ -74,6 +89,18 @@ int Speculator::most_drafts(const SpeculationOptions& options) {
   return std::clamp(options.num_speculative_tokens.value_or(options.adaptive ? kDefaultCeiling : kLongestChain), 0,
                     kLongestChain) +
          kMostBranches;
+}
+
+int Speculator::most_guesses(const SpeculationOptions& options) {
+  if (options.method == "none") return 0;
+  return std::clamp(options.num_speculative_tokens.value_or(options.adaptive ? kDefaultGuesses : kLongestChain), 0,
+                    kLongestChain);
+}
+
+StepOutlook Speculator::with_limits(StepOutlook outlook) const {
+  outlook.longest_chain = longest_chain_;
+  outlook.most_guesses = most_guesses(options_);
+  return outlook;
 }
 
 int Speculator::largest_draft() const { return longest_chain_ + (options_.adaptive ? kMostBranches : 0); }
@@ -103,17 +130,15 @@ std::vector<Drafting*> Speculator::eligible_among(std::span<Drafting* const> seq
 bool Speculator::needs_tokens(std::span<Drafting* const> sequences, StepOutlook outlook, double idle_seconds) {
   const std::vector<Drafting*> eligible = eligible_among(sequences, outlook);
   if (eligible.empty()) return false;
-  outlook.longest_chain = longest_chain_;
-  if (options_.adaptive) return planner_.is_lookup_worth(eligible, outlook, idle_seconds);
+  if (options_.adaptive) return planner_.is_lookup_worth(eligible, with_limits(outlook), idle_seconds);
   return std::ranges::any_of(eligible, [](const Drafting* sequence) { return sequence->lookup != nullptr; });
 }
 
 void Speculator::propose(std::span<Drafting* const> sequences, StepOutlook outlook, DraftRunner& runner) {
   std::vector<Drafting*> eligible = eligible_among(sequences, outlook);
   if (eligible.empty()) return;
-  outlook.longest_chain = longest_chain_;
   if (options_.adaptive) {
-    planner_.plan(eligible, outlook, runner);
+    planner_.plan(eligible, with_limits(outlook), runner);
   } else {
     std::ranges::stable_sort(eligible, {}, &Drafting::model);
     for (auto first = eligible.begin(); first != eligible.end();) {
@@ -136,8 +161,7 @@ void Speculator::propose_fixed_chains(std::span<Drafting* const> sequences, int&
     for (Drafting* sequence : sequences) {
       if (sequence->draft.size() == depth && depth < std::min(sequence->most_rows, sequence->tokens_left - 1) &&
           std::ssize(growing) < spare_rows &&
-          (has_model ? sequence->model_track->can_guess() && sequence->borrow_slots(depth)
-                     : !sequence->stream.in_flight)) {
+          (has_model ? sequence->has_guess() || sequence->prepare_guess() : !sequence->stream.in_flight)) {
         growing.push_back(sequence);
       }
     }
@@ -169,6 +193,7 @@ void Speculator::resolve(Drafting& sequence, const std::function<std::pair<Token
 
 void Speculator::launch(Drafting& sequence, const std::optional<DraftTree>& tree) {
   sequence.levels_in_flight = std::exchange(sequence.levels, {});
+  sequence.block.clear();
   sequence.draft = {};
   sequence.stream.chain.clear();
   sequence.stream.in_flight = tree;

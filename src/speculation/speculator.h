@@ -18,8 +18,9 @@ class Speculator {
   // `model` is null for the methods of lookup.
   Speculator(const SpeculationOptions& options, std::shared_ptr<NeuralProposer> model);
 
-  // The most that any proposer may chain, which is known before one is.
+  // These are for one sequence, and known before any proposer is: the rows of a draft, and the guesses of a model.
   static int most_drafts(const SpeculationOptions& options);
+  static int most_guesses(const SpeculationOptions& options);
 
   int longest_chain() const { return longest_chain_; }
   // The most rows that one sequence's draft can have.
@@ -44,6 +45,7 @@ class Speculator {
 
  private:
   std::vector<Drafting*> eligible_among(std::span<Drafting* const> sequences, const StepOutlook& outlook) const;
+  StepOutlook with_limits(StepOutlook outlook) const;
   void propose_fixed_chains(std::span<Drafting* const> sequences, int& spare_rows, DraftRunner& runner) const;
 
   SpeculationOptions options_;

@@ -20,8 +20,8 @@ struct Stream {
   int prompt_size;
   std::string_view scope;  // Nothing learned from a stream's text may reach a stream of another scope.
   const Sampler& sampler;
-  // A proposer's own cache has the slots of the target's first group of layers, so it needs no paging of its own.
-  // If that group has a sliding window, so in effect has the proposer.
+  // A proposer's blocks follow those of the target's first group of layers, so it needs no paging of its own. If that
+  // group has a sliding window, so in effect has the proposer.
   const BlockTable& table;
   int slot = 0;
   AdapterId adapter = 0;
@@ -32,6 +32,8 @@ struct Stream {
   // Positions are counted as though the step in flight accepted all that it can.
   int uncertain() const { return in_flight ? in_flight->depth : 0; }
   int chain_begin() const { return committed() + (in_flight ? 1 + in_flight->depth : 0); }
+  // The position of the latest token, at the least.
+  int first_possible_last() const { return chain_begin() - 1 - uncertain(); }
   int length() const { return chain_begin() + static_cast<int>(chain.size()); }
   TokenId at(int position) const {
     if (position < committed()) return tokens[position];

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <map>
 #include <numeric>
 #include <random>
@@ -46,6 +47,47 @@ TEST(BlockPool, SharesWholeBlocksOfOnePrefixAndScope) {
   EXPECT_EQ(hits(pool, {1, 2, 3, 9}, "a"), 2);
   EXPECT_EQ(hits(pool, {3, 4}, "a"), 0);
   EXPECT_EQ(hits(pool, {1, 2, 3, 4}, "b"), 0);
+}
+
+std::vector<int> draft_blocks_of(const BlockTable& table) {
+  return {table.draft_blocks().begin() + table.first_draft_block(), table.draft_blocks().end()};
+}
+
+TEST(BlockPool, ADraftsBlocksStayWithTheirPrefixUntilOthersNeedThem) {
+  BlockPool pool(30, {.block_size = 1, .windows = {0, 2, 2}, .longest_chunk = 8, .draft_blocks = 6});
+  compute(pool, counting(3, 50));
+  compute(pool, counting(3));
+  BlockTable hit;
+  ASSERT_EQ(pool.reuse_prefix(hit, "", counting(3)), 3);
+  EXPECT_EQ(draft_blocks_of(hit), (std::vector{3, 4, 5}));
+  ASSERT_TRUE(pool.grow(hit, 5));
+  EXPECT_EQ(draft_blocks_of(hit), (std::vector{3, 4, 5, 2, 1}));
+}
+
+TEST(BlockPool, SequencesNeverShareADraftsBlockForDifferentPositions) {
+  std::mt19937 random(3);
+  BlockPool pool(200, {.block_size = 1, .windows = {0, 3}, .longest_chunk = 20, .draft_blocks = 12});
+  std::array<BlockTable, 3> tables;
+  int shortened = 0;
+  for (int step = 0; step < 2000; ++step) {
+    BlockTable& changed = tables[random() % tables.size()];
+    const Tokens tokens = counting(1 + static_cast<int>(random() % 15), static_cast<int>(random() % 3));
+    pool.shrink(changed, 0);
+    pool.reuse_prefix(changed, "", tokens);
+    ASSERT_TRUE(pool.grow_fully(changed, static_cast<int>(tokens.size()) + 2));
+    pool.publish(changed, "", tokens);
+    pool.shrink(changed, static_cast<int>(tokens.size()));
+    shortened += changed.first_draft_block() > 0 ? 1 : 0;
+    std::map<int, int> partners;
+    for (const BlockTable& table : tables) {
+      ASSERT_EQ(table.draft_blocks().size(), table.blocks().size());
+      for (int i = table.first_draft_block(); i < std::ssize(table.blocks()); ++i) {
+        ASSERT_LT(table.draft_blocks()[i], 12);
+        ASSERT_EQ(partners.try_emplace(table.draft_blocks()[i], table.blocks()[i]).first->second, table.blocks()[i]);
+      }
+    }
+  }
+  EXPECT_GT(shortened, 100);
 }
 
 TEST(BlockPool, EvictsTheEndOfTheLeastRecentPrefix) {

@@ -41,55 +41,75 @@ TEST(CostModel, LearnsTheCurveThroughNoiseAndStalls) {
 
 constexpr TokenId kWrong = 1 << 30;
 
+struct Script {
+  int clients = 1;
+  bool waits = true;
+  int block = 0;  // The guesses of one pass, or zero for one at a time.
+  double seconds_a_pass = 1e-5;
+  double second_accuracy = 0;  // Where the first choice is wrong.
+  int period = kWrong;         // Of the reply's tokens.
+};
+
 class EmptyProposer final : public NeuralProposer {
  public:
-  using NeuralProposer::NeuralProposer;
+  EmptyProposer(Rank& rank, int block) : NeuralProposer(rank), block_(block) {}
 
-  Needs needs() const override { return {}; }
+  Needs needs() const override { return block_ > 0 ? Needs{.longest_chain = block_, .block_rows = block_} : Needs{}; }
   PassSize pass_size() const override { return {.body = {1e8, 1e8}}; }
   void plan_buffers(BufferPlan& /*plan*/, const Limits& /*limits*/) override {}
   std::unique_ptr<Track> follow(const Stream& stream, int /*computed*/) override {
-    return std::make_unique<LastStateTrack>(stream, 1000, false);
+    return std::make_unique<LastStateTrack>(stream, block_ > 0 ? 1 : 1000, false);
   }
   Output forward(const Input& /*input*/) override { return {}; }
+
+ private:
+  int block_;
 };
 
-// The target's token at a position is the position, so lookup never matches.
+// The target's token at a position is the position, so lookup matches only if the script has a period.
 class ScriptedRunner final : public DraftRunner {
  public:
-  explicit ScriptedRunner(bool waits) : waits_(waits) {}
+  explicit ScriptedRunner(const Script& script) : script_(script) {}
 
-  bool waits() const override { return waits_; }
+  bool waits() const override { return script_.waits; }
 
   double accuracy = 0;
+  double seconds = 0;
   std::vector<TokenId> futures;
 
  private:
+  int next_future() const override { return static_cast<int>(futures.size()); }
+
   std::vector<Guess> run(DraftPass /*pass*/, std::vector<RowSampling> samplings, Timing timing) override {
-    timing.model->cost.observe(timing.work, 1e-5);
+    timing.model->cost.observe(timing.work, script_.seconds_a_pass);
+    seconds += script_.seconds_a_pass;
     std::vector<Guess> guesses;
     for (const RowSampling& row : samplings) {
-      futures.push_back(std::bernoulli_distribution(accuracy)(random_) ? row.position.value : kWrong);
-      guesses.push_back(waits_ ? Guess{futures.back(), 0.5F}
-                               : Guess{placeholder_for(static_cast<int>(futures.size()) - 1)});
+      const TokenId right = row.position.value % script_.period;
+      const TokenId first = std::bernoulli_distribution(accuracy)(random_) ? right : kWrong;
+      const bool is_rescued = first != right && std::bernoulli_distribution(script_.second_accuracy)(random_);
+      guesses.push_back(waits() ? Guess{first, 0.5F, is_rescued ? right : kWrong + 1, 0.2F}
+                                : Guess{placeholder_for(next_future())});
+      futures.insert(futures.end(), {first, kNoToken});
     }
     return guesses;
   }
 
-  bool waits_;
+  Script script_;
   std::mt19937 random_{9};
 };
 
 class Simulation {
  public:
-  explicit Simulation(int clients, bool waits = true) : runner_(waits) {
-    for (int i = 0; i < clients; ++i) {
+  explicit Simulation(const Script& script)
+      : script_(script), runner_(script), speculator_({}, std::make_shared<EmptyProposer>(rank_, script.block)) {
+    for (int i = 0; i < script.clients; ++i) {
       Sequence& sequence = *running_.emplace_back(sequences_.make(1, 0));
       sequence.drafting = speculator_.follow({sequence.tokens, 1, "", sequence.sampler, sequence.table}, 0);
     }
   }
 
-  // Tokens a second over those of plain decoding, counting the target's time alone.
+  // Tokens a second over those of plain decoding.
   double speed_up(double accuracy, int steps) {
     runner_.accuracy = accuracy;
     double tokens = 0;
@@ -108,26 +128,45 @@ class Simulation {
         Drafting& own = *sequence->drafting;
         Speculator::resolve(own, [&](int future) { return std::pair(runner_.futures[future], 0.5F); });
         work.rows += own.draft.size();
-        const auto emitted = static_cast<int>(std::ranges::find(own.draft.chain, kWrong) - own.draft.chain.begin()) + 1;
+        const int emitted = emit(own.draft, *sequence);
         Speculator::launch(own, DraftTree{});
         own.model_track->expect_states(sequence->size(), 1);
-        for (int i = 0; i < emitted; ++i) sequence->sampler.append(sequence->tokens.emplace_back(sequence->size()));
         Speculator::advance(own, emitted, sequence->size() - 1, emitted - 1);
         tokens += emitted;
       }
-      seconds += true_seconds(work);
+      seconds += true_seconds(work) + std::exchange(runner_.seconds, 0);
     }
-    const auto clients = static_cast<int>(running_.size());
-    return tokens / seconds / (clients / true_seconds(rows_of(clients)));
+    return tokens / seconds / (script_.clients / true_seconds(rows_of(script_.clients)));
   }
 
+  int most_emitted = 0;
+  int accepted_after_second = 0;
+
  private:
+  int emit(const Draft& draft, Sequence& sequence) {
+    std::vector<DraftNode> nodes(1);
+    for (const TokenId token : draft.chain) nodes.push_back({token, static_cast<int>(nodes.size()) - 1});
+    for (const Draft::Branch& branch : draft.branches) {
+      EXPECT_LT(branch.depth, std::ssize(draft.chain));
+      nodes.push_back({branch.token, draft.parent_node(branch)});
+    }
+    int emitted = 0;
+    for (int node = 0; emitted == 0 || node != 0; ++emitted) {
+      sequence.sampler.append(sequence.tokens.emplace_back(sequence.size() % script_.period));
+      node = child_of(nodes.data(), static_cast<int>(nodes.size()), node, sequence.tokens.back());
+      accepted_after_second += nodes[node].parent > std::ssize(draft.chain) ? 1 : 0;
+    }
+    most_emitted = std::max(most_emitted, emitted);
+    return emitted;
+  }
+
+  Script script_;
   Sequences sequences_;
   CostModel cost_ = trained_cost_model();
   std::unique_ptr<Device> device_ = make_dummy_device();
   Rank rank_{*device_};
   ScriptedRunner runner_;
-  Speculator speculator_{{}, std::make_shared<EmptyProposer>(rank_)};
+  Speculator speculator_;
   std::vector<std::unique_ptr<Sequence>> running_;
 };
 
@@ -144,12 +183,34 @@ TEST(DraftPlanner, ComesCloseToTheBestFixedLengthAtAnyLoadAndAccuracy) {
   for (const int clients : {1, 4, 16}) {
     for (const double accuracy : {0.0, 0.4, 0.8}) {
       for (const bool waits : {true, false}) {
-        EXPECT_GT(Simulation(clients, waits).speed_up(accuracy, 600 / clients),
+        EXPECT_GT(Simulation({clients, waits}).speed_up(accuracy, 600 / clients),
                   0.92 * best_fixed_speed_up(accuracy, clients))
             << clients << " clients at " << accuracy << (waits ? "" : ", without waiting for guesses");
       }
     }
   }
+}
+
+TEST(DraftPlanner, PaysForABlockOnlyIfAllItsGuessesTogetherRepayIt) {
+  for (const bool waits : {true, false}) {
+    const Script script{.waits = waits, .block = 7, .seconds_a_pass = 0.06};
+    EXPECT_GT(Simulation(script).speed_up(0.85, 400), 1.8);
+    Simulation useless(script);
+    useless.speed_up(0, 100);
+    EXPECT_GT(useless.speed_up(0, 500), 0.98);
+  }
+}
+
+TEST(DraftPlanner, GoesOnFromSecondChoicesWhereThatIsAccepted) {
+  Simulation simulation({.block = 7, .second_accuracy = 0.8});
+  simulation.speed_up(0.6, 500);
+  EXPECT_GT(simulation.accepted_after_second, 50);
+}
+
+TEST(DraftPlanner, LetsLookupRunLongWhileItIsAccepted) {
+  Simulation simulation({.period = 50});
+  EXPECT_GT(simulation.speed_up(0, 150), 4);
+  EXPECT_GT(simulation.most_emitted, 16);
 }
 
 TEST(DraftPlanner, WaitsForLookupOnlyWhereThatPays) {
@@ -170,7 +231,7 @@ TEST(DraftPlanner, WaitsForLookupOnlyWhereThatPays) {
 }
 
 TEST(DraftPlanner, StopsForAUselessDraftAndStartsAgainWhenItImproves) {
-  Simulation simulation(2);
+  Simulation simulation({2});
   EXPECT_GT(simulation.speed_up(0, 300), 0.98);
   simulation.speed_up(0.8, 150);
   EXPECT_GT(simulation.speed_up(0.8, 150), 0.9 * best_fixed_speed_up(0.8, 2));

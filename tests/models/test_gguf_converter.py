@@ -8,9 +8,11 @@ import sys
 
 import pytest
 import torch
+from speculation.draft_probe import check_logits, lucky, replies
 from support.adapters import module_flags, save_adapter
 from support.deepseek_v4_files import save_as_published
 from support.models import FULL, LINEAR, edit_config, load_reference, reference_scores, tiny_model
+from support.native_heads import Mtp, QwenMtp
 from support.quantized import save_dequantized, save_quantized
 from support.replies import prompt_scores, random_tokens
 from support.server import Server
@@ -27,7 +29,7 @@ conversion.TextModel.get_vocab_base_pre = lambda self, tokenizer: "gpt-2"
 for folder in map(Path, sys.argv[2:]):
     config = json.loads((folder / "config.json").read_text())
     converter = conversion.get_model_class(config["architectures"][0])
-    converter.no_mtp = True
+    converter.no_mtp = folder.name != "target"
     converter.set_vocab = lambda self: self.gguf_writer.add_tokenizer_model("none")
     if folder.name == "deepseek_v4":  # Published files name a predicting layer that they lack.
         def describe(self, own=converter.set_gguf_parameters):
@@ -181,3 +183,13 @@ def test_an_adapter_changes_a_module_that_was_cut_in_two(converted, family, rank
     with Server(file, *flags, *module_flags({"adapter": tmp_path})) as server:
         assert (torch.tensor(prompt_scores(server, TOKENS)) - expected).abs().max() > 0.02
         assert (torch.tensor(prompt_scores(server, TOKENS, model="adapter")) - expected).abs().max() < 0.002
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_moe_text", "qwen3_next", "glm4_moe", "deepseek_v32"])
+def test_the_models_own_head_drafts(family, tmp_path):
+    head = (QwenMtp if "qwen" in family else Mtp)(tmp_path, family)
+    edit_config(head.target.folder, mtp_num_hidden_layers=1, num_nextn_predict_layers=1)
+    subprocess.run([sys.executable, "-c", CONVERT, LLAMA_CPP, head.target.folder], check=True)
+    config = {"method": "mtp", "adaptive": False, "num_speculative_tokens": 3}
+    options = {"speculative_config": config, "tokenizer": str(head.target.folder)}
+    check_logits(head, replies(tmp_path / "target.gguf", None, [[lucky(head, TOKENS)]], **options)[0])

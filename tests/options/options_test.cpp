@@ -120,7 +120,8 @@ TEST_F(Options, EachKeyOfAJsonOptionHasItsOwnTreatment) {
   EXPECT_EQ(config.log_level, "error");
   EXPECT_EQ(config.engine.speculation.method, "suffix");
   EXPECT_EQ(config.ignored, Words{"backend in --structured-outputs-config"});
-  EXPECT_TRUE(fails_with({"--speculative-config", R"({"parallel_drafting": true})"}, "parallel_drafting in"));
+  EXPECT_TRUE(
+      fails_with({"--speculative-config", R"({"use_heterogeneous_vocab": true})"}, "use_heterogeneous_vocab in"));
 }
 
 TEST_F(Options, Sizes) {
@@ -248,14 +249,14 @@ TEST_F(Options, OneErrorNamesEveryMistakeOnce) {
                     "--dtype",
                     "int3",
                     "--speculative-config",
-                    R"({"metod": 1, "parallel_drafting": true})",
+                    R"({"metod": 1, "use_heterogeneous_vocab": true})",
                     "--config",
                     "/no/such.yaml",
                     "--port"};
   for (const std::string& part :
        Words{"10 things must change:\n", "--zzzzzzzz", path + ": unknown option --prot", path + ": --enable-sleep-mode",
-             "--pipeline-parallel-size is refused", "--dtype must be", "metod", "parallel_drafting", "/no/such.yaml",
-             "--port needs a value", "VLLM_LOGGING_LEVEL must be"}) {
+             "--pipeline-parallel-size is refused", "--dtype must be", "metod", "use_heterogeneous_vocab",
+             "/no/such.yaml", "--port needs a value", "VLLM_LOGGING_LEVEL must be"}) {
     EXPECT_TRUE(fails_with(words, part)) << part;
   }
 }

@@ -7,7 +7,7 @@ import pytest
 from support import quantized
 from support.adapters import module_flags, save_adapter
 from support.models import DEFAULTS, tiny_model
-from support.proposers import PROPOSERS, speculation_flags
+from support.proposers import BLOCK_DRAFTS, PROPOSERS, speculation_flags
 from support.replies import one_by_one, varied_requests
 from support.server import Server
 
@@ -59,7 +59,7 @@ def test_a_quantized_checkpoint(both, tmp_path, name):
 
 
 # With fixed chains, equal acceptance shows that the drafts are the same too.
-@pytest.mark.parametrize("method", PROPOSERS)
+@pytest.mark.parametrize("method", [method for method in PROPOSERS if method not in BLOCK_DRAFTS])
 def test_a_proposer(both, tmp_path, method):
     model = tiny_model(tmp_path / "model")
     own, baseline = both(model, *speculation_flags(PROPOSERS[method](model, tmp_path / "draft"), adaptive=False))

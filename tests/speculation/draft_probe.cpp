@@ -61,6 +61,7 @@ class Probe {
   Json report() const {
     return {{"method", loaded_.info.speculation},
             {"weight_bytes", loaded_.info.weight_bytes},
+            {"cache_bytes", loaded_.info.cache_bytes},
             {"preemptions", loop_.stats().preemptions},
             {"replies", replies_}};
   }
@@ -79,6 +80,7 @@ class Probe {
                                 {"depth", guess.depth},
                                 {"token", guess.token},
                                 {"batch", guess.batch},
+                                {"confidence_logit", guess.confidence_logit},
                                 {"logits", guess.logits}});
   }
 

@@ -61,3 +61,29 @@ def rounds(reply):
         assert [guess["position"] for guess in guesses] == list(range(committed, committed + len(guesses)))
         chain = [guess["token"] for guess in guesses]
         yield reply["tokens"][:committed], chain, torch.tensor([guess["logits"] for guess in guesses])
+
+
+def lucky(head, tokens, **request):
+    """A request with two tokens to choose from, for which even a random head is often right."""
+    return {"prompt": tokens, "allowed": head.columns[head.columns < 256][[5, 50]].tolist(), "temperature": 1} | request
+
+
+def check_logits(head, reply, **options):
+    assert len(reply["guesses"]) >= 6
+    for tokens, chain, logits in rounds(reply):
+        torch.testing.assert_close(logits, head.logits(tokens, chain, **options), atol=2e-4, rtol=0)
+
+
+def acceptance_when_overfitted(head, folder, chain, save=None):
+    """Trains the head on one greedy reply, with its oracle's own loss, and has the engine draft that reply with it."""
+    request = {"prompt": prompt(12), "max_tokens": 1 + 4 * (chain + 1)}
+    (longer,) = replies(
+        head.target.folder, None, [[request | {"max_tokens": request["max_tokens"] + 4}]], method="none"
+    )
+    optimizer = torch.optim.Adam(head.trained(), 0.01)
+    for _ in range(40):
+        optimizer.zero_grad()
+        head.loss(longer["tokens"], 12).backward()
+        optimizer.step()
+    (reply,) = replies(head.target.folder, (save or head.save)(folder), [[request]], chain=chain)
+    return reply["accepted"] / (reply["accepted"] + reply["rejected"])

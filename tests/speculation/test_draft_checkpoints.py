@@ -141,8 +141,8 @@ def test_draft_model_with_another_vocabulary_and_no_tokenizer(target, tmp_path):
 
 def test_unsupported_speculator(target, tmp_path):
     checkpoint = Eagle3(target).speculators()
-    checkpoint.config["speculators_model_type"] = "dflash"
-    assert '"dflash" speculator' in refusal(target.folder, checkpoint.save(tmp_path))
+    checkpoint.config["speculators_model_type"] = "xpress"
+    assert '"xpress" speculator' in refusal(target.folder, checkpoint.save(tmp_path))
 
 
 def test_named_method_that_the_files_contradict(target, tmp_path):

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 import torch
-from speculation.draft_probe import BLOCK, prompt, replies, rounds, run
+from speculation.draft_probe import BLOCK, check_logits, lucky, prompt, replies, rounds, run
+from support.block_heads import DSpark, ParallelEagle
 from support.heads import Eagle, Eagle3, Medusa, MlpSpeculator, Target
 from support.models import TOKENS, save_byte_tokenizer, tiny_model
 
@@ -31,26 +32,20 @@ def target(tmp_path_factory):
     return Target(tiny_model(tmp_path_factory.mktemp("target"), num_hidden_layers=8))
 
 
-@pytest.fixture(scope="module", params=["medusa", "mlp_speculator", "eagle", "eagle3", "draft_model"])
+@pytest.fixture(
+    scope="module", params=["medusa", "mlp_speculator", "eagle", "eagle3", "draft_model", "dspark", "p_eagle"]
+)
 def drafter(request, target, tmp_path_factory):
     """An oracle and its folder."""
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "draft_model":
         return DraftModel(tiny_model(folder, seed=1)), folder
+    if block := {"dspark": DSpark, "p_eagle": ParallelEagle}.get(request.param):
+        head = block(target)
+        return head, head.save(folder)
     kind = {"medusa": Medusa, "mlp_speculator": MlpSpeculator, "eagle": Eagle, "eagle3": Eagle3}[request.param]
     head = kind(target)
     return head, head.authors().save(folder)
-
-
-def lucky(head, tokens, **request):
-    """A request with two tokens to choose from, for which even a random head is often right."""
-    return {"prompt": tokens, "allowed": head.columns[head.columns < 256][[5, 50]].tolist(), "temperature": 1} | request
-
-
-def check_logits(head, reply, **options):
-    assert len(reply["guesses"]) >= 6
-    for tokens, chain, logits in rounds(reply):
-        torch.testing.assert_close(logits, head.logits(tokens, chain, **options), atol=2e-4, rtol=0)
 
 
 def check_every_step_drafted(reply, prompt_size):
@@ -222,6 +217,10 @@ def test_prefix_that_was_computed_without_speculation(target, drafter):
     waves = [[lucky(head, prompt(60, 1))], [lucky(head, prompt(40), speculation=False)], [lucky(head, prompt(40))]]
     *_, warm = replies(target.folder, folder, waves, max_model_len=80, num_gpu_blocks_override=5)
     assert warm["cached"] == 2 * BLOCK
+    if isinstance(head, DSpark | ParallelEagle):  # Their oracle cannot skip, but other leftovers must give the same.
+        waves[0] = [lucky(head, prompt(60, 2))]
+        assert replies(target.folder, folder, waves, max_model_len=80, num_gpu_blocks_override=5)[-1] == warm
+        return
     check_logits(head, warm, **({"skipped": 2 * BLOCK - 1} if head.method.startswith("eagle") else {}))
 
 
@@ -288,3 +287,31 @@ def test_guesses_from_futures_are_those_of_the_oracle(target, drafter, monkeypat
     for reply in answers:
         check_logits(head, reply)
     assert sum(reply["accepted"] for reply in answers) > 0
+
+
+def test_a_drafts_cache_takes_only_its_own_layers_room(tmp_path):
+    types = ["sliding_attention"] * 5 + ["full_attention"]
+    target = Target(tiny_model(tmp_path / "target", "gemma3_text", num_hidden_layers=6, layer_types=types))
+    head = Eagle3(target, head_dim=20, num_key_value_heads=target.model.config.num_key_value_heads)
+    folder = head.authors().save(tmp_path / "head")
+    assert 6 * run(target.folder, folder)["cache_bytes"] == 7 * run(target.folder, None)["cache_bytes"]
+
+    # The model's layers slide, so 12 blocks hold a longer request than the draft's 12 do. It then drafts from the end.
+    options = {"max_model_len": 400, "num_gpu_blocks_override": 12, "max_num_batched_tokens": 32}
+    waves = [[lucky(head, prompt(100))], [lucky(head, prompt(100))], [lucky(head, prompt(300, 1), max_tokens=40)]]
+    _, warm, long = replies(target.folder, folder, waves, **options)
+    assert warm["cached"] == 96
+    check_logits(head, warm)
+    check_every_step_drafted(long, 300)
+    tokens, chain, logits = next(rounds(long))
+    torch.testing.assert_close(logits, head.logits(tokens, chain, skipped=7 * BLOCK - 1), atol=2e-4, rtol=0)
+
+
+def test_a_pruned_head_gives_the_commonest_tokens_logits(tmp_path):
+    """Before any pass is timed, a head that is most of what its model reads is worth pruning."""
+    target = Target(tiny_model(tmp_path / "target", vocab_size=32768))
+    head = Eagle(target)
+    config = {"model": str(head.authors().save(tmp_path / "head")), "quantization": "none"}
+    (reply,) = replies(target.folder, None, [[{"prompt": prompt(9), "allowed": [5]}]], speculative_config=config)
+    tokens, chain, logits = next(rounds(reply))
+    torch.testing.assert_close(logits[0], head.logits(tokens, chain)[0, :16384], atol=2e-4, rtol=0)

@@ -19,6 +19,7 @@ class WatchedDevice final : public Device {
     std::vector<float> logits;
     TokenId token;
     int batch;  // How many guesses were made at once.
+    float confidence_logit = 0;
   };
 
   WatchedDevice(std::unique_ptr<Device> inner, std::function<void(const Guess&)> observer)
@@ -29,11 +30,14 @@ class WatchedDevice final : public Device {
       const std::vector<float> values = inner_->download(op->logits);
       const auto batch = static_cast<int>(std::ranges::count(op->rows, true, &RowSampling::rank_choices));
       for (int i = 0; i < op->logits.count; ++i, ++selections_) {
-        if (!op->rows[i].rank_choices) {
-          if (op->rows[i].columns > 0) depths_.erase(op->rows[i].seed);
-          continue;
-        }
         const auto logits = std::span(values).subspan(std::size_t{1} * i * op->logits.width, op->logits.width);
+        if (!guesses_.empty() && op->rows[i].given != kNoToken && op->rows[i].columns > 0) {
+          const auto judged = std::ranges::find(guesses_, selections_ - op->logits.count, &Selected::first);
+          judged->second.confidence_logit = logits[0] - logits[1];
+        } else if (!op->rows[i].rank_choices) {
+          if (op->rows[i].columns > 0) depths_.erase(op->rows[i].seed);
+        }
+        if (!op->rows[i].rank_choices) continue;
         guesses_.emplace_back(selections_, Guess{op->rows[i].seed,
                                                  op->rows[i].position.resolve(op->futures),
                                                  depths_[op->rows[i].seed]++,
@@ -89,11 +93,13 @@ class WatchedDevice final : public Device {
   void reserve_workspace(const WorkspaceSize& size) override { inner_->reserve_workspace(size); }
 
  private:
+  using Selected = std::pair<int, Guess>;
+
   std::unique_ptr<Device> inner_;
   std::function<void(const Guess&)> observer_;
   std::map<std::uint64_t, int> depths_;  // The guesses for each seed since it was last sampled.
   int selections_ = 0;                   // In this pass.
-  std::vector<std::pair<int, Guess>> guesses_;
+  std::vector<Selected> guesses_;
 };
 
 }  // namespace outrider

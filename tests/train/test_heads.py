@@ -4,7 +4,7 @@ import pytest
 import torch
 from outrider.train.batch import make_batch
 from outrider.train.checkpoint import Checkpoint
-from outrider.train.job import METHODS
+from outrider.train.methods import METHODS
 from outrider.train.samples import SampleStore
 from outrider.train.target import Target
 from support import heads

@@ -19,7 +19,8 @@ from outrider.train import __main__ as command
 from outrider.train import job, questions, trainer
 from outrider.train.arguments import parse_arguments
 from outrider.train.budget import Interrupted
-from outrider.train.job import METHODS, run
+from outrider.train.job import run
+from outrider.train.methods import METHODS
 from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.samples import SampleStore
 from safetensors.torch import load_file

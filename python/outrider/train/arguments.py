@@ -13,7 +13,7 @@ from outrider.engine.arg_utils import EngineArgs
 @dataclass(frozen=True)
 class Arguments:
     model: str
-    method: str
+    method: str | None  # None leaves it to the job.
     prompts: list[Path]
     out: Path
     overwrite: bool
@@ -45,7 +45,11 @@ def _own_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("model_name", metavar="MODEL", help="a folder or a Hub id")
-    add("--method", choices=["eagle3", "eagle", "medusa", "mlp_speculator"], default="eagle3", help="default: eagle3")
+    add(
+        "--method",
+        choices=["eagle3", "dspark", "eagle", "medusa", "mlp_speculator"],
+        help="default: eagle3 or dspark, whichever the time makes faster",
+    )
     add(
         "--prompts",
         metavar="FILE",

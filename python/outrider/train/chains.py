@@ -5,6 +5,7 @@ when serving. Training thereby spends nothing on a depth until the head gets the
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from outrider.train.batch import Batch, in_groups, make_batch
 from outrider.train.head import Head
+from outrider.train.precision import fast_products
 from outrider.train.samples import Sample, SampleStore
 
 _HARD_SHARE = 0.3  # Of the target's best token, in the distribution that is learned.
@@ -19,16 +21,24 @@ _LOGIT_WEIGHT = 0.2  # Of the squared error in all logits, which says far more a
 _ANCHORS_AT_ONCE = 512
 
 
-def _follow(head: Head, batch: Batch, columns: Tensor | slice) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For each depth: the labels that are reached, their logits, and the anchors that guess them."""
+class _Guesses(NamedTuple):
+    anchors: Tensor
+    labels: Tensor  # By their places in the batch's.
+    features: Tensor
+    logits: Tensor
+    is_right: Tensor
+
+
+def _follow(head: Head, batch: Batch, columns: Tensor | slice) -> Iterator[_Guesses]:
+    """For each depth."""
     labels, tokens = batch.labels, head.vocabulary[columns]
     anchors = torch.arange(len(labels), device=labels.device)
     drafts = head.drafts(batch)
     features = next(drafts)
     for depth in range(head.longest_chain):
-        logits = features @ head.table(depth)[columns].T
+        logits = (features @ head.table(depth)[columns].T).float()
         is_right = tokens[logits.argmax(1)] == labels[anchors + depth]
-        yield anchors + depth, logits, anchors[is_right]
+        yield _Guesses(anchors, anchors + depth, features, logits, is_right)
         deeper = (is_right & (batch.remaining[anchors] > depth + 1)).nonzero()[:, 0]
         if len(deeper) == 0 or depth + 1 == head.longest_chain:
             return
@@ -37,15 +47,19 @@ def _follow(head: Head, batch: Batch, columns: Tensor | slice) -> Iterator[tuple
 
 def chain_loss(head: Head, batch: Batch, columns: Tensor) -> tuple[Tensor, float]:
     """What to minimize, and the first guess's cross-entropy."""
-    wanted = head.target.logits(batch.label_states, head.vocabulary[columns])
+    with fast_products(head.target.device):
+        wanted = head.target.logits(batch.label_states, head.vocabulary[columns])
+        depths = list(_follow(head, batch, columns))
     chances = wanted.softmax(1).mul_(1 - _HARD_SHARE)
     chances[torch.arange(len(wanted), device=wanted.device), wanted.argmax(1)] += _HARD_SHARE
-    entropies, errors = [], []
-    for reached, logits, _ in _follow(head, batch, columns):
+    entropies, others = [], []
+    for _, reached, features, logits, is_right in depths:
         entropies.append(functional.cross_entropy(logits, chances[reached], reduction="sum"))
         error = logits - wanted[reached]
-        errors.append((error.square().mean(1) - error.mean(1).square()).sum())
-    total = torch.stack(entropies).sum() + _LOGIT_WEIGHT * torch.stack(errors).sum()
+        others.append(_LOGIT_WEIGHT * (error.square().mean(1) - error.mean(1).square()).sum())
+        if (confidences := head.confidences(features.detach().float())) is not None:
+            others.append(functional.binary_cross_entropy_with_logits(confidences, is_right.float(), reduction="sum"))
+    total = torch.stack(entropies + others).sum()
     return total / len(wanted), entropies[0].item() / len(wanted)
 
 
@@ -56,8 +70,8 @@ def tokens_per_step(head: Head, store: SampleStore, replies: list[Sample]) -> fl
     for samples in in_groups(replies, _ANCHORS_AT_ONCE):
         batch = make_batch(store, samples, head.target.hidden, head.target.device)
         right = torch.zeros_like(batch.anchors)
-        for _, _, anchors in _follow(head, batch, slice(None)):
-            right[anchors] += 1
+        for guesses in _follow(head, batch, slice(None)):
+            right[guesses.anchors[guesses.is_right]] += 1
         for sample, runs in zip(samples, torch.split(right, [s.reply_length - 1 for s in samples]), strict=True):
             steps = list(_walk(runs.tolist(), sample.is_cut))
             drafts += len(steps)

@@ -1,4 +1,4 @@
-"""The Llama layer of an EAGLE head, run as it is when drafting."""
+"""The Llama layer of a head, and an EAGLE head's chains through it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -88,21 +88,27 @@ class LayerShape:
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, checkpoint: Checkpoint, shape: LayerShape, inputs: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, shape: LayerShape, inputs: int, index: int = 0) -> None:
         super().__init__()
         self.shape = shape
         queries, keys = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
         self._widths = {"q": queries, "k": keys, "v": keys}
 
         def take(name: str, *sizes: int) -> Tensor:
-            return checkpoint.take(f"layers.0.{name}", *sizes)
+            return checkpoint.take(f"layers.{index}.{name}", *sizes)
+
+        def take_vector(name: str, size: int) -> nn.Parameter | None:
+            return nn.Parameter(take(name, size)) if f"layers.{index}.{name}" in checkpoint.tensors else None
 
         def take_qkv(kind: str, *sizes: int) -> nn.Parameter:
             parts = [take(f"self_attn.{part}_proj.{kind}", width, *sizes) for part, width in self._widths.items()]
             return nn.Parameter(torch.cat(parts))
 
         self.qkv = take_qkv("weight", inputs)
-        self.qkv_bias = take_qkv("bias") if "layers.0.self_attn.q_proj.bias" in checkpoint.tensors else None
+        self.qkv_bias = take_qkv("bias") if f"layers.{index}.self_attn.q_proj.bias" in checkpoint.tensors else None
+        self.query_norm = take_vector("self_attn.q_norm.weight", shape.head_dim)
+        self.key_norm = take_vector("self_attn.k_norm.weight", shape.head_dim)
+        self.output_bias = take_vector("self_attn.o_proj.bias", shape.hidden)
         self.output = nn.Parameter(take("self_attn.o_proj.weight", shape.hidden, queries).contiguous())
         self.mlp_norm = nn.Parameter(take("post_attention_layernorm.weight", shape.hidden))
         halves = [take(f"mlp.{half}_proj.weight", shape.inner, shape.hidden) for half in ("gate", "up")]
@@ -111,8 +117,11 @@ class DecoderLayer(nn.Module):
 
     def export(self, prefix: str) -> dict[str, Tensor]:
         gate, up = self.gate_up.chunk(2)
-        tensors = {
+        tensors: dict[str, Tensor | None] = {
+            "self_attn.q_norm.weight": self.query_norm,
+            "self_attn.k_norm.weight": self.key_norm,
             "self_attn.o_proj.weight": self.output,
+            "self_attn.o_proj.bias": self.output_bias,
             "post_attention_layernorm.weight": self.mlp_norm,
             "mlp.gate_proj.weight": gate,
             "mlp.up_proj.weight": up,
@@ -122,7 +131,7 @@ class DecoderLayer(nn.Module):
             if joined is not None:
                 parts = torch.split(joined, list(self._widths.values()))
                 tensors |= {f"self_attn.{name}_proj.{kind}": part for name, part in zip("qkv", parts, strict=True)}
-        return {prefix + name: tensor for name, tensor in tensors.items()}
+        return {prefix + name: tensor for name, tensor in tensors.items() if tensor is not None}
 
     def project(self, inputs: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, as [key head, row, query of that head, feature]."""
@@ -131,9 +140,14 @@ class DecoderLayer(nn.Module):
         queries, keys, values = (
             part.view(len(part), shape.kv_heads, -1, shape.head_dim).transpose(0, 1) for part in parts
         )
+        if self.query_norm is not None:
+            queries, keys = (
+                rms_norm(queries, self.query_norm, shape.epsilon),
+                rms_norm(keys, self.key_norm, shape.epsilon),
+            )
         exponents = torch.arange(0, shape.head_dim, 2, device=inputs.device) / shape.head_dim
         angles = positions[:, None, None] * shape.theta**-exponents
-        cos, sin = angles.cos(), angles.sin()
+        cos, sin = angles.cos().to(keys.dtype), angles.sin().to(keys.dtype)
 
         def rotate(rows: Tensor) -> Tensor:
             first, second = rows.chunk(2, dim=-1)
@@ -142,7 +156,7 @@ class DecoderLayer(nn.Module):
         return rotate(queries) * shape.head_dim**-0.5, rotate(keys), values
 
     def finish(self, residual: Tensor, attended: Tensor) -> Tensor:
-        residual = residual + functional.linear(attended.transpose(0, 1).flatten(1), self.output)
+        residual = residual + functional.linear(attended.transpose(0, 1).flatten(1), self.output, self.output_bias)
         gate, up = functional.linear(rms_norm(residual, self.mlp_norm, self.shape.epsilon), self.gate_up).chunk(
             2, dim=1
         )

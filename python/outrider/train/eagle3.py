@@ -26,11 +26,8 @@ class Eagle3(Head):
         self.reduce = ScaledLinear(checkpoint.take("fc.weight", hidden, len(self.taps) * hidden))
         self.layer = DecoderLayer(checkpoint, LayerShape.read(checkpoint, hidden), 2 * hidden)
         self.embedding = take_embedding(checkpoint, target)
-        if not all(0 <= tap < target.layers for tap in self.taps):
-            checkpoint.refuse(f"it reads the layers {self.taps} of a model that has {target.layers}")
-        offsets = checkpoint.take_optional("d2t", -1)
-        self.set_vocabulary(None if offsets is None else offsets + torch.arange(len(offsets)), checkpoint)
-        checkpoint.take_optional("t2d", target.vocab_size)
+        self.check_taps(checkpoint)
+        self.take_offsets(checkpoint)
         self.add_table(checkpoint, "lm_head.weight", hidden)
 
     @staticmethod
@@ -69,12 +66,10 @@ class Eagle3(Head):
             "lm_head.weight": self.table(0),
             **self.reduce.export("fc"),
             **self.layer.export("midlayer."),
+            **self.export_offsets(),
         }
         if self.embedding is not self.target.embedding:
             tensors["embed_tokens.weight"] = self.embedding
-        if len(self.vocabulary) < self.target.vocab_size:
-            ids = torch.arange(self.target.vocab_size, device=self.target.device)
-            tensors |= {"d2t": self.vocabulary - ids[: len(self.vocabulary)], "t2d": torch.isin(ids, self.vocabulary)}
         return Checkpoint(self.config, tensors)
 
     def _pair(self, tokens: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""What the four methods have in common."""
+"""What the methods have in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
@@ -49,6 +49,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def export(self) -> Checkpoint: ...
 
+    def confidences(self, features: Tensor) -> Tensor | None:
+        """The logits of their guesses being right, if the head predicts that."""
+        return None
+
     def table(self, depth: int) -> Tensor:
         return self.tables[min(depth, len(self.tables) - 1)]
 
@@ -58,6 +62,22 @@ class Head(nn.Module, ABC):
         if len(tokens) == 0 or tokens.min() < 0 or tokens.max() >= self.target.vocab_size:
             checkpoint.refuse("its vocabulary is not part of the model's")
         self.vocabulary = tokens.to(self.target.device)
+
+    def take_offsets(self, checkpoint: Checkpoint) -> None:
+        """A vocabulary as EAGLE-3 has it."""
+        offsets = checkpoint.take_optional("d2t", -1)
+        self.set_vocabulary(None if offsets is None else offsets + torch.arange(len(offsets)), checkpoint)
+        checkpoint.take_optional("t2d", self.target.vocab_size)
+
+    def export_offsets(self) -> dict[str, Tensor]:
+        if len(self.vocabulary) == self.target.vocab_size:
+            return {}
+        ids = torch.arange(self.target.vocab_size, device=self.target.device)
+        return {"d2t": self.vocabulary - ids[: len(self.vocabulary)], "t2d": torch.isin(ids, self.vocabulary)}
+
+    def check_taps(self, checkpoint: Checkpoint) -> None:
+        if not all(0 <= tap < self.target.layers for tap in self.taps):
+            checkpoint.refuse(f"it reads the layers {self.taps} of a model that has {self.target.layers}")
 
     def add_table(self, checkpoint: Checkpoint, name: str, width: int) -> None:
         self.tables.append(checkpoint.take(name, len(self.vocabulary), width).to(self.target.device))
@@ -109,4 +129,4 @@ class ScaledLinear(nn.Module):
 
 
 def rms_norm(rows: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
-    return functional.rms_norm(rows, rows.shape[-1:], weight, epsilon)
+    return functional.rms_norm(rows.float(), rows.shape[-1:], weight, epsilon)

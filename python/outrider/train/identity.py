@@ -69,7 +69,7 @@ def identify_v2(arguments: Arguments, prompts: Prompts, folders: Mapping[str, Pa
 
 def _own_settings(arguments: Arguments, prompts: Prompts) -> dict[str, Any]:
     return {
-        "--method": arguments.method,
+        "--method": arguments.method or "eagle3",  # Whose states serve either choice.
         "--prompts": prompts.digest(),
         "--draft-vocab-size": arguments.draft_vocab_size,
     }

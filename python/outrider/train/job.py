@@ -1,11 +1,12 @@
 """One run of the command: generate, train, publish."""
 
+import gc
 import json
 import os
 import shlex
 import shutil
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,29 +19,26 @@ from outrider.train.arguments import Arguments
 from outrider.train.batch import make_batch, take_samples
 from outrider.train.budget import Budget, say
 from outrider.train.checkpoint import Checkpoint
-from outrider.train.eagle import Eagle
-from outrider.train.eagle3 import Eagle3
 from outrider.train.generation import Generation, TooFewReplies
 from outrider.train.head import Head
 from outrider.train.identity import identify, identify_v2
-from outrider.train.medusa import Medusa
-from outrider.train.mlp_speculator import MlpSpeculator
+from outrider.train.methods import METHODS, fastest_method, method_of
 from outrider.train.out_folder import check_out
 from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.questions import with_some_held_out
+from outrider.train.race import race_lookup
 from outrider.train.samples import SampleStore
 from outrider.train.sources import find_folders, read_logit_cap
 from outrider.train.target import Target
 from outrider.train.trainer import Trainer
 from outrider.train.vocabulary import choose_vocabulary, count_tokens
-from outrider.train.work_folder import WorkFolder, claimed, save_tensors
-
-METHODS: dict[str, type[Head]] = {"eagle3": Eagle3, "eagle": Eagle, "medusa": Medusa, "mlp_speculator": MlpSpeculator}
+from outrider.train.work_folder import WorkFolder, claimed, save_tensors, write_whole
 
 # By the devices of the engine and the trainer. The slower gets more of the time.
-_GENERATING_SHARE = {("cpu", "cpu"): 0.65, ("cuda", "cuda"): 0.65, ("cpu", "cuda"): 0.9, ("cuda", "cpu"): 0.1}
+_GENERATING_SHARE = {("cpu", "cpu"): 0.4, ("cuda", "cuda"): 0.65, ("cpu", "cuda"): 0.9, ("cuda", "cpu"): 0.1}
 _NEW_RATE, _INIT_RATE = 0.018, 0.01
 _FITTED_ANCHORS = 24_000
+_RACING_SHARE, _MOST_RACING_SECONDS = 0.03, 60
 _ADAPTER_NAME = "adapter"
 
 
@@ -65,10 +63,31 @@ def run(arguments: Arguments, began: float) -> None:
         if work.spent:
             say(f"Resuming after {work.spent / 60:.1f} of {arguments.minutes:g} minutes.")
         try:
-            _Job(arguments, prompts, work, Budget(60 * arguments.minutes, work.spent, began)).run()
+            budget = Budget(60 * arguments.minutes, work.spent, began)
+            held_out = _Job(arguments, prompts, work, budget).run()
         except TooFewReplies:
             work.remove()  # It has nothing to resume, and would refuse other prompts.
             raise
+        _race(arguments, held_out)
+
+
+def _racing_seconds(arguments: Arguments) -> float:
+    return min(_RACING_SHARE * 60 * arguments.minutes, _MOST_RACING_SECONDS)
+
+
+def _race(arguments: Arguments, prompts: list[list[int]]) -> None:
+    """The head is already published, so nothing is lost if this fails."""
+    gc.collect()
+    torch.cuda.empty_cache()  # The engine needs the GPU's memory again.
+    try:
+        race = race_lookup(arguments, prompts, _racing_seconds(arguments))
+    except (ValueError, KeyboardInterrupt) as error:
+        say(f"warning: the head was not measured against lookup: {str(error) or 'interrupted'}")
+        return
+    print(race.verdict())
+    file = arguments.out / "training.json"
+    report = json.loads(file.read_text()) | {"tokens_per_second": asdict(race)}
+    write_whole(file, lambda path: path.write_text(json.dumps(report, indent=2) + "\n"))
 
 
 def _with_template_read(arguments: Arguments) -> Arguments:
@@ -93,24 +112,28 @@ class _Job:
         self._prompts = prompts
         self._work = work
         self._budget = budget
-        self._method = METHODS[arguments.method]
         self._device = torch.device(
             "cuda" if arguments.engine.get("device") != "cpu" and torch.cuda.is_available() else "cpu"
         )
         self._start_file = work.path / "start.pt"  # The head before training. Once it exists, generating is over.
 
-    def run(self) -> None:
+    def run(self) -> list[list[int]]:
+        """Returns the held-out prompts."""
         replies = self._generate()  # The engine's memory is free again after this.
         replies.target = replies.target.to(self._device)  # Not before, as the engine may fill the GPU.
         with closing(replies.store) as store, self._budget.running():
             counts = count_tokens(store, replies.target.vocab_size)
             head = self._build(self._starting_point(replies, counts), replies.target)
             trainer = Trainer(head, store, counts, self._budget, self._work.path / "state.pt")
-            trainer.run(_INIT_RATE if self._arguments.init else _NEW_RATE, self._save_spent)
+            trainer.run(
+                _INIT_RATE if self._arguments.init else _NEW_RATE, _racing_seconds(self._arguments), self._save_spent
+            )
+            held_out = [store.tokens(sample)[: sample.prompt_length].tolist() for sample in store.select(held_out=True)]
             self._work.publish(lambda folder: self._write(folder, head, trainer, replies))
         figure = f"{trainer.tokens_per_step:.2f} tokens per step"
         print(f"{figure} on held-out prompts, for a chain of {head.longest_chain}. Serve it with:")
         print(f"    {_serving_command(self._arguments)}")
+        return held_out
 
     def _generate(self) -> _Replies:
         arguments, budget = self._arguments, self._budget
@@ -123,7 +146,11 @@ class _Job:
             say("warning: training runs on the CPU, as this PyTorch cannot use the GPU; install one built for CUDA")
         target = Target.read(model, adapted, read_logit_cap(arguments.engine))
         # A head that does not fit is refused now, before any time goes into replies.
-        taps = self._build(self._read_init(), target).taps if arguments.init else self._method.choose_taps(model.layers)
+        taps = (
+            self._build(self._read_init(), target).taps
+            if arguments.init
+            else METHODS[arguments.method or "eagle3"].choose_taps(model.layers)
+        )
         form = PromptFormat(adapted)
         self._save_spent()
         store = SampleStore(self._work.path, (len(taps) + 1) * target.hidden)
@@ -162,14 +189,15 @@ class _Job:
 
     def _new_head(self, replies: _Replies, counts: Tensor) -> Checkpoint:
         target, store = replies.target, replies.store
-        size = self._arguments.draft_vocab_size if self._method.has_reduced_vocabulary else target.vocab_size
+        method = METHODS[self._arguments.method or fastest_method(sum(sample.reply_length for sample in store.samples))]
+        size = self._arguments.draft_vocab_size if method.has_reduced_vocabulary else target.vocab_size
         samples = take_samples(iter(store.select(held_out=False)), _FITTED_ANCHORS)
         batch = make_batch(store, samples, target.hidden, target.device)
         torch.manual_seed(0)
-        return self._method.initial(target, choose_vocabulary(counts, size).to(target.device), batch)
+        return method.initial(target, choose_vocabulary(counts, size).to(target.device), batch)
 
     def _build(self, checkpoint: Checkpoint, target: Target) -> Head:
-        head = self._method(checkpoint, target)
+        head = METHODS[self._arguments.method or method_of(checkpoint)](checkpoint, target)
         checkpoint.check_all_taken()
         return head.to(target.device)
 
@@ -185,7 +213,7 @@ class _Job:
             "version": 1,
             "model": arguments.model,
             "adapter": arguments.adapter,
-            "method": arguments.method,
+            "method": next(name for name, method in METHODS.items() if type(head) is method),
             "init": arguments.init,
             "minutes": round(self._budget.spent() / 60, 2),
             "replies": len(store.samples),

@@ -7,9 +7,12 @@ products a step where Muon takes fifteen, which matters at the small batches of 
 import torch
 from torch import Tensor, nn
 
+from outrider.train.precision import fast_products
+
 _MOMENTUM, _VARIANCE_DECAY, _COVARIANCE_DECAY = 0.9, 0.98, 0.9
 _STEPS_BETWEEN_COVARIANCES = 4
 _EARLY_BASES, _STEPS_BETWEEN_BASES = (1, 4, 16), 40
+_STEPS_TO_SETTLE = 480
 _WIDEST_INPUT = 2048  # A wider matrix is rotated on its smaller side.
 _VECTOR_RATE = 0.1
 
@@ -47,9 +50,10 @@ class _RotatedMoments(_Moments):
         gradient = gradient.T if self._is_transposed else gradient
         if step < _STEPS_BETWEEN_COVARIANCES or step % _STEPS_BETWEEN_COVARIANCES == 0:
             self.covariance.addmm_(gradient.T, gradient, beta=_COVARIANCE_DECAY)
-        if step in _EARLY_BASES or step % _STEPS_BETWEEN_BASES == 0:
+        if step in _EARLY_BASES or step % (_STEPS_BETWEEN_BASES * (1 + min(step // _STEPS_TO_SETTLE, 2))) == 0:
             self._renew_basis()
-        direction = super().direction(gradient @ self.basis, step) @ self.basis.T
+        with fast_products(gradient.device):
+            direction = super().direction((gradient @ self.basis).float(), step) @ self.basis.T
         return direction.T if self._is_transposed else direction
 
     def _renew_basis(self) -> None:

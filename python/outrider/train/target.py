@@ -42,7 +42,9 @@ class Target:
 
     def logits(self, states: Tensor, tokens: Tensor) -> Tensor:
         """As the model samples from them. A head has no cap of its own, so it must learn this one."""
-        products = states @ self.head[tokens].T
+        rows = self.head[tokens]
+        mean = rows.mean(0)  # Its part is large, and would take the precision of a product in bfloat16.
+        products = (states @ (rows - mean).T).float() + (states * mean).sum(1, keepdim=True)
         return self.logit_cap * (products / self.logit_cap).tanh() if self.logit_cap else products
 
     def known(self, tokens: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ class Trainer:
         self._random = random.Random(self.progress.steps)
         torch.manual_seed(self.progress.steps)
 
-    def run(self, peak_rate: float, save_spent: Callable[[], None]) -> None:
+    def run(self, peak_rate: float, seconds_to_leave: float, save_spent: Callable[[], None]) -> None:
         def save() -> None:
             self._save()
             save_spent()
@@ -92,7 +92,7 @@ class Trainer:
         most_anchors = _MOST_EPOCHS * sum(sample.reply_length for sample in self._samples)
         steps_before = progress.steps
         while not budget.is_interrupted:
-            seconds = budget.seconds - 2 * measuring.seconds - progress.began
+            seconds = budget.seconds - seconds_to_leave - 2 * measuring.seconds - progress.began
             done = max(
                 (budget.spent() - progress.began) / seconds if seconds > 0 else 1, progress.anchors / most_anchors
             )

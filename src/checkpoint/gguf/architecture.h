@@ -27,6 +27,7 @@ struct Architecture {
   Describe* describe = nullptr;
   Restore* restore = nullptr;
   const Architecture* base = nullptr;  // Whose modules and keys it has too.
+  bool has_mtp = false;                // Whether the first layer of multi-token prediction is read.
 
   // Its `modules` or its `keys`, over those of its base.
   Settings listed(std::string_view Architecture::* member) const;

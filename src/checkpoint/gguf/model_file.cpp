@@ -110,12 +110,15 @@ TensorMap ModelFile::tensors() const {
   const ModuleNames names(*architecture_);
   const std::int64_t key_rows = std::int64_t{key_heads()} * head_dim();
   const int layer_count = layers();
+  const bool has_mtp = architecture_->has_mtp && has_tensor(fmt::format("blk.{}.nextn.eh_proj.weight", layer_count));
   TensorMap tensors;
   for (const auto& [own, whole] : tensors_) {
-    if (is_unused_scale(own) || (keys_.has("nextn_predict_layers") && layer_of(own) >= layer_count)) continue;
+    const bool predicts = keys_.has("nextn_predict_layers") && layer_of(own) >= layer_count;
+    if (is_unused_scale(own) || (predicts && (!has_mtp || layer_of(own) > layer_count))) continue;
     for (const TensorEntry& entry : names.take_apart(whole.entry, key_rows)) {
       const std::string name = names.translate(entry.name);
-      tensors.emplace(name, open({whole.file, entry}, name)).first->second.is_spare = own.starts_with("rope_");
+      tensors.emplace(name, open({whole.file, entry}, name)).first->second.is_spare =
+          predicts || own.starts_with("rope_");
     }
   }
   apply_global_scales(tensors);

@@ -31,6 +31,10 @@ constexpr std::string_view kCommonModules = R"({
   "blk.#.ffn_gate.#": "model.layers.#.mlp.experts.#.gate_proj",
   "blk.#.ffn_up.#": "model.layers.#.mlp.experts.#.up_proj",
   "blk.#.ffn_down.#": "model.layers.#.mlp.experts.#.down_proj",
+  "blk.#.nextn.enorm": "model.layers.#.enorm",
+  "blk.#.nextn.hnorm": "model.layers.#.hnorm",
+  "blk.#.nextn.eh_proj": "model.layers.#.eh_proj",
+  "blk.#.nextn.shared_head_norm": "model.layers.#.shared_head.norm",
   "blk.#.ffn_gate_shexp": "model.layers.#.mlp.shared_experts.gate_proj",
   "blk.#.ffn_up_shexp": "model.layers.#.mlp.shared_experts.up_proj",
   "blk.#.ffn_down_shexp": "model.layers.#.mlp.shared_experts.down_proj"})";

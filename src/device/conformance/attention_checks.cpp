@@ -119,6 +119,36 @@ void long_context(Trial& trial) {
   }
 }
 
+// Rows that all see the same positions, up to `last`: a block that sees itself, or one row that sees only the cache.
+void check_ahead(Trial& trial, const AttentionCase& shape, int first, int count, int last) {
+  constexpr int kShift = 2;
+  trial.about(fmt::format("{}, rows from {} that see up to {}", shape.name(), first, last));
+  const Matrix projections = trial.random(first + count + kShift, shape.width());
+  AttentionLayer layer(trial, trial.device(), shape, 16, projections);
+  layer.write(layer.chain(0, first));
+  layer.set_futures(std::vector{kShift});
+  ForwardBatch batch;
+  batch.add_sequence({.shift = 0, .most_shift = kShift + 1});
+  batch.add_chain(counting(first, count), first - kShift);
+  Matrix expected(0, shape.output_width());
+  for (int row = 0; row < count; ++row) {
+    batch.rows[row].ahead = last - first - row;
+    Matrix seen = projections.slice(0, last + 1);
+    for (int i = 0; i < shape.shape.query_width(); ++i) seen.at(last, i) = projections.at(first + row, i);
+    expected.append(shape.attend(seen));
+  }
+  trial.expect_close("the result", layer.run(batch), expected, tolerance_of(shape.dtype));
+}
+
+void not_causal(Trial& trial) {
+  for (AttentionCase shape : {kFloatCase, kHalfCase, kBFloatCase}) {
+    shape.is_causal = false;
+    check_ahead(trial, shape, 20, 7, 26);
+    check_ahead(trial, shape, 250, 16, 265);
+    check_ahead(trial, shape, 256, 1, 255);
+  }
+}
+
 void ragged_batch(Trial& trial) {
   struct Part {
     int first;
@@ -420,6 +450,7 @@ std::vector<Check> attention_checks() {
           {"attention/head-shapes", head_shapes, true},
           {"attention/large-heads", large_heads, true},
           {"attention/long-context", long_context, true},
+          {"attention/not-causal", not_causal},
           {"attention/ragged-batch", ragged_batch},
           {"attention/shared-prefixes", shared_prefixes},
           {"attention/many-sequences", many_sequences, true},

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "device/conformance/checks.h"
 
 namespace outrider::conformance {
@@ -41,8 +44,35 @@ void acceptance(Trial& trial) {
   trial.expect(trial.read(futures, static_cast<int>(values.size())) == expected, "other drafts are accepted");
 }
 
+void check_top(Trial& trial, int groups, int each, int count) {
+  trial.about(fmt::format("the best {} of {} runs of {}", count, groups, each));
+  Matrix scores = trial.random(3, groups);
+  for (float& score : scores.values) score = std::round(4 * score);  // Many are equal.
+  const Matrix logits = each == 1 ? scores : trial.random(scores.count, groups * each);
+  Matrix expected = logits;
+  for (int row = 0; row < scores.count; ++row) {
+    std::vector<int> order = counting(0, groups);
+    std::ranges::stable_sort(order, std::greater(), [&](int group) { return scores.at(row, group); });
+    for (int rank = count; rank < groups; ++rank)
+      std::fill_n(&expected.at(row, order[rank] * each), each, KeepTopOp::kDropped);
+  }
+  const Placed placed = trial.place(logits, Layout::kSkewed);
+  const Placed ranked = each == 1 ? placed : trial.place(scores);
+  trial.device().run(KeepTopOp{ranked.rows, count, placed.rows});
+  trial.expect_same("the logits", trial.read(placed), expected);
+}
+
+void candidates(Trial& trial) {
+  check_top(trial, 24, 5, 3);
+  check_top(trial, 3000, 1, 16);
+  check_top(trial, 600, 2, 1);
+  check_top(trial, 7, 1, 9);
+}
+
 }  // namespace
 
-std::vector<Check> draft_checks() { return {{"drafts/acceptance", acceptance, true}}; }
+std::vector<Check> draft_checks() {
+  return {{"drafts/acceptance", acceptance, true}, {"drafts/candidates", candidates}};
+}
 
 }  // namespace outrider::conformance

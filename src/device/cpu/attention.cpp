@@ -90,7 +90,7 @@ class BandAttention {
   int slot_of(int position) const { return table_.slot_of(op_.group, position); }
   int row_of(int query) const { return band_.rows[query / group_]; }
   int head_of(int query) const { return head_ * group_ + query % group_; }
-  int end_of(int query) const { return position_of(row_of(query)) + 1; }
+  int end_of(int query) const { return batch_.last_seen(row_of(query), op_.is_causal).resolve(batch_.futures()) + 1; }
   int begin_of(int query) const {
     return std::max(sequence_.first_position, op_.window > 0 ? end_of(query) - op_.window : 0);
   }

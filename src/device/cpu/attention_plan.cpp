@@ -33,7 +33,7 @@ class Planner {
   }
 
  private:
-  int position_of(int row) const { return batch_.positions().values[row].resolve(batch_.futures()); }
+  int last_seen(int row) const { return batch_.last_seen(row, op_.is_causal).resolve(batch_.futures()); }
   int index_of(const Band& band) const { return batch_.sequence_of(band.rows.front()); }
   const ForwardBatch::Sequence& sequence_of(const Band& band) const {
     return batch_.layout().sequences[index_of(band)];
@@ -42,15 +42,15 @@ class Planner {
   Band own_band(const ForwardBatch::Sequence& sequence, int row) const {
     Band band{.rows = std::vector<int>(std::clamp(sequence.chain_rows - row, 1, own_rows_))};
     std::iota(band.rows.begin(), band.rows.end(), sequence.first_row + row);
-    const int window_start = op_.window > 0 ? position_of(band.rows.front()) + 1 - op_.window : 0;
+    const int window_start = op_.window > 0 ? last_seen(band.rows.front()) + 1 - op_.window : 0;
     band.first_segment = std::max(sequence.first_position, window_start) / kSegmentPositions;
-    band.end_segment = position_of(band.rows.back()) / kSegmentPositions + 1;
+    band.end_segment = last_seen(band.rows.back()) / kSegmentPositions + 1;
     return band;
   }
 
-  // Whether its next segment ends before the rows of this step.
+  // Whether its next segment ends before any row of this step stops seeing.
   bool can_share(const Band& band) const {
-    return band.first_segment < position_of(sequence_of(band).first_row) / kSegmentPositions;
+    return band.first_segment < last_seen(sequence_of(band).first_row) / kSegmentPositions;
   }
 
   // By what they see of their next segments.

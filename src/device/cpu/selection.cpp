@@ -286,6 +286,19 @@ void run(Context& context, const SelectOp& op) {
   });
 }
 
+void run(Context& context, const KeepTopOp& op) {
+  if (op.count >= op.scores.width) return;
+  const std::ptrdiff_t each = op.logits.width / op.scores.width;
+  context.pool.run(op.logits.count, [&](int row, int /*thread*/) {
+    const std::span<const float> scores(op.scores.row(row), op.scores.width);
+    const Logprob last = best_scores(scores, op.count).back();
+    for (int i = 0; i < op.scores.width; ++i) {
+      if (scores[i] < last.logprob || (scores[i] == last.logprob && i > last.token))
+        std::fill_n(op.logits.row(row) + i * each, each, KeepTopOp::kDropped);
+    }
+  });
+}
+
 void run(Context& /*context*/, const AcceptOp& op) {
   for (const DraftTree& tree : op.trees) accept_drafts(tree, op.nodes.data(), op.futures);
 }

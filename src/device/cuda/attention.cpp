@@ -45,10 +45,10 @@ const RowPlace* stage_places(Queue& queue, const PagedBatch& batch) {
   return queue.stage(places);
 }
 
-const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const AttentionSchedule& schedule) {
+const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const AttentionSchedule& schedule, bool is_causal) {
   std::vector<QueuedRow> rows(batch.size());
   for (int row = 0; row < batch.size() && batch.sequence_of(row) != PagedBatch::kPadding; ++row) {
-    rows[row] = {batch.positions().values[row], batch.layout().sequences[batch.sequence_of(row)].first_position,
+    rows[row] = {batch.last_seen(row, is_causal), batch.layout().sequences[batch.sequence_of(row)].first_position,
                  schedule.rows[row].partial};
   }
   return queue.stage(rows);
@@ -56,7 +56,7 @@ const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const Attenti
 
 StagedSchedule stage_schedule(Queue& queue, const PagedBatch& batch, const AttentionShape& shape) {
   const AttentionSchedule schedule = schedule_attention(batch, shape);
-  StagedSchedule staged{shape, schedule.partials, stage_rows(queue, batch, schedule)};
+  StagedSchedule staged{shape, schedule.partials, stage_rows(queue, batch, schedule, shape.is_causal)};
   const int* paths = queue.stage_indirect(schedule.paths);
   const AttentionTask* tasks = queue.stage_indirect(schedule.tasks);
   for (const AttentionWave& wave : schedule.waves) {
@@ -122,7 +122,8 @@ void run(Context& context, const AttentionOp& op) {
                              cache.heads,
                              partial_floats(cache),
                              widest_task(queue, cache),
-                             queue.traits().multiprocessors};
+                             queue.traits().multiprocessors,
+                             op.is_causal};
   const StagedSchedule& schedule = schedule_for(queue, batch, shape);
   const std::size_t floats = static_cast<std::size_t>(schedule.partials) * heads * shape.partial_floats;
   AttentionArgs args{.cache = cache,

@@ -19,6 +19,7 @@ void run(Context& context, const GatedNormOp& op);
 void run(Context& context, const GatherOp& op);
 void run(Context& context, const KeepDraftsOp& op);
 void run(Context& context, const KeepPathsOp& op);
+void run(Context& context, const KeepTopOp& op);
 void run(Context& context, const LinearOp& op);
 void run(Context& context, const MultiplyOp& op);
 void run(Context& context, const NormalizeOp& op);

@@ -182,6 +182,11 @@ void add_selections(const PendingSelections& pending, std::vector<Selection>& se
   for (const SelectionRow& row : pending.rows) selections.push_back(selection_of(row, *results++, alternatives));
 }
 
+void run(Context& context, const KeepTopOp& op) {
+  if (op.logits.count > 0 && op.count < op.scores.width)
+    context.queue.push(keep_top({op.scores, op.logits, op.count, KeepTopOp::kDropped}));
+}
+
 void run(Context& context, const AcceptOp& op) {
   if (op.trees.empty()) return;
   Queue& queue = context.queue;

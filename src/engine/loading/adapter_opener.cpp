@@ -32,6 +32,7 @@ void add_draft(const LoadedModel& loaded, EngineOptions options, const AdapterSo
   if (!loaded.speculator) return;
   if (!source.speculative_model.empty()) {
     options.speculation.method = options.speculation.revision = "";
+    options.speculation.parallel_drafting = false;
     options.speculation.model = source.speculative_model;
     spec.draft = loaded.locate_draft(options);
     if (!spec.draft) fail("speculative_model of the adapter {} must be a draft model or head", source.name);
@@ -146,7 +147,7 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   const std::int64_t draft_bytes = proposer ? declared.draft.weights->bytes() : 0;
   const EngineInfo& info = loaded_.info;
   const std::int64_t cache_bytes =
-      proposer ? proposer->needs().cache_bytes_per_slot * loaded_.pool_blocks() * info.block_size : 0;
+      proposer ? proposer->needs().cache_bytes_per_slot * loaded_.paging.draft_blocks * info.block_size : 0;
   const std::int64_t buffer_bytes =
       proposer ? loaded_.worker().runner().draft_buffer_bytes(*proposer) * options_.tensor_parallel_size : 0;
   // On the host, those two take memory only as they fill.

@@ -237,11 +237,33 @@ bool LoadedModel::fetch_weights(const ModelSource& source, const EngineOptions& 
   return true;
 }
 
+// Nobody has asked for it, so it must neither stop the start nor take room that a request could need.
+std::optional<DraftSpec> LoadedModel::choose_native_head(const EngineOptions& options) const {
+  std::optional<DraftSpec> spec = find_native_head(options, model_config, worker().weights());
+  if (!spec) return {};
+  const DeviceMemory memory = executor->memory();
+  const auto longest_request = [&](const DeclaredProposer& draft) {
+    const CacheSize cache =
+        choose_cache_size(options, needs_of(options, worker().model(), worker().weights(), draft), memory);
+    return cache.shortage == CacheSize::Shortage::kNone ? cache.max_model_len : 0;
+  };
+  try {
+    if (longest_request(worker().declare(*spec, tokenizer.get())) >= std::max(longest_request({}), 1)) return spec;
+    log::info(
+        "The model's own draft head is left out, as it would shorten the longest request; --spec-method mtp uses it "
+        "anyway");
+  } catch (const Error& error) {
+    log::warning("The model's own draft head is left out: {}", error.what());
+  }
+  return {};
+}
+
 void LoadedModel::plan_draft(const EngineOptions& options) {
   if (stage == Stage::kLoaded && must_download_draft(options))
     check_before_download(options, worker().weights().tensors());
   const SpeculationOptions& speculation = options.speculation;
-  const std::optional<DraftSpec> spec = locate_draft(options);
+  std::optional<DraftSpec> spec = locate_draft(options);
+  if (!spec) spec = choose_native_head(options);
   if (spec) executor->declare_draft(*spec, tokenizer.get());
   const DeclaredProposer& draft = worker().draft();
   if (speculation.method != "none") speculator = std::make_unique<Speculator>(speculation, draft.proposer);
@@ -255,6 +277,7 @@ RunnerLimits LoadedModel::limits_for(const EngineOptions& options) const {
           .rows = rows.all,
           .prompt_rows = rows.of_prompts,
           .most_drafts = Speculator::most_drafts(options.speculation),
+          .most_guesses = Speculator::most_guesses(options.speculation),
           .block_size = options.block_size,
           .dtype = choose_dtype(model_config, options.dtype),
           .has_adapters = options.lora.enabled,
@@ -275,12 +298,11 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
   const bool is_guess = loader.is_dummy() && model_scheme && options.load_format != "dummy";
   const Paging pages{options.block_size, declared.cache().group_by_window(requested_length),
                      scheduler_options(options, uses_host_memory_).most_prompt_rows()};
-  const std::int64_t slot_bytes = declared.cache().bytes_per_slot() + draft_slot_bytes * draft_copies;
   return {.weight_bytes = own_bytes + draft_bytes * draft_copies,
           .draft_bytes = draft_bytes * draft_copies,
           .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
           .weight_format = describe_format(loader.precision(), model_scheme, options),
-          .cache_bytes_per_token = slot_bytes * pages.groups(),
+          .cache_bytes_per_token = declared.cache().bytes_per_slot() * pages.groups() + draft_slot_bytes * draft_copies,
           .bytes_per_state = declared.recurrent_cache().bytes_per_state(),
           .paging = pages,
           .max_model_len = requested_length,
@@ -332,6 +354,9 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   paging = needs.paging;
   limits = limits_for(options);
   info.recurrent_states = paging.states = limits.states = cache.states;
+  // An adapter may bring a draft of its own.
+  if (speculator && (worker().draft().proposer || options.lora.enabled))
+    paging.draft_blocks = limits.draft_blocks = cache.blocks;
   info.recurrent_bytes = cache.states * needs.bytes_per_state;
   info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;

@@ -52,6 +52,7 @@ struct LoadedModel {
   void plan_model(const EngineOptions& options);
   void plan_text(const ModelSource& source, const EngineOptions& options);
   bool fetch_weights(const ModelSource& source, const EngineOptions& options) const;
+  std::optional<DraftSpec> choose_native_head(const EngineOptions& options) const;
   void plan_draft(const EngineOptions& options);
   void plan_memory(const EngineOptions& options);
   void load();

@@ -14,6 +14,7 @@ void Launcher::begin(std::span<const ScheduledSequence> scheduled) {
 
 void Launcher::add_updates(Sequence& sequence, SlotUpdates& updates) const {
   sequence.table.take_new_entries([&](int group, int index, int block) {
+    if (group == BlockTable::kDraftGroup) return updates.draft_blocks.push_back({sequence.slot, index, block});
     updates.blocks.push_back({sequence.slot, index * pool_.paging().groups() + group, block});
   });
   const std::span<const TokenId> history = sequence.sampler.history();
@@ -22,12 +23,10 @@ void Launcher::add_updates(Sequence& sequence, SlotUpdates& updates) const {
 }
 
 std::vector<Guess> Launcher::run(DraftPass pass, std::vector<RowSampling> samplings, Timing timing) {
-  const int first = pass.first_future = first_guess_ + static_cast<int>(guesses_.size());
-  const auto count = static_cast<int>(samplings.size());
-  for (int i = 0; i < count; ++i) {
-    samplings[i].future = first + 2 * i;
-    samplings_.push_back({pass.batch.sequences[i].slot, std::move(samplings[i])});
-  }
+  const int first = pass.first_future = next_future();
+  const int count = pass.guesses = static_cast<int>(samplings.size());
+  for (int i = 0; i < count; ++i)
+    samplings_.push_back({pass.batch.sequences[i * pass.batch.sequences.size() / count].slot, std::move(samplings[i])});
   guesses_.resize(guesses_.size() + 2 * samplings.size(), {kNoToken, 0});
   pass.id = ++last_pass_;
   timings_[pass.id] = {std::move(timing), first, count};
@@ -71,7 +70,9 @@ StepOutput Launcher::collect() {
   StepOutput output = executor_.collect();
   for (const auto& [id, result] : output.drafts) {
     const auto& [timing, first_future, count] = passes.at(id);
-    if (timing.model) timing.model->cost.observe(timing.work, result.seconds);
+    const double seconds = std::exchange(carried_seconds_, 0) + result.seconds;
+    if (timing.counts_with_next) carried_seconds_ = seconds;
+    if (timing.model) timing.model->cost.observe(timing.work, seconds);
     for (int i = 0; i < std::min<int>(count, std::ssize(result.selections)); ++i) {
       const Selection& selection = result.selections[i];
       const int index = first_future - first_guess_ + 2 * i;

@@ -39,6 +39,7 @@ class Launcher final : public DraftRunner {
     int guesses = 0;
   };
 
+  int next_future() const override { return first_guess_ + static_cast<int>(guesses_.size()); }
   std::vector<Guess> run(DraftPass pass, std::vector<RowSampling> samplings, Timing timing) override;
   void add_updates(Sequence& sequence, SlotUpdates& updates) const;
 
@@ -51,6 +52,7 @@ class Launcher final : public DraftRunner {
   std::vector<SlotSampling> samplings_;  // Of the plan's guesses.
   std::uint64_t last_pass_ = 0;
   std::map<std::uint64_t, DraftInFlight> timings_;
+  double carried_seconds_ = 0;
   int first_guess_ = 0;
   std::vector<std::pair<TokenId, float>> guesses_;  // For each future from that one.
 };

@@ -44,9 +44,9 @@ void add_rows(const Sequence& sequence, int rows, ForwardBatch& batch, Work& wor
   const Draft& draft = draft_of(sequence);
   batch.add_chain(draft.chain, sequence.size());
   for (int depth = 0; depth < std::ssize(draft.chain); ++depth) work.add_draft_row(sequence.size() + depth);
-  for (const auto& [depth, token] : draft.branches) {
-    batch.add_branch(token, root + depth);
-    work.add_draft_row(sequence.size() + depth);
+  for (const Draft::Branch& branch : draft.branches) {
+    batch.add_branch(branch.token, root + draft.parent_node(branch));
+    work.add_draft_row(sequence.size() + branch.depth);
   }
   batch.sequences.back().state = sequence.table.state().value_or(kNoState);
   batch.sequences.back().drafts = draft.size();
@@ -105,7 +105,7 @@ class SamplingPlanner {
     if (depth > 0) plan_.drafted.push_back({entry.tree, entry.index, entry.position});
     if (!draft.branches.empty()) plan_.paths.push_back({entry.tree, sequence.slot, entry.position + entry.rows - 1});
 
-    const auto add_node = [&](std::span<const TokenId> ahead, TokenId next_draft) {
+    const auto add_node = [&](std::span<const TokenId> ahead, int parent, TokenId next_draft) {
       RowSampling sampling = sequence.sampler.describe(ahead);
       sampling.future = static_cast<int>(step_.nodes.size());
       if (typical_ && next_draft != kNoToken) {
@@ -113,14 +113,16 @@ class SamplingPlanner {
         sampling.typical->draft = next_draft;
       }
       add_row(entry, entry.rows - 1 + sampling.future - first, sampling);
-      step_.nodes.push_back(ahead.empty() ? DraftNode{} : DraftNode{ahead.back(), static_cast<int>(ahead.size()) - 1});
+      step_.nodes.push_back(ahead.empty() ? DraftNode{} : DraftNode{ahead.back(), parent});
     };
     for (int length = 0; length <= depth; ++length)
-      add_node(std::span(draft.chain).first(length), length < depth ? draft.chain[length] : kNoToken);
-    for (const auto& [parent, token] : draft.branches) {
-      std::vector<TokenId> ahead(draft.chain.begin(), draft.chain.begin() + parent);
-      ahead.push_back(token);
-      add_node(ahead, kNoToken);
+      add_node(std::span(draft.chain).first(length), length - 1, length < depth ? draft.chain[length] : kNoToken);
+    for (const Draft::Branch& branch : draft.branches) {
+      std::vector<TokenId> ahead{branch.token};
+      for (int node = draft.parent_node(branch); node > 0; node = step_.nodes[first + node].parent)
+        ahead.push_back(step_.nodes[first + node].token);
+      std::ranges::reverse(ahead);
+      add_node(ahead, draft.parent_node(branch), kNoToken);
     }
   }
 

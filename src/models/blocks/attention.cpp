@@ -20,10 +20,10 @@ void Attention::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) c
   plan.add_activations(workspace.attended, rows, output_projection.local_inputs(), attended_type());
 }
 
-Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
+Attention::Heads Attention::compute_heads(const ForwardContext& context, Rows input, const Norm* norm,
+                                          Workspace& workspace) const {
   const Rows projected = workspace.projected.rows(input.count, query_key_value.local_outputs());
-  query_key_value.apply(
-      {.input = input, .norm = address_of(input_norm), .output = projected, .adapted = context.adapted});
+  query_key_value.apply({.input = input, .norm = norm, .output = projected, .adapted = context.adapted});
   const parallel::HeadShard own = core.shard_on(context.rank);
   const int keys = core.state.source ? 0 : own.keys.count;
   const Rows own_gates = projected.columns(own.queries.count, own.queries.count / core.state.heads.head_dim * gates);
@@ -42,7 +42,16 @@ Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspac
     heads.keys = all_keys.columns(own.keys.first, keys);
     heads.values = projected.columns(shape.query_width() + shape.key_width() + own.keys.first, keys);
   }
-  return core.attend(context, heads, workspace.attended, attended_type(), own_gates);
+  return {heads, own_gates};
+}
+
+Rows Attention::forward(ForwardContext& context, Rows input, Workspace& workspace) const {
+  const Heads heads = compute_heads(context, input, address_of(input_norm), workspace);
+  return core.attend(context, heads.op, workspace.attended, attended_type(), heads.gates);
+}
+
+void Attention::cache(ForwardContext& context, Rows input, Workspace& workspace) const {
+  core.store(context, compute_heads(context, input, nullptr, workspace).op);
 }
 
 void Attention::project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const {

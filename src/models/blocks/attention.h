@@ -13,6 +13,7 @@ struct Attention final : Block {
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
+  void cache(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
 
   // For all heads together, where the core's are for each.
@@ -31,6 +32,12 @@ struct Attention final : Block {
   Linear output_projection;
 
  private:
+  struct Heads {
+    CacheWriteOp op;
+    Rows gates;
+  };
+
+  Heads compute_heads(const ForwardContext& context, Rows input, const Norm* norm, Workspace& workspace) const;
   DType attended_type() const { return gates > 0 ? DType::kFloat32 : output_projection.input_type(); }
 };
 

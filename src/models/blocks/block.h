@@ -36,6 +36,8 @@ struct Block {
 
   // Applies `input_norm` itself, since devices fuse that into a product. The result lies in the workspace.
   virtual Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const = 0;
+  // Only keeps what `forward` would of rows that need no `input_norm`.
+  virtual void cache(ForwardContext& /*context*/, Rows /*input*/, Workspace& /*workspace*/) const {}
   // output (+)= the branch, from what `forward` returned.
   virtual void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const = 0;
 

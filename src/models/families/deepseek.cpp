@@ -207,8 +207,9 @@ ModelParts build_deepseek(const Settings& config, WeightLoader& loader, int max_
 }
 
 template <Indexing Kind>
-Layer build_deepseek_mtp(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len) {
-  return DeepseekLayers(config, loader, max_model_len, Kind)(prefix, config.size("num_hidden_layers"));
+MtpModule build_deepseek_mtp(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const DeepseekLayers layers(config, loader, max_model_len, Kind);
+  return mtp_module(loader, layers.shape(), layers("mtp.", config.size("num_hidden_layers")));
 }
 
 constexpr std::string_view kDeepseekV2Defaults = R"({

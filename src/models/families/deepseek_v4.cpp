@@ -38,7 +38,10 @@ class DeepseekV4Layers {
   const LlamaLayerShape& shape() const { return shape_; }
 
   Layer operator()(const std::string& prefix, int index) const {
-    const deepseek_v4::LayerKind kind = deepseek_v4::kind_of_layer(config_, index);
+    return layer(prefix, deepseek_v4::kind_of_layer(config_, index));
+  }
+
+  Layer layer(const std::string& prefix, const deepseek_v4::LayerKind& kind) const {
     CompressedAttention first = attention(prefix, kind);
     first.connection = connection(prefix + "attn_hc.", true);
     Experts routed = experts(prefix, kind.is_hashed);
@@ -199,6 +202,26 @@ ModelParts build_deepseek_v4(const Settings& config, WeightLoader& loader, int m
   return parts;
 }
 
+// Its layer has only a window.
+MtpModule build_deepseek_v4_mtp(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const std::string prefix = "model.mtp.0.";
+  loader.rename(deepseek_v4::name_in_transformers);
+  loader.ignore(prefix + "emb.");
+  loader.ignore(prefix + "head.");
+  for (int later = 1; loader.has(fmt::format("model.mtp.{}.enorm.weight", later)); ++later)
+    loader.ignore(fmt::format("mtp.{}.", later));
+  const DeepseekV4Layers layers(config, loader, max_model_len);
+  const LlamaLayerShape& shape = layers.shape();
+  MtpModule module{.embedding_norm = shape.norm(loader, prefix + "enorm"),
+                   .state_norm = shape.norm(loader, prefix + "hnorm"),
+                   .projection = loader.linear({{prefix + "h_proj", shape.hidden}}, shape.hidden),
+                   .final_norm = shape.norm(loader, prefix + "kv_norm"),  // As every "norm" within a module is renamed.
+                   .embedding_projection = loader.linear({{prefix + "e_proj", shape.hidden}}, shape.hidden),
+                   .mixer = layers.connection(prefix + "hc_head.hc_", false)};
+  module.layers.push_back(layers.layer(prefix, {}));
+  return module;
+}
+
 constexpr std::string_view kDeepseekV4Defaults = R"({
   "vocab_size": 129280, "hidden_size": 4096, "moe_intermediate_size": 2048, "num_hidden_layers": 43,
   "num_attention_heads": 64, "head_dim": 512, "q_lora_rank": 1024, "num_experts_per_tok": 6, "n_routed_experts": 256,
@@ -217,6 +240,7 @@ extern const Family kDeepseekV4{
     .fixed = Family::kWindow,
     .aliases = R"({"num_local_experts": "n_routed_experts", "intermediate_size": "moe_intermediate_size"})",
     .reads_layer_types = true,
-    .turns_part = true};
+    .turns_part = true,
+    .build_mtp = build_deepseek_v4_mtp};
 
 }  // namespace outrider

@@ -1,3 +1,5 @@
+#include "models/families/gemma4.h"
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -7,6 +9,7 @@
 #include "base/error.h"
 #include "models/blocks/layer_input.h"
 #include "models/blocks/mlp_beside_experts.h"
+#include "models/complete_config.h"
 #include "models/config.h"
 #include "models/families.h"
 #include "models/families/mixtures.h"
@@ -59,6 +62,12 @@ class Gemma4Layers {
   }
 
   const LlamaLayerShape& shape() const { return shape_; }
+
+  void make_draft(const ModelCache* lender) {
+    is_draft_ = true;
+    lender_ = lender;
+    first_shared_ = lender != nullptr ? 0 : count_;
+  }
 
   // In order, since a layer may share the cache of an earlier one.
   Layer make(const std::string& prefix, int index) {
@@ -133,7 +142,8 @@ class Gemma4Layers {
     block.output_norm = shape_.norm(loader_, prefix + "post_attention_layernorm");
     block.core = {.state = {.heads = heads, .window = is_sliding ? attention_window(config_) : 0},
                   .rope = kind.rope,
-                  .query_norm = loader_.rms_norm(module + "q_norm", heads.head_dim, shape_.epsilon)};
+                  .query_norm = loader_.rms_norm(module + "q_norm", heads.head_dim, shape_.epsilon),
+                  .is_causal = !is_draft_};
     std::vector<Module> projections{{module + "q_proj", heads.query_width(), bias}};
     if (index < first_shared_) {
       kind.last_cached = index;
@@ -142,6 +152,8 @@ class Gemma4Layers {
       if (!block.keys_are_values) projections.push_back({module + "v_proj", heads.key_width(), bias});
       block.core.key_norm = loader_.rms_norm(module + "k_norm", heads.head_dim, shape_.epsilon);
       block.core.value_norm = NormOp{.epsilon = shape_.epsilon};
+    } else if (lender_ != nullptr) {
+      block.core.state = borrowed_state(heads, is_sliding);
     } else {
       if (!kind.last_cached)
         fail(
@@ -156,6 +168,17 @@ class Gemma4Layers {
     block.query_key_value = loader_.linear(projections, shape_.hidden);
     block.output_projection = loader_.linear({{module + "o_proj", shape_.hidden, bias}}, heads.query_width());
     return block;
+  }
+
+  PagedState borrowed_state(const HeadShape& heads, bool is_sliding) const {
+    for (int index = lender_->states() - 1; index >= 0; --index) {
+      const PagedState& lent = lender_->state(index);
+      if ((lent.window > 0) != is_sliding) continue;
+      if (lent.heads.head_dim != heads.head_dim || heads.heads % lent.heads.kv_heads != 0) break;
+      return {.heads = {heads.heads, lent.heads.kv_heads, heads.head_dim}, .window = lent.window, .source = index};
+    }
+    fail("{} reads {} layers with heads of {} features, which this model lacks; choose the model's own assistant",
+         loader_.origin(), is_sliding ? "sliding" : "full", heads.head_dim);
   }
 
   Experts experts(const std::string& prefix) const {
@@ -195,6 +218,8 @@ class Gemma4Layers {
   int input_width_;
   Kind sliding_;
   Kind full_;
+  bool is_draft_ = false;
+  const ModelCache* lender_ = nullptr;
 };
 
 ModelParts build_gemma4(const Settings& config, WeightLoader& loader, int max_model_len) {
@@ -235,6 +260,22 @@ constexpr Family::Towers kGemma4Towers{"vision_tower.", "audio_tower.", "vision_
                                        "embed_audio."};
 
 }  // namespace
+
+Backbone gemma4_draft_layers(const Settings& config, WeightLoader& loader, const std::string& prefix, int max_model_len,
+                             const ModelCache* lender) {
+  const Settings own = complete_config(config.patched(Settings::parse(
+      R"({"architectures": ["Gemma4ForCausalLM"], "model_type": "gemma4_text", "hidden_size_per_layer_input": 0,
+          "use_double_wide_mlp": false})",
+      "")));
+  Gemma4Layers maker(own, loader, max_model_len);
+  maker.make_draft(lender);
+  std::vector<Layer> layers;
+  for (int index = 0; index < own.size("num_hidden_layers"); ++index)
+    layers.push_back(maker.make(fmt::format("{}layers.{}.", prefix, index), index));
+  Backbone backbone(loader.rank(), std::move(layers), loader.precision().cache_dtype);
+  if (lender != nullptr) backbone.cache().borrow_from(*lender);
+  return backbone;
+}
 
 extern constexpr Family kGemma4Text{.architecture = "Gemma4ForCausalLM",
                                     .model_type = "gemma4_text",

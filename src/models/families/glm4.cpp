@@ -27,22 +27,35 @@ ModelParts build_glm4(const Settings& config, WeightLoader& loader, int max_mode
 }
 
 // GLM-4.5 to 4.7: DeepSeek-V3's experts after ordinary attention.
-ModelParts build_glm4_moe(const Settings& config, WeightLoader& loader, int max_model_len) {
+auto glm4_moe_layers(const Settings& config, WeightLoader& loader, int max_model_len) {
   const LlamaLayerShape shape(config);
   const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
   const LlamaVariant variant{.query_key_value_bias = config.flag("attention_bias").value_or(false),
                              .head_norms = config.flag("use_qk_norm").value_or(false)};
-  leave_out_mtp_layers(config, loader);
-  return llama_model(config, loader, shape, [&](const std::string& prefix, int index) {
+  return [&config, &loader, shape, rope, variant](const std::string& prefix, int index) {
     Layer layer = layer_of(llama_attention(loader, prefix, shape, rope, variant));
     append_deepseek_mlp(layer, config, loader, prefix, shape, index);
     return layer;
-  });
+  };
+}
+
+ModelParts build_glm4_moe(const Settings& config, WeightLoader& loader, int max_model_len) {
+  leave_out_mtp_layers(config, loader);
+  return llama_model(config, loader, LlamaLayerShape(config), glm4_moe_layers(config, loader, max_model_len));
+}
+
+MtpModule build_glm4_moe_mtp(const Settings& config, WeightLoader& loader, int max_model_len) {
+  return mtp_module(loader, LlamaLayerShape(config),
+                    glm4_moe_layers(config, loader, max_model_len)("mtp.", config.size("num_hidden_layers")));
 }
 
 // GLM-4.7-Flash is DeepSeek-V3, but for a config that lists its dense layers.
 ModelParts build_glm4_moe_lite(const Settings& config, WeightLoader& loader, int max_model_len) {
   return kDeepseekV3.build(config, loader, max_model_len);
+}
+
+MtpModule build_glm4_moe_lite_mtp(const Settings& config, WeightLoader& loader, int max_model_len) {
+  return kDeepseekV3.build_mtp(config, loader, max_model_len);
 }
 
 Settings derive_glm4_moe_lite(const Settings& config) {
@@ -80,7 +93,8 @@ extern const Family kGlm4Moe{.architecture = "Glm4MoeForCausalLM",
                              .defaults = kGlm4MoeDefaults,
                              .fixed = kGlm4MoeFixed,
                              .aliases = R"({"num_local_experts": "n_routed_experts"})",
-                             .turns_part = true};
+                             .turns_part = true,
+                             .build_mtp = build_glm4_moe_mtp};
 extern const Family kGlm4MoeLite{
     .architecture = "Glm4MoeLiteForCausalLM",
     .model_type = "glm4_moe_lite",
@@ -88,6 +102,7 @@ extern const Family kGlm4MoeLite{
     .defaults = kGlm4MoeLiteDefaults,
     .fixed = kGlm4MoeFixed,
     .aliases = R"({"num_local_experts": "n_routed_experts", "head_dim": "qk_rope_head_dim"})",
+    .build_mtp = build_glm4_moe_lite_mtp,
     .derive = derive_glm4_moe_lite};
 
 }  // namespace outrider

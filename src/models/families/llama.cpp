@@ -66,7 +66,8 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
       loader.linear(projections, variant.attention_inputs > 0 ? variant.attention_inputs : shape.hidden);
   attention.core = {.state = {.heads = heads, .window = variant.window},
                     .scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
-                    .rope = std::move(rope)};
+                    .rope = std::move(rope),
+                    .is_causal = variant.is_causal};
   attention.output_projection =
       loader.linear({{module + "o_proj", shape.hidden, variant.output_bias}}, heads.query_width());
   if (variant.attention_norm) attention.input_norm = shape.norm(loader, prefix + "input_layernorm");
@@ -121,6 +122,18 @@ ModelParts llama_model(const Settings& config, WeightLoader& loader, const Llama
           .backbone = {loader.rank(), std::move(layers), loader.precision().cache_dtype},
           .final_norm = shape.norm(loader, names.norm),
           .head = loader.head(embedding, tied)};
+}
+
+MtpModule mtp_module(WeightLoader& loader, const LlamaLayerShape& shape, Layer layer, const MtpNames& names) {
+  // These are copies of the model's own.
+  loader.ignore("mtp.embed_tokens.");
+  loader.ignore("mtp.shared_head.head.");
+  MtpModule module{.embedding_norm = shape.norm(loader, names.embedding_norm),
+                   .state_norm = shape.norm(loader, names.state_norm),
+                   .projection = loader.linear({{names.projection, shape.hidden}}, 2 * shape.hidden),
+                   .final_norm = shape.norm(loader, names.final_norm)};
+  module.layers.push_back(std::move(layer));
+  return module;
 }
 
 namespace {

@@ -8,6 +8,7 @@
 #include "models/blocks/attention.h"
 #include "models/blocks/feed_forward.h"
 #include "models/model.h"
+#include "models/mtp_module.h"
 #include "models/weights/weight_loader.h"
 
 // Llama's decoder layer, which its relatives and the EAGLE heads vary.
@@ -45,6 +46,7 @@ struct LlamaVariant {
   bool head_norms = false;
   bool whole_norms = false;  // The same modules, but over all heads together.
   int window = 0;
+  bool is_causal = true;
   Gates gates = Gates::kNone;
   const char* module = "self_attn.";
 };
@@ -69,5 +71,6 @@ Layer llama_layer(WeightLoader& loader, const std::string& prefix, const LlamaLa
 ModelParts llama_model(const Settings& config, WeightLoader& loader, const LlamaLayerShape& shape,
                        const std::function<Layer(const std::string& prefix, int index)>& make_layer,
                        const OuterNames& names = {});
+MtpModule mtp_module(WeightLoader& loader, const LlamaLayerShape& shape, Layer layer, const MtpNames& names = {});
 
 }  // namespace outrider

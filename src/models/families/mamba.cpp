@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -128,17 +130,39 @@ ModelParts build_nemotron_h(const Settings& config, WeightLoader& loader, int /*
   return llama_model(config, loader, layers.shape, std::cref(layers), {"model.embeddings", "model.norm_f"});
 }
 
-Settings derive_nemotron_h(const Settings& config) {
-  std::vector<std::string> types = config.texts("layers_block_type");
-  if (!config.has("layers_block_type")) {
-    for (const char letter : config.text("hybrid_override_pattern").value_or("ME*-")) {
+// A patch with the layers that the config gives as a list, or else as a pattern of letters.
+Settings nemotron_layer_types(const Settings& config, const char* list, const char* pattern, const char* fallback) {
+  std::vector<std::string> types = config.texts(list);
+  if (!config.has(list)) {
+    for (const char letter : config.text(pattern).value_or(fallback)) {
       const std::size_t kind = std::string_view("ME*-").find(letter);
       if (kind == std::string_view::npos)
-        fail("hybrid_override_pattern in {} may only have M, E, * and -; restore the file", config.origin());
+        fail("{} in {} may only have M, E, * and -; restore the file", pattern, config.origin());
       types.emplace_back(std::array<std::string_view, 4>{kLinearAttention, "moe", kFullAttention, "mlp"}[kind]);
     }
   }
   return {Json{{"layers_block_type", types}, {"num_hidden_layers", types.size()}}, ""};
+}
+
+Settings derive_nemotron_h(const Settings& config) {
+  return nemotron_layer_types(config, "layers_block_type", "hybrid_override_pattern", "ME*-");
+}
+
+// What its checkpoint numbers as layers are the blocks of one.
+MtpModule build_nemotron_mtp(const Settings& model, WeightLoader& loader, int /*max_model_len*/) {
+  const Settings config =
+      model.patched(nemotron_layer_types(model, "mtp_layers_block_type", "mtp_hybrid_override_pattern", "*E"));
+  const NemotronLayers layers(config, loader);
+  Layer blocks;
+  std::string prefix;
+  for (int index = 0; index < config.size("num_hidden_layers"); ++index) {
+    prefix = fmt::format("mtp.layers.{}.", index);
+    std::ranges::move(layers(prefix, index), std::back_inserter(blocks));
+  }
+  if (std::ranges::any_of(blocks, [](const auto& block) { return block->recurrent_state().has_value(); }))
+    fail("{} gives its multi-token prediction a Mamba layer, which is not supported", config.origin());
+  return mtp_module(loader, layers.shape, std::move(blocks),
+                    {"mtp.layers.0.enorm", "mtp.layers.0.hnorm", "mtp.layers.0.eh_proj", prefix + "final_layernorm"});
 }
 
 LinearAttention granite_mamba(const Settings& config, WeightLoader& loader, const std::string& prefix,
@@ -245,6 +269,7 @@ extern const Family kNemotronH{.architecture = "NemotronHForCausalLM",
   "layer_types": "layers_block_type", "num_local_experts": "n_routed_experts", "mamba_n_groups": "n_groups",
   "mamba_d_conv": "conv_kernel", "mamba_dt_limit": "time_step_limit", "mamba_conv_bias": "use_conv_bias"})",
                                .reads_layer_types = true,
+                               .build_mtp = build_nemotron_mtp,
                                .derive = derive_nemotron_h};
 extern const Family kGraniteHybrid{.architecture = "GraniteMoeHybridForCausalLM",
                                    .model_type = "granitemoehybrid",

@@ -88,6 +88,15 @@ void fuse_projections(LinearAttention::Description& net) {
                      module("in_proj_ba", {heads, heads})};
 }
 
+void append_qwen_mlp(Layer& layer, const Settings& config, WeightLoader& loader, const std::string& prefix,
+                     const LlamaLayerShape& shape, int index) {
+  if (config.integer("num_experts") == 0 || is_dense_qwen_layer(config, index))
+    return append(layer, llama_mlp(loader, prefix, shape, false));
+  const Norm norm = shape.mlp_norm(loader, prefix);
+  append(layer, load_qwen_experts(config, loader, prefix, shape, norm));
+  append(layer, load_qwen_shared_expert(config, loader, prefix, shape, norm));
+}
+
 template <bool IsNext>
 ModelParts build_qwen_hybrid(const Settings& config, WeightLoader& loader, int max_model_len) {
   const LlamaLayerShape shape = qwen_hybrid_shape(config);
@@ -103,15 +112,21 @@ ModelParts build_qwen_hybrid(const Settings& config, WeightLoader& loader, int m
       if (IsNext) fuse_projections(net);
       append(layer, LinearAttention(loader, shape.norm(loader, prefix + "input_layernorm"), std::move(net)));
     }
-    if (config.integer("num_experts") == 0 || is_dense_qwen_layer(config, index)) {
-      append(layer, llama_mlp(loader, prefix, shape, false));
-    } else {
-      const Norm norm = shape.mlp_norm(loader, prefix);
-      append(layer, load_qwen_experts(config, loader, prefix, shape, norm));
-      append(layer, load_qwen_shared_expert(config, loader, prefix, shape, norm));
-    }
+    append_qwen_mlp(layer, config, loader, prefix, shape, index);
     return layer;
   });
+}
+
+MtpModule build_qwen_mtp(const Settings& config, WeightLoader& loader, int max_model_len) {
+  const std::string prefix = "mtp.layers.0.";
+  const LlamaLayerShape shape = qwen_hybrid_shape(config);
+  const auto rope = std::make_shared<const Rope>(config, shape.heads.head_dim, max_model_len);
+  Layer layer = layer_of(qwen_gated_attention(config, loader, prefix, shape, rope));
+  append_qwen_mlp(layer, config, loader, prefix, shape, 0);
+  for (int later = 1; loader.has(fmt::format("mtp.layers.{}.input_layernorm.weight", later)); ++later)
+    loader.ignore(fmt::format("mtp.layers.{}.", later));
+  return mtp_module(loader, shape, std::move(layer),
+                    {"mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.fc", "mtp.norm"});
 }
 
 constexpr std::string_view kQwen35Defaults = R"({
@@ -141,6 +156,7 @@ extern const Family kQwen3Next{.architecture = "Qwen3NextForCausalLM",
                                .fixed = Family::kNoWindow,
                                .reads_layer_types = true,
                                .turns_part = true,
+                               .build_mtp = build_qwen_mtp,
                                .derive = derive_qwen_hybrid};
 extern constexpr Family kQwen35Text{.architecture = "Qwen3_5ForCausalLM",
                                     .model_type = "qwen3_5_text",
@@ -149,6 +165,7 @@ extern constexpr Family kQwen35Text{.architecture = "Qwen3_5ForCausalLM",
                                     .fixed = R"({"use_sliding_window": false, "num_experts": 0})",
                                     .reads_layer_types = true,
                                     .turns_part = true,
+                                    .build_mtp = build_qwen_mtp,
                                     .derive = derive_qwen_hybrid};
 extern constexpr Family kQwen35MoeText{.architecture = "Qwen3_5MoeForCausalLM",
                                        .model_type = "qwen3_5_moe_text",
@@ -158,6 +175,7 @@ extern constexpr Family kQwen35MoeText{.architecture = "Qwen3_5MoeForCausalLM",
                                          "norm_topk_prob": true, "mlp_only_layers": null, "decoder_sparse_step": 1})",
                                        .reads_layer_types = true,
                                        .turns_part = true,
+                                       .build_mtp = build_qwen_mtp,
                                        .derive = derive_qwen_hybrid};
 extern const Family kQwen35 = kQwen35Text.inside({"Qwen3_5ForConditionalGeneration", "qwen3_5", {"visual."}, false});
 extern const Family kQwen35Moe =

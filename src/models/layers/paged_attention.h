@@ -18,8 +18,10 @@ struct PagedAttention {
   }
   int output_width(const Rank& rank) const { return shard_on(rank).queries.count / state.heads.head_dim * value_dim(); }
   void add_to(PassSize& size) const;
-  // `heads` has the queries, keys and values, and says which features are rotated. The result is narrowed with the
-  // context, and so may be empty. With `gates` it is multiplied by their sigmoids, and must be float32.
+  // `heads` has the queries, keys and values, and says which features are rotated.
+  void store(const ForwardContext& context, const CacheWriteOp& heads) const;
+  // Stores them too. The result is narrowed with the context, and so may be empty. With `gates` it is multiplied by
+  // their sigmoids, and must be float32.
   Rows attend(ForwardContext& context, const CacheWriteOp& heads, Scratch& scratch, DType type, Rows gates = {}) const;
 
   PagedState state;
@@ -33,6 +35,7 @@ struct PagedAttention {
   int query_period = 1;
   float cap = 0;  // Zero is none.
   Buffer sinks;   // For each head, or null.
+  bool is_causal = true;
 };
 
 }  // namespace outrider

@@ -13,8 +13,8 @@ bool BlockTags::step(const Stream& stream, Cursor& cursor) const {
     cursor.hash = noise::advance(cursor.hash, stream.tokens[cursor.blocks * block_size_ + i]);
   }
   const int index = cursor.blocks++;
-  if (index < stream.table.first_block()) return true;
-  const int block = stream.table.blocks()[index];
+  if (index < stream.table.first_draft_block()) return true;
+  const int block = stream.table.draft_blocks()[index];
   return block < std::ssize(tags_) && tags_[block] == cursor.hash;
 }
 
@@ -35,13 +35,13 @@ int BlockTags::held_until(const Stream& stream, Cursor cursor, int end) const {
 
 void BlockTags::clear(const Stream& stream, int begin, int end) {
   for (int index = begin / block_size_; index * block_size_ < end; ++index) {
-    if (const int block = stream.table.blocks()[index]; block < std::ssize(tags_)) tags_[block] = 0;
+    if (const int block = stream.table.draft_blocks()[index]; block < std::ssize(tags_)) tags_[block] = 0;
   }
 }
 
 void BlockTags::set(const Stream& stream, Cursor& cursor, int begin, int end) {
   while (cursor.blocks < std::min({end, stream.committed(), end_of(stream)}) / block_size_) {
-    const int block = stream.table.blocks()[cursor.blocks];
+    const int block = stream.table.draft_blocks()[cursor.blocks];
     const bool whole = cursor.blocks * block_size_ >= std::max(begin, begin_of(stream));
     step(stream, cursor);
     if (block >= std::ssize(tags_)) tags_.resize(block + 1);

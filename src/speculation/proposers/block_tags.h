@@ -20,8 +20,9 @@ class BlockTags {
   int block_size() const { return block_size_; }
   void set_block_size(int block_size) { block_size_ = block_size; }
   // The positions that the stream has blocks for.
-  int begin_of(const Stream& stream) const { return stream.table.first_block() * block_size_; }
-  int end_of(const Stream& stream) const { return static_cast<int>(stream.table.blocks().size()) * block_size_; }
+  int begin_of(const Stream& stream) const { return stream.table.first_draft_block() * block_size_; }
+  int end_of(const Stream& stream) const { return static_cast<int>(stream.table.draft_blocks().size()) * block_size_; }
+  bool has_room_to_guess(const Stream& stream) const { return begin_of(stream) <= stream.first_possible_last(); }
 
   // The start of the run of blocks that hold this stream's text and stop at position `end`; or else `end`.
   int held_since(const Stream& stream, int end) const;

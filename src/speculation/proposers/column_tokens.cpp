@@ -38,15 +38,20 @@ std::vector<TokenId> read_token_map(WeightLoader& loader, int truncated_size, co
   return tokens;
 }
 
+Linear load_rows(WeightLoader& loader, const std::string& module, std::span<const TokenId> column_tokens,
+                 int vocab_size, int inputs) {
+  const HostTensor whole = loader.take(module + ".weight", {vocab_size, inputs});
+  return loader.linear(WeightSpec{.parts = {{select_rows(whole, {column_tokens.begin(), column_tokens.end()})}},
+                                  .split = {Split::Kind::kVocabulary}});
+}
+
 Linear load_head(WeightLoader& loader, const std::string& module, std::span<const TokenId> column_tokens,
                  int vocab_size, int inputs) {
   if (column_tokens.empty()) return loader.tokens({module, vocab_size}, inputs);
   if (std::ssize(column_tokens) == vocab_size || rows_of(loader.find(module + ".weight")) != vocab_size) {
     return loader.tokens({module, static_cast<int>(column_tokens.size())}, inputs);
   }
-  const HostTensor whole = loader.take(module + ".weight", {vocab_size, inputs});
-  return loader.linear(WeightSpec{.parts = {{select_rows(whole, {column_tokens.begin(), column_tokens.end()})}},
-                                  .split = {Split::Kind::kVocabulary}});
+  return load_rows(loader, module, column_tokens, vocab_size, inputs);
 }
 
 }  // namespace outrider

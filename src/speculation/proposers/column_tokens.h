@@ -19,6 +19,10 @@ std::vector<TokenId> read_column_tokens(WeightLoader& loader, const std::string&
 std::vector<TokenId> read_token_map(WeightLoader& loader, int truncated_size, const std::string& module,
                                     int vocab_size);
 
+// A head of these rows of a matrix that has one for every token.
+Linear load_rows(WeightLoader& loader, const std::string& module, std::span<const TokenId> column_tokens,
+                 int vocab_size, int inputs);
+
 // A head for `column_tokens`, which may be stored with only their rows or with a row for every token.
 Linear load_head(WeightLoader& loader, const std::string& module, std::span<const TokenId> column_tokens,
                  int vocab_size, int inputs);

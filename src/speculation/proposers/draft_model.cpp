@@ -48,12 +48,17 @@ class DraftModelProposer final : public NeuralProposer {
   }
 
  private:
+  const Linear* whole_head() const override { return &model_.head(); }
+
   class ModelTrack final : public Track {
    public:
     ModelTrack(const Stream& followed, DraftModelProposer& owner)
         : Track(followed), tags_(owner.tags_), context_(owner.context_) {}
 
-    bool can_guess() const override { return stream.length() <= context_; }
+    bool can_guess() const override {
+      return stream.length() <= context_ && tags_.has_room_to_guess(stream) &&
+             (!has_guessed_ || cached_ + cached_chain_ >= tags_.begin_of(stream));
+    }
     int backlog() const override { return stream.length() - next_position() - (has_guessed_ ? 0 : stream.uncertain()); }
 
     void add_guess(DraftPass& pass) override {
@@ -68,7 +73,7 @@ class DraftModelProposer final : public NeuralProposer {
     // As far as a long prompt has blocks yet.
     void add_backlog(DraftPass& pass, int rows) override {
       const int first = next_position();
-      rows = std::min(rows, std::min(first_possible_last(), tags_.end_of(stream)) - first);
+      rows = std::min(rows, std::min(stream.first_possible_last(), tags_.end_of(stream)) - first);
       if (rows <= 0 || !can_guess()) return;
       add_rows(pass, first, rows);
       cached_ = first + rows;
@@ -89,14 +94,12 @@ class DraftModelProposer final : public NeuralProposer {
     }
 
    private:
-    // The last token must be run, or run again, to give logits.
-    int first_possible_last() const { return stream.chain_begin() - 1 - stream.uncertain(); }
-
-    // Streams share their prefix's blocks, so another may fill them at any time.
+    // Streams share their prefix's blocks, so another may fill them at any time. The last token must be run, or run
+    // again, to give logits.
     int next_position() const {
       if (has_guessed_) return cached_ + cached_chain_;
       return std::min(std::max(cached_, tags_.held_until(stream, tagged_, stream.committed() - 1)),
-                      first_possible_last());
+                      stream.first_possible_last());
     }
 
     void add_rows(DraftPass& pass, int first, int count) {

@@ -12,7 +12,7 @@ std::unique_ptr<NeuralProposer> make_eagle_proposer(const Settings& config, Weig
                                                     const DraftTarget& target);
 std::unique_ptr<NeuralProposer> make_eagle3_proposer(const Settings& config, WeightLoader& loader,
                                                      const DraftTarget& target);
-// DeepSeek's multi-token prediction is such a head too, trained along with its model.
+// Multi-token prediction is such a head too, trained along with its model.
 std::unique_ptr<NeuralProposer> make_mtp_proposer(const Settings& config, WeightLoader& loader,
                                                   const DraftTarget& target);
 

@@ -1,6 +1,8 @@
 #include "speculation/proposers/eagle_head.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -8,28 +10,12 @@
 #include "models/families/llama.h"
 #include "models/windows.h"
 #include "speculation/proposers/column_tokens.h"
+#include "speculation/proposers/head_parts.h"
 
 namespace outrider {
 namespace {
 
-// vLLM's converted layout and the speculators layout nest the decoder's config.
-Settings decoder_config(const Settings& config) {
-  return config.child("transformer_layer_config").value_or(config.child("model").value_or(config));
-}
-
 bool is_set(const Settings& config, std::string_view key) { return config.flag(key).value_or(false); }
-
-// Tensors count when they are present, whatever the config says. One that the config promises must be.
-LlamaVariant variant_of(const Settings& decoder, const WeightLoader& loader, const std::string& prefix) {
-  const auto has_any = [&](std::initializer_list<const char*> names) {
-    return std::ranges::any_of(names, [&](const char* name) { return loader.has(prefix + name); });
-  };
-  return {.query_key_value_bias = is_set(decoder, "qkv_bias") ||
-                                  has_any({"self_attn.q_proj.bias", "self_attn.k_proj.bias", "self_attn.v_proj.bias"}),
-          .output_bias = has_any({"self_attn.o_proj.bias"}),
-          .mlp_bias = has_any({"mlp.gate_proj.bias", "mlp.up_proj.bias", "mlp.down_proj.bias"}),
-          .head_norms = has_any({"self_attn.q_norm.weight", "self_attn.k_norm.weight"})};
-}
 
 // The rotation is the head's own: its authors train with a base of 10,000 unless its config says otherwise.
 Backbone load_backbone(const Settings& decoder, WeightLoader& loader, const DraftTarget& target, bool first_has_norm,
@@ -49,12 +35,6 @@ Backbone load_backbone(const Settings& decoder, WeightLoader& loader, const Draf
   return {loader.rank(), std::move(layers), loader.precision().cache_dtype};
 }
 
-Linear load_embedding(WeightLoader& loader, const DraftTarget& target, int hidden) {
-  if (hidden == target.model.hidden_size() && !loader.has("embed_tokens.weight"))
-    return loader.adopt(target.model.embedding());
-  return loader.tokens({"embed_tokens", target.model.vocab_size()}, hidden);
-}
-
 // Converting a head for vLLM's first engine filled the norms that it lacks with ones, which is not the identity.
 bool has_trained_norm(WeightLoader& loader, const std::string& module, int width, bool converted) {
   if (!loader.has(module + ".weight")) return false;
@@ -62,20 +42,38 @@ bool has_trained_norm(WeightLoader& loader, const std::string& module, int width
   return !converted || std::ranges::any_of(weights, [](float weight) { return weight != 1; });
 }
 
-std::vector<int> read_taps(const Settings& config, const WeightLoader& loader, int layers) {
+std::vector<int> read_taps(const Settings& config, const WeightLoader& loader, const DraftTarget& target) {
+  const int layers = target.model.backbone().layers();
   const Settings nested = config.child("eagle_config").value_or(Settings());
   if (!nested.flag("use_aux_hidden_state").value_or(true)) return {};
   std::vector<int> taps = config.integers("eagle_aux_hidden_state_layer_ids");
   if (taps.empty()) taps = nested.integers("eagle_aux_hidden_state_layer_ids");
   if (taps.empty()) taps = {2, layers / 2, layers - 3};
-  for (const int tap : taps) {
-    if (tap >= 0 && tap < layers) continue;
-    fail(
-        "{} reads layer {} of a model that has {}; choose a head trained for this model, or set "
-        "eagle_aux_hidden_state_layer_ids in its config.json",
-        loader.origin(), tap, layers);
-  }
+  check_taps(taps, loader, target, "eagle_aux_hidden_state_layer_ids");
   return taps;
+}
+
+// Nothing in a head limits its guesses, but the speculators layout suggests a number.
+int parallel_guesses(const Settings& config, const BlockRequest& request) {
+  constexpr int kUsualGuesses = 5;
+  const Json methods = config.child("speculators_config").value_or(Settings()).json().value("proposal_methods", Json());
+  const bool suggests = methods.is_array() && !methods.empty() && methods.front().is_object();
+  const int suggested =
+      suggests ? Settings(methods.front(), config.origin()).size("speculative_tokens", kUsualGuesses) : kUsualGuesses;
+  return std::clamp(request.guesses.value_or(suggested), 1, std::max(request.most_guesses, 1));
+}
+
+std::optional<EagleHead::Mask> load_mask(const Settings& config, WeightLoader& loader, const DraftTarget& target,
+                                         const Linear& embedding, int width) {
+  const HostTensor* stored = loader.find("mask_hidden");
+  if (stored == nullptr && !target.block.is_required && config.text("speculators_model_type") != "peagle") return {};
+  if (stored == nullptr && !loader.is_dummy())
+    fail("{} has no mask_hidden, so it is no P-EAGLE head; leave out parallel_drafting", loader.origin());
+  std::vector<std::int64_t> shape(stored != nullptr ? std::max<std::size_t>(stored->shape.size(), 1) : 1, 1);
+  shape.back() = width;
+  return EagleHead::Mask{read_mask_token(config, loader, embedding),
+                         upload_vector(loader.device(), loader.take("mask_hidden", shape).to_floats()),
+                         parallel_guesses(config, target.block)};
 }
 
 }  // namespace
@@ -119,7 +117,7 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
   check_fits(loader, "vocabulary", decoder.size("vocab_size", vocab), vocab);
 
   const auto norm = [&](const std::string& module, int width) { return loader.rms_norm(module, width, shape.epsilon); };
-  std::vector<int> taps = read_taps(config, loader, target.model.backbone().layers());
+  std::vector<int> taps = read_taps(config, loader, target);
   const auto sources = static_cast<int>(taps.size());
   if (sources == 0) check_fits(loader, "hidden size", shape.hidden, source);
   std::vector<Norm> state_norms;
@@ -131,56 +129,52 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
   std::optional<Linear> reduce;
   if (sources > 0) reduce = loader.linear({{"fc", shape.hidden, loader.has("fc.bias")}}, sources * source);
 
-  const int columns = config.size("draft_vocab_size", vocab);
-  std::vector<TokenId> tokens;
-  if (loader.has("d2t") || (columns != vocab && !loader.is_dummy())) {
-    tokens = read_column_tokens(loader, "d2t", config.integer("draft_vocab_size"), true, vocab);
-  }
-  if (loader.has("t2d")) loader.take("t2d", {vocab});  // Only training reads it.
-  const int outputs = tokens.empty() ? columns : static_cast<int>(tokens.size());
-  const bool own_head = loader.has("lm_head.weight") || !tokens.empty() || columns != vocab || shape.hidden != source;
+  const Linear embedding = load_embedding(loader, target, shape.hidden);
+  auto [head, tokens] = load_draft_head(config, loader, target, shape.hidden);
   return {.taps = std::move(taps),
           .state_norms = std::move(state_norms),
           .reduce = std::move(reduce),
-          .embedding = load_embedding(loader, target, shape.hidden),
+          .embedding = embedding,
           .embedding_norm = norm("layers.0.input_layernorm", shape.hidden),
           .feature_norm = norm("layers.0.hidden_norm", shape.hidden),
           .residual_is_normalized = is_set(config, "norm_before_residual"),
           .backbone = load_backbone(decoder, loader, target, false, 2 * shape.hidden),
           .final_norm = norm("norm", shape.hidden),
           .output_is_normalized = is_set(config, "norm_output"),
-          .head = own_head ? loader.tokens({"lm_head", outputs}, shape.hidden) : loader.adopt(target.model.head()),
-          .column_tokens = std::move(tokens)};
+          .head = std::move(head),
+          .column_tokens = std::move(tokens),
+          .mask = load_mask(config, loader, target, embedding, std::max(sources, 1) * source)};
 }
 
 EagleHead load_mtp_head(WeightLoader& loader, const DraftTarget& target) {
   const Settings& config = target.config;
   const Family& family = find_family(config);
   if (family.build_mtp == nullptr) {
-    fail("{} has no layer of multi-token prediction; the method mtp is for DeepseekV3ForCausalLM, so choose another",
-         family.architecture);
+    fail(
+        "{} has no layer of multi-token prediction; choose another method, or for Gemma 4 name its assistant as "
+        "\"model\"",
+        family.architecture);
   }
-  if (loader.is_dummy() ? config.integer("num_nextn_predict_layers") == 0 : !loader.has("mtp.eh_proj.weight")) {
+  if (loader.is_dummy() ? config.integer("num_nextn_predict_layers") == 0 : loader.tensors()->empty()) {
     fail(
         "{} was saved without its layer of multi-token prediction; name a checkpoint that has it as \"model\", or "
         "choose another method",
         loader.origin());
   }
-  // These are copies of the model's own.
-  loader.ignore("mtp.embed_tokens.");
-  loader.ignore("mtp.shared_head.head.");
-  const int hidden = target.model.hidden_size();
-  const auto epsilon = static_cast<float>(config.number("rms_norm_eps").value_or(1e-6));
-  std::vector<Layer> layers;
-  layers.push_back(family.build_mtp(config, loader, "mtp.", target.max_model_len));
-  return {.embedding = loader.adopt(target.model.embedding()),
-          .embedding_norm = loader.rms_norm("mtp.enorm", hidden, epsilon),
-          .feature_norm = loader.rms_norm("mtp.hnorm", hidden, epsilon),
-          .fuse = loader.linear({{"mtp.eh_proj", hidden}}, 2 * hidden),
-          .backbone = {loader.rank(), std::move(layers), loader.precision().cache_dtype},
-          .final_norm = loader.rms_norm("mtp.shared_head.norm", hidden, epsilon),
-          .output_is_normalized = true,
-          .head = loader.adopt(target.model.head())};
+  MtpModule module = family.build_mtp(config, loader, target.max_model_len);
+  std::vector<int> taps(module.mixer ? module.mixer->streams : 0);
+  std::iota(taps.begin(), taps.end(), target.model.backbone().output_tap(0));
+  return {.taps = std::move(taps),
+          .embedding = loader.adopt(target.model.embedding()),
+          .embedding_norm = module.embedding_norm,
+          .feature_norm = module.state_norm,
+          .fuse = module.projection,
+          .backbone = {loader.rank(), std::move(module.layers), loader.precision().cache_dtype},
+          .final_norm = module.final_norm,
+          .output_is_normalized = !module.mixer,
+          .head = loader.adopt(target.model.head()),
+          .embedding_projection = module.embedding_projection,
+          .mixer = module.mixer};
 }
 
 }  // namespace outrider

@@ -15,6 +15,13 @@ namespace outrider {
 //   EAGLE-3:         output = backbone(feature), whose first attention reads the pair
 //   logits  = head(final_norm(output))
 struct EagleHead {
+  // P-EAGLE makes all its guesses in one pass. The rows after the first have these for a token and the target's states.
+  struct Mask {
+    TokenId token = 0;
+    Buffer state;
+    int guesses = 0;
+  };
+
   std::vector<int> taps;
   std::vector<Norm> state_norms;  // Over equal parts of the states, before `reduce`.
   std::optional<Linear> reduce;
@@ -28,6 +35,10 @@ struct EagleHead {
   bool output_is_normalized = false;  // Whether the next row's feature is taken after the final norm.
   Linear head;
   std::vector<TokenId> column_tokens;
+  std::optional<Mask> mask;
+  // As in MtpModule, with `fuse` for its projection.
+  std::optional<Linear> embedding_projection;
+  std::shared_ptr<const HyperConnection> mixer;
 };
 
 EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const DraftTarget& target);

@@ -5,7 +5,7 @@
 namespace outrider {
 
 // For heads that start from the target's state that gave the latest token, and have no cache. The store holds that
-// state in the row of the stream's slot.
+// state in the row of the stream's slot. Every guess is made at that token's position, and sees those before it.
 class LastStateTrack : public NeuralProposer::Track {
  public:
   // A head that `is_recurrent` replaces the state with each guess, so it can only go on from guesses of its own.
@@ -18,9 +18,9 @@ class LastStateTrack : public NeuralProposer::Track {
 
   void add_guess(DraftPass& pass) override {
     const TokenId token = stream.last();
-    pass.batch.add_sequence({stream.slot});
-    pass.batch.output_rows.push_back({pass.batch.add_chain({&token, 1}, 0)});
-    pass.adapters.push_back(stream.adapter);
+    pass.add_shifted_rows(stream, {&token, 1}, stream.chain_begin() - 1, 0);
+    pass.batch.rows.back().ahead = -1;
+    pass.add_outputs(1);
     pass.state_rows.push_back({stream.slot});
     ++guesses_;
   }

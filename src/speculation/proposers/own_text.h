@@ -23,17 +23,27 @@ class OwnText {
     std::vector<int> previous;  // For each position.
   };
 
-  std::size_t bucket(int order, int end) const;
+  struct Match {
+    int end;
+    int length;
+  };
+
+  std::size_t bucket(const Index& index, int end) const;
   void catch_up(Index& index) const;
   int match_length(int end) const;
-  // Goes on back from `end`, which it moves, until `found` reaches `wanted`.
-  void search(Index& index, int wanted, int& end, int& found, Votes& votes) const;
+  // Returns whether some of the last vote's matches go on through the chain's new token, and are long enough to
+  // outweigh any others.
+  bool extend_matches();
+  // Goes on back from `end`, which it moves, until there are `wanted` matches.
+  void search(Index& index, std::size_t wanted, int& end);
 
   const Stream& stream_;
   int shortest_;
   int longest_;
   Index single_tokens_{1};
   Index longer_runs_;
+  std::vector<Match> matches_;
+  int matched_length_ = 0;  // The stream's, when those were found.
 };
 
 }  // namespace outrider

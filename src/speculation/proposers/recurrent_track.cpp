@@ -19,7 +19,8 @@ class RecurrentTracks::Track final : public NeuralProposer::Track {
 
   // Only at position zero is a state made empty.
   bool can_guess() const override {
-    return pair_ >= 0 && stream.length() <= context_ && (settled_ > 0 || first_position() == 0);
+    return pair_ >= 0 && stream.length() <= context_ && (settled_ > 0 || first_position() == 0) &&
+           first_position() <= stream.first_possible_last();
   }
   int backlog() const override {
     return stream.length() - (guessed_ ? *guessed_ : next_position() + stream.uncertain());
@@ -32,7 +33,7 @@ class RecurrentTracks::Track final : public NeuralProposer::Track {
     ForwardBatch::Sequence& rows = pass.batch.sequences.back();
     rows.state = guessed_ ? chain_state() : settled_state();
     if (!guessed_) {
-      settled_ = first_possible_last();
+      settled_ = stream.first_possible_last();
       rows.drafts = stream.length() - settled_;
       pass.batch.add_save({{stream.length() - 1 - stream.uncertain(), stream.shift()}, chain_state()});
     }
@@ -42,8 +43,8 @@ class RecurrentTracks::Track final : public NeuralProposer::Track {
   // As far as a long prompt has blocks yet.
   void add_backlog(DraftPass& pass, int rows) override {
     const int first = next_position();
-    const int end =
-        std::min({first + rows, first_possible_last(), static_cast<int>(stream.table.blocks().size()) * block_size_});
+    const int end = std::min({first + rows, stream.first_possible_last(),
+                              static_cast<int>(stream.table.draft_blocks().size()) * block_size_});
     if (end <= first || !can_guess()) return;
     pass.add_rows(stream, first, end - first, first_position());
     pass.batch.sequences.back().state = settled_state();
@@ -59,10 +60,9 @@ class RecurrentTracks::Track final : public NeuralProposer::Track {
  private:
   int settled_state() const { return 2 * pair_; }
   int chain_state() const { return 2 * pair_ + 1; }
-  int first_position() const { return stream.table.first_block() * block_size_; }
+  int first_position() const { return stream.table.first_draft_block() * block_size_; }
   // It skips what the target has given back.
   int next_position() const { return std::max(settled_, first_position()); }
-  int first_possible_last() const { return stream.chain_begin() - 1 - stream.uncertain(); }
 
   void take_pair() {
     if (pair_ >= 0 || free_pairs_.empty()) return;

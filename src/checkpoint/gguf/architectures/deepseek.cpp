@@ -127,7 +127,8 @@ extern constexpr Architecture kDeepseek2{.name = "deepseek2",
   "attention.value_length": null, "expert_weights_scale": null, "expert_group_count": null,
   "expert_gating_func": null})",
                                          .describe = describe_deepseek,
-                                         .restore = restore_deepseek};
+                                         .restore = restore_deepseek,
+                                         .has_mtp = true};
 
 extern constexpr Architecture kDeepseek32{.name = "deepseek32",
                                           .model_type = "deepseek_v32",
@@ -142,14 +143,16 @@ extern constexpr Architecture kDeepseek32{.name = "deepseek32",
   "attention.indexer.top_k": "index_topk"})",
                                           .describe = describe_latents,
                                           .restore = restore_deepseek,
-                                          .base = &kDeepseek2};
+                                          .base = &kDeepseek2,
+                                          .has_mtp = true};
 
 extern const Architecture kGlmDsa{.name = "glm-dsa",
                                   .model_type = "glm_moe_dsa",
                                   .has_experts = true,
                                   .describe = describe_glm_dsa,
                                   .restore = restore_deepseek,
-                                  .base = &kDeepseek32};
+                                  .base = &kDeepseek32,
+                                  .has_mtp = true};
 
 extern const Architecture kGlm4Moe{.name = "glm4moe",
                                    .model_type = "glm4_moe",
@@ -157,6 +160,7 @@ extern const Architecture kGlm4Moe{.name = "glm4moe",
                                    .keys = R"({
   "expert_feed_forward_length": "moe_intermediate_size", "rope.dimension_count": null, "expert_weights_scale": null,
   "expert_group_count": null, "expert_gating_func": null})",
-                                   .describe = describe_glm4_moe};
+                                   .describe = describe_glm4_moe,
+                                   .has_mtp = true};
 
 }  // namespace outrider::gguf

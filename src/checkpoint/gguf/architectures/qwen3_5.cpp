@@ -1,4 +1,6 @@
 // The hybrids of Gated DeltaNet: Qwen3-Next, and Qwen3.5 and its successors.
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf/model_file.h"
@@ -49,8 +51,26 @@ void describe_delta_nets(const ModelFile& file, Json& config) {
   config["layer_types"] = file.layer_types({{"ssm_a", "linear_attention"}}, "full_attention");
 }
 
-void restore_delta_nets(const ModelFile& /*file*/, TensorMap& tensors) {
-  for_each_named(tensors, {"layernorm.", "_norm.", "model.norm."}, subtract_one);
+// The converter gives it DeepSeek's names.
+void restore_mtp(const ModelFile& file, TensorMap& tensors) {
+  constexpr std::pair<std::string_view, std::string_view> kNames[] = {{"enorm.", "mtp.pre_fc_norm_embedding."},
+                                                                      {"hnorm.", "mtp.pre_fc_norm_hidden."},
+                                                                      {"eh_proj.", "mtp.fc."},
+                                                                      {"shared_head.norm.", "mtp.norm."},
+                                                                      {"", "mtp.layers.0."}};
+  for (const auto& [stored, own] : kNames) {
+    const std::string prefix = fmt::format("model.layers.{}.{}", file.layers(), stored);
+    for (auto next = tensors.lower_bound(prefix); next != tensors.end() && next->first.starts_with(prefix);) {
+      auto entry = tensors.extract(next++);
+      entry.key().replace(0, prefix.size(), own);
+      tensors.insert(std::move(entry));
+    }
+  }
+}
+
+void restore_delta_nets(const ModelFile& file, TensorMap& tensors) {
+  restore_mtp(file, tensors);
+  for_each_named(tensors, {"layernorm.", "_norm.", "model.norm.", "mtp.pre_fc_norm_", "mtp.norm."}, subtract_one);
   for_each_named(tensors, {".A_log"}, restore_decay);
   for_each_named(tensors, {".conv1d.weight"}, restore_convolution);
   for_each_named(tensors, {".shared_expert_gate."}, [](CheckpointTensor& gate) {
@@ -93,7 +113,8 @@ constexpr Architecture delta_nets(std::string_view name, bool has_experts) {
           .modules = kDeltaNetModules,
           .keys = kDeltaNetKeys,
           .describe = describe_delta_nets,
-          .restore = restore_qwen3_5};
+          .restore = restore_qwen3_5,
+          .has_mtp = true};
 }
 
 }  // namespace
@@ -111,6 +132,7 @@ extern const Architecture kQwen3Next{.name = "qwen3next",
   "blk.#.ssm_ba": "model.layers.#.linear_attn.in_proj_ba"})",
                                      .describe = describe_delta_nets,
                                      .restore = restore_delta_nets,
-                                     .base = &kQwen35Moe};
+                                     .base = &kQwen35Moe,
+                                     .has_mtp = true};
 
 }  // namespace outrider::gguf

@@ -35,7 +35,7 @@ constexpr int segments_of(const AttentionRow& row) {
 
 // A row as the host knows it.
 struct QueuedRow {
-  FutureInt position;
+  FutureInt position;  // The last that it sees.
   int first_position = 0;
   int partial = AttentionRow::kWhole;
 };

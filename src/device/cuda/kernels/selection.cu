@@ -287,6 +287,17 @@ __global__ void __launch_bounds__(kSelectionThreads, 1) select_kernel(const Stag
   if (row.rank_choices) args.selection.futures[row.future + 1] = row.result->runner_up;
 }
 
+// A block takes a row.
+__global__ void __launch_bounds__(kSelectionThreads, 1) keep_top_kernel(const KeepTopArgs args) {
+  const float* scores = args.scores.row(block_index());
+  const Rank last = find_nth_best({scores, 0, args.scores.width}, args.count);
+  __syncthreads();
+  const int each = args.logits.width / args.scores.width;
+  for (int column = thread_index(); column < args.logits.width; column += block_threads()) {
+    if (rank_of(scores[column / each], column / each) < last) args.logits.row(block_index())[column] = args.dropped;
+  }
+}
+
 // A thread takes a tree.
 __global__ void __launch_bounds__(kWarp) accept_kernel(const AcceptArgs args) {
   const int index = block_index() * kWarp + thread_index();
@@ -302,6 +313,11 @@ std::vector<Launch> select_rows(const SelectionArgs& args, const GpuTraits& gpu)
   for (int left = blocks > 1 ? kSplitLaunches : 1; left > 0; --left)
     launches.emplace_back(&select_kernel, dim3(blocks, args.count), threads, kRankingBytes, StageArgs{args, left == 1});
   return launches;
+}
+
+Launch keep_top(const KeepTopArgs& args) {
+  return {&keep_top_kernel, dim3(args.logits.count), std::min(threads_for_row(args.logits.width), kSelectionThreads),
+          kRankingBytes, args};
 }
 
 Launch accept_trees(const AcceptArgs& args) {

@@ -115,8 +115,16 @@ struct AcceptArgs {
   std::int64_t count;
 };
 
+struct KeepTopArgs {
+  Rows scores;
+  Rows logits;
+  int count;
+  float dropped;
+};
+
 // They depend on the number of rows and their width, and not on the rows' options.
 std::vector<Launch> select_rows(const SelectionArgs& args, const GpuTraits& gpu);
+Launch keep_top(const KeepTopArgs& args);
 Launch accept_trees(const AcceptArgs& args);
 
 }  // namespace outrider::cuda
