@@ -131,6 +131,7 @@ void bind_engine(nb::module_& module, nb::class_<Model>& model) {
       .def("read_head", [](const Model& self) { return read_matrix(self, Engine::TokenMatrix::kHead); })
       .def_prop_ro("hidden_size", [](const Model& self) { return self.engine->info().hidden_size; })
       .def_prop_ro("layers", [](const Model& self) { return self.engine->info().layers; })
+      .def_prop_ro("speculation", [](const Model& self) { return self.engine->info().speculation; })
       .def_prop_ro("threads", [](const Model& self) { return self.engine->info().threads; })
       .def_prop_ro("max_model_len", [](const Model& self) { return self.engine->info().max_model_len; })
       .def_prop_ro("vocab_size", [](const Model& self) { return self.engine->info().vocab_size; })

@@ -64,6 +64,7 @@ class Model:
     vocab_size: int
     hidden_size: int
     layers: int
+    speculation: str
     threads: int
     dtype: str
     has_lora: bool

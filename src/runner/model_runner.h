@@ -37,7 +37,7 @@ struct RunnerLimits {
     return std::max(most_drafts, sequences * std::min(most_drafts, 2 * most_guesses + 8));
   }
   // Of a step, in a model with recurrent layers, which records each of them.
-  int most_recorded_drafts() const { return std::min(sequences * most_drafts, std::max(most_drafts, 128)); }
+  int most_recorded_drafts() const { return std::min(most_step_drafts(), std::max(most_drafts, 128)); }
 };
 
 // One rank's part of an adapter.

@@ -1,6 +1,8 @@
 #include "speculation/draft_checkpoint.h"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -56,11 +58,24 @@ void rename(DraftCheckpoint& checkpoint, std::span<const Renaming> renamings) {
   checkpoint.tensors = std::move(renamed);
 }
 
-// A smaller model of the family has such a module too, but for itself.
-bool has_mtp_for(const DraftCheckpoint& checkpoint, const Model& target) {
-  const int hidden =
-      checkpoint.config.child("text_config").value_or(checkpoint.config).size("hidden_size", target.hidden_size());
-  return hidden == target.hidden_size();
+// Whether the checkpoint can stand as a draft model, whatever module of multi-token prediction it has besides.
+bool is_whole_model(const TensorMap& tensors) {
+  const auto is_first_layers = [](const std::string& name) {
+    return name.find("layers.0.") != std::string::npos && name.find("mtp.") == std::string::npos;
+  };
+  const auto is_modules = [&](const std::string& name) {
+    return is_first_layers(name) && name.ends_with("eh_proj.weight");
+  };
+  return std::ranges::any_of(tensors | std::views::keys, is_first_layers) &&
+         std::ranges::none_of(tensors | std::views::keys, is_modules);
+}
+
+bool has_same_shape(const Settings& first, const Settings& second) {
+  const auto shape = [](const Settings& config) {
+    const Settings text = config.child("text_config").value_or(config);
+    return std::array{text.integer("hidden_size"), text.integer("num_hidden_layers")};
+  };
+  return shape(first) == shape(second);
 }
 
 bool is_dspark(const Settings& config) {
@@ -75,7 +90,7 @@ bool is_assistant(const Settings& config) {
   return type == "gemma4_assistant" || type == "gemma4_unified_assistant";
 }
 
-std::string detect_method(const DraftCheckpoint& checkpoint, const Model& target) {
+std::string detect_method(const DraftCheckpoint& checkpoint, const Settings& target, std::string_view requested) {
   const Settings& config = checkpoint.config;
   const std::string type = config.text("speculators_model_type").value_or(config.text("model_type").value_or(""));
   constexpr std::string_view kSpeculators[] = {"eagle", "eagle3", "peagle", "mlp", "dflash", "dflash2", "dspark"};
@@ -84,8 +99,11 @@ std::string detect_method(const DraftCheckpoint& checkpoint, const Model& target
          checkpoint.name, type);
   }
   if (is_assistant(config)) return "mtp";
-  if (checkpoint.tensors && !find_mtp_tensors(*checkpoint.tensors).empty())
-    return has_mtp_for(checkpoint, target) ? "mtp" : "draft_model";
+  if (checkpoint.tensors && !find_mtp_tensors(*checkpoint.tensors).empty()) {
+    // Another model of the family has such a module too, but for itself.
+    const bool drafts_whole = requested == "draft_model" || !has_same_shape(config, target);
+    return drafts_whole && is_whole_model(*checkpoint.tensors) ? "draft_model" : "mtp";
+  }
   if (type == "dspark" || is_dspark(config)) return "dspark";
   if (type.starts_with("dflash") || config.has("dflash_config")) return "dflash";
   if (type == "mlp_speculator" || type == "mlp" || has_tensor_ending(checkpoint, "proj.0.weight"))

@@ -44,7 +44,8 @@ struct DraftCheckpoint {
 bool is_assistant(const Settings& config);
 
 // From the config and the tensors' names: draft_model, medusa, mlp_speculator, eagle, eagle3, mtp, dflash or dspark.
-std::string detect_method(const DraftCheckpoint& checkpoint, const Model& target);
+// The requested method only decides where the files allow two.
+std::string detect_method(const DraftCheckpoint& checkpoint, const Settings& target, std::string_view requested);
 
 // Renames the tensors of each published layout to those that the method's proposer asks for.
 void normalize_names(std::string_view method, DraftCheckpoint& checkpoint);

@@ -5,8 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "base/stopwatch.h"
-
 namespace outrider {
 namespace {
 
@@ -25,6 +23,8 @@ constexpr int kCatchUpRows = 128;
 constexpr int kLookAhead = 32;
 // Of the chain's tokens that are tried after a second choice too.
 constexpr int kLongestBranch = 3;
+// Further on, a second choice stands alone: recurrent layers scan a longer branch again from the root.
+constexpr int kDeepestFork = 8;
 
 // The end of a sequence's chain, while that may still grow.
 struct Leaf {
@@ -90,7 +90,8 @@ void add_rows(Drafting& sequence, std::vector<Row>& rows) {
     const double chance = sequence.chance(levels[fork].first);
     reach = (fork > 0 ? rows[first + fork - 1].chance : 1) *
             std::min({sequence.chance(levels[fork].second), chance, 1 - chance});
-    for (int depth = fork; reach > 0 && depth < std::min<int>(fork + 1 + kLongestBranch, std::ssize(levels)); ++depth) {
+    const int end = std::min<int>(fork + 1 + (fork < kDeepestFork ? kLongestBranch : 0), std::ssize(levels));
+    for (int depth = fork; reach > 0 && depth < end; ++depth) {
       const Candidate& next = levels[depth].first;
       if (depth > fork) reach *= std::min(sequence.acceptance->chance_after_second(next), sequence.chance(next));
       rows.push_back({reach, &sequence, depth, fork});
@@ -161,18 +162,16 @@ class DraftPlanner::Step : Prices {
     planner_.probing_credit_ += kProbingShare * outlook_.cost.seconds(outlook_.work);
     choose_heads();
     keep_models_up();
-    const Stopwatch guessing;
     std::vector<Leaf> leaves;
     for (Drafting* sequence : sequences_) leaves.push_back({sequence});
     for (int depth = 0; !leaves.empty(); ++depth) extend(leaves, depth);
-    const double guessing_seconds = runner_.waits() ? guessing.seconds() : queued_seconds_;
 
     Work work = outlook_.work;
     const double tokens = outlook_.decoding.rows + choose_rows(work);
     if (outlook_.work.rows > outlook_.decoding.rows) return;
     planner_.tokens_ = std::lerp(tokens / outlook_.decoding.rows, planner_.tokens_, kRateMemory);
     planner_.time_ =
-        std::lerp((outlook_.cost.seconds(work) + guessing_seconds) / plain_seconds_, planner_.time_, kRateMemory);
+        std::lerp((outlook_.cost.seconds(work) + guessing_seconds_) / plain_seconds_, planner_.time_, kRateMemory);
   }
 
  private:
@@ -202,7 +201,9 @@ class DraftPlanner::Step : Prices {
       // A likely chain gains the margin again and again, but also leaves fewer steps to gain it in.
       const double gain = margin * std::min(sequence->tokens_left - 1, kHorizon) / (1 + chance * chance);
       sequence->keeps_up = gain > (backlog > kShortBacklog ? price_of(seconds) : 0);
-      if (backlog <= kShortBacklog || allowance <= 0) continue;
+      // A head's backlog is of rows that the target has just run, and it would lose them by waiting.
+      const bool may_wait = !sequence->model->needs.every_position || sequence->most_rows == 0;
+      if (backlog <= kShortBacklog || (allowance <= 0 && may_wait)) continue;
       if (sequence->keeps_up || (sequence->tokens_left > kShortBacklog && spend_on_probing(*sequence, seconds))) {
         runner_.catch_up(*sequence, allowance);
         allowance -= backlog;
@@ -299,7 +300,7 @@ class DraftPlanner::Step : Prices {
       asked.push_back(leaf->sequence);
       asked_work.add_sequence(leaf->sequence->model_track->backlog(), leaf->sequence->stream.length(), 1);
     }
-    queued_seconds_ += model.seconds(asked_work);
+    guessing_seconds_ += model.seconds(asked_work);
     const std::vector<Guess> guesses = runner_.guess(asked);
     for (std::size_t i = 0; i < ranked.size(); ++i) ranked[i].second->model = guesses[i];
   }
@@ -347,8 +348,8 @@ class DraftPlanner::Step : Prices {
   DraftPlanner& planner_;
   std::span<Drafting* const> sequences_;
   DraftRunner& runner_;
-  Work likely_work_;           // With the guesses so far that look worth verifying.
-  double queued_seconds_ = 0;  // That those guesses should take.
+  Work likely_work_;             // With the guesses so far that look worth verifying.
+  double guessing_seconds_ = 0;  // That those guesses should take.
 };
 
 void DraftPlanner::plan(std::span<Drafting* const> sequences, const StepOutlook& outlook, DraftRunner& runner) {

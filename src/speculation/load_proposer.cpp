@@ -71,8 +71,8 @@ bool names_model(const SpeculationOptions& options) {
 
 bool is_lookup(std::string_view method) { return method == "ngram" || method == "suffix"; }
 
-std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint, const Model& target) {
-  std::string detected = detect_method(checkpoint, target);
+std::string settle_method(const std::string& requested, const DraftCheckpoint& checkpoint, const Settings& target) {
+  std::string detected = detect_method(checkpoint, target, requested);
   const auto is_block = [](std::string_view method) { return method == "dflash" || method == "dspark"; };
   if (requested.empty() || requested == detected || (is_block(requested) && is_block(detected))) return detected;
   // Nothing marks the files as a head's, so the method is taken at its word, and names what it misses.
@@ -142,7 +142,7 @@ DeclaredProposer declare_proposer(const DraftSpec& spec, DraftTarget target, con
                                   Rank& rank) {
   DraftCheckpoint checkpoint = open_checkpoint(spec, target, target_weights);
   target.block = spec.block;
-  const std::string method = settle_method(spec.method, checkpoint, target.model);
+  const std::string method = settle_method(spec.method, checkpoint, target.config);
   if (!spec.path.empty() && target.tokenizer != nullptr) check_same_tokenizer(checkpoint, *target.tokenizer);
   normalize_names(method, checkpoint);
   // A draft is bound by memory, and eight bits cost it next to no acceptance.

@@ -20,8 +20,8 @@ struct Stream {
   int prompt_size;
   std::string_view scope;  // Nothing learned from a stream's text may reach a stream of another scope.
   const Sampler& sampler;
-  // A proposer's blocks follow those of the target's first group of layers, so it needs no paging of its own. If that
-  // group has a sliding window, so in effect has the proposer.
+  // A proposer's blocks are paired with those of the target's first group of layers. If that group has a sliding
+  // window, so in effect has the proposer.
   const BlockTable& table;
   int slot = 0;
   AdapterId adapter = 0;

@@ -226,7 +226,7 @@ TEST(DraftPlanner, WaitsForLookupOnlyWhereThatPays) {
     return speculator.needs_tokens(std::vector{drafting.get()}, {.cost = cost, .decoding = rows_of(1)}, idle_seconds);
   };
   EXPECT_TRUE(needs_tokens(20, 0.01));
-  EXPECT_FALSE(needs_tokens(20, 0.5));
+  EXPECT_FALSE(needs_tokens(20, 2));
   EXPECT_FALSE(needs_tokens(100, 0.0001));
 }
 

@@ -53,7 +53,7 @@ def check_every_step_drafted(reply, prompt_size):
     committed = prompt_size + 1
     for tokens, chain, _ in rounds(reply):
         assert len(tokens) == committed
-        misses = [depth for depth, token in enumerate(chain) if token != reply["tokens"][committed + depth]]
+        misses = [depth for depth, token in enumerate(chain) if [token] != reply["tokens"][committed + depth :][:1]]
         committed += 1 + min(misses, default=len(chain))
     assert committed >= len(reply["tokens"]) - 1
 

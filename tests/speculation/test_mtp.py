@@ -81,9 +81,14 @@ def test_a_module_that_is_named_as_the_draft(mtp, source, tmp_path):
     check_logits(mtp, report["replies"][0])
 
 
-def test_a_smaller_model_with_a_module_of_its_own_is_a_draft_model(tmp_path):
-    draft = QwenMtp(tmp_path, "qwen3_5_text", hidden_size=48).target.folder
-    assert run(tiny_model(tmp_path / "large", "qwen3_5_text"), draft)["method"] == "draft_model"
+@pytest.mark.parametrize("shape", [{"hidden_size": 48}, {"num_hidden_layers": 8}])
+def test_another_model_with_a_module_of_its_own_is_a_draft_model(shape, tmp_path):
+    draft = QwenMtp(tmp_path, "qwen3_5_text").target.folder
+    assert run(tiny_model(tmp_path / "other", "qwen3_5_text", **shape), draft)["method"] == "draft_model"
+
+
+def test_a_model_with_a_module_drafts_whole_when_asked(mtp):
+    assert run(mtp.target.folder, mtp.target.folder, method="draft_model")["method"] == "draft_model"
 
 
 @pytest.mark.parametrize(

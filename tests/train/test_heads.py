@@ -7,7 +7,7 @@ from outrider.train.checkpoint import Checkpoint
 from outrider.train.methods import METHODS
 from outrider.train.samples import SampleStore
 from outrider.train.target import Target
-from support import heads
+from support import block_heads, heads
 
 CASES = {
     "eagle3": (heads.Eagle3, {"reduced": 100}, "authors"),
@@ -16,6 +16,7 @@ CASES = {
         {"taps": [3, 0], "flags": ["norm_before_residual", "norm_output"], "rope_theta": 500},
         "speculators",
     ),
+    "dspark": (block_heads.DSpark, {"reduced": 100}, "authors"),
     "eagle": (heads.Eagle, {"fc_bias": True, "qkv_bias": True}, "authors"),
     "medusa": (heads.Medusa, {"reduced": 100}, "vllm"),
     "mlp": (heads.MlpSpeculator, {"inner": 40, "stages": 4}, "authors"),
@@ -55,7 +56,8 @@ def batch_for(head, model, folder):
 def test_a_chain_has_the_reference_logits_after_calibrating_and_saving(model, tmp_path, case):
     kind, settings, layout = CASES[case]
     reference = kind(model, **settings)
-    head = load(kind.method, getattr(reference, layout)().save(tmp_path / "given"), model)
+    save = reference.authors if case == "dspark" else getattr(reference, layout)().save
+    head = load(kind.method, save(tmp_path / "given"), model)
     batch = batch_for(head, model, tmp_path)
     head.calibrate(batch)
     head.export().write(tmp_path, torch.float32)

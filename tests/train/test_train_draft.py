@@ -16,7 +16,7 @@ from outrider import LLM, SamplingParams
 from outrider.engine.arg_utils import open_model
 from outrider.lora.request import LoRARequest
 from outrider.train import __main__ as command
-from outrider.train import job, questions, trainer
+from outrider.train import dspark, job, methods, questions, race, trainer
 from outrider.train.arguments import parse_arguments
 from outrider.train.budget import Interrupted
 from outrider.train.job import run
@@ -30,8 +30,6 @@ from support.models import load_reference, tiny_model
 from support.package import start_python
 from support.server import wait_until
 from transformers import AutoConfig
-
-FIXED_CHAIN = {"adaptive": False, "num_speculative_tokens": 3}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -77,6 +75,7 @@ def train(words):
 
     def train(out, *flags, epochs=3, rounds=1, **keywords):
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(job, "_MOST_RACING_SECONDS", 0)
             patch.setattr(trainer, "_MOST_EPOCHS", epochs)
             patch.setattr(questions, "_MOST_ROUNDS", rounds)
             run(parse_arguments(words(out, *flags, **keywords)), time.monotonic())
@@ -88,11 +87,14 @@ def train(words):
 @pytest.fixture(scope="module")
 def trained(train, tmp_path_factory):
     folders = {method: tmp_path_factory.mktemp(method) for method in METHODS}
-    return {method: (out, train(out, "--method", method)) for method, out in folders.items()}
+    epochs = dict.fromkeys(METHODS, 3) | {"dspark": 10}  # Its start is not fitted to the latest token.
+    return {method: (out, train(out, "--method", method, epochs=epochs[method])) for method, out in folders.items()}
 
 
 def served_tokens_per_step(model, head, adapter=None):
-    llm = LLM(model, dtype="float32", threads=1, enable_lora=True, speculative_config={"model": head, **FIXED_CHAIN})
+    chain = json.loads((head / "training.json").read_text())["chain"]
+    drafts = {"model": head, "adaptive": False, "num_speculative_tokens": chain}
+    llm = LLM(model, dtype="float32", threads=1, enable_lora=True, speculative_config=drafts)
     bodies = [json.loads(line)["body"] for line in (head / "held_out.jsonl").read_text().splitlines()]
     params = [SamplingParams(temperature=0, max_tokens=body["max_tokens"]) for body in bodies]
     lora = adapter and LoRARequest("adapter", 1, adapter)
@@ -120,6 +122,7 @@ def test_the_engine_accepts_what_the_trainer_measured(model, trained, method):
     # Medusa is not told the latest token, on which this model's next mostly depends.
     assert report["tokens_per_step"] > (1.01 if method == "medusa" else 1.15)
     assert served_tokens_per_step(model, out) == agrees(report)
+    assert report["method"] == method and [speed["method"] for speed in report["race"].values()] == ["ngram", method]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -130,11 +133,11 @@ def test_init_starts_with_what_was_learned(train, trained, tmp_path, method):
     assert after["loss"] < train(tmp_path / "new", "--method", method, epochs=0.1)["loss"]
 
 
-@pytest.mark.parametrize("method", ["eagle3", "eagle", "medusa"])
+@pytest.mark.parametrize("method", ["eagle3", "dspark", "eagle", "medusa"])
 def test_a_reduced_vocabulary(model, train, tmp_path, method):
     report = train(tmp_path, "--method", method, "--draft-vocab-size", 200, epochs=1)
     tensors = load_file(tmp_path / "model.safetensors")
-    assert len(tensors["d2t" if method == "eagle3" else "token_map"]) == 200
+    assert len(tensors["d2t" if method in ("eagle3", "dspark") else "token_map"]) == 200
     assert served_tokens_per_step(model, tmp_path) == agrees(report)
     if method == "eagle3":
         assert tensors["t2d"].nonzero()[:, 0].tolist() == (tensors["d2t"] + torch.arange(200)).tolist()
@@ -194,6 +197,37 @@ def interrupted_after_generating(train, *words, **keywords):
 @pytest.fixture
 def few(tmp_path):
     return written(tmp_path / "few.txt", ["abc?", "def?", "gha?"])
+
+
+def test_without_a_method_the_replies_or_init_decide(train, trained, few, tmp_path, monkeypatch):
+    def method(name, *flags):
+        return train(tmp_path / name, *flags, prompts=few, epochs=0.1)["method"]
+
+    assert method("short") == "eagle3" and method("continued", "--init", trained["dspark"][0]) == "dspark"
+    monkeypatch.setattr(methods, "_FEWEST_DSPARK_TOKENS", 10)
+    assert method("long") == "dspark"
+
+
+@pytest.mark.parametrize("speed, wins", [(90, False), (101, False), (130, True)])
+def test_a_head_that_does_not_beat_lookup_is_said_not_to(train, few, tmp_path, monkeypatch, capsys, speed, wins):
+    monkeypatch.setattr(race, "_measure", lambda _, drafts, *__: race.Speed("ngram", 1, speed if drafts else 100))
+    train(tmp_path / "head", prompts=few, epochs=0.1)
+    said = capsys.readouterr().out
+    assert f"{speed / 100:.2f} times the speed of lookup" in said and ("does not beat lookup" not in said) == wins
+
+
+def test_dspark_in_the_size_for_a_gpu(model, train, tmp_path, monkeypatch):
+    monkeypatch.setattr(dspark, "_CPU_SIZE", dspark._GPU_SIZE)
+    report = train(tmp_path, "--method=dspark", epochs=0.5)
+    assert report["chain"] == 7 and served_tokens_per_step(model, tmp_path) == agrees(report)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_moe_text", "nemotron_h", "gemma4_text", "deepseek_v4", "gpt_oss"])
+def test_other_kinds_of_model(train, prompts, family, tmp_path):
+    model, out = tiny_model(tmp_path / "model", family), tmp_path / "head"
+    some = written(tmp_path / "some.jsonl", prompts.read_text().splitlines()[:32])
+    report = train(out, "--method=dspark", model=model, prompts=some, epochs=1)
+    assert report["steps"] > 0 and served_tokens_per_step(model, out) == agrees(report)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -293,6 +327,7 @@ def test_batch_input_is_put_to_the_model_as_the_server_would(model, tmp_path):
 def test_device_cpu_keeps_training_off_the_gpu(words, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(job._Job, "run", lambda self: devices.append(self._device.type))
+    monkeypatch.setattr(job, "_race", lambda *_: None)
     devices = []
     for flags in (["--device=cpu"], []):
         run(parse_arguments(words(tmp_path, *flags)), time.monotonic())
@@ -372,6 +407,7 @@ def test_a_spent_budget_is_warned_of_and_the_result_is_synced_first(train, few, 
 
     out, synced = tmp_path / "head", set()
     monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(job, "_race", lambda *_: None)
     assert train(out, "--minutes=1e-9", prompts=few)["steps"] == 0
     assert "--minutes ran out after 0 training steps" in capsys.readouterr().err
     assert synced >= {path.stat().st_ino for path in [out, *out.iterdir()]}

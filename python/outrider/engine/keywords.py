@@ -106,7 +106,8 @@ class Keywords(TypedDict, total=False):
     speculative_config: Mapping[str, Any] | str | None
     """The keys below, as one object."""
     spec_method: str | None
-    """How tokens are drafted. By default it is detected from the draft model, and is ngram without one."""
+    """How tokens are drafted. By default it is detected from the draft model. Without one it is mtp if the checkpoint
+    has such a head, and otherwise ngram."""
     speculative_model: str | os.PathLike[str] | None
     """The draft model or head: a Hub id or a folder. [ngram] selects lookup."""
     spec_model: str | os.PathLike[str] | None

@@ -48,7 +48,7 @@ def _own_parser() -> argparse.ArgumentParser:
     add(
         "--method",
         choices=["eagle3", "dspark", "eagle", "medusa", "mlp_speculator"],
-        help="default: eagle3 or dspark, whichever the time makes faster",
+        help="default: eagle3, or dspark if the time and the disk allow 50 million reply tokens",
     )
     add(
         "--prompts",

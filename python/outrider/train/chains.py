@@ -36,7 +36,8 @@ def _follow(head: Head, batch: Batch, columns: Tensor | slice) -> Iterator[_Gues
     drafts = head.drafts(batch)
     features = next(drafts)
     for depth in range(head.longest_chain):
-        logits = (features @ head.table(depth)[columns].T).float()
+        rows = head.table(depth)[columns]
+        logits = (features @ (rows - rows.mean(0)).T).float()  # Nothing here minds a shift, and bfloat16 needs it gone.
         is_right = tokens[logits.argmax(1)] == labels[anchors + depth]
         yield _Guesses(anchors, anchors + depth, features, logits, is_right)
         deeper = (is_right & (batch.remaining[anchors] > depth + 1)).nonzero()[:, 0]

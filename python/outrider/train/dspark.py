@@ -1,10 +1,12 @@
 """DSpark: layers that guess a block of tokens at once, and a Markov head that ties each guess to the one before it."""
 
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint as recompute
 
 from outrider.train.batch import Batch
 from outrider.train.checkpoint import Checkpoint
@@ -14,9 +16,20 @@ from outrider.train.eagle3 import Eagle3
 from outrider.train.head import Drafts, Head, ScaledLinear, rms_norm
 from outrider.train.target import Target
 
-# Layers and guesses, by the trainer's device. A GPU's are its authors'.
-_SIZES = {"cpu": (2, 4), "cuda": (5, 7)}
+# Layers and guesses. The larger size is its authors', and needs a GPU both to train and to pay.
+_CPU_SIZE, _GPU_SIZE = (2, 4), (5, 7)
+# The trainer knows only these values.
+_FIXED_SETTINGS = {
+    "sample_from_anchor": True,
+    "is_causal": False,
+    "causal": False,
+    "use_swa": False,
+    "is_neox_style": True,
+    "input_embedding_scale": 1,
+    "final_logit_softcapping": 0,
+}
 _MARKOV_RANK = 256
+_MOST_KEPT_LAYERS = 2  # The activations of more would not fit a GPU, and are computed again.
 
 
 class _Markov(nn.Module):
@@ -41,15 +54,17 @@ class _Markov(nn.Module):
 class DSpark(Head):
     """In its authors' layout. Its features are a row's final state and then the Markov row of the token before it."""
 
+    gpu_batch_factor = 1  # An anchor is a whole block of rows.
+
     def __init__(self, checkpoint: Checkpoint, target: Target) -> None:
         super().__init__(checkpoint, target)
         normalize_names(checkpoint)
         hidden, config = target.hidden, checkpoint.config
-        if (
-            not {"target_layer_ids", "block_size", "mask_token_id"} <= config.keys()
-            or config.get("sample_from_anchor") is False
-        ):
+        if not {"target_layer_ids", "block_size", "mask_token_id"} <= config.keys():
             checkpoint.refuse("it is no DSpark head in its authors' layout")
+        for key, value in _FIXED_SETTINGS.items():
+            if config.get(key) not in (None, value):
+                checkpoint.refuse(f"its {key} is {config[key]}")
         self.taps = [layer + 1 for layer in config["target_layer_ids"]]
         self.longest_chain = config["block_size"]
         self.check_taps(checkpoint)
@@ -79,7 +94,7 @@ class DSpark(Head):
     @staticmethod
     def initial(target: Target, vocabulary: Tensor, batch: Batch) -> Checkpoint:
         shape = LayerShape.new(target.hidden)
-        layers, block = _SIZES[target.device.type]
+        layers, block = _GPU_SIZE if target.is_served_on_gpu and target.device.type == "cuda" else _CPU_SIZE
         rank = min(_MARKOV_RANK, target.hidden // 2)
         tensors = DSparkStart(shape, target, vocabulary, batch).tensors(layers)
         tensors |= {
@@ -145,10 +160,17 @@ class DSpark(Head):
         tokens[:, 0] = self.target.known(batch.tokens[batch.anchors])
         positions = (batch.positions[batch.anchors, None] + 1 + torch.arange(size, device=tokens.device)).flatten()
         residual = self.embedding[tokens.flatten()]
-        for layer, norm in zip(self._layers, self.input_norms, strict=True):
+
+        def run(index: int, residual: Tensor, context: Tensor) -> Tensor:
+            layer = self._layers[index]
             _, *cached = layer.project(context, batch.positions)
-            rows = layer.project(rms_norm(residual, norm, epsilon), positions)
-            residual = layer.finish(residual, _attend(batch, rows, cached))
+            rows = layer.project(rms_norm(residual, self.input_norms[index], epsilon), positions)
+            return layer.finish(residual, _attend(batch, rows, cached))
+
+        recomputes = len(self._layers) > _MOST_KEPT_LAYERS and torch.is_grad_enabled()
+        step = partial(recompute, run, use_reentrant=False) if recomputes else run
+        for index in range(len(self._layers)):
+            residual = step(index, residual, context)
         return rms_norm(residual, self.final_norm, epsilon).unflatten(0, (-1, size))
 
 

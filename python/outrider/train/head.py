@@ -23,6 +23,7 @@ class Head(nn.Module, ABC):
     that saves their gradient, and what is learned on some tokens holds for the others."""
 
     has_reduced_vocabulary = True
+    gpu_batch_factor = 4  # A GPU needs more anchors than a CPU to be busy.
 
     def __init__(self, checkpoint: Checkpoint, target: Target) -> None:
         super().__init__()

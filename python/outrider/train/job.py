@@ -26,7 +26,7 @@ from outrider.train.methods import METHODS, fastest_method, method_of
 from outrider.train.out_folder import check_out
 from outrider.train.prompts import PromptFormat, Prompts
 from outrider.train.questions import with_some_held_out
-from outrider.train.race import race_lookup
+from outrider.train.race import race_default
 from outrider.train.samples import SampleStore
 from outrider.train.sources import find_folders, read_logit_cap
 from outrider.train.target import Target
@@ -68,6 +68,8 @@ def run(arguments: Arguments, began: float) -> None:
         except TooFewReplies:
             work.remove()  # It has nothing to resume, and would refuse other prompts.
             raise
+        except torch.OutOfMemoryError:
+            raise ValueError("the GPU has too little memory to train; free some, or go on with --device cpu") from None
         _race(arguments, held_out)
 
 
@@ -80,13 +82,13 @@ def _race(arguments: Arguments, prompts: list[list[int]]) -> None:
     gc.collect()
     torch.cuda.empty_cache()  # The engine needs the GPU's memory again.
     try:
-        race = race_lookup(arguments, prompts, _racing_seconds(arguments))
-    except (ValueError, KeyboardInterrupt) as error:
+        race = race_default(arguments, prompts, _racing_seconds(arguments))
+    except (ValueError, RuntimeError, MemoryError, OSError, KeyboardInterrupt) as error:
         say(f"warning: the head was not measured against lookup: {str(error) or 'interrupted'}")
         return
     print(race.verdict())
     file = arguments.out / "training.json"
-    report = json.loads(file.read_text()) | {"tokens_per_second": asdict(race)}
+    report = json.loads(file.read_text()) | {"race": asdict(race)}
     write_whole(file, lambda path: path.write_text(json.dumps(report, indent=2) + "\n"))
 
 
@@ -115,6 +117,7 @@ class _Job:
         self._device = torch.device(
             "cuda" if arguments.engine.get("device") != "cpu" and torch.cuda.is_available() else "cpu"
         )
+        self._loading_seconds = 0.0
         self._start_file = work.path / "start.pt"  # The head before training. Once it exists, generating is over.
 
     def run(self) -> list[list[int]]:
@@ -125,9 +128,8 @@ class _Job:
             counts = count_tokens(store, replies.target.vocab_size)
             head = self._build(self._starting_point(replies, counts), replies.target)
             trainer = Trainer(head, store, counts, self._budget, self._work.path / "state.pt")
-            trainer.run(
-                _INIT_RATE if self._arguments.init else _NEW_RATE, _racing_seconds(self._arguments), self._save_spent
-            )
+            racing = _racing_seconds(self._arguments) + 2 * self._loading_seconds
+            trainer.run(_INIT_RATE if self._arguments.init else _NEW_RATE, racing, self._save_spent)
             held_out = [store.tokens(sample)[: sample.prompt_length].tolist() for sample in store.select(held_out=True)]
             self._work.publish(lambda folder: self._write(folder, head, trainer, replies))
         figure = f"{trainer.tokens_per_step:.2f} tokens per step"
@@ -137,7 +139,9 @@ class _Job:
 
     def _generate(self) -> _Replies:
         arguments, budget = self._arguments, self._budget
+        began = budget.spent()
         model = adapted = open_model(arguments.engine | ({"enable_lora": True} if arguments.adapter else {}))
+        self._loading_seconds = budget.spent() - began
         if arguments.adapter:
             adapted = model.open_adapter(_ADAPTER_NAME, arguments.adapter, "", "")
         torch.set_num_threads(model.threads)

@@ -7,5 +7,5 @@ def fast_products(device: torch.device) -> torch.autocast:
     if device.type == "cuda":
         is_faster = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        is_faster = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        is_faster = torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=is_faster)

@@ -15,6 +15,7 @@ class Target:
     layers: int
     context: int
     logit_cap: float = 0  # Zero is none.
+    is_served_on_gpu: bool = False
 
     @classmethod
     def read(cls, model: _core.Model, adapted: _core.Model, logit_cap: float) -> "Target":
@@ -23,7 +24,7 @@ class Target:
             return rows[: model.vocab_size]
 
         embedding, head = matrix(model.read_embedding()), matrix(adapted.read_head())
-        return cls(embedding, head, model.layers, model.max_model_len, logit_cap)
+        return cls(embedding, head, model.layers, model.max_model_len, logit_cap, not _core.uses_host_memory(model))
 
     def to(self, device: torch.device) -> "Target":
         return replace(self, embedding=self.embedding.to(device), head=self.head.to(device))

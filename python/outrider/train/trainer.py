@@ -19,7 +19,7 @@ from outrider.train.work_folder import save_tensors
 
 _WARM_UP_STEPS = 10
 # In anchors. Small batches learn fastest at first, and larger ones later.
-_FIRST_BATCH, _LARGEST_BATCH, _GPU_BATCH_FACTOR = 512, 1536, 4
+_FIRST_BATCH, _LARGEST_BATCH = 512, 1536
 _REPLIES_AT_A_GLANCE = 8  # For the bar, which all the held-out replies would let change only every few minutes.
 _MOST_EPOCHS = 40  # More would only learn the replies by heart.
 
@@ -118,7 +118,7 @@ class Trainer:
                 yield from self._random.sample(self._samples, len(self._samples))
 
         samples, target = shuffled(), self._head.target
-        factor = 1 if target.device.type == "cpu" else _GPU_BATCH_FACTOR
+        factor = 1 if target.device.type == "cpu" else self._head.gpu_batch_factor
         while True:
             group = take_samples(samples, factor * min(_FIRST_BATCH + self.progress.steps // 2, _LARGEST_BATCH))
             yield make_batch(self._store, group, target.hidden, target.device, self._random)

@@ -248,7 +248,9 @@ std::optional<DraftSpec> LoadedModel::choose_native_head(const EngineOptions& op
     return cache.shortage == CacheSize::Shortage::kNone ? cache.max_model_len : 0;
   };
   try {
-    if (longest_request(worker().declare(*spec, tokenizer.get())) >= std::max(longest_request({}), 1)) return spec;
+    const int alone = longest_request({});
+    if (alone == 0) return {};
+    if (longest_request(worker().declare(*spec, tokenizer.get())) >= alone) return spec;
     log::info(
         "The model's own draft head is left out, as it would shorten the longest request; --spec-method mtp uses it "
         "anyway");

@@ -98,8 +98,9 @@ class DraftModelProposer final : public NeuralProposer {
     // again, to give logits.
     int next_position() const {
       if (has_guessed_) return cached_ + cached_chain_;
-      return std::min(std::max(cached_, tags_.held_until(stream, tagged_, stream.committed() - 1)),
-                      stream.first_possible_last());
+      return std::min(
+          std::max({cached_, tags_.begin_of(stream), tags_.held_until(stream, tagged_, stream.committed() - 1)}),
+          stream.first_possible_last());
     }
 
     void add_rows(DraftPass& pass, int first, int count) {

@@ -15,8 +15,6 @@
 namespace outrider {
 namespace {
 
-bool is_set(const Settings& config, std::string_view key) { return config.flag(key).value_or(false); }
-
 // The rotation is the head's own: its authors train with a base of 10,000 unless its config says otherwise.
 Backbone load_backbone(const Settings& decoder, WeightLoader& loader, const DraftTarget& target, bool first_has_norm,
                        int first_inputs) {
@@ -87,14 +85,14 @@ EagleHead load_eagle_head(const Settings& config, WeightLoader& loader, const Dr
 
   const bool converted = config.text("model_type") == "eagle";
   const auto has_norm = [&](const std::string& module) {
-    return is_set(config, "layernorms") || has_trained_norm(loader, module, shape.hidden, converted);
+    return config.is_set("layernorms") || has_trained_norm(loader, module, shape.hidden, converted);
   };
   const auto optional_norm = [&](const std::string& module) {
     if (!has_norm(module)) return std::optional<Norm>();
     return std::optional(loader.rms_norm(module, shape.hidden, shape.epsilon));
   };
-  const bool bias = loader.has("fc.bias") || is_set(config, "bias") || is_set(config, "eagle_fc_bias") ||
-                    is_set(decoder, "eagle_fc_bias") || is_set(config, "fusion_bias");
+  const bool bias = loader.has("fc.bias") || config.is_set("bias") || config.is_set("eagle_fc_bias") ||
+                    decoder.is_set("eagle_fc_bias") || config.is_set("fusion_bias");
   std::vector<TokenId> tokens = read_token_map(loader, config.size("truncated_vocab_size", vocab), "lm_head", vocab);
   const bool own_head = loader.has("lm_head.weight") || !tokens.empty();
   return {
@@ -121,9 +119,9 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
   const auto sources = static_cast<int>(taps.size());
   if (sources == 0) check_fits(loader, "hidden size", shape.hidden, source);
   std::vector<Norm> state_norms;
-  if (is_set(config, "norm_before_fc") || loader.has("input_norm.weight")) {
+  if (config.is_set("norm_before_fc") || loader.has("input_norm.weight")) {
     state_norms.push_back(norm("input_norm", std::max(sources, 1) * source));
-  } else if (is_set(config, "fc_norm") || loader.has("fc_norm.0.weight")) {
+  } else if (config.is_set("fc_norm") || loader.has("fc_norm.0.weight")) {
     for (int index = 0; index < sources; ++index) state_norms.push_back(norm(fmt::format("fc_norm.{}", index), source));
   }
   std::optional<Linear> reduce;
@@ -137,10 +135,10 @@ EagleHead load_eagle3_head(const Settings& config, WeightLoader& loader, const D
           .embedding = embedding,
           .embedding_norm = norm("layers.0.input_layernorm", shape.hidden),
           .feature_norm = norm("layers.0.hidden_norm", shape.hidden),
-          .residual_is_normalized = is_set(config, "norm_before_residual"),
+          .residual_is_normalized = config.is_set("norm_before_residual"),
           .backbone = load_backbone(decoder, loader, target, false, 2 * shape.hidden),
           .final_norm = norm("norm", shape.hidden),
-          .output_is_normalized = is_set(config, "norm_output"),
+          .output_is_normalized = config.is_set("norm_output"),
           .head = std::move(head),
           .column_tokens = std::move(tokens),
           .mask = load_mask(config, loader, target, embedding, std::max(sources, 1) * source)};

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "device/cuda/kernels/launch.h"
+#include "device/cuda/kernels/rows.h"
 #include "device/draft_tree.h"
 #include "device/selection.h"
 
