@@ -46,7 +46,8 @@ struct EngineInfo {
   int hidden_size = 0;
   int layers = 0;
   int ranks = 1;
-  bool uses_host_memory = true;  // Otherwise the two figures for the host's memory are the devices'.
+  bool uses_host_memory = true;        // Otherwise the two figures for the host's memory are the devices'.
+  std::optional<PoolingInfo> pooling;  // If given, it takes only requests that have `pooling`.
 };
 
 // Gauges as of the last step, and counters since the start.

@@ -91,9 +91,9 @@ struct Configuration {
 // One option: a flag, a key of a --config file and a keyword.
 struct Option {
   // Where the value goes. The member's type is the option's type, and its initial value is the default.
-  using Field = std::variant<std::monostate, bool*, int*, double*, std::string*, std::optional<int>*,
-                             std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*,
-                             std::vector<std::string>*>;
+  using Field = std::variant<std::monostate, bool*, int*, double*, std::string*, std::optional<bool>*,
+                             std::optional<int>*, std::optional<std::int64_t>*, std::optional<double>*,
+                             std::optional<std::string>*, std::vector<std::string>*>;
   enum class Syntax : std::uint8_t {
     kValue,
     kSwitch,

@@ -42,6 +42,16 @@ struct LoraOptions {
   std::vector<std::string> target_modules;  // The only ones that get low-rank terms. Empty is all.
 };
 
+// vLLM's --runner, --convert and --task, and the keys of its --pooler-config.
+struct PoolingOptions {
+  std::string runner = "auto";   // Or generate or pooling.
+  std::string convert = "auto";  // Or none, embed or classify.
+  std::string task = "auto";     // Sets both.
+  std::string pooling_type;      // cls, mean or last.
+  std::optional<bool> use_activation;
+  std::optional<int> dimensions;
+};
+
 // Everything that shapes an engine. Names and meanings are those of vLLM's flags; an empty value means "choose".
 struct EngineOptions {
   static constexpr int kFitToCache = -1;
@@ -98,6 +108,8 @@ struct EngineOptions {
   bool enforce_eager = false;   // No CUDA graphs.
   int tensor_parallel_size = 1;
   bool async_scheduling = true;  // On a device that works beside the host.
+
+  PoolingOptions pooling;
 };
 
 }  // namespace outrider

@@ -54,6 +54,7 @@ struct OutputDelta {
   std::vector<float> hidden_states;
   // For each of `tokens`, the size of the whole reply's text up to its end, even if that is held back or cut.
   std::vector<std::size_t> text_ends;
+  std::vector<float> pooled;  // In a pooling request's only delta. For kTokenEmbed, token after token.
 
   // Joins the sample's next delta to this one.
   void append(OutputDelta next) {
@@ -66,6 +67,7 @@ struct OutputDelta {
     extend(drafted, next.drafted);
     extend(hidden_states, next.hidden_states);
     extend(text_ends, next.text_ends);
+    extend(pooled, next.pooled);
     cached_prompt_tokens = next.cached_prompt_tokens;
     finish = std::move(next.finish);
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "outrider/pooling.h"
 #include "outrider/token.h"
 
 namespace outrider {
@@ -78,6 +79,15 @@ struct SamplingParams {
   std::optional<int> thinking_token_budget;  // After so many tokens of reasoning, its end mark is forced.
   std::vector<TokenId> logprob_token_ids;    // Reported in place of the likeliest alternatives.
   RepetitionDetection repetition_detection;
+
+  // With more candidates than `n`, the likeliest of them are given, once all have ended. By default there are `n`.
+  std::optional<int> best_of;
+  // The candidates are beams, and not samples. Temperature, filters and penalties then do not apply.
+  bool use_beam_search = false;
+  float length_penalty = 1;  // A beam's log-probability is divided by its length to this power.
+  bool early_stopping = false;
+
+  int candidates() const { return best_of.value_or(n); }
 };
 
 // What a draft head learns from. For each position: the inputs of `layers`, and then the final normalized state.
@@ -100,6 +110,7 @@ struct Request {
   // The id of an earlier request. The two then count as one when steps and the cache are shared out.
   std::optional<RequestId> group;
   int tenant = 0;  // Nothing that is cached or learned from one tenant's requests serves another's.
+  std::optional<PoolingParams> pooling;  // For a model that pools, in place of `params`.
 };
 
 }  // namespace outrider

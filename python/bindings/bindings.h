@@ -20,6 +20,12 @@ struct Model {
   const ChatTemplate& chat_template() const { return adapter ? adapter->chat_template() : engine->chat_template(); }
 };
 
+// A request that the engine is known to accept.
+struct Prepared {
+  Model model;
+  Request request;
+};
+
 inline nb::bytearray as_bytearray(std::span<const float> values) {
   return nb::bytearray(values.data(), values.size_bytes());
 }
@@ -27,6 +33,7 @@ inline nb::bytearray as_bytearray(std::span<const float> values) {
 void bind_engine(nb::module_& module, nb::class_<Model>& model);
 void bind_options(nb::module_& module);
 void bind_outputs(nb::module_& module);
+void bind_pooling(nb::module_& module, nb::class_<Model>& model);
 void bind_replies(nb::class_<Model>& model);
 void bind_sampling(nb::module_& module);
 void bind_text(nb::class_<Model>& model);

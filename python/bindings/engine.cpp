@@ -13,12 +13,6 @@
 namespace outrider::python {
 namespace {
 
-// A request that the engine is known to accept.
-struct Prepared {
-  Model model;
-  Request request;
-};
-
 // A child of fork() has the engine's memory but not its threads, so it may neither use it nor wait for it.
 struct OwnedByProcess {
   pid_t owner = getpid();
@@ -117,7 +111,10 @@ void bind_stats(nb::module_& module) {
 
 void bind_engine(nb::module_& module, nb::class_<Model>& model) {
   bind_stats(module);
-  nb::class_<Prepared>(module, "Prepared").def("submit", submit).def("ask_for_states", ask_for_states);
+  nb::class_<Prepared>(module, "Prepared")
+      .def("submit", submit)
+      .def("ask_for_states", ask_for_states)
+      .def_prop_ro("tokens", [](const Prepared& self) { return self.request.prompt; });
   module.def("open_model", open_model);
   model.def("open_adapter", open_adapter)
       .def("longest_prompt", longest_prompt, nb::arg("max_tokens").none())

@@ -47,6 +47,7 @@ void bind_outputs(nb::module_& module) {
       .def_prop_ro("logprobs", [](const Letter& letter) { return entries_of(letter.output.logprobs); })
       .def_prop_ro("prompt_logprobs", [](const Letter& letter) { return entries_of(letter.output.prompt_logprobs); })
       .def_prop_ro("hidden_states", [](const Letter& letter) { return as_bytearray(letter.output.hidden_states); })
+      .def_prop_ro("pooled", [](const Letter& letter) { return letter.output.pooled; })
       .def_prop_ro("cached_tokens", [](const Letter& letter) { return letter.output.cached_prompt_tokens; })
       .def_prop_ro("finish", [](const Letter& letter) { return letter.output.finish; })
       .def_prop_ro("first_token", [](const Letter& letter) { return seconds(letter.first_token); })

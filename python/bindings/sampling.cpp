@@ -36,6 +36,10 @@ class Attributes {
 
 void read_choice_of_tokens(const Attributes& given, SamplingParams& params) {
   given.read("n", params.n);
+  given.read("best_of", params.best_of);
+  given.read("use_beam_search", params.use_beam_search);
+  given.read("length_penalty", params.length_penalty);
+  given.read("early_stopping", params.early_stopping);
   given.read("seed", params.seed, "a 64-bit integer or None");
   given.read("temperature", params.temperature);
   given.read("top_p", params.top_p);

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from outrider.logprobs import Logprob as Logprob
 from outrider.logprobs import PromptLogprobs, SampleLogprobs
@@ -67,3 +68,74 @@ class RequestOutput:
     metrics: RequestMetrics | None = None
     lora_request: LoRARequest | None = None
     num_cached_tokens: int | None = None
+
+
+@dataclass
+class BeamSearchSequence:
+    tokens: list[int]
+    """With the prompt's, as is the text."""
+    text: str
+    logprobs: SampleLogprobs
+    cum_logprob: float
+    finish_reason: str | None
+    stop_reason: int | str | None
+    lora_request: LoRARequest | None = None
+
+
+@dataclass
+class BeamSearchOutput:
+    sequences: list[BeamSearchSequence]
+    """From best to worst."""
+
+
+@dataclass
+class PoolingOutput:
+    data: list[float] | list[list[float]]
+    """For token_embed, a list for each token."""
+
+
+@dataclass
+class EmbeddingOutput:
+    embedding: list[float]
+
+    @property
+    def hidden_size(self) -> int:
+        return len(self.embedding)
+
+
+@dataclass
+class ClassificationOutput:
+    probs: list[float]
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.probs)
+
+
+@dataclass
+class ScoringOutput:
+    score: float
+
+
+_Output = TypeVar("_Output")
+
+
+@dataclass
+class PoolingRequestOutput(Generic[_Output]):
+    request_id: str
+    outputs: _Output
+    prompt_token_ids: list[int]
+    num_cached_tokens: int
+    finished: bool = True
+
+
+class EmbeddingRequestOutput(PoolingRequestOutput[EmbeddingOutput]):
+    pass
+
+
+class ClassificationRequestOutput(PoolingRequestOutput[ClassificationOutput]):
+    pass
+
+
+class ScoringRequestOutput(PoolingRequestOutput[ScoringOutput]):
+    pass

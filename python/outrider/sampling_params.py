@@ -115,11 +115,13 @@ class SamplingParams:
     """Changes only the speed."""
     skip_clone: bool = False
     """Has no effect: the object is read once, when a request is made."""
-    # These pass only with their neutral values.
     best_of: int | None = None
+    """With more candidates than `n`, the likeliest of them are given, once all have ended."""
     use_beam_search: bool = False
+    """The candidates are beams, and not samples. Temperature, filters and penalties then do not apply."""
     length_penalty: float = 1.0
     early_stopping: bool = False
+    # These pass only with their neutral values.
     logits_processors: list[Any] | None = None
     extra_args: dict[str, Any] | None = None
 
@@ -171,11 +173,25 @@ class SamplingParams:
                 raise TypeError(f"{name} must be of the class {kind.__name__}, not {value!r}")
 
     def _refuse_lacking_features(self) -> None:
-        for name, is_used, feature in [
-            ("best_of", self.best_of not in (None, self.n), "ranking samples; ask for all of them with n"),
-            ("use_beam_search", self.use_beam_search, "beam search"),
-            ("logits_processors", self.logits_processors, "Python plugins"),
-            ("extra_args", self.extra_args, "Python plugins"),
-        ]:
-            if is_used:
-                raise ValueError(f"{name} is refused, because Outrider does not support {feature}")
+        for name in ("logits_processors", "extra_args"):
+            if getattr(self, name):
+                raise ValueError(f"{name} is refused, because Outrider does not support Python plugins")
+
+
+@dataclass
+class BeamSearchParams:
+    """For `LLM.beam_search`."""
+
+    beam_width: int
+    max_tokens: int
+    ignore_eos: bool = False
+    temperature: float = 0.0
+    """Has no effect."""
+    length_penalty: float = 1.0
+    include_stop_str_in_output: bool = False
+    structured_outputs: StructuredOutputsParams | None = None
+    skip_special_tokens: bool = True
+
+    def _as_sampling(self) -> SamplingParams:
+        own = {name: value for name, value in vars(self).items() if name != "beam_width"}
+        return SamplingParams(n=self.beam_width, use_beam_search=True, logprobs=0, **own)

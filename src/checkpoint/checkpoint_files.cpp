@@ -14,8 +14,12 @@ NamedFiles descriptive_files(const std::filesystem::path& folder) {
     return files;
   }
   FileNames names = list_files(folder);
-  for (const std::string& name : list_files(folder / "additional_chat_templates"))
-    names.insert("additional_chat_templates/" + name);
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::filesystem::path inner = entry.path().filename();
+    if (inner != "additional_chat_templates" && !is_module_folder(inner.native())) continue;
+    for (const std::string& name : list_files(entry)) names.insert(inner / name);
+  }
   for (const std::string& name : choose_descriptive_files(names)) files.emplace(name, folder / name);
   return files;
 }

@@ -15,10 +15,11 @@ namespace {
 constexpr auto kDescriptiveFiles = std::to_array<std::string_view>(
     {"config.json", "generation_config.json", "adapter_config.json", "quantize_config.json", "quant_config.json",
      "hf_quant_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-     "chat_template.jinja", "chat_template.json"});
+     "chat_template.jinja", "chat_template.json", "modules.json", "sentence_bert_config.json",
+     "config_sentence_transformers.json"});
 // tokenizer.json holds all that these do.
-constexpr auto kOlderTokenizerFiles =
-    std::to_array<std::string_view>({"tokenizer.model", "tekken.json", "tiktoken.model", "vocab.json", "merges.txt"});
+constexpr auto kOlderTokenizerFiles = std::to_array<std::string_view>(
+    {"tokenizer.model", "tekken.json", "tiktoken.model", "vocab.json", "merges.txt", "vocab.txt"});
 
 // Each in order of preference.
 constexpr auto kModelFiles = std::to_array<std::string_view>({"model.safetensors", "model.safetensors.index.json",
@@ -29,6 +30,15 @@ constexpr auto kEmbeddingFiles = std::to_array<std::string_view>({"new_embedding
 
 bool is_among(std::span<const std::string_view> known, std::string_view name) {
   return std::find(known.begin(), known.end(), name) != known.end();
+}
+
+// sentence-transformers keeps each module after the first in a folder such as 2_Dense. Even their weights are small.
+bool is_file_of_module(const std::string& name, const FileNames& names) {
+  const std::size_t slash = name.find('/');
+  if (slash == std::string::npos || !names.contains("modules.json") || !is_module_folder(name)) return false;
+  const std::string file = name.substr(slash + 1);
+  return file == "config.json" || file == "model.safetensors" ||
+         (file == "pytorch_model.bin" && !names.contains(name.substr(0, slash) + "/model.safetensors"));
 }
 
 bool has_format(std::string_view name, WeightFormat format) {
@@ -69,6 +79,10 @@ bool is_contained_path(std::string_view name) {
                       [](const auto& part) { return part.empty() || part == "." || part == ".."; });
 }
 
+bool is_module_folder(std::string_view name) {
+  return name.size() > 2 && name[0] > '0' && name[0] <= '9' && name[1] == '_';
+}
+
 FileNames list_files(const std::filesystem::path& folder) {
   FileNames names;
   std::error_code ignored;
@@ -81,7 +95,7 @@ FileNames list_files(const std::filesystem::path& folder) {
 FileNames choose_descriptive_files(const FileNames& names) {
   FileNames chosen;
   for (const std::string& name : names) {
-    if (is_among(kDescriptiveFiles, name) ||
+    if (is_among(kDescriptiveFiles, name) || is_file_of_module(name, names) ||
         (is_among(kOlderTokenizerFiles, name) && !names.contains("tokenizer.json")) ||
         (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja"))) {
       chosen.insert(name);

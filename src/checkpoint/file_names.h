@@ -17,6 +17,8 @@ using FileNames = std::set<std::string, std::less<>>;
 
 // Whether the name, joined to a folder, stays inside it.
 bool is_contained_path(std::string_view name);
+// Such as sentence-transformers' 1_Pooling.
+bool is_module_folder(std::string_view name);
 
 // The files directly in the folder, without broken links. Empty if it cannot be listed.
 FileNames list_files(const std::filesystem::path& folder);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <any>
 #include <span>
 #include <vector>
@@ -43,6 +44,7 @@ struct ForwardBatch {
     int state = kNoState;  // Of its recurrent layers.
     int drafts = 0;        // Its last rows, which leave that as it is.
     int saves = 0;         // How many of the batch's are its own.
+    int second_text = 0;   // The position from which its tokens have the type 1. Zero is none.
   };
 
   std::vector<Row> rows;  // Those after the last sequence's are padding.
@@ -75,6 +77,14 @@ struct BlockTableView {
   }
 };
 
+// Which positions a row attends to, besides those that a window rules out.
+struct Sight {
+  bool is_causal = true;  // Otherwise each row sees as far ahead as the batch says, and its window ends there.
+  int radius = 0;         // If not zero, it sees no further than this to either side. Not for shifted sequences.
+
+  bool operator==(const Sight&) const = default;
+};
+
 // A batch, with what it refers to in a device's memory.
 class PagedBatch {
  public:
@@ -94,9 +104,14 @@ class PagedBatch {
   FutureInts output_rows() const { return {batch_.output_rows, futures_}; }
   // The position whose cache slot a row takes, which for a branch is not its own.
   FutureInt cached_position(int row) const;
-  // The last position that a row attends to.
-  FutureInt last_seen(int row, bool is_causal) const {
-    return {positions_[row].value + (is_causal ? 0 : batch_.rows[row].ahead), positions_[row].future};
+  // The first and the last position that a row may attend to.
+  int first_visible(int row, Sight sight) const {
+    const int first = batch_.sequences[sequence_of(row)].first_position;
+    return sight.radius > 0 ? std::max(first, positions_[row].value - sight.radius) : first;
+  }
+  FutureInt last_seen(int row, Sight sight) const {
+    const int ahead = sight.is_causal ? 0 : batch_.rows[row].ahead;
+    return {positions_[row].value + (sight.radius > 0 ? std::min(ahead, sight.radius) : ahead), positions_[row].future};
   }
 
   // For what a device works out once for all the layers.

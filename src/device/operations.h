@@ -210,7 +210,7 @@ struct AttentionOp {
   const float* sinks = nullptr;  // On the device. For each query head, a score that takes weight but has no value.
   const PagedBatch* batch = nullptr;
   int group = 0;
-  bool is_causal = true;  // Otherwise each row sees as far ahead as the batch says, and its window ends there.
+  Sight sight;
 };
 
 // target (+)= source. A target of one row accumulates all of the source's, in order. A copy may be of any one type.

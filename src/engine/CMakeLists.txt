@@ -16,10 +16,18 @@ outrider_library(engine
     loading/served_config.cpp
     output/reply.cpp
     output/stop_strings.cpp
+    pooling/pooling_config.cpp
+    pooling/pooling_prompts.cpp
+    pooling/pooling_rules.cpp
+    pooling/sentence_transformers.cpp
     scheduling/batch_builder.cpp
     scheduling/fair_share.cpp
     scheduling/request_groups.cpp
     scheduling/scheduler.cpp
+    search/beam_search.cpp
+    search/beam_searches.cpp
+    search/beam_sequences.cpp
+    search/best_of.cpp
     steps/commit.cpp
     steps/launcher.cpp
     steps/mask_budget.cpp

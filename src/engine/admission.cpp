@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/search/beam_sequences.h"
+#include "engine/search/best_of.h"
 #include "sampling/validation.h"
 
 namespace outrider {
@@ -38,11 +40,13 @@ void validate_length(const Request& request, int limit) {
         "the completion). Please shorten the prompt or lower min_tokens.",
         limit, prompt + least, prompt, least);
   }
-  if (prompt * request.params.n > kMostSampledPromptTokens) {
+  if (prompt * request.params.candidates() > kMostSampledPromptTokens) {
     reject("n", "n times the prompt's length may be at most {} tokens. Please split the request.",
            kMostSampledPromptTokens);
   }
 }
+
+bool ranks_samples(const SamplingParams& params) { return !params.use_beam_search && params.candidates() > params.n; }
 
 void validate_states(const StateRequest& states, int layers) {
   if (states.first_position < 0) reject("hidden_states", "first_position must be at least 0.");
@@ -91,9 +95,24 @@ bool Admission::is_compiled(const Request& request) const {
   return !request.params.structured_output || grammars_of(request).has(demand_of(request));
 }
 
+std::optional<PoolingRules> Admission::pooling_rules_of(const Request& request) const {
+  if (!request.pooling) return {};
+  check_pooled_length(std::ssize(request.prompt), loaded_.info.max_model_len);
+  return PoolingRules(request, loaded_.pooling.value(), loaded_.info.hidden_size);
+}
+
 std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& request) const {
-  validate_sampling(request.params, vocabulary_of(request), max_logprobs_);
-  validate_length(request, loaded_.info.max_model_len);
+  check_task(loaded_.info.pooling, request.pooling ? std::optional(request.pooling->task) : std::nullopt);
+  if (request.pooling) {
+    pooling_rules_of(request);
+  } else {
+    validate_sampling(request.params, vocabulary_of(request), max_logprobs_);
+    validate_length(request, loaded_.info.max_model_len);
+    const SamplingParams& params = request.params;
+    if (ranks_samples(params) && !score_mode_.normalized && (params.logprobs || !params.logprob_token_ids.empty()))
+      reject("best_of", "best_of ranks by log-probabilities, so it cannot report this server's logits too.");
+    if (params.use_beam_search && request.hidden_states) reject("hidden_states", "Beam search gives no hidden states.");
+  }
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
   if (request.cache_salt.size() > kMostSaltBytes)
     reject("cache_salt", "cache_salt may have at most {} bytes, got {}.", kMostSaltBytes, request.cache_salt.size());
@@ -102,6 +121,11 @@ std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& requ
 }
 
 std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputSink sink) {
+  if (request.pooling) {
+    request.params = {.max_tokens = 0, .detokenize = false};
+    request.hidden_states =
+        request.pooling->task == PoolingTask::kTokenEmbed ? std::optional(StateRequest{}) : std::nullopt;
+  }
   auto grammar = validate(request);
   SamplingParams& params = request.params;
   const auto prompt_size = static_cast<int>(request.prompt.size());
@@ -109,6 +133,14 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
   params.max_tokens = std::min({room, params.max_tokens.value_or(room), loaded_.info.max_tokens_cap.value_or(room)});
   const RequestId id = ++last_id_;
   const std::uint64_t seed = params.seed.value_or(-1) != -1 ? *params.seed : noise::advance(seed_, id);
+  ScoreReport score_mode = score_mode_;
+  if (ranks_samples(params)) {
+    sink = keeping_best(std::move(sink), params.candidates(), params.n,
+                        params.logprobs || !params.logprob_token_ids.empty());
+    params.n = params.candidates();
+    params.logprobs = params.logprobs.value_or(0);
+    score_mode.normalized = true;
+  }
   const int samples = params.n;
   const auto adapter = std::static_pointer_cast<ServedAdapter>(request.adapter);
 
@@ -117,17 +149,21 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
       .group = request.group.value_or(id),
       .tenant = request.tenant,
       .adapter = adapter,
-      .rules = {std::move(params), vocabulary_of(request), score_mode_, std::move(grammar)},
+      .rules = {std::move(params), vocabulary_of(request), score_mode, std::move(grammar)},
       .prompt_size = prompt_size,
       .priority = by_priority_ ? request.priority : 0,
       .scope = fmt::format("{} {} {} {}", epoch_.load(), request.tenant, adapter ? adapter->id : 0, request.cache_salt),
       .sink = std::move(sink),
-      .hidden_states = std::move(request.hidden_states)});
+      .hidden_states = std::move(request.hidden_states),
+      .pooling = pooling_rules_of(request)});
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (int sample = 0; sample < samples; ++sample) {
     sequences.push_back(std::make_unique<Sequence>(submission, request.prompt, sample, seed + sample));
   }
-  return sequences;
+  if (!submission->rules.params.use_beam_search) return sequences;
+  Sequences first;
+  first.push_back(BeamSequences::start(std::move(sequences)));
+  return first;
 }
 
 }  // namespace outrider

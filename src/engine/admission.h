@@ -30,6 +30,7 @@ class Admission {
 
  private:
   grammar::Demand demand_of(const Request& request) const;
+  std::optional<PoolingRules> pooling_rules_of(const Request& request) const;
   grammar::GrammarCache& grammars_of(const Request& request) const;
 
   const LoadedModel& loaded_;

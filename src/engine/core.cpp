@@ -73,8 +73,9 @@ EngineCore::Outcome EngineCore::step() {
   drop_ended(in_flight_);
   if (in_flight_) sample(*in_flight_);
   if (!overlaps_) done = collect();
+  const int running = scheduler_.running();  // Parked beams may be about to make way.
   Outcome outcome = settle(done);
-  outcome.is_blocked = is_blocked;
+  outcome.is_blocked = is_blocked && scheduler_.running() >= running;
 
   const DeviceUsage after = executor_.worker().device().usage();
   totals_.barriers += after.barriers - before.barriers;
@@ -92,14 +93,16 @@ EngineCore::Outcome EngineCore::settle(const std::optional<Step>& done) {
     outcome.rows = done->rows;
     for (const Step::Entry& entry : done->entries) {
       scheduler_.settle(*entry.sequence);
-      if (!has_ended(*entry.sequence)) outcome.advanced.push_back(entry.sequence);
+      searches_.note(*entry.sequence);
+      if (!has_ended(*entry.sequence) && !entry.sequence->request->beams) outcome.advanced.push_back(entry.sequence);
     }
   }
+  const bool has_searches = searches_.advance();
   drop_ended(in_flight_);
   if (in_flight_) {
     for (const Step::Entry& entry : in_flight_->entries) scheduler_.settle(*entry.sequence);
   }
-  outcome.ended = scheduler_.remove(has_ended, false);
+  outcome.ended = without_beams(scheduler_.remove(has_ended, has_searches));
   if (scheduler_.running() == 0) since_collect_.reset();
   return outcome;
 }
@@ -220,7 +223,14 @@ std::vector<std::unique_ptr<Sequence>> EngineCore::end(const std::function<bool(
   std::vector<std::unique_ptr<Sequence>> ended = scheduler_.remove(matches, true);
   for (const auto& sequence : ended) sequence->reply.end(reason, error);
   drop_ended(in_flight_);
-  return ended;
+  return without_beams(std::move(ended));
+}
+
+Sequences EngineCore::without_beams(Sequences removed) {
+  if (!searches_.conclude(removed, totals_)) return removed;
+  drop_ended(in_flight_);
+  scheduler_.remove([](const Sequence& sequence) { return sequence.is_discarded; }, true);
+  return removed;
 }
 
 EngineStats EngineCore::stats() const {

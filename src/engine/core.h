@@ -8,6 +8,7 @@
 
 #include "base/stopwatch.h"
 #include "engine/loading/loaded_model.h"
+#include "engine/search/beam_searches.h"
 #include "engine/steps/launcher.h"
 #include "engine/steps/mask_budget.h"
 
@@ -52,6 +53,7 @@ class EngineCore {
   void sample(Step& step);
   std::optional<Step> collect();
   Outcome settle(const std::optional<Step>& done);
+  Sequences without_beams(Sequences removed);
   void finish_drafting(const Step& step);
   bool goes_on() const;
 
@@ -65,6 +67,7 @@ class EngineCore {
   BlockPool pool_;
   CostModel cost_;
   Scheduler scheduler_;
+  BeamSearches searches_{scheduler_};
   MaskBudget masks_;
   Launcher launcher_;
   EngineStats totals_;

@@ -25,7 +25,7 @@ std::unique_ptr<Executor> open_ranks(const EngineOptions& options) {
 struct Engine::Impl {
   Impl(const EngineOptions& options, LoadedModel::Stage stage)
       : loaded(options, open_ranks(options), stage), adapters(loaded, options), admission(loaded, options) {
-    if (stage == LoadedModel::Stage::kLoaded) step_loop.emplace(loaded, options);
+    if (stage == LoadedModel::Stage::kLoaded) step_loop.emplace(loaded, loaded.served_options);
   }
 
   // The thread that loads adapters works with the opener.

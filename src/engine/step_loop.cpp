@@ -64,7 +64,7 @@ void StepLoop::add(std::vector<std::unique_ptr<Sequence>> sequences) {
   {
     const std::scoped_lock lock(mutex_);
     if (open_.empty()) heartbeat_ = Clock::now();
-    open_.emplace(request->id, Open{request, static_cast<int>(sequences.size())});
+    open_.emplace(request->id, Open{request, request->rules.params.n});
     std::ranges::move(sequences, std::back_inserter(arrivals_));
   }
   wake_.notify_one();

@@ -9,6 +9,7 @@ outrider_library(models
     model.cpp
     model_cache.cpp
     mtp_module.cpp
+    pooler.cpp
     recurrent_cache.cpp
     tensor_cache.cpp
     token_matrices.cpp
@@ -26,6 +27,7 @@ outrider_library(models
     blocks/mlp_beside_experts.cpp
     blocks/shared_expert.cpp
     blocks/short_convolution.cpp
+    families/bert.cpp
     families/deepseek.cpp
     families/deepseek_v4.cpp
     families/deepseek_v4_config.cpp

@@ -202,6 +202,7 @@ void Backbone::add_branch(const Block& block, Rows inner, const ForwardContext& 
     block.project(context, inner, true, residual);
   }
   block.residual_scale.apply(*rank_, residual, false, residual);
+  if (block.residual_norm) block.residual_norm->apply(*rank_, residual, residual, context.adapted);
 }
 
 }  // namespace outrider

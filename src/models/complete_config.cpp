@@ -83,8 +83,8 @@ void check_rope(const Settings& config, const Family& family, bool by_layer_type
 }
 
 void check_common_settings(const Settings& config, const Family& family) {
-  if (config.mentions("is_causal") && !config.is_set("is_causal"))
-    fail("{} turns is_causal off, so it describes an embedding model; choose one that generates text", config.origin());
+  if (!family.is_encoder() && config.mentions("is_causal") && !config.is_set("is_causal"))
+    fail("{} turns is_causal off, which is not supported for a decoder; choose another model", config.origin());
   const auto refuse = [&](const char* key) {
     if (config.is_set(key)) fail("{} sets {}, which is not supported; choose another model", config.origin(), key);
   };

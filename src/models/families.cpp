@@ -11,6 +11,7 @@
 namespace outrider {
 
 // Each is defined beside the function that builds it.
+extern const Family kBert;
 extern const Family kDeepseekV2;
 extern const Family kDeepseekV3;
 extern const Family kDeepseekV32;
@@ -43,6 +44,7 @@ extern const Family kMinistral3;
 extern const Family kMistral3;
 extern const Family kMistral3OfMinistral3;
 extern const Family kMixtral;
+extern const Family kModernBert;
 extern const Family kNemotronH;
 extern const Family kOlmo2;
 extern const Family kOlmo3;
@@ -63,7 +65,9 @@ extern const Family kQwen4ExpText;
 extern const Family kQwen4Exp;
 extern const Family kQwen4MoeText;
 extern const Family kQwen4Moe;
+extern const Family kRoberta;
 extern const Family kSmolLm3;
+extern const Family kXlmRoberta;
 
 namespace {
 
@@ -122,6 +126,10 @@ constexpr const Family* kFamilies[] = {
     &kQwen4MoeText,
     &kQwen4Moe,
     &kSmolLm3,
+    &kBert,
+    &kModernBert,
+    &kRoberta,
+    &kXlmRoberta,
 };
 // clang-format on
 
@@ -185,10 +193,15 @@ const Family& find_family(const Settings& config) {
        text_type ? fmt::format(" with the text model_type {}", *text_type) : "", config.origin(), supported);
 }
 
-Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len) {
+Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len,
+                    const std::optional<PoolerSpec>& pooler) {
   const Family& family = find_family(config);
+  if (family.is_encoder() && !pooler) fail("{} is an encoder, which cannot generate text", loader.origin());
   leave_out_towers(family, loader);
-  Model model(loader.rank(), family.build(config, loader, max_model_len));
+  if (pooler) loader.leave_out_head();
+  ModelParts parts = family.build(config, loader, max_model_len);
+  if (pooler) parts.pooler = declare_pooler(*pooler, family.build_classifier, config, parts.embedding, loader);
+  Model model(loader.rank(), std::move(parts));
   check_layer_types(config, model.backbone().layers());
   // Medusa's whole-model checkpoints keep the draft heads beside the model.
   loader.ignore("medusa_head.");

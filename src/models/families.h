@@ -53,6 +53,7 @@ struct Family {
     family.ties_embeddings = whole.ties_embeddings;
     return family;
   }
+  bool is_encoder() const { return build_classifier != nullptr; }
   bool is_multimodal() const { return !text_type.empty(); }
 
   std::string_view architecture;
@@ -69,6 +70,8 @@ struct Family {
   bool reads_per_layer_config = false;
   BuildMtp* build_mtp = nullptr;
   Derive* derive = nullptr;
+  // An encoder has one. Its rows all see each other, so it generates nothing, and takes each prompt whole.
+  BuildClassifier* build_classifier = nullptr;
   // `inside` sets these.
   std::string_view text_type;
   Towers towers;
@@ -81,6 +84,7 @@ const Family* family_of(const Settings& config);
 const Family& find_family(const Settings& config);
 
 // Declares the model's weights to the loader, which has yet to load them.
-Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len);
+Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len,
+                    const std::optional<PoolerSpec>& pooler = {});
 
 }  // namespace outrider

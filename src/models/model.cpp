@@ -5,6 +5,24 @@
 #include "models/layers/adaptation.h"
 
 namespace outrider {
+namespace {
+
+std::vector<FutureInt> moved(FutureInts positions, int by) {
+  std::vector<FutureInt> all(positions.values.begin(), positions.values.end());
+  for (FutureInt& position : all) position.value += by;
+  return all;
+}
+
+std::vector<FutureInt> token_types_of(const ForwardBatch& batch, int types) {
+  std::vector<FutureInt> all(batch.size());
+  for (const ForwardBatch::Sequence& sequence : batch.sequences) {
+    for (int row = sequence.first_row; row < sequence.first_row + sequence.rows; ++row)
+      all[row] = {types > 1 && sequence.second_text > 0 && batch.rows[row].position >= sequence.second_text ? 1 : 0};
+  }
+  return all;
+}
+
+}  // namespace
 
 Model::Model(Rank& rank, ModelParts parts)
     : rank_(&rank),
@@ -17,7 +35,7 @@ PassSize Model::pass_size() const {
   PassSize size = parts_.backbone.pass_size();
   if (parts_.layer_inputs) parts_.layer_inputs->add_to(size);
   if (parts_.mixer) parts_.mixer->add_to(size);
-  size.head.add(parts_.head);
+  if (!parts_.pooler) size.head.add(parts_.head);
   return size;
 }
 
@@ -34,12 +52,17 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
   const Rows residual = all_streams.columns(0, hidden_size());
   parts_.embedding.look_up(
       {.tokens = batch.tokens(), .scale = parts_.embedding_scale, .output = residual, .adapted = options.adapted});
-  if (parts_.positions) {
-    parts_.positions->look_up({.tokens = batch.positions(),
-                               .output = residual,
-                               .adapted = options.adapted,
-                               .addends = positions_.rows(batch.size(), hidden_size())});
-  }
+  const auto add_rows_of = [&](const Linear& table, FutureInts rows) {
+    table.look_up({.tokens = rows,
+                   .output = residual,
+                   .adapted = options.adapted,
+                   .addends = positions_.rows(batch.size(), hidden_size())});
+  };
+  if (parts_.positions)
+    add_rows_of(*parts_.positions, {moved(batch.positions(), parts_.first_position), batch.futures()});
+  if (const std::optional<Linear>& types = parts_.token_types)
+    add_rows_of(*types, {token_types_of(batch.layout(), types->outputs())});
+  if (parts_.embedding_norm) parts_.embedding_norm->apply(*rank_, residual, residual, options.adapted);
   const Rows layer_inputs =
       parts_.layer_inputs ? parts_.layer_inputs->compute(batch.tokens(), residual, options.adapted) : Rows{};
   for (int stream = 1; stream < streams(); ++stream)

@@ -4,6 +4,7 @@
 
 #include "models/backbone.h"
 #include "models/blocks/layer_input.h"
+#include "models/pooler.h"
 
 namespace outrider {
 
@@ -19,9 +20,14 @@ struct ModelParts {
   Scale final_scale;  // After the norm.
   // If given, the residual is several streams, which start as copies of the embedding and end in this.
   std::shared_ptr<const HyperConnection> mixer;
+  int first_position = 0;  // The row of `positions` that the first token takes.
+  // An encoder's, which apply after the positions.
+  std::optional<Linear> token_types;
+  std::optional<Norm> embedding_norm;
+  std::optional<Pooler> pooler;  // If given, the head is not used.
 };
 
-// A causal language model, or one rank's shard of it.
+// A language model or an encoder, or one rank's shard of it.
 class Model {
  public:
   Model(Rank& rank, ModelParts parts);
@@ -32,6 +38,7 @@ class Model {
   const Linear& embedding() const { return parts_.embedding; }
   float embedding_scale() const { return parts_.embedding_scale; }
   const Linear& head() const { return parts_.head; }
+  Pooler* pooler() { return parts_.pooler ? &*parts_.pooler : nullptr; }
   const Backbone& backbone() const { return parts_.backbone; }
   ModelCache& cache() { return parts_.backbone.cache(); }
   const ModelCache& cache() const { return parts_.backbone.cache(); }

@@ -29,7 +29,7 @@ std::vector<int> ModelCache::group_by_window(int longest) {
   std::vector<int> owners;
   for (int index = 0; index < states(); ++index) {
     const PagedState& state = states_[index];
-    if (state.source) continue;
+    if (state.source || (state.is_transient && index > 0)) continue;
     layers.push_back({state.window < longest ? state.window : 0, heads_on(0, index)});
     owners.push_back(index);
   }
@@ -84,6 +84,7 @@ void ModelCache::allocate(int slots) {
   for (int group = 0; group < groups(); ++group) place_group(group);
   for (int state = 0; state < states(); ++state) {
     if (const std::optional<int> source = states_[state].source) places_[state] = places_[*source];
+    if (states_[state].is_transient) places_[state] = places_.front();
   }
 }
 

@@ -210,6 +210,41 @@ std::vector<Option> lora_options(LoraOptions& lora, ServerOptions& server) {
 }
 
 // The aliases are the flags that vLLM had before --speculative-config.
+std::vector<Option> pooling_options(PoolingOptions& pooling) {
+  return {
+      {.name = "runner",
+       .field = &pooling.runner,
+       .help = "Whether the model generates text, or embeds and scores it. With auto, its files tell.",
+       .choices = {"auto", "generate", "pooling"}},
+      {.name = "convert",
+       .field = &pooling.convert,
+       .help = "With embed, any model gives embeddings.",
+       .choices = {"auto", "none", "embed", "classify"}},
+      {.name = "task",
+       .field = &pooling.task,
+       .help = "Sets both of those, as in older releases of vLLM.",
+       .choices = {"auto", "generate", "embed", "embedding", "classify", "score"}},
+      {.name = "pooler-config",
+       .help = "The keys below, as one object.",
+       .syntax = kJson,
+       .aliases = {"override-pooler-config"}},
+      {.name = "pooler-config.pooling_type",
+       .field = &pooling.pooling_type,
+       .help = "Whose states are pooled: the first token's, all or the last's. By default, as the model was trained.",
+       .choices = {"cls", "mean", "last"},
+       .aliases = {"pooler-config.seq_pooling_type"}},
+      {.name = "pooler-config.use_activation",
+       .field = &pooling.use_activation,
+       .help = "Whether embeddings are normalized, and a classifier's logits become probabilities.",
+       .syntax = kSwitch,
+       .aliases = {"pooler-config.normalize"}},
+      {.name = "pooler-config.dimensions",
+       .field = &pooling.dimensions,
+       .help = "How many of an embedding's dimensions are kept, unless a request says.",
+       .min = 1},
+  };
+}
+
 std::vector<Option> speculation_options(SpeculationOptions& speculation) {
   return {
       {.name = "speculative-config", .help = "The keys below, as one object.", .syntax = kJson, .aliases = {"sc"}},
@@ -468,6 +503,7 @@ std::vector<OptionGroup> option_table(Configuration& config) {
   return {
       {"Model", model_options(config.engine)},
       {"Generation", generation_options(config)},
+      {"Embeddings and scores", pooling_options(config.engine.pooling)},
       {"Threads and memory", resource_options(config.engine)},
       {"Scheduling", scheduling_options(config)},
       {"Speculation", speculation_options(config.engine.speculation)},

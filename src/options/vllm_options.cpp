@@ -100,8 +100,10 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
      "cpu-offload-gb=0 offload-group-size=0 kv-offloading-size=0 kv-transfer-config= kv-events-config= "
      "ec-transfer-config= tokens-only enable-scale-out"},
     {"sleep mode and weight transfer", "enable-sleep-mode weight-transfer-config="},
-    {"embedding and scoring models",
-     "task=auto,generate runner=auto,generate convert=auto,none pooler-config/override-pooler-config="},
+    {"embedding long texts in chunks, calibrated scores and reward models",
+     "pooler-config.enable_chunked_processing pooler-config.max_embed_len= pooler-config.logit_mean= "
+     "pooler-config.logit_sigma= pooler-config.step_tag_id= pooler-config.returned_token_ids= "
+     "pooler-config.tok_pooling_type=ALL pooler-config.task=embed,classify,token_embed"},
     {"diffusion models and reports of routed experts",
      "diffusion-config/dc= aux-output-config= enable-return-routed-experts"},
     {"images and audio",

@@ -8,6 +8,7 @@ outrider_library(runner
     selector.cpp
     shared_files.cpp
     slot_arrays.cpp
+    state_averager.cpp
     worker.cpp
   PUBLIC outrider_lora outrider_speculation)
 # Its headers are heavy, and it seldom changes.

@@ -36,7 +36,8 @@ ModelRunner::ModelRunner(Model& model, std::shared_ptr<NeuralProposer> proposer,
       tables_(rank_),
       draft_tables_(rank_),
       histories_(rank_),
-      selector_(rank_, histories_) {
+      selector_(rank_, histories_),
+      averager_(rank_, limits.sequences, model.hidden_size()) {
   adapters_.emplace(0, RankAdapter{});
 }
 
@@ -51,7 +52,12 @@ BufferPlan ModelRunner::plan_buffers() {
   model_.recurrent_cache().plan_records(plan, limits_.most_recorded_drafts());
   plan.add_storage(futures_, 1, future_count_, DType::kInt32);
   plan.add_activations(chosen_states_, rows, model_.hidden_size());
-  selector_.plan_buffers(plan, model_.vocab_size());
+  if (Pooler* pooler = model_.pooler()) {
+    averager_.plan_buffers(plan);
+    pooler->plan_buffers(plan, limits_.sequences);
+  } else {
+    selector_.plan_buffers(plan, model_.vocab_size());
+  }
   if (rank_.count() > 1) {
     rank_.collectives().plan_buffers(plan, std::int64_t{kMostLogitRows} * model_.vocab_size());
     rank_.collectives().plan_buffers(plan, std::int64_t{rows} * model_.hidden_size() * rank_.count());
@@ -230,6 +236,9 @@ void ModelRunner::sample(SamplingPlan plan, std::span<SlotSampling> samplings) {
   in_step([&] {
     update_slots(plan.updates);
     run_sampling(plan, samplings);
+    read_pooled_.clear();
+    if (rank_.index() == 0 && !pooled_.is_empty())
+      rank_.attempt([&] { read_pooled_ = rank_.device().download(pooled_); });
     read_states_.clear();
     for (const auto& [columns, first, rows] : plan.reads) {
       if (rank_.index() > 0) break;
@@ -278,13 +287,23 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
     if (NeuralProposer* proposer = proposer_of(kept.owner))
       rank_.attempt([&] { proposer->store().write(states_in(kept.columns), {kept.from, futures()}, kept.to); });
   }
+  if (model_.pooler() != nullptr) run_pooling(plan.pools);
   sampled_forward_ = std::move(forward_);
   sampled_ = rank_.device().end_pass();
 }
 
+void ModelRunner::run_pooling(std::span<const SamplingPlan::Pool> pools) {
+  std::vector<AdaptedRows> adapted;
+  for (int row = 0; const SamplingPlan::Pool& pool : pools) {
+    if (pool.total > 0) add_adapted_rows(adapted, row++, 1, adapter(pool.adapter).model.get());
+  }
+  pooled_ = averager_.add(states_, pools);
+  if (!pooled_.is_empty()) pooled_ = model_.pooler()->forward(pooled_, adapted);
+}
+
 // The latest first, so that there is one wait.
 StepOutput ModelRunner::collect() {
-  StepOutput output{.states = std::exchange(read_states_, {})};
+  StepOutput output{.states = std::exchange(read_states_, {}), .pooled = std::exchange(read_pooled_, {})};
   std::vector<PendingDraft> drafts = std::exchange(drafts_, {});
   for (auto& [id, result, purposes] : drafts | std::views::reverse) {
     PassResult done = result.get();

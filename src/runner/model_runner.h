@@ -14,6 +14,7 @@
 #include "models/model.h"
 #include "runner/selector.h"
 #include "runner/slot_arrays.h"
+#include "runner/state_averager.h"
 #include "runner/step_plan.h"
 
 namespace outrider {
@@ -106,6 +107,7 @@ class ModelRunner {
   void run_draft(DraftPass pass, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on);
   void run_forward(ForwardPass pass, const std::function<bool()>& goes_on);
   void run_sampling(SamplingPlan& plan, std::span<SlotSampling> samplings);
+  void run_pooling(std::span<const SamplingPlan::Pool> pools);
   void share_futures(int first, int count, bool recurs);
 
   Model& model_;
@@ -120,17 +122,20 @@ class ModelRunner {
   SlotArrays draft_tables_;
   SlotArrays histories_;
   Selector selector_;
+  StateAverager averager_;
   std::vector<WriteIntsOp::Write> writes_;  // For the next pass.
 
   // Of the last forward pass.
   Rows tapped_;
   Rows states_;
+  Rows pooled_;
   std::future<PassResult> forward_;
 
   // Yet to be collected.
   std::future<PassResult> sampled_forward_;
   std::future<PassResult> sampled_;
   std::vector<std::vector<float>> read_states_;
+  std::vector<float> read_pooled_;
   std::vector<PendingDraft> drafts_;
 
   std::mutex mutex_;

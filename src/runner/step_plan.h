@@ -72,6 +72,16 @@ struct SamplingPlan {
     int rows = 0;
   };
 
+  // Some of the output rows whose mean is a sequence's pooled state.
+  struct Pool {
+    int slot = 0;
+    AdapterId adapter = 0;
+    int first_output = 0;
+    int outputs = 0;
+    bool begins = false;  // Whether they are its first.
+    int total = 0;        // In the sequence's last step, how many there have been.
+  };
+
   SlotUpdates updates;
   std::vector<Row> rows;  // Those that get logits.
   int columns = 0;        // The largest vocabulary among them.
@@ -82,6 +92,7 @@ struct SamplingPlan {
   std::vector<RecurrentCache::Verified> drafted;  // The trees that have drafts.
   std::vector<KeptStates> kept;
   std::vector<StateRead> reads;
+  std::vector<Pool> pools;
 };
 
 // How a row's token is selected. Only the first rank selects, so these are no part of a plan.
@@ -99,6 +110,7 @@ struct StepOutput {
   PassResult sampled;                      // With the seconds of the forward pass too.
   std::vector<std::vector<float>> states;  // For each StateRead.
   std::vector<Draft> drafts;
+  std::vector<float> pooled;  // The pooler's outputs for each Pool that has a total.
 };
 
 }  // namespace outrider

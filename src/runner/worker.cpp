@@ -26,8 +26,9 @@ void Worker::declare_model(const ModelSpec& spec) {
   std::optional<TensorMap> tensors;
   if (spec.has_weights) tensors = open_weights(spec.path, spec.format);
   if (scheme_ && tensors) gather_quantized_modules(*scheme_, spec.name, *tensors);
+  if (spec.pooler && tensors) add_dense_tensors(*spec.pooler, spec.path, *tensors);
   weights_.emplace(*rank_, std::move(tensors), spec.precision, spec.name);
-  model_ = outrider::declare_model(spec.config, *weights_, spec.max_model_len);
+  model_ = outrider::declare_model(spec.config, *weights_, spec.max_model_len, spec.pooler);
   model_->cache().group_by_window(spec.max_model_len);
 }
 

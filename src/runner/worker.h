@@ -20,6 +20,7 @@ struct ModelSpec {
   Settings scheme_config;  // The one that says how the files are quantized.
   Precision precision;
   int max_model_len = 0;
+  std::optional<PoolerSpec> pooler;
 };
 
 struct AdapterSpec {

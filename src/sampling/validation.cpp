@@ -22,6 +22,19 @@ void validate_repetition(const RepetitionDetection& rule) {
   require(rule.max_pattern_size == 0 || rule.min_count >= 2, field, "given a min_count of at least 2", rule.min_count);
 }
 
+void validate_candidates(const SamplingParams& params) {
+  const int count = params.candidates();
+  const char* field = count == params.n ? "n" : "best_of";
+  const int most = params.use_beam_search ? kMaxBeams : kMaxSamples;
+  require(count >= params.n && count <= most, field,
+          fmt::format("from {} to {}", count == params.n ? 1 : params.n, most), count);
+  require(count == 1 || params.temperature > 0 || params.use_beam_search, field, "1 when using greedy sampling", count);
+  require(std::isfinite(params.length_penalty), "length_penalty", "a finite number", params.length_penalty);
+  if (!params.use_beam_search) return;
+  if (params.prompt_logprobs || !params.logprob_token_ids.empty() || params.max_tokens == 0)
+    reject("use_beam_search", "Beam search scores no prompt and no logprob_token_ids. Ask for those separately.");
+}
+
 void validate_reasoning(const SamplingParams& params) {
   if (params.reasoning && (params.reasoning->begin.empty() || params.reasoning->end.empty()))
     reject("reasoning", "The marks of reasoning cannot be empty.");
@@ -58,7 +71,7 @@ void validate_ranges(const SamplingParams& params) {
   require(params.n >= 1 && params.n <= kMaxSamples, "n", fmt::format("from 1 to {}", kMaxSamples), params.n);
   require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature", "a finite number, at least 0",
           params.temperature);
-  require(params.n == 1 || params.temperature > 0, "n", "1 when using greedy sampling", params.n);
+  validate_candidates(params);
   require(params.top_p > 0 && params.top_p <= 1, "top_p", "in (0, 1]", params.top_p);
   require(params.top_k >= -1, "top_k", "0 or -1 to disable it, or at least 1", params.top_k);
   require(params.min_p >= 0 && params.min_p <= 1, "min_p", "in [0, 1]", params.min_p);

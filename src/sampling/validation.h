@@ -8,6 +8,7 @@ namespace outrider {
 inline constexpr std::size_t kMaxScoredTokens = 128;
 inline constexpr int kLongestRepeatedPattern = 4096;
 inline constexpr int kMaxSamples = 16384;
+inline constexpr int kMaxBeams = 1024;
 // Each sample has its own copy of the prompt.
 inline constexpr std::int64_t kMostSampledPromptTokens = std::int64_t{1} << 25;
 inline constexpr int kMaxStopStrings = 1024;

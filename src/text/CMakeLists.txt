@@ -18,16 +18,19 @@ outrider_library(text
     tokenizer/pattern.cpp
     tokenizer/pipeline.cpp
     tokenizer/pre_tokenizers.cpp
+    tokenizer/precompiled.cpp
     tokenizer/read_byte_level.cpp
     tokenizer/read_gguf.cpp
     tokenizer/read_sentencepiece.cpp
     tokenizer/read_tekken.cpp
     tokenizer/read_tokenizer_json.cpp
+    tokenizer/read_word_pieces.cpp
     tokenizer/settings.cpp
     tokenizer/unicode.cpp
     tokenizer/unigram.cpp
     tokenizer/vocabulary.cpp
     tokenizer/word_level.cpp
+    tokenizer/word_piece.cpp
   PUBLIC outrider_base
   PRIVATE outrider_checkpoint PkgConfig::pcre2 PkgConfig::utf8proc ${SENTENCEPIECE_LIBRARY})
 

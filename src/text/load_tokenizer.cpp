@@ -34,6 +34,7 @@ tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, tokeni
     const std::string content = read_file(path);
     return tokenization::naming_file(path, [&] { return tokenization::read_kimi_tiktoken(content); });
   }
+  if (const auto path = folder / "vocab.txt"; is_file(path)) return tokenization::read_word_pieces(path, settings);
   return tokenization::read_vocab_and_merges(folder / "vocab.json", folder / "merges.txt", settings);
 }
 
@@ -41,7 +42,7 @@ tokenization::Pipeline read_pipeline(const std::filesystem::path& folder, tokeni
 
 bool has_tokenizer(const std::filesystem::path& folder) {
   return gguf::is_file(folder) || is_file(folder / "tokenizer.json") || is_file(folder / "tokenizer.model") ||
-         is_file(folder / "tekken.json") || is_file(folder / "tiktoken.model") ||
+         is_file(folder / "tekken.json") || is_file(folder / "tiktoken.model") || is_file(folder / "vocab.txt") ||
          (is_file(folder / "vocab.json") && is_file(folder / "merges.txt"));
 }
 
@@ -49,9 +50,8 @@ std::unique_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& fol
                                                 const std::filesystem::path& additions) {
   if (!has_tokenizer(folder)) {
     fail(
-        "{} has no tokenizer.json, tokenizer.model, tekken.json, tiktoken.model, or vocab.json with merges.txt; add "
-        "one, or name a model that has "
-        "one with --tokenizer",
+        "{} has no tokenizer.json, tokenizer.model, tekken.json, tiktoken.model, vocab.txt, or vocab.json with "
+        "merges.txt; add one, or name a model that has one with --tokenizer",
         folder.string());
   }
   tokenization::Settings settings = tokenization::read_settings(folder);

@@ -103,7 +103,7 @@ def test_a_bad_line_is_reported_and_loses_no_other(batch):
         (request(None), "custom_id"),
         (request(True), "a string or a number"),
         (request("good"), "that of line 1"),
-        (request("url", "/v1/embeddings"), "/v1/embeddings"),
+        (request("url", "/v1/moderations"), "/v1/moderations"),
         (request("method") | {"method": "GET"}, "POST"),
         (request("body") | {"body": "text"}, "body"),
         (request("stream", stream=True), "cannot stream"),

@@ -22,7 +22,8 @@ using namespace server;
 
 std::filesystem::path write_model() {
   put_file("config.json", R"({"model_type": "llama", "vocab_size": 260, "hidden_size": 32, "intermediate_size": 32,
-      "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 4096, "eos_token_id": 256})");
+      "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 4096, "eos_token_id": 256,
+      "num_labels": 1})");
   std::string vocabulary = R"("</s>": 256, "ab": 257)";
   for (int byte = 0; byte < 256; ++byte) vocabulary += fmt::format(R"(, "<0x{0:02X}>": {0})", byte);
   put_file("tokenizer.json", R"({"decoder": {"type": "ByteFallback"},
@@ -36,15 +37,21 @@ std::filesystem::path write_model() {
 }
 
 // LoRA is off, so no body can make the server read a path or reach the Hub.
-Configuration configuration() {
+Configuration configuration(const char* convert) {
   return {
-      .engine = {.model = write_model(), .load_format = "dummy", .threads = 1, .device = "cpu"},
+      .engine = {.model = write_model(),
+                 .load_format = "dummy",
+                 .threads = 1,
+                 .device = "cpu",
+                 .pooling = {.convert = convert}},
       .server = {
           .served_model_names = {"model"}, .allow_runtime_lora_updating = true, .trust_request_chat_template = true}};
 }
 
 struct Server {
-  Configuration config = configuration();
+  explicit Server(const char* convert) : config(configuration(convert)) {}
+
+  Configuration config;
   Engine engine{config.engine, Engine::PlanOnly()};
   AdapterRegistry adapters{engine, config.server};
   Metrics metrics{"model", engine.info(), config.engine};
@@ -62,6 +69,15 @@ struct Server {
     idle->get_future().wait();
   }
 };
+
+// They are never destroyed, as they use objects that are made after them.
+Server& server_for(std::string_view path) {
+  static Server& generator = *new Server("auto");
+  static Server& embedder = *new Server("embed");
+  static Server& classifier = *new Server("classify");
+  if (path == "/v1/embeddings" || path == "/pooling" || path.ends_with("/score")) return embedder;
+  return path == "/classify" || path.ends_with("/rerank") ? classifier : generator;
+}
 
 struct Client final : http::Responder {
   void send(http::Response response) override { responses.push_back(std::move(response)); }
@@ -88,10 +104,10 @@ http::Response post(Server& server, const Route& route, std::string_view body) {
 }  // namespace
 
 void run(std::string_view input) {
-  static Server& server = *new Server;  // Never destroyed, as it uses objects that are made after it.
   const std::vector<std::string_view> parts = split_parts(input, 4);
   const Route* route = find_route("POST", parts[0]);
   if (route == nullptr) fail("there is no such route");
+  Server& server = server_for(route->path);
   ServerOptions& options = server.config.server;
   options.tool_call_parser = parts[2];
   options.reasoning_parser = parts[3];

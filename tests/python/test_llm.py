@@ -214,7 +214,7 @@ def test_a_model_that_does_not_fit_is_given_its_plan(tiny):
     [
         {"temperature": -1}, {"temperature": "hot"}, {"top_p": 0}, {"n": 2**40}, {"n": None},
         {"max_tokens": 0}, {"max_tokens": 1.5},
-        {"stop": [1]}, {"stop": ""}, {"stop_token_ids": ["a"]}, {"logit_bias": [1]}, {"seed": 2**70}, {"best_of": 3},
+        {"stop": [1]}, {"stop": ""}, {"stop_token_ids": ["a"]}, {"logit_bias": [1]}, {"seed": 2**70}, {"best_of": 0},
         {"output_kind": 1}, {"structured_outputs": {"regex": "a"}}, {"logits_processors": [len]}, {"temprature": 1},
     ],
     ids=str,

@@ -49,8 +49,8 @@ BAD_ANYWHERE = [
     {"thinking_token_budget": 5},
     {"logprob_token_ids": [999999]},
     {"repetition_detection": {"max_pattern_size": 2}},
-    {"use_beam_search": True},
-    {"best_of": 2},
+    {"use_beam_search": True, "logprob_token_ids": [1]},
+    {"best_of": 2, "temperature": 0},
 ]
 BAD_COMPLETIONS = [
     {"prompt": None},

@@ -75,8 +75,7 @@ def test_metrics_have_what_routers_read(server):
 @pytest.mark.parametrize(
     ("path", "named"),
     [
-        ("/v1/embeddings", "embeddings and scoring"),
-        ("/v2/rerank/", "embeddings and scoring"),
+        ("/v2/embed/", "Cohere's embeddings"),
         ("/v1/audio/transcriptions", "audio"),
         ("/sleep?level=1", "sleep mode"),
         ("/reset_prefix_cache", "VLLM_SERVER_DEV_MODE"),

@@ -65,8 +65,8 @@ def test_these_change_nothing(server, path, fields):
     ("field", "value"),
     [
         ("modalities", ["text", "audio"]),
-        ("best_of", 2),
-        ("use_beam_search", True),
+        ("best_of", 100_000),
+        ("use_beam_search", "wide"),
         ("kv_transfer_params", {"do_remote_decode": True}),
         ("stream_interval", 0),
         ("routed_experts_prompt_start", -1),

@@ -21,11 +21,12 @@ def split_on(expression):
 @pytest.mark.parametrize(
     ("place", "value", "cause"),
     [
-        (["normalizer"], {"type": "Precompiled"}, 'normalizer "Precompiled" is not supported'),
+        (["normalizer"], {"type": "Nmt"}, 'normalizer "Nmt" is not supported'),
+        (["normalizer"], {"type": "Precompiled", "precompiled_charsmap": "/wAAAAAA"}, "is cut short"),
         (["pre_tokenizer"], {"type": "UnicodeScripts"}, 'pre-tokenizer "UnicodeScripts" is not supported'),
         (["post_processor"], {"type": "Other"}, 'post-processor "Other" is not supported'),
         (["decoder"], {"type": "CTC"}, 'decoder "CTC" is not supported'),
-        (["model", "type"], "WordPiece", 'model "WordPiece" is not supported'),
+        (["model", "type"], "Other", 'model "Other" is not supported'),
         (["model"], None, "no vocabulary"),
         (["model", "vocab", "a"], 2**40, "outside 0 to"),
         (["model", "vocab", "a"], -1, "outside 0 to"),

@@ -64,6 +64,16 @@ class Keywords(TypedDict, total=False):
     """The most alternatives that a request may ask for at each token; -1 lifts the cap."""
     logprobs_mode: str | None
     """What is reported for a token: values before or after penalties, temperature and filters."""
+    runner: str | None
+    """Whether the model generates text, or embeds and scores it. With auto, its files tell."""
+    convert: str | None
+    """With embed, any model gives embeddings."""
+    task: str | None
+    """Sets both of those, as in older releases of vLLM."""
+    pooler_config: Mapping[str, Any] | str | None
+    """The keys below, as one object."""
+    override_pooler_config: Mapping[str, Any] | str | None
+    """The keys below, as one object."""
     device: str | None
     """Where the model runs. With auto, on an NVIDIA GPU if the host has one. The dummy device computes nothing, and
     shows what the host costs."""
@@ -397,11 +407,6 @@ class Keywords(TypedDict, total=False):
     enable_scale_out: bool | None
     enable_sleep_mode: bool | None
     weight_transfer_config: Any
-    task: Any
-    runner: Any
-    convert: Any
-    pooler_config: Any
-    override_pooler_config: Any
     diffusion_config: Any
     aux_output_config: Any
     enable_return_routed_experts: bool | None

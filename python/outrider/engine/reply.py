@@ -48,6 +48,7 @@ class Reply:
         self._unfinished = params.n
         self._prompt_logprobs: PromptLogprobs | None = None
         self._cached_tokens = 0
+        self.pooled: list[float] = []
 
     @property
     def finished(self) -> bool:
@@ -71,6 +72,7 @@ class Reply:
             self._metrics.first_token_time = self._earlier(self._metrics.first_token_time, letter.first_token)
             self._metrics.last_token_time = max(self._metrics.last_token_time, self._epoch + letter.last_token)
         if finish := letter.finish:
+            self.pooled = letter.pooled
             self._finish(sample, finish)
 
     def take(self) -> RequestOutput:

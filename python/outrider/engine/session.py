@@ -75,7 +75,8 @@ def prepare(
     if not hasattr(priority, "__index__") or abs(priority) >= 2**63:
         raise TypeError(f"priority must be a 64-bit integer, not {priority!r:.100}")
     sampling = params._sampling()
-    text, tokens, salt = _read_prompt(prompt, Tokenizer(model))
+    text, ids, salt = read_prompt(prompt)
+    tokens = Tokenizer(model).encode(text or "") if ids is None else ids
     if (kept := params.truncate_prompt_tokens) is not None:
         tokens = tokens[-(model.longest_prompt(params.max_tokens) if kept == -1 else kept) :]
     with flags_as_keywords():
@@ -83,9 +84,10 @@ def prepare(
     return Job(model, prepared, text, tokens, params, lora_request)
 
 
-def _read_prompt(prompt: Any, tokenizer: Tokenizer) -> tuple[str | None, list[int], str]:
+def read_prompt(prompt: Any) -> tuple[str | None, list[int] | None, str]:
+    """Its text, its tokens and its salt. One of the first two may be missing."""
     if isinstance(prompt, str):
-        return prompt, tokenizer.encode(prompt), ""
+        return prompt, None, ""
     if not isinstance(prompt, Mapping):
         if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
             raise TypeError(f"a prompt must be a string, token ids or a dict, not {prompt!r:.100}")
@@ -102,4 +104,6 @@ def _read_prompt(prompt: Any, tokenizer: Tokenizer) -> tuple[str | None, list[in
         return text, as_token_ids(ids, "prompt_token_ids"), salt
     if text is None:
         raise ValueError("a prompt's dict needs the key prompt or prompt_token_ids")
-    return text, tokenizer.encode(text), salt
+    if not isinstance(text, str):
+        raise TypeError(f"the text must be a string, not {text!r:.100}")
+    return text, None, salt

@@ -1,24 +1,23 @@
-import contextlib
 import dataclasses
 import functools
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from outrider import _core
 from outrider.engine.arg_utils import EngineArgs
-from outrider.engine.exchange import Exchange
 from outrider.engine.llm_engine import LLMEngine
 from outrider.engine.reply import Job
 from outrider.engine.session import ModelConfig, Session, prepare
+from outrider.entrypoints.batch import list_prompts, naming, one_each, run_jobs
 from outrider.entrypoints.chat_replies import ChatReplies, text_of
-from outrider.entrypoints.progress import Progress
+from outrider.entrypoints.pooling import PoolingMethods
 from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
-from outrider.outputs import RequestOutput
-from outrider.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from outrider.outputs import BeamSearchOutput, BeamSearchSequence, CompletionOutput, RequestOutput
+from outrider.sampling_params import BeamSearchParams, SamplingParams, StructuredOutputsParams
 from outrider.tokenizer import Conversation, Tokenizer
 from outrider.v1.metrics.reader import Metric
 
@@ -27,15 +26,13 @@ if TYPE_CHECKING:
 
     from outrider.engine.keywords import Keywords
 
-_SECONDS_BETWEEN_UPDATES = 0.5
 _LACKING = {
-    "beam_search": "beam search",
-    **dict.fromkeys(["embed", "encode", "classify", "score", "reward"], "embeddings and scoring"),
+    "reward": "reward models",
     **dict.fromkeys(["sleep", "wake_up"], "sleep mode"),
 }
 
 
-class LLM:
+class LLM(PoolingMethods):
     """A model, loaded from a folder or the Hub. Several threads may use it at once."""
 
     def __init__(self, model: str | os.PathLike[str], **keywords: "Unpack[Keywords]") -> None:
@@ -74,7 +71,7 @@ class LLM:
         """One output for each prompt, in order. Without `sampling_params`, the model's own defaults apply."""
         if (prompts is None) == (prompt_token_ids is None):
             raise TypeError("give prompts, or else prompt_token_ids")
-        listed = _list_prompts(prompt_token_ids if prompts is None else prompts)
+        listed = list_prompts(prompt_token_ids if prompts is None else prompts)
         if guided_options_request:
             sampling_params = _with_form(sampling_params or self.get_default_sampling_params(), guided_options_request)
         jobs = self._prepare_all(listed, lambda model, prompt: prompt, sampling_params, lora_request, priority)
@@ -125,6 +122,29 @@ class LLM:
                 replies_of(job.model).parse(sample, job, continued)
         return outputs
 
+    def beam_search(
+        self,
+        prompts: PromptType | Iterable[PromptType],
+        params: BeamSearchParams,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
+        use_tqdm: bool = False,
+        concurrency_limit: int | None = None,
+    ) -> list[BeamSearchOutput]:
+        """One output for each prompt, in order. `concurrency_limit` has no effect: the scheduler sees to that."""
+        if not isinstance(params, BeamSearchParams):
+            raise TypeError(f"params must be a BeamSearchParams, not {params!r:.100}")
+
+        def as_sequence(prompt: list[int], beam: CompletionOutput) -> BeamSearchSequence:
+            tokens = prompt + beam.token_ids
+            text = self.get_tokenizer(beam.lora_request).decode(tokens, params.skip_special_tokens)
+            scores = beam.logprobs or [], beam.cumulative_logprob or 0
+            return BeamSearchSequence(tokens, text, *scores, beam.finish_reason, beam.stop_reason, beam.lora_request)
+
+        return [
+            BeamSearchOutput([as_sequence(output.prompt_token_ids, beam) for beam in output.outputs])
+            for output in self.generate(prompts, params._as_sampling(), use_tqdm=use_tqdm, lora_request=lora_request)
+        ]
+
     def get_tokenizer(self, lora_request: LoRARequest | None = None) -> Tokenizer:
         return self.llm_engine.get_tokenizer(lora_request)
 
@@ -145,15 +165,15 @@ class LLM:
         lora_request: Any,
         priority: Any,
     ) -> list[Job]:
-        all_params = _one_each(
+        all_params = one_each(
             "sampling_params", self.get_default_sampling_params() if params is None else params, items
         )
-        loras = _one_each("lora_request", lora_request, items)
-        priorities = _one_each("priority", 0 if priority is None else priority, items)
+        loras = one_each("lora_request", lora_request, items)
+        priorities = one_each("priority", 0 if priority is None else priority, items)
         models: dict[int, _core.Model] = {}
         jobs = []
         for index, item in enumerate(items):
-            with _naming(index):
+            with naming(index):
                 if id(lora := loras[index]) not in models:
                     models[id(lora)] = self._session.model_for(lora)
                 model = models[id(lora)]
@@ -161,32 +181,11 @@ class LLM:
         return jobs
 
     def _run(self, jobs: list[Job], use_tqdm: bool | Callable[..., Any]) -> list[RequestOutput]:
-        model = self._session.model
-        exchange = Exchange(model)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(exchange.drop_all)
-            progress = Progress(model, len(jobs), use_tqdm if callable(use_tqdm) else None) if use_tqdm else None
-            if progress:
-                cleanup.callback(progress.close)
-            replies = [exchange.submit(str(next(self._request_ids)), job, RequestOutputKind.FINAL_ONLY) for job in jobs]
-            while exchange:
-                exchange.wait(_SECONDS_BETWEEN_UPDATES)
-                finished = exchange.receive()
-                if progress:
-                    progress.advance(len(finished))
-        outputs = [reply.take() for reply in replies]
+        outputs = [reply.take() for reply in run_jobs(self._session.model, jobs, self._request_ids, use_tqdm)]
         for index, output in enumerate(outputs):
             for message in {sample.stop_reason for sample in output.outputs if sample.finish_reason == "error"}:
                 warnings.warn(f"prompt {index} failed: {message}", RuntimeWarning, stacklevel=3)
         return outputs
-
-
-def _list_prompts(prompts: Any) -> list[Any]:
-    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
-        return [prompts]
-    listed = list(prompts)
-    is_token_ids = listed and all(hasattr(item, "__index__") and getattr(item, "ndim", 0) == 0 for item in listed)
-    return [listed] if is_token_ids else listed
 
 
 def _with_form(params: Any, guided: Mapping[str, Any]) -> Any:
@@ -195,21 +194,3 @@ def _with_form(params: Any, guided: Mapping[str, Any]) -> Any:
         return [_with_form(one, guided) for one in params]
     form = {name.removeprefix("guided_").removeprefix("decoding_"): value for name, value in guided.items()}
     return dataclasses.replace(params, structured_outputs=StructuredOutputsParams.from_optional(**form))
-
-
-def _one_each(name: str, value: Any, items: list[Any]) -> Sequence[Any]:
-    if not isinstance(value, list | tuple):
-        return [value] * len(items)
-    if len(value) != len(items):
-        raise ValueError(f"{name} has {len(value)} entries, for {len(items)} prompts")
-    return value
-
-
-@contextlib.contextmanager
-def _naming(index: int) -> Iterator[None]:
-    try:
-        yield
-    except TypeError as error:
-        raise TypeError(f"prompt {index}: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"prompt {index}: {error}") from None

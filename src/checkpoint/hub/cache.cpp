@@ -124,6 +124,7 @@ std::optional<HubListing> HubCache::find_listing(const std::string& commit) cons
 }
 
 bool HubCache::has_usual_files(const std::string& commit) const {
+  if (is_present(snapshot(commit) / "modules.json")) return false;  // Only a listing has those modules' files.
   return std::all_of(kUsualFiles.begin(), kUsualFiles.end(), [&](const char* name) {
     return is_present(snapshot(commit) / name) || is_present(absence_marks(commit) / name);
   });

@@ -20,8 +20,9 @@ namespace outrider::cli::batch {
 namespace {
 
 constexpr std::string_view kPrefix = "/v1";
-constexpr std::array<std::string_view, 5> kUrls{"/v1/chat/completions", "/v1/completions", "/v1/responses",
-                                                "/v1/messages", "/v1/chat/completions/batch"};
+constexpr auto kUrls = std::to_array<std::string_view>({"/v1/chat/completions", "/v1/completions", "/v1/responses",
+                                                        "/v1/messages", "/v1/chat/completions/batch", "/v1/embeddings",
+                                                        "/v1/score", "/v1/rerank", "/score", "/rerank"});
 
 std::string name_of_source(const std::string& source) {
   return client::is_url(source) ? net::without_secrets(source) : source;
@@ -77,7 +78,7 @@ std::string read_route(Json& line) {
   const std::string url = line["url"].is_string() ? line["url"].get<std::string>() : "";
   if (std::ranges::find(kUrls, url) == kUrls.end())
     fail("its url is {:.200}, and must be one of {}", line["url"].dump(), fmt::join(kUrls, ", "));
-  return url.substr(kPrefix.size());
+  return url.substr(url.starts_with(kPrefix) ? kPrefix.size() : 0);
 }
 
 // The engine would seed by order of arrival, which an interruption changes.

@@ -140,12 +140,35 @@ void check_ahead(Trial& trial, const AttentionCase& shape, int first, int count,
   trial.expect_close("the result", layer.run(batch), expected, tolerance_of(shape.dtype));
 }
 
+// Rows that see their whole sequence, or all of it within the radius.
+void check_encoder(Trial& trial, const AttentionCase& shape, int count) {
+  trial.about(fmt::format("{}, an encoder with a radius of {}", shape.name(), shape.sight.radius));
+  const Matrix projections = trial.random(count, shape.width());
+  AttentionLayer layer(trial, trial.device(), shape, 16, projections);
+  ForwardBatch batch = layer.chain(0, count);
+  const int radius = shape.sight.radius > 0 ? shape.sight.radius : count;
+  Matrix expected(0, shape.output_width());
+  for (int row = 0; row < count; ++row) {
+    batch.rows[row].ahead = count - 1 - row;
+    const int first = std::max(row - radius, 0);
+    const int last = std::min(row + radius, count - 1);
+    Matrix seen = projections.slice(first, last + 1 - first);
+    for (int i = 0; i < shape.shape.query_width(); ++i) seen.at(last - first, i) = projections.at(row, i);
+    expected.append(shape.attend(seen));
+  }
+  trial.expect_close("the result", layer.run(batch), expected, tolerance_of(shape.dtype));
+}
+
 void not_causal(Trial& trial) {
   for (AttentionCase shape : {kFloatCase, kHalfCase, kBFloatCase}) {
-    shape.is_causal = false;
+    shape.sight.is_causal = false;
     check_ahead(trial, shape, 20, 7, 26);
     check_ahead(trial, shape, 250, 16, 265);
     check_ahead(trial, shape, 256, 1, 255);
+    for (const int radius : {0, 9}) {
+      shape.sight.radius = radius;
+      check_encoder(trial, shape, 270);
+    }
   }
 }
 

@@ -147,7 +147,7 @@ Matrix AttentionLayer::attend(const ForwardBatch& batch, const Placed& projectio
   const Buffer sinks = case_.has_sinks ? upload_vector(device_, values) : nullptr;
   const PagedBatch whole = paged(batch);
   device_.run(AttentionOp{queries, view_.get(), kLayer, case_.scale(), case_.window, output.rows, case_.cap,
-                          sinks.get(), &whole, kGroups - 1, case_.is_causal});
+                          sinks.get(), &whole, kGroups - 1, case_.sight});
   return trial_.read(output);
 }
 

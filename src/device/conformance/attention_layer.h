@@ -16,7 +16,7 @@ struct AttentionCase {
   bool has_sinks = false;
   int latent_dim = 0;
   int stored_dim = 0;  // If not zero, the layer is in a view of a cache whose heads have this size.
-  bool is_causal = true;
+  Sight sight;
 
   std::string name() const;
   // Of a row of queries, keys and any values.

@@ -90,9 +90,9 @@ class BandAttention {
   int slot_of(int position) const { return table_.slot_of(op_.group, position); }
   int row_of(int query) const { return band_.rows[query / group_]; }
   int head_of(int query) const { return head_ * group_ + query % group_; }
-  int end_of(int query) const { return batch_.last_seen(row_of(query), op_.is_causal).resolve(batch_.futures()) + 1; }
+  int end_of(int query) const { return batch_.last_seen(row_of(query), op_.sight).resolve(batch_.futures()) + 1; }
   int begin_of(int query) const {
-    return std::max(sequence_.first_position, op_.window > 0 ? end_of(query) - op_.window : 0);
+    return std::max(batch_.first_visible(row_of(query), op_.sight), op_.window > 0 ? end_of(query) - op_.window : 0);
   }
 
   PartialAttention partial_at(float* memory) const {

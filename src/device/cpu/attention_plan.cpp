@@ -24,7 +24,8 @@ class Planner {
     }
     std::vector<Band*> sharers;
     for (Band& band : bands) {
-      if (op_.window == 0 && (std::ssize(band.rows) < own_rows_ || sequence_of(band).rows < shared_rows_))
+      if (op_.window == 0 && op_.sight.radius == 0 &&
+          (std::ssize(band.rows) < own_rows_ || sequence_of(band).rows < shared_rows_))
         sharers.push_back(&band);
     }
     share(sharers, 0);
@@ -33,7 +34,7 @@ class Planner {
   }
 
  private:
-  int last_seen(int row) const { return batch_.last_seen(row, op_.is_causal).resolve(batch_.futures()); }
+  int last_seen(int row) const { return batch_.last_seen(row, op_.sight).resolve(batch_.futures()); }
   int index_of(const Band& band) const { return batch_.sequence_of(band.rows.front()); }
   const ForwardBatch::Sequence& sequence_of(const Band& band) const {
     return batch_.layout().sequences[index_of(band)];
@@ -43,7 +44,7 @@ class Planner {
     Band band{.rows = std::vector<int>(std::clamp(sequence.chain_rows - row, 1, own_rows_))};
     std::iota(band.rows.begin(), band.rows.end(), sequence.first_row + row);
     const int window_start = op_.window > 0 ? last_seen(band.rows.front()) + 1 - op_.window : 0;
-    band.first_segment = std::max(sequence.first_position, window_start) / kSegmentPositions;
+    band.first_segment = std::max(batch_.first_visible(band.rows.front(), op_.sight), window_start) / kSegmentPositions;
     band.end_segment = last_seen(band.rows.back()) / kSegmentPositions + 1;
     return band;
   }

@@ -45,18 +45,17 @@ const RowPlace* stage_places(Queue& queue, const PagedBatch& batch) {
   return queue.stage(places);
 }
 
-const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const AttentionSchedule& schedule, bool is_causal) {
+const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const AttentionSchedule& schedule, Sight sight) {
   std::vector<QueuedRow> rows(batch.size());
   for (int row = 0; row < batch.size() && batch.sequence_of(row) != PagedBatch::kPadding; ++row) {
-    rows[row] = {batch.last_seen(row, is_causal), batch.layout().sequences[batch.sequence_of(row)].first_position,
-                 schedule.rows[row].partial};
+    rows[row] = {batch.last_seen(row, sight), batch.first_visible(row, sight), schedule.rows[row].partial};
   }
   return queue.stage(rows);
 }
 
 StagedSchedule stage_schedule(Queue& queue, const PagedBatch& batch, const AttentionShape& shape) {
   const AttentionSchedule schedule = schedule_attention(batch, shape);
-  StagedSchedule staged{shape, schedule.partials, stage_rows(queue, batch, schedule, shape.is_causal)};
+  StagedSchedule staged{shape, schedule.partials, stage_rows(queue, batch, schedule, shape.sight)};
   const int* paths = queue.stage_indirect(schedule.paths);
   const AttentionTask* tasks = queue.stage_indirect(schedule.tasks);
   for (const AttentionWave& wave : schedule.waves) {
@@ -123,7 +122,7 @@ void run(Context& context, const AttentionOp& op) {
                              partial_floats(cache),
                              widest_task(queue, cache),
                              queue.traits().multiprocessors,
-                             op.is_causal};
+                             op.sight};
   const StagedSchedule& schedule = schedule_for(queue, batch, shape);
   const std::size_t floats = static_cast<std::size_t>(schedule.partials) * heads * shape.partial_floats;
   AttentionArgs args{.cache = cache,

@@ -68,8 +68,9 @@ class Scheduler {
   void measure(const ForwardBatch::Sequence& sequence) {
     const std::span<AttentionRow> rows = rows_at(sequence.first_row, sequence.rows);
     for (int i = 0; i < sequence.rows; ++i) {
-      const int end = batch_.last_seen(sequence.first_row + i, shape_.is_causal).value + 1;
-      rows[i] = {first_seen(end, sequence.first_position, shape_.window), end + sequence.most_shift};
+      const int end = batch_.last_seen(sequence.first_row + i, shape_.sight).value + 1;
+      rows[i] = {first_seen(end, batch_.first_visible(sequence.first_row + i, shape_.sight), shape_.window),
+                 end + sequence.most_shift};
     }
     const std::int64_t blocks = divide_up(sequence.rows * shape_.group, shape_.widest_task) * shape_.kv_heads;
     work_ += blocks * segments_of(extent_of(rows));

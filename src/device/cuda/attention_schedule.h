@@ -15,7 +15,7 @@ struct AttentionShape {
   int partial_floats = 0;
   int widest_task = 0;
   int multiprocessors = 0;
-  bool is_causal = true;
+  Sight sight;
 
   bool operator==(const AttentionShape&) const = default;
 };

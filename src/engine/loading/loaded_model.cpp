@@ -124,6 +124,13 @@ void log_choices(const EngineInfo& info) {
   log::info("{} in {} ({}): {} kernels, {} thread{}, speculation {}", info.architecture, info.dtype,
             describe_bytes(info.weight_bytes), info.kernels, info.threads, info.threads == 1 ? "" : "s",
             info.speculation);
+  if (const std::optional<PoolingInfo>& pooling = info.pooling) {
+    const bool embeds = pooling->task == PoolingTask::kEmbed;
+    log::info("It {} {} {}", embeds ? "gives embeddings of" : "scores", pooling->width,
+              embeds                ? "dimensions"
+              : pooling->width == 1 ? "label"
+                                    : "labels");
+  }
   if (info.ranks > 1) log::info("The model is divided among {} ranks", info.ranks);
   log::info("KV cache: {} for {} tokens in blocks of {}; the longest request is {} tokens",
             describe_bytes(info.cache_bytes), std::int64_t{info.cache_blocks} * info.block_size, info.block_size,
@@ -141,8 +148,8 @@ LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Executor>
       executor(std::move(ranks)),
       overlaps_steps(options.async_scheduling && acts_asynchronously(worker().device())) {
   plan_model(options);
-  plan_draft(options);
-  plan_memory(options);
+  plan_draft(served_options);
+  plan_memory(served_options);
   if (stage == Stage::kLoaded) load();
 }
 
@@ -158,7 +165,9 @@ std::optional<DraftSpec> LoadedModel::locate_draft(EngineOptions options) const 
 void LoadedModel::plan_model(const EngineOptions& options) {
   const ModelSource source = open_source(options.model, options.revision, options);
   const std::filesystem::path configs = config_folder(source, options);
-  auto [config, length] = read_served_config(configs, options);
+  auto [config, length, pooling_config] = read_served_config(configs, options);
+  pooling = std::move(pooling_config);
+  served_options = pooling ? options_for_pooling(options, *pooling) : options;
   info.architecture = find_family(config).architecture;
   requested_length = length;
   log_rope_context(config, length);
@@ -167,12 +176,17 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   const Precision precision = choose_precision(config, scheme, options);
   GenerationConfig generation = read_generation_config(configs, config, options);
   plan_text(source, options);
+  if (pooling) {
+    if (tokenizer) find_pooler_tokens(*tokenizer, *pooling);
+    if (pooling->pooler.tokens.size() < pooling->token_pieces.size()) fail("classifier_from_token needs a tokenizer");
+    info.pooling = pooling->info;
+  }
 
   model_config = config;
   model_scheme = scheme;
   if (options.load_format != "dummy" && source.must_download(weight_format(options))) {
     if (scheme && gguf::is_file(source.folder())) gguf_bytes_ = gguf_tensor_bytes(source.folder());
-    if (stage == Stage::kLoaded) check_before_download(options, std::nullopt);
+    if (stage == Stage::kLoaded) check_before_download(served_options, std::nullopt);
   }
   const bool has_weights = fetch_weights(source, options);
   // A GGUF file that has just been fetched says more than its header did.
@@ -185,7 +199,8 @@ void LoadedModel::plan_model(const EngineOptions& options) {
                        .config = model_config,
                        .scheme_config = quantized,
                        .precision = for_tensors(precision, scheme, has_weights),
-                       .max_model_len = requested_length};
+                       .max_model_len = requested_length,
+                       .pooler = pooler()};
   executor->declare_model(spec);
   const Model& model = worker().model();
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model.vocab_size());
@@ -317,7 +332,7 @@ MemoryNeeds LoadedModel::estimate_needs(const EngineOptions& options, const std:
   const Precision precision = choose_precision(model_config, model_scheme, options);
   WeightLoader loader(worker().rank(), tensors, for_tensors(precision, model_scheme, tensors.has_value()),
                       options.model);
-  Model declared = declare_model(model_config, loader, requested_length);
+  Model declared = declare_model(model_config, loader, requested_length, pooler());
   EngineOptions offline = options;
   if (must_download_draft(options)) offline.load_format = "dummy";
   DeclaredProposer draft;

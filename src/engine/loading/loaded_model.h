@@ -5,6 +5,7 @@
 
 #include "cache/paging.h"
 #include "engine/loading/cache_size.h"
+#include "engine/pooling/pooling_config.h"
 #include "lora/residency.h"
 #include "outrider/engine.h"
 #include "runner/executor.h"
@@ -31,7 +32,9 @@ struct LoadedModel {
 
   const Stage stage;
   std::unique_ptr<Executor> executor;
-  const bool overlaps_steps;  // Whether a step is launched before the last is committed.
+  const bool overlaps_steps;     // Whether a step is launched before the last is committed.
+  EngineOptions served_options;  // Those given, less what this kind of model cannot use.
+  std::optional<PoolingConfig> pooling;
   std::filesystem::path text_folder;
   std::shared_ptr<const Tokenizer> tokenizer;
   std::shared_ptr<const ChatTemplate> chat_template;
@@ -49,6 +52,7 @@ struct LoadedModel {
   // Whether an estimate counts a draft head, which may turn out to share most of its matrices with the model.
   enum class Heads : std::uint8_t { kCounted, kLeftOut };
 
+  std::optional<PoolerSpec> pooler() const { return pooling ? std::optional(pooling->pooler) : std::nullopt; }
   void plan_model(const EngineOptions& options);
   void plan_text(const ModelSource& source, const EngineOptions& options);
   bool fetch_weights(const ModelSource& source, const EngineOptions& options) const;

@@ -19,7 +19,8 @@ void refuse_unusable_config(const ServedConfig& config, const fs::path& folder, 
   const std::unique_ptr<Device> device = open_device(device_options({.threads = 1, .device = "cpu"}));
   Rank rank(*device);
   WeightLoader made_up(rank, std::nullopt, {}, options.model);
-  declare_model(config.settings, made_up, config.max_model_len);
+  declare_model(config.settings, made_up, config.max_model_len,
+                config.pooling ? std::optional(config.pooling->pooler) : std::nullopt);
 }
 
 bool rope_depends_on_length(const Settings& config) {

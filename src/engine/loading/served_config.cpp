@@ -38,7 +38,13 @@ int choose_length(const EngineOptions& options, int usual, int limit, std::strin
 }  // namespace
 
 ServedConfig read_served_config(const std::filesystem::path& folder, const EngineOptions& options) {
-  Settings config = complete_config(read_model_config(folder), read_overrides(options));
+  const Settings stored = read_model_config(folder);
+  std::vector<Settings> overrides = read_overrides(options);
+  const Settings named = overrides.empty() ? stored : stored.patched(overrides.front());
+  if (Settings family = family_of_headless(named); family.has("architectures")) overrides.push_back(std::move(family));
+  Settings config = complete_config(stored, overrides);
+  std::optional<PoolingConfig> pooling =
+      read_pooling_config(folder, config, named.texts("architectures"), options.pooling);
   int limit = context_limit(config);
   std::string_view reason = "that the model was made for; lower it, extend the context with --rope-scaling";
   if (const int window = options.disable_sliding_window ? attention_window(config) : 0; window > 0) {
@@ -48,7 +54,8 @@ ServedConfig read_served_config(const std::filesystem::path& folder, const Engin
       reason = "of the model's sliding window; lower it, remove --disable-sliding-window";
     }
   }
-  return {config, choose_length(options, default_context(config), limit, reason)};
+  const int usual = std::min(default_context(config), pooling ? pooling->trained_length.value_or(limit) : limit);
+  return {config, choose_length(options, usual, limit, reason), std::move(pooling)};
 }
 
 }  // namespace outrider

@@ -3,6 +3,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "engine/output/repetitions.h"
 #include "engine/output/stop_strings.h"
@@ -24,10 +26,16 @@ class Reply {
   int tokens_left() const { return *rules_->params.max_tokens - tokens_; }
 
   void start(int cached_prompt_tokens);
+  void start_like(const Reply& other) {
+    start(other.delta_.cached_prompt_tokens);
+    finish_.first_scheduled = other.finish_.first_scheduled;
+  }
   void add_prompt_score(TokenLogprobs scores) { delta_.prompt_logprobs.push_back(std::move(scores)); }
   void add_states(std::span<const float> values) {
     delta_.hidden_states.insert(delta_.hidden_states.end(), values.begin(), values.end());
   }
+  std::vector<float> take_states() { return std::exchange(delta_.hidden_states, {}); }
+  void set_pooled(std::vector<float> values) { delta_.pooled = std::move(values); }
   void add(TokenId token, TokenLogprobs scores, bool drafted = false);
   void count_drafts(int accepted, int rejected);
   void count_preemption() { ++finish_.preemptions; }

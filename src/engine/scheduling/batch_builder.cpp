@@ -81,11 +81,15 @@ void BatchBuilder::add(RequestGroup& group, Sequence& sequence, int rows) {
 // Up to so many rows, and until the whole step takes so many seconds. A group's first sequence always goes on.
 void BatchBuilder::add_yielding(RequestGroup& group, double seconds, int rows) {
   const int kept_free = free_rows() - rows;
+  const auto first = std::ranges::find_if(group.running, [](const auto& sequence) { return !sequence->is_parked; });
+  if (first == group.running.end()) return;
   for (const bool decoding : {true, false}) {
     for (const auto& sequence : group.running) {
-      if (sequence->is_decoding() != decoding || has(*sequence) || !heaviness_.yields(group, *sequence)) continue;
+      if (sequence->is_parked || sequence->is_decoding() != decoding || has(*sequence) ||
+          !heaviness_.yields(group, *sequence))
+        continue;
       const int left = free_rows() - kept_free;
-      const int least = std::clamp(left, 0, sequence == *group.running.begin() ? 1 : 0);
+      const int least = std::clamp(left, 0, sequence == *first ? 1 : 0);
       const int most = std::clamp(left, 0, decoding ? 1 : std::max(least, rows_left(*sequence, 1)));
       int given = rows_within(*sequence, seconds, least, most);
       if (!decoding && !options_.chunk_prompts && given < sequence->pending())

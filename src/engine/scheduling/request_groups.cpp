@@ -22,7 +22,8 @@ void RequestGroups::add(std::unique_ptr<Sequence> sequence, int cached) {
   RequestGroup& group =
       groups_.try_emplace({request.priority, request.group}, RequestGroup{request.priority, request.group})
           .first->second;
-  ++group.sequences;
+  // A beam search counts for its width from the start, however often it forks.
+  group.sequences += !request.beams ? 1 : sequence->index == 0 ? request.rules.params.candidates() : 0;
   // The further samples are expected to find their prompt in the cache.
   if (sequence->index == 0) sequence->charged = request.prompt_size - cached;
   group.prompt_tokens += sequence->charged;

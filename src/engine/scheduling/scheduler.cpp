@@ -240,8 +240,9 @@ void Scheduler::make_room_for_waiting() {
 void Scheduler::make_room_for_drafts_in_flight() {
   for (const auto& [key, group] : groups_.active()) {
     for (const auto& sequence : group->running) {
-      sequence->sits_out = sequence->ends_in_flight() || (sequence->most_size() > sequence->size() &&
-                                                          !pool_.grow_fully(sequence->table, sequence->most_size()));
+      sequence->sits_out =
+          sequence->ends_in_flight() || sequence->awaits_beams() ||
+          (sequence->most_size() > sequence->size() && !pool_.grow_fully(sequence->table, sequence->most_size()));
     }
   }
 }
@@ -250,7 +251,7 @@ void Scheduler::stop_running(Sequence& sequence) {
   if (sequence.slot != Sequence::kNoSlot) free_slots_.insert(std::exchange(sequence.slot, Sequence::kNoSlot));
   sequence.sent_history = 0;
   sequence.in_flight.reset();
-  sequence.sits_out = false;
+  sequence.sits_out = sequence.is_parked = false;
   sequence.drafting.reset();
   give_back_blocks(sequence);
 }

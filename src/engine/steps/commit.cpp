@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "engine/search/beam_sequences.h"
 #include "speculation/speculator.h"
 
 namespace outrider {
@@ -79,6 +80,17 @@ void report_states(const Step::Entry& entry, std::span<const int> path, const St
   }
 }
 
+void report_pooled(const PoolingRules& pooling, const Step::Entry& entry, const StepOutput& output) {
+  Sequence& sequence = *entry.sequence;
+  const auto width = static_cast<std::size_t>(pooling.width);
+  std::vector<float> pooled = pooling.keeps_tokens
+                                  ? pooling.finish(sequence.reply.take_states())
+                                  : pooling.finish(std::span(output.pooled).subspan(entry.pooled * width, width));
+  if (pooled.empty()) return end_in_failure(sequence, Selection::Failure::kNotFinite);
+  sequence.reply.set_pooled(std::move(pooled));
+  sequence.reply.end(FinishReason::kLength);
+}
+
 void count_drafts(EngineStats& totals, Sequence& sequence, int accepted, int drafted) {
   if (drafted <= 0) return;
   sequence.reply.count_drafts(accepted, drafted - accepted);
@@ -105,16 +117,21 @@ void commit(const Step& step, const Step::Entry& entry, StepOutput& output, Engi
   std::vector<int> path;
   if (entry.is_last_chunk && !sequence.reply.has_ended()) {
     if (size_before == sequence.request->prompt_size && sequence.index == 0) totals.prompt_tokens += size_before;
-    if (entry.tree.nodes == 0) {
-      sequence.reply.end(FinishReason::kLength);
-    } else {
+    if (sequence.request->beams) {
+      if (gave_token(selections.back(), sequence))
+        sequence.request->beams->offer(sequence, std::move(selections.back().scores.top));
+    } else if (entry.tree.nodes > 0) {
       path = emit_tokens(std::span(step.nodes).subspan(entry.tree.first_node, entry.tree.nodes),
                          selections.subspan(entry.scored), sequence);
     }
   }
   if (sequence.request->hidden_states) report_states(entry, path, output);
+  if (entry.is_last_chunk && entry.tree.nodes == 0) {
+    const std::optional<PoolingRules>& pooling = sequence.request->pooling;
+    pooling ? report_pooled(*pooling, entry, output) : sequence.reply.end(FinishReason::kLength);
+  }
   const auto accepted = static_cast<int>(path.size());
-  const int emitted = sequence.size() - size_before;
+  const int emitted = static_cast<int>(sequence.tokens.size()) - size_before;
   sequence.computed += accepted;
   totals.generated_tokens += emitted;
   if (!sequence.drafting) return;

@@ -1,6 +1,7 @@
 #include "engine/steps/planning.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "speculation/speculator.h"
@@ -54,6 +55,18 @@ void add_rows(const Sequence& sequence, int rows, ForwardBatch& batch, Work& wor
     batch.add_save({{snapshot.last_position()}, snapshot.state});
 }
 
+// Only the rows that are pooled are outputs. Returns the row after the last of them.
+int plan_pooling(const PoolingRules& pooling, int computed, Step::Entry& entry, ForwardBatch& batch) {
+  batch.sequences.back().second_text = pooling.second_text;
+  if (pooling.sees_ahead && (computed > 0 || !entry.is_last_chunk))
+    throw std::logic_error("an encoder's prompt has been split");
+  for (int row = 0; pooling.sees_ahead && row < entry.rows; ++row)
+    batch.rows[entry.first_row + row].ahead = entry.rows - 1 - row;
+  if (pooling.keeps_tokens) return entry.rows;
+  entry.skipped = std::clamp(pooling.begin - computed, 0, entry.rows);
+  return std::clamp(pooling.end - computed, entry.skipped, entry.rows);
+}
+
 class SamplingPlanner {
  public:
   SamplingPlanner(Step& step, const std::optional<TypicalAcceptance>& typical) : step_(step), typical_(typical) {
@@ -78,6 +91,7 @@ class SamplingPlanner {
       add_row(entry, row, sequence.sampler.describe_given(sequence.tokens[entry.position + row + 1]));
     if (emits(entry)) add_tree(entry);
     if (sequence.request->hidden_states) add_reads(entry);
+    if (const auto& pooling = sequence.request->pooling; pooling && !pooling->keeps_tokens) add_pool(*pooling, entry);
 
     sequence.computed += entry.rows;
     if (entry.is_last_chunk) sequence.in_flight = entry.tree;
@@ -140,6 +154,16 @@ class SamplingPlanner {
     plan_.reads.push_back({{}, entry.first_output + entry.unread, rows});
   }
 
+  void add_pool(const PoolingRules& pooling, Step::Entry& entry) {
+    plan_.pools.push_back({.slot = entry.sequence->slot,
+                           .adapter = entry.sequence->adapter_id(),
+                           .first_output = entry.first_output,
+                           .outputs = entry.outputs,
+                           .begins = entry.outputs > 0 && entry.position <= pooling.begin,
+                           .total = entry.is_last_chunk ? pooling.end - pooling.begin : 0});
+    if (entry.is_last_chunk) entry.pooled = pooled_++;
+  }
+
   // Those of its own rows, and then of as many drafts as could be accepted.
   void keep_states(const Step::Entry& entry, Drafting& drafting) {
     const StateColumns columns = columns_of(drafting.model->needs.taps);
@@ -162,6 +186,7 @@ class SamplingPlanner {
   const std::optional<TypicalAcceptance>& typical_;
   Sampling result_;
   SamplingPlan& plan_ = result_.plan;
+  int pooled_ = 0;
 };
 
 }  // namespace
@@ -183,7 +208,9 @@ ForwardPass plan_forward(const Batch& batch, Step& step) {
         std::max(std::min(entry.rows, sequence.request->prompt_size - 1 - sequence.computed) - entry.first_scored, 0);
     const bool all_states = request_states(sequence, step, pass);
     entry.skipped = all_states ? 0 : entry.scored > 0 ? entry.first_scored : entry.rows - 1;
-    const int end = all_states || emits(entry) ? pass.batch.sequences.back().rows : entry.skipped + entry.scored;
+    int end = all_states || emits(entry) ? pass.batch.sequences.back().rows : entry.skipped + entry.scored;
+    if (const std::optional<PoolingRules>& pooling = sequence.request->pooling)
+      end = plan_pooling(*pooling, sequence.computed, entry, pass.batch);
     entry.outputs = end - entry.skipped;
     entry.first_output = static_cast<int>(pass.batch.output_rows.size());
     for (int row = entry.skipped; row < end; ++row) pass.batch.output_rows.push_back({entry.first_row + row});

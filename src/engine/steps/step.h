@@ -32,6 +32,7 @@ struct Step {
     DraftTree tree;
     int first_read = 0;
     int unread = 0;  // The rows whose states its client has already, or does not want.
+    int pooled = 0;  // Its place among the pooler's outputs.
   };
 
   std::vector<Entry> entries;

@@ -44,7 +44,9 @@ struct Block {
   std::optional<Norm> input_norm;
   std::optional<Norm> output_norm;
   Scale output_scale;
-  Scale residual_scale;      // Of the whole residual, once the branch has joined it.
+  // These two are of the whole residual, once the branch has joined it.
+  Scale residual_scale;
+  std::optional<Norm> residual_norm;
   bool is_parallel = false;  // Whether it reads the residual as the block before it did.
   // If the residual has several streams, it reads and writes them through this, as do the blocks parallel to it.
   std::shared_ptr<const HyperConnection> connection;

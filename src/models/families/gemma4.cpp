@@ -143,7 +143,7 @@ class Gemma4Layers {
     block.core = {.state = {.heads = heads, .window = is_sliding ? attention_window(config_) : 0},
                   .rope = kind.rope,
                   .query_norm = loader_.rms_norm(module + "q_norm", heads.head_dim, shape_.epsilon),
-                  .is_causal = !is_draft_};
+                  .sight = {.is_causal = !is_draft_}};
     std::vector<Module> projections{{module + "q_proj", heads.query_width(), bias}};
     if (index < first_shared_) {
       kind.last_cached = index;

@@ -67,7 +67,7 @@ Attention llama_attention(WeightLoader& loader, const std::string& prefix, const
   attention.core = {.state = {.heads = heads, .window = variant.window},
                     .scale = 1 / std::sqrt(static_cast<float>(heads.head_dim)),
                     .rope = std::move(rope),
-                    .is_causal = variant.is_causal};
+                    .sight = {variant.is_causal}};
   attention.output_projection =
       loader.linear({{module + "o_proj", shape.hidden, variant.output_bias}}, heads.query_width());
   if (variant.attention_norm) attention.input_norm = shape.norm(loader, prefix + "input_layernorm");

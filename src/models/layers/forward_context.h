@@ -17,6 +17,8 @@ struct PagedState {
   int window = 0;      // How many positions a row sees. Zero is all.
   // An earlier state of the same shape and window, by its number. The block then reads that one, and keeps nothing.
   std::optional<int> source;
+  // Whether only its own pass reads it, as in an encoder. If one state is, all are, and they take turns in one place.
+  bool is_transient = false;
 };
 
 // A paged tensor, of which only the shape is known yet.

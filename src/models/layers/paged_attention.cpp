@@ -53,7 +53,7 @@ Rows PagedAttention::attend(ForwardContext& context, const CacheWriteOp& heads, 
     if (query_beta != 0)
       context.rank.run(ScaleQueriesOp{context.batch.positions(), query_beta, query_period, heads.queries});
     context.rank.run(AttentionOp{heads.queries, place.cache, place.layer, scale, state.window, attended, cap, own_sinks,
-                                 &context.batch, place.group, is_causal});
+                                 &context.batch, place.group, sight});
   }
   if (!gates.is_empty()) context.rank.run(MultiplyOp{attended, gates, Activation::kSigmoid, false, attended});
   return context.has_last_state ? context.keep_output_rows(attended) : attended;

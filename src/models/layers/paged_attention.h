@@ -35,7 +35,7 @@ struct PagedAttention {
   int query_period = 1;
   float cap = 0;  // Zero is none.
   Buffer sinks;   // For each head, or null.
-  bool is_causal = true;
+  Sight sight;
 };
 
 }  // namespace outrider

@@ -210,6 +210,10 @@ Linear WeightLoader::table(const Module& module, int width) {
 
 // As in Transformers, a head that was saved with other values than the embedding is not tied after all.
 Linear WeightLoader::head(const Linear& embedding, bool tied) {
+  if (!has_head_) {
+    taken_.insert(find("lm_head.weight"));
+    return embedding;
+  }
   const Module module{"lm_head", embedding.outputs()};
   if (const HostTensor* own = find("lm_head.weight"); tied && own != nullptr) {
     tied = hold_same_values(*own, embedding.stored().parts.front().matrix);
@@ -304,24 +308,25 @@ std::int64_t WeightLoader::bytes() const {
   return total;
 }
 
-Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered, float offset) {
+Norm WeightLoader::norm(const std::string& module, int width, float epsilon, bool centered, bool has_bias,
+                        float offset) {
   if (!(epsilon >= 0)) fail("the norms of {} have a negative epsilon; restore its config.json", origin_);
   const auto vector = [&](const char* ending, float added) {
     std::vector<float> values = take(module + ending, {width}).to_floats();
     for (float& value : values) value += added;
     return upload_vector(device(), values);
   };
-  Norm made{vector(".weight", offset), centered ? vector(".bias", 0) : nullptr, epsilon, centered, offset};
+  Norm made{vector(".weight", offset), has_bias ? vector(".bias", 0) : nullptr, epsilon, centered, offset};
   modules_[module] = {.name = module, .role = ModuleInfo::Role::kNorm, .outputs = width, .norm = made};
   return made;
 }
 
 Norm WeightLoader::rms_norm(const std::string& module, int width, float epsilon, float offset) {
-  return norm(module, width, epsilon, false, offset);
+  return norm(module, width, epsilon, false, false, offset);
 }
 
-Norm WeightLoader::layer_norm(const std::string& module, int width, float epsilon) {
-  return norm(module, width, epsilon, true, 0);
+Norm WeightLoader::layer_norm(const std::string& module, int width, float epsilon, bool has_bias) {
+  return norm(module, width, epsilon, true, has_bias, 0);
 }
 
 const ModuleInfo* WeightLoader::find_module(std::string_view name) const {

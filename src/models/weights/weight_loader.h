@@ -77,9 +77,11 @@ class WeightLoader {
   Linear embedding(const Module& module, int width, bool tied);
   // The model's lm_head, which is the embedding itself if they are tied.
   Linear head(const Linear& embedding, bool tied);
+  // For a model that gives no logits: `head` then returns the embedding, whatever the checkpoint has.
+  void leave_out_head() { has_head_ = false; }
   // `offset` is added to the stored weights.
   Norm rms_norm(const std::string& module, int width, float epsilon, float offset = 0);
-  Norm layer_norm(const std::string& module, int width, float epsilon);
+  Norm layer_norm(const std::string& module, int width, float epsilon, bool has_bias = true);
 
   const std::map<std::string, ModuleInfo, std::less<>>& modules() const { return modules_; }
   // Null if there is none. As for tensors, the name's first part may be missing.
@@ -95,7 +97,7 @@ class WeightLoader {
   void load(Device& loader);
 
  private:
-  Norm norm(const std::string& module, int width, float epsilon, bool centered, float offset);
+  Norm norm(const std::string& module, int width, float epsilon, bool centered, bool has_bias, float offset);
   std::vector<Linear> without_experts() const;
 
   Rank& rank_;
@@ -109,6 +111,7 @@ class WeightLoader {
   std::map<std::string, ModuleInfo, std::less<>> modules_;
   std::map<std::string, MixtureInfo, std::less<>> mixtures_;
   std::map<const void*, Linear> adopted_;
+  bool has_head_ = true;
 };
 
 }  // namespace outrider

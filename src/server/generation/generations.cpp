@@ -19,7 +19,7 @@ QueueCharge charge_of(const std::vector<Request>& requests) {
   QueueCharge charge{.prompts = std::ssize(requests)};
   for (const Request& request : requests) charge.tokens += std::ssize(request.prompt);
   const std::int64_t bytes = charge.prompts * kBytesPerSample + charge.tokens * std::int64_t{sizeof(TokenId)};
-  charge.sample_bytes = (requests.front().params.n - std::int64_t{1}) * bytes;
+  charge.sample_bytes = (requests.front().params.candidates() - std::int64_t{1}) * bytes;
   return charge;
 }
 
@@ -248,7 +248,7 @@ void Generations::start(const Call& call, Job job) {
     return call.respond(job.format->refusal(ApiError::from(error, job.field_names)));
   }
   const bool is_compiled = engine_.is_compiled(job.requests.front());
-  if (is_compiled && std::ssize(job.requests) * job.requests.front().params.n <= kMostQuickChoices)
+  if (is_compiled && std::ssize(job.requests) * job.requests.front().params.candidates() <= kMostQuickChoices)
     return launch(call, std::move(job));
   const auto has_left = std::make_shared<std::atomic<bool>>();
   call.responder->on_disconnect([has_left] { *has_left = true; });

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/pooling/pooling_rules.h"
 #include "engine/truncation.h"
 
 namespace outrider::server {
@@ -21,7 +22,6 @@ struct LackingField {
 };
 
 constexpr auto kLackingFields = std::to_array<LackingField>({
-    {"use_beam_search", "beam search"},
     {"suffix", "filling in the middle"},
     {"prompt_embeds", "prompt embeddings"},
     {"logits_processors", "Python plugins"},
@@ -38,21 +38,19 @@ constexpr auto kLackingFields = std::to_array<LackingField>({
   reject(std::string(field), "{} is refused, because this server does not support {}", field, feature);
 }
 
-void refuse_lacking_features(const Body& body, int n) {
+void refuse_lacking_features(const Body& body) {
   for (const auto& [name, feature] : kLackingFields) {
     if (!body[name].is_blank()) refuse(name, feature);
   }
-  if (body["best_of"].value_or(n) > n) refuse("best_of", "ranking samples; ask for all of them with n");
   for (const Field& modality : body["modalities"].items()) {
     if (modality.get<std::string>() != "text") refuse("modalities", "images and audio");
   }
 }
 
-// These change no reply, here or in a vLLM without beam search, experts or a watermark. They need only be well formed.
+// These change no reply, here or in a vLLM without experts or a watermark. They need only be well formed.
 void check_idle_fields(const Body& body) {
   body["user"].optional<std::string>();
   body["session_id"].optional<std::string>();
-  body["length_penalty"].optional<float>();
   body["return_token_offsets"].optional<bool>();
   for (const auto& [name, least] : {std::pair("stream_interval", 1), std::pair("routed_experts_prompt_start", 0)}) {
     if (body[name].value_or(least) < least) reject(name, "{} must be at least {}", name, least);
@@ -77,6 +75,11 @@ std::map<TokenId, float> read_logit_bias(const Field& field) {
 
 void read_sampling(const Body& body, SamplingParams& params) {
   body["n"].read(params.n);
+  // Some clients send a best_of of 1 whatever n is.
+  if (const int candidates = body["best_of"].value_or(0); candidates > params.n) params.best_of = candidates;
+  body["use_beam_search"].read(params.use_beam_search);
+  body["length_penalty"].read(params.length_penalty);
+  body["early_stopping"].read(params.early_stopping);
   if (const auto seed = body["seed"].value_or<std::int64_t>(-1); seed != -1) params.seed = seed;
   body["temperature"].read(params.temperature);
   body["top_p"].read(params.top_p);
@@ -141,11 +144,12 @@ std::optional<std::string> system_fingerprint(const Service& service) {
 }  // namespace
 
 Request read_request(const Body& body, const ServedModel& model) {
+  check_task(model.info.pooling, std::nullopt);
   Request request{.params = model.info.default_params, .adapter = model.adapter};
   request.params.max_tokens.reset();
   read_sampling(body, request.params);
   read_stops_and_output(body, request.params);
-  refuse_lacking_features(body, request.params.n);
+  refuse_lacking_features(body);
   check_idle_fields(body);
   body["priority"].read(request.priority);
   body["cache_salt"].read(request.cache_salt);

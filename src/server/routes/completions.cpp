@@ -71,7 +71,7 @@ void completions(const Service& service, const Call& call) {
 
   Job job{.stream = reply.stream, .field_names = {{"structured_outputs", form.field}}};
   std::vector<EchoedPrompt> prompts;
-  const std::vector<Field> given = read_prompts(body["prompt"], params.n);
+  const std::vector<Field> given = read_prompts(body["prompt"], params.candidates());
   limit_copies(body, "prompt", given.size());
   for (const Field& field : given) {
     Request& request = job.requests.emplace_back(shared);
@@ -86,7 +86,7 @@ void completions(const Service& service, const Call& call) {
           as_written ? field.get<std::string>() : model.tokenizer.decode(prompt.tokens, {.skip_special_tokens = false});
     }
   }
-  limit_samples(job.requests, params.n);
+  limit_samples(job.requests, params.candidates());
   job.format = make_completion_format(reply, model.tokenizer, std::move(prompts), params, echo);
   service.generations.start(call, std::move(job));
 }

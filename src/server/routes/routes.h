@@ -25,6 +25,12 @@ void reset_prefix_cache(const Service& service, const Call& call);
 void tokenize(const Service& service, const Call& call);
 void tokenizer_info(const Service& service, const Call& call);
 
+void classify(const Service& service, const Call& call);
+void embeddings(const Service& service, const Call& call);
+void pooling(const Service& service, const Call& call);
+void rerank(const Service& service, const Call& call);
+void score(const Service& service, const Call& call);
+
 void health(const Service& service, const Call& call);
 void load(const Service& service, const Call& call);
 void metrics(const Service& service, const Call& call);

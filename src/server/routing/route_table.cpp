@@ -51,6 +51,14 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/responses/{id}/cancel", kApi, with_id<routes::cancel_response>},
     Route{"POST", "/v1/messages", kApi, routes::messages},
     Route{"POST", "/v1/messages/count_tokens", kApi, routes::count_message_tokens},
+    Route{"POST", "/v1/embeddings", kApi, routes::embeddings},
+    Route{"POST", "/pooling", kApi, routes::pooling},
+    Route{"POST", "/classify", kApi, routes::classify},
+    Route{"POST", "/score", kApi, routes::score},
+    Route{"POST", "/v1/score", kApi, routes::score},
+    Route{"POST", "/rerank", kApi, routes::rerank},
+    Route{"POST", "/v1/rerank", kApi, routes::rerank},
+    Route{"POST", "/v2/rerank", kApi, routes::rerank},
     Route{"POST", "/invocations", kApi, routes::invocations},
     Route{"GET", "/v1/models", kApi, routes::models},
     Route{"GET", "/v1/models/{id}", kApi, with_id<routes::get_model>},
@@ -72,13 +80,11 @@ constexpr std::array kRoutes{
 // vLLM's routes that serve only what Outrider lacks. One that ends with a slash stands for all beneath it.
 struct Lack {
   std::string_view feature;
-  std::array<std::string_view, 9> paths;
+  std::array<std::string_view, 4> paths;
 };
 
 constexpr std::array kLacks{
-    Lack{"embeddings and scoring",
-         {"/v1/embeddings", "/v2/embed", "/pooling", "/classify", "/score", "/v1/score", "/rerank", "/v1/rerank",
-          "/v2/rerank"}},
+    Lack{"Cohere's embeddings API; use /v1/embeddings", {"/v2/embed"}},
     Lack{"images and audio", {"/v1/audio/", "/v1/realtime", "/reset_mm_cache", "/reset_encoder_cache"}},
     Lack{"sleep mode", {"/sleep", "/wake_up", "/is_sleeping", "/release_kv_cache_memory"}},
     Lack{"expert parallelism", {"/scale_elastic_ep", "/is_scaling_elastic_ep"}},

@@ -61,6 +61,14 @@ void Decoder::add_strip(std::string character, std::size_t start, std::size_t st
   });
 }
 
+void Decoder::add_word_piece(std::string prefix, bool cleans_up) {
+  if (fused_) fail("a WordPiece decoder after the tokens are fused is not supported");
+  steps_.emplace_back([prefix = std::move(prefix)](std::string& text, bool first) {
+    if (!first) text = text.starts_with(prefix) ? text.substr(prefix.size()) : ' ' + text;
+  });
+  if (cleans_up) add_replace(Pattern::regex(R"( (?=[.?!,]|n't|'m|'s|'ve|'re))"), "");
+}
+
 void Decoder::add_spaces_between_tokens() {
   steps_.emplace_back([](std::string& text, bool first) {
     if (!first) text.insert(0, " ");

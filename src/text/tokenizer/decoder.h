@@ -22,6 +22,7 @@ class Decoder {
   void add_metaspace(std::string replacement, bool drop_from_first);
   void add_replace(Pattern pattern, std::string replacement);
   void add_strip(std::string character, std::size_t start, std::size_t stop);
+  void add_word_piece(std::string prefix, bool cleans_up);
   // What the absence of a decoder means.
   void add_spaces_between_tokens();
 

@@ -54,6 +54,12 @@ struct BpeOptions {
   bool ignore_merges = false;  // A word that is in the vocabulary is that token.
 };
 
+struct WordPieceOptions {
+  std::string unknown_piece = "[UNK]";
+  std::string prefix = "##";       // Of the pieces after a word's first.
+  std::size_t longest_word = 100;  // In characters. A longer one is unknown.
+};
+
 // `halves` holds the left and then the right piece of each merge. Throws Error if the vocabulary lacks one.
 std::vector<Merge> resolve_merges(const StringList& halves, const Vocabulary& vocabulary, std::string_view prefix = {});
 // Appends both halves of a merge that is spelled "left right".
@@ -65,6 +71,7 @@ std::unique_ptr<Model> make_bpe(Vocabulary vocabulary, const std::vector<Merge>&
 std::unique_ptr<Model> make_unigram(Vocabulary vocabulary, std::vector<double> scores, TokenId unknown,
                                     bool byte_fallback);
 std::unique_ptr<Model> make_word_level(Vocabulary vocabulary, std::string_view unknown_piece);
+std::unique_ptr<Model> make_word_piece(Vocabulary vocabulary, WordPieceOptions options);
 
 // Returns `unknown`, or rejects the text being encoded if that is kNoToken.
 TokenId require_unknown_token(TokenId unknown);

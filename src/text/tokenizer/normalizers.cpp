@@ -69,6 +69,26 @@ void normalize(std::string& text, bool compatibility, bool compose) {
   emit(stretch, compose, text);
 }
 
+bool is_ideograph(CodePoint character) {
+  constexpr std::pair<CodePoint, CodePoint> kBlocks[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
+                                                         {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
+                                                         {0x2F800, 0x2FA1F}};
+  return std::ranges::any_of(kBlocks,
+                             [&](auto block) { return character >= block.first && character <= block.second; });
+}
+
+// Drops control characters, and makes all whitespace a space.
+void append_cleaned(CodePoint character, std::string& text) {
+  const utf8proc_category_t category = utf8proc_category(character);
+  const bool is_space = category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+  const bool is_control = category >= UTF8PROC_CATEGORY_CC && category <= UTF8PROC_CATEGORY_CO;
+  if (is_space || character == '\t' || character == '\n' || character == '\r') {
+    text += ' ';
+  } else if (!is_control && character != U'\uFFFD') {
+    append_character(character, text);
+  }
+}
+
 }  // namespace
 
 Normalizer unicode_normalizer(UnicodeForm form) {
@@ -110,6 +130,24 @@ Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
 
 Normalizer byte_level_normalizer() {
   return [](std::string& text) { to_byte_level(std::string(text), text); };
+}
+
+Normalizer bert_normalizer(const BertNormalization& steps) {
+  return [steps, lower = lowercase_normalizer()](std::string& text) {
+    rewrite_characters(text, [&](CodePoint character, std::string& result) {
+      const bool stands_alone = steps.parts_ideographs && is_ideograph(character);
+      if (stands_alone) result += ' ';
+      steps.cleans ? append_cleaned(character, result) : append_character(character, result);
+      if (stands_alone) result += ' ';
+    });
+    if (steps.strips_accents.value_or(steps.lowers)) {
+      normalize(text, false, false);
+      rewrite_characters(text, [](CodePoint character, std::string& result) {
+        if (utf8proc_category(character) != UTF8PROC_CATEGORY_MN) append_character(character, result);
+      });
+    }
+    if (steps.lowers) lower(text);
+  };
 }
 
 }  // namespace outrider::tokenization

@@ -82,6 +82,7 @@ class PipelineTokenizer final : public Tokenizer {
  public:
   PipelineTokenizer(Pipeline pipeline, const Settings& settings) : pipeline_(std::move(pipeline)) {
     choose_bos_and_eos(pipeline_, settings);
+    if (settings.lowers_first) pipeline_.normalizers.insert(pipeline_.normalizers.begin(), lowercase_normalizer());
     const std::vector<AddedToken> added = gather_added_tokens(pipeline_, settings);
     index_added_tokens(added);
     build_matchers(added, settings.split_special_tokens);
@@ -103,6 +104,8 @@ class PipelineTokenizer final : public Tokenizer {
     if (add_special_tokens) tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
     return tokens;
   }
+
+  TextFrame frame(bool of_pair) const override { return of_pair ? pair_frame_ : frame_; }
 
   std::string decode(std::span<const TokenId> tokens, const DecodeOptions& options) const override {
     std::string text;
@@ -186,7 +189,11 @@ class PipelineTokenizer final : public Tokenizer {
       if (settings.add_bos_token && bos_) frame_.before = {*bos_};
       if (settings.add_eos_token && eos_) frame_.after = {*eos_};
     }
-    for (const std::vector<TokenId>* side : {&frame_.before, &frame_.after}) {
+    pair_frame_ = {frame_.before, frame_.after, frame_.after};
+    pair_frame_.between.insert(pair_frame_.between.end(), frame_.before.begin(), frame_.before.end());
+    pair_frame_ = pipeline_.pair_frame.value_or(pair_frame_);
+    for (const std::vector<TokenId>* side :
+         {&frame_.before, &frame_.after, &pair_frame_.before, &pair_frame_.between, &pair_frame_.after}) {
       for (const TokenId token : *side) {
         if (!has(token)) fail("the post-processor adds token {}, which is not in the vocabulary", token);
       }
@@ -233,7 +240,8 @@ class PipelineTokenizer final : public Tokenizer {
   StringList bytes_;
   std::optional<TokenId> bos_;
   std::optional<TokenId> eos_;
-  Frame frame_;
+  TextFrame frame_;
+  TextFrame pair_frame_;
 };
 
 }  // namespace

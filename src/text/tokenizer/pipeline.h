@@ -14,19 +14,14 @@
 
 namespace outrider::tokenization {
 
-// The special tokens that go around a text.
-struct Frame {
-  std::vector<TokenId> before;
-  std::vector<TokenId> after;
-};
-
 // The stages of a tokenizer, in the order that text meets them. Every file format is read into one of these.
 struct Pipeline {
   std::vector<AddedToken> added_tokens;
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
   std::unique_ptr<const Model> model;
-  std::optional<Frame> frame;  // If the format has none, add_bos_token and add_eos_token decide.
+  std::optional<TextFrame> frame;       // If the format has none, add_bos_token and add_eos_token decide.
+  std::optional<TextFrame> pair_frame;  // If the format has none, each text is framed alone.
   Decoder decoder;
   // The format's own choices, for settings that make none.
   std::string bos_token;

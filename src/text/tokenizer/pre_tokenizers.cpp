@@ -92,4 +92,8 @@ PreTokenizer whitespace_split_pre_tokenizer() {
   return split_pre_tokenizer(Pattern::regex(R"(\s+)"), SplitBehavior::kRemoved);
 }
 
+PreTokenizer bert_pre_tokenizer() {
+  return split_pre_tokenizer(Pattern::regex(R"([^\s\p{P}$+<=>^`|~]+|\S)"), SplitBehavior::kRemoved, true);
+}
+
 }  // namespace outrider::tokenization

@@ -26,5 +26,6 @@ PreTokenizer digits_pre_tokenizer(bool individual_digits);
 PreTokenizer punctuation_pre_tokenizer(SplitBehavior behavior);
 PreTokenizer whitespace_pre_tokenizer();
 PreTokenizer whitespace_split_pre_tokenizer();
+PreTokenizer bert_pre_tokenizer();
 
 }  // namespace outrider::tokenization

@@ -76,7 +76,7 @@ Pipeline read_tekken(const std::filesystem::path& path) {
     pipeline.added_tokens = special_tokens_of(list_field(file, "special_tokens"), specials);
     pipeline.model = make_ranked_bpe(
         ordinary_tokens_of(list_field(file, "vocab"), specials, read_token_id(member(config, "default_vocab_size"))));
-    pipeline.frame = Frame{.before = {1}};
+    pipeline.frame = TextFrame{.before = {1}};
     pipeline.bos_token = pipeline.added_tokens[1].content;
     pipeline.eos_token = pipeline.added_tokens[2].content;
     return pipeline;

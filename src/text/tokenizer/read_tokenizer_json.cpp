@@ -68,6 +68,15 @@ Normalizer read_normalizer(const std::string& type, const Json& fields) {
   if (type == "Prepend") return prepend_normalizer(text_field(fields, "prepend"));
   if (type == "Replace") return replace_normalizer(read_pattern(fields), text_field(fields, "content"));
   if (type == "ByteLevel") return byte_level_normalizer();
+  if (type == "BertNormalizer") {
+    return bert_normalizer({flag(fields, "clean_text", true), flag(fields, "handle_chinese_chars", true),
+                            flag(fields, "lowercase", true), optional_field<bool>(fields, "strip_accents")});
+  }
+  if (std::string table; type == "Precompiled") {
+    if (!decode_base64(text_field(fields, "precompiled_charsmap"), table))
+      fail("its precompiled_charsmap is not Base64");
+    return precompiled_normalizer(table);
+  }
   unsupported("normalizer", type);
 }
 
@@ -89,12 +98,14 @@ PreTokenizer read_pre_tokenizer(const std::string& type, const Json& fields) {
   if (type == "Punctuation") return punctuation_pre_tokenizer(read_behavior(fields));
   if (type == "Whitespace") return whitespace_pre_tokenizer();
   if (type == "WhitespaceSplit") return whitespace_split_pre_tokenizer();
+  if (type == "BertPreTokenizer") return bert_pre_tokenizer();
   unsupported("pre-tokenizer", type);
 }
 
 void read_decoder(const std::string& type, const Json& fields, Decoder& decoder) {
   if (type == "ByteLevel") return decoder.add_byte_level();
   if (type == "ByteFallback") return decoder.add_byte_fallback();
+  if (type == "WordPiece") return decoder.add_word_piece(text_field(fields, "prefix"), flag(fields, "cleanup", true));
   if (type == "Fuse") return decoder.add_fuse();
   if (type == "Replace") return decoder.add_replace(read_pattern(fields), text_field(fields, "content"));
   if (type == "Metaspace") {
@@ -108,34 +119,49 @@ void read_decoder(const std::string& type, const Json& fields, Decoder& decoder)
   unsupported("decoder", type);
 }
 
-Frame read_template(const Json& fields) {
-  Frame frame;
+TextFrame read_template(const Json& fields, bool of_pair) {
+  TextFrame frame;
+  const int wanted = of_pair ? 2 : 1;
   int texts = 0;
-  for (const Json& item : list_field(fields, "single")) {
+  for (const Json& item : list_field(fields, of_pair ? "pair" : "single")) {
     if (item.contains("Sequence")) {
-      ++texts;
+      frame.marks_second = ++texts == 2 && member(member(item, "Sequence"), "type_id") == 1;
       continue;
     }
     const std::string name = text_field(member(item, "SpecialToken"), "id");
     const Json& token = member(member(fields, "special_tokens"), name.c_str());
     if (token.is_null()) fail("the post-processor's template uses \"{}\" without defining it", name);
-    for (const Json& id : list_field(token, "ids"))
-      (texts == 0 ? frame.before : frame.after).push_back(read_token_id(id));
+    std::vector<TokenId>& place = texts == 0 ? frame.before : texts < wanted ? frame.between : frame.after;
+    for (const Json& id : list_field(token, "ids")) place.push_back(read_token_id(id));
   }
-  if (texts != 1) fail("the post-processor's template must hold the text once");
+  if (!of_pair && texts != 1) fail("the post-processor's template must hold the text once");
   return frame;
 }
 
-Frame read_post_processor(const std::string& type, const Json& fields) {
+TextFrame read_post_processor(const std::string& type, const Json& fields, bool of_pair) {
   if (type == "ByteLevel") return {};  // It adjusts only offsets.
-  if (type == "TemplateProcessing") return read_template(fields);
+  if (type == "TemplateProcessing") return read_template(fields, of_pair);
   if (type != "RobertaProcessing" && type != "BertProcessing") unsupported("post-processor", type);
   const auto id_of = [&](const char* name) {
     const Json& piece_and_id = list_field(fields, name);
     if (piece_and_id.size() != 2) fail("\"{}\" must be a piece and its id", name);
     return read_token_id(piece_and_id.back());
   };
-  return {{id_of("cls")}, {id_of("sep")}};
+  const bool is_bert = type == "BertProcessing";
+  const std::vector<TokenId> between(!of_pair ? 0 : is_bert ? 1 : 2, id_of("sep"));
+  return {{id_of("cls")}, between, {id_of("sep")}, of_pair && is_bert};
+}
+
+TextFrame read_frame(const Json& post_processor, bool of_pair) {
+  TextFrame frame;
+  for_each_component(post_processor, "processors", [&](const std::string& type, const Json& fields) {
+    const TextFrame outer = read_post_processor(type, fields, of_pair);
+    frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
+    frame.between.insert(frame.between.end(), outer.between.begin(), outer.between.end());
+    frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
+    frame.marks_second |= outer.marks_second;
+  });
+  return frame;
 }
 
 std::unique_ptr<Model> read_bpe(const Json& fields, JsonTables tables) {
@@ -162,6 +188,11 @@ std::unique_ptr<Model> read_model(const Json& fields, JsonTables tables) {
   const std::string type = optional_field<std::string>(fields, "type").value_or(infer_model_type(fields, tables));
   if (type == "BPE") return read_bpe(fields, std::move(tables));
   if (type == "WordLevel") return make_word_level(std::move(tables.vocabulary), text_field(fields, "unk_token"));
+  if (type == "WordPiece") {
+    return make_word_piece(std::move(tables.vocabulary),
+                           {text_field(fields, "unk_token"), text_field(fields, "continuing_subword_prefix"),
+                            required_field<std::size_t>(fields, "max_input_chars_per_word")});
+  }
   if (type != "Unigram") unsupported("model", type);
   const Json& unknown = member(fields, "unk_id");
   return make_unigram(std::move(tables.vocabulary), std::move(tables.scores),
@@ -182,12 +213,8 @@ Pipeline read_pipeline(const Json& root, JsonTables tables) {
     if (pipeline.pre_tokenizers.size() == kMaxPreTokenizers) fail("it has over {} pre-tokenizers", kMaxPreTokenizers);
     pipeline.pre_tokenizers.push_back(read_pre_tokenizer(type, fields));
   });
-  Frame& frame = pipeline.frame.emplace();
-  for_each_component(member(root, "post_processor"), "processors", [&](const std::string& type, const Json& fields) {
-    const Frame outer = read_post_processor(type, fields);
-    frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
-    frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
-  });
+  pipeline.frame = read_frame(member(root, "post_processor"), false);
+  pipeline.pair_frame = read_frame(member(root, "post_processor"), true);
   if (member(root, "decoder").is_null()) pipeline.decoder.add_spaces_between_tokens();
   for_each_component(member(root, "decoder"), "decoders", [&](const std::string& type, const Json& fields) {
     read_decoder(type, fields, pipeline.decoder);

@@ -14,6 +14,7 @@ namespace outrider::tokenization {
 Pipeline read_tokenizer_json(const std::filesystem::path& path);
 Pipeline read_vocab_and_merges(const std::filesystem::path& vocab, const std::filesystem::path& merges,
                                const Settings& settings);
+Pipeline read_word_pieces(const std::filesystem::path& path, const Settings& settings);
 Pipeline read_sentencepiece(const std::string& content, const Settings& settings);
 Pipeline read_tiktoken(std::string_view content, const Settings& settings);
 Pipeline read_kimi_tiktoken(std::string_view content);

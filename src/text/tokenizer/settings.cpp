@@ -60,6 +60,9 @@ void read_switches(const Json& config, Settings& settings) {
   settings.add_eos_token = optional_field<bool>(config, "add_eos_token").value_or(false);
   settings.legacy = optional_field<bool>(config, "legacy").value_or(true);
   settings.split_special_tokens = optional_field<bool>(config, "split_special_tokens").value_or(false);
+  settings.bert = {.parts_ideographs = optional_field<bool>(config, "tokenize_chinese_chars").value_or(true),
+                   .lowers = optional_field<bool>(config, "do_lower_case").value_or(true),
+                   .strips_accents = optional_field<bool>(config, "strip_accents")};
 }
 
 // The older list, which gives only ids.
@@ -101,6 +104,9 @@ Settings read_settings(const std::filesystem::path& folder) {
   read_if_present(folder / "special_tokens_map.json",
                   [&](const Json& map) { read_special_tokens(map, !complete, settings); });
   if (!complete) read_added_tokens(folder, settings);
+  read_if_present(folder / "sentence_bert_config.json", [&](const Json& config) {
+    settings.lowers_first = optional_field<bool>(config, "do_lower_case").value_or(false);
+  });
   if (!family) {
     read_if_present(folder / "config.json",
                     [&](const Json& config) { family = optional_field<std::string>(config, "model_type"); });

@@ -8,6 +8,7 @@
 
 #include "outrider/json.h"
 #include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/normalizers.h"
 
 namespace outrider::tokenization {
 
@@ -31,6 +32,8 @@ struct Settings {
   bool add_eos_token = false;
   bool legacy = true;
   bool split_special_tokens = false;
+  bool lowers_first = false;  // From sentence-transformers' sentence_bert_config.json.
+  BertNormalization bert;     // For a vocab.txt.
 };
 
 Settings read_settings(const std::filesystem::path& folder);

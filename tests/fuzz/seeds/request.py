@@ -91,6 +91,14 @@ def seeds():
         "/v1/responses": responses(),
         "/v1/messages": (body | {"max_tokens": 8} for body in messages()),
         "/v1/messages/count_tokens": [{"messages": QUESTION}],
+        "/v1/embeddings": [{"input": ["Hi", [1, 2]], "dimensions": 8, "encoding_format": "base64"}],
+        "/pooling": [{"messages": QUESTION, "task": "token_embed", "use_activation": False}],
+        "/classify": [{"input": "Hi there", "truncate_prompt_tokens": 3, "truncation_side": "left"}],
+        "/score": [{"text_1": "Hi", "text_2": ["a", "b"]}],
+        "/rerank": [
+            {"query": "Hi", "documents": ["a", {"text": "b c d"}], "top_n": 1, "max_tokens_per_doc": 2} | more
+            for more in ({}, {"chat_template": "{{ messages }}", "truncate_prompt_tokens": 90, "instruction": "Go"})
+        ],
         "/invocations": [{"prompt": "Hi"}],
         "/tokenize": [{"prompt": "Hi", "return_token_strs": True}, {"messages": QUESTION, "tools": TOOLS}],
         "/detokenize": [{"tokens": [1, 200, 256]}],

@@ -1,0 +1,15 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class PoolingParams:
+    use_activation: bool | None = None
+    """Whether an embedding is normalized, or a classifier's logits become probabilities. By default, as the model says."""
+    dimensions: int | None = None
+    """Keeps only so many of an embedding's first."""
+    task: str | None = None
+    """For `LLM.encode`: embed, classify or token_embed."""
+    prompt_name: str | None = None
+    """Which of the model's sentence-transformers prompts goes before the text."""
+    truncate_prompt_tokens: int | None = None
+    """Keeps only so many of the first tokens; -1 keeps as many as fit."""
