@@ -14,7 +14,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # From the bottom up: a folder links only to those before it.
-foreach(folder base net prompts options checkpoint text device parallel cache models lora grammar sampling speculation runner engine quantization server client bench cli)
+foreach(folder base net media prompts options checkpoint text device parallel cache models lora grammar sampling speculation runner engine quantization server client bench cli)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(src/api)

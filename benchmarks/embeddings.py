@@ -1,7 +1,7 @@
 """Embeddings a second, beside ONNX Runtime and OpenVINO, which take turns with Outrider on the same paragraphs.
 
-All three tokenize, pool by the mean and normalize. The peers get the paragraphs sorted by length, which spares them most
-padding, and the batch size that suits each best. It needs `pip install onnx onnxruntime openvino`.
+All three tokenize, pool by the mean and normalize. The peers get the paragraphs sorted by length, which spares them
+most padding, and the batch size that suits each best. It needs `pip install onnx onnxruntime openvino`.
 """
 
 import argparse
@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
-import openvino
+import onnxruntime  # type: ignore[import-not-found]
+import openvino  # type: ignore[import-not-found]
 import torch
 from outrider import LLM
 from transformers import AutoModel, AutoTokenizer

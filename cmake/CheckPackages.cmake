@@ -24,7 +24,9 @@ check_packages(
   libcurl4-openssl-dev curl/curl.h
   libedit-dev histedit.h
   libeigen3-dev eigen3/Eigen/Core
+  libexif-dev libexif/exif-data.h
   libfmt-dev fmt/core.h
+  libgif-dev gif_lib.h
   libhwloc-dev hwloc.h
   libicu-dev unicode/ucnv.h
   libopenmpi-dev openmpi/mpi.h
@@ -32,8 +34,11 @@ check_packages(
   libprotozero-dev protozero/pbf_writer.hpp
   libsentencepiece-dev sentencepiece_processor.h
   libspdlog-dev spdlog/spdlog.h
+  libspng-dev spng.h
   libssl-dev openssl/ssl.h
+  libjpeg-dev jpeglib.h
   libutf8proc-dev utf8proc.h
+  libwebp-dev webp/demux.h
   libxxhash-dev xxhash.h
   libyaml-cpp-dev yaml-cpp/yaml.h
   libzip-dev zip.h

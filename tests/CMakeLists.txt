@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
 
-foreach(folder base prompts options checkpoint text device parallel cache grammar models speculation engine cuda fuzz)
+foreach(folder base media prompts options checkpoint text device parallel cache grammar models speculation engine cuda fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -70,7 +70,10 @@ struct EngineStats {
   std::int64_t draft_tokens = 0;
   std::int64_t accepted_tokens = 0;
   std::vector<std::int64_t> accepted_tokens_by_position;
+  std::int64_t encoded_image_tokens = 0;  // That the vision tower has computed.
 };
+
+class ImageProcessor;
 
 // Called on the engine's thread, so it must only hand the delta over: no blocking, no throwing.
 using OutputSink = std::function<void(OutputDelta)>;
@@ -91,6 +94,8 @@ class Engine {
   const EngineInfo& info() const;
   const Tokenizer& tokenizer() const;
   const ChatTemplate& chat_template() const;
+  // Null unless it reads images.
+  const ImageProcessor* image_processor() const;
 
   // Fetches an adapter and checks it against the model, without delaying any request. Its weights are read now, or else
   // when a request first needs them. Throws Error with the cause.

@@ -52,6 +52,18 @@ struct PoolingOptions {
   std::optional<int> dimensions;
 };
 
+// vLLM's options for images.
+struct ImageOptions {
+  bool language_model_only = false;
+  std::string limit_per_prompt;  // This and the next are JSON objects.
+  std::string processor_kwargs;
+  double processor_cache_gb = 0.25;
+  std::vector<std::string> allowed_domains;
+  std::string allowed_local_path;
+  std::string mmproj;
+  std::optional<std::int64_t> encoder_cache_bytes;
+};
+
 // Everything that shapes an engine. Names and meanings are those of vLLM's flags; an empty value means "choose".
 struct EngineOptions {
   static constexpr int kFitToCache = -1;
@@ -110,6 +122,7 @@ struct EngineOptions {
   bool async_scheduling = true;  // On a device that works beside the host.
 
   PoolingOptions pooling;
+  ImageOptions images;
 };
 
 }  // namespace outrider

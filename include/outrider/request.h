@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "outrider/image.h"
 #include "outrider/pooling.h"
 #include "outrider/token.h"
 
@@ -111,6 +112,7 @@ struct Request {
   std::optional<RequestId> group;
   int tenant = 0;  // Nothing that is cached or learned from one tenant's requests serves another's.
   std::optional<PoolingParams> pooling;  // For a model that pools, in place of `params`.
+  std::vector<PlacedTile> images;        // In order, from the engine's image processor.
 };
 
 }  // namespace outrider

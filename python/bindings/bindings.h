@@ -36,7 +36,7 @@ void bind_outputs(nb::module_& module);
 void bind_pooling(nb::module_& module, nb::class_<Model>& model);
 void bind_replies(nb::class_<Model>& model);
 void bind_sampling(nb::module_& module);
-void bind_text(nb::class_<Model>& model);
+void bind_text(nb::module_& module, nb::class_<Model>& model);
 void bind_training(nb::module_& module);
 
 }  // namespace outrider::python

@@ -43,13 +43,12 @@ Model open_adapter(const Model& model, std::string name, std::string path, std::
       });
 }
 
-int longest_prompt(const Model& model, std::optional<int> max_tokens) {
-  return room_for_prompt(model.engine->info().max_model_len, max_tokens);
-}
-
-Prepared prepare(const Model& model, std::vector<TokenId> prompt, const SamplingParams& params, std::int64_t priority,
-                 std::string cache_salt) {
-  Prepared prepared{model, {std::move(prompt), params, priority, std::move(cache_salt), model.adapter}};
+Prepared prepare_encoded(const Model& model, const Request& encoded, const SamplingParams& params,
+                         std::int64_t priority, std::string cache_salt, std::optional<int> kept) {
+  Prepared prepared{model, {encoded.prompt, params, priority, std::move(cache_salt), model.adapter}};
+  prepared.request.images = encoded.images;
+  if (kept == -1) kept = room_for_prompt(model.engine->info().max_model_len, params.max_tokens);
+  if (kept) truncate(prepared.request, *kept, true);
   const Engine& engine = engine_of(model);
   if (params.structured_output) {
     interruptibly([prepared] { prepared.model.engine->validate(prepared.request); });
@@ -57,6 +56,11 @@ Prepared prepare(const Model& model, std::vector<TokenId> prompt, const Sampling
     engine.validate(prepared.request);
   }
   return prepared;
+}
+
+Prepared prepare(const Model& model, std::vector<TokenId> prompt, const SamplingParams& params, std::int64_t priority,
+                 std::string cache_salt) {
+  return prepare_encoded(model, {std::move(prompt)}, params, priority, std::move(cache_salt), {});
 }
 
 void ask_for_states(Prepared& prepared, std::vector<int> layers, int first_position) {
@@ -98,6 +102,7 @@ void bind_stats(nb::module_& module) {
       .def_ro("cache_usage", &EngineStats::cache_usage)
       .def_ro("prompt_tokens", &EngineStats::prompt_tokens)
       .def_ro("generated_tokens", &EngineStats::generated_tokens)
+      .def_ro("encoded_image_tokens", &EngineStats::encoded_image_tokens)
       .def_ro("preemptions", &EngineStats::preemptions)
       .def_ro("prefix_cache_queries", &EngineStats::prefix_cache_queries)
       .def_ro("prefix_cache_hits", &EngineStats::prefix_cache_hits)
@@ -117,8 +122,8 @@ void bind_engine(nb::module_& module, nb::class_<Model>& model) {
       .def_prop_ro("tokens", [](const Prepared& self) { return self.request.prompt; });
   module.def("open_model", open_model);
   model.def("open_adapter", open_adapter)
-      .def("longest_prompt", longest_prompt, nb::arg("max_tokens").none())
       .def("prepare", prepare)
+      .def("prepare_encoded", prepare_encoded, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("default_sampling", default_sampling)
       .def("abort", [](const Model& self, RequestId id) { engine_of(self).abort(id); })
       .def("reset_prefix_cache", [](const Model& self) { engine_of(self).reset_prefix_cache(); })

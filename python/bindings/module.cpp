@@ -19,7 +19,7 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_sampling(module);
   bind_outputs(module);
-  bind_text(model);
+  bind_text(module, model);
   bind_pooling(module, model);
   bind_replies(model);
   bind_engine(module, model);

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 @dataclass
 class PoolingParams:
     use_activation: bool | None = None
-    """Whether an embedding is normalized, or a classifier's logits become probabilities. By default, as the model says."""
+    """Whether embeddings are normalized, or a classifier's logits become probabilities. None is as the model says."""
     dimensions: int | None = None
     """Keeps only so many of an embedding's first."""
     task: str | None = None

@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 from outrider import _core
 from outrider._errors import flags_as_keywords
+from outrider._images import with_image_urls
 from outrider._text import well_formed
 
 Conversation = Sequence[Mapping[str, Any]]
@@ -116,38 +117,10 @@ class Tokenizer:
         encoding = self(text, add_special_tokens=False, **truncation)
         return encoding if return_dict else encoding.input_ids
 
-    def render(
-        self,
-        messages: Conversation,
-        *,
-        tools: Sequence[Mapping[str, Any]] | None = None,
-        documents: Sequence[Mapping[str, Any]] | None = None,
-        chat_template: str | None = None,
-        add_generation_prompt: bool = False,
-        continue_final_message: bool = False,
-        content_format: str = "auto",
-        tool_call_parser: str | None = None,
-        **variables: Any,
-    ) -> str:
-        """Further keywords, such as `enable_thinking`, are variables of the template. Calls that it cannot write get
-        the form of `tool_call_parser`."""
-        if not isinstance(chat_template, str | None):
-            raise TypeError(f"chat_template must be a string, not {chat_template!r:.100}")
-        if add_generation_prompt and continue_final_message:
-            raise ValueError("continue_final_message and add_generation_prompt cannot both be true")
-        conversation = {
-            "messages": messages,
-            "tools": tools or None,
-            "documents": documents or None,
-            "kwargs": variables,
-            "template": chat_template,
-            "call_parser": tool_call_parser or None,
-            "content_format": str(content_format),
-            "add_generation_prompt": bool(add_generation_prompt),
-            "continue_final_message": bool(continue_final_message),
-        }
+    def render(self, messages: Conversation, **settings: Any) -> str:
+        """It takes the keywords of `describe_conversation`. Each image becomes the model's placeholder."""
         with flags_as_keywords():
-            return self._model.render(json.dumps(conversation, default=as_json))
+            return self._model.render(describe_conversation(with_image_urls(messages, reads=False), **settings))
 
     @property
     def vocab_size(self) -> int:
@@ -215,3 +188,35 @@ class Encoding(dict[str, Any]):
     @property
     def attention_mask(self) -> Any:
         return self["attention_mask"]
+
+
+def describe_conversation(
+    messages: Conversation,
+    *,
+    tools: Sequence[Mapping[str, Any]] | None = None,
+    documents: Sequence[Mapping[str, Any]] | None = None,
+    chat_template: str | None = None,
+    add_generation_prompt: bool = False,
+    continue_final_message: bool = False,
+    content_format: str = "auto",
+    tool_call_parser: str | None = None,
+    **variables: Any,
+) -> str:
+    """Further keywords, such as `enable_thinking`, are variables of the template. Calls that it cannot write get the
+    form of `tool_call_parser`."""
+    if not isinstance(chat_template, str | None):
+        raise TypeError(f"chat_template must be a string, not {chat_template!r:.100}")
+    if add_generation_prompt and continue_final_message:
+        raise ValueError("continue_final_message and add_generation_prompt cannot both be true")
+    conversation = {
+        "messages": messages,
+        "tools": tools or None,
+        "documents": documents or None,
+        "kwargs": variables,
+        "template": chat_template,
+        "call_parser": tool_call_parser or None,
+        "content_format": str(content_format),
+        "add_generation_prompt": bool(add_generation_prompt),
+        "continue_final_message": bool(continue_final_message),
+    }
+    return json.dumps(conversation, default=as_json)

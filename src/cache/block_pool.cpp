@@ -21,19 +21,20 @@ BlockPool::BlockPool(int blocks, Paging paging)
       states_(paging_.states, prefixes_),
       drafts_(paging_.draft_blocks) {}
 
-std::span<const TokenId> BlockPool::tokens_of(std::span<const TokenId> tokens, int index) const {
-  return tokens.subspan(static_cast<std::size_t>(index) * block_size(), block_size());
+PrefixTree::Content BlockPool::block_of(PrefixTree::Content whole, int index) const {
+  const int begin = index * block_size();
+  return {whole.tokens.subspan(begin, block_size()), tiles_beginning(whole.images, begin, begin + block_size())};
 }
 
 // A prefix is usable if each group still has the blocks that its window reaches from there, and if any recurrent
 // layers have their state.
-std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens,
+std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view scope, PrefixTree::Content whole,
                                                              int& matched) {
   std::vector<PrefixTree::Node*> path;
   std::vector<int> present_since(paging_.groups());
   int usable = 0;
-  for (int end = 1; end <= std::ssize(tokens) / block_size(); ++end) {
-    PrefixTree::Node* node = prefixes_.find(path.empty() ? nullptr : path.back(), scope, tokens_of(tokens, end - 1));
+  for (int end = 1; end <= std::ssize(whole.tokens) / block_size(); ++end) {
+    PrefixTree::Node* node = prefixes_.find(path.empty() ? nullptr : path.back(), scope, block_of(whole, end - 1));
     if (node == nullptr) break;
     path.push_back(node);
     bool is_usable = true;
@@ -48,9 +49,10 @@ std::vector<PrefixTree::Node*> BlockPool::find_usable_prefix(std::string_view sc
   return path;
 }
 
-int BlockPool::reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens) {
+int BlockPool::reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens,
+                            std::span<const PlacedTile> images) {
   assert(table.blocks().empty());
-  const std::vector<PrefixTree::Node*> path = find_usable_prefix(scope, tokens, table.matched_);
+  const std::vector<PrefixTree::Node*> path = find_usable_prefix(scope, {tokens, images}, table.matched_);
   if (path.empty()) return 0;
   table.published_ = static_cast<int>(path.size());
   table.prefix_ = path.back();
@@ -138,9 +140,11 @@ void BlockPool::slide(BlockTable& table, int computed) {
   table.drafts_.first = std::max(table.drafts_.first, table.first_block());
 }
 
-void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed) {
+void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed,
+                        std::span<const PlacedTile> images) {
   for (; table.published_ < std::ssize(computed) / block_size(); ++table.published_) {
-    PrefixTree::Node& node = prefixes_.find_or_add(table.prefix_, scope, tokens_of(computed, table.published_));
+    PrefixTree::Node& node =
+        prefixes_.find_or_add(table.prefix_, scope, block_of({computed, images}, table.published_));
     PrefixTree::hold(&node);
     prefixes_.release(std::exchange(table.prefix_, &node));
     for (int group = 0; group < paging_.groups(); ++group) {

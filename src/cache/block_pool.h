@@ -90,7 +90,8 @@ class BlockPool {
   std::size_t known_prefixes() const { return prefixes_.size(); }
 
   // Gives an empty table the longest prefix of `tokens` that it can go on from. Returns that prefix's length.
-  int reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens);
+  int reuse_prefix(BlockTable& table, std::string_view scope, std::span<const TokenId> tokens,
+                   std::span<const PlacedTile> images = {});
   // Takes what a sequence of so many tokens needs for its next step, and in groups without a window for all of them.
   // Does nothing and returns false unless `spare` blocks would stay free.
   bool grow(BlockTable& table, int tokens, int spare = 0);
@@ -101,7 +102,8 @@ class BlockPool {
   // Gives back those that have left their group's window. Any that are to be published must have been.
   void slide(BlockTable& table, int computed);
   // Offers others the full blocks of `computed`, whose keys and values the table must hold.
-  void publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed);
+  void publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed,
+               std::span<const PlacedTile> images = {});
 
   // The rest is for a model with recurrent layers.
   bool is_recurrent() const { return paging_.states > 0; }
@@ -121,9 +123,8 @@ class BlockPool {
     std::list<int>::iterator idle;       // Valid while it is published and has no holder.
   };
 
-  std::vector<PrefixTree::Node*> find_usable_prefix(std::string_view scope, std::span<const TokenId> tokens,
-                                                    int& matched);
-  std::span<const TokenId> tokens_of(std::span<const TokenId> tokens, int index) const;
+  std::vector<PrefixTree::Node*> find_usable_prefix(std::string_view scope, PrefixTree::Content whole, int& matched);
+  PrefixTree::Content block_of(PrefixTree::Content whole, int index) const;
   template <typename EndOf>
   bool extend(BlockTable& table, int spare, const EndOf& end_of);
   void add_draft_blocks(BlockTable& table);

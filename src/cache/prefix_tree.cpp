@@ -1,5 +1,6 @@
 #include "cache/prefix_tree.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -7,23 +8,34 @@ namespace outrider {
 namespace {
 
 // A parent outlives its children, so its address stands for every earlier token, and for the scope.
-std::string key_of(const PrefixTree::Node* parent, std::string_view scope, std::span<const TokenId> tokens) {
-  const auto address = reinterpret_cast<std::uintptr_t>(parent);
-  std::string key(reinterpret_cast<const char*>(&address), sizeof address);
-  key.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
+std::string key_of(const PrefixTree::Node* parent, std::string_view scope, PrefixTree::Content content) {
+  std::string key;
+  const auto append = [&](const auto& value) { key.append(reinterpret_cast<const char*>(&value), sizeof value); };
+  append(reinterpret_cast<std::uintptr_t>(parent));
+  key.append(reinterpret_cast<const char*>(content.tokens.data()), content.tokens.size_bytes());
+  append(static_cast<int>(content.images.size()));
+  for (const PlacedTile& placed : content.images) {
+    append(placed.position);
+    append(placed.tile->digest);
+  }
   if (parent == nullptr) key += scope;
   return key;
 }
 
 }  // namespace
 
-PrefixTree::Node* PrefixTree::find(const Node* parent, std::string_view scope, std::span<const TokenId> tokens) {
-  const auto found = nodes_.find(key_of(parent, scope, tokens));
+std::span<const PlacedTile> tiles_beginning(std::span<const PlacedTile> images, int begin, int end) {
+  return {std::ranges::lower_bound(images, begin, {}, &PlacedTile::position),
+          std::ranges::lower_bound(images, end, {}, &PlacedTile::position)};
+}
+
+PrefixTree::Node* PrefixTree::find(const Node* parent, std::string_view scope, Content content) {
+  const auto found = nodes_.find(key_of(parent, scope, content));
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-PrefixTree::Node& PrefixTree::find_or_add(Node* parent, std::string_view scope, std::span<const TokenId> tokens) {
-  const auto [entry, added] = nodes_.try_emplace(key_of(parent, scope, tokens));
+PrefixTree::Node& PrefixTree::find_or_add(Node* parent, std::string_view scope, Content content) {
+  const auto [entry, added] = nodes_.try_emplace(key_of(parent, scope, content));
   Node& node = entry->second;
   if (added) {
     node.blocks.assign(groups_, kNoBlock);

@@ -16,7 +16,7 @@ constexpr auto kDescriptiveFiles = std::to_array<std::string_view>(
     {"config.json", "generation_config.json", "adapter_config.json", "quantize_config.json", "quant_config.json",
      "hf_quant_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
      "chat_template.jinja", "chat_template.json", "modules.json", "sentence_bert_config.json",
-     "config_sentence_transformers.json"});
+     "config_sentence_transformers.json", "preprocessor_config.json", "processor_config.json"});
 // tokenizer.json holds all that these do.
 constexpr auto kOlderTokenizerFiles = std::to_array<std::string_view>(
     {"tokenizer.model", "tekken.json", "tiktoken.model", "vocab.json", "merges.txt", "vocab.txt"});

@@ -96,6 +96,13 @@ void ModelSource::fetch_weights(WeightFormat format, WeightRole role) const {
   if (snapshot_) snapshot_->fetch_weights(format, role);
 }
 
+fs::path ModelSource::fetch_projector() const {
+  if (snapshot_) return snapshot_->fetch_projector();
+  const fs::path folder = fs::absolute(folder_).parent_path();
+  const std::optional<std::string> name = gguf::choose_projector(list_files(folder), folder_.native());
+  return name ? folder / *name : "";
+}
+
 bool ModelSource::must_download(WeightFormat format, WeightRole role) const {
   return snapshot_ && snapshot_->must_download(format, role);
 }

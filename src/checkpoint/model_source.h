@@ -36,7 +36,9 @@ class ModelSource {
   std::filesystem::path folder() const;
   // Adds the weight files to `folder()`.
   void fetch_weights(WeightFormat format, WeightRole role = WeightRole::kModel) const;
-  // Whether that would download them. Throws Error, as that would, if the repository is known to have none.
+  // The mmproj file beside a GGUF model. Empty if there is none.
+  std::filesystem::path fetch_projector() const;
+  // Whether `fetch_weights` would download them. Throws Error, as that would, if the repository is known to have none.
   bool must_download(WeightFormat format, WeightRole role = WeightRole::kModel) const;
   // True for a local folder in which no file even looks like weights.
   bool is_folder_without_weights() const;

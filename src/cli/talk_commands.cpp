@@ -20,6 +20,7 @@ namespace outrider::cli {
 namespace {
 
 constexpr const char* kDefaultUrl = "http://localhost:8000/v1";
+constexpr std::string_view kImageCommand = "/image ";
 
 struct TalkCommand {
   std::string_view name;
@@ -30,6 +31,7 @@ struct TalkCommand {
 struct TalkInvocation {
   ConversationOptions conversation;
   std::optional<std::string> quick;
+  std::optional<std::string> image;
   std::optional<Configuration> model;  // If there is none, a server answers.
   std::string url;
   std::string api_key;
@@ -43,6 +45,7 @@ std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::s
   invocation.quick =
       flags.optional_text({"quick", "q"}, "Answer this one prompt, which follows any piped input, and exit");
   if (command.is_chat) options.system_prompt = flags.optional_text({"system-prompt"}, "The system message");
+  if (command.is_chat) invocation.image = flags.optional_text({"image"}, "A file or a URL, for the first message");
   options.max_tokens = flags.optional_count({"max-tokens"}, 1, "The most tokens in a reply");
   options.model_name = flags.optional_text({"model-name"}, "The model or adapter to ask (the first one)");
   const auto url = flags.optional_text({"url"}, fmt::format("The server ({})", kDefaultUrl));
@@ -78,13 +81,24 @@ std::unique_ptr<client::Client> connect(const TalkInvocation& invocation) {
   return std::make_unique<client::RemoteClient>(invocation.url, invocation.api_key);
 }
 
+// A terminal quotes the name of a file that is dropped on it, or escapes its spaces.
+std::string unquoted(std::string name) {
+  name.erase(name.find_last_not_of(" '\"") + 1);
+  name.erase(0, name.find_first_not_of(" '\""));
+  std::erase(name, '\\');
+  return name;
+}
+
 void talk_at_terminal(const TalkCommand& command, Conversation& conversation, PromptReader& prompts) {
   print_note(fmt::format("Using model: {}\nCtrl-C stops a reply, Ctrl-D ends, {}and \"\"\" encloses several lines.",
-                         conversation.model_name(), command.is_chat ? "/clear starts afresh, " : ""));
+                         conversation.model_name(),
+                         command.is_chat ? "/clear starts afresh, /image FILE attaches one, " : ""));
   while (const std::optional<std::string> prompt = prompts.next()) {
     try {
       if (command.is_chat && prompt == "/clear") {
         conversation.clear();
+      } else if (command.is_chat && prompt->starts_with(kImageCommand)) {
+        conversation.attach(unquoted(prompt->substr(kImageCommand.size())));
       } else if (!conversation.say(*prompt)) {
         print_note("[Stopped.]");
       }
@@ -129,6 +143,7 @@ void talk(const TalkCommand& command, std::span<const std::string> arguments) {
   const std::unique_ptr<client::Client> client = connect(*invocation);
   try {
     Conversation conversation(*client, invocation->conversation);
+    if (invocation->image) conversation.attach(*invocation->image);
     if (prompts && prompts->is_interactive()) return talk_at_terminal(command, conversation, *prompts);
     if (prompts) return talk_through_pipe(conversation, *prompts);
     if (!conversation.say(after_input(input.read(), *invocation->quick))) throw Interrupted(SIGINT);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <any>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct ForwardBatch {
     // In attention that is not causal, it sees so many positions of its chain after its own. With -1 it sees only those
     // before. The last that it sees is never before the previous row's.
     int ahead = 0;
+    std::array<int, 3> rotary_shift{};  // What M-RoPE adds to its position for time, height and width.
   };
 
   // A sequence's rows begin with a chain of consecutive positions. Any others are branches of a draft tree, which
@@ -79,8 +81,9 @@ struct BlockTableView {
 
 // Which positions a row attends to, besides those that a window rules out.
 struct Sight {
-  bool is_causal = true;  // Otherwise each row sees as far ahead as the batch says, and its window ends there.
-  int radius = 0;         // If not zero, it sees no further than this to either side. Not for shifted sequences.
+  bool is_causal = true;        // Otherwise each row sees as far ahead as the batch says.
+  bool extends_window = false;  // Whether that comes on top of its window. Otherwise the window ends there.
+  int radius = 0;               // If not zero, it sees no further than this to either side. Not for shifted sequences.
 
   bool operator==(const Sight&) const = default;
 };
@@ -114,6 +117,10 @@ class PagedBatch {
     return {positions_[row].value + (sight.radius > 0 ? std::min(ahead, sight.radius) : ahead), positions_[row].future};
   }
 
+  // How many positions it sees at most, up to that last one. Zero is all.
+  int window_of(int row, int window, Sight sight) const {
+    return window > 0 && sight.extends_window ? window + batch_.rows[row].ahead : window;
+  }
   // For what a device works out once for all the layers.
   std::any& memo() const { return memo_; }
 

@@ -154,6 +154,8 @@ struct RotationOp {
   float amplitude = 1;
   Rows output;
   int run = 1;  // Each position stands for the first of the last whole run of so many, which may be negative.
+  // If given, on the device: a row has several positions, one for each axis, and this says which each frequency takes.
+  const int* axes = nullptr;
 };
 
 constexpr int first_of_last_run(int position, int run) { return ((position + 1) / run - 1) * run; }
@@ -230,6 +232,14 @@ struct MultiplyOp {
   Rows output;
 };
 
+// The output may be the input.
+struct ClampOp {
+  Rows input;
+  float least = 0;
+  float most = 0;
+  Rows output;
+};
+
 // Target row `to[i]`, or without those row i, becomes source row `from[i]` unless that is negative. They may be of any
 // one type. Ascending rows may be gathered in place.
 struct GatherOp {
@@ -290,7 +300,7 @@ struct KeepPathsOp {
   std::span<const PagedTensor> tensors;
 };
 
-using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, ConvolutionOp, CopyOp, EmbedOp, ExpertsOp,
+using Operation = std::variant<AcceptOp, AttentionOp, CacheWriteOp, ClampOp, ConvolutionOp, CopyOp, EmbedOp, ExpertsOp,
                                GatedNormOp, GatherOp, KeepDraftsOp, KeepPathsOp, KeepTopOp, LinearOp, MultiplyOp,
                                NormalizeOp, RotationOp, ScaleQueriesOp, ScanOp, SelectOp, WriteIntsOp,
                                // On paged tensors.

@@ -1,3 +1,5 @@
+find_package(OpenSSL REQUIRED)
+
 outrider_library(engine
   SOURCES
     admission.cpp
@@ -5,6 +7,9 @@ outrider_library(engine
     engine.cpp
     scheduler_options.cpp
     step_loop.cpp
+    images/image_layout.cpp
+    images/image_processor.cpp
+    images/prompt_images.cpp
     loading/adapter_opener.cpp
     loading/cache_size.cpp
     loading/engine_options.cpp
@@ -14,6 +19,7 @@ outrider_library(engine
     loading/memory_advice.cpp
     loading/model_files.cpp
     loading/served_config.cpp
+    loading/served_images.cpp
     output/reply.cpp
     output/stop_strings.cpp
     pooling/pooling_config.cpp
@@ -24,6 +30,7 @@ outrider_library(engine
     scheduling/fair_share.cpp
     scheduling/request_groups.cpp
     scheduling/scheduler.cpp
+    scheduling/tower_scheduler.cpp
     search/beam_search.cpp
     search/beam_searches.cpp
     search/beam_sequences.cpp
@@ -32,5 +39,6 @@ outrider_library(engine
     steps/launcher.cpp
     steps/mask_budget.cpp
     steps/planning.cpp
-  PUBLIC outrider_chat outrider_options outrider_reply outrider_runner outrider_text)
+  PUBLIC outrider_chat outrider_media outrider_options outrider_reply outrider_runner outrider_text
+  PRIVATE OpenSSL::Crypto)
 set_source_files_properties(engine.cpp PROPERTIES COMPILE_DEFINITIONS OUTRIDER_VERSION="${PROJECT_VERSION}")

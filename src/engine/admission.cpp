@@ -48,6 +48,17 @@ void validate_length(const Request& request, int limit) {
 
 bool ranks_samples(const SamplingParams& params) { return !params.use_beam_search && params.candidates() > params.n; }
 
+// A token must follow the last, as a prompt's last row may be held back from those before it.
+void validate_images(const Request& request, const ImageProcessor* processor) {
+  for (int end = 0; const PlacedTile& placed : request.images) {
+    if (processor == nullptr || !placed.tile) reject("images", "This model is served for text only.");
+    processor->validate(*placed.tile);
+    if (placed.position < end || placed.position >= std::ssize(request.prompt) - placed.tile->tokens())
+      reject("prompt", "A prompt's images must be in order, and it must not end with one.");
+    end = placed.end();
+  }
+}
+
 void validate_states(const StateRequest& states, int layers) {
   if (states.first_position < 0) reject("hidden_states", "first_position must be at least 0.");
   for (const int layer : states.layers) {
@@ -114,6 +125,7 @@ std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& requ
     if (params.use_beam_search && request.hidden_states) reject("hidden_states", "Beam search gives no hidden states.");
   }
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
+  validate_images(request, loaded_.images.get());
   if (request.cache_salt.size() > kMostSaltBytes)
     reject("cache_salt", "cache_salt may have at most {} bytes, got {}.", kMostSaltBytes, request.cache_salt.size());
   if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
@@ -155,7 +167,8 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
       .scope = fmt::format("{} {} {} {}", epoch_.load(), request.tenant, adapter ? adapter->id : 0, request.cache_salt),
       .sink = std::move(sink),
       .hidden_states = std::move(request.hidden_states),
-      .pooling = pooling_rules_of(request)});
+      .pooling = pooling_rules_of(request),
+      .images = std::move(request.images)});
   std::vector<std::unique_ptr<Sequence>> sequences;
   for (int sample = 0; sample < samples; ++sample) {
     sequences.push_back(std::make_unique<Sequence>(submission, request.prompt, sample, seed + sample));

@@ -55,7 +55,8 @@ EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks 
       most_drafts_(loaded.paging.states > 0 ? loaded.limits.most_recorded_drafts() : loaded.limits.most_step_drafts()),
       pool_(loaded.pool_blocks(), loaded.paging),
       cost_(executor_.worker().model().pass_size()),
-      scheduler_(scheduler_options_for(loaded, options), pool_, cost_),
+      tower_(loaded.images ? std::make_unique<TowerScheduler>(*executor_.worker().model().tower()) : nullptr),
+      scheduler_(scheduler_options_for(loaded, options), pool_, cost_, tower_.get()),
       launcher_(executor_, pool_, !overlaps_, [this] { return goes_on(); }) {
   if (speculator_ != nullptr) totals_.accepted_tokens_by_position.resize(speculator_->longest_chain());
 }
@@ -65,8 +66,11 @@ EngineCore::Outcome EngineCore::step() {
     return {.ended = end(has_ended, FinishReason::kError)};
   const Stopwatch stopwatch;
   const DeviceUsage before = executor_.worker().device().usage();
+  const int admitted = scheduler_.running();
   std::optional<Step> next = in_flight_ && needs_tokens() ? std::nullopt : launch();
-  const bool is_blocked = !in_flight_ && batch_.scheduled.empty();
+  // A sequence that begins within an image gets the tower only in the step after its admission.
+  const bool is_blocked =
+      !in_flight_ && batch_.scheduled.empty() && batch_.tower.owners.empty() && scheduler_.running() <= admitted;
   std::optional<Step> done = collect();
   // Only now is every token known on which the next step's sampling depends.
   in_flight_ = std::move(next);
@@ -157,7 +161,7 @@ std::optional<Step> EngineCore::launch() {
                   [](const Step::Entry& entry) { return entry.preemptions != entry.sequence->preemptions; });
   }
   if (hooks_.on_scheduled) hooks_.on_scheduled();
-  if (batch_.scheduled.empty()) return {};
+  if (!launch_tower() || batch_.scheduled.empty()) return {};
   Step step;
   const bool is_launched = attempt(batch_.scheduled, [&] {
     launcher_.begin(batch_.scheduled);
@@ -167,12 +171,22 @@ std::optional<Step> EngineCore::launch() {
       speculator_->propose(drafting, outlook, launcher_);
     }
     scheduler_.reserve_snapshots(batch_);
-    launcher_.launch(plan_forward(batch_, step));
+    launcher_.launch(plan_forward(batch_, tower_.get(), step));
   });
   if (since_collect_ && executor_.worker().device().is_asynchronous())
     host_seconds_ =
         std::lerp(std::min(since_collect_->seconds(), cost_.seconds(step.work)), host_seconds_, kHostMemory);
   return is_launched ? std::optional(std::move(step)) : std::nullopt;
+}
+
+// If it fails, the step's rows may need tiles that are not there, so it is given up.
+bool EngineCore::launch_tower() {
+  if (batch_.tower.work.empty()) return true;
+  std::vector<ScheduledSequence> owners;
+  for (Sequence* sequence : batch_.tower.owners) owners.push_back({sequence, 0});
+  has_tower_in_flight_ = attempt(owners, [&] { executor_.launch({.tower = std::move(batch_.tower.work)}, {}, {}); });
+  if (!has_tower_in_flight_) tower_->forget_batch();
+  return has_tower_in_flight_;
 }
 
 bool EngineCore::goes_on() const {
@@ -195,10 +209,11 @@ void EngineCore::sample(Step& step) {
 // for.
 std::optional<Step> EngineCore::collect() {
   std::optional<Step> step = std::exchange(in_flight_, {});
-  if (!step && !launcher_.has_drafts_in_flight()) return {};
+  if (!step && !launcher_.has_drafts_in_flight() && !has_tower_in_flight_) return {};
   drop_ended(step);
   StepOutput output = launcher_.collect();
   since_collect_.emplace();
+  if (std::exchange(has_tower_in_flight_, false)) tower_->observe(output.tower_seconds);
   if (!step) return {};
   ++totals_.steps;
   if (!step->entries.empty()) cost_.observe(step->work, output.sampled.seconds);
@@ -241,6 +256,7 @@ EngineStats EngineCore::stats() const {
     stats.running_adapters = scheduler_.adapter_names(true);
     stats.waiting_adapters = scheduler_.adapter_names(false);
   }
+  if (tower_) stats.encoded_image_tokens = tower_->encoded_tokens();
   stats.cache_usage = 1 - static_cast<double>(pool_.free_blocks()) / pool_.total_blocks();
   stats.preemptions = scheduler_.counters().preemptions;
   stats.prefix_cache_queries = scheduler_.counters().prefix_queries;

@@ -50,6 +50,7 @@ class EngineCore {
   StepOutlook prepare_drafts(const Batch& batch, std::vector<Drafting*>& drafting);
   bool needs_tokens();
   std::optional<Step> launch();
+  bool launch_tower();
   void sample(Step& step);
   std::optional<Step> collect();
   Outcome settle(const std::optional<Step>& done);
@@ -66,6 +67,7 @@ class EngineCore {
   int most_drafts_;
   BlockPool pool_;
   CostModel cost_;
+  std::unique_ptr<TowerScheduler> tower_;  // May be null.
   Scheduler scheduler_;
   BeamSearches searches_{scheduler_};
   MaskBudget masks_;
@@ -74,6 +76,7 @@ class EngineCore {
 
   Batch batch_;  // The latest, while it is being launched.
   std::optional<Step> in_flight_;
+  bool has_tower_in_flight_ = false;
   std::optional<Stopwatch> since_collect_;
   double host_seconds_ = 0;  // From one step's results to the next one's launch, lately.
 };

@@ -75,6 +75,8 @@ const Tokenizer& Engine::tokenizer() const { return *impl_->loaded.tokenizer; }
 
 const ChatTemplate& Engine::chat_template() const { return *impl_->loaded.chat_template; }
 
+const ImageProcessor* Engine::image_processor() const { return impl_->loaded.images.get(); }
+
 std::shared_ptr<Adapter> Engine::open_adapter(const AdapterSource& source, bool load_now) {
   return impl_->adapters.open(source, load_now);
 }

@@ -36,6 +36,7 @@ constexpr Ending kEndings[] = {{".lora_A.weight", &ModuleTensors::down},
                                {".base_layer.weight", &ModuleTensors::weight},
                                {".base_layer.bias", &ModuleTensors::bias},
                                {".weight", &ModuleTensors::weight},
+                               {"_weight", &ModuleTensors::weight},  // Gemma 3's projection of images.
                                {".bias", &ModuleTensors::bias}};
 
 // Takes away what PEFT and torch.compile add to a name, and the adapter's own name that a raw state dict keeps.
@@ -92,6 +93,11 @@ class AdapterReader {
     if (!is_plain_float(tensor.dtype))
       fail("tensor {} of the adapter {} holds {} values, not floats", tensor.name, name_, name_of(tensor.dtype));
     place = tensor;
+    // A convolution over whole patches is a matrix, and PEFT keeps its magnitudes as one output of it.
+    if (const auto& shape = tensor.shape; shape.size() > 3 && tensor.elements() > 0) {
+      place->shape = {shape[0], tensor.elements() / shape[0]};
+      if (tensor.name.find("lora_magnitude") != std::string::npos) place->shape = {tensor.elements()};
+    }
     files_.bytes += static_cast<std::int64_t>(tensor.bytes());
   }
 

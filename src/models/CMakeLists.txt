@@ -59,6 +59,15 @@ outrider_library(models
     layers/recurrent_state.cpp
     layers/rope.cpp
     layers/rope_settings.cpp
+    vision/connector.cpp
+    vision/gemma4_tower.cpp
+    vision/patch_embedding.cpp
+    vision/qwen_tower.cpp
+    vision/siglip_tower.cpp
+    vision/tower.cpp
+    vision/tower_layer.cpp
+    vision/towers.cpp
+    vision/vision_config.cpp
     weights/dummy_tensor.cpp
     weights/precision.cpp
     weights/same_weights.cpp

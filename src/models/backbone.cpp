@@ -26,6 +26,15 @@ std::vector<TensorState> tensors_of(const std::vector<Layer>& layers) {
   return states;
 }
 
+std::vector<FutureInt> positions_by_axis(const PagedBatch& batch) {
+  std::vector<FutureInt> all;
+  for (int row = 0; const FutureInt position : batch.positions().values) {
+    for (const int shift : batch.layout().rows[row++].rotary_shift)
+      all.push_back({position.value + shift, position.future});
+  }
+  return all;
+}
+
 void copy_tap(Rank& rank, Rows residual, Rows target) {
   if (residual.width == target.width) return rank.run(CopyOp{residual, target});
   const float share = static_cast<float>(target.width) / static_cast<float>(residual.width);
@@ -55,6 +64,14 @@ Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
       if (rope != nullptr && std::ranges::count(rotations_, rope, &Rotation::rope) == 0)
         rotations_.push_back({rope, upload_vector(device, rope->frequencies()), Scratch(device)});
     }
+  }
+}
+
+void Backbone::interleave_rope(std::span<const int> sections) {
+  for (Rotation& rotation : rotations_) {
+    std::vector<int> axes(rotation.rope->frequencies().size());
+    for (int pair = 0; pair < std::ssize(axes); ++pair) axes[pair] = pair / 3 < sections[pair % 3] ? pair % 3 : 0;
+    rotation.axes = upload_ints(rank_->device(), axes);
   }
 }
 
@@ -117,6 +134,7 @@ void Backbone::run_layers(ForwardContext& context, int first, int end, const For
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
   for (int index = first; index < end; ++index) {
     if (options.between_layers) options.between_layers();
+    if (index > 0) options.images.apply(*rank_, index, residual);
     copy_taps(index, residual, options);
     const Layer& layer = layers_[index];
     for (auto next = layer.begin(); next != layer.end();) {
@@ -159,9 +177,14 @@ void Backbone::cache_rows(const PagedBatch& batch, Rows input, std::span<const A
 }
 
 void Backbone::compute_rotations(const PagedBatch& batch) {
-  for (auto& [rope, frequencies, memory, rows] : rotations_) {
+  for (auto& [rope, frequencies, memory, rows, axes] : rotations_) {
+    const std::vector<FutureInt> by_axis = axes ? positions_by_axis(batch) : std::vector<FutureInt>();
     rows = memory.rows(batch.size(), rope->width());
-    rank_->run(RotationOp{batch.positions(), frequencies.get(), rope->amplitude(), rows});
+    rank_->run(RotationOp{.positions = axes ? FutureInts{by_axis, batch.futures()} : batch.positions(),
+                          .frequencies = frequencies.get(),
+                          .amplitude = rope->amplitude(),
+                          .output = rows,
+                          .axes = axes.get()});
   }
 }
 

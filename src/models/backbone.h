@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "models/blocks/block.h"
+#include "models/layers/image_rows.h"
 #include "models/model_cache.h"
 #include "models/recurrent_cache.h"
 
@@ -17,6 +18,7 @@ struct ForwardOptions {
   std::span<const int> taps;        // Layers whose input is copied, side by side, into `tapped`. See `output_tap`.
   Rows tapped;
   std::function<void()> between_layers;  // May throw, to abandon the pass.
+  ImageRows images;
 };
 
 // The blocks between an embedding and a head, of a model or of a draft head, with what they have declared a need for.
@@ -30,6 +32,9 @@ class Backbone {
   ModelCache& cache() { return cache_; }
   const ModelCache& cache() const { return cache_; }
   RecurrentCache& recurrent_cache() { return recurrent_cache_; }
+  // M-RoPE: pairs of features take a row's time, height and width in turns, as many as the sections say.
+  void interleave_rope(std::span<const int> sections);
+
   PassSize pass_size() const;
   void plan_buffers(BufferPlan& plan, int rows, int hidden_size);
 
@@ -57,6 +62,7 @@ class Backbone {
     Buffer frequencies;
     Scratch memory;
     Rows rows;
+    IntBuffer axes;  // Null for plain RoPE.
   };
 
   Rank* rank_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "models/vision/towers.h"
 #include "models/windows.h"
 
 namespace outrider {
@@ -30,6 +31,7 @@ extern const Family kGlm4MoeLite;
 extern const Family kGpt2;
 extern const Family kGptNeox;
 extern const Family kGptOss;
+extern const Family kIdefics3;
 extern const Family kKimiK25;
 extern const Family kKimiK25Resaved;
 extern const Family kGraniteHybrid;
@@ -67,6 +69,7 @@ extern const Family kQwen4MoeText;
 extern const Family kQwen4Moe;
 extern const Family kRoberta;
 extern const Family kSmolLm3;
+extern const Family kSmolVlm;
 extern const Family kXlmRoberta;
 
 namespace {
@@ -98,6 +101,8 @@ constexpr const Family* kFamilies[] = {
     &kLfm2Moe,
     &kLfm3,
     &kLlama,
+    &kIdefics3,
+    &kSmolVlm,
     &kMiniMaxM2,
     &kMistral,
     &kMinistral,
@@ -148,7 +153,7 @@ bool fits_text_model(const Family& family, const Settings& config) {
 }
 
 // A text model that was saved or adapted as part of a multimodal one has that one's names.
-void leave_out_towers(const Family& family, WeightLoader& loader) {
+void leave_out_towers(const Family& family, WeightLoader& loader, bool reads_images) {
   const Family* whole = family.is_multimodal()
                             ? &family
                             : first_family([&](const Family& other) { return other.text_type == family.model_type; });
@@ -157,9 +162,10 @@ void leave_out_towers(const Family& family, WeightLoader& loader) {
   loader.add_alias("", "language_model.");
   loader.add_alias("model.", "model.language_model.");
   loader.add_alias("model.", "language_model.");
+  loader.add_alias("model.", "model.text_model.");
   loader.add_alias("model.layers.", "language_model.model.blocks.");
   for (const std::string_view tower : whole->towers) {
-    if (!tower.empty()) loader.leave_out(tower);
+    if (!tower.empty() && (!reads_images || tower.find("audio") != std::string_view::npos)) loader.leave_out(tower);
   }
 }
 
@@ -194,13 +200,17 @@ const Family& find_family(const Settings& config) {
 }
 
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len,
-                    const std::optional<PoolerSpec>& pooler) {
+                    const std::optional<PoolerSpec>& pooler, const std::optional<TowerSpec>& tower) {
   const Family& family = find_family(config);
   if (family.is_encoder() && !pooler) fail("{} is an encoder, which cannot generate text", loader.origin());
-  leave_out_towers(family, loader);
+  leave_out_towers(family, loader, tower.has_value());
   if (pooler) loader.leave_out_head();
   ModelParts parts = family.build(config, loader, max_model_len);
   if (pooler) parts.pooler = declare_pooler(*pooler, family.build_classifier, config, parts.embedding, loader);
+  if (tower) {
+    parts.tower = declare_tower(*tower, parts.embedding.inputs(), parts.backbone.layers(), loader);
+    if (!tower->vision.rope_sections.empty()) parts.backbone.interleave_rope(tower->vision.rope_sections);
+  }
   Model model(loader.rank(), std::move(parts));
   check_layer_types(config, model.backbone().layers());
   // Medusa's whole-model checkpoints keep the draft heads beside the model.

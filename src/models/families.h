@@ -27,7 +27,7 @@ struct Family {
   struct Multimodal {
     std::string_view architecture;
     std::string_view model_type;
-    Towers towers;                // They are left out.
+    Towers towers;                // They are left out, unless images are read.
     bool ties_embeddings = true;  // Unless the file says, since what `text_config` says of that does not count.
   };
 
@@ -85,6 +85,6 @@ const Family& find_family(const Settings& config);
 
 // Declares the model's weights to the loader, which has yet to load them.
 Model declare_model(const Settings& config, WeightLoader& loader, int max_model_len,
-                    const std::optional<PoolerSpec>& pooler = {});
+                    const std::optional<PoolerSpec>& pooler = {}, const std::optional<TowerSpec>& tower = {});
 
 }  // namespace outrider

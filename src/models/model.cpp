@@ -45,6 +45,7 @@ void Model::plan_buffers(BufferPlan& plan, int rows) {
   if (parts_.positions) plan.add_storage(positions_, rows, hidden_size());
   if (parts_.layer_inputs) parts_.layer_inputs->plan_buffers(plan, rows);
   parts_.backbone.plan_buffers(plan, rows, hidden_size());
+  if (parts_.tower) parts_.tower->plan_buffers(plan);
 }
 
 Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
@@ -63,8 +64,10 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
   if (const std::optional<Linear>& types = parts_.token_types)
     add_rows_of(*types, {token_types_of(batch.layout(), types->outputs())});
   if (parts_.embedding_norm) parts_.embedding_norm->apply(*rank_, residual, residual, options.adapted);
+  options.images.apply(*rank_, 0, residual);
   const Rows layer_inputs =
-      parts_.layer_inputs ? parts_.layer_inputs->compute(batch.tokens(), residual, options.adapted) : Rows{};
+      parts_.layer_inputs ? parts_.layer_inputs->compute(batch.tokens(), residual, options.images.runs, options.adapted)
+                          : Rows{};
   for (int stream = 1; stream < streams(); ++stream)
     rank_->run(CopyOp{residual, all_streams.columns(stream * hidden_size(), hidden_size())});
   Rows states = parts_.backbone.forward(batch, all_streams, options, layer_inputs);

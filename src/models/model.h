@@ -5,6 +5,7 @@
 #include "models/backbone.h"
 #include "models/blocks/layer_input.h"
 #include "models/pooler.h"
+#include "models/vision/tower.h"
 
 namespace outrider {
 
@@ -25,6 +26,7 @@ struct ModelParts {
   std::optional<Linear> token_types;
   std::optional<Norm> embedding_norm;
   std::optional<Pooler> pooler;  // If given, the head is not used.
+  std::unique_ptr<Tower> tower;  // Null unless it reads images.
 };
 
 // A language model or an encoder, or one rank's shard of it.
@@ -39,6 +41,7 @@ class Model {
   float embedding_scale() const { return parts_.embedding_scale; }
   const Linear& head() const { return parts_.head; }
   Pooler* pooler() { return parts_.pooler ? &*parts_.pooler : nullptr; }
+  Tower* tower() { return parts_.tower.get(); }
   const Backbone& backbone() const { return parts_.backbone; }
   ModelCache& cache() { return parts_.backbone.cache(); }
   const ModelCache& cache() const { return parts_.backbone.cache(); }

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/lower_case.h"
+#include "net/public_address.h"
 #include "net/url.h"
 
 namespace outrider::net {
@@ -84,6 +85,7 @@ class Exchange {
     const CURLMsg* outcome = curl_multi_info_read(connections_, &count);
     const CURLcode code = outcome != nullptr ? outcome->data.result : CURLE_FAILED_INIT;
     response_.failure = classify(code, info<long>(CURLINFO_REQUEST_SIZE) > 0);
+    if (response_.failure == Failure::kUnreachable && has_refused_address_) response_.failure = Failure::kNotPublic;
     if (code != CURLE_OK) response_.cause = detail_[0] != '\0' ? detail_.data() : curl_easy_strerror(code);
     if (const char* next = info<const char*>(CURLINFO_REDIRECT_URL)) response_.redirect = next;
     return std::move(response_);
@@ -118,6 +120,12 @@ class Exchange {
     set(CURLOPT_LOW_SPEED_LIMIT, request_.silence_timeout.count() > 0 ? 1L : 0L);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     if (request_.proxy) set(CURLOPT_PROXY, request_.proxy->c_str());
+    if (request_.only_public) {
+      set(CURLOPT_PROXY, "");
+      set(CURLOPT_FRESH_CONNECT, 1L);
+      set(CURLOPT_OPENSOCKETFUNCTION, &open_public_socket);
+      set(CURLOPT_OPENSOCKETDATA, this);
+    }
     if (request_.is_plain_http2) set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE});
     if (const auto folder = environment("SSL_CERT_DIR")) set(CURLOPT_CAPATH, folder->c_str());
     if (const std::string file = authorities_of(request_); !file.empty()) {
@@ -167,6 +175,14 @@ class Exchange {
     if (request_.receive) request_.receive(response_, piece);
   }
 
+  // It sees the very address that is connected to, so a name cannot resolve one way for a check and another for use.
+  static curl_socket_t open_public_socket(void* self, curlsocktype /*purpose*/, curl_sockaddr* address) {
+    if (is_public_address(address->addr))
+      return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    static_cast<Exchange*>(self)->has_refused_address_ = true;
+    return CURL_SOCKET_BAD;
+  }
+
   // An exception may not unwind through C, so it is kept.
   template <void (Exchange::*kMethod)(std::string_view)>
   static std::size_t callback(char* data, std::size_t /*one*/, std::size_t size, void* self) {
@@ -184,6 +200,7 @@ class Exchange {
   const HttpRequest& request_;
   HttpResponse response_;
   std::exception_ptr exception_;
+  bool has_refused_address_ = false;
   std::array<char, CURL_ERROR_SIZE> detail_{};
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr, curl_slist_free_all};
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};

@@ -20,6 +20,7 @@ struct HttpResponse {
     kBroken,       // The connection broke or stalled.
     kUntrusted,    // The server's certificate could not be verified.
     kUnusable,     // A malformed address, or redirects without end.
+    kNotPublic,    // With `only_public`, the name has no address that is.
     kCancelled,
   };
 
@@ -48,7 +49,9 @@ struct HttpRequest {
   bool may_compress = false;
   bool is_plain_http2 = false;       // Begins with HTTP/2 without TLS, as gRPC does.
   std::optional<std::string> proxy;  // In place of the one that libcurl's variables name. Empty is none.
-  std::string authorities_file;      // In place of the system's, or those that the variables name.
+  // Connects to public addresses alone, whatever the name resolves to. A proxy would hide those, so none is used.
+  bool only_public = false;
+  std::string authorities_file;  // In place of the system's, or those that the variables name.
 
   std::chrono::seconds connect_timeout{30};
   std::chrono::seconds silence_timeout{};  // Zero is no limit, here and in the next.

@@ -30,7 +30,8 @@ std::optional<Url> parse_url(const std::string& address) {
   return Url{
       .origin = fmt::format("{}://{}{}{}", scheme, part_of(url.get(), CURLUPART_HOST), port.empty() ? "" : ":", port),
       .before_path = whole.substr(0, whole.find('/', whole.find("://") + 3)),
-      .path = part_of(url.get(), CURLUPART_PATH)};
+      .path = part_of(url.get(), CURLUPART_PATH),
+      .host = part_of(url.get(), CURLUPART_HOST)};
 }
 
 std::string without_secrets(std::string url) {

@@ -11,6 +11,7 @@ struct Url {
   std::string origin;       // Scheme, host and any port but the scheme's own.
   std::string before_path;  // The same, with any user and password.
   std::string path;
+  std::string host;
 };
 
 // Empty unless it is an HTTP or HTTPS address.

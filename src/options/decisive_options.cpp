@@ -10,9 +10,10 @@ namespace outrider {
 namespace {
 
 // What is listed here cannot change an answer, so a new option counts until it is known not to.
-constexpr auto kIndifferentGroups =
-    std::to_array<std::string_view>({"Threads and memory", "Scheduling", "LoRA", "Server", "Network", "Logging"});
-constexpr auto kDecisiveAmongThose = std::to_array<std::string_view>({"tensor-parallel-size", "lora-target-modules"});
+constexpr auto kIndifferentGroups = std::to_array<std::string_view>(
+    {"Threads and memory", "Scheduling", "LoRA", "Images", "Server", "Network", "Logging"});
+constexpr auto kDecisiveAmongThose = std::to_array<std::string_view>(
+    {"tensor-parallel-size", "lora-target-modules", "language-model-only", "mm-processor-kwargs"});
 constexpr auto kIndifferentOptions = std::to_array<std::string_view>({"model",
                                                                       "revision",
                                                                       "tokenizer",

@@ -209,7 +209,30 @@ std::vector<Option> lora_options(LoraOptions& lora, ServerOptions& server) {
   };
 }
 
-// The aliases are the flags that vLLM had before --speculative-config.
+std::vector<Option> image_options(ImageOptions& images) {
+  return {
+      {"language-model-only", &images.language_model_only, "Serve only text, and leave the vision tower out.", kSwitch},
+      {"limit-mm-per-prompt", &images.limit_per_prompt,
+       R"(The most images in a prompt, as {"image": 4} or image=4; by default 999. With 0 the tower is left out.)",
+       kJson},
+      {"mm-processor-kwargs", &images.processor_kwargs,
+       "Settings of the image processor, such as max_pixels or max_soft_tokens.", kJson},
+      {"mmproj", &images.mmproj, "A GGUF model's vision tower; by default the mmproj file beside it."},
+      {"allowed-media-domains", &images.allowed_domains,
+       "The only hosts that images are fetched from, which may be private ones; by default any public host.", kList},
+      {"allowed-local-media-path", &images.allowed_local_path, "A folder whose images requests may name by file URLs."},
+      {.name = "mm-processor-cache-gb",
+       .field = &images.processor_cache_gb,
+       .help = "The memory for resized images that may come again.",
+       .min = 0},
+      {.name = "mm-encoder-cache-bytes",
+       .field = &images.encoder_cache_bytes,
+       .help = "The memory for the vision tower's outputs; by default 256M, and always enough for one image.",
+       .syntax = kSize,
+       .min = 0},
+  };
+}
+
 std::vector<Option> pooling_options(PoolingOptions& pooling) {
   return {
       {.name = "runner",
@@ -245,6 +268,7 @@ std::vector<Option> pooling_options(PoolingOptions& pooling) {
   };
 }
 
+// The aliases are the flags that vLLM had before --speculative-config.
 std::vector<Option> speculation_options(SpeculationOptions& speculation) {
   return {
       {.name = "speculative-config", .help = "The keys below, as one object.", .syntax = kJson, .aliases = {"sc"}},
@@ -503,6 +527,7 @@ std::vector<OptionGroup> option_table(Configuration& config) {
   return {
       {"Model", model_options(config.engine)},
       {"Generation", generation_options(config)},
+      {"Images", image_options(config.engine.images)},
       {"Embeddings and scores", pooling_options(config.engine.pooling)},
       {"Threads and memory", resource_options(config.engine)},
       {"Scheduling", scheduling_options(config)},

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "base/error.h"
 #include "base/lower_case.h"
@@ -162,6 +163,11 @@ bool to_boolean(const Json& value, std::string_view label) {
 }
 
 Json to_object(const Json& value, std::string_view label) {
+  // vLLM 0.6 has counts as image=4,video=0.
+  static const std::regex kCounts(R"(\w{1,32}=\d{1,9}(, ?\w{1,32}=\d{1,9}){0,8})");
+  if (value.is_string() && std::regex_match(value.get<std::string>(), kCounts))
+    return Json::parse('{' + std::regex_replace(value.get<std::string>(), std::regex(R"((\w+)=0*(\d))"), R"("$1":$2)") +
+                       '}');
   Json object = value.is_string() ? parse_json(value.get<std::string>(), label) : value;
   if (!object.is_object()) fail("{} must be a JSON object, not '{}'", label, text_of(value));
   return object;

@@ -66,9 +66,9 @@ constexpr std::string_view kIgnoredFlags =
     "mamba-cache-philox-rounds= mamba-cache-dtype= mamba-cache-mode= mamba-ssm-cache-dtype= mamba-block-size= "
     "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint replayssm-buffer-len= use-replayssm "
     "kv-sharing-fast-prefill swa-bounded-replay engram-config= cohere-format= cohere-is-reasoning-model "
-    // Settings of images and audio, which requests cannot have.
-    "language-model-only limit-mm-per-prompt= mm-processor-kwargs= trust-request-mm-kwargs skip-mm-profiling "
-    "mm-processor-cache-gb= mm-processor-cache-type= disable-mm-preprocessor-cache mm-processor-device= "
+    // How vLLM processes and encodes images, and settings of videos, which requests cannot have.
+    "trust-request-mm-kwargs skip-mm-profiling enable-tower-connector-lora "
+    "mm-processor-cache-type= disable-mm-preprocessor-cache mm-processor-device= "
     "mm-hasher-algorithm= mm-shm-cache-max-object-size-mb= mm-encoder-tp-mode= mm-encoder-attn-backend= "
     "mm-encoder-attn-dtype= mm-encoder-fp8-scale-path= mm-encoder-fp8-scale-save-path= "
     "mm-encoder-fp8-scale-save-margin= mm-tensor-ipc= mm-ipc-gpu-memory-gb= mm-device-do-normalize "
@@ -106,9 +106,7 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
      "pooler-config.tok_pooling_type=ALL pooler-config.task=embed,classify,token_embed"},
     {"diffusion models and reports of routed experts",
      "diffusion-config/dc= aux-output-config= enable-return-routed-experts"},
-    {"images and audio",
-     "allowed-local-media-path= allowed-media-domains... enable-mm-embeds media-io-kwargs= mm-encoder-only "
-     "default-mm-loras= enable-tower-connector-lora"},
+    {"audio, video, and images as embeddings", "enable-mm-embeds media-io-kwargs= mm-encoder-only default-mm-loras="},
     {"prompt adapters and prompt embeddings", "enable-prompt-adapter prompt-adapters... enable-prompt-embeds"},
     {"Python plugins",
      "middleware= logits-processors... tool-parser-plugin= "

@@ -108,6 +108,7 @@ EngineOptions calibration_options(EngineOptions options) {
   options.packed_cache_size = 0;
   // Nothing may depend on timing.
   options.speculation = {.method = "none"};
+  options.images.language_model_only = true;
   options.max_num_batched_tokens = kRowsPerFold;
   options.max_num_seqs = kSequences;
   options.enable_prefix_caching = false;

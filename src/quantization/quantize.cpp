@@ -95,6 +95,9 @@ void quantize(const Job& job) {
   const EngineOptions options = calibration_options(job.model);
   validate_options(options);
   const ModelSource source(options.model, {options.revision, options.download_dir, options.hf_token});
+  if (!gguf::is_file(source.folder()) && read_served_config(source.folder(), options).pooling)
+    fail("quantize calibrates on generated text, which {} cannot give; serve it with --quantization int8",
+         options.model);
   if (gguf::is_file(source.folder()) || options.load_format == "dummy" || options.skip_tokenizer_init ||
       read_quantization_scheme(read_served_config(source.folder(), options).settings, source.folder())) {
     fail(

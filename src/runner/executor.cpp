@@ -90,6 +90,7 @@ void Executor::share(std::vector<SharedCheckpoint>& checkpoints, const std::stri
 void Executor::declare_model(const ModelSpec& spec) {
   declared_ = {.model = spec};
   share(declared_.checkpoints, spec.path, WeightRole::kModel, spec.has_weights, spec.format);
+  if (spec.tower) share(declared_.checkpoints, spec.tower->mmproj, WeightRole::kModel, spec.has_weights);
   worker().declare_model(spec);
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "cache/encoder_cache.h"
 #include "models/token_matrices.h"
 #include "runner/buckets.h"
 #include "speculation/drafting.h"
@@ -82,6 +83,7 @@ void ModelRunner::allocate(int blocks) {
   plan_buffers().allocate();
   model_.cache().allocate(blocks * limits_.block_size);
   model_.recurrent_cache().allocate(limits_.states, limits_.most_drafts > 0);
+  if (Tower* tower = model_.tower()) tower->allocate(EncoderCache::kBlockRows);
   if (proposer_) proposer_->allocate_cache(limits_.draft_blocks, limits_.block_size);
 }
 
@@ -175,6 +177,7 @@ void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const s
   in_step([&] {
     for (const auto [from, to] : plan.copies) model_.recurrent_cache().copy(from, to);
     update_slots(plan.updates);
+    if (!plan.tower.empty()) run_tower(plan.tower);
     for (DraftPass& pass : plan.drafts) {
       const std::size_t count = std::min<std::size_t>(pass.guesses, guesses.size());
       run_draft(std::move(pass), guesses.first(count), goes_on);
@@ -182,6 +185,12 @@ void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const s
     }
     if (plan.forward) run_forward(std::move(*plan.forward), goes_on);
   });
+}
+
+void ModelRunner::run_tower(std::span<const TowerWork> work) {
+  begin_pass(false);
+  for (const auto& [slice, id] : work) model_.tower()->run(slice, adapter(id).model.get());
+  tower_passes_.push_back(rank_.device().end_pass());
 }
 
 void ModelRunner::run_draft(DraftPass pass, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on) {
@@ -218,9 +227,11 @@ void ModelRunner::run_forward(ForwardPass pass, const std::function<bool()>& goe
   const int width = static_cast<int>(pass.taps.size()) * model_.hidden_size();
   if (width > 0) rank_.attempt([&] { tapped_ = tapped_memory_.rows(batch.size(), width); });
   begin_pass(recurs);
-  states_ = model_.forward(batch, {.adapted = adapted, .taps = pass.taps, .tapped = tapped_, .between_layers = [&] {
-                                     check_in(recurs ? 0 : batch.size(), goes_on);
-                                   }});
+  states_ = model_.forward(batch, {.adapted = adapted,
+                                   .taps = pass.taps,
+                                   .tapped = tapped_,
+                                   .between_layers = [&] { check_in(recurs ? 0 : batch.size(), goes_on); },
+                                   .images = {pass.images.empty() ? Rows{} : model_.tower()->features(), pass.images}});
   forward_ = rank_.device().end_pass();
 }
 
@@ -310,6 +321,7 @@ StepOutput ModelRunner::collect() {
     output.drafts.push_back({id, {Selector::in_order(std::move(done.selections), purposes), done.seconds}});
   }
   std::ranges::reverse(output.drafts);
+  for (std::future<PassResult>& pass : std::exchange(tower_passes_, {})) output.tower_seconds += pass.get().seconds;
   if (sampled_.valid()) output.sampled = sampled_.get();
   if (sampled_forward_.valid()) output.sampled.seconds += sampled_forward_.get().seconds;
   return output;

@@ -104,6 +104,7 @@ class ModelRunner {
   void update_slots(const SlotUpdates& updates);
   void begin_pass(bool recurs);
   void check_in(int rows, const std::function<bool()>& goes_on);
+  void run_tower(std::span<const TowerWork> work);
   void run_draft(DraftPass pass, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on);
   void run_forward(ForwardPass pass, const std::function<bool()>& goes_on);
   void run_sampling(SamplingPlan& plan, std::span<SlotSampling> samplings);
@@ -137,6 +138,7 @@ class ModelRunner {
   std::vector<std::vector<float>> read_states_;
   std::vector<float> read_pooled_;
   std::vector<PendingDraft> drafts_;
+  std::vector<std::future<PassResult>> tower_passes_;
 
   std::mutex mutex_;
   std::map<AdapterId, RankAdapter> adapters_;

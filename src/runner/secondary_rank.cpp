@@ -23,6 +23,7 @@ class CommandHandler {
   void operator()(message::LoadModel& command) const {
     const FetchedCheckpoints files(link_, command.checkpoints);
     files.localize(command.model.path, WeightRole::kModel);
+    if (command.model.tower) files.localize(command.model.tower->mmproj, WeightRole::kModel);
     worker_.declare_model(command.model);
     if (command.draft) {
       files.localize(command.draft->path, WeightRole::kModel);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "models/recurrent_cache.h"
+#include "models/vision/tower.h"
 #include "speculation/neural_proposer.h"
 
 // What the engine tells the runners, and what it hears back. Plans hold no address, so every rank can be given the
@@ -28,12 +29,19 @@ struct ForwardPass {
   std::vector<AdapterId> adapters;  // For each sequence.
   std::vector<int> taps;            // The layers whose inputs are kept, side by side.
   bool is_decoding = false;         // Whether it has no rows of a prompt.
+  std::vector<ImageRun> images;
+};
+
+struct TowerWork {
+  TowerSlice slice;
+  AdapterId adapter = 0;
 };
 
 // The first half of a step, which can be launched before the tokens of the step before it are known.
 struct StepPlan {
   std::vector<StateCopy> copies;
   SlotUpdates updates;
+  std::vector<TowerWork> tower;
   std::vector<DraftPass> drafts;
   std::optional<ForwardPass> forward;
 };
@@ -111,6 +119,7 @@ struct StepOutput {
   std::vector<std::vector<float>> states;  // For each StateRead.
   std::vector<Draft> drafts;
   std::vector<float> pooled;  // The pooler's outputs for each Pool that has a total.
+  double tower_seconds = 0;
 };
 
 }  // namespace outrider

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/gguf/projector_file.h"
 #include "checkpoint/quantized/gather.h"
 #include "lora/build_adaptation.h"
 #include "models/families.h"
@@ -27,8 +28,11 @@ void Worker::declare_model(const ModelSpec& spec) {
   if (spec.has_weights) tensors = open_weights(spec.path, spec.format);
   if (scheme_ && tensors) gather_quantized_modules(*scheme_, spec.name, *tensors);
   if (spec.pooler && tensors) add_dense_tensors(*spec.pooler, spec.path, *tensors);
+  if (spec.tower && !spec.tower->mmproj.empty() && tensors)
+    tensors->merge(gguf::ProjectorFile(spec.tower->mmproj).tensors());
+  model_.reset();
   weights_.emplace(*rank_, std::move(tensors), spec.precision, spec.name);
-  model_ = outrider::declare_model(spec.config, *weights_, spec.max_model_len, spec.pooler);
+  model_ = outrider::declare_model(spec.config, *weights_, spec.max_model_len, spec.pooler, spec.tower);
   model_->cache().group_by_window(spec.max_model_len);
 }
 

@@ -21,6 +21,7 @@ struct ModelSpec {
   Precision precision;
   int max_model_len = 0;
   std::optional<PoolerSpec> pooler;
+  std::optional<TowerSpec> tower;
 };
 
 struct AdapterSpec {

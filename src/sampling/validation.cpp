@@ -31,6 +31,14 @@ void validate_candidates(const SamplingParams& params) {
   require(count == 1 || params.temperature > 0 || params.use_beam_search, field, "1 when using greedy sampling", count);
   require(std::isfinite(params.length_penalty), "length_penalty", "a finite number", params.length_penalty);
   if (!params.use_beam_search) return;
+  // Each beam offers one more alternative for each of the first, and a new beam replays the second on the engine's
+  // thread.
+  constexpr int kMostBeamStops = 64;
+  constexpr int kMostStructuredBeams = 16;
+  if (std::ssize(params.stop_token_ids) > kMostBeamStops)
+    reject("stop_token_ids", "Beam search takes at most {} stop_token_ids.", kMostBeamStops);
+  require(!params.structured_output || count <= kMostStructuredBeams, field,
+          fmt::format("at most {} for a beam search with a structured output", kMostStructuredBeams), count);
   if (params.prompt_logprobs || !params.logprob_token_ids.empty() || params.max_tokens == 0)
     reject("use_beam_search", "Beam search scores no prompt and no logprob_token_ids. Ask for those separately.");
 }

@@ -44,13 +44,24 @@ struct Service {
   ApiError no_such_model(const std::string& name) const;
 };
 
+// Reading images takes long, and downloading them longer, so each has workers of its own.
+enum class ImageWork : std::uint8_t { kNone, kDecoding, kDownloading };
+
+// Thrown before a handler has changed anything, to have it run again on such a worker.
+struct NeedsImageWorker : std::exception {
+  explicit NeedsImageWorker(ImageWork needed) : work(needed) {}
+
+  ImageWork work;
+};
+
 // One request, and the way to answer it.
 struct Call {
   http::Request request;
   std::shared_ptr<http::Responder> responder;
   std::string id;  // From X-Request-Id, or random.
   bool send_id = false;
-  int tenant = 0;  // Which API key it has, counted from 1. Zero if the server has none.
+  int tenant = 0;                                  // Which API key it has, counted from 1. Zero if the server has none.
+  ImageWork image_work = ImageWork::kDownloading;  // The most that its thread may do.
 
   // From any thread, exactly once.
   void respond(http::Response response) const;

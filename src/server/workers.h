@@ -19,7 +19,7 @@ struct Workers {
   }
 
   void stop() {
-    for (WorkerPool* pool : {&quick, &large, &huge, &grammars, &downloads}) pool->stop();
+    for (WorkerPool* pool : {&quick, &large, &huge, &grammars, &downloads, &images, &image_downloads}) pool->stop();
   }
 
   const int count = std::clamp(usable_cores(), 4, 16);
@@ -28,6 +28,8 @@ struct Workers {
   WorkerPool huge{count / 4, 10};
   WorkerPool grammars{count, 5};
   WorkerPool downloads{2};
+  WorkerPool images{count / 2, 5};
+  WorkerPool image_downloads{2 * count, 5};
 };
 
 }  // namespace outrider::server

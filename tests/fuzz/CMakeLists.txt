@@ -6,7 +6,7 @@ target_link_libraries(fuzz_harness PUBLIC outrider_base)
 
 if(OUTRIDER_SANITIZER STREQUAL address)
   # Only the libraries that hold parsers report their coverage.
-  foreach(library base checkpoint text chat reply grammar sampling server)
+  foreach(library base media checkpoint text chat reply grammar sampling server)
     target_compile_options(outrider_${library} PRIVATE
       -fsanitize=fuzzer-no-link -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/uncovered.txt)
   endforeach()
@@ -25,6 +25,7 @@ function(outrider_fuzzer name)
 endfunction()
 
 outrider_fuzzer(gguf outrider_chat outrider_checkpoint outrider_text)
+outrider_fuzzer(image outrider_media)
 outrider_fuzzer(pickle outrider_checkpoint)
 outrider_fuzzer(reply fuzz_text_mutator outrider_reply outrider_text)
 outrider_fuzzer(request fuzz_text_mutator outrider_engine outrider_server)

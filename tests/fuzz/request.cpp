@@ -21,29 +21,31 @@ namespace {
 using namespace server;
 
 std::filesystem::path write_model() {
-  put_file("config.json", R"({"model_type": "llama", "vocab_size": 260, "hidden_size": 32, "intermediate_size": 32,
-      "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 4096, "eos_token_id": 256,
-      "num_labels": 1})");
+  put_file("config.json", R"({"model_type": "idefics3", "text_config": {"model_type": "llama", "vocab_size": 261,
+      "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2,
+      "max_position_embeddings": 4096, "eos_token_id": 256, "num_labels": 1}, "vision_config": {"hidden_size": 16,
+      "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 16, "patch_size": 4}})");
   std::string vocabulary = R"("</s>": 256, "ab": 257)";
   for (int byte = 0; byte < 256; ++byte) vocabulary += fmt::format(R"(, "<0x{0:02X}>": {0})", byte);
   put_file("tokenizer.json", R"({"decoder": {"type": "ByteFallback"},
       "model": {"type": "BPE", "byte_fallback": true, "vocab": {)" +
                                  vocabulary + "}}}");
   put_file("tokenizer_config.json",
-           R"({"eos_token": "</s>", "additional_special_tokens": ["<think>", "<tool_call>"]})");
+           R"({"eos_token": "</s>", "additional_special_tokens": ["<think>", "<tool_call>", "<image>"]})");
   put_file("chat_template.jinja",
            "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{{ m.tool_calls }}</s>{% endfor %}");
   return folder();
 }
 
-// LoRA is off, so no body can make the server read a path or reach the Hub.
+// LoRA is off and the one allowed domain is no host's name, so no body can make the server read a path or connect.
 Configuration configuration(const char* convert) {
   return {
       .engine = {.model = write_model(),
                  .load_format = "dummy",
                  .threads = 1,
                  .device = "cpu",
-                 .pooling = {.convert = convert}},
+                 .pooling = {.convert = convert},
+                 .images = {.processor_cache_gb = 0, .allowed_domains = {"/"}}},
       .server = {
           .served_model_names = {"model"}, .allow_runtime_lora_updating = true, .trust_request_chat_template = true}};
 }

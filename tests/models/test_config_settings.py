@@ -309,7 +309,10 @@ def test_no_family_is_left_out(probe, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "unknown"}')
     served = probe.ask(tmp_path)["error"].split("one of these: ")[1].split(", ")
     tried = {file_of(family, {})["architectures"][0] for family in FAMILIES}
-    assert set(served) == tried | {"KimiK25ForConditionalGeneration"}  # As its authors spell it.
+    tried.add("KimiK25ForConditionalGeneration")  # As its authors spell it.
+    encoders = {"BertModel", "RobertaModel", "XLMRobertaModel", "ModernBertModel"}  # In tests/pooling.
+    llamas = {"Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"}  # In tests/images.
+    assert set(served) == tried | encoders | llamas
 
 
 def assert_scores_like(probe, folder, reference, length=PROMPT, **options):

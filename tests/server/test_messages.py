@@ -134,7 +134,7 @@ CONVERSATIONS = {
             {"role": "tool", "tool_call_id": "1"},
             {
                 "role": "user",
-                "content": "[A part of the type document is left out here, because you can read only text.]",
+                "content": "[A part of the type document is left out here, because you cannot read it.]",
             },
         ],
         {},
@@ -222,7 +222,7 @@ def test_a_late_failure(plain):
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
         ({"system": "x", "messages": [{"role": "user"}]}, "messages[0].content"),
-        ({"messages": [{"role": "user", "content": [text("x"), {"type": "image"}]}]}, "messages[0].content[1].type"),
+        ({"messages": [{"role": "user", "content": [text("x"), {"type": "image"}]}]}, "messages[0].content[1]"),
         ({"system": 3}, "system"),
         ({"stop_sequences": [""]}, "stop_sequences"),
         ({"tools": [TOOL | {"type": "function"}]}, "tools[0].type"),

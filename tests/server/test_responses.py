@@ -173,7 +173,7 @@ def test_a_failure_within_a_stream(plain):
         ({"input": "x" * 2000}, "input"),
         ({"input": [HELLO, 3]}, "input[1]"),
         ({"input": [{"role": "robot", "content": "x"}]}, "input[0].role"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0].type"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0]"),
         ({"input": [{"type": "function_call", "call_id": "1", "name": "f", "arguments": 1}]}, "input[0].arguments"),
         ({"background": True}, "background"),
         ({"background": True, "stream": False, "store": False}, "background"),

@@ -65,7 +65,7 @@ def test_these_change_nothing(server, path, fields):
     ("field", "value"),
     [
         ("modalities", ["text", "audio"]),
-        ("best_of", 100_000),
+        ("best_of", 20_000),
         ("use_beam_search", "wide"),
         ("kv_transfer_params", {"do_remote_decode": True}),
         ("stream_interval", 0),

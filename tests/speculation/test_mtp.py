@@ -81,7 +81,7 @@ def test_a_module_that_is_named_as_the_draft(mtp, source, tmp_path):
     check_logits(mtp, report["replies"][0])
 
 
-@pytest.mark.parametrize("shape", [{"hidden_size": 48}, {"num_hidden_layers": 8}])
+@pytest.mark.parametrize("shape", [{"hidden_size": 48}, {"num_hidden_layers": 8, "layer_types": None}])
 def test_another_model_with_a_module_of_its_own_is_a_draft_model(shape, tmp_path):
     draft = QwenMtp(tmp_path, "qwen3_5_text").target.folder
     assert run(tiny_model(tmp_path / "other", "qwen3_5_text", **shape), draft)["method"] == "draft_model"

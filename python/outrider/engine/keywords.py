@@ -64,6 +64,22 @@ class Keywords(TypedDict, total=False):
     """The most alternatives that a request may ask for at each token; -1 lifts the cap."""
     logprobs_mode: str | None
     """What is reported for a token: values before or after penalties, temperature and filters."""
+    language_model_only: bool | None
+    """Serve only text, and leave the vision tower out."""
+    limit_mm_per_prompt: Mapping[str, Any] | str | None
+    """The most images in a prompt, as {"image": 4} or image=4; by default 999. With 0 the tower is left out."""
+    mm_processor_kwargs: Mapping[str, Any] | str | None
+    """Settings of the image processor, such as max_pixels or max_soft_tokens."""
+    mmproj: str | None
+    """A GGUF model's vision tower; by default the mmproj file beside it."""
+    allowed_media_domains: Sequence[str] | str | None
+    """The only hosts that images are fetched from, which may be private ones; by default any public host."""
+    allowed_local_media_path: str | os.PathLike[str] | None
+    """A folder whose images requests may name by file URLs."""
+    mm_processor_cache_gb: float | None
+    """The memory for resized images that may come again."""
+    mm_encoder_cache_bytes: int | str | None
+    """The memory for the vision tower's outputs; by default 256M, and always enough for one image."""
     runner: str | None
     """Whether the model generates text, or embeds and scores it. With auto, its files tell."""
     convert: str | None
@@ -328,12 +344,9 @@ class Keywords(TypedDict, total=False):
     engram_config: Any
     cohere_format: Any
     cohere_is_reasoning_model: bool | os.PathLike[str] | None
-    language_model_only: bool | None
-    limit_mm_per_prompt: Any
-    mm_processor_kwargs: Any
     trust_request_mm_kwargs: bool | None
     skip_mm_profiling: bool | None
-    mm_processor_cache_gb: Any
+    enable_tower_connector_lora: bool | None
     mm_processor_cache_type: Any
     disable_mm_preprocessor_cache: bool | None
     mm_processor_device: Any
@@ -410,13 +423,10 @@ class Keywords(TypedDict, total=False):
     diffusion_config: Any
     aux_output_config: Any
     enable_return_routed_experts: bool | None
-    allowed_local_media_path: Any
-    allowed_media_domains: Any
     enable_mm_embeds: bool | None
     media_io_kwargs: Any
     mm_encoder_only: bool | None
     default_mm_loras: Any
-    enable_tower_connector_lora: bool | None
     enable_prompt_adapter: bool | None
     prompt_adapters: Any
     enable_prompt_embeds: bool | None

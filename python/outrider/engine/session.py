@@ -1,18 +1,20 @@
 """A loaded model and its adapters: what `LLM`, `LLMEngine` and `AsyncLLM` share."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from outrider import _core
 from outrider._errors import flags_as_keywords
+from outrider._images import urls_of
 from outrider._text import well_formed
 from outrider.engine.arg_utils import open_model_with, read_options
 from outrider.engine.reply import Job
 from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
 from outrider.sampling_params import SamplingParams
-from outrider.tokenizer import Tokenizer, as_token_ids
+from outrider.tokenizer import as_token_ids
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class ModelConfig:
 class _Adapter:
     source: tuple[str, str, str, str]
     model: _core.Model
+
+
+@dataclass
+class EncodedChat:
+    text: str
+    encoded: _core.Encoded
 
 
 class Session:
@@ -64,7 +72,7 @@ class Session:
 
 def prepare(
     model: _core.Model,
-    prompt: PromptType,
+    prompt: PromptType | EncodedChat,
     params: SamplingParams,
     lora_request: LoRARequest | None,
     priority: int,
@@ -75,13 +83,24 @@ def prepare(
     if not hasattr(priority, "__index__") or abs(priority) >= 2**63:
         raise TypeError(f"priority must be a 64-bit integer, not {priority!r:.100}")
     sampling = params._sampling()
-    text, ids, salt = read_prompt(prompt)
-    tokens = Tokenizer(model).encode(text or "") if ids is None else ids
-    if (kept := params.truncate_prompt_tokens) is not None:
-        tokens = tokens[-(model.longest_prompt(params.max_tokens) if kept == -1 else kept) :]
     with flags_as_keywords():
-        prepared = model.prepare(tokens, sampling, priority, well_formed(salt))
-    return Job(model, prepared, text, tokens, params, lora_request)
+        text, encoded, salt = (
+            (prompt.text, prompt.encoded, "") if isinstance(prompt, EncodedChat) else _encode(model, prompt)
+        )
+        prepared = model.prepare_encoded(encoded, sampling, priority, salt, params.truncate_prompt_tokens)
+    return Job(model, prepared, text, prepared.tokens, params, lora_request)
+
+
+def _encode(model: _core.Model, prompt: Any) -> tuple[str | None, _core.Encoded, str]:
+    images = kwargs = None
+    if isinstance(prompt, Mapping):
+        prompt = dict(prompt)
+        images, kwargs = prompt.pop("multi_modal_data", None), prompt.pop("mm_processor_kwargs", None)
+        prompt.pop("multi_modal_uuids", None)  # Images are known by their contents.
+    text, ids, salt = read_prompt(prompt)
+    salt = well_formed(salt)
+    given = well_formed(text or "") if ids is None else ids
+    return text, model.encode_prompt(given, urls_of(images), json.dumps(kwargs), salt), salt
 
 
 def read_prompt(prompt: Any) -> tuple[str | None, list[int] | None, str]:

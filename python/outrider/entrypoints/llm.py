@@ -1,16 +1,19 @@
 import dataclasses
 import functools
 import itertools
+import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from outrider import _core
+from outrider._errors import flags_as_keywords
+from outrider._images import with_image_urls
 from outrider.engine.arg_utils import EngineArgs
 from outrider.engine.llm_engine import LLMEngine
 from outrider.engine.reply import Job
-from outrider.engine.session import ModelConfig, Session, prepare
+from outrider.engine.session import EncodedChat, ModelConfig, Session, prepare
 from outrider.entrypoints.batch import list_prompts, naming, one_each, run_jobs
 from outrider.entrypoints.chat_replies import ChatReplies, text_of
 from outrider.entrypoints.pooling import PoolingMethods
@@ -18,7 +21,7 @@ from outrider.inputs import PromptType
 from outrider.lora.request import LoRARequest
 from outrider.outputs import BeamSearchOutput, BeamSearchSequence, CompletionOutput, RequestOutput
 from outrider.sampling_params import BeamSearchParams, SamplingParams, StructuredOutputsParams
-from outrider.tokenizer import Conversation, Tokenizer
+from outrider.tokenizer import Conversation, Tokenizer, describe_conversation
 from outrider.v1.metrics.reader import Metric
 
 if TYPE_CHECKING:
@@ -89,6 +92,7 @@ class LLM(PoolingMethods):
         continue_final_message: bool = False,
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """Like `generate`, for one conversation or a list of them. Samples also get their parsed parts."""
         if not isinstance(messages, list | tuple):
@@ -106,10 +110,12 @@ class LLM(PoolingMethods):
         def replies_of(model: _core.Model) -> ChatReplies:
             return ChatReplies(model, self._session.named_parsers, chat_template, tools)
 
-        def to_prompt(model: _core.Model, conversation: Conversation) -> Any:
-            tokenizer = Tokenizer(model)
-            text = tokenizer.render(conversation, tool_call_parser=replies_of(model).call_parser, **settings)
-            return {"prompt": text, "prompt_token_ids": tokenizer.encode(text, add_special_tokens=False)}
+        def to_prompt(model: _core.Model, conversation: Conversation) -> EncodedChat:
+            described = describe_conversation(
+                with_image_urls(conversation, reads=True), tool_call_parser=replies_of(model).call_parser, **settings
+            )
+            with flags_as_keywords():
+                return EncodedChat(*model.encode_chat(described, json.dumps(mm_processor_kwargs)))
 
         conversations: list[Any] = (
             list(messages) if not messages or isinstance(messages[0], list | tuple) else [messages]
@@ -160,7 +166,7 @@ class LLM(PoolingMethods):
     def _prepare_all(
         self,
         items: list[Any],
-        to_prompt: Callable[[_core.Model, Any], PromptType],
+        to_prompt: Callable[[_core.Model, Any], PromptType | EncodedChat],
         params: Any,
         lora_request: Any,
         priority: Any,

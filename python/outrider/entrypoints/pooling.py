@@ -92,7 +92,7 @@ class PoolingMethods:
         outputs = []
         for one in self._pool(task, list_prompts(prompts), pooling_params, lora_request, text, use_tqdm):
             data = _as_rows(one.outputs, len(one.prompt_token_ids)) if task == "token_embed" else one.outputs
-            outputs.append(PoolingRequestOutput[PoolingOutput](**vars(one) | {"outputs": PoolingOutput(data)}))
+            outputs.append(PoolingRequestOutput(**vars(one) | {"outputs": PoolingOutput(data)}))
         return outputs
 
     def score(
@@ -153,7 +153,9 @@ class PoolingMethods:
             if not reply.pooled:
                 raise RuntimeError(f"prompt {index} failed: {taken.outputs[0].stop_reason}")
             outputs.append(
-                _Pooled(taken.request_id, reply.pooled, taken.prompt_token_ids, taken.num_cached_tokens or 0)
+                PoolingRequestOutput(
+                    taken.request_id, reply.pooled, taken.prompt_token_ids, taken.num_cached_tokens or 0
+                )
             )
         return outputs
 

@@ -107,7 +107,7 @@ std::vector<float> ModelFile::factors(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) return {};
   const auto& [file, entry] = found->second;
-  if (file->size() >= entry.offset + entry.bytes) return open(found->second, name).to_floats();
+  if (file->size() >= entry.offset + entry.bytes) return open_entry(file, entry, name).to_floats();
   // So far there is only the header, from which the kind of RoPE and so the context must follow.
   std::vector<float> ones(std::min(entry.shape.front(), kMostFactors), 1);
   return ones;
@@ -231,6 +231,7 @@ Settings ModelFile::config() const {
   const double epsilon =
       keys_.positive(is_centered ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon");
   if (!is_centered) config["rms_norm_eps"] = epsilon;
+  if (keys_.has("rope.dimension_sections")) config["mrope_section"] = keys_.integers("rope.dimension_sections");
   if (architecture_->has_experts) {
     config["num_local_experts"] = keys_.size("expert_count");
     config["num_experts_per_tok"] = keys_.size("expert_used_count");

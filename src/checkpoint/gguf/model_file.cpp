@@ -88,9 +88,8 @@ ModelFile::ModelFile(const std::filesystem::path& first_part) {
   }
 }
 
-// A stack of matrices becomes one tall one.
-CheckpointTensor ModelFile::open(const Located& tensor, const std::string& name) {
-  const auto& [file, entry] = tensor;
+CheckpointTensor open_entry(const std::shared_ptr<const InputFile>& file, const TensorEntry& entry,
+                            const std::string& name) {
   const TensorType& type = *entry.type;
   std::vector<std::int64_t> shape = entry.shape;
   if (shape.size() == 3) shape = {shape[0] * shape[1], shape[2]};
@@ -117,7 +116,7 @@ TensorMap ModelFile::tensors() const {
     if (is_unused_scale(own) || (predicts && (!has_mtp || layer_of(own) > layer_count))) continue;
     for (const TensorEntry& entry : names.take_apart(whole.entry, key_rows)) {
       const std::string name = names.translate(entry.name);
-      tensors.emplace(name, open({whole.file, entry}, name)).first->second.is_spare =
+      tensors.emplace(name, open_entry(whole.file, entry, name)).first->second.is_spare =
           predicts || own.starts_with("rope_");
     }
   }

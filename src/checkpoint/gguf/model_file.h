@@ -14,6 +14,10 @@ namespace outrider::gguf {
 // The values of expert_gating_func.
 enum class Gating : std::uint8_t { kSoftmax = 1, kSigmoid = 2, kSqrtSoftplus = 4 };
 
+// A stack of matrices becomes one tall one.
+CheckpointTensor open_entry(const std::shared_ptr<const InputFile>& file, const TensorEntry& entry,
+                            const std::string& name);
+
 // A GGUF model, in one file or split, seen as the Transformers checkpoint that it was converted from.
 class ModelFile {
  public:
@@ -59,7 +63,6 @@ class ModelFile {
   void check_keys(const Settings& listed) const;
   Json describe_rope() const;
   Json describe_quantization() const;
-  static CheckpointTensor open(const Located& tensor, const std::string& name);
 
   Settings metadata_;
   Settings keys_;

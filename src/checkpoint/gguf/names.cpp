@@ -1,6 +1,7 @@
 #include "checkpoint/gguf/names.h"
 
 #include <algorithm>
+#include <regex>
 
 #include "base/error.h"
 #include "base/lower_case.h"
@@ -52,6 +53,20 @@ void prefer_others(std::vector<std::string>& names, const Test& is_second_choice
   if (!std::ranges::all_of(names, is_second_choice)) std::erase_if(names, is_second_choice);
 }
 
+// The words of a file's name, but for those that tell its type of weights or that it is a projector.
+std::set<std::string> words_of_model(std::string_view name) {
+  static const std::regex kWord("[a-z0-9_]+");
+  static const std::regex kOther("mmproj|model|gguf|vision|ud|b?fp?(16|32)|(i?q|mxfp)[0-9].*");
+  static const std::regex kJoinedType("_(?=(i?q|mxfp)[0-9])");  // As in gemma-4-E4B_q4_0-it.
+  const std::string stem =
+      std::regex_replace(lower_case(std::filesystem::path(name).filename().string()), kJoinedType, "-");
+  std::set<std::string> words;
+  for (std::sregex_iterator word(stem.begin(), stem.end(), kWord); word != std::sregex_iterator(); ++word) {
+    if (!std::regex_match(word->str(), kOther)) words.insert(word->str());
+  }
+  return words;
+}
+
 std::string joined(const std::vector<std::string>& names) {
   std::string text;
   for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
@@ -89,6 +104,23 @@ bool is_only_format(const FileNames& names) {
   return std::ranges::any_of(names, begins_model) &&
          !choose_weight_file(names, WeightFormat::kAuto, WeightRole::kModel) &&
          !choose_weight_file(names, WeightFormat::kAuto, WeightRole::kAdapter);
+}
+
+std::optional<std::string> choose_projector(const FileNames& names, std::string_view model) {
+  const std::set<std::string> own = words_of_model(model);
+  std::optional<std::string> best;
+  std::pair<std::size_t, bool> best_rank;
+  for (const std::string& name : names) {
+    const std::string path = "/" + lower_case(name);
+    if (!name.ends_with(kExtension) || path.find("mmproj") == std::string::npos || path.find("/.") != std::string::npos)
+      continue;
+    const std::set<std::string> words = words_of_model(name);
+    const std::pair rank(words.size(), path.find("f16") != std::string::npos);
+    if (!std::ranges::includes(own, words) || (best && rank <= best_rank)) continue;
+    best = name;
+    best_rank = rank;
+  }
+  return best;
 }
 
 std::string choose_model(const FileNames& names, std::string_view wanted, std::string_view place) {

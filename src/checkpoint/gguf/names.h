@@ -29,4 +29,8 @@ inline bool is_implied(const FileNames& names, bool is_for_description) {
 // the only one. Throws Error listing what `place` has.
 std::string choose_model(const FileNames& names, std::string_view wanted, std::string_view place);
 
+// The mmproj file that goes with a model, if any: the one whose name says most of the model's, and of those one in 16
+// bits. One that names another model is not taken.
+std::optional<std::string> choose_projector(const FileNames& names, std::string_view model);
+
 }  // namespace outrider::gguf

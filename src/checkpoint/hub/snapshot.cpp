@@ -140,6 +140,15 @@ void HubSnapshot::fetch_weights(WeightFormat format, WeightRole role) {
   if (is_shard_index(chosen)) fetch_files(settings_, shard_names(folder() / chosen));
 }
 
+std::filesystem::path HubSnapshot::fetch_projector() {
+  const std::string& model = *gguf_parts_.begin();
+  std::optional<std::string> name = gguf::choose_projector(gguf::list_candidates(folder()), model);
+  if (!name && listing_) name = gguf::choose_projector(listing_->names(), model);
+  if (!name) return {};
+  fetch_files(settings_, {*name});
+  return folder() / *name;
+}
+
 bool HubSnapshot::must_download(WeightFormat format, WeightRole role) {
   const bool is_gguf = !gguf_parts_.empty();
   if (is_gguf ? missing_among(gguf_parts_).empty() : has_weights(format, role)) return false;
@@ -167,8 +176,9 @@ bool HubSnapshot::may_serve_as_it_is() const {
   const FileNames cached = gguf::list_candidates(folder());
   if (gguf::is_only_format(cached)) return true;
   if (choose_descriptive_files(cached).empty()) return false;
-  return !listing_ || has_weights(WeightFormat::kAuto, WeightRole::kModel) ||
-         has_weights(WeightFormat::kAuto, WeightRole::kAdapter);
+  const auto is_for_images = [](const std::string& name) { return name.ends_with("processor_config.json"); };
+  return !listing_ || std::ranges::all_of(missing_among(choose_descriptive_files(listing_->names())), is_for_images) ||
+         has_weights(WeightFormat::kAuto, WeightRole::kModel) || has_weights(WeightFormat::kAuto, WeightRole::kAdapter);
 }
 
 bool HubSnapshot::has_weights(WeightFormat format, WeightRole role) const {

@@ -24,6 +24,7 @@ class HubSnapshot {
   // The folder, or the GGUF file, or else its header.
   std::filesystem::path model_path() const;
   void fetch_weights(WeightFormat format, WeightRole role);
+  std::filesystem::path fetch_projector();
   bool must_download(WeightFormat format, WeightRole role);
 
  private:

@@ -3,12 +3,16 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/parse_json.h"
 #include "base/stopwatch.h"
 #include "base/text_reader.h"
+#include "checkpoint/hub/settings.h"
 #include "cli/signals.h"
 #include "cli/talk/reply_printer.h"
 #include "cli/terminal.h"
+#include "media/image_file.h"
+#include "media/image_url.h"
 
 namespace outrider::cli {
 namespace {
@@ -17,6 +21,14 @@ namespace {
 std::string text_at(const Json& json, const char* pointer) {
   const Json::json_pointer place(pointer);
   return json.contains(place) && json[place].is_string() ? json[place].get<std::string>() : "";
+}
+
+Json content_of(const std::string& text, std::span<const std::string> images) {
+  if (images.empty()) return text;
+  Json parts;
+  for (const std::string& url : images) parts.push_back({{"type", "image_url"}, {"image_url", {{"url", url}}}});
+  parts.push_back({{"type", "text"}, {"text", text}});
+  return parts;
 }
 
 void require_success(const client::Reply& reply) {
@@ -81,8 +93,17 @@ Conversation::Conversation(client::Client& client, ConversationOptions options)
   if (!options_.model_name) options_.model_name = first_model(client_);
 }
 
+void Conversation::attach(const std::string& source) {
+  if (media::needs_download(source)) return images_.push_back(source);
+  const std::string bytes = read_file(expand_home(source));
+  const std::string_view type = media::media_type_of(bytes);
+  if (type.empty()) fail("{} is no JPEG, PNG, WebP or GIF file; convert it to one of those", source);
+  images_.push_back(media::data_url_of(type, bytes));
+}
+
 bool Conversation::say(const std::string& prompt) {
   const std::string request = request_for(prompt);
+  std::vector<std::string> images = std::exchange(images_, {});
   const SignalCatcher ctrl_c({SIGINT});
   StreamedReply streamed;
   client::Reply reply;
@@ -102,7 +123,8 @@ bool Conversation::say(const std::string& prompt) {
     streamed.show_notes(options_.stats);
   }
   // The next message may well refer to what was shown of a stopped reply.
-  if (options_.is_chat && !(stopped && streamed.answer().empty())) turns_.push_back({prompt, streamed.answer()});
+  if (options_.is_chat && !(stopped && streamed.answer().empty()))
+    turns_.push_back({prompt, streamed.answer(), std::move(images)});
   return !stopped;
 }
 
@@ -112,15 +134,15 @@ std::string Conversation::request_for(const std::string& prompt) const {
   if (options_.max_tokens) request["max_tokens"] = *options_.max_tokens;
   if (options_.stats) request["stream_options"]["include_usage"] = true;
   if (options_.is_chat) {
-    const auto add = [&](const char* role, const std::string& content) {
+    const auto add = [&](const char* role, const Json& content) {
       request["messages"].push_back({{"role", role}, {"content", content}});
     };
     if (options_.system_prompt) add("system", *options_.system_prompt);
     for (const Turn& turn : turns_) {
-      add("user", turn.prompt);
+      add("user", content_of(turn.prompt, turn.images));
       add("assistant", turn.answer);
     }
-    add("user", prompt);
+    add("user", content_of(prompt, images_));
   } else {
     request["prompt"] = prompt;
   }

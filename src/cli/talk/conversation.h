@@ -25,7 +25,12 @@ class Conversation {
 
   const std::string& model_name() const { return *options_.model_name; }
   bool has_history() const { return !turns_.empty(); }
-  void clear() { turns_.clear(); }
+  void clear() {
+    turns_.clear();
+    images_.clear();
+  }
+  // Adds a file or a URL to the next message. Throws Error if it is no image.
+  void attach(const std::string& source);
 
   // Returns false if Ctrl-C stopped the reply. If it throws Error, the history is as it was.
   bool say(const std::string& prompt);
@@ -34,6 +39,7 @@ class Conversation {
   struct Turn {
     std::string prompt;
     std::string answer;
+    std::vector<std::string> images;
   };
 
   std::string request_for(const std::string& prompt) const;
@@ -41,6 +47,7 @@ class Conversation {
   client::Client& client_;
   ConversationOptions options_;
   std::vector<Turn> turns_;
+  std::vector<std::string> images_;  // The URLs of those that are attached.
 };
 
 }  // namespace outrider::cli

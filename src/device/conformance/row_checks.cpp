@@ -142,6 +142,36 @@ void rotations(Trial& trial) {
   trial.expect_close("the result", trial.read(output), expected, tolerance_of(DType::kFloat32));
 }
 
+void rotations_by_axis(Trial& trial) {
+  const std::vector<float> frequencies{1, 0.3F, 0.1F};
+  const std::vector<int> axes{1, 0, 1};
+  const Buffer placed = upload_vector(trial.device(), frequencies);
+  const IntBuffer placed_axes = upload_ints(trial.device(), axes);
+  const FutureInt positions[] = {{3}, {7}, {40}, {2}};
+  const Placed output = trial.blank(2, 6, Layout::kSkewed);
+  trial.device().run(RotationOp{
+      .positions = {positions}, .frequencies = placed.get(), .output = output.rows, .axes = placed_axes.get()});
+  Matrix expected(2, 6);
+  for (int row = 0; row < 2; ++row) {
+    for (int pair = 0; pair < 3; ++pair) {
+      const float angle = static_cast<float>(positions[2 * row + axes[pair]].value) * frequencies[pair];
+      expected.at(row, pair) = std::cos(angle);
+      expected.at(row, 3 + pair) = std::sin(angle);
+    }
+  }
+  trial.expect_close("the result", trial.read(output), expected, tolerance_of(DType::kFloat32));
+}
+
+void clamps(Trial& trial) {
+  Matrix expected = trial.random(3, 70);
+  const Placed placed = trial.place(expected, Layout::kSkewed);
+  trial.device().run(ClampOp{placed.rows, -0.25F, 0.5F, placed.rows});
+  for (int row = 0; row < 3; ++row) {
+    for (int i = 0; i < expected.width; ++i) expected.at(row, i) = std::clamp(expected.at(row, i), -0.25F, 0.5F);
+  }
+  trial.expect_close("the result", trial.read(placed), expected, tolerance_of(DType::kFloat32));
+}
+
 void scaled_queries(Trial& trial) {
   const IntBuffer futures = upload_ints(trial.device(), std::vector{5});
   const FutureInt positions[] = {{99}, {95, 0}, {1'000'000}};
@@ -189,6 +219,8 @@ std::vector<Check> row_checks() {
           {"rows/norms", norms, true},
           {"rows/products", products, true},
           {"rows/rotations", rotations, true},
+          {"rows/rotations-by-axis", rotations_by_axis, true},
+          {"rows/clamps", clamps, true},
           {"rows/scaled-queries", scaled_queries, true},
           {"rows/none", no_rows}};
 }

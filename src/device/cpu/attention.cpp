@@ -92,7 +92,8 @@ class BandAttention {
   int head_of(int query) const { return head_ * group_ + query % group_; }
   int end_of(int query) const { return batch_.last_seen(row_of(query), op_.sight).resolve(batch_.futures()) + 1; }
   int begin_of(int query) const {
-    return std::max(batch_.first_visible(row_of(query), op_.sight), op_.window > 0 ? end_of(query) - op_.window : 0);
+    const int window = batch_.window_of(row_of(query), op_.window, op_.sight);
+    return std::max(batch_.first_visible(row_of(query), op_.sight), window > 0 ? end_of(query) - window : 0);
   }
 
   PartialAttention partial_at(float* memory) const {

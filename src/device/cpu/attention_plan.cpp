@@ -43,7 +43,8 @@ class Planner {
   Band own_band(const ForwardBatch::Sequence& sequence, int row) const {
     Band band{.rows = std::vector<int>(std::clamp(sequence.chain_rows - row, 1, own_rows_))};
     std::iota(band.rows.begin(), band.rows.end(), sequence.first_row + row);
-    const int window_start = op_.window > 0 ? last_seen(band.rows.front()) + 1 - op_.window : 0;
+    const int window = batch_.window_of(band.rows.front(), op_.window, op_.sight);
+    const int window_start = window > 0 ? last_seen(band.rows.front()) + 1 - window : 0;
     band.first_segment = std::max(batch_.first_visible(band.rows.front(), op_.sight), window_start) / kSegmentPositions;
     band.end_segment = last_seen(band.rows.back()) / kSegmentPositions + 1;
     return band;

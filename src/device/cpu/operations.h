@@ -29,6 +29,7 @@ void run(Context& context, const KeepPathsOp& op);
 void run(Context& context, const KeepTopOp& op);
 void run(Context& context, const LinearOp& op);
 void run(Context& context, const MultiplyOp& op);
+void run(Context& context, const ClampOp& op);
 void run(Context& context, const NormalizeOp& op);
 void run(Context& context, const RotationOp& op);
 void run(Context& context, const ScaleQueriesOp& op);

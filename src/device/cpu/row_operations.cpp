@@ -23,15 +23,23 @@ void run(Context& context, const MultiplyOp& op) {
   });
 }
 
+void run(Context& context, const ClampOp& op) {
+  context.for_each_row(op.input.count, op.input.width, [&](int row, int /*thread*/) {
+    std::transform(op.input.row(row), op.input.row(row) + op.input.width, op.output.row(row),
+                   [least = op.least, most = op.most](float value) { return std::min(std::max(value, least), most); });
+  });
+}
+
 void run(Context& context, const RotationOp& op) {
   constexpr int kValuesPerAngle = 32;  // As much work as copying so many.
   const int pairs = op.output.width / 2;
-  context.for_each_row(op.positions.size(), std::max(pairs, 1) * kValuesPerAngle, [&](int row, int /*thread*/) {
-    const int own = op.positions.values[row].resolve(op.positions.futures);
-    const auto position = static_cast<float>(first_of_last_run(own, op.run));
+  context.for_each_row(op.output.count, std::max(pairs, 1) * kValuesPerAngle, [&](int row, int /*thread*/) {
+    const int first = row * (op.positions.size() / op.output.count);
     float* cosines = op.output.row(row);
     for (int pair = 0; pair < pairs; ++pair) {
-      const float angle = position * op.frequencies[pair];
+      const int own =
+          op.positions.values[first + (op.axes != nullptr ? op.axes[pair] : 0)].resolve(op.positions.futures);
+      const float angle = static_cast<float>(first_of_last_run(own, op.run)) * op.frequencies[pair];
       cosines[pair] = op.amplitude * std::cos(angle);
       cosines[pairs + pair] = op.amplitude * std::sin(angle);
     }

@@ -45,17 +45,19 @@ const RowPlace* stage_places(Queue& queue, const PagedBatch& batch) {
   return queue.stage(places);
 }
 
-const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const AttentionSchedule& schedule, Sight sight) {
+const QueuedRow* stage_rows(Queue& queue, const PagedBatch& batch, const AttentionSchedule& schedule,
+                            const AttentionShape& shape) {
   std::vector<QueuedRow> rows(batch.size());
   for (int row = 0; row < batch.size() && batch.sequence_of(row) != PagedBatch::kPadding; ++row) {
-    rows[row] = {batch.last_seen(row, sight), batch.first_visible(row, sight), schedule.rows[row].partial};
+    rows[row] = {batch.last_seen(row, shape.sight), batch.first_visible(row, shape.sight),
+                 batch.window_of(row, shape.window, shape.sight) - shape.window, schedule.rows[row].partial};
   }
   return queue.stage(rows);
 }
 
 StagedSchedule stage_schedule(Queue& queue, const PagedBatch& batch, const AttentionShape& shape) {
   const AttentionSchedule schedule = schedule_attention(batch, shape);
-  StagedSchedule staged{shape, schedule.partials, stage_rows(queue, batch, schedule, shape.sight)};
+  StagedSchedule staged{shape, schedule.partials, stage_rows(queue, batch, schedule, shape)};
   const int* paths = queue.stage_indirect(schedule.paths);
   const AttentionTask* tasks = queue.stage_indirect(schedule.tasks);
   for (const AttentionWave& wave : schedule.waves) {

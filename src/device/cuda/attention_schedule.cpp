@@ -69,7 +69,8 @@ class Scheduler {
     const std::span<AttentionRow> rows = rows_at(sequence.first_row, sequence.rows);
     for (int i = 0; i < sequence.rows; ++i) {
       const int end = batch_.last_seen(sequence.first_row + i, shape_.sight).value + 1;
-      rows[i] = {first_seen(end, batch_.first_visible(sequence.first_row + i, shape_.sight), shape_.window),
+      const int window = batch_.window_of(sequence.first_row + i, shape_.window, shape_.sight);
+      rows[i] = {first_seen(end, batch_.first_visible(sequence.first_row + i, shape_.sight), window),
                  end + sequence.most_shift};
     }
     const std::int64_t blocks = divide_up(sequence.rows * shape_.group, shape_.widest_task) * shape_.kv_heads;

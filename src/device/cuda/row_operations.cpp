@@ -46,10 +46,14 @@ void run(Context& context, const MultiplyOp& op) {
       multiply_rows({op.input, op.factors, op.output, static_cast<int>(op.activation), op.accumulate ? 1 : 0}));
 }
 
+void run(Context& context, const ClampOp& op) {
+  if (!op.input.is_empty()) context.queue.push(clamp_rows({op.input, op.output, op.least, op.most}));
+}
+
 void run(Context& context, const RotationOp& op) {
   if (op.output.is_empty()) return;
   context.queue.push(rotation_rows({context.queue.stage(op.positions.values), op.positions.futures, op.frequencies,
-                                    op.output, op.amplitude, op.run}));
+                                    op.axes, op.output, op.amplitude, op.run, op.positions.size() / op.output.count}));
 }
 
 void run(Context& context, const ScaleQueriesOp& op) {

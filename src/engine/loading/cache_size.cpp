@@ -118,7 +118,7 @@ CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& nee
   using Shortage = CacheSize::Shortage;
   const bool is_given = is_cache_size_given(options);
   CacheSize cache{.usable_bytes = std::min(allowed_bytes(options, memory), memory.available),
-                  .working_bytes = needs.buffer_bytes + needs.weight_bytes / kWorkingShare +
+                  .working_bytes = needs.buffer_bytes + needs.tower_bytes + needs.weight_bytes / kWorkingShare +
                                    (memory.is_host ? kServerBytes : kGraphBytes)};
   // For the cache and adapters.
   const std::int64_t left = cache.usable_bytes - needs.weight_bytes - cache.working_bytes;

@@ -21,6 +21,7 @@ struct MemoryNeeds {
   int max_model_len = 0;          // As asked for, or else the model's own.
   std::int64_t buffer_bytes = 0;  // As the runners will allocate them.
   int buffer_rows = 0;
+  std::int64_t tower_bytes = 0;  // For the images that are being encoded, and the cache of the results.
 };
 
 struct CacheSize {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "engine/images/image_processor.h"
 #include "parallel/processes.h"
 #include "sampling/sampling_rules.h"
 
@@ -55,6 +56,8 @@ void check_engine_options(const EngineOptions& options, Refusals& refusals) {
           "--max-cpu-loras must be at least --max-loras");
   refusals.attempt([&] { read_logprobs_mode(options.logprobs_mode); });
   refusals.attempt([&] { weight_format(options); });
+  refusals.attempt([&] { read_image_limit(options.images); });
+  require(options.images.processor_cache_gb >= 0, "--mm-processor-cache-gb must be at least 0");
 }
 
 WeightFormat weight_format(const EngineOptions& options) {

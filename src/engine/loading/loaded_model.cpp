@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "cache/encoder_cache.h"
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/model_source.h"
@@ -15,6 +16,7 @@
 #include "engine/loading/id_tokenizer.h"
 #include "engine/loading/memory_advice.h"
 #include "engine/loading/served_config.h"
+#include "engine/loading/served_images.h"
 #include "engine/scheduler_options.h"
 #include "models/config.h"
 #include "models/families.h"
@@ -201,7 +203,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
                        .precision = for_tensors(precision, scheme, has_weights),
                        .max_model_len = requested_length,
                        .pooler = pooler()};
-  executor->declare_model(spec);
+  declare(spec, source, configs);
   const Model& model = worker().model();
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model.vocab_size());
   vocabulary.emplace(*tokenizer, model.vocab_size(), std::move(generation.eos_ids));
@@ -224,6 +226,40 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   info.step_weight_bytes = static_cast<std::int64_t>(model.pass_size().body.bytes + model.pass_size().head.bytes);
   info.default_params = std::move(generation.defaults);
   info.max_tokens_cap = generation.max_tokens_cap;
+}
+
+// Nobody may have asked for images, so they must not keep the text from being served.
+void LoadedModel::declare(const ModelSpec& spec, const ModelSource& source, const std::filesystem::path& configs) {
+  const bool wants_images = read_image_limit(served_options.images) > 0 && !pooling && tokenizer;
+  std::string obstacle;
+  try {
+    if (wants_images && declare_with_images(spec, source, configs)) return;
+  } catch (const Error& error) {
+    if (!served_options.images.mmproj.empty()) throw;
+    obstacle = error.what();
+    tower_.reset();
+  }
+  executor->declare_model(spec);
+  if (!obstacle.empty()) log::warning("Only text is served: {}", obstacle);
+}
+
+bool LoadedModel::declare_with_images(ModelSpec spec, const ModelSource& source, const std::filesystem::path& configs) {
+  const ImageOptions& options = served_options.images;
+  const bool is_gguf = gguf::is_file(spec.path);
+  if (!is_gguf && !options.mmproj.empty()) fail("--mmproj is for a GGUF model; leave it out");
+  const std::filesystem::path mmproj = spec.has_weights || !options.mmproj.empty() ? fetch_mmproj(source, options) : "";
+  if (is_gguf && mmproj.empty()) return false;
+  const std::optional<ServedImages> served =
+      plan_images(configs, mmproj, model_config, *tokenizer, requested_length, served_options, uses_host_memory_);
+  if (!served) return false;
+  spec.tower = tower_ = served->tower;
+  executor->declare_model(spec);
+  const MemoryNeeds needs = estimate_needs(served_options, worker().weights().tensors());
+  if (choose_cache_size(served_options, needs, executor->memory()).shortage != CacheSize::Shortage::kNone)
+    fail("there is no room for the vision tower; lower --max-model-len, or max_pixels in --mm-processor-kwargs");
+  images = served->processor;
+  log::info("It reads images{}; --language-model-only leaves that out", is_gguf ? " through " + mmproj.string() : "");
+  return true;
 }
 
 // Leaves the tokenizer null where a stand-in will do.
@@ -291,8 +327,8 @@ void LoadedModel::plan_draft(const EngineOptions& options) {
 RunnerLimits LoadedModel::limits_for(const EngineOptions& options) const {
   const StepRows rows = planned_step_rows(options, requested_length, uses_host_memory_);
   return {.sequences = scheduler_options(options, uses_host_memory_).max_sequences,
-          .rows = rows.all,
-          .prompt_rows = rows.of_prompts,
+          .rows = rows.all + unsplit_rows(),
+          .prompt_rows = rows.of_prompts + unsplit_rows(),
           .most_drafts = Speculator::most_drafts(options.speculation),
           .most_guesses = Speculator::most_guesses(options.speculation),
           .block_size = options.block_size,
@@ -314,17 +350,19 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
   const std::int64_t own_bytes = loader.is_dummy() && gguf_bytes_ ? *gguf_bytes_ : loader.bytes();
   const bool is_guess = loader.is_dummy() && model_scheme && options.load_format != "dummy";
   const Paging pages{options.block_size, declared.cache().group_by_window(requested_length),
-                     scheduler_options(options, uses_host_memory_).most_prompt_rows()};
-  return {.weight_bytes = own_bytes + draft_bytes * draft_copies,
-          .draft_bytes = draft_bytes * draft_copies,
-          .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
-          .weight_format = describe_format(loader.precision(), model_scheme, options),
-          .cache_bytes_per_token = declared.cache().bytes_per_slot() * pages.groups() + draft_slot_bytes * draft_copies,
-          .bytes_per_state = declared.recurrent_cache().bytes_per_state(),
-          .paging = pages,
-          .max_model_len = requested_length,
-          .buffer_bytes = ModelRunner(declared, draft.proposer, step).plan_buffers().bytes() * ranks,
-          .buffer_rows = step.rows};
+                     std::max(scheduler_options(options, uses_host_memory_).most_prompt_rows(), unsplit_rows())};
+  return {
+      .weight_bytes = own_bytes + draft_bytes * draft_copies,
+      .draft_bytes = draft_bytes * draft_copies,
+      .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
+      .weight_format = describe_format(loader.precision(), model_scheme, options),
+      .cache_bytes_per_token = declared.cache().bytes_per_slot() * pages.groups() + draft_slot_bytes * draft_copies,
+      .bytes_per_state = declared.recurrent_cache().bytes_per_state(),
+      .paging = pages,
+      .max_model_len = requested_length,
+      .buffer_bytes = ModelRunner(declared, draft.proposer, step).plan_buffers().bytes() * ranks,
+      .buffer_rows = step.rows,
+      .tower_bytes = declared.tower() != nullptr ? declared.tower()->state_bytes(EncoderCache::kBlockRows) * ranks : 0};
 }
 
 MemoryNeeds LoadedModel::estimate_needs(const EngineOptions& options, const std::optional<TensorMap>& tensors,
@@ -332,7 +370,7 @@ MemoryNeeds LoadedModel::estimate_needs(const EngineOptions& options, const std:
   const Precision precision = choose_precision(model_config, model_scheme, options);
   WeightLoader loader(worker().rank(), tensors, for_tensors(precision, model_scheme, tensors.has_value()),
                       options.model);
-  Model declared = declare_model(model_config, loader, requested_length, pooler());
+  Model declared = declare_model(model_config, loader, requested_length, pooler(), tower_);
   EngineOptions offline = options;
   if (must_download_draft(options)) offline.load_format = "dummy";
   DeclaredProposer draft;

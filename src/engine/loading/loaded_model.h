@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cache/paging.h"
+#include "engine/images/image_processor.h"
 #include "engine/loading/cache_size.h"
 #include "engine/pooling/pooling_config.h"
 #include "lora/residency.h"
@@ -44,6 +45,7 @@ struct LoadedModel {
   int requested_length = 0;                // Before it was fitted to the cache.
   std::unique_ptr<Speculator> speculator;  // Each of these is null without its feature.
   std::unique_ptr<Residency> adapters;
+  std::shared_ptr<const ImageProcessor> images;
   Paging paging;
   RunnerLimits limits;
   EngineInfo info;
@@ -55,6 +57,11 @@ struct LoadedModel {
   std::optional<PoolerSpec> pooler() const { return pooling ? std::optional(pooling->pooler) : std::nullopt; }
   void plan_model(const EngineOptions& options);
   void plan_text(const ModelSource& source, const EngineOptions& options);
+  // Returns whether it has declared the model, with its vision tower.
+  void declare(const ModelSpec& spec, const ModelSource& source, const std::filesystem::path& configs);
+  bool declare_with_images(ModelSpec spec, const ModelSource& source, const std::filesystem::path& configs);
+  // The rows of an image that a step may have beyond its budget.
+  int unsplit_rows() const { return tower_ && tower_->vision.sees_ahead ? tower_->lanes.front() : 0; }
   bool fetch_weights(const ModelSource& source, const EngineOptions& options) const;
   std::optional<DraftSpec> choose_native_head(const EngineOptions& options) const;
   void plan_draft(const EngineOptions& options);
@@ -72,6 +79,7 @@ struct LoadedModel {
   bool uses_host_memory_ = worker().device().memory().is_host;
   // Of a quantized GGUF model that is yet to be downloaded, whose header says more than its config.
   std::optional<std::int64_t> gguf_bytes_;
+  std::optional<TowerSpec> tower_;
 };
 
 }  // namespace outrider

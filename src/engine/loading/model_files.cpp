@@ -4,6 +4,7 @@
 #include "device/open_device.h"
 #include "engine/loading/engine_options.h"
 #include "engine/loading/served_config.h"
+#include "engine/loading/served_images.h"
 #include "models/families.h"
 #include "models/layers/rope.h"
 #include "models/weights/weight_loader.h"
@@ -55,6 +56,8 @@ ModelFiles fetch_model_files(const EngineOptions& options) {
     if (source.must_download(format)) refuse_unusable_config(config, source.folder(), options);
     source.fetch_weights(format);
     files.by_flag["MODEL"] = checkpoint_files(source.folder(), WeightRole::kModel, format);
+    if (const fs::path mmproj = fetch_mmproj(source, options.images); !mmproj.empty())
+      files.by_flag["--mmproj"] = {{"", mmproj}};
   } else {
     files.by_flag["MODEL"] = descriptive_files(source.folder());
   }

@@ -107,6 +107,10 @@ std::optional<PoolingConfig> read_pooling_config(const std::filesystem::path& fo
                         .allowed_dimensions = config.integers("matryoshka_dimensions"),
                         .is_encoder = family.is_encoder()};
   const Modules modules = read_modules(folder, pooling);
+  if (must_embed) {
+    pooling.pooler.tokens.clear();
+    pooling.subtracts = false;
+  }
   if (config.has("classifier_from_token") && !must_embed) {
     pooling.pooler = {};
     read_label_tokens(config, pooling);

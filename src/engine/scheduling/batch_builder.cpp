@@ -28,8 +28,26 @@ Work extended(Work work, const Sequence& sequence, int rows) {
 }  // namespace
 
 BatchBuilder::BatchBuilder(const SchedulerOptions& options, const CostModel& cost, const RequestGroups& groups,
-                           const Heaviness& heaviness, SamplingGate& gate)
-    : options_(options), cost_(cost), groups_(groups), heaviness_(heaviness), gate_(gate) {}
+                           const Heaviness& heaviness, SamplingGate& gate, TowerScheduler* tower)
+    : options_(options), cost_(cost), groups_(groups), heaviness_(heaviness), gate_(gate), tower_(tower) {}
+
+void BatchBuilder::add_tower_work() {
+  if (tower_ == nullptr) return;
+  std::vector<Sequence*> prompting;
+  bool has_streams = false;
+  bool yields = has_light_;
+  for (const auto& [key, group] : groups_.active()) {
+    for (const auto& sequence : group->running) {
+      has_streams |= sequence->is_decoding();
+      if (sequence->is_decoding() || sequence->request->images.empty()) continue;
+      prompting.push_back(sequence.get());
+      yields &= heaviness_.yields(*group, *sequence) || group->priority > heaviness_.most_urgent();
+    }
+  }
+  batch_.tower =
+      tower_->schedule(prompting, has_streams,
+                       yields ? kHeavyShare * cost_.seconds(batch_.work) : std::numeric_limits<double>::infinity());
+}
 
 // Light prompts that never let up must not starve a heavy group.
 int BatchBuilder::prompt_rows(const Sequence& sequence, double part) const {
@@ -68,6 +86,10 @@ Batch BatchBuilder::finish() {
 void BatchBuilder::add(RequestGroup& group, Sequence& sequence, int rows) {
   served_.insert(&sequence);
   if (sequence.sits_out) return;
+  if (!sequence.request->images.empty()) {
+    const int given = std::exchange(rows, tower_->fit_rows(sequence, rows, !is_over_budget_));
+    is_over_budget_ |= rows > given;
+  }
   // Only the last row chooses a token.
   if (rows == sequence.pending() && !gate_.admits(group, sequence)) --rows;
   if (rows == 0) return;
@@ -94,6 +116,7 @@ void BatchBuilder::add_yielding(RequestGroup& group, double seconds, int rows) {
       int given = rows_within(*sequence, seconds, least, most);
       if (!decoding && !options_.chunk_prompts && given < sequence->pending())
         given = least > 0 ? rows_left(*sequence, 1) : 0;
+      has_passed_over_ |= given == 0 && least > 0 && !options_.chunk_prompts;
       if (given == 0) break;
       add(group, *sequence, given);
     }
@@ -107,7 +130,7 @@ int BatchBuilder::rows_left(const Sequence& sequence, double part) const {
   if (!options_.chunk_prompts) return prompt_rows_ == 0 || rows == sequence.pending() ? sequence.pending() : 0;
   if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
   if (options_.max_rows || decoding_rows_ == 0) return rows;
-  return rows_within(sequence, part * kStepSeconds,
+  return rows_within(sequence, part * (kStepSeconds - batch_.tower.seconds),
                      std::clamp(part_of(kFewestPromptRows, part) - prompt_rows_, 0, rows), rows);
 }
 

@@ -11,16 +11,20 @@ namespace outrider {
 class BatchBuilder {
  public:
   BatchBuilder(const SchedulerOptions& options, const CostModel& cost, const RequestGroups& groups,
-               const Heaviness& heaviness, SamplingGate& gate);
+               const Heaviness& heaviness, SamplingGate& gate, TowerScheduler* tower);
 
   void add_decoding(RequestGroup& group, Sequence& sequence) { add(group, sequence, 1); }
   bool has(const Sequence& sequence) const { return served_.contains(&sequence); }
+  // After the decoding sequences, and before any prompt.
+  void add_tower_work();
   // How many rows are left, of that `part` of the light prompts' budget, for a sequence that is not decoding and does
   // not yield.
   int prompt_rows(const Sequence& sequence, double part = 1) const;
   void add_prompt(RequestGroup& group, Sequence& sequence, double part = 1);
   // Adds the sequences that yield.
   Batch finish();
+  // Whether the first of those got no rows, for want of room for its whole prompt.
+  bool has_passed_over() const { return has_passed_over_; }
 
  private:
   void add(RequestGroup& group, Sequence& sequence, int rows);
@@ -34,11 +38,14 @@ class BatchBuilder {
   const RequestGroups& groups_;
   const Heaviness& heaviness_;
   SamplingGate& gate_;
+  TowerScheduler* tower_;
   Batch batch_;
   std::unordered_set<const Sequence*> served_;  // An admission can make a group heavy in the middle of a step.
   int decoding_rows_ = 0;
   int prompt_rows_ = 0;
   bool has_light_ = false;
+  bool has_passed_over_ = false;
+  bool is_over_budget_ = false;  // For the sake of an image, which only one may be.
 };
 
 }  // namespace outrider

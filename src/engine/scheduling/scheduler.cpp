@@ -18,8 +18,8 @@ constexpr double kBriefShare = 0.5;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost)
-    : options_(options), pool_(pool), cost_(cost), groups_(kStepsOfShortPrompts * options.prompt_rows) {
+Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost, TowerScheduler* tower)
+    : options_(options), pool_(pool), cost_(cost), tower_(tower), groups_(kStepsOfShortPrompts * options.prompt_rows) {
   options_.max_sequences = std::min(options.max_sequences, options.max_rows.value_or(options.max_sequences));
   if (!pool.is_recurrent()) return;
   // Each needs a state, and the prefix cache is of no use without some for snapshots.
@@ -80,15 +80,19 @@ Batch Scheduler::schedule(SamplingGate& gate) {
   make_room_for_drafts_in_flight();
   const Heaviness heaviness(groups_);
   gate.begin_step(groups_.active(), cost_.seconds(last_step_));
-  BatchBuilder builder(options_, cost_, groups_, heaviness, gate);
+  BatchBuilder builder(options_, cost_, groups_, heaviness, gate, tower_);
   for (const auto& [key, group] : groups_.active()) {
     for (const auto& sequence : group->running) {
       if (sequence->is_decoding() && !heaviness.yields(*group, *sequence)) builder.add_decoding(*group, *sequence);
     }
   }
-  add_brief_prompts(builder, heaviness);
-  add_prompts(builder, heaviness);
+  builder.add_tower_work();
+  if (steps_without_heavy_ * kHeavyShare < 1) {
+    add_brief_prompts(builder, heaviness);
+    add_prompts(builder, heaviness);
+  }
   Batch batch = builder.finish();
+  steps_without_heavy_ = builder.has_passed_over() ? steps_without_heavy_ + 1 : 0;
   last_step_ = batch.work;
   return batch;
 }
@@ -269,8 +273,8 @@ void Scheduler::take_cached_blocks(Sequence& sequence) {
   // The last token is computed for its logits, and so is any whose score or states are still wanted.
   const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
   const int reusable = std::min(all_scored ? sequence.size() - 1 : sequence.scored, sequence.reported);
-  sequence.computed =
-      pool_.reuse_prefix(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(reusable));
+  sequence.computed = pool_.reuse_prefix(sequence.table, sequence.request->scope,
+                                         std::span(sequence.tokens).first(reusable), sequence.request->images);
 }
 
 // Takes as many blocks as the group's next sequence will need, so that no prompt is preempted by its own growth. It
@@ -305,7 +309,10 @@ bool Scheduler::prefix_is_coming(const RequestGroup& group) const {
   const auto computes_it = [&](const std::unique_ptr<Sequence>& other) {
     return other->pending() > 1 && other->computed < end && other->size() >= end &&
            other->request->scope == sequence.request->scope &&
-           std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin());
+           std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin()) &&
+           std::ranges::equal(
+               tiles_beginning(sequence.request->images, 0, end), tiles_beginning(other->request->images, 0, end),
+               [](const auto& a, const auto& b) { return a.tile->digest == b.tile->digest; });
   };
   return std::ranges::any_of(groups_.active(), [&](const auto& entry) {
     const RequestGroup& other = *entry.second;
@@ -343,7 +350,8 @@ void Scheduler::reserve_snapshots(const Batch& batch) {
 
 void Scheduler::settle(Sequence& sequence) {
   if (options_.cache_prefixes) {
-    pool_.publish(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(sequence.computed));
+    pool_.publish(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(sequence.computed),
+                  sequence.request->images);
   }
   pool_.shrink(sequence.table, sequence.most_size());
   pool_.slide(sequence.table, sequence.computed);

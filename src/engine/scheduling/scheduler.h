@@ -11,6 +11,7 @@
 #include "engine/scheduler_options.h"
 #include "engine/scheduling/fair_share.h"
 #include "engine/scheduling/request_groups.h"
+#include "engine/scheduling/tower_scheduler.h"
 #include "speculation/cost_model.h"
 
 namespace outrider {
@@ -26,6 +27,7 @@ struct Batch {
   std::vector<ScheduledSequence> scheduled;  // Those of one adapter lie together.
   Work work;
   int spare_rows = 0;  // What the budget leaves for drafts.
+  TowerBatch tower;
 };
 
 // Lets others keep sequences from choosing a token in a step. This one keeps none.
@@ -51,7 +53,8 @@ class Scheduler {
     std::int64_t prefix_hits = 0;
   };
 
-  Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost);
+  // `tower` is null for a model that reads no images.
+  Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost, TowerScheduler* tower = nullptr);
 
   int running() const { return groups_.running(); }
   int waiting() const { return groups_.waiting(); }
@@ -61,7 +64,7 @@ class Scheduler {
   // Asks for the adapters of the sequences that are to run next. Returns whether a load failed, which ends a reply.
   bool claim_adapters(Residency& adapters);
   std::vector<std::string> adapter_names(bool of_running) const;
-  // Empty only if every sequence is waiting for its adapter, or for the step in flight.
+  // Empty only if every sequence is waiting for its adapter, for the tower or for the step in flight.
   Batch schedule(SamplingGate& gate);
   // For a model with recurrent layers, once the batch has its drafts.
   void reserve_snapshots(const Batch& batch);
@@ -97,10 +100,12 @@ class Scheduler {
   SchedulerOptions options_;
   BlockPool& pool_;
   const CostModel& cost_;
+  TowerScheduler* tower_;
   RequestGroups groups_;
   std::set<int> free_slots_;  // Below `used_slots_`. Taking the lowest keeps the device's memory for them small.
   int used_slots_ = 0;
   Work last_step_;
+  int steps_without_heavy_ = 0;  // In which light prompts have left no room for a heavy one that cannot be split.
   Counters counters_;
 };
 

@@ -34,6 +34,7 @@ struct Submission {
   OutputSink sink;
   std::optional<StateRequest> hidden_states;
   std::optional<PoolingRules> pooling;
+  std::vector<PlacedTile> images;
   std::shared_ptr<BeamSequences> beams;  // If its sequences are those of a beam search.
   std::atomic<bool> aborted = false;     // The one field that other threads write.
 

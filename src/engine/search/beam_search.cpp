@@ -63,7 +63,11 @@ std::vector<int> BeamSearch::advance() {
       if (std::isfinite(token.logprob)) candidates.push_back({beams_[beam].score + token.logprob, beam, token});
     }
   }
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::logprob);
+  // No more can be reached: as many as go on, and each beam's ending tokens.
+  const auto reached = std::min(candidates.size(), width_ * (1 + end_tokens_.size()));
+  std::ranges::partial_sort(candidates, candidates.begin() + static_cast<std::ptrdiff_t>(reached), {},
+                            [](const Candidate& one) { return std::tuple(-one.logprob, one.beam, one.token.token); });
+  candidates.resize(reached);
 
   ++length_;
   std::vector<Beam> next;

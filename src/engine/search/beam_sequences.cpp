@@ -47,6 +47,7 @@ std::unique_ptr<Sequence> BeamSequences::start(Sequences samples) {
                      .prompt_size = own.prompt_size,
                      .priority = own.priority,
                      .scope = own.scope,
+                     .images = own.images,
                      .beams = beams});
   auto first = std::make_unique<Sequence>(request, sample.tokens, 0, 0);
   beams->request_ = request;
@@ -70,11 +71,12 @@ bool BeamSequences::has_offers() const {
   return false;
 }
 
-// If those that have yet to offer all wait, it may be for the room that the parked ones hold.
+// If those that have yet to offer all wait, or keep being preempted, it may be for the room that the parked ones hold.
 void BeamSequences::make_way() {
   bool goes_on = false;
   for (int beam = 0; beam < search_.beams(); ++beam)
-    goes_on |= !search_.has_offer(beam) && sequences_[beam]->slot != Sequence::kNoSlot;
+    goes_on |=
+        !search_.has_offer(beam) && sequences_[beam]->slot != Sequence::kNoSlot && sequences_[beam]->preemptions == 0;
   for (int beam = 0; beam < search_.beams(); ++beam) {
     Sequence*& sequence = sequences_[beam];
     if (search_.has_offer(beam) && sequence != nullptr && (!goes_on || !sequence->is_parked)) discard(sequence);

@@ -191,7 +191,7 @@ class SamplingPlanner {
 
 }  // namespace
 
-ForwardPass plan_forward(const Batch& batch, Step& step) {
+ForwardPass plan_forward(const Batch& batch, TowerScheduler* tower, Step& step) {
   ForwardPass pass{.is_decoding = true};
   step.work = batch.work;
   for (const ScheduledSequence& scheduled : batch.scheduled) {
@@ -199,6 +199,7 @@ ForwardPass plan_forward(const Batch& batch, Step& step) {
     Step::Entry& entry = step.entries.emplace_back(scheduled.sequence, scheduled.rows, pass.batch.size(),
                                                    static_cast<int>(pass.batch.sequences.size()));
     add_rows(sequence, entry.rows, pass.batch, step.work);
+    if (!sequence.request->images.empty()) tower->describe_rows(sequence, pass);
     pass.adapters.push_back(sequence.adapter_id());
     pass.is_decoding &= sequence.is_decoding();
 

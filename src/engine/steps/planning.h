@@ -8,8 +8,8 @@
 // Turns a batch of sequences into the runners' plans.
 namespace outrider {
 
-// Their drafts must have been proposed. It changes no sequence.
-ForwardPass plan_forward(const Batch& batch, Step& step);
+// Their drafts must have been proposed. It changes no sequence. `tower` may be null.
+ForwardPass plan_forward(const Batch& batch, TowerScheduler* tower, Step& step);
 
 struct Sampling {
   SamplingPlan plan;

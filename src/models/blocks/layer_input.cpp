@@ -1,5 +1,6 @@
 #include "models/blocks/layer_input.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -7,11 +8,12 @@
 
 namespace outrider {
 
-LayerInputs::LayerInputs(Linear table, Linear projection, Norm norm, int width)
+LayerInputs::LayerInputs(Linear table, Linear projection, Norm norm, int width, TokenId padding)
     : table_(std::move(table)),
       projection_(std::move(projection)),
       norm_(std::move(norm)),
       width_(width),
+      padding_(padding),
       scale_(table_.rank().device(), 1 / std::numbers::sqrt2_v<float>),
       inputs_(table_.rank().device()),
       addends_(table_.rank().device()) {}
@@ -22,7 +24,8 @@ void LayerInputs::plan_buffers(BufferPlan& plan, int rows) {
   table_.plan_exchange(plan, rows, projection_.outputs() * table_.rank().count());
 }
 
-Rows LayerInputs::compute(FutureInts tokens, Rows embedded, std::span<const AdaptedRows> adapted) {
+Rows LayerInputs::compute(FutureInts tokens, Rows embedded, std::span<const ImageRun> images,
+                          std::span<const AdaptedRows> adapted) {
   Rank& rank = table_.rank();
   const int layers = projection_.outputs() / width_;
   // Without gaps between the rows, each layer's part is a row too, and one operation normalizes them all.
@@ -34,7 +37,9 @@ Rows LayerInputs::compute(FutureInts tokens, Rows embedded, std::span<const Adap
   for (const auto& [first, count, adaptation] : adapted)
     adapted_parts.push_back({first * layers, count * layers, adaptation});
   norm_.apply(rank, parts, parts, adapted_parts);
-  table_.look_up({.tokens = tokens,
+  std::vector<FutureInt> looked_up(tokens.values.begin(), tokens.values.end());
+  for (const ImageRun& run : images) std::fill_n(looked_up.begin() + run.row, run.count, FutureInt{padding_});
+  table_.look_up({.tokens = {looked_up, tokens.futures},
                   .scale = std::sqrt(static_cast<float>(width_)),
                   .output = inputs,
                   .adapted = adapted,

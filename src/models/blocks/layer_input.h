@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/blocks/block.h"
+#include "models/layers/image_rows.h"
 
 namespace outrider {
 
@@ -9,18 +10,21 @@ namespace outrider {
 //   (norm(the layer's part of projection(embedding)) + its part of table[token] * sqrt(width)) / sqrt(2)
 class LayerInputs {
  public:
-  LayerInputs(Linear table, Linear projection, Norm norm, int width);
+  // The rows of images look up `padding`.
+  LayerInputs(Linear table, Linear projection, Norm norm, int width, TokenId padding);
 
   void add_to(PassSize& size) const { size.body.add(projection_); }
   void plan_buffers(BufferPlan& plan, int rows);
   // The layers' parts lie side by side, until the next call.
-  Rows compute(FutureInts tokens, Rows embedded, std::span<const AdaptedRows> adapted);
+  Rows compute(FutureInts tokens, Rows embedded, std::span<const ImageRun> images,
+               std::span<const AdaptedRows> adapted);
 
  private:
   Linear table_;
   Linear projection_;
   Norm norm_;
   int width_;
+  TokenId padding_;
   Scale scale_;
   Scratch inputs_;
   Scratch addends_;

@@ -34,6 +34,7 @@ ModelParts build_gemma(const Settings& config, WeightLoader& loader, int max_mod
                                            .window = layer_window(config, index)});
     attention.core.scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", kGemmaHeadDim)));
     attention.core.cap = is_third ? 0 : read_cap(config, "attn_logit_softcapping");
+    if (is_third) attention.core.sight = kSightOfImages;
     attention.output_norm = shape.norm(loader, prefix + "post_attention_layernorm");
     FeedForward mlp{shape.norm(loader, prefix + "pre_feedforward_layernorm"),
                     gated_mlp(loader, prefix + "mlp.", shape.hidden, shape.inner, false), shape.activation};

@@ -106,7 +106,8 @@ class Gemma4Layers {
     const float epsilon = shape_.epsilon * static_cast<float>(shape_.hidden);
     return LayerInputs(loader_.table({"model.embed_tokens_per_layer", tokens}, width),
                        loader_.linear({{"model.per_layer_model_projection", width}}, shape_.hidden),
-                       loader_.rms_norm("model.per_layer_projection_norm", input_width_, epsilon), input_width_);
+                       loader_.rms_norm("model.per_layer_projection_norm", input_width_, epsilon), input_width_,
+                       config_.integer("pad_token_id").value_or(0));
   }
 
  private:
@@ -144,6 +145,8 @@ class Gemma4Layers {
                   .rope = kind.rope,
                   .query_norm = loader_.rms_norm(module + "q_norm", heads.head_dim, shape_.epsilon),
                   .sight = {.is_causal = !is_draft_}};
+    if (is_sliding && !is_draft_ && config_.text("use_bidirectional_attention") == "vision")
+      block.core.sight = kSightOfImages;
     std::vector<Module> projections{{module + "q_proj", heads.query_width(), bias}};
     if (index < first_shared_) {
       kind.last_cached = index;

@@ -203,11 +203,11 @@ constexpr Family kQwen3VlText{
 
 }  // namespace
 
-extern const Family kLlama{.architecture = "LlamaForCausalLM",
-                           .model_type = "llama",
-                           .build = build_llama,
-                           .defaults = kLlamaDefaults,
-                           .fixed = Family::kNoWindow};
+extern constexpr Family kLlama{.architecture = "LlamaForCausalLM",
+                               .model_type = "llama",
+                               .build = build_llama,
+                               .defaults = kLlamaDefaults,
+                               .fixed = Family::kNoWindow};
 extern constexpr Family kMistral{.architecture = "MistralForCausalLM",
                                  .model_type = "mistral",
                                  .build = build_llama,
@@ -227,6 +227,10 @@ extern constexpr Family kMinistral3{.architecture = "Ministral3ForCausalLM",
                                     .fixed = Family::kWindow};
 extern const Family kMistral3 = kMistral.inside(kMistralWithVision);
 extern const Family kMistral3OfMinistral3 = kMinistral3.inside(kMistralWithVision);
+extern const Family kIdefics3 =
+    kLlama.inside({"Idefics3ForConditionalGeneration", "idefics3", {"vision_model.", "model.connector."}, false});
+extern const Family kSmolVlm =
+    kLlama.inside({"SmolVLMForConditionalGeneration", "smolvlm", {"vision_model.", "model.connector."}, false});
 extern const Family kQwen2{.architecture = "Qwen2ForCausalLM",
                            .model_type = "qwen2",
                            .build = build_qwen2,

@@ -9,6 +9,9 @@
 
 namespace outrider {
 
+// Of a decoder's layer in which an image's tokens all see each other.
+inline constexpr Sight kSightOfImages{.is_causal = false, .extends_window = true};
+
 // What lies between an attention block's projections: it caches the rows' keys and values, and attends to the cache.
 struct PagedAttention {
   int value_dim() const { return state.latent_dim > 0 ? state.latent_dim : state.heads.head_dim; }

@@ -237,7 +237,7 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
   const HostTensor& first = stored.parts.front().matrix;
   const auto inputs = static_cast<int>(first.shape[transposed ? 0 : 1]);
   stored.dtype = precision_.dtype;
-  stored.blocks = choose_blocks(precision_, first.name, inputs);
+  stored.blocks = quantizes_ ? choose_blocks(precision_, first.name, inputs) : std::nullopt;
   if (stored.gated && stored.is_mixed()) {
     log::warning("{} of {} is quantized unlike the matrix that it gates, so both are rounded to {}", first.name,
                  origin_,
@@ -259,6 +259,11 @@ Linear WeightLoader::linear(WeightSpec stored, bool transposed) {
     linear.shared_->outputs += blocks->heads * blocks->carried;
   }
   linear.shared_->weight.emplace(rank_, linear.shapes());
+  return linear;
+}
+
+Linear WeightLoader::as_module(const std::string& name, const Linear& linear) {
+  modules_[name] = {.name = name, .outputs = linear.shared_->outputs, .linear = linear};
   return linear;
 }
 

@@ -63,6 +63,8 @@ class WeightLoader {
 
   Linear linear(const std::vector<Module>& modules, int inputs, Layout layout = Layout::kPlain);
   Linear linear(WeightSpec stored, bool transposed = false);
+  // Lets adapters change such a matrix, as the module of that name.
+  Linear as_module(const std::string& name, const Linear& linear);
   // A module that holds several matrices, or has its outputs in another order: each part is made of the listed ones.
   Linear rearranged(const Module& module, int inputs, std::vector<std::vector<int>> part_rows,
                     Layout layout = Layout::kPlain);
@@ -79,6 +81,9 @@ class WeightLoader {
   Linear head(const Linear& embedding, bool tied);
   // For a model that gives no logits: `head` then returns the embedding, whatever the checkpoint has.
   void leave_out_head() { has_head_ = false; }
+  // Matrices that are declared from now on keep the checkpoint's values.
+  void stop_quantizing() { quantizes_ = false; }
+
   // `offset` is added to the stored weights.
   Norm rms_norm(const std::string& module, int width, float epsilon, float offset = 0);
   Norm layer_norm(const std::string& module, int width, float epsilon, bool has_bias = true);
@@ -112,6 +117,7 @@ class WeightLoader {
   std::map<std::string, MixtureInfo, std::less<>> mixtures_;
   std::map<const void*, Linear> adopted_;
   bool has_head_ = true;
+  bool quantizes_ = true;
 };
 
 }  // namespace outrider

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/images/prompt_images.h"
 #include "outrider/request.h"
 #include "server/chat/tools.h"
 #include "server/openai/structured_request.h"
@@ -25,6 +26,7 @@ struct ChatParams {
   bool expects_reasoning = false;       // By a field that the template does not see.
   std::optional<std::string> verbosity;
   FieldNames field_names;
+  std::shared_ptr<ImageBudget> image_budget = std::make_shared<ImageBudget>();
 };
 
 // Reads the fields of a chat completion that the other APIs take too: all but its messages, tools and logprobs.

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "server/prompt_tokens.h"
+#include "engine/images/prompt_images.h"
 #include "text/chat/json_value.h"
 #include "text/reply/formats.h"
 
@@ -32,6 +32,15 @@ jinja::Value template_variables(const ChatParams& params, const Field& kwargs, c
   return variables;
 }
 
+void require_image_worker(const chat::Messages& messages, const Call& call) {
+  ImageWork needed = ImageWork::kNone;
+  for (const chat::Message& message : messages) {
+    for (const chat::ImagePart& image : message.images)
+      needed = std::max(needed, media::needs_download(image.url) ? ImageWork::kDownloading : ImageWork::kDecoding);
+  }
+  if (needed > call.image_work) throw NeedsImageWorker(needed);
+}
+
 }  // namespace
 
 bool asks_for_reasoning(const ChatParams& params, const Body& body, const ServerOptions& server) {
@@ -45,8 +54,16 @@ bool asks_for_reasoning(const ChatParams& params, const Body& body, const Server
   return effort.empty() ? params.expects_reasoning : effort != "none";
 }
 
-chat::Prompt render_chat_prompt(ChatParams& params, const Body& body, const ServerOptions& server) try {
+chat::Prompt encode_chat(ChatParams& params, const Body& body, const Service& service, const Call& call,
+                         Overlong overlong) try {
+  const ServerOptions& server = service.options;
   chat::Conversation& conversation = params.conversation;
+  if (service.engine.image_processor() != nullptr) require_image_worker(conversation.messages, call);
+  PromptImages images(service.engine, body["mm_processor_kwargs"].json(),
+                      fmt::format("{} {}", call.tenant, params.request.cache_salt), params.image_budget);
+  if (overlong == Overlong::kKeep) images.allow_overlong();
+  images.take_from(conversation.messages);
+
   conversation.variables = template_variables(params, body["chat_template_kwargs"], server);
   if (params.tools.mode != ToolChoice::Mode::kNone || !server.exclude_tools_when_tool_choice_none) {
     conversation.tools = params.tools.shown;
@@ -54,15 +71,19 @@ chat::Prompt render_chat_prompt(ChatParams& params, const Body& body, const Serv
   if (!server.tool_call_parser.empty()) {
     conversation.call_template = reply::find_call_format(server.tool_call_parser).call_template;
   }
-  return params.model.chat_template.apply(std::move(conversation));
+  chat::Prompt prompt = params.model.chat_template.apply(std::move(conversation));
+  prompt.text = images.fill_marks(std::move(prompt.text));
+  params.request.prompt = prompt_tokens(params.model, prompt.text, body["add_special_tokens"].value_or(false), overlong,
+                                        params.field_names["prompt"]);
+  images.place(params.request);
+  return prompt;
 } catch (const InvalidRequest& error) {
   throw ApiError::from(error, params.field_names);
 }
 
-std::vector<TokenId> tokenize_chat(ChatParams params, const Body& body, const ServerOptions& server) {
-  const std::string text = render_chat_prompt(params, body, server).text;
-  return prompt_tokens(params.model, text, body["add_special_tokens"].value_or(false), Overlong::kKeep,
-                       params.field_names["prompt"]);
+std::vector<TokenId> tokenize_chat(ChatParams params, const Body& body, const Service& service, const Call& call) {
+  encode_chat(params, body, service, call, Overlong::kKeep);
+  return std::move(params.request.prompt);
 }
 
 }  // namespace outrider::server

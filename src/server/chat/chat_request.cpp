@@ -6,7 +6,6 @@
 #include "server/chat/reply_parsing.h"
 #include "server/generation/generations.h"
 #include "server/openai/openai_request.h"
-#include "server/prompt_tokens.h"
 
 namespace outrider::server {
 namespace {
@@ -22,28 +21,25 @@ void read_form(const Body& body, ChatParams& params) {
   params.field_names["structured_outputs"] = has_own_form ? form.field : "tools";
 }
 
-void tokenize_prompt(std::string_view text, const Body& body, ChatParams& params) {
+void fit_prompt(const Body& body, ChatParams& params) {
   const ServedModel& model = params.model;
   Request& request = params.request;
-  const Overlong overlong = params.fits_by_truncation ? Overlong::kKeep : read_overlong(body);
-  request.prompt =
-      prompt_tokens(model, text, body["add_special_tokens"].value_or(false), overlong, params.field_names["prompt"]);
-  const int room = room_for_prompt(model.info.max_model_len, request.params.max_tokens);
-  if (params.fits_by_truncation && std::ssize(request.prompt) > room)
-    request.prompt.erase(request.prompt.begin(), request.prompt.end() - room);
+  if (params.fits_by_truncation)
+    truncate(request, room_for_prompt(model.info.max_model_len, request.params.max_tokens), true);
   fit_to_context(request, body, model, model.info.default_params.max_tokens);
 }
 
 }  // namespace
 
-ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& service) {
+ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& service, const Call& call) {
   read_form(body, params);
   const chat::Conversation& conversation = params.conversation;
   const chat::Message last = conversation.messages.back();
   const bool continues = conversation.continue_final_message;
   const std::string role = conversation.add_generation_prompt ? service.options.response_role : last.role;
-  chat::Prompt prompt = render_chat_prompt(params, body, service.options);
-  tokenize_prompt(prompt.text, body, params);
+  chat::Prompt prompt =
+      encode_chat(params, body, service, call, params.fits_by_truncation ? Overlong::kKeep : read_overlong(body));
+  fit_prompt(body, params);
 
   const ToolChoice& choice = params.tools;
   const ReplyStart start{prompt, continues ? &last : nullptr, asks_for_reasoning(params, body, service.options)};
@@ -62,7 +58,8 @@ ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& ser
                    .names_tool = choice.mode == ToolChoice::Mode::kNamed,
                    .has_short_call_ids = !parser.empty() && reply::find_call_format(parser).has_short_ids,
                    .check = parsing.make_check(),
-                   .parses_calls = parsing.call_format != nullptr};
+                   .parses_calls = parsing.call_format != nullptr,
+                   .image_bytes = params.image_budget->resized_bytes};
   for (const Tool& tool : choice.tools) {
     if (tool.is_custom) chat.custom_tools.insert(tool.name);
   }
@@ -70,6 +67,7 @@ ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& ser
 }
 
 void add_to_job(ChatRequest chat, Job& job) {
+  job.held_bytes = chat.image_bytes;
   job.field_names = std::move(chat.field_names);
   job.requests.push_back(std::move(chat.request));
   job.checks.push_back(std::move(chat.check));

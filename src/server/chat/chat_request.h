@@ -32,10 +32,11 @@ struct ChatRequest {
   bool has_short_call_ids = false;
   ReplyCheck check;  // May be null.
   bool parses_calls = false;
+  std::int64_t image_bytes = 0;  // With those of the call's earlier conversations.
 };
 
 // `body` is the one that `params` were read from.
-ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& service);
+ChatRequest prepare_chat(ChatParams params, const Body& body, const Service& service, const Call& call);
 
 void add_to_job(ChatRequest chat, Job& job);
 

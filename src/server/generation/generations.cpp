@@ -15,11 +15,12 @@ namespace {
 constexpr std::int64_t kBytesPerSample = 2048;  // Beside its copy of the prompt.
 constexpr std::int64_t kMostQuickChoices = 64;
 
-QueueCharge charge_of(const std::vector<Request>& requests) {
+QueueCharge charge_of(const Job& job) {
+  const std::vector<Request>& requests = job.requests;
   QueueCharge charge{.prompts = std::ssize(requests)};
   for (const Request& request : requests) charge.tokens += std::ssize(request.prompt);
   const std::int64_t bytes = charge.prompts * kBytesPerSample + charge.tokens * std::int64_t{sizeof(TokenId)};
-  charge.sample_bytes = (requests.front().params.candidates() - std::int64_t{1}) * bytes;
+  charge.sample_bytes = (requests.front().params.candidates() - std::int64_t{1}) * bytes + job.held_bytes;
   return charge;
 }
 
@@ -42,7 +43,7 @@ class Generations::Generation : public std::enable_shared_from_this<Generation> 
         format_(std::move(job.format)),
         field_names_(std::move(job.field_names)),
         checks_(std::move(job.checks)),
-        charge_(charge_of(job.requests)),
+        charge_(charge_of(job)),
         choices_(job.requests.size() * n_),
         ledger_(owner.observers_, call, job.requests, owner.engine_.info().max_model_len),
         unfinished_(prompts_ * n_) {
@@ -243,7 +244,7 @@ Generations::Generations(Engine& engine, const Observers& observers, const Pools
 void Generations::start(const Call& call, Job job) {
   for (Request& request : job.requests) request.tenant = call.tenant;
   try {
-    limits_.check(charge_of(job.requests));
+    limits_.check(charge_of(job));
   } catch (const InvalidRequest& error) {
     return call.respond(job.format->refusal(ApiError::from(error, job.field_names)));
   }

@@ -22,6 +22,7 @@ struct Job {
   bool stream = false;
   std::unique_ptr<ReplyFormat> format;
   FieldNames field_names;
+  std::int64_t held_bytes = 0;     // Of its images, or of a reply of many numbers.
   std::vector<ReplyCheck> checks;  // None, or one for each prompt, which may be null.
 };
 

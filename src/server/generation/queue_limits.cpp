@@ -43,7 +43,8 @@ void QueueLimits::take(const QueueCharge& charge) {
     refuse(Metrics::QueueLimit::kTokens, fmt::format("{} prompt token(s)", tokens), "raise --max-num-queued-tokens");
   }
   if (charge.sample_bytes > 0 && sample_bytes_ + charge.sample_bytes > kMostSampleBytes)
-    refuse(Metrics::QueueLimit::kRequests, fmt::format("{} GiB of samples", kMostSampleBytes >> 30), "lower n");
+    refuse(Metrics::QueueLimit::kRequests, fmt::format("{} GiB of samples and images", kMostSampleBytes >> 30),
+           "lower n");
   prompts_ += charge.prompts;
   tokens_ += charge.tokens;
   sample_bytes_ += charge.sample_bytes;

@@ -13,7 +13,7 @@ class Metrics;
 struct QueueCharge {
   std::int64_t prompts = 0;
   std::int64_t tokens = 0;        // Of the prompts that have no output yet.
-  std::int64_t sample_bytes = 0;  // The memory of all samples but each prompt's first.
+  std::int64_t sample_bytes = 0;  // The memory of all samples but each prompt's first, and what else the call holds.
 };
 
 // Keeps the queue within its limits. A call with several prompts must leave some of the room that it finds, so that no

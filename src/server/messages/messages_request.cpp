@@ -36,10 +36,17 @@ void add_text(const Field& field, chat::Message& message) {
   message.add_text(std::move(text));
 }
 
+// The file's own bytes tell its type.
+std::string url_of_source(const Field& source) {
+  if (source["type"].value_or<std::string>("") != "base64") return source["url"].value_or<std::string>("");
+  return "data:;base64," + source["data"].get<std::string>();
+}
+
 // A block of the user's, or of a tool's result.
 void add_part(const Field& part, bool is_from_tool, chat::Message& message) {
   const auto type = part["type"].get<std::string>();
   if (type == "text") return add_text(part["text"], message);
+  if (type == "image") return message.add_image({url_of_source(part["source"]), part.name(), is_from_tool});
   if (type == "tool_reference") return add_text(part["tool_name"], message);
   if (type == "document" && part["source"]["type"].value_or<std::string>("") == "text") {
     for (const Field& text : {part["title"], part["context"], part["source"]["data"]}) {
@@ -52,7 +59,7 @@ void add_part(const Field& part, bool is_from_tool, chat::Message& message) {
     message.add_text(chat::note_on_unreadable(type));
   } else {
     const std::string field = part["type"].name();
-    reject(field, "{} is '{:.64}', but this server reads only text; leave the block out", field, type);
+    reject(field, "{} is '{:.64}', but this server reads only text and images; leave the block out", field, type);
   }
 }
 

@@ -23,6 +23,8 @@ void add_load_series(Scrape& out, const EngineStats& stats) {
   }
   out.counter("prompt_tokens_total", "Prompt tokens processed.", stats.prompt_tokens);
   out.counter("generation_tokens_total", "Tokens generated.", stats.generated_tokens);
+  out.counter("encoded_image_tokens_total", "Image tokens that the vision tower has computed.",
+              stats.encoded_image_tokens);
   out.counter("num_preemptions_total", "Sequences evicted for lack of cache.", stats.preemptions);
   for (const char* name : {"prefix_cache_queries_total", "gpu_prefix_cache_queries_total"}) {
     out.counter(name, "Tokens looked up in the prefix cache.", stats.prefix_cache_queries);

@@ -29,8 +29,8 @@ constexpr auto kLackingFields = std::to_array<LackingField>({
     {"kv_transfer_params", "KV transfer"},
     {"ec_transfer_params", "KV transfer"},
     {"lora_request", "choosing an adapter this way; give its name as model"},
-    {"audio", "images and audio"},
-    {"multi_modal_data", "images and audio"},
+    {"audio", "audio"},
+    {"multi_modal_data", "images in this form; make them parts of a chat's messages"},
     {"web_search_options", "searching the web"},
 });
 
@@ -43,7 +43,7 @@ void refuse_lacking_features(const Body& body) {
     if (!body[name].is_blank()) refuse(name, feature);
   }
   for (const Field& modality : body["modalities"].items()) {
-    if (modality.get<std::string>() != "text") refuse("modalities", "images and audio");
+    if (modality.get<std::string>() != "text") refuse("modalities", "replies other than text");
   }
 }
 
@@ -123,10 +123,8 @@ bool truncate_prompt(Request& request, const Body& body, int max_model_len) {
   if (side != "left" && side != "right") reject("truncation_side", "truncation_side must be left or right");
 
   const int kept = *asked == -1 ? room_for_prompt(max_model_len, request.params.max_tokens) : *asked;
-  std::vector<TokenId>& prompt = request.prompt;
-  if (std::ssize(prompt) <= kept) return false;
-  if (side == "left") prompt.erase(prompt.begin(), prompt.end() - kept);
-  prompt.resize(kept);
+  if (std::ssize(request.prompt) <= kept) return false;
+  truncate(request, kept, side == "left");
   return true;
 }
 

@@ -2,6 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const api = new Api(askForKey);
 let messages = []; // The conversation so far. A new chat gets a new array.
+let attached = []; // The data URLs of the next question's images.
 let running = null; // The AbortController of the reply in progress.
 
 function askForKey(wasRefused) {
@@ -30,11 +31,16 @@ async function loadModels() {
   $("model").replaceChildren(...groups.filter((group) => group.hasChildNodes()));
 }
 
-function requestFor(question) {
+function contentOf(question, images) {
+  if (images.length === 0) return question;
+  return [...images.map((url) => ({ type: "image_url", image_url: { url } })), { type: "text", text: question }];
+}
+
+function requestFor(content) {
   const system = $("system").value.trim() ? [{ role: "system", content: $("system").value }] : [];
   return {
     model: $("model").value,
-    messages: [...system, ...messages, { role: "user", content: question }],
+    messages: [...system, ...messages, { role: "user", content }],
     temperature: $("temperature").value === "" ? undefined : $("temperature").valueAsNumber,
     return_drafted: true,
     logprobs: true, // For each token's bytes.
@@ -42,7 +48,7 @@ function requestFor(question) {
 }
 
 async function send() {
-  if (running || !$("message").value.trim()) return;
+  if (running || (!$("message").value.trim() && attached.length === 0)) return;
   showError(null);
   setRunning(new AbortController());
   try {
@@ -59,11 +65,14 @@ async function send() {
 // A reply that has begun is kept, however it ends. Otherwise the question goes back to the composer.
 async function converse(question, signal) {
   const conversation = messages;
-  const request = requestFor(question);
-  const turn = new Turn(question, request.model);
+  const images = attached;
+  const content = contentOf(question, images);
+  const request = requestFor(content);
+  const turn = new Turn(question, images, request.model);
   $("transcript").append(turn.element);
   $("scroller").scrollTop = $("scroller").scrollHeight;
   setDraft("");
+  setAttached([]);
   try {
     for await (const chunk of api.chat(request, signal)) chunk.choices.forEach((choice) => turn.add(choice));
     turn.end();
@@ -72,10 +81,11 @@ async function converse(question, signal) {
     throw error;
   } finally {
     if (turn.hasBegun) {
-      conversation.push({ role: "user", content: question }, { role: "assistant", content: turn.content });
+      conversation.push({ role: "user", content }, { role: "assistant", content: turn.content });
     } else {
       turn.element.remove();
       setDraft([question, $("message").value].filter(Boolean).join("\n\n"));
+      setAttached([...images, ...attached]);
     }
   }
 }
@@ -100,6 +110,25 @@ function setRunning(controller) {
 function setDraft(text) {
   $("message").value = text;
   fitComposer();
+}
+
+function setAttached(images) {
+  attached = images;
+  const buttons = images.map((url, index) => {
+    const button = Object.assign(document.createElement("button"), { type: "button", title: "Remove this image" });
+    button.append(thumbnail(url));
+    button.addEventListener("click", () => setAttached(images.filter((_, other) => other !== index)));
+    return button;
+  });
+  $("attached").replaceChildren(...buttons);
+}
+
+async function attach(files) {
+  for (const file of [...files].filter(({ type }) => type.startsWith("image/"))) {
+    const reader = new FileReader();
+    await new Promise((resolve) => Object.assign(reader, { onloadend: resolve }).readAsDataURL(file));
+    reader.error ? showError(reader.error) : setAttached([...attached, reader.result]);
+  }
 }
 
 function fitComposer() {
@@ -148,6 +177,19 @@ $("key-dialog").addEventListener("close", () => {
   $("message").blur();
   $("message").focus();
 });
+$("attach").addEventListener("click", () => $("files").click());
+$("files").addEventListener("change", () => attach($("files").files).then(() => ($("files").value = "")));
+// Office programs copy a picture of the text along with it.
+$("message").addEventListener("paste", ({ clipboardData }) => {
+  if (!clipboardData.types.includes("text/plain")) attach(clipboardData.files);
+});
+for (const type of ["dragover", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    if (type === "drop") attach(event.dataTransfer.files);
+  });
+}
 $("stop").addEventListener("click", () => running?.abort());
 $("new-chat").addEventListener("click", newChat);
 $("toggle-settings").addEventListener("click", () => {

@@ -1,5 +1,10 @@
 const FINISH_NOTES = { length: "cut off at the length limit", repetition: "ended for repeating itself", abort: "stopped" };
 
+// Of a data URL.
+function thumbnail(src) {
+  return Object.assign(new Image(), { src, alt: "An attached image" });
+}
+
 // A question and its reply in the transcript. What the user, the model and the server say is only ever set as text.
 class Turn {
   element = document.getElementById("turn").content.firstElementChild.cloneNode(true);
@@ -8,7 +13,8 @@ class Turn {
   #unshown = []; // Pieces of text that wait for their tokens.
   #note = "";
 
-  constructor(question, model) {
+  constructor(question, images, model) {
+    this.#part("images").append(...images.map(thumbnail));
     this.#part("question").textContent = question;
     this.#part("author").textContent = model;
     this.element.setAttribute("aria-busy", "true");

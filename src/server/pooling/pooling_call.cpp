@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kMostInputs = 65536;
 constexpr std::int64_t kMostValues = std::int64_t{1} << 26;
+constexpr std::int64_t kBytesPerValue = 16;  // As a float, and as JSON.
 
 class PoolingFormat final : public ReplyFormat {
  public:
@@ -98,9 +99,8 @@ void PoolingCall::add(const std::function<Request()>& make) {
     throw ApiError::from(error, {{"prompt", field_}});
   }
   const bool keeps_tokens = requests_.back().pooling->task == PoolingTask::kTokenEmbed;
-  const std::int64_t values =
-      keeps_tokens ? tokens_ * model_.info.hidden_size : std::ssize(requests_) * model_.info.pooling->width;
-  if (tokens_ > kMostSampledPromptTokens || values > kMostValues) {
+  values_ = keeps_tokens ? tokens_ * model_.info.hidden_size : std::ssize(requests_) * model_.info.pooling->width;
+  if (tokens_ > kMostSampledPromptTokens || values_ > kMostValues) {
     reject(field_, "A call may have {} tokens, and its reply {} numbers; split it", kMostSampledPromptTokens,
            kMostValues);
   }
@@ -141,7 +141,8 @@ void PoolingCall::start(std::string_view id_prefix, WriteList write_list) {
   service_.generations.start(call_, {.requests = std::move(requests_),
                                      .format = std::make_unique<PoolingFormat>(std::string(id_prefix) + id, model_.name,
                                                                                std::move(write_list)),
-                                     .field_names = {{"prompt", field_}}});
+                                     .field_names = {{"prompt", field_}},
+                                     .held_bytes = values_ * kBytesPerValue});
 }
 
 }  // namespace outrider::server

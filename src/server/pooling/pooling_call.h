@@ -42,6 +42,7 @@ class PoolingCall {
   PoolingPrompts prompts_;
   std::vector<Request> requests_;
   std::int64_t tokens_ = 0;
+  std::int64_t values_ = 0;  // Of the reply.
 };
 
 }  // namespace outrider::server

@@ -18,11 +18,17 @@ void add_texts(const Field& content, chat::Message& message) {
   if (content.is_string()) return message.add_text(content.get<std::string>());
   if (!content.is_array()) content.expected("a string or a list of parts");
   for (const Field& part : content.items()) {
-    if (const auto type = part["type"].get<std::string>(); message.role == "tool" && !type.ends_with("text")) {
-      message.add_text(chat::note_on_unreadable(type));
+    const auto given = part["type"].get<std::string>();
+    if (given == "input_image") {
+      const Field url = part["image_url"].is_object() ? part["image_url"]["url"] : part["image_url"];
+      message.add_image({url.value_or<std::string>(""), part.name(), message.role == "tool"});
       continue;
     }
-    const std::string type = read_one_of(part["type"], {"input_text", "output_text", "text", "refusal"});
+    if (message.role == "tool" && !given.ends_with("text")) {
+      message.add_text(chat::note_on_unreadable(given));
+      continue;
+    }
+    const std::string type = read_one_of(part["type"], {"input_text", "output_text", "text", "refusal", "input_image"});
     message.add_text(part[type == "refusal" ? "refusal" : "text"].get<std::string>());
   }
 }

@@ -22,7 +22,7 @@ void refuse_lacking_responses_features(const Body& body) {
   refuse_unless_blank(body["prompt"], "this server stores no prompts; send the text as instructions");
   refuse_unless_blank(body["context_management"], "this server does not compact conversations; shorten input instead");
   refuse_unless_blank(body["moderation"], "this server has no model for it");
-  refuse_unless_blank(body["image"], "this server does not support images");
+  refuse_unless_blank(body["image"], "an image goes in input, as an input_image part");
   refuse_unless_blank(body["enable_response_messages"], "this server does not return raw messages; use /tokenize");
 }
 

@@ -9,7 +9,7 @@ namespace outrider::server::routes {
 
 void chat_completions(const Service& service, const Call& call) {
   const Body body(call.request);
-  ChatRequest chat = prepare_chat(read_chat_completion(body, body["messages"], service), body, service);
+  ChatRequest chat = prepare_chat(read_chat_completion(body, body["messages"], service), body, service, call);
   count_parsed_calls(chat, body, "chat_completions", service.metrics);
   const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "chatcmpl-");
   Job job{.stream = reply.stream, .format = std::make_unique<ChatFormat>(reply, service.options, body, chat)};

@@ -38,8 +38,11 @@ void chat_completions_batch(const Service& service, const Call& call) {
   refuse_unbatched_fields(body);
   Job job;
   std::unique_ptr<ChatFormat> format;
+  const auto image_budget = std::make_shared<ImageBudget>(std::chrono::minutes(5));
   for (const Field& messages : conversations) {
-    ChatRequest chat = prepare_chat(read_chat_completion(body, messages, service), body, service);
+    ChatParams params = read_chat_completion(body, messages, service);
+    params.image_budget = image_budget;
+    ChatRequest chat = prepare_chat(std::move(params), body, service, call);
     count_parsed_calls(chat, body, "chat_completions", service.metrics);
     if (format) {
       format->add_conversation(chat);

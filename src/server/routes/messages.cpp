@@ -11,7 +11,7 @@ namespace outrider::server::routes {
 void messages(const Service& service, const Call& call) {
   const Body body(call.request);
   if (const Field max_tokens = body["max_tokens"]; !max_tokens) max_tokens.expected("an integer");
-  ChatRequest chat = prepare_chat(read_messages_request(body, service), body, service);
+  ChatRequest chat = prepare_chat(read_messages_request(body, service), body, service, call);
   count_parsed_calls(chat, body, "chat_completions", service.metrics);
   const ReplyOptions reply = read_reply_options(body, call, service, chat.model, "msg_");
   Job job{.stream = reply.stream, .format = make_messages_format(chat, reply)};
@@ -21,7 +21,7 @@ void messages(const Service& service, const Call& call) {
 
 void count_message_tokens(const Service& service, const Call& call) {
   const Body body(call.request);
-  const std::size_t tokens = tokenize_chat(read_messages_request(body, service), body, service.options).size();
+  const std::size_t tokens = tokenize_chat(read_messages_request(body, service), body, service, call).size();
   std::string out;
   JsonWriter json(out);
   json.begin_object().field("input_tokens", tokens);

@@ -29,7 +29,7 @@ void start_stored(const Service& service, const Call& call, const StoredCall::Se
 void responses(const Service& service, const Call& call) {
   const Body body(call.request);
   ResponsesRequest request = read_responses_request(body, call, service);
-  ChatRequest chat = prepare_chat(std::move(request.params), body, service);
+  ChatRequest chat = prepare_chat(std::move(request.params), body, service, call);
   count_parsed_calls(chat, body, "responses", service.metrics);
   ReplyOptions reply = read_reply_options(body, call, service, chat.model, "resp_");
   const bool is_background = body["background"].value_or(false);
@@ -52,7 +52,7 @@ void responses(const Service& service, const Call& call) {
 void count_response_tokens(const Service& service, const Call& call) {
   const Body body(call.request);
   const std::size_t tokens =
-      tokenize_chat(read_responses_request(body, call, service).params, body, service.options).size();
+      tokenize_chat(read_responses_request(body, call, service).params, body, service, call).size();
   std::string out;
   JsonWriter(out).begin_object().field("object", "response.input_tokens").field("input_tokens", tokens).end_object();
   call.respond(json_response(std::move(out)));

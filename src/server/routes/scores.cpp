@@ -25,6 +25,11 @@ std::vector<std::string> read_texts(const Field& field) {
 // Each document is scored against the one query, or against its own.
 Scores add_pairs(PoolingCall& pooling, PoolingTask task, const std::vector<std::string>& queries,
                  const std::vector<std::string>& documents) {
+  constexpr std::size_t kMostCopiedBytes = std::size_t{128} << 20;
+  if (task != PoolingTask::kEmbed && queries.size() == 1 &&
+      queries.front().size() * documents.size() > kMostCopiedBytes)
+    reject("query",
+           "the query's bytes times the number of documents is more than 128 MiB; shorten it, or split the request");
   const std::size_t embedded_queries = task == PoolingTask::kEmbed ? queries.size() : 0;
   for (std::size_t i = 0; i < embedded_queries; ++i) pooling.add_text(queries[i]);
   for (std::size_t i = 0; i < documents.size(); ++i)

@@ -11,7 +11,7 @@ void tokenize(const Service& service, const Call& call) {
   const Body body(call.request);
   const ServedModel model = service.find_model(body["model"]);
   const std::vector<TokenId> tokens =
-      body["messages"] ? tokenize_chat(read_chat_completion(body, body["messages"], service), body, service.options)
+      body["messages"] ? tokenize_chat(read_chat_completion(body, body["messages"], service), body, service, call)
                        : prompt_tokens(model, body["prompt"].get<std::string>(),
                                        body["add_special_tokens"].value_or(true), Overlong::kKeep, "prompt");
 

@@ -85,7 +85,8 @@ struct Lack {
 
 constexpr std::array kLacks{
     Lack{"Cohere's embeddings API; use /v1/embeddings", {"/v2/embed"}},
-    Lack{"images and audio", {"/v1/audio/", "/v1/realtime", "/reset_mm_cache", "/reset_encoder_cache"}},
+    Lack{"audio", {"/v1/audio/", "/v1/realtime"}},
+    Lack{"clearing images alone; use /reset_prefix_cache", {"/reset_mm_cache", "/reset_encoder_cache"}},
     Lack{"sleep mode", {"/sleep", "/wake_up", "/is_sleeping", "/release_kv_cache_memory"}},
     Lack{"expert parallelism", {"/scale_elastic_ep", "/is_scaling_elastic_ep"}},
     Lack{"Python plugins", {"/collective_rpc"}},

@@ -72,6 +72,8 @@ std::string normalized_root(const std::string& given) {
 void run(const Route& route, const Service& service, const Call& call) {
   try {
     route.handler(service, call);
+  } catch (const NeedsImageWorker&) {
+    throw;
   } catch (const std::exception& exception) {
     const ApiError error = ApiError::from(exception);
     log::write(error.status() == 500 ? log::Level::kError : log::Level::kDebug,
@@ -117,6 +119,7 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   const std::optional<int> tenant = find_tenant(call.request, service_.options.api_keys);
   if (needs_key && !tenant) return call.respond(unauthorized());
   call.tenant = tenant.value_or(0);
+  call.image_work = ImageWork::kNone;
   if (route == nullptr) return call.respond(no_such_route(call.request.method, call.request.path));
   WorkerPool& pool = route->kind == kSlow ? workers_.downloads : workers_.for_body(call.request.body.size());
   pool.post([this, route, &pool, call = std::move(call)]() mutable { run_by_size(*route, std::move(call), pool); });
@@ -124,10 +127,20 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
 
 // A few bytes can name a huge stored conversation.
 void Router::run_by_size(const Route& route, Call call, const WorkerPool& current) {
-  if (route.referred_bytes == nullptr || &current == &workers_.huge) return run(route, service_, call);
+  if (route.referred_bytes == nullptr || &current == &workers_.huge) return run_by_images(route, std::move(call));
   WorkerPool& pool = workers_.for_body(call.request.body.size() + route.referred_bytes(service_, call));
-  if (&pool == &current) return run(route, service_, call);
-  pool.post([this, &route, call = std::move(call)] { run(route, service_, call); });
+  if (&pool == &current) return run_by_images(route, std::move(call));
+  pool.post([this, &route, call = std::move(call)]() mutable { run_by_images(route, std::move(call)); });
+}
+
+void Router::run_by_images(const Route& route, Call call) {
+  try {
+    run(route, service_, call);
+  } catch (const NeedsImageWorker& needs) {
+    call.image_work = needs.work;
+    WorkerPool& pool = needs.work == ImageWork::kDecoding ? workers_.images : workers_.image_downloads;
+    pool.post([this, &route, call = std::move(call)]() mutable { run_by_images(route, std::move(call)); });
+  }
 }
 
 http::Response Router::refusal(const http::Request& head, int status, const std::string& reason) const {

@@ -26,6 +26,7 @@ class Router {
   http::Response refusal(const http::Request& head, int status, const std::string& reason) const;
 
  private:
+  void run_by_images(const Route& route, Call call);
   void run_by_size(const Route& route, Call call, const WorkerPool& current);
   std::string_view without_root(std::string_view path) const;
 

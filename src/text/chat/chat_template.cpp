@@ -9,6 +9,7 @@
 #include "text/chat/built_in_templates.h"
 #include "text/chat/choose_repairs.h"
 #include "text/chat/harmony_input.h"
+#include "text/chat/image_marks.h"
 #include "text/chat/json_value.h"
 #include "text/chat/message_values.h"
 #include "text/chat/openai_messages.h"
@@ -195,18 +196,7 @@ bool has_chat_template(const std::filesystem::path& folder) {
   return !chat::read_template_files(folder).sources.empty();
 }
 
-std::string ChatTemplate::render(const ChatInput& input) const {
-  return apply({.messages = chat::read_messages(input.messages),
-                .tools = chat::read_objects(input.tools, "tools"),
-                .documents = chat::read_objects(input.documents, "documents"),
-                .variables = input.kwargs != nullptr ? chat::to_value(*input.kwargs) : Value(),
-                .add_generation_prompt = input.add_generation_prompt,
-                .continue_final_message = input.continue_final_message,
-                .template_source = input.template_source,
-                .content_format = input.content_format,
-                .call_template = input.call_template})
-      .text;
-}
+std::string ChatTemplate::render(const ChatInput& input) const { return apply(chat::read_conversation(input)).text; }
 
 std::string ChatTemplate::source(const chat::Conversation& conversation) const {
   if (const std::optional<std::string>& own = conversation.template_source)
@@ -219,6 +209,7 @@ chat::Prompt ChatTemplate::apply(chat::Conversation conversation) const {
   if (conversation.continue_final_message && conversation.add_generation_prompt) {
     reject("continue_final_message", "continue_final_message needs add_generation_prompt to be false");
   }
+  chat::refuse_unmarked_images(conversation.messages);
   const std::optional<std::string>& source = conversation.template_source;
   std::optional<CompiledTemplate> own;
   // A request may name one of the model's templates, but never a file.

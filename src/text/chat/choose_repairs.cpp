@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "text/chat/image_marks.h"
 #include "text/chat/json_value.h"
 #include "text/jinja/error.h"
 
@@ -66,8 +67,10 @@ class Outline {
   Message outline_of(const Message& message, bool is_aside) {
     Message outline{
         .role = message.role, .has_parts = message.has_parts, .call_id = message.call_id, .given = message.given};
-    for (const std::string& text : message.texts)
+    for (const std::string& text : message.texts) {
+      if (is_image_mark(text)) outline.texts.push_back(text);
       outline.texts.push_back(text.empty() ? "" : is_aside ? "x" : new_tracer());
+    }
     if (message.reasoning) outline.reasoning = message.reasoning->empty() ? "" : "x";
     for (const ToolCall& call : message.calls)
       outline.calls.push_back({call.id, call.name, object_of({{"x", new_tracer()}}), call.given});

@@ -13,6 +13,13 @@ void Message::add_text(std::string text) {
   has_parts |= texts.size() > 1;
 }
 
+void Message::add_image(ImagePart image) {
+  image.text = texts.size();
+  images.push_back(std::move(image));
+  add_text(note_on_unreadable("image"));
+  has_parts = true;
+}
+
 void Message::add_reasoning(std::string_view text) {
   if (!text.empty()) (reasoning ? *reasoning : reasoning.emplace()).append(text);
 }
@@ -30,7 +37,7 @@ jinja::Value decode_arguments(std::string_view text) {
 jinja::Value custom_arguments(std::string_view input) { return object_of({{kCustomInput, input}}); }
 
 std::string note_on_unreadable(std::string_view type) {
-  return fmt::format("[A part of the type {:.64} is left out here, because you can read only text.]", type);
+  return fmt::format("[A part of the type {:.64} is left out here, because you cannot read it.]", type);
 }
 
 std::string join_texts(const std::vector<std::string>& texts, std::string_view separator) {

@@ -21,6 +21,14 @@ struct ToolCall {
   jinja::Value given;      // As in Message.
 };
 
+// One of a message's texts stands for it. Until it is marked, that is a note that it has been left out.
+struct ImagePart {
+  std::string url;
+  std::string field;          // Where it is in the request.
+  bool is_from_tool = false;  // Then the note will do, if it cannot be read.
+  std::size_t text = 0;
+};
+
 struct Message {
   std::string role;
   std::vector<std::string> texts;
@@ -30,11 +38,13 @@ struct Message {
   std::string call_id;  // Of the call that a tool's message answers.
   // The object that it was read from, if that had OpenAI's shape. Templates may read any of its other keys.
   jinja::Value given;
+  std::vector<ImagePart> images;
 
   bool is_instruction() const { return role == "system" || role == "developer"; }
   // Its texts, a line each.
   std::string text() const;
   void add_text(std::string text);
+  void add_image(ImagePart image);
   void add_reasoning(std::string_view text);
 };
 

@@ -1,6 +1,7 @@
 #include "text/chat/message_values.h"
 
 #include "base/error.h"
+#include "text/chat/image_marks.h"
 #include "text/chat/json_value.h"
 #include "text/jinja/strings.h"
 
@@ -19,7 +20,11 @@ Value content_value(const Message& message, ContentFormat format) {
   const bool keeps_parts = format == ContentFormat::kEither && message.has_parts && message.role != "tool";
   if (!keeps_parts && format != ContentFormat::kParts) return message.text();
   Items parts;
-  for (const std::string& text : message.texts) parts.push_back(object_of({{"type", "text"}, {"text", text}}));
+  for (const std::string& text : message.texts) {
+    // The template writes its own placeholder, and the mark follows that.
+    if (is_image_mark(text)) parts.push_back(object_of({{"type", "image"}}));
+    parts.push_back(object_of({{"type", "text"}, {"text", text}}));
+  }
   return Value::list(std::move(parts));
 }
 

@@ -19,29 +19,40 @@ std::string string_member(const Value& object, std::string_view key, const std::
   return value.string();
 }
 
-std::string text_of_part(const Value& part, const std::string& field, bool is_result) {
-  if (part.is_string()) return part.string();
+// Transformers has the type "image", and a URL under one of several keys, or none.
+std::string url_of_image(const Value& part, const std::string& field) {
+  if (const Value nested = member(part, "image_url"); nested.is_dict())
+    return string_member(nested, "url", field + ".image_url");
+  for (const char* key : {"image_url", "url", "image"}) {
+    if (!member(part, key).is_none()) return string_member(part, key, field);
+  }
+  return "";
+}
+
+void add_part(const Value& part, const std::string& field, Message& message) {
+  if (part.is_string()) return message.add_text(part.string());
   require(part.is_dict(), field, "a string or an object");
   // vLLM's short form of a media part has no type.
   for (const char* key : {"image_url", "image_embeds", "audio_url", "input_audio", "video_url"}) {
     if (member(part, "type").is_none() && !member(part, key).is_none())
-      return text_of_part(with_member(part, "type", key), field, is_result);
+      return add_part(with_member(part, "type", key), field, message);
   }
   const std::string type = string_member(part, "type", field);
-  if (type == "text" || type == "input_text" || type == "output_text") return string_member(part, "text", field);
-  if (type == "refusal" || type == "thinking") return string_member(part, type, field);
-  if (is_result) return note_on_unreadable(type);
-  reject(field, "{} has the type '{:.64}', but only text is supported; leave the part out", field, type);
+  const bool is_result = message.role == "tool";
+  if (type == "image_url" || type == "input_image" || type == "image")
+    return message.add_image({url_of_image(part, field), field, is_result});
+  if (type == "text" || type == "input_text" || type == "output_text")
+    return message.add_text(string_member(part, "text", field));
+  if (type == "refusal" || type == "thinking") return message.add_text(string_member(part, type, field));
+  if (is_result) return message.add_text(note_on_unreadable(type));
+  reject(field, "{} has the type '{:.64}', but only text and images are supported; leave the part out", field, type);
 }
 
-std::vector<std::string> texts_of(const Value& content, const std::string& field, bool is_result) {
-  if (content.is_none()) return {};
-  if (content.is_string()) return {content.string()};
+void add_content(const Value& content, const std::string& field, Message& message) {
+  if (content.is_none()) return;
+  if (content.is_string()) return message.add_text(content.string());
   require(content.is_list(), field, "a string, an array of parts or null");
-  std::vector<std::string> texts;
-  for (const Value& part : content.items())
-    texts.push_back(text_of_part(part, fmt::format("{}[{}]", field, texts.size()), is_result));
-  return texts;
+  for (const Value& part : content.items()) add_part(part, fmt::format("{}[{}]", field, message.texts.size()), message);
 }
 
 // The API has them as JSON text, and Transformers as the object.
@@ -69,10 +80,10 @@ Message read_message(const Value& given, const std::string& field) {
   require(given.is_dict(), field, "an object");
   const Value content = member(given, "content");
   Message message{.role = string_member(given, "role", field),
-                  .texts = texts_of(content, field + ".content", text_at(given, "role") == "tool"),
                   .has_parts = content.is_list(),
                   .call_id = std::string(text_at(given, "tool_call_id")),
                   .given = given};
+  add_content(content, field + ".content", message);
   for (const char* name : kReasoningKeys) {
     const Value reasoning = member(given, name);
     if (reasoning.is_string() && (!message.reasoning || message.reasoning->empty()))
@@ -105,6 +116,18 @@ jinja::Items read_objects(const Json* list, const std::string& field) {
     if (!objects.items()[i].is_dict()) require(false, fmt::format("{}[{}]", field, i), "an object");
   }
   return objects.items();
+}
+
+Conversation read_conversation(const ChatInput& input) {
+  return {.messages = read_messages(input.messages),
+          .tools = read_objects(input.tools, "tools"),
+          .documents = read_objects(input.documents, "documents"),
+          .variables = input.kwargs != nullptr ? to_value(*input.kwargs) : Value(),
+          .add_generation_prompt = input.add_generation_prompt,
+          .continue_final_message = input.continue_final_message,
+          .template_source = input.template_source,
+          .content_format = input.content_format,
+          .call_template = input.call_template};
 }
 
 }  // namespace outrider::chat

@@ -83,7 +83,21 @@ def messages():
     yield {"messages": QUESTION, "output_config": {"format": {"schema": CITY}, "effort": "low"}, "stream": True}
 
 
+def images():
+    data = "R0lGODlhAQABAIAAAP8AAAAAACwAAAAAAQABAAACAkQBADs="
+    url = f"data:image/gif;base64,{data}"
+    kwargs = {"mm_processor_kwargs": {"size": {"longest_edge": 40}, "do_image_splitting": True, "resample": 2}}
+    part = {"type": "image_url", "image_url": {"url": url}}
+    messages = [{"role": "user", "content": [part, "<image>"]}, {"role": "tool", "content": [part]}]
+    yield "/v1/chat/completions", {"messages": messages, "truncate_prompt_tokens": 60} | kwargs
+    yield "/v1/responses", {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}]}
+    block = {"type": "image", "source": {"type": "base64", "media_type": "image/gif", "data": data}}
+    yield "/v1/messages", {"messages": [{"role": "user", "content": [block]}], "max_tokens": 1}
+
+
 def seeds():
+    for path, body in images():
+        yield join_parts(path, body, "hermes", "qwen3")
     routes = {
         "/v1/completions": completions(),
         "/v1/chat/completions": chats(),

@@ -284,7 +284,7 @@ def test_continues_the_last_part(render):
         ({"messages": [{"content": "Hi"}]}, "messages[0].role", "a string"),
         ({"messages": [say("user", 1)]}, "messages[0].content", "a string"),
         ({"messages": [say("user", [{"type": "text"}])]}, "messages[0].content[0].text", "a string"),
-        ({"messages": [say("user", ["a", {"type": "image_url"}])]}, "messages[0].content[1]", "'image_url'"),
+        ({"messages": [say("user", ["a", {"type": "image_url"}])]}, "messages[0].content[1]", "text only"),
         ({"messages": [say("user", [{"input_audio": {}}])]}, "messages[0].content[0]", "'input_audio'"),
         ({"messages": [say("assistant", "", tool_calls={})]}, "messages[0].tool_calls", "an array"),
         ({"messages": [say("assistant", "", tool_calls=[{}])]}, "messages[0].tool_calls[0].function", "an object"),

@@ -45,6 +45,7 @@ def read_metrics(stats: _core.Stats, model_name: str) -> list[Metric]:
     counters = {
         "prompt_tokens": stats.prompt_tokens,
         "generation_tokens": stats.generated_tokens,
+        "encoded_image_tokens": stats.encoded_image_tokens,
         "num_preemptions": stats.preemptions,
         "prefix_cache_queries": stats.prefix_cache_queries,
         "prefix_cache_hits": stats.prefix_cache_hits,

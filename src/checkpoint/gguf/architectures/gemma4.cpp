@@ -56,6 +56,8 @@ void describe_gemma4(const ModelFile& file, Json& config) {
        {"hidden_size_per_layer_input", file.keys().integer("embedding_length_per_layer_input").value_or(0)},
        {"use_double_wide_mlp", file.size_at("feed_forward_length", file.layers() - 1) != config["intermediate_size"]},
        {"enable_moe_block", config.contains("num_experts")}});
+  // No file says so, but only in the small models, which have inputs for each layer, is an image read causally.
+  if (config["hidden_size_per_layer_input"] == 0) config["use_bidirectional_attention"] = "vision";
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ constexpr int segments_of(const AttentionRow& row) {
 struct QueuedRow {
   FutureInt position;  // The last that it sees.
   int first_position = 0;
+  int extra_window = 0;  // Beyond the layer's.
   int partial = AttentionRow::kWhole;
 };
 
@@ -87,7 +88,7 @@ struct AttentionArgs {
   constexpr AttentionRow row(int index) const {
     const QueuedRow queued = rows[index];
     const int end = queued.position.resolve(futures) + 1;
-    return {first_seen(end, queued.first_position, window), end, queued.partial};
+    return {first_seen(end, queued.first_position, window + queued.extra_window), end, queued.partial};
   }
 };
 

@@ -47,6 +47,15 @@ __global__ void __launch_bounds__(kMostThreads) multiply_rows_kernel(const Multi
       [&](int i, float value) { output[i] = value; });
 }
 
+// A NaN stays one.
+__global__ void __launch_bounds__(kMostThreads) clamp_kernel(const ClampArgs args) {
+  const float* input = own_row(args.input);
+  float* output = own_row(args.output);
+  for_each_value(
+      args.input.width, [&](int i) { return input[i] < args.least ? args.least : input[i]; },
+      [&](int i, float value) { output[i] = value > args.most ? args.most : value; });
+}
+
 template <typename T>
 __global__ void __launch_bounds__(kMostThreads, 1) prepare_kernel(const PrepareArgs args) {
   const int width = args.input.width;
@@ -123,13 +132,13 @@ __global__ void __launch_bounds__(kMostThreads) embed_kernel(const EmbedArgs arg
 }
 
 __global__ void __launch_bounds__(kMostThreads) rotation_kernel(const RotationArgs args) {
-  const auto position =
-      static_cast<float>(first_of_last_run(args.positions[blockIdx.x].resolve(args.futures), args.run));
+  const FutureInt* positions = args.positions + block_index() * args.row_positions;
   const float amplitude = args.amplitude;
   const int pairs = args.output.width / 2;
   float* cosines = own_row(args.output);
   for (int pair = thread_index(); pair < pairs; pair += block_threads()) {
-    const float angle = position * args.frequencies[pair];
+    const int position = positions[args.axes != nullptr ? args.axes[pair] : 0].resolve(args.futures);
+    const float angle = static_cast<float>(first_of_last_run(position, args.run)) * args.frequencies[pair];
     cosines[pair] = amplitude * cosf(angle);
     cosines[pairs + pair] = amplitude * sinf(angle);
   }
@@ -189,6 +198,10 @@ Launch normalize_rows(const NormalizeArgs& args) {
 
 Launch multiply_rows(const MultiplyArgs& args) {
   return {&multiply_rows_kernel, dim3(args.input.count), threads_for_row(args.input.width), 0, args};
+}
+
+Launch clamp_rows(const ClampArgs& args) {
+  return {&clamp_kernel, dim3(args.input.count), threads_for_row(args.input.width), 0, args};
 }
 
 Launch prepare_inputs(const PrepareArgs& args) {

@@ -30,6 +30,13 @@ struct MultiplyArgs {
   int accumulate;
 };
 
+struct ClampArgs {
+  Rows input;
+  Rows output;
+  float least;
+  float most;
+};
+
 // Normalizes, reorders, pads and narrows the inputs of a product.
 struct PrepareArgs {
   Rows input;
@@ -62,9 +69,11 @@ struct RotationArgs {
   const FutureInt* positions;
   const int* futures;
   const float* frequencies;
+  const int* axes;  // Or null.
   Rows output;
   float amplitude;
   int run;
+  std::int64_t row_positions;
 };
 
 struct ScaleQueriesArgs {
@@ -94,6 +103,7 @@ struct WriteIntsArgs {
 
 Launch normalize_rows(const NormalizeArgs& args);
 Launch multiply_rows(const MultiplyArgs& args);
+Launch clamp_rows(const ClampArgs& args);
 Launch prepare_inputs(const PrepareArgs& args);
 Launch embed_rows(const EmbedArgs& args);
 Launch rotation_rows(const RotationArgs& args);
