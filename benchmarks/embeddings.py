@@ -24,11 +24,22 @@ INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 Embed = Callable[[list[str]], Any]
 
 
+class Encoder(torch.nn.Module):
+    """The exporter passes arguments by position, which Transformers' models do not take."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.model = AutoModel.from_pretrained(name, add_pooling_layer=False)
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.model(**dict(zip(INPUTS, inputs, strict=True))).last_hidden_state
+
+
 def export(name: str, file: Path) -> None:
-    model = AutoModel.from_pretrained(name, add_pooling_layer=False).eval()
     sample = AutoTokenizer.from_pretrained(name)(["a b c", "d"], padding=True, return_tensors="pt")
     axes = {key: {0: "batch", 1: "tokens"} for key in INPUTS}
-    torch.onnx.export(model, (), file, kwargs=dict(sample), input_names=INPUTS, dynamic_axes=axes, dynamo=False)
+    inputs = tuple(sample[key] for key in INPUTS)
+    torch.onnx.export(Encoder(name).eval(), inputs, file, input_names=INPUTS, dynamic_axes=axes, dynamo=False)
 
 
 def embed_in_batches(run: Callable[[Any], Any], tokenizer: Any, length: int, size: int, texts: list[str]) -> Any:
@@ -59,7 +70,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="with a paragraph on each line")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--paragraphs", type=int, default=400)
+    parser.add_argument("--paragraphs", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()

@@ -103,13 +103,14 @@ void run(Context& context, const CacheWriteOp& op) {
   };
   context.pool.run(shape.kv_heads * bands, [&](int task, int thread) {
     const std::ptrdiff_t size = shape.head_dim;
-    const int head = task / bands;
+    const int head = task % shape.kv_heads;
+    const int first = task / shape.kv_heads * kRowsPerTask;
     Context::PerThread& scratch = context.per_thread[thread];
     auto* key = scratch.floats.reserve<float>(std::size_t{2} * depth);
     float* value = key + depth;
     auto* stored = scratch.bytes.reserve<std::byte>(cache.lane_bytes());
     std::fill_n(key, 2 * depth, 0.0F);
-    for (int row = task % bands * kRowsPerTask; row < std::min(rows, (task % bands + 1) * kRowsPerTask); ++row) {
+    for (int row = first; row < std::min(rows, first + kRowsPerTask); ++row) {
       const int sequence = batch.sequence_of(op.first_row + row);
       if (sequence == PagedBatch::kPadding) break;
       for (int query = head * queries_per_key; query < (head + 1) * queries_per_key; ++query) {

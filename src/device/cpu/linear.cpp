@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::ptrdiff_t kCacheLine = 64;
 constexpr int kRowsPerShrink = 48;
+constexpr int kFewestBandRows = 64;
 
 // Rows in the form that a kernel multiplies, an odd number of cache lines apart so that they spread over the sets.
 struct Inputs {
@@ -26,7 +27,7 @@ struct Inputs {
 class LinearPass {
  public:
   // It is one of so many `products` that run together.
-  LinearPass(Context& context, const LinearOp& op, int products = 1)
+  LinearPass(Context& context, const LinearOp& op, int threads, int products = 1)
       : context_(context),
         op_(op),
         weight_(static_cast<const PackedWeight&>(*op.weight)),
@@ -35,7 +36,7 @@ class LinearPass {
         rows_(op.input.count),
         tasks_({weight_.panels, weight_.panel_width, rows_,
                 codes_ != nullptr ? context.integers.tile_rows : context.kernels.tile_rows},
-               context.pool.threads(), products) {
+               threads, products) {
     measure_inputs();
   }
 
@@ -44,6 +45,33 @@ class LinearPass {
     context_.for_each_row(rows_, weight_.depth, [&](int row, int thread) { prepare_row(row, thread); });
     shrink(context_, {this, 1});
     context_.pool.run(tasks_.size(), [&](int task, int thread) { multiply(tasks_[task], thread); });
+  }
+
+  // Where the rows outweigh the matrix, a thread takes a band of them through all of it. So activations stay in its own
+  // cache, from one operation to the next, and only weights are shared.
+  bool is_tall() const {
+    const auto row_bytes = static_cast<std::size_t>(weight_.inputs + weight_.outputs) * sizeof(float);
+    return op_.updates.empty() && rows_ >= 2 * context_.pool.threads() * kFewestBandRows &&
+           rows_ * row_bytes > weight_.panels * weight_.panel_bytes;
+  }
+
+  void run_in_bands() const {
+    const int threads = context_.pool.threads();
+    const int tile = codes_ != nullptr ? context_.integers.tile_rows : context_.kernels.tile_rows;
+    const int tiles = divide_up(rows_, tile);
+    const int bands = rows_ / (threads * kFewestBandRows) * threads;
+    const std::size_t band_bytes = input_bytes() / rows_ * divide_up(tiles, bands) * tile;
+    auto* memory = context_.shared.reserve<std::byte>(threads * band_bytes);
+    context_.pool.run(bands, [&](int index, int thread) {
+      const int first = index * tiles / bands * tile;
+      LinearOp part = op_;
+      part.input = op_.input.slice(first, std::min((index + 1) * tiles / bands * tile, rows_) - first);
+      part.output = op_.output.slice(first, part.input.count);
+      LinearPass band(context_, part, 1);
+      band.place_inputs(memory + thread * band_bytes);
+      for (int row = 0; row < band.rows_; ++row) band.prepare_row(row, thread);
+      for (int task = 0; task < band.tasks_.size(); ++task) band.multiply(band.tasks_[task], thread);
+    });
   }
 
   // The same phases, with one job for each. A job's items are numbered through the passes.
@@ -257,14 +285,16 @@ class LinearPass {
 
 void run(Context& context, const LinearOp& op) {
   if (as_per_head(op.weight) != nullptr) return multiply_heads(context, op);
-  if (op.input.count > 0) LinearPass(context, op).run();
+  if (op.input.count == 0) return;
+  LinearPass pass(context, op, context.pool.threads());
+  pass.is_tall() ? pass.run_in_bands() : pass.run();
 }
 
 void linear_group(Context& context, std::span<const LinearOp> ops) {
   std::vector<LinearPass> passes;
   passes.reserve(ops.size());
   for (const LinearOp& op : ops) {
-    if (op.input.count > 0) passes.emplace_back(context, op, static_cast<int>(ops.size()));
+    if (op.input.count > 0) passes.emplace_back(context, op, context.pool.threads(), static_cast<int>(ops.size()));
   }
   if (!passes.empty()) LinearPass::run_together(context, passes);
 }

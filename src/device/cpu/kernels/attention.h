@@ -176,6 +176,8 @@ OUTRIDER_INLINE void attend_rows(const AttentionSegment& segment, int first, Til
     const int end = feature + tile_depth(segment);
     for (; feature + kVectors * kLanes <= end; feature += kVectors * kLanes)
       add_values<Format, Height, kVectors, ManyTiles>(segment, first, range, feature, weights, units, prefetcher);
+    for (; kVectors > 2 && feature + 2 * kLanes <= end; feature += 2 * kLanes)
+      add_values<Format, Height, 2, ManyTiles>(segment, first, range, feature, weights, units, prefetcher);
     for (; feature < end; feature += kLanes)
       add_values<Format, Height, 1, false>(segment, first, range, feature, weights, units, prefetcher);
   }
