@@ -45,7 +45,7 @@ def export(name: str, file: Path) -> None:
 def embed_in_batches(run: Callable[[Any], Any], tokenizer: Any, length: int, size: int, texts: list[str]) -> Any:
     ids = tokenizer(texts, truncation=True, max_length=length)["input_ids"]
     order = sorted(range(len(texts)), key=lambda index: len(ids[index]))
-    vectors = {}
+    vectors: dict[int, Any] = {}
     for first in range(0, len(order), size):
         chosen = order[first : first + size]
         padded = np.zeros((len(chosen), len(ids[chosen[-1]])), np.int64)

@@ -54,7 +54,8 @@ def main() -> None:
     args = parser.parse_args()
     model = AutoModelForImageTextToText.from_pretrained(args.model, dtype=getattr(torch, args.dtype))
     engines: dict[str, Callable[[str], int]] = {server: partial(ask_server, server) for server in args.servers}
-    engines["Transformers"] = partial(ask_transformers, model, AutoProcessor.from_pretrained(args.model))
+    processor = AutoProcessor.from_pretrained(args.model)  # type: ignore[no-untyped-call]
+    engines["Transformers"] = partial(ask_transformers, model, processor)
 
     seconds: dict[str, list[float]] = {name: [] for name in engines}
     tokens = {}

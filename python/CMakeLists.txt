@@ -8,7 +8,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   bindings/engine.cpp bindings/mailbox.cpp bindings/module.cpp bindings/options.cpp bindings/outputs.cpp
-  bindings/pooling.cpp bindings/replies.cpp bindings/sampling.cpp bindings/text.cpp bindings/training.cpp)
+  bindings/pooling.cpp bindings/replies.cpp bindings/sampling.cpp bindings/text.cpp bindings/training.cpp
+  bindings/weights.cpp)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE outrider_engine outrider_options outrider_prompts outrider_reply)
 # Other extensions in the process, such as PyTorch, have their own fmt and XGrammar.

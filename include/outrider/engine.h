@@ -37,6 +37,7 @@ struct EngineInfo {
   // those name max_new_tokens, and is then a fallback for requests that give none.
   SamplingParams default_params;
   std::optional<int> max_tokens_cap;  // From --override-generation-config. The engine applies it.
+  std::string float_dtype;            // Of what is not quantized.
   std::string cache_dtype;
   bool has_tokenizer = true;                // Without one, prompts must be ids and replies have no text.
   std::int64_t draft_bytes = 0;             // The draft's part of `weight_bytes`.
@@ -56,6 +57,7 @@ struct EngineStats {
   int waiting = 0;
   std::vector<std::string> running_adapters;
   std::vector<std::string> waiting_adapters;
+  bool is_sleeping = false;
   double cache_usage = 0;  // From 0 to 1. Blocks that only the prefix cache holds count as free.
   std::int64_t prompt_tokens = 0;
   std::int64_t generated_tokens = 0;
@@ -111,6 +113,21 @@ class Engine {
   void abort(RequestId id);
   // Later requests reuse no prompt that was computed before. Running ones are not disturbed.
   void reset_prefix_cache();
+
+  // Later requests wait for `resume`. It returns once the earlier ones are aborted, have ended, or stand still.
+  enum class PauseMode : std::uint8_t { kAbort, kWait, kKeep };
+  void pause(PauseMode mode);
+  void resume();
+  bool is_paused() const;
+
+  // These three wait for their work. Requests that have begun keep their tokens and are computed again, but for beam
+  // searches, which are aborted. The first frees the weights and the cache, and requests then wait for one of the
+  // others.
+  void sleep(PauseMode mode = PauseMode::kKeep);
+  void wake_up();
+  // `folder` has other weights for the same config. If it throws Error, the old ones are kept.
+  void update_weights(const std::string& folder);
+  bool is_sleeping() const;
 
   // A row of `hidden_size` for each token, with the quantization and the adapter (which may be null) that requests get.
   // This waits for the step in progress, and delays the next.

@@ -38,5 +38,6 @@ void bind_replies(nb::class_<Model>& model);
 void bind_sampling(nb::module_& module);
 void bind_text(nb::module_& module, nb::class_<Model>& model);
 void bind_training(nb::module_& module);
+void bind_weights(nb::module_& module);
 
 }  // namespace outrider::python

@@ -127,6 +127,13 @@ void bind_engine(nb::module_& module, nb::class_<Model>& model) {
       .def("default_sampling", default_sampling)
       .def("abort", [](const Model& self, RequestId id) { engine_of(self).abort(id); })
       .def("reset_prefix_cache", [](const Model& self) { engine_of(self).reset_prefix_cache(); })
+      .def("sleep", [](const Model& self) { without_gil([&] { engine_of(self).sleep(); }); })
+      .def("wake_up", [](const Model& self) { without_gil([&] { engine_of(self).wake_up(); }); })
+      .def("is_sleeping", [](const Model& self) { return engine_of(self).is_sleeping(); })
+      .def("update_weights",
+           [](const Model& self, const std::string& folder) {
+             without_gil([&] { engine_of(self).update_weights(folder); });
+           })
       .def("stats", [](const Model& self) { return engine_of(self).stats(); })
       .def("healthy", [](const Model& self) { return engine_of(self).healthy(); })
       .def("read_embedding", [](const Model& self) { return read_matrix(self, Engine::TokenMatrix::kEmbedding); })

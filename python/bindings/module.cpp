@@ -24,4 +24,5 @@ NB_MODULE(_core, module) {
   bind_replies(model);
   bind_engine(module, model);
   bind_training(module);
+  bind_weights(module);
 }

@@ -19,7 +19,7 @@ outrider_library(engine
     loading/memory_advice.cpp
     loading/model_files.cpp
     loading/served_config.cpp
-    loading/served_images.cpp
+    loading/served_images.cpp loading/weight_changes.cpp
     output/reply.cpp
     output/stop_strings.cpp
     pooling/pooling_config.cpp

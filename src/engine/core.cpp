@@ -45,7 +45,7 @@ void drop_ended(std::optional<Step>& step) {
 
 }  // namespace
 
-EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks hooks)
+EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks hooks, EngineStats earlier)
     : executor_(*loaded.executor),
       speculator_(loaded.speculator.get()),
       adapters_(loaded.adapters.get()),
@@ -57,8 +57,10 @@ EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks 
       cost_(executor_.worker().model().pass_size()),
       tower_(loaded.images ? std::make_unique<TowerScheduler>(*executor_.worker().model().tower()) : nullptr),
       scheduler_(scheduler_options_for(loaded, options), pool_, cost_, tower_.get()),
-      launcher_(executor_, pool_, !overlaps_, [this] { return goes_on(); }) {
-  if (speculator_ != nullptr) totals_.accepted_tokens_by_position.resize(speculator_->longest_chain());
+      launcher_(executor_, pool_, !overlaps_, [this] { return goes_on(); }),
+      totals_(std::move(earlier)) {
+  std::vector<std::int64_t>& accepted = totals_.accepted_tokens_by_position;
+  if (speculator_ != nullptr) accepted.resize(std::max<std::size_t>(accepted.size(), speculator_->longest_chain()));
 }
 
 EngineCore::Outcome EngineCore::step() {
@@ -241,6 +243,15 @@ std::vector<std::unique_ptr<Sequence>> EngineCore::end(const std::function<bool(
   return without_beams(std::move(ended));
 }
 
+Sequences EngineCore::release() {
+  Sequences all = scheduler_.remove([](const Sequence& /*sequence*/) { return true; }, true);
+  for (const auto& sequence : all) {
+    sequence->weights.reset();
+    sequence->lease.reset();
+  }
+  return all;
+}
+
 Sequences EngineCore::without_beams(Sequences removed) {
   if (!searches_.conclude(removed, totals_)) return removed;
   drop_ended(in_flight_);
@@ -256,11 +267,11 @@ EngineStats EngineCore::stats() const {
     stats.running_adapters = scheduler_.adapter_names(true);
     stats.waiting_adapters = scheduler_.adapter_names(false);
   }
-  if (tower_) stats.encoded_image_tokens = tower_->encoded_tokens();
+  if (tower_) stats.encoded_image_tokens += tower_->encoded_tokens();
   stats.cache_usage = 1 - static_cast<double>(pool_.free_blocks()) / pool_.total_blocks();
-  stats.preemptions = scheduler_.counters().preemptions;
-  stats.prefix_cache_queries = scheduler_.counters().prefix_queries;
-  stats.prefix_cache_hits = scheduler_.counters().prefix_hits;
+  stats.preemptions += scheduler_.counters().preemptions;
+  stats.prefix_cache_queries += scheduler_.counters().prefix_queries;
+  stats.prefix_cache_hits += scheduler_.counters().prefix_hits;
   return stats;
 }
 

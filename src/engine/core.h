@@ -33,12 +33,17 @@ class EngineCore {
     std::vector<std::unique_ptr<Sequence>> ended;
   };
 
-  EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks hooks = {});
+  // Its counters go on from `earlier`.
+  EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks hooks = {}, EngineStats earlier = {});
 
   void add(std::unique_ptr<Sequence> sequence) { scheduler_.add(std::move(sequence)); }
   bool has_work() const { return in_flight_ || scheduler_.running() + scheduler_.waiting() > 0; }
   // A step that fails ends its own sequences. Throws only DeviceLost.
   Outcome step();
+  // Commits the step in flight, if there is one, and launches no other.
+  Outcome drain() { return settle(collect()); }
+  // After that: hands the sequences over as though they were preempted, for another core. None may be a beam.
+  Sequences release();
   // Ends the matching sequences, wherever they are.
   std::vector<std::unique_ptr<Sequence>> end(const std::function<bool(const Sequence&)>& matches, FinishReason reason,
                                              const std::string& error = {});

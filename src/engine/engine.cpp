@@ -9,6 +9,7 @@
 #include "engine/loading/engine_options.h"
 #include "engine/loading/id_tokenizer.h"
 #include "engine/loading/loaded_model.h"
+#include "engine/loading/weight_changes.h"
 #include "engine/step_loop.h"
 #include "runner/secondary_rank.h"
 
@@ -25,7 +26,9 @@ std::unique_ptr<Executor> open_ranks(const EngineOptions& options) {
 struct Engine::Impl {
   Impl(const EngineOptions& options, LoadedModel::Stage stage)
       : loaded(options, open_ranks(options), stage), adapters(loaded, options), admission(loaded, options) {
-    if (stage == LoadedModel::Stage::kLoaded) step_loop.emplace(loaded, loaded.served_options);
+    if (stage != LoadedModel::Stage::kLoaded) return;
+    loaded.weights_stamp = stamp_weights(loaded.worker().spec());
+    step_loop.emplace(loaded, loaded.served_options);
   }
 
   // The thread that loads adapters works with the opener.
@@ -54,6 +57,7 @@ struct Engine::Impl {
   LoadedModel loaded;
   AdapterOpener adapters;
   Admission admission;
+  std::mutex changing;  // The weights.
   std::optional<StepLoop> step_loop;
 };
 
@@ -103,8 +107,43 @@ void Engine::abort(RequestId id) { impl_->loop().abort(id); }
 
 void Engine::reset_prefix_cache() { impl_->admission.reset_prefix_cache(); }
 
+void Engine::pause(PauseMode mode) { impl_->loop().pause(mode); }
+
+void Engine::resume() { impl_->loop().resume(); }
+
+bool Engine::is_paused() const { return impl_->loop().is_paused(); }
+
+void Engine::sleep(PauseMode mode) {
+  const std::scoped_lock lock(impl_->changing);
+  if (impl_->loaded.is_asleep) return;
+  StepLoop& loop = impl_->loop();
+  loop.between_steps([&] { require_wakeable(impl_->loaded); });
+  const bool was_paused = loop.is_paused();
+  loop.pause(mode);
+  loop.change_model([&] {
+    if (!was_paused) loop.resume();  // No step can run before this has ended.
+    put_to_sleep(impl_->loaded);
+  });
+}
+
+void Engine::wake_up() {
+  const std::scoped_lock lock(impl_->changing);
+  if (impl_->loaded.is_asleep) impl_->loop().change_model([&] { outrider::wake_up(impl_->loaded); });
+}
+
+void Engine::update_weights(const std::string& folder) {
+  const std::scoped_lock lock(impl_->changing);
+  NewWeights update;
+  impl_->loop().between_steps([&] { update = plan_weight_update(impl_->loaded, folder); });
+  impl_->loop().change_model([&] { outrider::update_weights(impl_->loaded, update); });
+}
+
+bool Engine::is_sleeping() const { return stats().is_sleeping; }
+
 std::vector<float> Engine::read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter) {
   StepLoop& loop = impl_->loop();
+  const std::scoped_lock lock(impl_->changing);
+  if (impl_->loaded.is_asleep) fail("the engine is asleep; wake it up first");
   const int tokens = impl_->admission.vocabulary_of({.adapter = adapter}).size;
   const auto weights = adapter ? impl_->weights_of(static_cast<const ServedAdapter&>(*adapter)) : nullptr;
   std::vector<float> values;

@@ -44,7 +44,16 @@ Residency::Status Residency::status(const Lease& lease) const {
   return {lease->contents_, lease->error_};
 }
 
-void Residency::preload(const std::shared_ptr<Entry>& entry) { install(entry, entry->load_()); }
+void Residency::preload(const std::shared_ptr<Entry>& entry) {
+  const auto lock = keep_model();
+  install(entry, entry->load_());
+}
+
+std::unique_lock<std::shared_mutex> Residency::clear() {
+  std::unique_lock lock(model_mutex_);
+  evict(limits_.resident);
+  return lock;
+}
 
 void Residency::on_loaded(std::function<void()> observer) {
   const std::scoped_lock lock(observer_mutex_);

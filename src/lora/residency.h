@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -63,6 +64,12 @@ class Residency {
   Status status(const Lease& lease) const;
   // Loads on the caller's thread, so that a failure is the caller's exception.
   void preload(const std::shared_ptr<Entry>& entry);
+  // For a change of the model's weights: waits for loads, frees all contents, and lets none be loaded while the lock is
+  // held. No adapter may be in use.
+  [[nodiscard]] std::unique_lock<std::shared_mutex> clear();
+  // Holds that off, for whoever else reads the model.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> keep_model() { return std::shared_lock(model_mutex_); }
+
   // Called on the loading thread after each load.
   void on_loaded(std::function<void()> observer);
 
@@ -73,6 +80,7 @@ class Residency {
   void evict(int room);
 
   const Limits limits_;
+  std::shared_mutex model_mutex_;
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::shared_ptr<Entry>> queue_;

@@ -7,4 +7,4 @@ outrider_library(media
   PUBLIC outrider_base
   PRIVATE outrider_net GIF::GIF OpenSSL::Crypto PkgConfig::codecs)
 # Its loops over pixels need vectorizing.
-target_compile_options(outrider_media PRIVATE -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+target_compile_options(outrider_media PRIVATE -ftree-vectorize)

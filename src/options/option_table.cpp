@@ -470,7 +470,7 @@ std::vector<Option> api_options(ServerOptions& server) {
       {"enable-tokenizer-info-endpoint", &server.enable_tokenizer_info_endpoint, "Serve /tokenizer_info.", kSwitch},
       {.name = "dev-mode",
        .field = &server.dev_mode,
-       .help = "Serve /reset_prefix_cache.",
+       .help = "Serve /reset_prefix_cache and the routes for training loops.",
        .syntax = kSwitch,
        .variable = "VLLM_SERVER_DEV_MODE"},
       {"response-role", &server.response_role, "The role of a chat reply."},

@@ -55,6 +55,8 @@ constexpr std::string_view kIgnoredFlags =
     "disable-nccl-for-dp-synchronization dbo-decode-token-threshold= dbo-prefill-token-threshold= "
     "elastic-ep-max-dp-size= eplb-config= expert-placement-strategy= enable-ep-weight-filter all2all-backend= "
     "enable-hc-sp enable-batch-sharded-sampling fault-tolerance-config= "
+    // Sleeping needs no switch.
+    "enable-sleep-mode "
     // Settings of other features whose switches are refused.
     "max-prompt-adapters= max-prompt-adapter-token= kv-offloading-backend= offload-backend= offload-num-in-group= "
     "offload-prefetch-step= offload-params... cpu-offload-params... sleep-mode-offload-cudagraph "
@@ -99,7 +101,7 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
     {"offloading and KV transfer",
      "cpu-offload-gb=0 offload-group-size=0 kv-offloading-size=0 kv-transfer-config= kv-events-config= "
      "ec-transfer-config= tokens-only enable-scale-out"},
-    {"sleep mode and weight transfer", "enable-sleep-mode weight-transfer-config="},
+    {"sending weights by NCCL", "weight-transfer-config="},
     {"embedding long texts in chunks, calibrated scores and reward models",
      "pooler-config.enable_chunked_processing pooler-config.max_embed_len= pooler-config.logit_mean= "
      "pooler-config.logit_sigma= pooler-config.step_tag_id= pooler-config.returned_token_ids= "

@@ -111,6 +111,18 @@ void Executor::load(const RunnerLimits& limits, int blocks) {
   require_unchanged(declared_.checkpoints);
 }
 
+void Executor::unload() {
+  call(steps_, message::Unload{}, [&](Report& /*report*/) { worker().unload(); });
+}
+
+void Executor::restore() {
+  call(steps_, message::Restore{}, [&](Report& /*report*/) { worker().restore(); });
+}
+
+void Executor::reload(const RunnerLimits& limits, int blocks) {
+  call(steps_, message::Reload{limits, blocks}, [&](Report& /*report*/) { worker().load(limits, blocks); });
+}
+
 Executor::Adapter Executor::load_adapter(const AdapterSpec& spec, DeclaredAdapter declared) {
   message::LoadAdapter command{.id = ++last_adapter_, .adapter = spec};
   share(command.checkpoints, spec.path, WeightRole::kAdapter, true);
@@ -138,7 +150,7 @@ void Executor::free_adapters(std::optional<Channel>& channel) {
   lock.unlock();
   if (command.ids.empty()) return;
   call(channel, command, [&](Report& /*report*/) {
-    for (const AdapterId id : command.ids) worker().runner().remove_adapter(id);
+    for (const AdapterId id : command.ids) worker().remove_adapter(id);
   });
 }
 

@@ -39,6 +39,10 @@ class Executor {
   // These load on all ranks what the first has declared. Adapters may load from any thread, beside steps.
   void load(const RunnerLimits& limits, int blocks);
   Adapter load_adapter(const AdapterSpec& spec, DeclaredAdapter declared);
+  // As in Worker, on all ranks.
+  void unload();
+  void restore();
+  void reload(const RunnerLimits& limits, int blocks);
   // Frees the adapters that nothing holds any more. Steps do so by themselves.
   void free_adapters() { free_adapters(loads_); }
 

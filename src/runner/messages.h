@@ -18,6 +18,12 @@ struct LoadModel {
   int blocks = 0;
 };
 
+// Of what is declared after a Restore.
+struct Reload {
+  RunnerLimits limits;
+  int blocks = 0;
+};
+
 struct LoadAdapter {
   std::vector<SharedCheckpoint> checkpoints;
   AdapterId id = 0;
@@ -34,14 +40,16 @@ struct ReadMatrix {
   AdapterId adapter = 0;
 };
 
+struct Unload {};
+struct Restore {};
 struct Collect {};
 struct ReportMemory {};
 struct MeasureBandwidth {};
 struct Synchronize {};
 struct Stop {};
 
-using Command = std::variant<Stop, StepPlan, SamplingPlan, Collect, LoadModel, LoadAdapter, RemoveAdapters, ReadMatrix,
-                             ReportMemory, MeasureBandwidth, Synchronize>;
+using Command = std::variant<Stop, StepPlan, SamplingPlan, Collect, LoadModel, Unload, Restore, Reload, LoadAdapter,
+                             RemoveAdapters, ReadMatrix, ReportMemory, MeasureBandwidth, Synchronize>;
 
 struct Report {
   std::string error;  // Empty if the command succeeded.

@@ -32,6 +32,10 @@ class CommandHandler {
     worker_.load(command.limits, command.blocks);
   }
 
+  void operator()(message::Unload /*command*/) const { worker_.unload(); }
+  void operator()(message::Restore /*command*/) const { worker_.restore(); }
+  void operator()(const message::Reload& command) const { worker_.load(command.limits, command.blocks); }
+
   void operator()(message::LoadAdapter& command) const {
     const FetchedCheckpoints files(link_, command.checkpoints);
     AdapterSpec& adapter = command.adapter;
@@ -42,7 +46,7 @@ class CommandHandler {
   }
 
   void operator()(const message::RemoveAdapters& command) const {
-    for (const AdapterId id : command.ids) worker_.runner().remove_adapter(id);
+    for (const AdapterId id : command.ids) worker_.remove_adapter(id);
   }
 
   void operator()(const message::ReadMatrix& command) const {

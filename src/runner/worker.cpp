@@ -21,28 +21,53 @@ Rank* Worker::rank_for(const DraftSpec& spec) {
   return rank_->index() == 0 ? &alone_ : nullptr;
 }
 
-void Worker::declare_model(const ModelSpec& spec) {
-  spec_ = spec;
-  scheme_ = read_quantization_scheme(spec.scheme_config, spec.path);
-  std::optional<TensorMap> tensors;
-  if (spec.has_weights) tensors = open_weights(spec.path, spec.format);
-  if (scheme_ && tensors) gather_quantized_modules(*scheme_, spec.name, *tensors);
-  if (spec.pooler && tensors) add_dense_tensors(*spec.pooler, spec.path, *tensors);
-  if (spec.tower && !spec.tower->mmproj.empty() && tensors)
-    tensors->merge(gguf::ProjectorFile(spec.tower->mmproj).tensors());
+Worker::Source Worker::open(const ModelSpec& spec) {
+  Source source{spec, read_quantization_scheme(spec.scheme_config, spec.path)};
+  if (!spec.has_weights) return source;
+  TensorMap& tensors = source.tensors.emplace(open_weights(spec.path, spec.format));
+  if (source.scheme) gather_quantized_modules(*source.scheme, spec.name, tensors);
+  if (spec.pooler) add_dense_tensors(*spec.pooler, spec.path, tensors);
+  if (spec.tower && !spec.tower->mmproj.empty()) tensors.merge(gguf::ProjectorFile(spec.tower->mmproj).tensors());
+  return source;
+}
+
+Model Worker::declare_on(WeightLoader& weights, const ModelSpec& spec) {
+  Model model = outrider::declare_model(spec.config, weights, spec.max_model_len, spec.pooler, spec.tower);
+  model.cache().group_by_window(spec.max_model_len);
+  return model;
+}
+
+void Worker::declare(Source source) {
+  draft_ = {};
   model_.reset();
-  weights_.emplace(*rank_, std::move(tensors), spec.precision, spec.name);
-  model_ = outrider::declare_model(spec.config, *weights_, spec.max_model_len, spec.pooler, spec.tower);
-  model_->cache().group_by_window(spec.max_model_len);
+  source_ = source;
+  weights_.emplace(*rank_, std::move(source.tensors), source.spec.precision, source.spec.name);
+  model_ = declare_on(*weights_, source.spec);
+  if (source.draft) declare_draft(*source.draft, nullptr);
+}
+
+void Worker::declare_model(const ModelSpec& spec) { declare(open(spec)); }
+
+std::int64_t Worker::check(const ModelSpec& spec, const std::optional<DraftSpec>& draft) {
+  Source source = open(spec);
+  WeightLoader weights(*rank_, std::move(source.tensors), spec.precision, spec.name);
+  Model model = declare_on(weights, spec);
+  if (!draft) return weights.bytes();
+  const DraftTarget target{model, nullptr, spec.max_model_len, spec.config, source.scheme};
+  return weights.bytes() + declare_proposer(*draft, target, weights, *rank_for(*draft)).weights->bytes();
 }
 
 DeclaredProposer Worker::declare(const DraftSpec& spec, const Tokenizer* tokenizer) {
   Rank* rank = rank_for(spec);
   if (rank == nullptr) return {};
-  return declare_proposer(spec, {model(), tokenizer, spec_.max_model_len, spec_.config, scheme_}, weights(), *rank);
+  return declare_proposer(spec, {model(), tokenizer, source_.spec.max_model_len, source_.spec.config, source_.scheme},
+                          weights(), *rank);
 }
 
-void Worker::declare_draft(const DraftSpec& spec, const Tokenizer* tokenizer) { draft_ = declare(spec, tokenizer); }
+void Worker::declare_draft(const DraftSpec& spec, const Tokenizer* tokenizer) {
+  source_.draft = spec;
+  draft_ = declare(spec, tokenizer);
+}
 
 DeclaredAdapter Worker::declare_adapter(const AdapterSpec& spec, const Tokenizer* tokenizer) {
   DeclaredAdapter adapter{open_adapter_files(spec.path, spec.name, weights(), spec.limits)};
@@ -58,6 +83,30 @@ void Worker::load(const RunnerLimits& limits, int blocks) {
   weights_.value().load(*device_);
   if (draft_.weights) draft_.weights->load(*device_);
   runner_.emplace(model(), draft_.proposer, limits).allocate(blocks);
+}
+
+void Worker::unload() {
+  unloaded_ = source_;
+  free();
+}
+
+void Worker::restore() {
+  free();
+  declare(unloaded_);
+}
+
+// A device frees memory only once it has been waited for.
+void Worker::free() {
+  device_->synchronize();
+  runner_.reset();
+  draft_ = {};
+  model_.reset();
+  weights_.reset();
+  device_->synchronize();
+}
+
+void Worker::remove_adapter(AdapterId id) {
+  if (runner_) runner_->remove_adapter(id);
 }
 
 // A loader of its own gives it memory of its own, which is freed with it.

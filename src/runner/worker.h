@@ -55,28 +55,49 @@ class Worker {
   // These check all names and shapes, and read nothing large. Only one rank need be given the `tokenizer`.
   void declare_model(const ModelSpec& spec);
   void declare_draft(const DraftSpec& spec, const Tokenizer* tokenizer);
+  // The bytes that these would take. It keeps neither.
+  std::int64_t check(const ModelSpec& spec, const std::optional<DraftSpec>& draft);
   // A draft that it does not keep.
   DeclaredProposer declare(const DraftSpec& spec, const Tokenizer* tokenizer);
   DeclaredAdapter declare_adapter(const AdapterSpec& spec, const Tokenizer* tokenizer);
 
+  const ModelSpec& spec() const { return source_.spec; }
+  const std::optional<DraftSpec>& draft_spec() const { return source_.draft; }
   Model& model() { return model_.value(); }
   const WeightLoader& weights() const { return weights_.value(); }
   const DeclaredProposer& draft() const { return draft_; }
 
   void load(const RunnerLimits& limits, int blocks);
+  // Frees the weights, the cache, the buffers and the adapters, and leaves nothing declared.
+  void unload();
+  // Declares what was last unloaded. The model's files are still open, so they may have been removed.
+  void restore();
   ModelRunner& runner() { return runner_.value(); }
+  void remove_adapter(AdapterId id);
   // It may run beside steps. Returns the bytes that it took.
   std::int64_t load_adapter(AdapterId id, DeclaredAdapter adapter);
 
  private:
+  struct Source {
+    ModelSpec spec;
+    std::optional<QuantizationScheme> scheme;
+    std::optional<TensorMap> tensors;
+    std::optional<DraftSpec> draft;
+  };
+
+  static Source open(const ModelSpec& spec);
+  static Model declare_on(WeightLoader& weights, const ModelSpec& spec);
+  void declare(Source source);
+  void free();
+
   std::unique_ptr<Device> device_;
   std::unique_ptr<Rank> rank_;
   Rank alone_;
-  ModelSpec spec_;
-  std::optional<QuantizationScheme> scheme_;
+  Source source_;
   std::optional<WeightLoader> weights_;
   std::optional<Model> model_;
   DeclaredProposer draft_;
+  Source unloaded_;
   RunnerLimits limits_;
   std::optional<ModelRunner> runner_;
 };

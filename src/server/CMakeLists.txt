@@ -23,7 +23,7 @@ outrider_library(server
     responses/responses_request.cpp responses/responses_tools.cpp responses/stored_call.cpp
     routes/chat_completions.cpp routes/chat_completions_batch.cpp routes/completions.cpp routes/detokenize.cpp
     routes/invocations.cpp routes/lora_adapters.cpp routes/messages.cpp routes/models.cpp routes/page.cpp
-    routes/probes.cpp routes/reset_prefix_cache.cpp routes/responses.cpp routes/tokenize.cpp routes/tokenizer_info.cpp
+    routes/probes.cpp routes/development.cpp routes/responses.cpp routes/tokenize.cpp routes/tokenizer_info.cpp
     routes/embeddings.cpp routes/scores.cpp
     routing/api_keys.cpp routing/cors.cpp routing/route_table.cpp routing/router.cpp
     traces/collector.cpp traces/otlp.cpp traces/span.cpp traces/trace_settings.cpp traces/tracer.cpp

@@ -24,7 +24,7 @@ def test_version_and_help():
         (["sevre"], "unknown command 'sevre'"),
         (["serve"], "no model"),
         (["serve", "m", "--prot", 1], "did you mean --port?"),
-        (["serve", "m", "--enable-sleep-mode"], "--enable-sleep-mode is refused"),
+        (["serve", "m", "--enable-prompt-embeds"], "--enable-prompt-embeds is refused"),
     ],
 )
 def test_a_usage_error_is_one_line(arguments, message):

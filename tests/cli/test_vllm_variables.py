@@ -39,7 +39,7 @@ def failure(arguments, env):
 
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
 def test_one_error_names_everything(command, env, tmp_path):
-    (tmp_path / "config.yaml").write_text("enable-sleep-mode: true\n")
+    (tmp_path / "config.yaml").write_text("enable-prompt-embeds: true\n")
     flags = [
         "--config",
         tmp_path / "config.yaml",
@@ -52,7 +52,7 @@ def test_one_error_names_everything(command, env, tmp_path):
     ]
     variables = {"VLLM_USE_MODELSCOPE": "True", "VLLM_DP_SIZE": "2", "VLLM_PORT": "tcp://10.0.0.1:8000"}
     message = failure([*command, "--model", REPOSITORY, *flags], env | variables)
-    names = ["sleep-mode", "no-such-flag", "load-format", "block-size", "VLLM_USE_MODELSCOPE", "VLLM_DP_SIZE"]
+    names = ["prompt-embeds", "no-such-flag", "load-format", "block-size", "VLLM_USE_MODELSCOPE", "VLLM_DP_SIZE"]
     assert "6 things must change" in message and all(name in message for name in names)
 
 

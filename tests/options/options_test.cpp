@@ -237,7 +237,7 @@ TEST_F(Options, BadFilesAndVariablesAreNamed) {
 
 TEST_F(Options, OneErrorNamesEveryMistakeOnce) {
   setenv("VLLM_LOGGING_LEVEL", "loud", 1);
-  const std::string path = config_file("prot: 1\nenable-sleep-mode: true\n");
+  const std::string path = config_file("prot: 1\nenable-prompt-embeds: true\n");
   const Words words{"m",
                     "--zzzzzzzz",
                     "a",
@@ -254,9 +254,9 @@ TEST_F(Options, OneErrorNamesEveryMistakeOnce) {
                     "/no/such.yaml",
                     "--port"};
   for (const std::string& part :
-       Words{"10 things must change:\n", "--zzzzzzzz", path + ": unknown option --prot", path + ": --enable-sleep-mode",
-             "--pipeline-parallel-size is refused", "--dtype must be", "metod", "use_heterogeneous_vocab",
-             "/no/such.yaml", "--port needs a value", "VLLM_LOGGING_LEVEL must be"}) {
+       Words{"10 things must change:\n", "--zzzzzzzz", path + ": unknown option --prot",
+             path + ": --enable-prompt-embeds", "--pipeline-parallel-size is refused", "--dtype must be", "metod",
+             "use_heterogeneous_vocab", "/no/such.yaml", "--port needs a value", "VLLM_LOGGING_LEVEL must be"}) {
     EXPECT_TRUE(fails_with(words, part)) << part;
   }
 }
@@ -269,9 +269,9 @@ TEST_F(Options, HarmlessVllmFlagsAreListed) {
 }
 
 TEST_F(Options, LackingFeaturesAreRefusedUnlessNeutral) {
-  EXPECT_TRUE(parse({"-pp", "1", "--cpu-offload-gb=0.0", "--no-enable-sleep-mode", "-q", "None"}).ignored.empty());
+  EXPECT_TRUE(parse({"-pp", "1", "--cpu-offload-gb=0.0", "--no-enable-prompt-embeds", "-q", "None"}).ignored.empty());
   EXPECT_TRUE(fails_with({"--pipeline-parallel-size", "2"}, "--pipeline-parallel-size is refused"));
-  EXPECT_TRUE(fails_with({"--enable-sleep-mode"}, "sleep mode"));
+  EXPECT_TRUE(fails_with({"--enable-prompt-embeds"}, "prompt embeddings"));
   EXPECT_TRUE(fails_with({"--kv-transfer-config.kv_role", "both"}, "--kv-transfer-config is refused"));
 }
 

@@ -11,7 +11,7 @@ from outrider import LLM, EngineArgs, SamplingParams, TokensPrompt
 from outrider.lora.request import LoRARequest
 from outrider.sampling_params import GuidedDecodingParams, StructuredOutputsParams
 from outrider.utils import FlexibleArgumentParser
-from support.models import load_reference, reference_logits
+from support.models import load_reference, reference_logits, tiny_model
 from support.replies import complete, random_tokens, varied_requests
 from support.server import SMALL_MODEL, Server
 from transformers import AutoTokenizer
@@ -198,10 +198,34 @@ def test_a_wrong_keyword_is_named(tiny, keywords, error, name):
 @pytest.mark.parametrize("make", [LLM, EngineArgs])
 def test_one_error_names_every_wrong_keyword_and_variable(tiny, make, monkeypatch):
     monkeypatch.setenv("VLLM_DP_SIZE", "2")
-    keywords = {"max_modle_len": 5, "port": 5, "hf_overrides": len, "dtype": "int3", "enable_sleep_mode": True}
+    keywords = {"max_modle_len": 5, "port": 5, "hf_overrides": len, "dtype": "int3", "enable_prompt_embeds": True}
     with pytest.raises(TypeError, match="7 things must change") as error:
         make(tiny, block_size=5000, **keywords)
     assert all(name in str(error.value) for name in [*keywords, "block_size", "VLLM_DP_SIZE"])
+
+
+def test_sleeping_and_new_weights(tmp_path):
+    old, new = (tiny_model(tmp_path / str(seed), "llama", seed=seed) for seed in (0, 1))
+
+    def reply(llm):
+        return llm.generate("Hello", SamplingParams(temperature=0, ignore_eos=True))[0].outputs[0].token_ids
+
+    llm = LLM(old, enable_sleep_mode=True)
+    before = reply(llm)
+    llm.sleep(level=2)
+    assert llm.llm_engine.is_sleeping()
+    llm.wake_up()
+    assert reply(llm) == before
+    llm.update_weights(new)
+    assert before != reply(llm) == reply(LLM(new))
+    trained = load_reference(old).bfloat16()
+    llm.update_weights(trained.state_dict())
+    with pytest.raises(Exception, match="model.norm.weight"):
+        llm.update_weights((name, tensor) for name, tensor in trained.state_dict().items() if ".norm." not in name)
+    llm.sleep()
+    llm.wake_up()
+    trained.save_pretrained(tmp_path / "trained")
+    assert reply(llm) == reply(LLM(tmp_path / "trained", tokenizer=str(old)))
 
 
 def test_a_model_that_does_not_fit_is_given_its_plan(tiny):

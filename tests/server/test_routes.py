@@ -77,7 +77,8 @@ def test_metrics_have_what_routers_read(server):
     [
         ("/v2/embed/", "Cohere's embeddings"),
         ("/v1/audio/transcriptions", "audio"),
-        ("/sleep?level=1", "sleep mode"),
+        ("/start_weight_update", "NCCL"),
+        ("/sleep?level=1", "VLLM_SERVER_DEV_MODE"),
         ("/reset_prefix_cache", "VLLM_SERVER_DEV_MODE"),
     ],
 )

@@ -1,4 +1,4 @@
-"""DFlash, DFlash 2, DSpark and P-EAGLE, against the speculators library. test_heads.py has them in batches and caches."""
+"""DFlash, DFlash 2, DSpark and P-EAGLE, against the speculators library. test_heads.py has them in batches."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Random block drafts, which the speculators library computes, trains and saves. They have the interface of heads.py."""
+"""Random block drafts, which the speculators library computes, trains and saves. Their interface is heads.py's."""
 
 import importlib
 import json

@@ -1,5 +1,5 @@
-"""Random heads of the kinds that models ship with, made of Transformers' layers and joined as vLLM joins them. They have
-the interface of heads.py."""
+"""Random heads of the kinds that models ship with, made of Transformers' layers and joined as vLLM joins them. They
+have the interface of heads.py."""
 
 import copy
 

@@ -307,6 +307,7 @@ class Keywords(TypedDict, total=False):
     enable_hc_sp: bool | None
     enable_batch_sharded_sampling: bool | None
     fault_tolerance_config: Any
+    enable_sleep_mode: bool | None
     max_prompt_adapters: Any
     max_prompt_adapter_token: Any
     kv_offloading_backend: Any
@@ -418,7 +419,6 @@ class Keywords(TypedDict, total=False):
     ec_transfer_config: Any
     tokens_only: bool | None
     enable_scale_out: bool | None
-    enable_sleep_mode: bool | None
     weight_transfer_config: Any
     diffusion_config: Any
     aux_output_config: Any

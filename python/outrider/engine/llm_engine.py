@@ -1,6 +1,9 @@
-from collections.abc import Iterable
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from outrider import _core
 from outrider._errors import uninterrupted
 from outrider.engine.arg_utils import EngineArgs
 from outrider.engine.exchange import Exchange
@@ -11,6 +14,8 @@ from outrider.outputs import RequestOutput
 from outrider.sampling_params import SamplingParams
 from outrider.tokenizer import Tokenizer
 from outrider.v1.metrics.reader import Metric, read_metrics
+
+Weights = str | os.PathLike[str] | Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 
 class LLMEngine:
@@ -77,6 +82,23 @@ class LLMEngine:
     def reset_prefix_cache(self) -> bool:
         self._session.model.reset_prefix_cache()
         return True
+
+    def sleep(self, level: int = 1) -> None:
+        self._session.model.sleep()
+
+    def wake_up(self, tags: Sequence[str] | None = None) -> None:
+        self._session.model.wake_up()
+
+    def is_sleeping(self) -> bool:
+        return self._session.model.is_sleeping()
+
+    def update_weights(self, weights: Weights) -> None:
+        if isinstance(weights, str | os.PathLike):
+            return self._session.model.update_weights(os.fspath(weights))
+        # Every rank reads its shard from a file, which stays open for waking up.
+        with tempfile.TemporaryDirectory(prefix="outrider-weights-") as folder:
+            _core.save_tensors(f"{folder}/model.safetensors", dict(weights))
+            return self._session.model.update_weights(folder)
 
     def add_lora(self, lora_request: LoRARequest) -> bool:
         self._session.model_for(lora_request)

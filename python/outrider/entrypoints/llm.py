@@ -11,7 +11,7 @@ from outrider import _core
 from outrider._errors import flags_as_keywords
 from outrider._images import with_image_urls
 from outrider.engine.arg_utils import EngineArgs
-from outrider.engine.llm_engine import LLMEngine
+from outrider.engine.llm_engine import LLMEngine, Weights
 from outrider.engine.reply import Job
 from outrider.engine.session import EncodedChat, ModelConfig, Session, prepare
 from outrider.entrypoints.batch import list_prompts, naming, one_each, run_jobs
@@ -29,10 +29,7 @@ if TYPE_CHECKING:
 
     from outrider.engine.keywords import Keywords
 
-_LACKING = {
-    "reward": "reward models",
-    **dict.fromkeys(["sleep", "wake_up"], "sleep mode"),
-}
+_LACKING = {"reward": "reward models"}
 
 
 class LLM(PoolingMethods):
@@ -162,6 +159,18 @@ class LLM(PoolingMethods):
 
     def reset_prefix_cache(self, reset_running_requests: bool = False) -> bool:
         return self.llm_engine.reset_prefix_cache()
+
+    def sleep(self, level: int = 1) -> None:
+        """Frees the weights and the cache, at any level. Requests then wait for `wake_up` or `update_weights`."""
+        self.llm_engine.sleep(level)
+
+    def wake_up(self, tags: Sequence[str] | None = None) -> None:
+        """Loads everything again, whatever the tags."""
+        self.llm_engine.wake_up(tags)
+
+    def update_weights(self, weights: Weights) -> None:
+        """Serves a folder's weights, or named tensors on the CPU. If they do not fit the model, the old ones stay."""
+        self.llm_engine.update_weights(weights)
 
     def _prepare_all(
         self,

@@ -57,7 +57,7 @@ class PoolingMethods:
     ) -> list[EmbeddingRequestOutput]:
         text = _read_text_options(tokenization_kwargs, truncate_prompt_tokens)
         return [
-            EmbeddingRequestOutput(**vars(one) | {"outputs": EmbeddingOutput(one.outputs)})
+            EmbeddingRequestOutput(**_with_outputs(one, EmbeddingOutput(one.outputs)))
             for one in self._pool("embed", list_prompts(prompts), pooling_params, lora_request, text, use_tqdm)
         ]
 
@@ -72,7 +72,7 @@ class PoolingMethods:
     ) -> list[ClassificationRequestOutput]:
         text = _read_text_options(tokenization_kwargs)
         return [
-            ClassificationRequestOutput(**vars(one) | {"outputs": ClassificationOutput(one.outputs)})
+            ClassificationRequestOutput(**_with_outputs(one, ClassificationOutput(one.outputs)))
             for one in self._pool("classify", list_prompts(prompts), pooling_params, lora_request, text, use_tqdm)
         ]
 
@@ -92,7 +92,7 @@ class PoolingMethods:
         outputs = []
         for one in self._pool(task, list_prompts(prompts), pooling_params, lora_request, text, use_tqdm):
             data = _as_rows(one.outputs, len(one.prompt_token_ids)) if task == "token_embed" else one.outputs
-            outputs.append(PoolingRequestOutput(**vars(one) | {"outputs": PoolingOutput(data)}))
+            outputs.append(PoolingRequestOutput(**_with_outputs(one, PoolingOutput(data))))
         return outputs
 
     def score(
@@ -124,7 +124,7 @@ class PoolingMethods:
             pooled = both[len(queries) :]
             scores = [_core.cosine(both[index % len(queries)].outputs, one.outputs) for index, one in enumerate(pooled)]
         return [
-            ScoringRequestOutput(**vars(one) | {"outputs": ScoringOutput(score)})
+            ScoringRequestOutput(**_with_outputs(one, ScoringOutput(score)))
             for one, score in zip(pooled, scores, strict=True)
         ]
 
@@ -190,6 +190,10 @@ def _list_texts(texts: Any) -> list[str]:
     if not listed or not all(isinstance(text, str) for text in listed):
         raise TypeError(f"queries and documents must be strings or lists of them, not {texts!r:.100}")
     return listed
+
+
+def _with_outputs(request: object, outputs: object) -> dict[str, Any]:
+    return vars(request) | {"outputs": outputs}
 
 
 def _as_rows(values: list[float], rows: int) -> list[list[float]]:

@@ -43,12 +43,13 @@ class _Markov(nn.Module):
         self.down = nn.Parameter(torch.zeros(rows.shape[1], 2 * hidden))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        distinct, places = tokens.unique(return_inverse=True)
+        distinct, places = torch.unique(tokens, return_inverse=True)
         inner = functional.gelu(functional.linear(rms_norm(self._embedding[distinct], None, EPSILON), self.up))
         return (self._rows[distinct] + functional.linear(inner, self.down))[places]
 
     def table(self) -> Tensor:
-        return torch.cat([self(tokens) for tokens in torch.arange(len(self._rows), device=self.up.device).split(4096)])
+        every = torch.arange(len(self._rows), device=self.up.device)
+        return torch.cat([self(tokens) for tokens in torch.split(every, 4096)])
 
 
 class DSpark(Head):
@@ -130,7 +131,7 @@ class DSpark(Head):
             chains = chains[(yield torch.cat([rows[chains], self.markov(previous)], dim=1))]
 
     def confidences(self, features: Tensor) -> Tensor:
-        return features @ self.confidence / len(self.confidence) ** 0.5 + self.confidence_bias
+        return torch.div(features @ self.confidence, len(self.confidence) ** 0.5) + self.confidence_bias
 
     def export(self) -> Checkpoint:
         head, markov = self.table(0).tensor_split([self.target.hidden], dim=1)
@@ -171,13 +172,13 @@ class DSpark(Head):
         step = partial(recompute, run, use_reentrant=False) if recomputes else run
         for index in range(len(self._layers)):
             residual = step(index, residual, context)
-        return rms_norm(residual, self.final_norm, epsilon).unflatten(0, (-1, size))
+        return torch.unflatten(rms_norm(residual, self.final_norm, epsilon), 0, (-1, size))
 
 
 def _attend(batch: Batch, rows: tuple[Tensor, Tensor, Tensor], cached: list[Tensor]) -> Tensor:
     """A block sees all of itself, and its sample's context up to the anchor."""
     count, bounds = len(batch.anchors), batch.row_bounds
-    queries, keys, values = (part.unflatten(1, (count, -1)).flatten(2, 3) for part in rows)
+    queries, keys, values = (torch.unflatten(part, 1, (count, -1)).flatten(2, 3) for part in rows)
     counts = torch.searchsorted(batch.anchors, batch.anchors.new_tensor(bounds)).diff().tolist()
     lengths = [end - first for first, end in pairwise(bounds)]
     outputs, own_weights = [], []
@@ -194,4 +195,4 @@ def _attend(batch: Batch, rows: tuple[Tensor, Tensor, Tensor], cached: list[Tens
         weights, rest = torch.cat([scores, own_scores], dim=-1).softmax(-1).tensor_split([length], dim=-1)
         outputs.append(torch.einsum("haqk,hkf->haqf", weights, cached_values))
         own_weights.append(rest)
-    return (torch.cat(outputs, dim=1) + torch.cat(own_weights, dim=1) @ values).view(rows[0].shape)
+    return torch.add(torch.cat(outputs, dim=1), torch.cat(own_weights, dim=1) @ values).view(rows[0].shape)

@@ -66,7 +66,7 @@ class DSparkStart:
 
     def _by_head(self, tensor: Tensor) -> Tensor:
         """As [head, half, pair, ...]."""
-        return tensor.unflatten(0, (self._shape.heads, 2, -1))
+        return torch.unflatten(tensor, 0, (self._shape.heads, 2, -1))
 
     def _look_back(self, layer: dict[str, Tensor]) -> None:
         head_dim, fast, heads = self._shape.head_dim, self._fast, self._guided // self._shape.head_dim

@@ -21,7 +21,7 @@ _FEWEST_DSPARK_TOKENS = 50_000_000
 
 
 def fastest_method(reply_tokens: int) -> str:
-    """For the replies that the time has bought. Both candidates read the same states, so the choice can wait for that."""
+    """For the replies that the time has bought. Both candidates read the same states, so the choice can wait."""
     return "dspark" if reply_tokens >= _FEWEST_DSPARK_TOKENS else "eagle3"
 
 

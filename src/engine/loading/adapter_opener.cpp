@@ -109,11 +109,13 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
                 adapter_version(*folder)};
   const std::uint64_t stamp = stamp_files(checkpoint_files(*folder, WeightRole::kAdapter));
   const fs::path draft_folder = source.draft_lora_path.empty() ? "" : fetch(source.draft_lora_path).value_or("");
+  std::shared_lock model_lock = loaded_.adapters->keep_model();
   add_draft(loaded_, options_, source, draft_folder, recipe.spec);
   const AdapterFiles files = loaded_.worker().declare_adapter(recipe.spec, loaded_.tokenizer.get()).files;
   if (!loaded_.speculator && !(source.speculative_model.empty() && source.draft_lora_path.empty())) {
     log::warning("Speculation is off, so the draft of the adapter {} is not used", source.name);
   }
+  model_lock.unlock();
 
   std::shared_ptr<ServedAdapter> adapter = like_the_model(source);
   adapter->id = ++last_id_;
@@ -133,6 +135,7 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
 
 std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) const {
   const AdapterSpec& spec = recipe.spec;
+  if (loaded_.is_asleep) fail("the engine is asleep; wake it up before loading the adapter {}", spec.name);
   DeclaredAdapter declared = loaded_.worker().declare_adapter(spec, loaded_.tokenizer.get());
   // Once it has answered, and may have prompts in the cache, only the same contents will do.
   const std::uint64_t contents = hash_contents(checkpoint_files(spec.path, WeightRole::kAdapter));

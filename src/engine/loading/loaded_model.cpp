@@ -216,6 +216,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
     log::info(
         "int4 is rounded without calibration. `outrider quantize` takes minutes, and on SmolLM2 loses under half as "
         "much");
+  info.float_dtype = name_of(precision.dtype);
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = worker().device().kernels();
   info.threads = choose_threads(options);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -49,6 +50,8 @@ struct LoadedModel {
   Paging paging;
   RunnerLimits limits;
   EngineInfo info;
+  std::uint64_t weights_stamp = 0;
+  std::atomic<bool> is_asleep = false;  // The model is then only declared.
 
  private:
   // Whether an estimate counts a draft head, which may turn out to share most of its matrices with the model.
@@ -57,8 +60,8 @@ struct LoadedModel {
   std::optional<PoolerSpec> pooler() const { return pooling ? std::optional(pooling->pooler) : std::nullopt; }
   void plan_model(const EngineOptions& options);
   void plan_text(const ModelSource& source, const EngineOptions& options);
-  // Returns whether it has declared the model, with its vision tower.
   void declare(const ModelSpec& spec, const ModelSource& source, const std::filesystem::path& configs);
+  // Returns whether it has declared the model, with its vision tower.
   bool declare_with_images(ModelSpec spec, const ModelSource& source, const std::filesystem::path& configs);
   // The rows of an image that a step may have beyond its budget.
   int unsplit_rows() const { return tower_ && tower_->vision.sees_ahead ? tower_->lanes.front() : 0; }

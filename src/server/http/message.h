@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/lower_case.h"
+
 namespace outrider::http {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
@@ -22,6 +24,18 @@ struct Request {
   std::chrono::steady_clock::time_point arrived;
   std::string query;                     // Without its question mark.
   std::shared_ptr<const Charge> charge;  // While any copy lives, the request counts against the server's memory.
+
+  // Of the query, in lower case, for those that are words. Empty if there is none.
+  std::string parameter(std::string_view name) const {
+    const std::string all = lower_case('&' + query + '&');
+    const std::size_t at = all.find('&' + std::string(name) + '=');
+    const std::size_t start = at + name.size() + 2;
+    return at == std::string::npos ? "" : all.substr(start, all.find('&', start) - start);
+  }
+  bool is_set(std::string_view name, bool usual = false) const {
+    const std::string value = parameter(name);
+    return value.empty() ? usual : value == "true" || value == "1";
+  }
 
   // Empty if there is no such header.
   std::string_view header(std::string_view name) const {

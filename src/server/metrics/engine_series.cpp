@@ -67,9 +67,6 @@ void add_unused_series(Scrape& out) {
                            "estimated_read_bytes_per_gpu_total", "estimated_write_bytes_per_gpu_total"}) {
     out.counter(name, kHelp, 0);
   }
-  for (const std::string state : {"awake", "weights_offloaded", "discard_all"}) {
-    out.gauge("engine_sleep_state", "The engine is always awake.", state == "awake", {{"sleep_state", state}});
-  }
 }
 
 }  // namespace
@@ -78,6 +75,10 @@ void add_engine_series(Scrape& out, const EngineStats& stats) {
   add_load_series(out, stats);
   add_speculation_series(out, stats);
   add_unused_series(out);
+  for (const std::string state : {"awake", "weights_offloaded", "discard_all"}) {
+    out.gauge("engine_sleep_state", "Whether the engine is in this state.",
+              state == (stats.is_sleeping ? "discard_all" : "awake"), {{"sleep_state", state}});
+  }
 }
 
 void add_adapter_series(Scrape& out, const EngineStats& stats, int max_loras,

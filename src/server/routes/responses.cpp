@@ -1,5 +1,4 @@
 #include "base/error.h"
-#include "base/lower_case.h"
 #include "server/chat/call_counter.h"
 #include "server/chat/chat_prompt.h"
 #include "server/generation/generations.h"
@@ -60,8 +59,7 @@ void count_response_tokens(const Service& service, const Call& call) {
 
 void get_response(const Service& service, const Call& call, const std::string& id) {
   // A client would read the whole response as a stream without events.
-  if (lower_case('&' + call.request.query + '&').find("&stream=true&") != std::string::npos)
-    reject("stream", "a stored response cannot be streamed; get it whole");
+  if (call.request.is_set("stream")) reject("stream", "a stored response cannot be streamed; get it whole");
   call.respond(json_response(service.responses.get({call.tenant, id})));
 }
 

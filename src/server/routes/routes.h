@@ -21,7 +21,6 @@ void cancel_response(const Service& service, const Call& call, const std::string
 void delete_response(const Service& service, const Call& call, const std::string& id);
 void models(const Service& service, const Call& call);
 void get_model(const Service& service, const Call& call, const std::string& id);
-void reset_prefix_cache(const Service& service, const Call& call);
 void tokenize(const Service& service, const Call& call);
 void tokenizer_info(const Service& service, const Call& call);
 
@@ -30,6 +29,17 @@ void embeddings(const Service& service, const Call& call);
 void pooling(const Service& service, const Call& call);
 void rerank(const Service& service, const Call& call);
 void score(const Service& service, const Call& call);
+
+void get_world_size(const Service& service, const Call& call);
+void is_paused(const Service& service, const Call& call);
+void is_sleeping(const Service& service, const Call& call);
+void pause(const Service& service, const Call& call);
+void reset_prefix_cache(const Service& service, const Call& call);
+void resume(const Service& service, const Call& call);
+void server_info(const Service& service, const Call& call);
+void sleep(const Service& service, const Call& call);
+void update_weights(const Service& service, const Call& call);
+void wake_up(const Service& service, const Call& call);
 
 void health(const Service& service, const Call& call);
 void load(const Service& service, const Call& call);

@@ -12,7 +12,7 @@ struct Route {
   enum class Kind : std::uint8_t {
     kProbe,  // Needs no key, and is answered on the network thread, however busy the workers are.
     kApi,    // Needs the key, and runs on a worker.
-    kSlow,   // Needs the key, and may download, so it has workers of its own.
+    kSlow,   // Needs the key, and may download or wait, so it has workers of its own.
   };
 
   std::string_view method;
