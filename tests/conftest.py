@@ -5,6 +5,8 @@ import pytest
 from support.package import FOLDER
 
 sys.path.insert(0, str(FOLDER))
+# PyTorch's threads would spin while another worker has their core, which makes small steps many times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")
