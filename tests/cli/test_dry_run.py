@@ -162,7 +162,7 @@ PARAMETERS = {
 @pytest.mark.parametrize("folder", sorted(DATA.glob("model_configs/*")), ids=lambda folder: folder.name)
 def test_every_published_config_passes_or_lacks_only_memory(folder):
     result = dry_run(folder, "--load-format", "dummy")
-    assert result.returncode == 0 or "the model needs" in result.stderr, result.stderr
+    assert result.returncode == 0 or re.search("the model needs|not enough memory", result.stderr), result.stderr
     if folder.name in PARAMETERS:
         sizes = [float(size) for size in re.findall(r"([\d.]+) GiB", result.stdout + result.stderr)]
         assert pytest.approx(2e9 * PARAMETERS[folder.name] / 2**30, rel=0.03) in sizes

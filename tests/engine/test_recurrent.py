@@ -106,7 +106,7 @@ def test_a_model_without_attention_is_refused(tmp_path):
 
 def test_a_light_call_passes_one_that_holds_every_state(model):
     with Server(model, "--kv-cache-memory-bytes", 900_000, "--max-model-len", 128, *NO_SPECULATION) as server:
-        heavy = {"prompt": [random_tokens(9, seed) for seed in range(400)], "max_tokens": 100, "ignore_eos": True}
+        heavy = {"prompt": [random_tokens(9, seed) for seed in range(4000)], "max_tokens": 100, "ignore_eos": True}
         with server.http.stream("POST", "/v1/completions", json=heavy | {"stream": True}) as response:
             lines = response.iter_lines()
             next(lines)
