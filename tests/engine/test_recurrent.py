@@ -17,7 +17,7 @@ from support.replies import (
     random_tokens,
     varied_requests,
 )
-from support.server import Server
+from support.server import Server, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -106,9 +106,14 @@ def test_a_model_without_attention_is_refused(tmp_path):
 
 def test_a_light_call_passes_one_that_holds_every_state(model):
     with Server(model, "--kv-cache-memory-bytes", 900_000, "--max-model-len", 128, *NO_SPECULATION) as server:
+
+        def waiting():
+            return server.metrics()["vllm:num_requests_waiting"]
+
         heavy = {"prompt": [random_tokens(9, seed) for seed in range(4000)], "max_tokens": 100, "ignore_eos": True}
         with server.http.stream("POST", "/v1/completions", json=heavy | {"stream": True}) as response:
-            lines = response.iter_lines()
-            next(lines)
+            assert response.status_code == 200
+            # A large call is submitted at low priority, so its first token can come long before its last prompt.
+            wait_until(lambda: waiting() > 2000, "the heavy call to line up")
             complete(server, [1, 2, 3], max_tokens=1)
-            assert server.metrics()["vllm:num_requests_waiting"] > 0
+            assert waiting() > 0
