@@ -59,7 +59,8 @@ def read_counters(pid: int, port: int) -> Reading:
         ((task / "comm").read_text().strip(), int((task / "schedstat").read_text().split()[0]) / 1e9)
         for task in Path(f"/proc/{pid}/task").iterdir()
     ]
-    return Reading(now, steps, tokens, dict(threads)["outrider-engine"], sum(seconds for _, seconds in threads))
+    engines = sum(seconds for name, seconds in threads if name == "outrider-engine")
+    return Reading(now, steps, tokens, engines, sum(seconds for _, seconds in threads))
 
 
 class Clients:
@@ -99,10 +100,13 @@ def main() -> None:
     parser.add_argument("flags", nargs="*")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="its weights are not read")
     parser.add_argument("--clients", type=int, nargs="+", default=list(TARGETS))
+    parser.add_argument("--replicas", type=int, default=1)
+    parser.add_argument("--stages", type=int, default=1, help="each takes the whole time for a step")
     parser.add_argument("--output-len", type=int, default=500)
     parser.add_argument("--seconds", type=float, default=20)
     args = parser.parse_args()
     command = [args.program, "serve", args.model, "--device", "dummy", "--load-format", "dummy", "--log-level", "error"]
+    command += ["-dp", str(args.replicas), "-pp", str(args.stages)]
     for count in args.clients:
         with serve([*command, *args.flags]) as (pid, port):
             clients = Clients(port, count, args.output_len)
@@ -110,10 +114,11 @@ def main() -> None:
             before = read_counters(pid, port)
             clients.run(args.seconds)
             more = Reading(*(now - then for now, then in zip(read_counters(pid, port), before, strict=True)))
-        target = f" (target: {TARGETS[count]:.0%})" if count in TARGETS else ""
+        target = f" (target: {TARGETS[count]:.0%})" if count in TARGETS and args.replicas == args.stages == 1 else ""
+        busy = more.steps * STEP_SECONDS / more.seconds / args.replicas
         engine, server = (seconds / more.steps * 1e6 for seconds in (more.engine_seconds, more.server_seconds))
         print(
-            f"With {count} at once, the device is busy for {more.steps * STEP_SECONDS / more.seconds:.1%}{target}. "
+            f"With {count} at once, each device is busy for {busy:.1%}{target}. "
             f"A step gives {more.tokens / more.steps:.1f} tokens, and takes {engine:.0f} µs of the engine's thread "
             f"and {server:.0f} µs of all threads."
         )

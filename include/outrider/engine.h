@@ -46,9 +46,13 @@ struct EngineInfo {
   std::int64_t available_memory_bytes = 0;  // Before anything was loaded.
   int hidden_size = 0;
   int layers = 0;
-  int ranks = 1;
+  int ranks = 1;                       // Of one replica, whose sizes these all are.
   bool uses_host_memory = true;        // Otherwise the two figures for the host's memory are the devices'.
   std::optional<PoolingInfo> pooling;  // If given, it takes only requests that have `pooling`.
+  int stages = 1;
+  int replicas = 1;
+  std::string placement;  // Which layers are in which stage, and which experts on the host. Empty if all are together.
+  int experts_per_token = 0;
 };
 
 // Gauges as of the last step, and counters since the start.
@@ -73,11 +77,16 @@ struct EngineStats {
   std::int64_t accepted_tokens = 0;
   std::vector<std::int64_t> accepted_tokens_by_position;
   std::int64_t encoded_image_tokens = 0;  // That the vision tower has computed.
+  // Tokens that were sought in the cache's second tier, and those of the hits that came from it.
+  std::int64_t offload_queries = 0;
+  std::int64_t host_hits = 0;
+  std::int64_t disk_hits = 0;
 };
 
 class ImageProcessor;
 
-// Called on the engine's thread, so it must only hand the delta over: no blocking, no throwing.
+// Called on a thread of the engine's, for one request at a time, so it must only hand the delta over: no blocking, no
+// throwing.
 using OutputSink = std::function<void(OutputDelta)>;
 
 // A model and the thread that runs it. Every method is safe to call from any thread, and none waits for a step
@@ -142,8 +151,8 @@ class Engine {
   double measure_bandwidth() const;
   // `observer` gets the number of tokens in each step, on the engine's thread.
   void on_step(std::function<void(int tokens)> observer);
-  // `observer` gets the reason once a rank or a GPU is lost for good. By then every request has ended with that error,
-  // as later ones will.
+  // `observer` gets the reason once a rank or a GPU is lost for good, or hangs. By then every request has ended with
+  // that error, as later ones will.
   void on_failure(std::function<void(const std::string& reason)> observer);
 
  private:

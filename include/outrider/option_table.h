@@ -48,6 +48,9 @@ struct ServerOptions {
   std::string reasoning_parser;
   bool enable_tokenizer_info_endpoint = false;
   bool dev_mode = false;
+  bool enable_scale_out = false;
+  bool return_sampling_mask = false;
+  bool enable_return_routed_experts = false;
 
   std::string uds;
   std::string root_path;

@@ -123,6 +123,18 @@ struct EngineOptions {
 
   PoolingOptions pooling;
   ImageOptions images;
+
+  int pipeline_parallel_size = 1;
+  std::string pipeline_layer_partition;  // Each stage's number of layers, such as "10,14".
+  int data_parallel_size = 1;
+  bool enable_expert_parallel = false;
+  // How many experts a GPU leaves in the host's memory. With neither, as few as let the model fit.
+  std::optional<double> cpu_offload_gb;
+  std::optional<int> cpu_expert_layers;
+
+  double kv_offloading_size = 0;  // In GiB.
+  std::string kv_offloading_dir;
+  std::optional<std::int64_t> kv_offloading_disk_size;
 };
 
 }  // namespace outrider

@@ -55,6 +55,7 @@ struct OutputDelta {
   // For each of `tokens`, the size of the whole reply's text up to its end, even if that is held back or cut.
   std::vector<std::size_t> text_ends;
   std::vector<float> pooled;  // In a pooling request's only delta. For kTokenEmbed, token after token.
+  std::vector<std::vector<TokenId>> sampling_masks;  // For each of `tokens`, if asked for.
 
   // Joins the sample's next delta to this one.
   void append(OutputDelta next) {
@@ -68,6 +69,7 @@ struct OutputDelta {
     extend(hidden_states, next.hidden_states);
     extend(text_ends, next.text_ends);
     extend(pooled, next.pooled);
+    extend(sampling_masks, next.sampling_masks);
     cached_prompt_tokens = next.cached_prompt_tokens;
     finish = std::move(next.finish);
   }

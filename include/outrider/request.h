@@ -88,6 +88,9 @@ struct SamplingParams {
   float length_penalty = 1;  // A beam's log-probability is divided by its length to this power.
   bool early_stopping = false;
 
+  // Reports the tokens that each one was drawn from. It needs top_k, and a processed logprobs_mode.
+  bool sampling_mask = false;
+
   int candidates() const { return best_of.value_or(n); }
 };
 
@@ -95,6 +98,9 @@ struct SamplingParams {
 struct StateRequest {
   std::vector<int> layers;
   int first_position = 0;  // Only the positions before it may come from the prefix cache.
+  // In place of all that: for each layer, the ids of the position's experts in ascending order, or zeros if it has
+  // none.
+  bool routed_experts = false;
 };
 
 class Adapter;
@@ -110,7 +116,7 @@ struct Request {
   std::optional<StateRequest> hidden_states;
   // The id of an earlier request. The two then count as one when steps and the cache are shared out.
   std::optional<RequestId> group;
-  int tenant = 0;  // Nothing that is cached or learned from one tenant's requests serves another's.
+  std::int64_t tenant = 0;  // Nothing that is cached or learned from one tenant's requests serves another's.
   std::optional<PoolingParams> pooling;  // For a model that pools, in place of `params`.
   std::vector<PlacedTile> images;        // In order, from the engine's image processor.
 };

@@ -3,7 +3,7 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.1)
 pkg_check_modules(icu REQUIRED IMPORTED_TARGET GLOBAL icu-uc)
 
 outrider_library(base
-  SOURCES codebook.cpp coded_matrix.cpp dtype.cpp file_identity.cpp files.cpp host.cpp host_files.cpp host_tensor.cpp
+  SOURCES cache_files.cpp codebook.cpp coded_matrix.cpp dtype.cpp file_identity.cpp files.cpp host.cpp host_files.cpp host_tensor.cpp
     log.cpp parse_json.cpp progress_bar.cpp settings.cpp text_reader.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::hwloc PkgConfig::icu spdlog::spdlog)

@@ -140,19 +140,39 @@ void BlockPool::slide(BlockTable& table, int computed) {
   table.drafts_.first = std::max(table.drafts_.first, table.first_block());
 }
 
-void BlockPool::publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed,
-                        std::span<const PlacedTile> images) {
+bool BlockPool::grow_to_restore(BlockTable& table, int tokens) {
+  if (is_recurrent() && states_.free() == 0) return false;
+  table.groups_.resize(paging_.groups());
+  for (int group = 0; group < paging_.groups(); ++group) {
+    auto& [blocks, first, taken] = table.groups_[group];
+    for (; first < paging_.first_block(group, tokens); ++first) {
+      if (first < std::ssize(blocks)) release(std::exchange(blocks[first], 0));
+    }
+    blocks.resize(std::max<std::size_t>(blocks.size(), first));
+  }
+  table.drafts_.blocks.resize(table.drafts_.first = tokens / block_size());
+  if (!grow_fully(table, tokens)) return false;
+  if (is_recurrent()) table.snapshots_.push_back({tokens, states_.take(StatePool::Worth::kMajor).value()});
+  return true;
+}
+
+std::vector<BlockTable::Snapshot> BlockPool::publish(BlockTable& table, std::string_view scope,
+                                                     std::span<const TokenId> computed,
+                                                     std::span<const PlacedTile> images) {
+  std::vector<BlockTable::Snapshot> snapshots;
   for (; table.published_ < std::ssize(computed) / block_size(); ++table.published_) {
     PrefixTree::Node& node =
         prefixes_.find_or_add(table.prefix_, scope, block_of({computed, images}, table.published_));
     PrefixTree::hold(&node);
     prefixes_.release(std::exchange(table.prefix_, &node));
     for (int group = 0; group < paging_.groups(); ++group) {
-      assert(table.published_ >= table.first_block(group));
-      publish_block(table.blocks(group)[table.published_], group, node);
+      if (table.published_ >= table.first_block(group))
+        publish_block(table.blocks(group)[table.published_], group, node);
     }
-    publish_snapshot(table, (table.published_ + 1) * block_size());
+    if (const auto snapshot = publish_snapshot(table, (table.published_ + 1) * block_size()))
+      snapshots.push_back(*snapshot);
   }
+  return snapshots;
 }
 
 // Another sequence may have computed the same block. That one stays while it is held. Otherwise it would be evicted
@@ -196,13 +216,15 @@ void BlockPool::reserve_snapshots(BlockTable& table, int begin, int end, int pro
   }
 }
 
-void BlockPool::publish_snapshot(BlockTable& table, int end) {
+std::optional<BlockTable::Snapshot> BlockPool::publish_snapshot(BlockTable& table, int end) {
   const auto found = std::ranges::find(table.snapshots_, end, &BlockTable::Snapshot::end);
-  if (found == table.snapshots_.end()) return;
+  if (found == table.snapshots_.end()) return {};
   states_.publish(found->state, *table.prefix_, found->worth);
+  const BlockTable::Snapshot published{end, table.prefix_->state.value(), found->worth};
   table.snapshots_.erase(found);
-  if (end % paging_.snapshot_interval() != 0) return;
+  if (end % paging_.snapshot_interval() != 0) return published;
   if (const PrefixTree::Node* earlier = std::exchange(table.latest_snapshot_, table.prefix_)) states_.demote(*earlier);
+  return published;
 }
 
 int BlockPool::take() {

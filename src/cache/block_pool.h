@@ -101,13 +101,22 @@ class BlockPool {
   void shrink(BlockTable& table, int tokens);
   // Gives back those that have left their group's window. Any that are to be published must have been.
   void slide(BlockTable& table, int computed);
-  // Offers others the full blocks of `computed`, whose keys and values the table must hold.
-  void publish(BlockTable& table, std::string_view scope, std::span<const TokenId> computed,
-               std::span<const PlacedTile> images = {});
+  // Offers others the full blocks of `computed`, whose keys and values the table must hold. Returns the snapshots that
+  // now lie among them.
+  std::vector<BlockTable::Snapshot> publish(BlockTable& table, std::string_view scope,
+                                            std::span<const TokenId> computed, std::span<const PlacedTile> images = {});
+
+  // For a table that has only reused a prefix: takes the blocks that a prefix of `tokens` needs to be usable, and for
+  // recurrent layers a snapshot, all of which are then to be filled and published. Returns false if there is no room.
+  bool grow_to_restore(BlockTable& table, int tokens);
+  // For whoever else reads a block that a table holds.
+  void hold(int block);
+  void release(int block);
 
   // The rest is for a model with recurrent layers.
   bool is_recurrent() const { return paging_.states > 0; }
   const StatePool& states() const { return states_; }
+  StatePool& states() { return states_; }
   // Gives a table its own state, to go on from its prefix. There must be a free one.
   void take_state(BlockTable& table);
   // What the device must copy, in order, before it runs any further row.
@@ -129,10 +138,8 @@ class BlockPool {
   bool extend(BlockTable& table, int spare, const EndOf& end_of);
   void add_draft_blocks(BlockTable& table);
   void publish_block(int block, int group, PrefixTree::Node& node);
-  void publish_snapshot(BlockTable& table, int end);
+  std::optional<BlockTable::Snapshot> publish_snapshot(BlockTable& table, int end);
   int take();
-  void hold(int block);
-  void release(int block);
 
   int total_;
   Paging paging_;

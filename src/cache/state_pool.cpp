@@ -49,7 +49,24 @@ void StatePool::demote(const PrefixTree::Node& node) {
   if (node.state && !states_[*node.state].is_used) renew(*node.state, Worth::kMinor);
 }
 
+void StatePool::pin(int state) {
+  states_[state].is_pinned = true;
+  idle(states_[state].worth).erase(states_[state].idle);
+  ++held_;
+}
+
+void StatePool::unpin(int state) {
+  State& own = states_[state];
+  own.is_pinned = false;
+  own.idle = idle(own.worth).insert(idle(own.worth).end(), state);
+  --held_;
+}
+
 void StatePool::renew(int state, Worth worth) {
+  if (states_[state].is_pinned) {
+    states_[state].worth = worth;
+    return;
+  }
   idle(worth).splice(idle(worth).end(), idle(std::exchange(states_[state].worth, worth)), states_[state].idle);
 }
 

@@ -30,6 +30,9 @@ class StatePool {
   // A snapshot that has been gone on from is major for good.
   void use(const PrefixTree::Node& node);
   void demote(const PrefixTree::Node& node);
+  // A snapshot that is being read counts as held, and is not evicted.
+  void pin(int state);
+  void unpin(int state);
 
  private:
   struct State {
@@ -37,6 +40,7 @@ class StatePool {
     Worth worth = Worth::kMinor;
     bool is_used = false;
     std::list<int>::iterator idle;
+    bool is_pinned = false;
   };
 
   std::list<int>& idle(Worth worth) { return idle_[static_cast<int>(worth)]; }

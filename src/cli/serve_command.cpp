@@ -75,6 +75,8 @@ void print_plan(const Configuration& config, const EngineInfo& info) {
                   describe_bytes(info.host_memory_bytes)));
   row("Device", info.uses_host_memory ? "CPU" : describe(find_gpus().survey.gpus.front()));
   if (info.ranks > 1) row("Ranks", fmt::to_string(info.ranks));
+  if (info.replicas > 1) row("Replicas", fmt::format("{}, each with all of the above", info.replicas));
+  if (!info.placement.empty()) row("Placement", info.placement);
   row("Threads", fmt::to_string(info.threads));
   row("Kernels", info.kernels);
 }

@@ -33,8 +33,14 @@ struct DeviceOptions {
 struct DeviceMemory {
   std::int64_t limit = 0;
   std::int64_t available = 0;
-  bool is_host = true;  // Whether the host can read what `Rows` point to.
+  bool is_host = true;         // Whether the host can read what `Rows` point to.
+  bool is_integrated = false;  // Whether a GPU takes it from the host's all the same.
 };
+
+inline DeviceMemory lesser_of(const DeviceMemory& a, const DeviceMemory& b) {
+  return {std::min(a.limit, b.limit), std::min(a.available, b.available), a.is_host && b.is_host,
+          a.is_integrated || b.is_integrated};
+}
 
 // The device can never work again: a rank has gone, or a GPU has faulted.
 class DeviceLost : public Error {
@@ -50,6 +56,13 @@ struct WorkspaceSize {
   std::int64_t logits = 0;
   DType dtype = DType::kFloat32;  // The model's.
   bool has_adapters = false;
+};
+
+// A block of a cache, and its contents in the host's memory.
+template <typename Byte>
+struct BlockBytes {
+  int index = 0;
+  Byte* bytes = nullptr;
 };
 
 struct PassResult {
@@ -74,6 +87,9 @@ class Device {
   virtual DeviceMemory memory() const = 0;
   // Whether it works beside the host, rather than on the host's cores.
   virtual bool is_asynchronous() const = 0;
+  // For how long a call to its driver that can hang has lasted, or zero.
+  virtual double stalled_seconds() const { return 0; }
+
   // A link between the ranks' own memories, whose transfers are queued like operations. All ranks call this at once,
   // and all get null if they must go through `host`.
   virtual std::unique_ptr<Link> connect(Link& /*host*/) { return nullptr; }
@@ -102,6 +118,11 @@ class Device {
   // up to twice as large as those of `whole`, and then takes two of them. Views may overlap, and a slot may pass
   // between them without being cleared.
   virtual std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const = 0;
+
+  // Copy a block's slots, each of `bytes_per_slot`, in the device's own layout. The cache is no view. A loader may do
+  // this beside steps that use other slots.
+  virtual void read_block(const KvCache& cache, int block_size, BlockBytes<std::byte> block) = 0;
+  virtual void write_block(KvCache& cache, int block_size, BlockBytes<const std::byte> block) = 0;
 
   // The type in which it wants the rows that only this weight reads. It may round them, so every pass must use it.
   virtual DType input_type(const WeightSpec& /*spec*/) const { return DType::kFloat32; }

@@ -63,6 +63,9 @@ class DummyDevice final : public Device {
                                       const CacheShape& /*shape*/) const override {
     return std::make_unique<KvCache>();
   }
+  void read_block(const KvCache& /*cache*/, int /*block_size*/, BlockBytes<std::byte> /*block*/) override {}
+  void write_block(KvCache& /*cache*/, int /*block_size*/, BlockBytes<const std::byte> /*block*/) override {}
+
   std::int64_t workspace_bytes(const WorkspaceSize& /*size*/) const override { return 0; }
   void reserve_workspace(const WorkspaceSize& /*size*/) override {}
 

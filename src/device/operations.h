@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -105,7 +106,7 @@ struct Gating {
 struct ExpertsOp {
   static constexpr int kMostExperts = 1024;
 
-  // The experts' matrices have the same shapes.
+  // The experts' matrices have the same shapes. Those before and after one run may be null, and then add nothing.
   struct Expert {
     const Weight* up = nullptr;
     const Weight* down = nullptr;
@@ -135,6 +136,14 @@ struct ExpertsOp {
   std::span<const UpdatedRun> updates;  // In order of their rows.
   // If not empty, each row's `chosen` ids, which take the place of any ranking. One that is repeated counts so often.
   Rows listed;
+  Rows routed;  // If not empty, it gets each row's `chosen` ids, in order.
+
+  // The first expert that has matrices, and the one after the last.
+  std::pair<int, int> held() const {
+    const auto is_held = [](const Expert& expert) { return expert.up != nullptr; };
+    const auto first = std::find_if(experts.begin(), experts.end(), is_held);
+    return {first - experts.begin(), std::find_if_not(first, experts.end(), is_held) - experts.begin()};
+  }
 };
 
 // Looks up each token's row, in a table whose first row is that of `first_token`.

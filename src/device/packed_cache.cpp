@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "base/cache_files.h"
 #include "base/log.h"
 #include "base/rounding.h"
 #include "device/paneled_weight.h"
@@ -41,10 +41,6 @@ std::span<std::byte> chunk_of(std::span<std::byte> packed, std::size_t index) {
 std::uint64_t hash_of(std::span<std::byte> packed, std::size_t index, const std::string& name) {
   const std::span<const std::byte> chunk = chunk_of(packed, index);
   return XXH3_64bits_withSeed(chunk.data(), chunk.size(), XXH3_64bits(name.data(), name.size()) + index);
-}
-
-bool read_exactly(const Descriptor& file, std::size_t offset, std::span<std::byte> target) {
-  return pread(file.get(), target.data(), target.size(), static_cast<off_t>(offset)) == std::ssize(target);
 }
 
 bool load_packed(ThreadPool& pool, const fs::path& path, std::span<std::byte> packed) {
@@ -76,26 +72,6 @@ std::string describe_contents(ThreadPool& pool, const HostTensor& matrix) {
   const XXH128_hash_t hash = XXH3_128bits(hashes.data(), std::span(hashes).size_bytes());
   return fmt::format("\n{} {} {:016x}{:016x}", name_of(matrix.dtype), describe_shape(matrix.shape), hash.high64,
                      hash.low64);
-}
-
-bool write_all(const Descriptor& file, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
-    if (count <= 0 && errno != EINTR) return false;
-    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
-  }
-  return true;
-}
-
-// What the cache may still take of its disk. The end of it is left to files that cannot be done without.
-std::int64_t spare_bytes(const fs::path& folder) {
-  constexpr std::uintmax_t kMostLeft = std::uintmax_t{1} << 30;
-  constexpr std::uintmax_t kShareLeft = 10;
-  std::error_code error;
-  const fs::space_info space = fs::space(folder, error);
-  // Some network file systems report no capacity at all.
-  if (error || space.capacity == 0) return std::numeric_limits<std::int64_t>::max();
-  return static_cast<std::int64_t>(space.available - std::min(space.capacity / kShareLeft, kMostLeft));
 }
 
 }  // namespace

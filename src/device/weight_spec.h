@@ -27,6 +27,7 @@ struct Split {
     kOutputs,     // By outputs, which stay where they are, for a matrix that is split by the same inputs.
     kInputs,      // The ranks' products are summed.
     kReplicated,  // Each rank has all of it.
+    kExpert,      // One rank has all of it, as ranks divide `bands` experts, of which this is number `band`.
   };
 
   Kind kind = Kind::kAssembled;
@@ -37,6 +38,7 @@ struct Split {
   // Or, if there are any, the outputs are sections of these widths, and ranks divide `bands` equal bands of each.
   std::vector<int> sections;
   int bands = 0;
+  int band = 0;
 };
 
 // Makes a matrix block-diagonal: its rows are cut evenly among heads, and each head multiplies inputs of its own.

@@ -3,14 +3,18 @@ find_package(OpenSSL REQUIRED)
 outrider_library(engine
   SOURCES
     admission.cpp
+    balancer.cpp
     core.cpp
     engine.cpp
     scheduler_options.cpp
+    stats.cpp
     step_loop.cpp
+    watchdog.cpp
     images/image_layout.cpp
     images/image_processor.cpp
     images/prompt_images.cpp
     loading/adapter_opener.cpp
+    loading/cache_identity.cpp
     loading/cache_size.cpp
     loading/engine_options.cpp
     loading/generation_config.cpp
@@ -18,8 +22,10 @@ outrider_library(engine
     loading/loaded_model.cpp
     loading/memory_advice.cpp
     loading/model_files.cpp
+    loading/placement_plan.cpp
     loading/served_config.cpp
-    loading/served_images.cpp loading/weight_changes.cpp
+    loading/served_images.cpp
+    loading/weight_changes.cpp
     output/reply.cpp
     output/stop_strings.cpp
     pooling/pooling_config.cpp
@@ -28,6 +34,7 @@ outrider_library(engine
     pooling/sentence_transformers.cpp
     scheduling/batch_builder.cpp
     scheduling/fair_share.cpp
+    scheduling/offloader.cpp
     scheduling/request_groups.cpp
     scheduling/scheduler.cpp
     scheduling/tower_scheduler.cpp

@@ -59,7 +59,20 @@ void validate_images(const Request& request, const ImageProcessor* processor) {
   }
 }
 
-void validate_states(const StateRequest& states, int layers) {
+void validate_mask(const SamplingParams& params, const ScoreReport& mode) {
+  constexpr int kLargestMask = 4096;
+  if (!mode.processed || params.use_beam_search || !params.logprob_token_ids.empty())
+    reject(
+        "sampling_mask",
+        "A sampling mask needs a processed --logprobs-mode, and goes with neither beam search nor logprob_token_ids.");
+  if (params.temperature > 0 && (params.top_k < 1 || params.top_k > kLargestMask))
+    reject("top_k", "top_k bounds a sampling mask, so it must be from 1 to {}.", kLargestMask);
+}
+
+void validate_states(const StateRequest& states, const EngineInfo& info) {
+  const int layers = info.layers;
+  if (states.routed_experts && (info.experts_per_token == 0 || !states.layers.empty()))
+    reject("hidden_states", "Routed experts need a model that has experts, and come without the states of any layer.");
   if (states.first_position < 0) reject("hidden_states", "first_position must be at least 0.");
   for (const int layer : states.layers) {
     if (layer < 0 || layer >= layers)
@@ -77,6 +90,8 @@ Admission::Admission(const LoadedModel& loaded, const EngineOptions& options)
       any_whitespace_(!options.disable_any_whitespace),
       constrains_reasoning_(options.constrain_reasoning),
       seed_(options.seed ? *options.seed : random_seed()) {}
+
+void Admission::reset_prefix_cache() { epoch_ = random_seed(); }
 
 const Vocabulary& Admission::vocabulary_of(const Request& request) const {
   if (!request.adapter) return *loaded_.vocabulary;
@@ -122,13 +137,14 @@ std::shared_ptr<const grammar::Compiled> Admission::validate(const Request& requ
     const SamplingParams& params = request.params;
     if (ranks_samples(params) && !score_mode_.normalized && (params.logprobs || !params.logprob_token_ids.empty()))
       reject("best_of", "best_of ranks by log-probabilities, so it cannot report this server's logits too.");
+    if (params.sampling_mask) validate_mask(params, score_mode_);
     if (params.use_beam_search && request.hidden_states) reject("hidden_states", "Beam search gives no hidden states.");
   }
   validate_token_ids("prompt", request.prompt, vocabulary_of(request));
   validate_images(request, loaded_.images.get());
   if (request.cache_salt.size() > kMostSaltBytes)
     reject("cache_salt", "cache_salt may have at most {} bytes, got {}.", kMostSaltBytes, request.cache_salt.size());
-  if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info.layers);
+  if (request.hidden_states) validate_states(*request.hidden_states, loaded_.info);
   return request.params.structured_output ? grammars_of(request).get(demand_of(request)) : nullptr;
 }
 
@@ -154,6 +170,7 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
     score_mode.normalized = true;
   }
   const int samples = params.n;
+  const std::uint64_t epoch = epoch_;
   const auto adapter = std::static_pointer_cast<ServedAdapter>(request.adapter);
 
   const std::shared_ptr<Submission> submission(new Submission{
@@ -164,7 +181,8 @@ std::vector<std::unique_ptr<Sequence>> Admission::admit(Request request, OutputS
       .rules = {std::move(params), vocabulary_of(request), score_mode, std::move(grammar)},
       .prompt_size = prompt_size,
       .priority = by_priority_ ? request.priority : 0,
-      .scope = fmt::format("{} {} {} {}", epoch_.load(), request.tenant, adapter ? adapter->id : 0, request.cache_salt),
+      .scope = fmt::format("{} {} {} {}", epoch, request.tenant, adapter ? adapter->id : 0, request.cache_salt),
+      .lasting_scope = fmt::format("{} {} {}", epoch, request.tenant, request.cache_salt),
       .sink = std::move(sink),
       .hidden_states = std::move(request.hidden_states),
       .pooling = pooling_rules_of(request),

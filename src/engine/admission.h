@@ -23,7 +23,7 @@ class Admission {
   bool is_compiled(const Request& request) const;
   std::vector<std::unique_ptr<Sequence>> admit(Request request, OutputSink sink);
   // Later requests get new scopes, in which nothing has been cached.
-  void reset_prefix_cache() { ++epoch_; }
+  void reset_prefix_cache();
 
   // Throws InvalidRequest for another engine's adapter.
   const Vocabulary& vocabulary_of(const Request& request) const;
@@ -40,9 +40,10 @@ class Admission {
   bool any_whitespace_;
   bool constrains_reasoning_;
   mutable std::mutex mutex_;
-  mutable std::map<int, grammar::GrammarCache> grammars_;  // By tenant, since a quick answer shows what is cached.
+  mutable std::map<std::int64_t, grammar::GrammarCache>
+      grammars_;  // By tenant, since a quick answer shows what is cached.
   std::uint64_t seed_;
-  std::atomic<std::uint64_t> epoch_ = 0;
+  std::atomic<std::uint64_t> epoch_ = 0;  // After a reset it is random, so that no earlier process has had it.
   std::atomic<RequestId> last_id_ = 0;
 };
 

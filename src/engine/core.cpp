@@ -6,18 +6,24 @@
 #include <utility>
 
 #include "base/log.h"
+#include "engine/loading/cache_identity.h"
 #include "engine/steps/commit.h"
 
 namespace outrider {
 namespace {
 
 constexpr double kHostMemory = 0.9;
+// The cost model begins with a guess, which a slow machine is far from.
+constexpr std::uint64_t kStepsToLearn = 8;
+constexpr double kFirstDoubt = 10;
 
 bool has_ended(const Sequence& sequence) { return sequence.reply.has_ended(); }
 
-SchedulerOptions scheduler_options_for(const LoadedModel& loaded, const EngineOptions& options) {
+SchedulerOptions scheduler_options_for(const LoadedModel& loaded, const Replica& replica,
+                                       const EngineOptions& options) {
   SchedulerOptions scheduling = scheduler_options(options, loaded.info.uses_host_memory);
-  scheduling.recompute_last_cached = loaded.speculator && loaded.speculator->needs().every_position;
+  scheduling.recompute_last_cached = replica.speculator && replica.speculator->needs().every_position;
+  scheduling.stages = loaded.info.stages;
   return scheduling;
 }
 
@@ -38,17 +44,14 @@ bool attempt(const Entries& entries, const Work& work) {
   return false;
 }
 
-// The device still computes their rows. It works in order, so their blocks can go to others at once.
-void drop_ended(std::optional<Step>& step) {
-  if (step) std::erase_if(step->entries, [](const Step::Entry& entry) { return has_ended(*entry.sequence); });
-}
-
 }  // namespace
 
-EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks hooks, EngineStats earlier)
-    : executor_(*loaded.executor),
-      speculator_(loaded.speculator.get()),
-      adapters_(loaded.adapters.get()),
+EngineCore::EngineCore(const LoadedModel& loaded, Replica& replica, const EngineOptions& options, Hooks hooks,
+                       EngineStats earlier)
+    : executor_(*replica.executor),
+      replica_(replica.index),
+      speculator_(replica.speculator.get()),
+      adapters_(replica.adapters.get()),
       hooks_(std::move(hooks)),
       overlaps_(loaded.overlaps_steps),
       most_rows_(loaded.info.uses_host_memory ? std::numeric_limits<int>::max() : loaded.limits.rows),
@@ -56,7 +59,11 @@ EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks 
       pool_(loaded.pool_blocks(), loaded.paging),
       cost_(executor_.worker().model().pass_size()),
       tower_(loaded.images ? std::make_unique<TowerScheduler>(*executor_.worker().model().tower()) : nullptr),
-      scheduler_(scheduler_options_for(loaded, options), pool_, cost_, tower_.get()),
+      offloader_(loaded.offload_store && !replica.is_asleep
+                     ? std::make_unique<Offloader>(*loaded.offload_store, executor_, pool_, cost_,
+                                                   cache_identity(loaded, replica), hooks_.on_copied)
+                     : nullptr),
+      scheduler_(scheduler_options_for(loaded, replica, options), pool_, cost_, tower_.get(), offloader_.get()),
       launcher_(executor_, pool_, !overlaps_, [this] { return goes_on(); }),
       totals_(std::move(earlier)) {
   std::vector<std::int64_t>& accepted = totals_.accepted_tokens_by_position;
@@ -64,23 +71,32 @@ EngineCore::EngineCore(LoadedModel& loaded, const EngineOptions& options, Hooks 
 }
 
 EngineCore::Outcome EngineCore::step() {
-  if (adapters_ != nullptr && scheduler_.claim_adapters(*adapters_))
+  if (adapters_ != nullptr && scheduler_.claim_adapters(*adapters_, replica_))
     return {.ended = end(has_ended, FinishReason::kError)};
   const Stopwatch stopwatch;
   const DeviceUsage before = executor_.worker().device().usage();
   const int admitted = scheduler_.running();
+  if (offloader_) offloader_->finish_jobs();
   std::optional<Step> next = in_flight_ && needs_tokens() ? std::nullopt : launch();
   // A sequence that begins within an image gets the tower only in the step after its admission.
   const bool is_blocked =
-      !in_flight_ && batch_.scheduled.empty() && batch_.tower.owners.empty() && scheduler_.running() <= admitted;
+      !has_steps() && batch_.scheduled.empty() && batch_.tower.owners.empty() && scheduler_.running() <= admitted;
+  if (next) launched_.push_back(std::move(*next));
   std::optional<Step> done = collect();
   // Only now is every token known on which the next step's sampling depends.
-  in_flight_ = std::move(next);
-  drop_ended(in_flight_);
-  if (in_flight_) sample(*in_flight_);
+  if (!launched_.empty() &&
+      (!next || last_serial_ - launched_.front().serial + 1 >= std::uint64_t{1} * executor_.layout().stages))
+    sample_oldest();
   if (!overlaps_) done = collect();
   const int running = scheduler_.running();  // Parked beams may be about to make way.
   Outcome outcome = settle(done);
+  if (offloader_ && !has_steps() && offloader_->has_queued()) {
+    // A job may have taken the snapshot that one of these reads.
+    if (std::vector<StateCopy> copies = pool_.take_copies(); !copies.empty())
+      executor_.launch({.copies = std::move(copies)}, {}, {});
+    executor_.synchronize();
+    offloader_->start_jobs();
+  }
   outcome.is_blocked = is_blocked && scheduler_.running() >= running;
 
   const DeviceUsage after = executor_.worker().device().usage();
@@ -88,6 +104,28 @@ EngineCore::Outcome EngineCore::step() {
   totals_.parallel_seconds += after.parallel_seconds - before.parallel_seconds;
   totals_.step_seconds += stopwatch.seconds();
   return outcome;
+}
+
+EngineCore::Outcome EngineCore::drain() {
+  if (!in_flight_ && !launched_.empty()) sample_oldest();
+  return settle(collect());
+}
+
+double EngineCore::expected_seconds() const {
+  double seconds =
+      cost_.seconds(batch_.work) + batch_.tower.seconds + (in_flight_ ? cost_.seconds(in_flight_->work) : 0);
+  for (const Step& step : launched_) seconds += cost_.seconds(step.work);
+  return seconds * (last_serial_ < kStepsToLearn ? kFirstDoubt : 1);
+}
+
+// The devices still compute their rows. Each works in order, so their blocks can go to others at once.
+void EngineCore::drop_entries(const std::function<bool(const Step::Entry&)>& matches) {
+  if (in_flight_) std::erase_if(in_flight_->entries, matches);
+  for (Step& step : launched_) std::erase_if(step.entries, matches);
+}
+
+void EngineCore::drop_ended() {
+  drop_entries([](const Step::Entry& entry) { return has_ended(*entry.sequence); });
 }
 
 // Publishes blocks, and gives back those that are not needed. That must follow the sampling, which reads the slots that
@@ -104,7 +142,7 @@ EngineCore::Outcome EngineCore::settle(const std::optional<Step>& done) {
     }
   }
   const bool has_searches = searches_.advance();
-  drop_ended(in_flight_);
+  drop_ended();
   if (in_flight_) {
     for (const Step::Entry& entry : in_flight_->entries) scheduler_.settle(*entry.sequence);
   }
@@ -158,13 +196,11 @@ StepOutlook EngineCore::prepare_drafts(const Batch& batch, std::vector<Drafting*
 std::optional<Step> EngineCore::launch() {
   batch_ = scheduler_.schedule(masks_);
   // What a preempted sequence has in flight is computed again, to the same bits.
-  if (in_flight_) {
-    std::erase_if(in_flight_->entries,
-                  [](const Step::Entry& entry) { return entry.preemptions != entry.sequence->preemptions; });
-  }
+  drop_entries([](const Step::Entry& entry) { return entry.preemptions != entry.sequence->preemptions; });
   if (hooks_.on_scheduled) hooks_.on_scheduled();
   if (!launch_tower() || batch_.scheduled.empty()) return {};
-  Step step;
+  Step step{.serial = ++last_serial_};
+  if (offloader_) offloader_->note_launch(last_serial_);
   const bool is_launched = attempt(batch_.scheduled, [&] {
     launcher_.begin(batch_.scheduled);
     if (speculator_ != nullptr) {
@@ -178,7 +214,13 @@ std::optional<Step> EngineCore::launch() {
   if (since_collect_ && executor_.worker().device().is_asynchronous())
     host_seconds_ =
         std::lerp(std::min(since_collect_->seconds(), cost_.seconds(step.work)), host_seconds_, kHostMemory);
-  return is_launched ? std::optional(std::move(step)) : std::nullopt;
+  if (!is_launched) {
+    // Some ranks may have sent it on, and must be done with it before its adapters go.
+    if (executor_.layout().stages > 1) executor_.synchronize();
+    return {};
+  }
+  for (const Step::Entry& entry : step.entries) entry.sequence->unsampled += entry.rows;
+  return step;
 }
 
 // If it fails, the step's rows may need tiles that are not there, so it is given up.
@@ -196,7 +238,10 @@ bool EngineCore::goes_on() const {
   return (!hooks_.goes_on || hooks_.goes_on()) && !std::ranges::all_of(batch_.scheduled, is_aborted);
 }
 
-void EngineCore::sample(Step& step) {
+void EngineCore::sample_oldest() {
+  drop_ended();
+  Step& step = in_flight_.emplace(std::move(launched_.front()));
+  launched_.pop_front();
   attempt(step.entries, [&] {
     for (const Step::Entry& entry : step.entries) {
       if (Drafting* drafting = entry.sequence->drafting.get())
@@ -210,14 +255,15 @@ void EngineCore::sample(Step& step) {
 // Commits the step in flight, and returns it. This also brings the next step's drafts, if they have not been waited
 // for.
 std::optional<Step> EngineCore::collect() {
+  drop_ended();
   std::optional<Step> step = std::exchange(in_flight_, {});
   if (!step && !launcher_.has_drafts_in_flight() && !has_tower_in_flight_) return {};
-  drop_ended(step);
   StepOutput output = launcher_.collect();
   since_collect_.emplace();
   if (std::exchange(has_tower_in_flight_, false)) tower_->observe(output.tower_seconds);
   if (!step) return {};
   ++totals_.steps;
+  if (offloader_) offloader_->start_jobs(step->serial);
   if (!step->entries.empty()) cost_.observe(step->work, output.sampled.seconds);
   for (const Step::Entry& entry : step->entries)
     attempt(std::span(&entry, 1), [&] { commit(*step, entry, output, totals_); });
@@ -239,7 +285,7 @@ std::vector<std::unique_ptr<Sequence>> EngineCore::end(const std::function<bool(
                                                        FinishReason reason, const std::string& error) {
   std::vector<std::unique_ptr<Sequence>> ended = scheduler_.remove(matches, true);
   for (const auto& sequence : ended) sequence->reply.end(reason, error);
-  drop_ended(in_flight_);
+  drop_ended();
   return without_beams(std::move(ended));
 }
 
@@ -249,12 +295,13 @@ Sequences EngineCore::release() {
     sequence->weights.reset();
     sequence->lease.reset();
   }
+  if (offloader_) offloader_->stop();
   return all;
 }
 
 Sequences EngineCore::without_beams(Sequences removed) {
   if (!searches_.conclude(removed, totals_)) return removed;
-  drop_ended(in_flight_);
+  drop_ended();
   scheduler_.remove([](const Sequence& sequence) { return sequence.is_discarded; }, true);
   return removed;
 }
@@ -272,6 +319,9 @@ EngineStats EngineCore::stats() const {
   stats.preemptions += scheduler_.counters().preemptions;
   stats.prefix_cache_queries += scheduler_.counters().prefix_queries;
   stats.prefix_cache_hits += scheduler_.counters().prefix_hits;
+  stats.offload_queries += scheduler_.counters().offload_queries;
+  stats.host_hits += scheduler_.counters().host_hits;
+  stats.disk_hits += scheduler_.counters().disk_hits;
   return stats;
 }
 

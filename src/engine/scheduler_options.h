@@ -22,6 +22,7 @@ struct SchedulerOptions {
   // Recomputes the last token of a cached prefix, for a proposer that needs its state.
   bool recompute_last_cached = false;
   int prompt_rows = default_prompt_rows(true);  // Without `max_rows`.
+  int stages = 1;                               // So many steps are under way at once, and should be of one size.
 
   // That one sequence can get in a step.
   int most_prompt_rows() const;

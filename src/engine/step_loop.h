@@ -11,14 +11,18 @@
 #include <vector>
 
 #include "engine/core.h"
+#include "engine/watchdog.h"
 
 namespace outrider {
 
-// The engine's thread, which alone touches its core. The public methods may be called
+// A replica's thread, which alone touches its core. The public methods may be called
 // from any thread, and only `between_steps` waits for a step.
 class StepLoop {
  public:
-  StepLoop(LoadedModel& loaded, const EngineOptions& options);
+  using FailureObserver = std::function<void(const std::string& reason)>;
+
+  // `on_loss` hears that the replica is lost, and must `fail` it. Without one, it does so itself.
+  StepLoop(const LoadedModel& loaded, const EngineOptions& options, int replica = 0, FailureObserver on_loss = {});
   ~StepLoop();
 
   // Aborts every request, and waits for the thread to end.
@@ -29,9 +33,10 @@ class StepLoop {
   void abort(RequestId id);
   // Runs `task` on the engine's thread, and throws what it throws.
   void between_steps(std::function<void()> task);
-  // As in Engine.
-  void pause(Engine::PauseMode mode);
-  void resume();
+  // As in Engine. Each holder's pause lasts until that one resumes.
+  enum Holder : std::uint8_t { kUser, kSleep };
+  void pause(Engine::PauseMode mode, Holder holder = kUser);
+  void resume(Holder holder = kUser);
   bool is_paused() const;
   // Like `between_steps`, for a task that changes the loaded model. Every cache is dropped, and running requests are
   // computed again afterwards, but for beam searches, which are aborted.
@@ -40,12 +45,16 @@ class StepLoop {
   EngineStats stats() const;
   bool healthy() const;
   void on_step(std::function<void(int rows)> observer);
-  void on_failure(std::function<void(const std::string& reason)> observer);
+  // Ends every request with this error, later ones too, even if the thread hangs.
+  void fail(const std::string& reason);
+  Pulse& pulse() { return pulse_; }
 
  private:
   struct Open {
     std::shared_ptr<Submission> request;
-    int samples;
+    std::vector<bool> has_ended;  // For each sample.
+    int samples;                  // That have not.
+    Clock::time_point arrived;
   };
 
   std::unique_ptr<EngineCore> make_core(EngineStats earlier);
@@ -54,21 +63,26 @@ class StepLoop {
   bool wait_for_work();
   bool may_step() const;
   void step();
-  void wait_for_adapters();
+  void drain();
+  void wait_to_be_unblocked();
+  void unblock();
+  void beat();
+  void report_failure(const Open& open) const;
   void end_all(FinishReason reason, const std::string& error, bool only_aborted);
   void give_up(const std::string& reason);
   void deliver(const EngineCore::Outcome& outcome);
   // With the mutex held.
+  bool is_held() const { return holds_[kUser] || holds_[kSleep]; }
+  bool is_frozen() const { return std::ranges::count(holds_, std::optional(Engine::PauseMode::kKeep)) > 0; }
   bool may_take(const Sequence& arrival) const;
   bool has_arrivals() const;
   void take_arrivals(const std::function<bool(const Sequence&)>& is_taken);
 
   const std::chrono::duration<double> longest_stall_;
-  Residency* adapters_;  // Null if LoRA is off.
-  Executor& executor_;
-  LoadedModel& loaded_;
+  const LoadedModel& loaded_;
+  Replica& replica_;
+  const FailureObserver on_loss_;
   const EngineOptions& options_;
-  std::unique_ptr<EngineCore> core_;
 
   mutable std::mutex mutex_;  // Guards the fields from here to the heartbeat.
   std::condition_variable wake_;
@@ -77,20 +91,22 @@ class StepLoop {
   std::unordered_map<RequestId, Open> open_;
   RequestId newest_ = 0;
   RequestId paused_after_ = 0;
-  bool is_paused_ = false;  // Later requests then wait.
-  bool is_frozen_ = false;  // So do the earlier ones.
+  std::array<std::optional<Engine::PauseMode>, 2> holds_;  // With any, later requests wait.
   bool is_changing_ = false;
   bool is_sleeping_ = false;  // As of the last change that has ended.
   std::condition_variable ended_;
   bool has_aborts_ = false;
-  bool has_new_adapter_ = false;
+  bool is_unblocked_ = false;
   EngineStats stats_;
   std::function<void(int rows)> observer_;
-  std::function<void(const std::string& reason)> failure_observer_;
-  std::string failure_;  // Why the device is lost. Only the engine's thread writes it.
+  std::string failure_;  // It does not change once `has_failed_`.
 
   std::atomic<Clock::time_point> heartbeat_;
+  Pulse pulse_;
+  std::mutex delivering_;  // Taken before the other.
+  std::atomic<bool> has_failed_ = false;
   std::atomic<bool> stopping_ = false;
+  std::unique_ptr<EngineCore> core_;
   std::thread thread_;
 };
 

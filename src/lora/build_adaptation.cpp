@@ -32,6 +32,11 @@ UpdateSpec::Part rows_of(const UpdateSpec::Part& whole, RowRange rows) {
 
 bool is_empty(const UpdateSpec::Part& part) { return part.rank == 0 && part.bias.empty(); }
 
+bool is_of_other_stage(const ModuleInfo& module) {
+  const Linear& linear = module.derived.empty() ? module.linear : module.derived.front().first;
+  return linear.weight().place() == ShardedWeight::Place::kOtherStage;
+}
+
 class AdaptationBuilder {
  public:
   AdaptationBuilder(Rank& rank, Device& loader) : rank_(rank), device_(loader) {}
@@ -41,6 +46,8 @@ class AdaptationBuilder {
     for (const auto& [name, tensors] : files.modules) {
       if (tensors.module->role == ModuleInfo::Role::kNorm) {
         add_norm(tensors);
+      } else if (is_of_other_stage(*tensors.module)) {
+        continue;
       } else if (tensors.module->is_table()) {
         add_table(tensors);
       } else if (tensors.module->has_tokens()) {
@@ -54,7 +61,9 @@ class AdaptationBuilder {
       }
     }
     for (const auto& [key, parts] : fused) add_product(parts);
-    for (const auto& [mixture, tensors] : files.mixtures) add_mixture(*mixture, tensors);
+    for (const auto& [mixture, tensors] : files.mixtures) {
+      if (!is_of_other_stage(*mixture->experts.front().up)) add_mixture(*mixture, tensors);
+    }
     result_->has_only_updates &= result_->norms.empty();
     return std::move(result_);
   }
@@ -77,7 +86,10 @@ class AdaptationBuilder {
 
   void set_update(Adaptation::Matrix& matrix, const Linear& linear, const UpdateSpec& spec) {
     if (std::ranges::all_of(spec.parts, is_empty)) return;
-    matrix.update = (matrix.replacement ? *matrix.replacement : linear.weight()).load_update(device_, spec);
+    const ShardedWeight& weight = matrix.replacement ? *matrix.replacement : linear.weight();
+    const bool is_on_host = weight.place() == ShardedWeight::Place::kHost;
+    if (is_on_host && !cpu_) cpu_ = rank_.cpu().make_loader();
+    matrix.update = weight.load_update(is_on_host ? *cpu_ : device_, spec);
     if (matrix.update) result_->bytes += matrix.update->bytes;
   }
 
@@ -203,6 +215,7 @@ class AdaptationBuilder {
 
   Rank& rank_;
   Device& device_;
+  std::unique_ptr<Device> cpu_;  // A loader, for experts on the host.
   std::deque<std::pair<ModuleInfo, ModuleTensors>> parts_;
   std::unique_ptr<Adaptation> result_ = std::make_unique<Adaptation>();
 };

@@ -9,6 +9,7 @@ outrider_library(models
     model.cpp
     model_cache.cpp
     mtp_module.cpp
+    placement.cpp
     pooler.cpp
     recurrent_cache.cpp
     tensor_cache.cpp
@@ -52,6 +53,7 @@ outrider_library(models
     layers/cached_keys.cpp
     layers/convolution.cpp
     layers/forward_context.cpp
+    layers/host_experts.cpp
     layers/hyper_connection.cpp
     layers/indexer.cpp
     layers/linear.cpp

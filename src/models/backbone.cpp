@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "models/layers/rope.h"
@@ -12,7 +13,7 @@ namespace outrider {
 namespace {
 
 template <typename State>
-std::vector<State> states_of(const std::vector<Layer>& layers, std::optional<State> (Block::*declare)() const) {
+std::vector<State> states_of(std::span<const Layer> layers, std::optional<State> (Block::*declare)() const) {
   std::vector<State> states;
   for (const auto& block : layers | std::views::join) {
     if (const std::optional<State> state = (*block.*declare)()) states.push_back(*state);
@@ -20,10 +21,17 @@ std::vector<State> states_of(const std::vector<Layer>& layers, std::optional<Sta
   return states;
 }
 
-std::vector<TensorState> tensors_of(const std::vector<Layer>& layers) {
+std::vector<TensorState> tensors_of(std::span<const Layer> layers) {
   std::vector<TensorState> states;
   for (const auto& block : layers | std::views::join) std::ranges::copy(block->tensors(), std::back_inserter(states));
   return states;
+}
+
+void add_blocks(std::span<const Layer> layers, PassSize& size) {
+  for (const auto& block : layers | std::views::join) {
+    block->add_to(size);
+    if (block->connection) size.body.add(block->connection->matrices());
+  }
 }
 
 std::vector<FutureInt> positions_by_axis(const PagedBatch& batch) {
@@ -46,6 +54,7 @@ void copy_tap(Rank& rank, Rows residual, Rows target) {
 Backbone::Backbone(Rank& rank, std::vector<Layer> layers, DType cache_dtype)
     : rank_(&rank),
       layers_(std::move(layers)),
+      stage_{0, this->layers()},
       cache_(rank, states_of(layers_, &Block::state), tensors_of(layers_), cache_dtype),
       recurrent_cache_(rank, states_of(layers_, &Block::recurrent_state)),
       branch_(rank.device()),
@@ -75,20 +84,85 @@ void Backbone::interleave_rope(std::span<const int> sections) {
   }
 }
 
+std::vector<Linear> Backbone::matrices(int layer) const {
+  std::vector<Linear> all;
+  for (const auto& block : layers_[layer]) {
+    std::ranges::copy(block->matrices(), std::back_inserter(all));
+    if (block->connection && !block->is_parallel)
+      std::ranges::copy(block->connection->matrices(), std::back_inserter(all));
+  }
+  return all;
+}
+
+std::vector<Linear> Backbone::expert_matrices(int layer) const {
+  std::vector<Linear> all;
+  for (const auto& block : layers_[layer]) std::ranges::copy(block->expert_matrices(), std::back_inserter(all));
+  return all;
+}
+
+int Backbone::chosen_experts() const {
+  int most = 0;
+  for (const auto& block : layers_ | std::views::join) most = std::max(most, block->chosen_experts());
+  return most;
+}
+
+PassSize Backbone::pass_size(int layer) const {
+  PassSize size;
+  add_blocks(layers_in({layer, 1}), size);
+  return size;
+}
+
 PassSize Backbone::pass_size() const {
+  if (whole_size_) return *whole_size_;
   PassSize size{.cache_bytes_per_token = cache_.bytes_per_token(),
                 .state_bytes = static_cast<double>(recurrent_cache_.bytes_per_state())};
-  for (const auto& block : layers_ | std::views::join) {
-    block->add_to(size);
-    if (block->connection) block->connection->add_to(size);
-  }
+  add_blocks(layers_, size);
   return size;
+}
+
+// The last stage has the last state, so that every earlier one hands on all rows.
+std::vector<int> Backbone::cuts() const {
+  std::vector<int> layer_of_state;
+  std::set<int> cuts;
+  for (int layer = 0; layer < layers(); ++layer) {
+    if (layer > 0 && layer < stateful_layers_) cuts.insert(layer);
+    for (const auto& block : layers_[layer]) {
+      if (block->follows_previous_layer()) cuts.erase(layer);
+      const std::optional<PagedState> state = block->state();
+      if (state) layer_of_state.push_back(layer);
+      if (state && state->source) cuts.erase(cuts.upper_bound(layer_of_state[*state->source]), cuts.end());
+    }
+  }
+  return {cuts.begin(), cuts.end()};
+}
+
+ModelCache Backbone::cache_of(parallel::Range layers) const {
+  const auto among_all = [&](const auto& list) {
+    return parallel::Range{static_cast<int>(list(layers_in({0, layers.first})).size()),
+                           static_cast<int>(list(layers_in(layers)).size())};
+  };
+  return cache_.part(among_all([](std::span<const Layer> some) { return states_of(some, &Block::state); }),
+                     among_all(tensors_of));
+}
+
+StateBytes Backbone::state_bytes(parallel::Range layers) const {
+  if (layers == stage_) return {cache_.bytes_per_slot(), recurrent_cache_.bytes_per_state()};
+  return {cache_of(layers).bytes_per_slot(),
+          RecurrentCache(*rank_, states_of(layers_in(layers), &Block::recurrent_state)).bytes_per_state()};
+}
+
+void Backbone::keep_stage(parallel::Range layers) {
+  if (layers == stage_) return;
+  whole_size_ = pass_size();
+  cache_ = cache_of(layers);
+  recurrent_cache_ = RecurrentCache(*rank_, states_of(layers_in(layers), &Block::recurrent_state));
+  stage_ = layers;
 }
 
 void Backbone::plan_buffers(BufferPlan& plan, int rows, int hidden_size) {
   for (Rotation& rotation : rotations_) plan.add_storage(rotation.memory, rows, rotation.rope->width());
   std::size_t workspace = 0;
-  for (const auto& block : layers_ | std::views::join) {
+  for (const auto& block : layers_in(stage_) | std::views::join) {
     workspace = block->is_parallel ? workspace + 1 : 0;
     block->plan_buffers(plan, workspaces_[workspace], rows);
     if (block->output_norm || !block->output_scale.is_one() || block->connection)
@@ -101,8 +175,9 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
   ForwardContext context{*rank_, batch, residual, {options.adapted.begin(), options.adapted.end()}, layer_inputs};
   context.recurrent_batch = recurrent_cache_.begin_pass(batch);
   context.tensors = cache_.tensors();
-  const int cut = first_trimmed_layer(batch, options.taps);
-  run_layers(context, 0, cut, options);
+  const int cut = is_last_stage() ? first_trimmed_layer(batch, options) : stage_.end();
+  run_layers(context, stage_.first, cut, options);
+  if (!is_last_stage()) return residual;
   copy_taps(layers(), residual, options);
   if (taps_late(options) && !batch.layout().outputs_every_row()) context.keep_rows(batch.output_rows());
   if (cut == layers()) return context.residual;
@@ -117,11 +192,14 @@ Rows Backbone::forward(const PagedBatch& batch, Rows residual, const ForwardOpti
 
 // A tap needs every row, so one that follows the last state keeps the pass whole.
 bool Backbone::taps_late(const ForwardOptions& options) const {
-  return std::ranges::any_of(options.taps, [&](int layer) { return layer >= stateful_layers_; });
+  return !options.routed.is_empty() ||
+         std::ranges::any_of(options.taps, [&](int layer) { return layer >= stateful_layers_; });
 }
 
-int Backbone::first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const {
-  if (!cache_.ends_with_shared_state() || batch.layout().is_padded || batch.layout().outputs_every_row())
+int Backbone::first_trimmed_layer(const PagedBatch& batch, const ForwardOptions& options) const {
+  const std::span<const int> taps = options.taps;
+  if (!options.routed.is_empty() || !cache_.ends_with_shared_state() || batch.layout().is_padded ||
+      batch.layout().outputs_every_row())
     return layers();
   return std::clamp(taps.empty() ? 0 : std::ranges::max(taps) + 1, caching_layers_, layers());
 }
@@ -129,13 +207,15 @@ int Backbone::first_trimmed_layer(const PagedBatch& batch, std::span<const int> 
 void Backbone::run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options) {
   compute_rotations(context.batch);
   const Rows residual = context.residual;
-  const bool may_narrow = !taps_late(options);
+  const bool may_narrow = is_last_stage() && !taps_late(options);
+  const int most_chosen = options.routed.width / std::max(layers(), 1);
   std::optional<Rows> input = first == 0 ? options.first_input : std::nullopt;
   std::vector<std::pair<const Block*, Rows>> branches;  // Those that have read the residual, and are yet to add to it.
   for (int index = first; index < end; ++index) {
     if (options.between_layers) options.between_layers();
     if (index > 0) options.images.apply(*rank_, index, residual);
     copy_taps(index, residual, options);
+    context.routed = options.routed.columns(index * most_chosen, most_chosen);
     const Layer& layer = layers_[index];
     for (auto next = layer.begin(); next != layer.end();) {
       const Block& block = **next++;

@@ -19,6 +19,13 @@ struct ForwardOptions {
   Rows tapped;
   std::function<void()> between_layers;  // May throw, to abandon the pass.
   ImageRows images;
+  Rows routed;  // If not empty, it gets the ids of each layer's chosen experts, side by side.
+};
+
+// What some layers take, on all the ranks of a stage.
+struct StateBytes {
+  std::int64_t per_slot = 0;
+  std::int64_t per_state = 0;  // Of the recurrent ones.
 };
 
 // The blocks between an embedding and a head, of a model or of a draft head, with what they have declared a need for.
@@ -35,18 +42,35 @@ class Backbone {
   // M-RoPE: pairs of features take a row's time, height and width in turns, as many as the sections say.
   void interleave_rope(std::span<const int> sections);
 
+  std::vector<Linear> matrices(int layer) const;  // But for those of its experts.
+  std::vector<Linear> expert_matrices(int layer) const;
+  int chosen_experts() const;           // By a row, in the layer where they are most.
+  PassSize pass_size(int layer) const;  // Without its states.
   PassSize pass_size() const;
+
+  // The layers with which a stage of a pipeline can begin, other than the first.
+  std::vector<int> cuts() const;
+  StateBytes state_bytes(parallel::Range layers) const;
+  // From then on it runs and caches only these.
+  void keep_stage(parallel::Range layers);
+  bool is_last_stage() const { return stage_.end() == layers(); }
+
   void plan_buffers(BufferPlan& plan, int rows, int hidden_size);
 
   // Caches every row, and returns the final residual of the batch's output rows, which overwrites `residual`.
+  // A stage before the last returns every row's.
   Rows forward(const PagedBatch& batch, Rows residual, const ForwardOptions& options, Rows layer_inputs = {});
   // Has every layer cache the same rows, as a block draft does with its context.
   void cache_rows(const PagedBatch& batch, Rows input, std::span<const AdaptedRows> adapted);
 
  private:
-  // The layers from this one on cache nothing and are not tapped, so only the output rows need them.
+  std::span<const Layer> layers_in(parallel::Range range) const {
+    return std::span(layers_).subspan(range.first, range.count);
+  }
+  ModelCache cache_of(parallel::Range layers) const;
   bool taps_late(const ForwardOptions& options) const;
-  int first_trimmed_layer(const PagedBatch& batch, std::span<const int> taps) const;
+  // The layers from this one on cache nothing and are not tapped, so only the output rows need them.
+  int first_trimmed_layer(const PagedBatch& batch, const ForwardOptions& options) const;
   // Stops early if no row is left.
   void run_layers(ForwardContext& context, int first, int end, const ForwardOptions& options);
   void copy_taps(int layer, Rows residual, const ForwardOptions& options);
@@ -67,6 +91,8 @@ class Backbone {
 
   Rank* rank_;
   std::vector<Layer> layers_;
+  parallel::Range stage_;
+  std::optional<PassSize> whole_size_;  // Once the caches are a stage's.
   ModelCache cache_;
   RecurrentCache recurrent_cache_;
   int caching_layers_ = 0;   // Up to the last that keeps a state of its own.

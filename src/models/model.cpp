@@ -34,7 +34,7 @@ Model::Model(Rank& rank, ModelParts parts)
 PassSize Model::pass_size() const {
   PassSize size = parts_.backbone.pass_size();
   if (parts_.layer_inputs) parts_.layer_inputs->add_to(size);
-  if (parts_.mixer) parts_.mixer->add_to(size);
+  if (parts_.mixer) size.body.add(parts_.mixer->matrices());
   if (!parts_.pooler) size.head.add(parts_.head);
   return size;
 }
@@ -45,11 +45,21 @@ void Model::plan_buffers(BufferPlan& plan, int rows) {
   if (parts_.positions) plan.add_storage(positions_, rows, hidden_size());
   if (parts_.layer_inputs) parts_.layer_inputs->plan_buffers(plan, rows);
   parts_.backbone.plan_buffers(plan, rows, hidden_size());
-  if (parts_.tower) parts_.tower->plan_buffers(plan);
 }
 
 Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
-  const Rows all_streams = residual_.rows(batch.size(), streams() * hidden_size());
+  const auto [residual, layer_inputs] = embed(batch, options);
+  return normalize(parts_.backbone.forward(batch, residual, options, layer_inputs),
+                   select_adapted_rows(options.adapted, batch.output_rows().values));
+}
+
+StageRows Model::stage_rows(int count) {
+  return {residual_.rows(count, streams() * hidden_size()),
+          parts_.layer_inputs ? parts_.layer_inputs->rows(count) : Rows{}};
+}
+
+StageRows Model::embed(const PagedBatch& batch, const ForwardOptions& options) {
+  const Rows all_streams = stage_rows(batch.size()).residual;
   const Rows residual = all_streams.columns(0, hidden_size());
   parts_.embedding.look_up(
       {.tokens = batch.tokens(), .scale = parts_.embedding_scale, .output = residual, .adapted = options.adapted});
@@ -70,8 +80,10 @@ Rows Model::forward(const PagedBatch& batch, const ForwardOptions& options) {
                           : Rows{};
   for (int stream = 1; stream < streams(); ++stream)
     rank_->run(CopyOp{residual, all_streams.columns(stream * hidden_size(), hidden_size())});
-  Rows states = parts_.backbone.forward(batch, all_streams, options, layer_inputs);
-  const std::vector<AdaptedRows> adapted = select_adapted_rows(options.adapted, batch.output_rows().values);
+  return {all_streams, layer_inputs};
+}
+
+Rows Model::normalize(Rows states, std::span<const AdaptedRows> adapted) {
   if (parts_.mixer)
     states =
         parts_.mixer->read(*rank_, states, adapted, mixed_.rows(states.count, parts_.mixer->scratch_width())).input;

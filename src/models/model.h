@@ -29,6 +29,12 @@ struct ModelParts {
   std::unique_ptr<Tower> tower;  // Null unless it reads images.
 };
 
+// What passes from one stage of a pipeline to the next.
+struct StageRows {
+  Rows residual;
+  Rows layer_inputs;
+};
+
 // A language model or an encoder, or one rank's shard of it.
 class Model {
  public:
@@ -42,6 +48,8 @@ class Model {
   const Linear& head() const { return parts_.head; }
   Pooler* pooler() { return parts_.pooler ? &*parts_.pooler : nullptr; }
   Tower* tower() { return parts_.tower.get(); }
+  const Tower* tower() const { return parts_.tower.get(); }
+  Backbone& backbone() { return parts_.backbone; }
   const Backbone& backbone() const { return parts_.backbone; }
   ModelCache& cache() { return parts_.backbone.cache(); }
   const ModelCache& cache() const { return parts_.backbone.cache(); }
@@ -51,6 +59,10 @@ class Model {
 
   // The normalized final states of the batch's output rows, ready for the head. They last until the next call.
   Rows forward(const PagedBatch& batch, const ForwardOptions& options = {});
+  // Its parts, for a pipeline. The backbone comes between the last two.
+  StageRows stage_rows(int count);
+  StageRows embed(const PagedBatch& batch, const ForwardOptions& options);
+  Rows normalize(Rows states, std::span<const AdaptedRows> adapted);
 
  private:
   int streams() const { return parts_.mixer ? parts_.mixer->streams : 1; }

@@ -1,6 +1,7 @@
 #include "models/model_cache.h"
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 #include <utility>
 
@@ -25,12 +26,12 @@ ModelCache::ModelCache(Rank& rank, std::vector<PagedState> states, std::vector<T
 
 // The first rank has the most heads, and all ranks must group alike.
 std::vector<int> ModelCache::group_by_window(int longest) {
+  longest_ = longest;
   std::vector<CachedLayer> layers;
   std::vector<int> owners;
   for (int index = 0; index < states(); ++index) {
-    const PagedState& state = states_[index];
-    if (state.source || (state.is_transient && index > 0)) continue;
-    layers.push_back({state.window < longest ? state.window : 0, heads_on(0, index)});
+    if (!owns_memory(index)) continue;
+    layers.push_back({window_of(index), heads_on(0, index)});
     owners.push_back(index);
   }
   groups_ = group_layers(layers);
@@ -40,6 +41,32 @@ std::vector<int> ModelCache::group_by_window(int longest) {
   tensors_.group_by_window(longest, groups_.windows);
   groups_.members.resize(groups_.windows.size());
   return groups_.windows;
+}
+
+// A slot is as large as the fullest group needs, so the stage's layers are dealt out anew.
+ModelCache ModelCache::part(parallel::Range states, parallel::Range tensors) const {
+  std::vector own(states_.begin() + states.first, states_.begin() + states.end());
+  for (PagedState& state : own) {
+    if (state.source) *state.source -= states.first;
+  }
+  ModelCache part(*rank_, std::move(own), {}, dtype_);
+  part.head_dim_ = head_dim_;
+  part.latent_dim_ = latent_dim_;
+  part.longest_ = longest_;
+  part.tensors_ = tensors_.part(tensors);
+  part.groups_ = {groups_.windows, std::vector<std::vector<int>>(groups())};
+  std::map<int, std::vector<int>> layers;
+  std::map<int, std::vector<int>> groups_with;
+  for (int state = 0; state < part.states(); ++state) {
+    if (part.owns_memory(state)) layers[part.window_of(state)].push_back(state);
+  }
+  for (int group = 0; group < groups(); ++group) groups_with[groups_.windows[group]].push_back(group);
+  for (const auto& [window, members] : layers) {
+    const std::vector<int>& fitting = groups_with.at(window);
+    for (std::size_t i = 0; i < members.size(); ++i)
+      part.groups_.members[fitting[i * fitting.size() / members.size()]].push_back(members[i]);
+  }
+  return part;
 }
 
 CacheShape ModelCache::shape_on(int rank, int state) const {
@@ -86,6 +113,27 @@ void ModelCache::allocate(int slots) {
     if (const std::optional<int> source = states_[state].source) places_[state] = places_[*source];
     if (states_[state].is_transient) places_[state] = places_.front();
   }
+}
+
+std::size_t ModelCache::block_bytes(int block_size) const {
+  return block_size * rank_->device().bytes_per_slot(slot_on(rank_->index())) +
+         tensors_.block(0, block_size).width * sizeof(float);
+}
+
+// The tensors come first.
+void ModelCache::read_block(Device& loader, int block_size, BlockBytes<std::byte> target) const {
+  const std::vector<float> values = loader.download(tensors_.block(target.index, block_size));
+  target.bytes = std::ranges::copy(std::as_bytes(std::span(values)), target.bytes).out;
+  if (cache_) loader.read_block(*cache_, block_size, target);
+}
+
+void ModelCache::write_block(Device& loader, int block_size, BlockBytes<const std::byte> source) const {
+  const Rows rows = tensors_.block(source.index, block_size);
+  std::vector<float> values(rows.width);
+  const std::span bytes = std::as_writable_bytes(std::span(values));
+  source.bytes = std::ranges::copy_n(source.bytes, std::ssize(bytes), bytes.begin()).in;
+  if (!rows.is_empty()) loader.upload(values, rows);
+  if (cache_) loader.write_block(*cache_, block_size, source);
 }
 
 // Neighbours of one shape are the layers of one view.

@@ -25,6 +25,8 @@ class ModelCache {
   // Until this, all are one group, which keeps every block. Returns each group's window, or zero if it has none that a
   // sequence of `longest` tokens can outgrow.
   std::vector<int> group_by_window(int longest);
+  // After that: a stage's cache, with only these states and tensors, but the same windows for its groups.
+  ModelCache part(parallel::Range states, parallel::Range tensors) const;
   int groups() const { return static_cast<int>(groups_.windows.size()); }
   // A slot holds one position of one group, on all ranks.
   std::int64_t bytes_per_slot() const;
@@ -39,6 +41,11 @@ class ModelCache {
   }
   std::span<const PagedTensor> tensors() const { return tensors_.tensors(); }
 
+  // A block's contents on this rank. `loader` may copy them beside steps that use other blocks.
+  std::size_t block_bytes(int block_size) const;
+  void read_block(Device& loader, int block_size, BlockBytes<std::byte> target) const;
+  void write_block(Device& loader, int block_size, BlockBytes<const std::byte> source) const;
+
  private:
   // As one layer.
   CacheShape shape_on(int rank, int state) const;
@@ -46,12 +53,15 @@ class ModelCache {
   int heads_on(int rank, int state) const;
   CacheShape slot_on(int rank) const;
   void place_group(int group);
+  bool owns_memory(int state) const { return !states_[state].source && !(states_[state].is_transient && state > 0); }
+  int window_of(int state) const { return states_[state].window < longest_ ? states_[state].window : 0; }
 
   Rank* rank_;
   std::vector<PagedState> states_;
   DType dtype_;
   int head_dim_ = 1;  // Of the slot's heads.
   int latent_dim_ = 0;
+  int longest_ = 0;
   LayerGroups groups_;  // Of the states that are not shared.
   std::unique_ptr<KvCache> cache_;
   std::vector<std::unique_ptr<KvCache>> views_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <utility>
 
 namespace outrider {
@@ -54,6 +55,22 @@ void TensorCache::group_by_window(int longest, std::vector<int>& windows) {
     tensors_[i].group = first_group + static_cast<int>(own);
     tensors_[i].offset = std::exchange(filled[own], filled[own] + bytes);
   }
+}
+
+TensorCache TensorCache::part(parallel::Range own) const {
+  TensorCache part(*rank_, {});
+  std::map<int, int> filled;
+  for (PagedTensor tensor : std::span(tensors_).subspan(own.first, own.count)) {
+    tensor.offset = std::exchange(filled[tensor.group], filled[tensor.group] + tensor.bytes_per_slot());
+    part.slot_bytes_ = std::max(part.slot_bytes_, filled[tensor.group]);
+    part.tensors_.push_back(tensor);
+  }
+  return part;
+}
+
+Rows TensorCache::block(int index, int block_size) const {
+  const int width = block_size * (slot_bytes_ / static_cast<int>(sizeof(int)));
+  return Rows{memory_.get(), index + 1, width, width, DType::kInt32}.slice(index, 1);
 }
 
 void TensorCache::allocate(int slots) {

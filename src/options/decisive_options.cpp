@@ -13,7 +13,8 @@ namespace {
 constexpr auto kIndifferentGroups = std::to_array<std::string_view>(
     {"Threads and memory", "Scheduling", "LoRA", "Images", "Server", "Network", "Logging"});
 constexpr auto kDecisiveAmongThose = std::to_array<std::string_view>(
-    {"tensor-parallel-size", "lora-target-modules", "language-model-only", "mm-processor-kwargs"});
+    {"tensor-parallel-size", "enable-expert-parallel", "cpu-offload-gb", "cpu-expert-layers", "lora-target-modules",
+     "language-model-only", "mm-processor-kwargs"});
 constexpr auto kIndifferentOptions = std::to_array<std::string_view>({"model",
                                                                       "revision",
                                                                       "tokenizer",
@@ -29,6 +30,9 @@ constexpr auto kIndifferentOptions = std::to_array<std::string_view>({"model",
                                                                       "speculative-config.revision",
                                                                       "enable-tokenizer-info-endpoint",
                                                                       "dev-mode",
+                                                                      "enable-scale-out",
+                                                                      "return-sampling-mask",
+                                                                      "enable-return-routed-experts",
                                                                       "trust-request-chat-template",
                                                                       "enable-prompt-tokens-details",
                                                                       "enable-per-request-metrics",

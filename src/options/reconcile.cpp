@@ -47,6 +47,9 @@ void reconcile(Configuration& config) {
   reconcile_lookup(config.engine.speculation);
   lower_limits(config);
   config.engine.lora.enabled |= !config.server.lora_modules.empty();
+  config.server.enable_scale_out |= config.server.return_sampling_mask || config.server.enable_return_routed_experts;
+  if (config.server.return_sampling_mask && !config.engine.logprobs_mode.starts_with("processed"))
+    fail("--return-sampling-mask needs --logprobs-mode processed_logprobs, so that both tell of one distribution");
   if (config.server.fingerprint_mode == "custom" && config.server.fingerprint_value.empty()) {
     fail("--fingerprint-mode custom needs --fingerprint-value; give one, or choose the mode none");
   }

@@ -47,7 +47,7 @@ constexpr std::string_view kIgnoredFlags =
     "enable-reasoning expand-tools-even-if-tool-choice-none "
     // vLLM's LoRA kernels.
     "lora-dtype= fully-sharded-loras enable-lora-bias specialize-active-lora "
-    // Settings of several processes, whose number is refused.
+    // How vLLM's processes meet and exchange.
     "master-addr= master-port= distributed-timeout-seconds= cpu-distributed-timeout-seconds= dcp-comm-backend= "
     "dcp-q-replicate dcp-kv-cache-interleave-size= cp-kv-cache-interleave-size= data-parallel-address/dpa= "
     "data-parallel-rpc-port/dpp= data-parallel-backend/dpb= data-parallel-supervisor-port= dp-sync-interval= "
@@ -93,21 +93,20 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
      "quantization-config= quantization-param-path= qlora-adapter-name-or-path="},
     {"other devices than CPUs and the GPUs of CUDA_VISIBLE_DEVICES", "device-ids= override-neuron-config="},
     {"other ways to span hosts than mpirun", "nnodes/n=1 node-rank/r=0 headless"},
-    {"pipeline, data, context and expert parallelism",
-     "pipeline-parallel-size/pp=1 data-parallel-size/dp=1 data-parallel-size-local/dpl=1 data-parallel-rank/dpn=0 "
-     "data-parallel-start-rank/dpr=0 data-parallel-hybrid-lb/dph data-parallel-external-lb/dpe "
-     "data-parallel-multi-port-external-lb/dpm decode-context-parallel-size/dcp=1 prefill-context-parallel-size/pcp=1 "
-     "enable-expert-parallel/ep enable-elastic-ep enable-eplb enable-dbo ubatch-size=0,1 enable-fault-tolerance"},
-    {"offloading and KV transfer",
-     "cpu-offload-gb=0 offload-group-size=0 kv-offloading-size=0 kv-transfer-config= kv-events-config= "
-     "ec-transfer-config= tokens-only enable-scale-out"},
+    {"replicas that are started apart",
+     "data-parallel-size-local/dpl=1 data-parallel-rank/dpn=0 data-parallel-start-rank/dpr=0 "
+     "data-parallel-hybrid-lb/dph data-parallel-external-lb/dpe data-parallel-multi-port-external-lb/dpm"},
+    {"context parallelism, and changing or balancing ranks while serving",
+     "decode-context-parallel-size/dcp=1 prefill-context-parallel-size/pcp=1 enable-elastic-ep enable-eplb enable-dbo "
+     "ubatch-size=0,1 enable-fault-tolerance"},
+    {"offloading whole layers, and KV transfer",
+     "offload-group-size=0 kv-transfer-config= kv-events-config= ec-transfer-config= tokens-only"},
     {"sending weights by NCCL", "weight-transfer-config="},
     {"embedding long texts in chunks, calibrated scores and reward models",
      "pooler-config.enable_chunked_processing pooler-config.max_embed_len= pooler-config.logit_mean= "
      "pooler-config.logit_sigma= pooler-config.step_tag_id= pooler-config.returned_token_ids= "
      "pooler-config.tok_pooling_type=ALL pooler-config.task=embed,classify,token_embed"},
-    {"diffusion models and reports of routed experts",
-     "diffusion-config/dc= aux-output-config= enable-return-routed-experts"},
+    {"diffusion models and auxiliary outputs", "diffusion-config/dc= aux-output-config="},
     {"audio, video, and images as embeddings", "enable-mm-embeds media-io-kwargs= mm-encoder-only default-mm-loras="},
     {"prompt adapters and prompt embeddings", "enable-prompt-adapter prompt-adapters... enable-prompt-embeds"},
     {"Python plugins",
@@ -122,7 +121,7 @@ constexpr auto kRefusedFlags = std::to_array<LackingFeature>({
      "speculative-config.rejection_sample_method=standard "
      "speculative-config.use_heterogeneous_vocab speculative-config.synthetic_acceptance_rates= "
      "speculative-config.synthetic_acceptance_length="},
-    {"these additions to a reply", "per-request-spec-decode-metrics=none return-sampling-mask enable-trace-replay"},
+    {"these additions to a reply", "per-request-spec-decode-metrics=none enable-trace-replay"},
     {"tools that the server runs", "tool-server="},
     {"watermarks", "watermark-config="},
     {"gRPC", "grpc grpc-port="},

@@ -49,7 +49,8 @@ constexpr std::string_view kIgnoredVariables =
     "CHAT_TEMPLATE_FUEL CHAT_TEMPLATE_RENDER_TIMEOUT REGEX_COMPILATION_TIMEOUT_S TOOL_PARSE_REGEX_TIMEOUT_SECONDS "
     "XGRAMMAR_CACHE_MB *OUTLINES_CACHE "
     // Settings of features whose switches are refused.
-    "DP_MASTER_* DP_RANK_LOCAL *_DP_* PP_* *DCP_* DBO_* ELASTIC_EP_* ALL2ALL_BACKEND DEEPEP* MORI* MOONCAKE_* NIXL_* "
+    "DP_MASTER_* DP_RANK_LOCAL *_DP_* PP_TRANSPORT *DCP_* DBO_* ELASTIC_EP_* ALL2ALL_BACKEND DEEPEP* MORI* MOONCAKE_* "
+    "NIXL_* "
     "P2P_* EC_* KV_EVENTS_* *KV_OFFLOAD* WEIGHT_OFFLOADING_* RELOAD_MODE "
     // Settings of other model families, and of images and audio.
     "KIMI_* COHERE2_* DSV41_* SPARSE_INDEXER_* GDN_* SSM_* ENABLE_FLA_* BEAM_ALWAYS_CONSTRAIN_OUTPUT *MEDIA_* "
@@ -144,6 +145,7 @@ const std::vector<HonouredVariable>& honoured_variables() {
       {"VLLM_TARGET_DEVICE", as_word, "With cpu, the default of --device."},
       {"VLLM_CPU_KVCACHE_SPACE", as_gibibytes, "--kv-cache-memory-bytes, in GiB."},
       {"VLLM_ALLOW_LONG_MAX_MODEL_LEN", as_one_or_true, "Lets --max-model-len exceed the model's context."},
+      {"VLLM_PP_LAYER_PARTITION", as_text, "--pipeline-layer-partition."},
       {"VLLM_API_KEY", as_text, "--api-key."},
       {"VLLM_SERVER_DEV_MODE", as_not_zero, "--dev-mode."},
       {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", as_one_or_true, "--allow-runtime-lora-updating."},
@@ -178,8 +180,8 @@ const std::vector<RefusedVariable>& refused_variables() {
       {"VLLM_SKIP_MODEL_NAME_VALIDATION", switched(false, as_one_or_true),
        "answering to other names than those of --served-model-name"},
       {"VLLM_CI_USE_S3", switched(false, as_one_or_true), "models in S3"},
-      {"VLLM_DP_SIZE", between(1, 1), "data parallelism"},
-      {"VLLM_DP_RANK", between(0, 0), "data parallelism"},
+      {"VLLM_DP_SIZE", between(1, 1), "replicas that are started apart"},
+      {"VLLM_DP_RANK", between(0, 0), "replicas that are started apart"},
       {"VLLM_STRICT_QUANT_SCHEME", switched(false, as_not_zero), kQuantization},
       {"VLLM_FP8_MOE_REQUANT", among({"none"}), kQuantization},
       {"VLLM_MARLIN_INPUT_DTYPE", only_unset(), kQuantization},

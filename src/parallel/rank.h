@@ -12,15 +12,19 @@ namespace outrider {
 // One of the devices that a model is divided among. Every rank runs the same model code on its own shard.
 class Rank {
  public:
-  // The only one.
-  explicit Rank(Device& device) : device_(device) {}
+  // The only one. `options` are those of its device.
+  explicit Rank(Device& device, DeviceOptions options = {}) : device_(device), options_(std::move(options)) {}
   // All ranks are made at once. With `shares_memory`, they are on one host and use its memory.
-  Rank(Device& device, Link& host, bool shares_memory);
+  Rank(Device& device, Link& host, bool shares_memory, bool divides_experts = false, DeviceOptions options = {});
   Rank(const Rank&) = delete;
 
   Device& device() const { return device_; }
   int index() const { return index_; }
   int count() const { return count_; }
+  bool shares_memory() const { return shares_memory_; }
+  bool divides_experts() const { return divides_experts_; }
+  // Its share of the host's cores, for experts that its GPU has no room for. It is opened when it is first asked for.
+  Device& cpu();
   // Only for one of several.
   parallel::Collectives& collectives() { return collectives_.value(); }
 
@@ -58,9 +62,12 @@ class Rank {
 
  private:
   Device& device_;
+  DeviceOptions options_;
+  std::unique_ptr<Device> cpu_;
   int index_ = 0;
   int count_ = 1;
   bool shares_memory_ = true;
+  bool divides_experts_ = false;
   std::optional<parallel::Collectives> collectives_;
   std::exception_ptr failure_;
 };

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/rounding.h"
 #include "device/paneled_weight.h"
 
 namespace outrider {
@@ -25,6 +26,8 @@ ShardedWeight::ShardedWeight(Rank& rank, const WeightSpec& spec)
 std::int64_t ShardedWeight::room_for(const Rank& rank, const WeightSpec& spec) {
   const Device& device = rank.device();
   if (shard_count(rank, spec) == 1) return device.weight_bytes(spec) * rank.count();
+  if (const int experts = spec.split.bands; spec.split.kind == Split::Kind::kExpert)
+    return device.weight_bytes(spec) * (rank.shares_memory() ? experts : round_up(experts, rank.count())) / experts;
   const std::vector<Shard> shards = parallel::plan_shards(spec, rank.count());
   return rank.room_for([&](int index) {
     return shards[index].is_empty() ? 0 : device.weight_bytes(parallel::cut_weight(spec, shards[index]));
@@ -32,16 +35,15 @@ std::int64_t ShardedWeight::room_for(const Rank& rank, const WeightSpec& spec) {
 }
 
 void ShardedWeight::load(Device& loader, const WeightSpec& spec) {
-  if (is_whole()) {
-    local_ = loader.load_weight(spec);
-  } else if (!own().is_empty()) {
-    local_ = loader.load_weight(parallel::cut_weight(spec, own()));
-  }
+  if (place_ == Place::kOtherStage || own().is_empty()) return;
+  Device& device = place_ == Place::kHost ? rank_->cpu() : loader;
+  local_ = device.load_weight(is_whole() || kind_ == Split::Kind::kExpert ? spec : parallel::cut_weight(spec, own()));
 }
 
 std::unique_ptr<WeightUpdate> ShardedWeight::load_update(Device& loader, const UpdateSpec& spec) const {
-  if (is_whole()) return loader.load_update(*local_, spec);
-  return local_ ? loader.load_update(*local_, parallel::cut_update(spec, own())) : nullptr;
+  if (!local_) return nullptr;
+  return is_whole() ? loader.load_update(*local_, spec)
+                    : loader.load_update(*local_, parallel::cut_update(spec, own()));
 }
 
 void ShardedWeight::multiply(LinearOp op) const {

@@ -12,11 +12,21 @@ namespace outrider {
 // One rank's shard of a matrix, with the collective that its Split calls for. All ranks make the same calls.
 class ShardedWeight {
  public:
+  enum class Place : std::uint8_t {
+    kDevice,
+    kHost,        // In the memory of the rank's `cpu`.
+    kOtherStage,  // It is never loaded.
+  };
+
   // Reads only the shapes.
   ShardedWeight(Rank& rank, const WeightSpec& spec);
 
   // Of all the ranks' shards.
   static std::int64_t room_for(const Rank& rank, const WeightSpec& spec);
+
+  // Before it is loaded.
+  void put(Place place) { place_ = place; }
+  Place place() const { return place_; }
 
   int outputs() const { return outputs_; }
   // The widths of the rows that it reads and writes on this rank. They are narrower where they are split too.
@@ -42,6 +52,7 @@ class ShardedWeight {
 
   Rank* rank_;
   Split::Kind kind_;
+  Place place_ = Place::kDevice;
   int outputs_;
   std::vector<parallel::Shard> shards_;
   std::unique_ptr<Weight> local_;

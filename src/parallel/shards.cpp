@@ -21,6 +21,10 @@ Range scaled(Range range, int factor) { return {range.first * factor, range.coun
 
 std::vector<Range> shard_outputs(const Split& split, int outputs, int rank, int ranks) {
   if (split.kind == Split::Kind::kInputs) return {{0, outputs}};
+  if (split.kind == Split::Kind::kExpert) {
+    const Range own = shard_of(split.bands, rank, ranks);
+    return {{0, split.band >= own.first && split.band < own.end() ? outputs : 0}};
+  }
   if (split.head_dim > 0) return {shard_of(outputs, rank, ranks, split.head_dim)};
   if (!split.sections.empty()) return shard_sections(split.sections, split.bands, shard_of(split.bands, rank, ranks));
   if (!split.heads) return {shard_features(outputs, rank, ranks)};

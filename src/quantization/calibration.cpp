@@ -102,7 +102,12 @@ void generate(LoadedModel& loaded, const EngineOptions& options, int tokens) {
 
 EngineOptions calibration_options(EngineOptions options) {
   options.device = "cpu";
-  options.tensor_parallel_size = 1;
+  options.tensor_parallel_size = options.pipeline_parallel_size = options.data_parallel_size = 1;
+  options.enable_expert_parallel = false;
+  options.cpu_offload_gb.reset();
+  options.cpu_expert_layers = 0;
+  options.kv_offloading_size = 0;
+  options.kv_offloading_dir.clear();
   // That is close enough to measure with, in half of the memory.
   options.quantization = "int8";
   options.packed_cache_size = 0;

@@ -66,8 +66,7 @@ std::vector<Target> choose_targets(const WeightLoader& loader, const Job& job) {
 
 // Before any weight is read.
 void check_plan(const Job& job, const EngineOptions& options) {
-  const LoadedModel planned(options, std::make_unique<Executor>(device_options(options), 1),
-                            LoadedModel::Stage::kPlanned);
+  const LoadedModel planned(options, std::make_unique<Executor>(device_options(options)), LoadedModel::Stage::kPlanned);
   const WeightLoader& loader = planned.worker().weights();
   std::map<std::string, std::int64_t> sizes;
   for (const auto& [alias, tensor] : loader.tensors().value())
@@ -110,7 +109,7 @@ void quantize(const Job& job) {
   source.fetch_weights(weight_format(options));
   check_plan(job, options);
 
-  LoadedModel loaded(options, std::make_unique<Executor>(device_options(options), 1));
+  LoadedModel loaded(options, std::make_unique<Executor>(device_options(options)));
   const WeightLoader& loader = loaded.worker().weights();
   const std::vector<Target> targets = choose_targets(loader, job);
   std::vector<Linear> measured;

@@ -4,10 +4,12 @@ outrider_library(runner
     executor.cpp
     messages.cpp
     model_runner.cpp
+    pipeline.cpp
     secondary_rank.cpp
     selector.cpp
     shared_files.cpp
     slot_arrays.cpp
+    stages.cpp
     state_averager.cpp
     worker.cpp
   PUBLIC outrider_lora outrider_speculation)

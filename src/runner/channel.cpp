@@ -27,7 +27,7 @@ std::exception_ptr failure_of(const Work& work, message::Report& report) {
 
 std::vector<message::Report> Channel::call(const message::Command& command,
                                            const std::function<void(message::Report&)>& own) {
-  const std::string bytes = message::encode(command);
+  const std::string bytes = link_->ranks() > 1 ? message::encode(command) : "";
   const std::scoped_lock lock(mutex_);
   if (!loss_.empty()) throw DeviceLost(loss_);
   std::vector<message::Report> reports(link_->ranks());
@@ -54,9 +54,9 @@ void Channel::check() {
   link_->exchange(std::vector<Link::Transfer>(link_->ranks()));
 }
 
-void Channel::stop() {
+void Channel::stop(const std::function<void()>& own) {
   try {
-    call(message::Stop{}, [](message::Report& /*report*/) {});
+    call(message::Stop{}, [&](message::Report& /*report*/) { own(); });
   } catch (const std::exception& error) {
     log::debug("the ranks could not be told to stop: {}", error.what());
   }

@@ -23,7 +23,7 @@ class Channel {
   std::vector<message::Report> call(const message::Command& command, const std::function<void(message::Report&)>& own);
   // Throws DeviceLost if a rank is known to have gone. It disturbs none.
   void check();
-  void stop();
+  void stop(const std::function<void()>& own = [] {});
 
  private:
   std::unique_ptr<Link> link_;

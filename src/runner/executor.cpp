@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "device/open_device.h"
+#include "parallel/messages.h"
 #include "runner/secondary_rank.h"
 
 namespace outrider {
@@ -14,11 +15,12 @@ namespace {
 
 using message::Report;
 
-void work_on_thread(parallel::Member member) {
+void work_on_thread(parallel::Member member, const parallel::Layout& layout) {
   const int rank = member.steps->rank();
-  parallel::settle_thread(member);
+  pthread_setname_np(pthread_self(), "outrider-rank");
+  parallel::settle_thread(member.options);
   try {
-    work_as_secondary_rank(std::move(member), false);
+    work_as_secondary_rank(std::move(member), layout, false);
   } catch (const std::exception& error) {
     log::error("rank {} cannot start: {}", rank, error.what());
   }
@@ -34,26 +36,31 @@ void require_unchanged(std::span<const SharedCheckpoint> checkpoints) {
 
 }  // namespace
 
-Executor::Executor(std::unique_ptr<Device> device) : hosts_(1) { worker_.emplace(std::move(device)); }
+Executor::Executor(std::unique_ptr<Device> device) : shares_memory_(device->memory().is_host), hosts_(1) {
+  parallel::Member member{.device = std::move(device)};
+  worker_.emplace(member);
+}
 
-Executor::Executor(const DeviceOptions& options, int ranks) : hosts_(1) {
-  if (ranks == 1) {
-    worker_.emplace(open_device(options));
-    return;
-  }
-  parallel::Group group = parallel::open_group(options, ranks);
+Executor::Executor(const DeviceOptions& options, const parallel::Layout& layout, int replica) : layout_(layout) {
+  parallel::Group group = parallel::open_group(options, layout, replica);
   hosts_ = std::move(group.hosts);
-  steps_.emplace(std::move(group.first.steps));
+  options_ = group.first.options;
+  shares_memory_ = group.first.device->memory().is_host && hosts() == 1;
+  for (parallel::Member& member : group.others) threads_.emplace_back(work_on_thread, std::move(member), layout);
+  // If this fails, the threads end with the links that `group` still has.
+  worker_.emplace(group.first, layout, shares_memory_);
+  if (layout.ranks() == 1) return;
+  steps_link_ = std::move(group.first.steps);
+  steps_.emplace(std::make_unique<parallel::Subgroup>(*steps_link_, layout.tensor));
   loads_.emplace(std::move(group.first.loads));
-  for (parallel::Member& member : group.others) threads_.emplace_back(work_on_thread, std::move(member));
-  const bool shares_memory =
-      group.first.device->memory().is_host && std::ranges::count(hosts_, hosts_.front()) == ranks;
-  worker_.emplace(std::move(group.first.device), &steps_->link(), shares_memory);
 }
 
 Executor::~Executor() {
-  if (loads_) loads_->stop();
-  if (steps_) steps_->stop();
+  if (!loads_) return;
+  loads_->stop();
+  steps_->stop([&] {
+    if (Pipeline* pipeline = worker().pipeline()) pipeline->stop();
+  });
 }
 
 template <typename Command>
@@ -65,18 +72,18 @@ std::vector<Report> Executor::call(std::optional<Channel>& channel, const Comman
   return reports;
 }
 
-DeviceMemory Executor::memory() {
+std::vector<DeviceMemory> Executor::memory() {
   const std::vector<Report> reports =
       call(loads_, message::ReportMemory{}, [&](Report& report) { report.memory = worker().device().memory(); });
-  const auto ranks = std::ssize(reports);
-  DeviceMemory least{std::numeric_limits<std::int64_t>::max(), std::numeric_limits<std::int64_t>::max()};
-  for (int rank = 0; rank < ranks; ++rank) {
-    const DeviceMemory& memory = reports[rank].memory;
-    const std::int64_t sharers = memory.is_host ? std::ranges::count(hosts_, hosts_[rank]) : 1;
-    least = {std::min(least.limit, memory.limit / sharers * ranks),
-             std::min(least.available, memory.available / sharers * ranks), least.is_host && memory.is_host};
+  std::vector<DeviceMemory> stages;
+  for (int rank = 0; rank < layout_.ranks(); ++rank) {
+    DeviceMemory own = reports[rank].memory;
+    const std::int64_t sharers = own.is_host ? std::ranges::count(hosts_, hosts_[rank]) * layout_.replicas : 1;
+    for (std::int64_t* bytes : {&own.limit, &own.available}) *bytes = *bytes / sharers * layout_.tensor;
+    if (rank % layout_.tensor == 0) stages.push_back(own);
+    stages.back() = lesser_of(stages.back(), own);
   }
-  return least;
+  return stages;
 }
 
 void Executor::share(std::vector<SharedCheckpoint>& checkpoints, const std::string& path, WeightRole role,
@@ -100,27 +107,36 @@ void Executor::declare_draft(const DraftSpec& spec, const Tokenizer* tokenizer) 
   worker().declare_draft(spec, tokenizer);
 }
 
-// On the thread of the steps, so that a rank's weights lie in that thread's memory node.
+void Executor::load_all(const message::Command& command, const std::function<void()>& own) {
+  const std::vector<Report> reports = call(loads_, command, [&](Report& report) {
+    own();
+    report.cache_format = worker().cache_format();
+  });
+  cache_formats_.clear();
+  for (const Report& report : reports) cache_formats_.push_back(report.cache_format);
+}
+
 void Executor::load(const RunnerLimits& limits, int blocks) {
   declared_.limits = limits;
   declared_.blocks = blocks;
-  call(steps_, declared_, [&](Report& /*report*/) {
-    if (steps_) serve_checkpoints(steps_->link(), declared_.checkpoints);
+  load_all(declared_, [&] {
+    if (loads_) serve_checkpoints(loads_->link(), declared_.checkpoints);
     worker().load(limits, blocks);
   });
   require_unchanged(declared_.checkpoints);
 }
 
 void Executor::unload() {
-  call(steps_, message::Unload{}, [&](Report& /*report*/) { worker().unload(); });
+  synchronize();
+  call(loads_, message::Unload{}, [&](Report& /*report*/) { worker().unload(); });
 }
 
 void Executor::restore() {
-  call(steps_, message::Restore{}, [&](Report& /*report*/) { worker().restore(); });
+  call(loads_, message::Restore{}, [&](Report& /*report*/) { worker().restore(); });
 }
 
 void Executor::reload(const RunnerLimits& limits, int blocks) {
-  call(steps_, message::Reload{limits, blocks}, [&](Report& /*report*/) { worker().load(limits, blocks); });
+  load_all(message::Reload{limits, blocks}, [&] { worker().load(limits, blocks); });
 }
 
 Executor::Adapter Executor::load_adapter(const AdapterSpec& spec, DeclaredAdapter declared) {
@@ -149,8 +165,12 @@ void Executor::free_adapters(std::optional<Channel>& channel) {
   const message::RemoveAdapters command{std::exchange(unused_->adapters, {})};
   lock.unlock();
   if (command.ids.empty()) return;
+  if (&channel == &steps_) has_worked_ = true;
   call(channel, command, [&](Report& /*report*/) {
-    for (const AdapterId id : command.ids) worker().remove_adapter(id);
+    for (const AdapterId id : command.ids) {
+      worker().remove_adapter(id);
+      if (&channel == &steps_ && layout_.stages > 1) worker().pipeline()->defer(Handover::RemovedAdapter{id});
+    }
   });
 }
 
@@ -161,6 +181,7 @@ void Executor::launch(StepPlan plan, std::span<SlotSampling> guesses, const std:
 }
 
 void Executor::sample(SamplingPlan plan, std::span<SlotSampling> samplings) {
+  has_worked_ = true;
   call(steps_, plan, [&](Report& /*report*/) { worker().runner().sample(std::move(plan), samplings); });
 }
 
@@ -181,15 +202,62 @@ std::vector<float> Executor::read_matrix(bool is_head, int tokens, AdapterId ada
 double Executor::measure_bandwidth() {
   const auto measure = [&](Report& report) { report.bandwidth = worker().device().measure_bandwidth(); };
   double total = 0;
-  for (const Report& report : call(steps_, message::MeasureBandwidth{}, measure)) total += report.bandwidth;
+  for (const Report& report : call(loads_, message::MeasureBandwidth{}, measure)) total += report.bandwidth;
   return total;
+}
+
+std::size_t Executor::bytes_of(CacheItem item) const {
+  std::size_t total = 0;
+  for (const CacheFormat& format : cache_formats_) total += format.bytes_of(item);
+  return total;
+}
+
+std::vector<std::string> Executor::read_cache(std::vector<CacheItem> items) {
+  const message::ReadCache command{std::move(items)};
+  std::vector<std::string> contents;
+  const std::vector<Report> reports = call(loads_, command, [&](Report& /*report*/) {
+    for (const CacheItem item : command.items) {
+      std::string& own = contents.emplace_back();
+      own.reserve(bytes_of(item));
+      own.resize(cache_formats_.front().bytes_of(item));
+      worker().read_cache(item, reinterpret_cast<std::byte*>(own.data()));
+    }
+  });
+  for (std::size_t rank = 1; rank < reports.size(); ++rank) {
+    for (std::size_t i = 0, first = 0; i < contents.size(); ++i) {
+      const std::size_t bytes = cache_formats_[rank].bytes_of(command.items[i]);
+      contents[i].append(reports[rank].cache_contents, std::exchange(first, first + bytes), bytes);
+    }
+  }
+  return contents;
+}
+
+void Executor::write_cache(std::vector<CacheItem> items, std::span<const std::string_view> contents) {
+  const message::WriteCache command{std::move(items)};
+  std::vector<std::string> parts(cache_formats_.size());
+  for (std::size_t i = 0; i < contents.size(); ++i) {
+    for (std::size_t rank = 0, first = 0; rank < parts.size(); ++rank) {
+      const std::size_t bytes = cache_formats_[rank].bytes_of(command.items[i]);
+      if (rank > 0) parts[rank] += contents[i].substr(first, bytes);
+      first += bytes;
+    }
+  }
+  call(loads_, command, [&](Report& /*report*/) {
+    for (int rank = 1; rank < layout_.ranks(); ++rank) parallel::send_text(loads_->link(), rank, parts[rank]);
+    for (std::size_t i = 0; i < contents.size(); ++i)
+      worker().write_cache(command.items[i], reinterpret_cast<const std::byte*>(contents[i].data()));
+  });
+}
+
+void Executor::synchronize() {
+  if (std::exchange(has_worked_, false))
+    call(steps_, message::Synchronize{}, [&](Report& /*report*/) { worker().synchronize(); });
 }
 
 // A device frees memory only once the work that was queued meanwhile has been waited for.
 void Executor::idle() {
   free_adapters(steps_);
-  if (std::exchange(has_worked_, false))
-    call(steps_, message::Synchronize{}, [&](Report& /*report*/) { worker().device().synchronize(); });
+  synchronize();
   if (steps_) steps_->check();
 }
 

@@ -61,6 +61,8 @@ Message read(std::string text) {
 
 std::string encode(const Command& command) { return write(command); }
 std::string encode(const Report& report) { return write(report); }
+std::string encode(const Handover& handover) { return write(handover); }
+Handover decode_handover(std::string bytes) { return read<Handover>(std::move(bytes)); }
 Command decode_command(std::string bytes) { return read<Command>(std::move(bytes)); }
 Report decode_report(std::string bytes) { return read<Report>(std::move(bytes)); }
 

@@ -40,6 +40,15 @@ struct ReadMatrix {
   AdapterId adapter = 0;
 };
 
+struct ReadCache {
+  std::vector<CacheItem> items;
+};
+
+// Each rank is then sent its own part of their contents.
+struct WriteCache {
+  std::vector<CacheItem> items;
+};
+
 struct Unload {};
 struct Restore {};
 struct Collect {};
@@ -48,18 +57,23 @@ struct MeasureBandwidth {};
 struct Synchronize {};
 struct Stop {};
 
-using Command = std::variant<Stop, StepPlan, SamplingPlan, Collect, LoadModel, Unload, Restore, Reload, LoadAdapter,
-                             RemoveAdapters, ReadMatrix, ReportMemory, MeasureBandwidth, Synchronize>;
+using Command =
+    std::variant<Stop, StepPlan, SamplingPlan, Collect, LoadModel, Unload, Restore, Reload, LoadAdapter, RemoveAdapters,
+                 ReadMatrix, ReadCache, WriteCache, ReportMemory, MeasureBandwidth, Synchronize>;
 
 struct Report {
   std::string error;  // Empty if the command succeeded.
   std::int64_t loaded_bytes = 0;
   DeviceMemory memory;
   double bandwidth = 0;
+  CacheFormat cache_format;  // Once it has loaded.
+  std::string cache_contents;
 };
 
 std::string encode(const Command& command);
 std::string encode(const Report& report);
+std::string encode(const Handover& handover);
+Handover decode_handover(std::string bytes);
 Command decode_command(std::string bytes);
 Report decode_report(std::string bytes);
 

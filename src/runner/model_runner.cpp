@@ -25,14 +25,17 @@ int futures_for(const RunnerLimits& limits) {
 
 }  // namespace
 
-ModelRunner::ModelRunner(Model& model, std::shared_ptr<NeuralProposer> proposer, const RunnerLimits& limits)
+ModelRunner::ModelRunner(Model& model, std::shared_ptr<NeuralProposer> proposer, const RunnerLimits& limits,
+                         Pipeline* pipeline)
     : model_(model),
+      pipeline_(pipeline),
       rank_(model.rank()),
       proposer_(std::move(proposer)),
       limits_(limits),
       future_count_(futures_for(limits)),
       futures_(rank_.device()),
       tapped_memory_(rank_.device()),
+      routed_memory_(rank_.device()),
       chosen_states_(rank_.device()),
       tables_(rank_),
       draft_tables_(rank_),
@@ -50,8 +53,12 @@ BufferPlan ModelRunner::plan_buffers() {
   const int rows = bucket_for(limits_.rows);
   BufferPlan plan(rank_.device(), limits_.dtype, limits_.has_adapters);
   model_.plan_buffers(plan, rows);
-  model_.recurrent_cache().plan_records(plan, limits_.most_recorded_drafts());
+  model_.recurrent_cache().plan_records(plan, limits_.most_recorded_drafts(), limits_.placement.stages());
   plan.add_storage(futures_, 1, future_count_, DType::kInt32);
+  if (rank_.count() > 1)
+    rank_.collectives().plan_buffers(plan, std::int64_t{rows} * model_.hidden_size() * rank_.count());
+  if (!is_first_stage()) return plan;
+  if (Tower* tower = model_.tower()) tower->plan_buffers(plan);
   plan.add_activations(chosen_states_, rows, model_.hidden_size());
   if (Pooler* pooler = model_.pooler()) {
     averager_.plan_buffers(plan);
@@ -59,10 +66,7 @@ BufferPlan ModelRunner::plan_buffers() {
   } else {
     selector_.plan_buffers(plan, model_.vocab_size());
   }
-  if (rank_.count() > 1) {
-    rank_.collectives().plan_buffers(plan, std::int64_t{kMostLogitRows} * model_.vocab_size());
-    rank_.collectives().plan_buffers(plan, std::int64_t{rows} * model_.hidden_size() * rank_.count());
-  }
+  if (rank_.count() > 1) rank_.collectives().plan_buffers(plan, std::int64_t{kMostLogitRows} * model_.vocab_size());
   if (proposer_) plan_draft_buffers(plan, *proposer_);
   return plan;
 }
@@ -83,7 +87,7 @@ void ModelRunner::allocate(int blocks) {
   plan_buffers().allocate();
   model_.cache().allocate(blocks * limits_.block_size);
   model_.recurrent_cache().allocate(limits_.states, limits_.most_drafts > 0);
-  if (Tower* tower = model_.tower()) tower->allocate(EncoderCache::kBlockRows);
+  if (Tower* tower = model_.tower(); tower != nullptr && is_first_stage()) tower->allocate(EncoderCache::kBlockRows);
   if (proposer_) proposer_->allocate_cache(limits_.draft_blocks, limits_.block_size);
 }
 
@@ -135,13 +139,13 @@ PagedBatch ModelRunner::page(ForwardBatch batch, bool recurs, bool in_draft_cach
 }
 
 Rows ModelRunner::states_in(StateColumns columns) const {
+  if (columns.is_routing) return routed_;
   const int width = model_.hidden_size();
   return columns.taps == 0 ? states_ : tapped_.columns(columns.first_tap * width, columns.taps * width);
 }
 
 // A rank that leaves a step at a point where the others go on can never be in step with them again.
-template <typename Work>
-void ModelRunner::in_step(const Work& work) {
+void ModelRunner::in_step(const std::function<void()>& work) {
   try {
     work();
   } catch (const StepAbandoned&) {
@@ -174,6 +178,7 @@ void ModelRunner::check_in(int rows, const std::function<bool()>& goes_on) {
 }
 
 void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on) {
+  if (pipeline_ != nullptr) pipeline_->defer(Handover::SlotChanges{plan.copies, {.blocks = plan.updates.blocks}});
   in_step([&] {
     for (const auto [from, to] : plan.copies) model_.recurrent_cache().copy(from, to);
     update_slots(plan.updates);
@@ -183,7 +188,13 @@ void ModelRunner::launch(StepPlan plan, std::span<SlotSampling> guesses, const s
       run_draft(std::move(pass), guesses.first(count), goes_on);
       guesses = guesses.subspan(count);
     }
-    if (plan.forward) run_forward(std::move(*plan.forward), goes_on);
+    if (plan.forward && pipeline_ != nullptr) {
+      Handover handover{.forward = std::move(plan.forward)};
+      run_stage(handover, goes_on);
+      pipeline_->send(std::move(handover));
+    } else if (plan.forward) {
+      run_forward(std::move(*plan.forward), goes_on);
+    }
   });
 }
 
@@ -220,19 +231,44 @@ void ModelRunner::run_draft(DraftPass pass, std::span<SlotSampling> guesses, con
   drafts_.push_back({pass.id, rank_.device().end_pass(), std::move(purposes)});
 }
 
-void ModelRunner::run_forward(ForwardPass pass, const std::function<bool()>& goes_on) {
+void ModelRunner::make_room_for_taps(const ForwardPass& pass, int rows) {
+  const Backbone& backbone = model_.backbone();
+  rank_.attempt([&] {
+    tapped_ = tapped_memory_.rows(rows, static_cast<int>(pass.taps.size()) * model_.hidden_size());
+    routed_ = pass.keeps_routing ? routed_memory_.rows(rows, backbone.layers() * backbone.chosen_experts()) : Rows{};
+  });
+}
+
+StageRows ModelRunner::run_forward(ForwardPass pass, const std::function<bool()>& goes_on, const Handover* earlier) {
   const std::vector<AdaptedRows> adapted = adapted_rows(pass.batch, pass.adapters, &RankAdapter::model);
   const bool recurs = pass.is_decoding && can_recur(pass.batch.size(), adapted);
   const PagedBatch batch = page(std::move(pass.batch), recurs, false);
-  const int width = static_cast<int>(pass.taps.size()) * model_.hidden_size();
-  if (width > 0) rank_.attempt([&] { tapped_ = tapped_memory_.rows(batch.size(), width); });
+  make_room_for_taps(pass, batch.size());
+  StageRows rows = model_.stage_rows(batch.size());
+  if (earlier != nullptr) {
+    take_over(*earlier, rows);
+  } else if (!routed_.is_empty()) {
+    // Layers without experts write nothing.
+    rank_.attempt(
+        [&] { rank_.device().upload(std::vector<float>(std::size_t{1} * routed_.count * routed_.width), routed_); });
+  }
+  const bool has_images = is_first_stage() && !pass.images.empty();
+  const ForwardOptions options{.adapted = adapted,
+                               .taps = pass.taps,
+                               .tapped = tapped_,
+                               .between_layers = [&] { check_in(recurs ? 0 : batch.size(), goes_on); },
+                               .images = {has_images ? model_.tower()->features() : Rows{}, pass.images},
+                               .routed = routed_};
+  model_.recurrent_cache().select_pass(pass.serial);
   begin_pass(recurs);
-  states_ = model_.forward(batch, {.adapted = adapted,
-                                   .taps = pass.taps,
-                                   .tapped = tapped_,
-                                   .between_layers = [&] { check_in(recurs ? 0 : batch.size(), goes_on); },
-                                   .images = {pass.images.empty() ? Rows{} : model_.tower()->features(), pass.images}});
+  if (pipeline_ == nullptr) {
+    states_ = model_.forward(batch, options);
+  } else {
+    if (is_first_stage()) model_.embed(batch, options);
+    rows.residual = model_.backbone().forward(batch, rows.residual, options, rows.layer_inputs);
+  }
   forward_ = rank_.device().end_pass();
+  return rows;
 }
 
 // A pass that recurs shares them all, since its exchanges must recur too.
@@ -244,9 +280,13 @@ void ModelRunner::share_futures(int first, int count, bool recurs) {
 }
 
 void ModelRunner::sample(SamplingPlan plan, std::span<SlotSampling> samplings) {
+  if (pipeline_ != nullptr) pipeline_->defer(Handover::SlotChanges{.updates = {.blocks = plan.updates.blocks}});
   in_step([&] {
+    if (pipeline_ != nullptr) end_round(plan.serial);
     update_slots(plan.updates);
+    model_.recurrent_cache().select_pass(plan.serial);
     run_sampling(plan, samplings);
+    if (pipeline_ != nullptr) defer_accepted(plan);
     read_pooled_.clear();
     if (rank_.index() == 0 && !pooled_.is_empty())
       rank_.attempt([&] { read_pooled_ = rank_.device().download(pooled_); });
@@ -265,10 +305,6 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
     if (id != 0) add_adapted_rows(adapted, static_cast<int>(outputs.size()), 1, adapter(id).model.get());
     outputs.push_back({output});
   }
-  std::vector<KeepPathsOp::Path> paths;
-  for (const auto& [tree, slot, position] : plan.paths)
-    paths.push_back({tree, {tables_[slot], limits_.block_size, model_.cache().groups()}, position});
-
   // No list of a pass that recurs is longer than its rows, so one number gives its shape.
   const auto rows = static_cast<int>(outputs.size());
   const bool recurs = can_recur(rows, adapted) && std::ranges::all_of(plan.kept, [&](const auto& kept) {
@@ -277,7 +313,6 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
   if (recurs) {
     outputs.resize(bucket_for(rows), {-1});
     plan.trees.resize(outputs.size());
-    paths.resize(outputs.size());
     for (SamplingPlan::KeptStates& kept : plan.kept) {
       kept.from.resize(outputs.size(), {-1});
       kept.to.resize(outputs.size());
@@ -291,9 +326,7 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
                    futures());
   share_futures(0, plan.picks, recurs);
   rank_.run(AcceptOp{plan.trees, plan.nodes, futures()});
-  if (const ModelCache& cache = model_.cache(); limits_.most_drafts > 0)
-    rank_.run(KeepPathsOp{cache.memory(), paths, futures(), cache.groups(), cache.tensors()});
-  model_.recurrent_cache().keep_drafts(plan.drafted, futures());
+  keep_accepted(plan.paths, recurs ? outputs.size() : 0, plan.drafted);
   for (const SamplingPlan::KeptStates& kept : plan.kept) {
     if (NeuralProposer* proposer = proposer_of(kept.owner))
       rank_.attempt([&] { proposer->store().write(states_in(kept.columns), {kept.from, futures()}, kept.to); });
@@ -301,6 +334,18 @@ void ModelRunner::run_sampling(SamplingPlan& plan, std::span<SlotSampling> sampl
   if (model_.pooler() != nullptr) run_pooling(plan.pools);
   sampled_forward_ = std::move(forward_);
   sampled_ = rank_.device().end_pass();
+}
+
+void ModelRunner::keep_accepted(std::span<const SamplingPlan::Path> kept, std::size_t padded,
+                                std::span<const RecurrentCache::Verified> drafted) {
+  const ModelCache& cache = model_.cache();
+  std::vector<KeepPathsOp::Path> paths;
+  for (const auto& [tree, slot, position] : kept)
+    paths.push_back({tree, {tables_[slot], limits_.block_size, cache.groups()}, position});
+  paths.resize(std::max(paths.size(), padded));
+  if (limits_.most_drafts > 0)
+    rank_.run(KeepPathsOp{cache.memory(), paths, futures(), cache.groups(), cache.tensors()});
+  model_.recurrent_cache().keep_drafts(drafted, futures());
 }
 
 void ModelRunner::run_pooling(std::span<const SamplingPlan::Pool> pools) {

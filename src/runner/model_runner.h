@@ -11,7 +11,8 @@
 #include <vector>
 
 #include "models/layers/adaptation.h"
-#include "models/model.h"
+#include "models/placement.h"
+#include "runner/pipeline.h"
 #include "runner/selector.h"
 #include "runner/slot_arrays.h"
 #include "runner/state_averager.h"
@@ -32,6 +33,7 @@ struct RunnerLimits {
   DType dtype = DType::kFloat32;
   bool has_adapters = false;
   bool pads = false;  // Whether decoding passes are padded to their buckets, and so recur.
+  Placement placement;
 
   // Of a step. Few sequences can have the longest drafts at once.
   int most_step_drafts() const {
@@ -59,8 +61,9 @@ class StepAbandoned : public Error {
 // only the first is given samplings. If a call throws Error, the sequences of its plan are lost and no others.
 class ModelRunner {
  public:
-  // `proposer` may be null.
-  ModelRunner(Model& model, std::shared_ptr<NeuralProposer> proposer, const RunnerLimits& limits);
+  // Either pointer may be null.
+  ModelRunner(Model& model, std::shared_ptr<NeuralProposer> proposer, const RunnerLimits& limits,
+              Pipeline* pipeline = nullptr);
 
   BufferPlan plan_buffers();
   NeuralProposer::Limits draft_limits() const;
@@ -79,6 +82,9 @@ class ModelRunner {
   // that has yet to be sampled.
   StepOutput collect();
 
+  // All that a later stage of a pipeline does. A pass that fails says so in the handover.
+  void relay(Handover& handover);
+
   // The first rank gets a row for each of `tokens`.
   std::vector<float> read_matrix(bool is_head, int tokens, AdapterId adapter);
 
@@ -89,8 +95,8 @@ class ModelRunner {
     std::vector<Selector::Purpose> purposes;
   };
 
-  template <typename Work>
-  void in_step(const Work& work);
+  bool is_first_stage() const { return pipeline_ == nullptr || pipeline_->stage() == 0; }
+  void in_step(const std::function<void()>& work);
   void plan_draft_buffers(BufferPlan& plan, NeuralProposer& proposer);
   const RankAdapter& adapter(AdapterId id);
   NeuralProposer* proposer_of(AdapterId owner);
@@ -106,18 +112,34 @@ class ModelRunner {
   void check_in(int rows, const std::function<bool()>& goes_on);
   void run_tower(std::span<const TowerWork> work);
   void run_draft(DraftPass pass, std::span<SlotSampling> guesses, const std::function<bool()>& goes_on);
-  void run_forward(ForwardPass pass, const std::function<bool()>& goes_on);
+  void make_room_for_taps(const ForwardPass& pass, int rows);
+  // Of this stage's layers. `earlier` has the activations of the stage before, if there is one.
+  StageRows run_forward(ForwardPass pass, const std::function<bool()>& goes_on, const Handover* earlier = nullptr);
+  void keep_accepted(std::span<const SamplingPlan::Path> kept, std::size_t padded,
+                     std::span<const RecurrentCache::Verified> drafted);
   void run_sampling(SamplingPlan& plan, std::span<SlotSampling> samplings);
   void run_pooling(std::span<const SamplingPlan::Pool> pools);
   void share_futures(int first, int count, bool recurs);
 
+  // In stages.cpp.
+  std::array<Rows, 4> activations(StageRows rows, int count) const;
+  void take_over(const Handover& handover, StageRows rows);
+  void run_stage(Handover& handover, const std::function<bool()>& goes_on);
+  void end_round(std::uint64_t serial);
+  void defer_accepted(const SamplingPlan& plan);
+  void apply(const Handover::SlotChanges& changes);
+  void apply(const Handover::Accepted& accepted);
+  void apply(Handover::RemovedAdapter removed) { remove_adapter(removed.id); }
+
   Model& model_;
+  Pipeline* pipeline_;
   Rank& rank_;
   std::shared_ptr<NeuralProposer> proposer_;
   RunnerLimits limits_;
   int future_count_;
   Scratch futures_;
   Scratch tapped_memory_;
+  Scratch routed_memory_;
   Scratch chosen_states_;
   SlotArrays tables_;
   SlotArrays draft_tables_;
@@ -128,6 +150,7 @@ class ModelRunner {
 
   // Of the last forward pass.
   Rows tapped_;
+  Rows routed_;
   Rows states_;
   Rows pooled_;
   std::future<PassResult> forward_;

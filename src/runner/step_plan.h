@@ -30,6 +30,9 @@ struct ForwardPass {
   std::vector<int> taps;            // The layers whose inputs are kept, side by side.
   bool is_decoding = false;         // Whether it has no rows of a prompt.
   std::vector<ImageRun> images;
+  bool keeps_routing = false;  // Whether each row's experts are kept, as taps are.
+  // Of the launches that a pipeline holds at once, none is as many ahead of another as there are stages.
+  std::uint64_t serial = 0;
 };
 
 struct TowerWork {
@@ -50,9 +53,10 @@ struct StepPlan {
 struct StateColumns {
   int first_tap = 0;
   int taps = 0;
+  bool is_routing = false;  // The rows' experts instead.
 };
 
-// The second half: it selects tokens from the last forward pass, accepts drafts, and gives draft heads their states.
+// The second half: it selects tokens from a forward pass, accepts drafts, and gives draft heads their states.
 struct SamplingPlan {
   struct Row {
     int output = 0;  // Among the forward pass's output rows.
@@ -90,6 +94,7 @@ struct SamplingPlan {
     int total = 0;        // In the sequence's last step, how many there have been.
   };
 
+  std::uint64_t serial = 0;  // Of the forward pass.
   SlotUpdates updates;
   std::vector<Row> rows;  // Those that get logits.
   int columns = 0;        // The largest vocabulary among them.
@@ -107,6 +112,12 @@ struct SamplingPlan {
 struct SlotSampling {
   int slot = 0;
   RowSampling row;
+};
+
+// A block of the cache, or a recurrent state.
+struct CacheItem {
+  int index = 0;
+  bool is_state = false;
 };
 
 struct StepOutput {

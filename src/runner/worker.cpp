@@ -10,13 +10,19 @@
 
 namespace outrider {
 
-Worker::Worker(std::unique_ptr<Device> device, Link* link, bool shares_memory)
-    : device_(std::move(device)),
-      rank_(link != nullptr ? std::make_unique<Rank>(*device_, *link, shares_memory)
-                            : std::make_unique<Rank>(*device_)),
-      alone_(*device_) {}
+Worker::Worker(parallel::Member& member, const parallel::Layout& layout, bool shares_memory)
+    : device_(std::move(member.device)), alone_(*device_) {
+  if (!member.steps) {
+    rank_ = std::make_unique<Rank>(*device_, member.options);
+    return;
+  }
+  rank_ = std::make_unique<Rank>(*device_, stage_ranks_.emplace(*member.steps, layout.tensor), shares_memory,
+                                 layout.divides_experts, member.options);
+  if (layout.stages > 1) pipeline_.emplace(*member.steps, layout);
+}
 
 Rank* Worker::rank_for(const DraftSpec& spec) {
+  if (stage() > 0) return nullptr;
   if (!spec.is_on_first_rank || rank_->count() == 1) return rank_.get();
   return rank_->index() == 0 ? &alone_ : nullptr;
 }
@@ -60,8 +66,13 @@ std::int64_t Worker::check(const ModelSpec& spec, const std::optional<DraftSpec>
 DeclaredProposer Worker::declare(const DraftSpec& spec, const Tokenizer* tokenizer) {
   Rank* rank = rank_for(spec);
   if (rank == nullptr) return {};
-  return declare_proposer(spec, {model(), tokenizer, source_.spec.max_model_len, source_.spec.config, source_.scheme},
-                          weights(), *rank);
+  DeclaredProposer draft = declare_proposer(
+      spec, {model(), tokenizer, source_.spec.max_model_len, source_.spec.config, source_.scheme}, weights(), *rank);
+  if (pipeline_ && draft.proposer->needs().reads_target_cache)
+    fail(
+        "this draft reads the cache of the model's last layers, so it cannot be in a pipeline; use "
+        "--tensor-parallel-size, or another draft");
+  return draft;
 }
 
 void Worker::declare_draft(const DraftSpec& spec, const Tokenizer* tokenizer) {
@@ -80,9 +91,11 @@ DeclaredAdapter Worker::declare_adapter(const AdapterSpec& spec, const Tokenizer
 
 void Worker::load(const RunnerLimits& limits, int blocks) {
   limits_ = limits;
+  place(model(), weights(), limits.placement, stage(),
+        draft_.weights ? draft_.weights->borrowed() : std::set<const void*>());
   weights_.value().load(*device_);
   if (draft_.weights) draft_.weights->load(*device_);
-  runner_.emplace(model(), draft_.proposer, limits).allocate(blocks);
+  runner_.emplace(model(), draft_.proposer, limits, pipeline()).allocate(blocks);
 }
 
 void Worker::unload() {
@@ -98,6 +111,8 @@ void Worker::restore() {
 // A device frees memory only once it has been waited for.
 void Worker::free() {
   device_->synchronize();
+  if (pipeline_) pipeline_->forget_returned();
+  copier_.reset();
   runner_.reset();
   draft_ = {};
   model_.reset();
@@ -107,6 +122,36 @@ void Worker::free() {
 
 void Worker::remove_adapter(AdapterId id) {
   if (runner_) runner_->remove_adapter(id);
+}
+
+void Worker::synchronize() {
+  device_->synchronize();
+  if (pipeline_) pipeline_->flush();
+}
+
+CacheFormat Worker::cache_format() {
+  const Rows state = model().recurrent_cache().state(0);
+  return {device_->kernels() + (limits_.placement.host_experts.empty() ? "" : " " + rank_->cpu().kernels()),
+          model().cache().block_bytes(limits_.block_size), sizeof(float) * state.count * state.width};
+}
+
+Device& Worker::copier() {
+  if (!copier_) copier_ = device_->make_loader();
+  return *copier_;
+}
+
+void Worker::read_cache(CacheItem item, std::byte* target) {
+  if (!item.is_state) return model().cache().read_block(copier(), limits_.block_size, {item.index, target});
+  const std::vector<float> values = copier().download(model().recurrent_cache().state(item.index));
+  std::ranges::copy(std::as_bytes(std::span(values)), target);
+}
+
+void Worker::write_cache(CacheItem item, const std::byte* source) {
+  if (!item.is_state) return model().cache().write_block(copier(), limits_.block_size, {item.index, source});
+  const Rows state = model().recurrent_cache().state(item.index);
+  std::vector<float> values(std::size_t{1} * state.count * state.width);
+  std::copy_n(source, std::span(values).size_bytes(), reinterpret_cast<std::byte*>(values.data()));
+  copier().upload(values, state);
 }
 
 // A loader of its own gives it memory of its own, which is freed with it.

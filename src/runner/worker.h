@@ -5,6 +5,8 @@
 #include <string>
 
 #include "lora/adapter_files.h"
+#include "parallel/processes.h"
+#include "parallel/subgroup.h"
 #include "runner/model_runner.h"
 #include "speculation/load_proposer.h"
 
@@ -41,12 +43,24 @@ struct DeclaredAdapter {
   std::optional<AdapterFiles> draft_files;
 };
 
+// What a rank keeps for a block and for a recurrent state.
+struct CacheFormat {
+  std::string kernels;  // That compute them.
+  std::size_t block_bytes = 0;
+  std::size_t state_bytes = 0;
+
+  std::size_t bytes_of(CacheItem item) const { return item.is_state ? state_bytes : block_bytes; }
+};
+
 // One rank: its device, its shard of the model and of the adapters, and its runner. Each reads the files for itself.
 class Worker {
  public:
-  // `link` joins it to the other ranks, if there are any.
-  explicit Worker(std::unique_ptr<Device> device, Link* link = nullptr, bool shares_memory = true);
+  // It takes the member's device. The link for steps, if there is one, must outlast it.
+  explicit Worker(parallel::Member& member, const parallel::Layout& layout = {}, bool shares_memory = true);
 
+  // Null unless there are several stages.
+  Pipeline* pipeline() { return pipeline_ ? &*pipeline_ : nullptr; }
+  int stage() const { return pipeline_ ? pipeline_->stage() : 0; }
   Device& device() const { return *device_; }
   Rank& rank() { return *rank_; }
   // The one that a draft is on. Null if this rank has no part in it.
@@ -73,7 +87,17 @@ class Worker {
   // Declares what was last unloaded. The model's files are still open, so they may have been removed.
   void restore();
   ModelRunner& runner() { return runner_.value(); }
+  // As in ModelRunner, but also while nothing is loaded.
+  void relay(Handover& handover) {
+    if (runner_) runner_->relay(handover);
+  }
+  // Waits for its device, and in the first stage for those of the others.
+  void synchronize();
   void remove_adapter(AdapterId id);
+  CacheFormat cache_format();
+  // One thread may do these beside steps that use other items.
+  void read_cache(CacheItem item, std::byte* target);
+  void write_cache(CacheItem item, const std::byte* source);
   // It may run beside steps. Returns the bytes that it took.
   std::int64_t load_adapter(AdapterId id, DeclaredAdapter adapter);
 
@@ -89,8 +113,11 @@ class Worker {
   static Model declare_on(WeightLoader& weights, const ModelSpec& spec);
   void declare(Source source);
   void free();
+  Device& copier();
 
   std::unique_ptr<Device> device_;
+  std::optional<parallel::Subgroup> stage_ranks_;
+  std::optional<Pipeline> pipeline_;
   std::unique_ptr<Rank> rank_;
   Rank alone_;
   Source source_;
@@ -100,6 +127,7 @@ class Worker {
   Source unloaded_;
   RunnerLimits limits_;
   std::optional<ModelRunner> runner_;
+  std::unique_ptr<Device> copier_;
 };
 
 }  // namespace outrider

@@ -12,6 +12,7 @@ constexpr float kLowestTemperature = 0.01F;
 // As good as uniform. Its inverse is still a normal number, so a forbidden token's weight stays zero.
 constexpr float kHighestTemperature = 1e30F;
 constexpr float kLargestBias = 100;
+constexpr int kMostTies = 64;
 
 // A word is banned as it stands, and also after a space where that only changes its first token.
 void add_spellings(const Tokenizer& tokenizer, std::string_view word, std::vector<std::vector<TokenId>>& spellings) {
@@ -52,6 +53,11 @@ SamplingRules::SamplingRules(SamplingParams valid_params, const Vocabulary& toke
   if (params.allowed_token_ids) allowed = tokens.mask_of(*params.allowed_token_ids);
   if (params.thinking_token_budget) thinking.emplace(*params.reasoning, *params.thinking_token_budget, tokens);
   if (!params.logprob_token_ids.empty()) report = mode;
+  if (params.sampling_mask && params.temperature > 0) {
+    // The mask is the alternatives that are still possible. Ties may leave more than top_k.
+    const int possible = params.top_k + kMostTies;
+    report = report_of(std::min(std::max(possible, report ? report->alternatives : 0), tokens.size), tokens.size, mode);
+  }
   // Nothing can follow a grammar's end.
   if (grammar) params.ignore_eos = false;
   for (const std::string& word : params.bad_words) add_spellings(*tokens.tokenizer, word, bad_words);

@@ -17,17 +17,17 @@ outrider_library(server
     messages/messages_format.cpp messages/messages_request.cpp messages/messages_tools.cpp
     metrics/engine_series.cpp metrics/metrics.cpp metrics/metrics_port.cpp metrics/process.cpp metrics/traffic.cpp
     openai/completion_format.cpp openai/logprobs_writer.cpp openai/openai_format.cpp openai/openai_request.cpp
-    openai/structured_request.cpp openai/timings.cpp
+    openai/structured_request.cpp openai/timings.cpp openai/tokens_format.cpp
     pooling/pooling_call.cpp
     responses/request_echo.cpp responses/response_store.cpp responses/responses_format.cpp responses/responses_input.cpp
     responses/responses_request.cpp responses/responses_tools.cpp responses/stored_call.cpp
     routes/chat_completions.cpp routes/chat_completions_batch.cpp routes/completions.cpp routes/detokenize.cpp
     routes/invocations.cpp routes/lora_adapters.cpp routes/messages.cpp routes/models.cpp routes/page.cpp
     routes/probes.cpp routes/development.cpp routes/responses.cpp routes/tokenize.cpp routes/tokenizer_info.cpp
-    routes/embeddings.cpp routes/scores.cpp
+    routes/embeddings.cpp routes/generate.cpp routes/scores.cpp
     routing/api_keys.cpp routing/cors.cpp routing/route_table.cpp routing/router.cpp
     traces/collector.cpp traces/otlp.cpp traces/span.cpp traces/trace_settings.cpp traces/tracer.cpp
-    wire/api_error.cpp wire/field.cpp wire/field_checks.cpp wire/json_values.cpp wire/json_writer.cpp wire/random_id.cpp
+    wire/api_error.cpp wire/base64.cpp wire/field.cpp wire/field_checks.cpp wire/json_values.cpp wire/json_writer.cpp wire/random_id.cpp
   PUBLIC outrider_base
   PRIVATE outrider_chat outrider_checkpoint outrider_engine outrider_grammar outrider_reply
     outrider_net Boost::headers OpenSSL::SSL PkgConfig::prometheus)

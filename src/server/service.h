@@ -60,7 +60,7 @@ struct Call {
   std::shared_ptr<http::Responder> responder;
   std::string id;  // From X-Request-Id, or random.
   bool send_id = false;
-  int tenant = 0;                                  // Which API key it has, counted from 1. Zero if the server has none.
+  std::int64_t tenant = 0;                         // Stands for its API key. Zero if the server has none.
   ImageWork image_work = ImageWork::kDownloading;  // The most that its thread may do.
 
   // From any thread, exactly once.

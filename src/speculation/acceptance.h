@@ -76,7 +76,7 @@ class Acceptance {
 };
 
 // By tenant, since the drafts that a request gets would tell how predictable others' text has been.
-using Acceptances = std::map<int, Acceptance>;
+using Acceptances = std::map<std::int64_t, Acceptance>;
 
 // How much better or worse than expected one request's guesses have lately been.
 class Calibration {

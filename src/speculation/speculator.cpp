@@ -105,7 +105,8 @@ StepOutlook Speculator::with_limits(StepOutlook outlook) const {
 
 int Speculator::largest_draft() const { return longest_chain_ + (options_.adaptive ? kMostBranches : 0); }
 
-std::unique_ptr<Drafting> Speculator::follow(Stream stream, int computed, const DraftChoice& choice, int tenant) {
+std::unique_ptr<Drafting> Speculator::follow(Stream stream, int computed, const DraftChoice& choice,
+                                             std::int64_t tenant) {
   const std::shared_ptr<Acceptances>& learned = choice.acceptance ? choice.acceptance : acceptance_;
   auto sequence = std::make_unique<Drafting>(Drafting{.stream = std::move(stream),
                                                       .acceptance = {learned, &(*learned)[tenant]},

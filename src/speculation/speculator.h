@@ -28,7 +28,8 @@ class Speculator {
   const NeuralProposer::Needs& needs() const { return needs_; }
   std::optional<TypicalAcceptance> typical_acceptance() const { return typical_; }
 
-  std::unique_ptr<Drafting> follow(Stream stream, int computed, const DraftChoice& choice = {}, int tenant = 0);
+  std::unique_ptr<Drafting> follow(Stream stream, int computed, const DraftChoice& choice = {},
+                                   std::int64_t tenant = 0);
   // Whether to commit the step in flight before the next is planned, though the device then idles for `idle_seconds`.
   bool needs_tokens(std::span<Drafting* const> sequences, StepOutlook outlook, double idle_seconds);
   // Sets the `draft` of each sequence of a step.

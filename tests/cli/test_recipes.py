@@ -17,8 +17,8 @@ LINES = Path(__file__).with_name("recipes.txt").read_text().splitlines()
 COMMANDS = [shlex.split(line) for line in LINES if not line.startswith("#")]
 # The flags of features that are lacking, and how many values each takes.
 LACKING = {
-    **dict.fromkeys(["--enable-expert-parallel", "-ep", "--enable-eplb", "--headless", "--data-parallel-hybrid-lb"], 0),
-    **dict.fromkeys(["--data-parallel-size", "-dp", "--data-parallel-size-local", "--pipeline-parallel-size"], 1),
+    **dict.fromkeys(["--enable-eplb", "--headless", "--data-parallel-hybrid-lb"], 0),
+    **dict.fromkeys(["--data-parallel-size-local", "--data-parallel-start-rank"], 1),
     **dict.fromkeys(["--decode-context-parallel-size", "-dcp", "--nnodes", "--node-rank", "--kv-transfer-config"], 1),
     **dict.fromkeys(["--speculative-config", "--speculative-config.method"], 1),
 }
@@ -41,9 +41,9 @@ REAL_CONFIGS = {
 @pytest.fixture(scope="module")
 def stand_in(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stand_in")
-    config = {"architectures": ["Phi3ForCausalLM"], "model_type": "phi3", "max_position_embeddings": 2**20}
-    config |= {"original_max_position_embeddings": 2**18}
-    config |= {"num_hidden_layers": 1, "hidden_size": 512, "intermediate_size": 512, "vocab_size": 512}
+    config = {"architectures": ["Glm4MoeForCausalLM"], "model_type": "glm4_moe", "max_position_embeddings": 2**20}
+    config |= {"n_routed_experts": 8, "moe_intermediate_size": 128, "head_dim": 32}
+    config |= {"num_hidden_layers": 2, "hidden_size": 512, "intermediate_size": 512, "vocab_size": 512}
     (folder / "config.json").write_text(json.dumps(config | {"num_attention_heads": 16, "num_key_value_heads": 1}))
     return folder
 

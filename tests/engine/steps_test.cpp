@@ -14,6 +14,7 @@
 #include "engine/admission.h"
 #include "engine/core.h"
 #include "engine/loading/adapter_opener.h"
+#include "engine/loading/engine_options.h"
 
 namespace outrider {
 namespace {
@@ -22,6 +23,7 @@ constexpr int kHidden = 32;
 constexpr int kTokens = 24;
 constexpr int kLongest = 96;
 constexpr int kAdapters = 3;
+constexpr std::size_t kRepeated = 7;
 
 class Dice {
  public:
@@ -84,7 +86,7 @@ class Files {
   void write_adapter(Dice& dice, const std::string& name) const {
     folder_.write(name + "/adapter_config.json", R"({"peft_type": "LORA", "r": 1, "lora_alpha": 1})");
     constexpr int kBytes = kHidden * sizeof(float);
-    const std::string module = "base_model.model.model.layers.0.self_attn.o_proj.";
+    const std::string module = fmt::format("base_model.model.model.layers.{}.self_attn.o_proj.", dice.pick({0, 2}));
     const std::string header =
         Json{{module + "lora_A.weight", {{"dtype", "F32"}, {"shape", {1, kHidden}}, {"data_offsets", {0, kBytes}}}},
              {module + "lora_B.weight",
@@ -112,17 +114,17 @@ class SimulatedEngine {
  public:
   SimulatedEngine(const Files& files, const EngineOptions& options)
       : files_(files),
-        loaded_(options, std::make_unique<Executor>(DeviceOptions{}, options.tensor_parallel_size)),
+        loaded_(options, std::make_unique<Executor>(DeviceOptions{}, layout_of(options))),
         opener_(loaded_, options),
         admission_(loaded_, options) {
     loaded_.paging.most_recomputed = 7;  // So that trees and steps in flight cross many snapshots.
-    core_.emplace(loaded_, options);
+    core_.emplace(loaded_, loaded_.first(), options);
     for (int index = 0; index < kAdapters && options.lora.enabled; ++index) reopen_adapter(index);
   }
 
   ~SimulatedEngine() {
     core_.reset();
-    loaded_.adapters.reset();
+    loaded_.first().adapters.reset();
   }
 
   EngineCore& core() { return *core_; }
@@ -259,6 +261,7 @@ class WithAStepInFlight : public testing::TestWithParam<std::string> {
 TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
   const int seeds = std::stoi(environment("OUTRIDER_TEST_SEEDS").value_or("12"));
   std::int64_t preemptions = 0;
+  std::int64_t restored = 0;
   std::int64_t accepted = 0;
   std::int64_t drafted = 0;
   for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
@@ -277,6 +280,8 @@ TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
     EngineOptions options = hard_options(dice, plain, files, GetParam());
     options.async_scheduling = true;
     options.enforce_eager = dice.one_in(4);
+    if (seed % 2 == 1) options.pipeline_parallel_size = dice.pick({2, 3, 4});
+    if (options.enable_prefix_caching && seed % 4 < 2) options.kv_offloading_size = dice.pick({1e-4, 1e-2});
 
     std::deque<Call> calls;
     SimulatedEngine engine(files, options);
@@ -292,9 +297,15 @@ TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
       }
     }
     engine.finish();
+    // Alone, no save is dropped, so the second round finds what the first has evicted.
+    for (std::size_t i = 0; options.kv_offloading_size > 0 && i < 2 * kRepeated; ++i) {
+      engine.submit(calls.emplace_back(calls[i % kRepeated]));
+      engine.finish();
+    }
     const EngineStats stats = engine.core().stats();
     EXPECT_EQ(stats.cache_usage, 0);
     preemptions += stats.preemptions;
+    restored += stats.host_hits;
     accepted += stats.accepted_tokens;
     drafted += stats.draft_tokens;
 
@@ -309,6 +320,7 @@ TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
     }
   }
   EXPECT_GT(preemptions, 0);
+  EXPECT_GT(restored, 0);
   if (GetParam() == "none") return;
   EXPECT_GT(accepted, 0);
   EXPECT_GT(drafted, accepted);

@@ -42,6 +42,7 @@ def test_a_reply_has_the_same_bits_whatever_else_happens(family, vision_model, t
         {"mm_encoder_cache_bytes": 0, "max_model_len": 1000, "num_gpu_blocks_override": 66},
         {"enable_chunked_prefill": False, "mm_processor_cache_gb": 0},
         {"speculative_config": draft},
+        {"pipeline_parallel_size": 2, "max_num_batched_tokens": 30, "kv_offloading_dir": str(tmp_path)},
     ]
     for overlaps in False, True:
         if overlaps:

@@ -75,15 +75,27 @@ def errors(server, expected, **fields):
     return (torch.tensor(prompt_scores(server, TOKENS, **fields)) - expected).abs()
 
 
-@pytest.mark.parametrize("method", ["ngram", "draft_model"])
-def test_one_answer_with_drafts_batches_and_chunks(model, method):
+@pytest.fixture(scope="module")
+def plain(model):
     with Server(model, *NO_SPECULATION, "--threads", 1, "--no-enable-prefix-caching") as server:
-        plain = one_by_one(server, REQUESTS)
+        return one_by_one(server, REQUESTS)
+
+
+@pytest.mark.parametrize("method", ["ngram", "draft_model"])
+def test_one_answer_with_drafts_batches_and_chunks(model, plain, method):
     draft = {"method": method} | ({"model": str(model)} if method == "draft_model" else {})
     flags = ["--threads", 2, "--block-size", 11, "--long-prefill-token-threshold", 70]
     with Server(model, *speculation_flags(draft, adaptive=False), *flags) as server:
         assert all_at_once(server, REQUESTS) == plain
         assert server.metrics()["vllm:spec_decode_num_accepted_tokens_total"] > 0
+
+
+def test_one_answer_in_a_pipeline_and_from_the_disk(model, plain, tmp_path):
+    flags = ["-pp", 2, "--kv-offloading-dir", tmp_path, *speculation_flags({"method": "ngram"}, adaptive=False)]
+    for restarted in False, True:
+        with Server(model, *flags) as server:
+            assert all_at_once(server, REQUESTS) == plain
+            assert (server.metrics()["vllm:external_prefix_cache_hits_total"] > 0) == restarted
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.12), ("int4", 0.55)])
@@ -97,11 +109,11 @@ def test_quantized(family, model, expected, quantization, tolerance, tmp_path):
         assert 0 < errors(server, expected).median() < tolerance
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_with_an_adapter_on_ranks(family, model, expected, ranks, tmp_path):
+@pytest.mark.parametrize(("ranks", "stages"), [(1, 2), (3, 1)])
+def test_with_an_adapter_on_ranks(family, model, expected, ranks, stages, tmp_path):
     adapted = reference_scores(save_adapter(model, tmp_path, **ADAPTERS.get(family, {})), TOKENS)
     assert (adapted - expected).abs().max() > 0.02
-    with Server(model, *FLOAT32, *module_flags({"adapter": tmp_path}), "--tensor-parallel-size", ranks) as server:
+    with Server(model, *FLOAT32, *module_flags({"adapter": tmp_path}), "-tp", ranks, "-pp", stages) as server:
         assert errors(server, expected).max() < 0.002
         assert errors(server, adapted, model="adapter").max() < 0.002
 

@@ -244,7 +244,7 @@ TEST_F(Options, OneErrorNamesEveryMistakeOnce) {
                     "b",
                     "--config",
                     path,
-                    "-pp",
+                    "-dcp",
                     "2",
                     "--dtype",
                     "int3",
@@ -255,7 +255,7 @@ TEST_F(Options, OneErrorNamesEveryMistakeOnce) {
                     "--port"};
   for (const std::string& part :
        Words{"10 things must change:\n", "--zzzzzzzz", path + ": unknown option --prot",
-             path + ": --enable-prompt-embeds", "--pipeline-parallel-size is refused", "--dtype must be", "metod",
+             path + ": --enable-prompt-embeds", "--decode-context-parallel-size is refused", "--dtype must be", "metod",
              "use_heterogeneous_vocab", "/no/such.yaml", "--port needs a value", "VLLM_LOGGING_LEVEL must be"}) {
     EXPECT_TRUE(fails_with(words, part)) << part;
   }
@@ -269,8 +269,9 @@ TEST_F(Options, HarmlessVllmFlagsAreListed) {
 }
 
 TEST_F(Options, LackingFeaturesAreRefusedUnlessNeutral) {
-  EXPECT_TRUE(parse({"-pp", "1", "--cpu-offload-gb=0.0", "--no-enable-prompt-embeds", "-q", "None"}).ignored.empty());
-  EXPECT_TRUE(fails_with({"--pipeline-parallel-size", "2"}, "--pipeline-parallel-size is refused"));
+  EXPECT_TRUE(
+      parse({"-dcp", "1", "--offload-group-size=0", "--no-enable-prompt-embeds", "-q", "None"}).ignored.empty());
+  EXPECT_TRUE(fails_with({"-dcp", "2"}, "--decode-context-parallel-size is refused"));
   EXPECT_TRUE(fails_with({"--enable-prompt-embeds"}, "prompt embeddings"));
   EXPECT_TRUE(fails_with({"--kv-transfer-config.kv_role", "both"}, "--kv-transfer-config is refused"));
 }

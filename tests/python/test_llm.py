@@ -187,7 +187,7 @@ def test_chat_and_the_tokenizer_agree_with_transformers():
         ({"gpu_memory_utilization": float("nan")}, ValueError, "gpu_memory_utilization"),
         ({"hf_overrides": len}, TypeError, "hf_overrides"),
         ({"speculative_config": {"metod": "ngram"}}, ValueError, "metod"),
-        ({"pipeline_parallel_size": 2}, ValueError, "pipeline_parallel_size"),
+        ({"decode_context_parallel_size": 2}, ValueError, "decode_context_parallel_size"),
     ],
 )
 def test_a_wrong_keyword_is_named(tiny, keywords, error, name):

@@ -80,9 +80,25 @@ def test_sparse_attention_combines(family, seed, tmp_path):
     check_setup(setup, "cpu", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("device", "layout"),
+    [
+        ("cpu", {"family": "qwen3_5_moe_text", "ranks": 2, "whole_experts": True, "stages": 3, "second_tier": "disk"}),
+        (
+            "full",
+            {"family": "mixtral", "ranks": 1, "host_experts": 1, "stages": 2, "replicas": 2, "second_tier": "host"},
+        ),
+    ],
+    ids=["cpu", "gpus"],
+)
+def test_layouts_combine(device, layout, tmp_path):
+    plain = {"whole_experts": False, "replicas": 1, "proposer": "ngram", "adaptive": False, "prefix_caching": True}
+    check_setup(dataclasses.replace(Setup.draw(SEEDS[0] + 1), **plain | layout), device, tmp_path)
+
+
 def check_setup(setup, device, tmp_path):
     seed = setup.seed
-    gpus = {} if device == "cpu" else emulated(device, gpus=setup.ranks)
+    gpus = {} if device == "cpu" else emulated(device, gpus=setup.devices)
     print(f"OUTRIDER_SEEDS={seed}-{seed + 1} repeats {setup}")
     model = setup.save_model(tmp_path / "model")
     adapters = setup.save_adapters(model, tmp_path, 3)

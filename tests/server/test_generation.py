@@ -1,41 +1,21 @@
 """What happens to requests between the routes and the engine: order, failures, silence and the log."""
 
-import contextlib
-import ctypes
 import json
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import openai
 import pytest
 from support.server import Server, wait_until
+from support.threads import thread_frozen
 from support.wire import post_bytes, read_head
 
 BLOCKER = {"prompt": "x", "max_tokens": 1000, "ignore_eos": True, "n": 4000}
 
 
-@contextlib.contextmanager
-def engine_frozen(server):
-    """Stops the engine's thread alone, as a debugger would."""
-    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
-    threads = Path(f"/proc/{server.process.pid}/task").iterdir()
-    thread = min(int(path.name) for path in threads if (path / "comm").read_text() == "outrider-engine\n")
-    ptrace = ctypes.CDLL(None).ptrace
-    if ptrace(seize, thread, None, None) != 0:
-        pytest.skip("this system does not let a process trace its child")
-    ptrace(interrupt, thread, None, None)
-    os.waitpid(thread, any_thread)
-    try:
-        yield
-    finally:
-        ptrace(detach, thread, None, None)
-
-
 def test_a_stuck_engine_fails_the_probe_and_its_clients(tiny):
     with Server(tiny, env={"VLLM_ENGINE_ITERATION_TIMEOUT_S": "0.5"}) as server, ThreadPoolExecutor() as pool:
-        with engine_frozen(server):
+        with thread_frozen(server.process.pid, "outrider-engine"):
             assert server.http.get("/health").is_success
             whole, stream = pool.map(
                 lambda s: server.post("/v1/completions", {"prompt": "x", "stream": s}), (False, True)

@@ -41,6 +41,17 @@ def generated(server):
     return server.metrics()["vllm:generation_tokens_total"]
 
 
+def test_a_pause_during_a_sleep_that_waits_is_kept(server):
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(complete, server, **ENDLESS)
+        wait_for(server, "running", 1)
+        asleep = pool.submit(control, server, "/sleep?mode=wait")
+        control(server, "/pause?mode=wait")
+        asleep.result()
+    control(server, "/wake_up")
+    assert server.http.get("/is_paused").json() == {"is_paused": True}
+
+
 @pytest.mark.parametrize(("stop", "go_on"), [("/pause", "/resume"), ("/sleep", "/wake_up")])
 def test_a_request_that_is_kept_has_the_same_reply(server, stop, go_on):
     with ThreadPoolExecutor(2) as pool:

@@ -89,6 +89,12 @@ class WatchedDevice final : public Device {
   std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const override {
     return inner_->view_cache(whole, first_head, shape);
   }
+  void read_block(const KvCache& cache, int block_size, BlockBytes<std::byte> block) override {
+    inner_->read_block(cache, block_size, block);
+  }
+  void write_block(KvCache& cache, int block_size, BlockBytes<const std::byte> block) override {
+    inner_->write_block(cache, block_size, block);
+  }
   std::int64_t workspace_bytes(const WorkspaceSize& size) const override { return inner_->workspace_bytes(size); }
   void reserve_workspace(const WorkspaceSize& size) override { inner_->reserve_workspace(size); }
 

@@ -54,3 +54,12 @@ def seeming_cgroup(folder, memory):
     (folder / "mountinfo").write_text(f"30 20 0:26 / {folder} rw - cgroup2 cgroup2 rw\n")
     script = 'for name in cgroup mountinfo; do mount -n --bind "$0/$name" /proc/$$/$name || exit; done; exec "$@"'
     return [*PRIVATE_MOUNTS, "sh", "-c", script, str(folder)]
+
+
+def seeming_host(folder, memory):
+    """Likewise, but it may be more than this machine has."""
+    require_mounts()
+    folder.mkdir(exist_ok=True)
+    (folder / "meminfo").write_text(f"MemTotal: {memory >> 10} kB\nMemAvailable: {memory >> 10} kB\n")
+    script = 'mount -n --bind "$0/meminfo" /proc/meminfo && exec "$@"'
+    return [*PRIVATE_MOUNTS, "sh", "-c", script, str(folder), *seeming_cgroup(folder, memory)]

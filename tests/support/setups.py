@@ -13,6 +13,8 @@ from transformers.pytorch_utils import Conv1D
 CONTEXT = 160
 # Beside these, each adapter has a random rank and a random set of modules.
 ADAPTER_KINDS = [{}, {"use_dora": True}, {"use_rslora": True}, {"added_tokens": 5}]
+# All the layers of these small models share a cache or a choice of tokens.
+UNCUT = ()
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Setup:
     quantization: str
     cache_dtype: str
     ranks: int
+    whole_experts: bool
+    host_experts: int
     # These may not.
     proposer: str
     adaptive: bool
@@ -37,6 +41,9 @@ class Setup:
     prefix_caching: bool
     threads: int
     overlaps_steps: bool
+    stages: int
+    replicas: int
+    second_tier: str
 
     @classmethod
     def draw(cls, seed):
@@ -69,8 +76,27 @@ class Setup:
             "prefix_caching": [True, True, True, False],
             "threads": [1, 1, 2],
             "overlaps_steps": [False, True],
+            "whole_experts": [False, True],
+            "host_experts": [0, 0, 1, 9],
+            "stages": [1, 1, 2],
+            "replicas": [1, 1, 1, 2],
+            "second_tier": ["none", "host", "disk"],
         }
         return cls(seed, **{name: deal(name, options) for name, options in decks.items()})
+
+    def __post_init__(self):
+        """Leaves out what the family cannot have."""
+        has_experts = any("expert" in key for key in DEFAULTS[self.family])
+        cannot = {} if has_experts else {"whole_experts": False, "host_experts": 0}
+        cannot |= {"stages": 1} if self.family in UNCUT or self.proposer == "assistant" else {}
+        cannot |= {"replicas": 1} if has_experts and self.whole_experts or self.ranks * self.stages > 4 else {}
+        cannot |= {} if self.prefix_caching else {"second_tier": "none"}
+        for name, value in cannot.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def devices(self):
+        return self.ranks * self.stages * self.replicas
 
     def save_model(self, folder):
         return tiny_model(folder, self.family, self.seed)
@@ -100,6 +126,10 @@ class Setup:
             *("--block-size", self.block_size, "--num-gpu-blocks-override", -(-self.cache_tokens // self.block_size)),
             *("--max-num-seqs", self.most_sequences, "--threads", self.threads),
             *("--enable-prefix-caching", str(self.prefix_caching).lower()),
+            *("--pipeline-parallel-size", self.stages, "--data-parallel-size", self.replicas),
+            *{"none": (), "host": ("--kv-offloading-size", 0.002), "disk": ("--kv-offloading-dir", draft_folder)}[
+                self.second_tier
+            ],
         ]
 
     def environment(self):
@@ -109,6 +139,7 @@ class Setup:
         return [
             *("--dtype", self.dtype, "--quantization", self.quantization, "--kv-cache-dtype", self.cache_dtype),
             *("--tensor-parallel-size", self.ranks, "--max-model-len", CONTEXT, "--scheduling-policy", "priority"),
+            *("--enable-expert-parallel", str(self.whole_experts).lower(), "--cpu-expert-layers", self.host_experts),
         ]
 
     def _speculation(self, model, folder):

@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 _SHARED_WITH_SERVER = {"served_model_name", "disable_log_stats", "enable_log_requests"}
 # `LLM.chat` reads replies as a server does.
 _PARSERS = {"tool_call_parser", "reasoning_parser"}
-_SHORT_FLAGS = {"tensor_parallel_size": ["-tp"], "pipeline_parallel_size": ["-pp"], "quantization": ["-q"]}
+_SHORT_FLAGS = {
+    "tensor_parallel_size": ["-tp"],
+    "pipeline_parallel_size": ["-pp"],
+    "data_parallel_size": ["-dp"],
+    "quantization": ["-q"],
+}
 
 
 def declared_keywords() -> dict[str, tuple[str, str]]:

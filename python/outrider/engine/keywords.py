@@ -99,6 +99,18 @@ class Keywords(TypedDict, total=False):
     """On a GPU, launch each step before the last one's tokens are known."""
     tensor_parallel_size: int | None
     """How many ranks divide the model: GPUs, shares of the cores, or the processes of mpirun."""
+    pipeline_parallel_size: int | None
+    """How many stages divide the model's layers, each with that many ranks."""
+    pipeline_layer_partition: str | None
+    """Each stage's number of layers, such as 10,14; by default they follow the GPUs' memories, or on a CPU the work."""
+    data_parallel_size: int | None
+    """How many replicas of those ranks stand behind the one port."""
+    enable_expert_parallel: bool | None
+    """Give each rank whole experts. The replicas' ranks then form one group."""
+    cpu_offload_gb: float | None
+    """Run at least so many GiB of each GPU's experts on the CPU; by default as few as let the model fit."""
+    cpu_expert_layers: int | None
+    """Run the experts of so many layers on the CPU instead."""
     threads: int | None
     """Threads that run the model; by default the cores that the affinity mask and the cgroup allow."""
     gpu_memory_utilization: float | None
@@ -115,6 +127,12 @@ class Keywords(TypedDict, total=False):
     """Tokens in one block of the cache."""
     enable_prefix_caching: bool | None
     """Reuse the cached start of earlier prompts."""
+    kv_offloading_size: float | None
+    """GiB of the host's memory in which cached prompts outlast their eviction."""
+    kv_offloading_dir: str | os.PathLike[str] | None
+    """A folder in which they outlast a restart too."""
+    kv_offloading_disk_size: int | str | None
+    """The most bytes kept there; by default 32G."""
     enable_chunked_prefill: bool | None
     """Spread a long prompt over several steps."""
     max_num_batched_tokens: int | str | None
@@ -395,8 +413,6 @@ class Keywords(TypedDict, total=False):
     nnodes: Any
     node_rank: Any
     headless: bool | None
-    pipeline_parallel_size: Any
-    data_parallel_size: Any
     data_parallel_size_local: Any
     data_parallel_rank: Any
     data_parallel_start_rank: Any
@@ -405,24 +421,19 @@ class Keywords(TypedDict, total=False):
     data_parallel_multi_port_external_lb: bool | None
     decode_context_parallel_size: Any
     prefill_context_parallel_size: Any
-    enable_expert_parallel: bool | None
     enable_elastic_ep: bool | None
     enable_eplb: bool | None
     enable_dbo: bool | None
     ubatch_size: Any
     enable_fault_tolerance: bool | None
-    cpu_offload_gb: Any
     offload_group_size: Any
-    kv_offloading_size: Any
     kv_transfer_config: Any
     kv_events_config: Any
     ec_transfer_config: Any
     tokens_only: bool | None
-    enable_scale_out: bool | None
     weight_transfer_config: Any
     diffusion_config: Any
     aux_output_config: Any
-    enable_return_routed_experts: bool | None
     enable_mm_embeds: bool | None
     media_io_kwargs: Any
     mm_encoder_only: bool | None
@@ -444,7 +455,6 @@ class Keywords(TypedDict, total=False):
     long_lora_scaling_factors: Any
     kv_cache_dtype_skip_layers: Any
     per_request_spec_decode_metrics: Any
-    return_sampling_mask: bool | None
     enable_trace_replay: bool | None
     tool_server: Any
     watermark_config: Any

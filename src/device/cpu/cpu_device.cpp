@@ -87,6 +87,14 @@ class CpuDevice final : public Device {
     return std::make_unique<cpu::TiledCache>(static_cast<const cpu::TiledCache&>(whole), first_head, shape);
   }
 
+  void read_block(const KvCache& cache, int block_size, BlockBytes<std::byte> block) override {
+    static_cast<const cpu::TiledCache&>(cache).read_slots(block.index * block_size, block_size, block.bytes);
+  }
+
+  void write_block(KvCache& cache, int block_size, BlockBytes<const std::byte> block) override {
+    static_cast<cpu::TiledCache&>(cache).write_slots(block.bytes, block.index * block_size, block_size);
+  }
+
   std::int64_t workspace_bytes(const WorkspaceSize& size) const override {
     return input_bytes(size) + size.expert_floats * std::int64_t{sizeof(float)};
   }

@@ -93,6 +93,7 @@ void route(const ExpertsOp& op, int row, Context::PerThread& scratch, std::span<
   const std::span<int> ids = best_first(ranks, op.chosen, scratch.bytes);
   std::ranges::sort(ids.first(op.chosen));
   set_shares(op, row, ids, choices);
+  for (int i = 0; i < op.routed.width; ++i) op.routed.row(row)[i] = static_cast<float>(ids[i]);
 }
 
 // Gives each choice its place, and keeps an expert's rows in order. Returns where those begin, and then the end.
@@ -138,6 +139,7 @@ void combine(const ExpertsOp& op, int row, std::span<const Choice> choices, Rows
   auto* sums = scratch.floats.reserve<float>(width);
   std::fill_n(sums, width, 0.0F);
   for (const Choice& choice : choices) {
+    if (op.experts[choice.expert].up == nullptr) continue;
     std::transform(sums, sums + width, results.row(choice.place), sums,
                    [share = choice.share](float sum, float value) { return sum + share * value; });
   }
@@ -158,7 +160,7 @@ void run(Context& context, const ExpertsOp& op) {
   const std::vector<int> firsts = sort_by_expert(choices, op.experts.size());
 
   // Each expert's rows lie together. Its results take the place of its inputs.
-  const int inner_width = op.experts.front().up->outputs;
+  const int inner_width = op.experts[op.held().first].up->outputs;
   const int outer_stride = round_up(std::max(op.input.width, op.output.width), kDepthAlignment);
   const int inner_stride = round_up(inner_width, kDepthAlignment);
   auto* memory = context.carried.reserve<float>(static_cast<std::size_t>(count) * (outer_stride + inner_stride));
@@ -166,14 +168,15 @@ void run(Context& context, const ExpertsOp& op) {
   const Rows results{memory, count, op.output.width, outer_stride};
   const Rows inner{inputs.row(count), count, inner_width, inner_stride};
   context.for_each_row(count, inputs.width, [&](int index, int /*thread*/) {
-    std::copy_n(op.input.row(index / op.chosen), inputs.width, inputs.row(choices[index].place));
+    if (op.experts[choices[index].expert].up != nullptr)
+      std::copy_n(op.input.row(index / op.chosen), inputs.width, inputs.row(choices[index].place));
   });
 
   const std::vector<OwnUpdates> updates = sort_updates(op, choices, firsts);
   std::vector<LinearOp> ups;
   std::vector<LinearOp> downs;
   for (std::size_t id = 0; id < op.experts.size(); ++id) {
-    if (firsts[id] == firsts[id + 1]) continue;
+    if (firsts[id] == firsts[id + 1] || op.experts[id].up == nullptr) continue;
     const auto own = [&](Rows all) { return all.slice(firsts[id], firsts[id + 1] - firsts[id]); };
     ups.push_back(
         {.input = own(inputs), .weight = op.experts[id].up, .activation = op.activation, .output = own(inner)});
@@ -182,8 +185,10 @@ void run(Context& context, const ExpertsOp& op) {
     ups.back().updates = updates[id].up;
     downs.back().updates = updates[id].down;
   }
-  linear_group(context, ups);
-  linear_group(context, downs);
+  if (!ups.empty()) {
+    linear_group(context, ups);
+    linear_group(context, downs);
+  }
   context.for_each_row(rows, results.width * op.chosen, [&](int row, int thread) {
     combine(op, row, choices_of(row), results, context.per_thread[thread]);
   });

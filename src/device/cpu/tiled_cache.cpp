@@ -91,4 +91,24 @@ void TiledCache::write_lane(const std::byte* key_and_value, std::byte* tile, int
   });
 }
 
+void TiledCache::read_slots(int first, int count, std::byte* target) const {
+  const int run = count % kTileSlots == 0 ? kTileSlots : 1;
+  for (int head = 0; head < stripe_heads_; ++head) {
+    for (int slot = first; slot < first + count; slot += run, target += run * lane_bytes()) {
+      if (run == 1) read_lane(tile(0, head, slot), slot % kTileSlots, target);
+      if (run > 1) std::memcpy(target, tile(0, head, slot), tile_bytes_);
+    }
+  }
+}
+
+void TiledCache::write_slots(const std::byte* source, int first, int count) {
+  const int run = count % kTileSlots == 0 ? kTileSlots : 1;
+  for (int head = 0; head < stripe_heads_; ++head) {
+    for (int slot = first; slot < first + count; slot += run, source += run * lane_bytes()) {
+      if (run == 1) write_lane(source, tile(0, head, slot), slot % kTileSlots);
+      if (run > 1) std::memcpy(tile(0, head, slot), source, tile_bytes_);
+    }
+  }
+}
+
 }  // namespace outrider::cpu

@@ -40,6 +40,10 @@ class TiledCache : public KvCache {
   void write_lane(const std::byte* key_and_value, std::byte* tile, int lane) const;
   std::size_t lane_bytes() const { return halves_ * tile_bytes_ / kTileSlots; }
 
+  // Of every head, as whole tiles if `count` is a multiple of theirs, and otherwise as lanes.
+  void read_slots(int first, int count, std::byte* target) const;
+  void write_slots(const std::byte* source, int first, int count);
+
   // Writes a latent tile as an ordinary one, of twice the size, whose values are its keys.
   void expand(const std::byte* tile, std::byte* target) const;
 

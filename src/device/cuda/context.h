@@ -34,6 +34,7 @@ struct Context {
   Workspace expert_tasks;
   Workspace expert_rows;
   Workspace filtered;
+  Workspace moved_blocks;
   ProductKernels products;
   Memory attention_counts;
   std::vector<PendingSelections> selections;  // Of the current pass.

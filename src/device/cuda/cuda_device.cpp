@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "device/cuda/block_copies.h"
+#include "device/cuda/driver_gate.h"
 #include "device/cuda/nccl_link.h"
 #include "device/cuda/operations.h"
 #include "device/cuda/packed_update.h"
@@ -32,6 +34,7 @@ class CudaDevice final : public Device {
   std::string kernels() const override { return name_; }
   DeviceMemory memory() const override { return queue().heap()->memory(); }
   bool is_asynchronous() const override { return true; }
+  double stalled_seconds() const override { return StallingCall::longest_seconds(); }
   std::unique_ptr<Link> connect(Link& host) override { return connect_by_nccl(shared_queue(), host); }
 
   std::unique_ptr<Device> make_loader() const override {
@@ -104,6 +107,15 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<KvCache> view_cache(const KvCache& whole, int first_head, const CacheShape& shape) const override {
     return std::make_unique<PagedCache>(static_cast<const PagedCache&>(whole), first_head, shape, queue().traits());
+  }
+
+  void read_block(const KvCache& cache, int block_size, BlockBytes<std::byte> block) override {
+    in_turn(
+        [&] { cuda::read_block(*context_, static_cast<const PagedCache&>(cache).all_layers(), block_size, block); });
+  }
+
+  void write_block(KvCache& cache, int block_size, BlockBytes<const std::byte> block) override {
+    in_turn([&] { cuda::write_block(*context_, static_cast<PagedCache&>(cache).all_layers(), block_size, block); });
   }
 
   // Also for float16 operands. A row's scale is not known while it is written, and only bfloat16 needs none.

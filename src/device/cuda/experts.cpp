@@ -22,6 +22,7 @@ struct SameLayout {
 struct ExpertGroup {
   std::vector<SameLayout> kinds;
   LowRankTasks terms;
+  bool lacks_some = false;
 
   int tile_height() const {
     return std::ranges::min_element(kinds, {}, [](const SameLayout& kind) { return kind.plan.rows; })->plan.rows;
@@ -34,7 +35,8 @@ ExpertGroup gather_group(const ExpertsOp& op, const Weight* ExpertsOp::Expert::*
   const int usual_rows = divide_up(op.input.count * op.chosen, active);
   std::vector<SameLayout> kinds;
   int most_ranks = 0;
-  for (std::size_t id = 0; id < op.experts.size(); ++id) {
+  const auto [first, end] = op.held();
+  for (int id = first; id < end; ++id) {
     const auto& weight = *static_cast<const PackedWeight*>(op.experts[id].*matrix);
     auto kind = std::ranges::find(kinds, weight.layout, &SameLayout::layout);
     if (kind == kinds.end()) {
@@ -44,7 +46,7 @@ ExpertGroup gather_group(const ExpertsOp& op, const Weight* ExpertsOp::Expert::*
     kind->views[id] = weight.view();
     most_ranks = std::max(most_ranks, weight.most_ranks.load());
   }
-  return {std::move(kinds), {.most_ranks = most_ranks}};
+  return {std::move(kinds), {.most_ranks = most_ranks}, end - first < std::ssize(op.experts)};
 }
 
 // Points the tiles and the tasks at copies that leave out the experts without views.
@@ -69,7 +71,7 @@ void multiply(Context& context, const ExpertGroup& group, const RoutingArgs& rou
                            .tiles = routing.tiles,
                            .tile_count = routing.tile_count,
                            .terms = group.terms};
-    if (group.kinds.size() > 1) leave_out_others(context, product);
+    if (group.kinds.size() > 1 || group.lacks_some) leave_out_others(context, product);
     multiply_grouped(context, product, input, activation, output);
   }
 }
@@ -93,12 +95,15 @@ RoutingArgs plan_routing(Context& context, const ExpertsOp& op, Rows results, in
           .tile_rows = height,
           .chosen = op.chosen,
           .experts = experts,
-          .accumulate = op.accumulate ? 1 : 0};
+          .accumulate = op.accumulate ? 1 : 0,
+          .first_held = static_cast<std::int16_t>(op.held().first),
+          .end_held = static_cast<std::int16_t>(op.held().second)};
 }
 
 ChoosingArgs plan_choosing(const ExpertsOp& op, const RoutingArgs& routing) {
   return {.scores = op.scores.columns(0, routing.experts),
           .listed = op.listed,
+          .routed = op.routed,
           .bias = op.gating.bias,
           .expert_scales = op.gating.expert_scales,
           .choices = routing.choices,
@@ -157,7 +162,7 @@ void mix_band(Context& context, const ExpertsOp& op) {
   // Each expert's rows lie together. Its results take the place of its inputs.
   const int count = op.input.count * op.chosen;
   const int stride = std::max(op.input.width, op.output.width);
-  const int inner_width = op.experts.front().up->outputs;
+  const int inner_width = op.experts[op.held().first].up->outputs;
   auto* memory = context.expert_rows.reserve<float>(queue, static_cast<std::size_t>(count) * (stride + inner_width));
   const Rows inputs{memory, count, op.input.width, stride};
   const Rows results{memory, count, op.output.width, stride};
@@ -195,6 +200,8 @@ void run(Context& context, const ExpertsOp& op) {
     own.input = op.input.slice(first, rows);
     own.scores = op.scores.slice(first, rows);
     own.output = op.output.slice(first, rows);
+    own.listed = op.listed.slice(first, rows);
+    own.routed = op.routed.slice(first, rows);
     own.updates = runs;
     mix_band(context, own);
   }

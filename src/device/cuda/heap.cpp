@@ -29,7 +29,7 @@ DeviceMemory integrated_memory(std::int64_t total, const HostMemory& host) {
   constexpr std::int64_t kLeastForHost = 1 << 30;
   const std::int64_t limit = std::min(total, host.limit);
   const std::int64_t for_host = std::max(limit / 16, kLeastForHost);
-  return {limit, std::clamp<std::int64_t>(host.available - for_host, 0, limit), false};
+  return {limit, std::clamp<std::int64_t>(host.available - for_host, 0, limit), false, true};
 }
 
 Heap::~Heap() {

@@ -29,7 +29,7 @@ std::size_t hash_tokenizer_files(const fs::path& folder) {
 // An adapter may bring a proposer of its own, and an adapter for the proposer that its requests use.
 void add_draft(const LoadedModel& loaded, EngineOptions options, const AdapterSource& source,
                const fs::path& adapter_folder, AdapterSpec& spec) {
-  if (!loaded.speculator) return;
+  if (loaded.info.speculation == "none") return;
   if (!source.speculative_model.empty()) {
     options.speculation.method = options.speculation.revision = "";
     options.speculation.parallel_drafting = false;
@@ -54,13 +54,13 @@ void add_draft(const LoadedModel& loaded, EngineOptions options, const AdapterSo
 struct AdapterOpener::Recipe {
   AdapterSpec spec;
   std::size_t version = 0;
-  std::shared_ptr<std::optional<std::uint64_t>> loaded_contents = std::make_shared<std::optional<std::uint64_t>>();
-  std::shared_ptr<Acceptances> acceptance = std::make_shared<Acceptances>();
+  // Their hash, or zero until they have been loaded.
+  std::shared_ptr<std::atomic<std::uint64_t>> loaded_contents = std::make_shared<std::atomic<std::uint64_t>>();
 };
 
 AdapterOpener::AdapterOpener(const LoadedModel& loaded, EngineOptions options)
     : loaded_(loaded), options_(std::move(options)) {
-  if (loaded.adapters) tokenizers_[hash_tokenizer_files(loaded.text_folder)] = loaded.tokenizer;
+  if (loaded.first().adapters) tokenizers_[hash_tokenizer_files(loaded.text_folder)] = loaded.tokenizer;
 }
 
 // Empty where a plan would have to download the weights.
@@ -101,7 +101,7 @@ std::shared_ptr<const Tokenizer> AdapterOpener::tokenizer_of(const fs::path& fol
 }
 
 std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, bool load_now) {
-  if (!loaded_.adapters) fail("LoRA is off; start the server with --enable-lora");
+  if (!loaded_.first().adapters) fail("LoRA is off; start the server with --enable-lora");
   const std::optional<fs::path> folder = fetch(source.path);
   if (!folder) return like_the_model(source);
   const LoraOptions& lora = options_.lora;
@@ -109,10 +109,10 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
                 adapter_version(*folder)};
   const std::uint64_t stamp = stamp_files(checkpoint_files(*folder, WeightRole::kAdapter));
   const fs::path draft_folder = source.draft_lora_path.empty() ? "" : fetch(source.draft_lora_path).value_or("");
-  std::shared_lock model_lock = loaded_.adapters->keep_model();
+  std::shared_lock model_lock = loaded_.first().adapters->keep_model();
   add_draft(loaded_, options_, source, draft_folder, recipe.spec);
   const AdapterFiles files = loaded_.worker().declare_adapter(recipe.spec, loaded_.tokenizer.get()).files;
-  if (!loaded_.speculator && !(source.speculative_model.empty() && source.draft_lora_path.empty())) {
+  if (loaded_.info.speculation == "none" && !(source.speculative_model.empty() && source.draft_lora_path.empty())) {
     log::warning("Speculation is off, so the draft of the adapter {} is not used", source.name);
   }
   model_lock.unlock();
@@ -128,19 +128,26 @@ std::shared_ptr<ServedAdapter> AdapterOpener::open(const AdapterSource& source, 
   }
   adapter->vocabulary.emplace(*adapter->text, files.vocab_size.value_or(loaded_.vocabulary->size),
                               loaded_.vocabulary->all_eos);
-  adapter->weights = std::make_shared<Residency::Entry>([this, recipe] { return load(recipe); });
-  if (load_now && loaded_.stage == LoadedModel::Stage::kLoaded) loaded_.adapters->preload(adapter->weights);
+  for (const auto& replica : loaded_.replicas) {
+    adapter->weights.push_back(
+        std::make_shared<Residency::Entry>([this, recipe, &replica, acceptance = std::make_shared<Acceptances>()] {
+          return load(recipe, *replica, acceptance);
+        }));
+  }
+  if (load_now && loaded_.stage == LoadedModel::Stage::kLoaded)
+    loaded_.for_each_replica([&](Replica& replica) { replica.adapters->preload(adapter->weights[replica.index]); });
   return adapter;
 }
 
-std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) const {
+std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe, Replica& replica,
+                                                          std::shared_ptr<Acceptances> acceptance) const {
   const AdapterSpec& spec = recipe.spec;
-  if (loaded_.is_asleep) fail("the engine is asleep; wake it up before loading the adapter {}", spec.name);
-  DeclaredAdapter declared = loaded_.worker().declare_adapter(spec, loaded_.tokenizer.get());
+  if (replica.is_asleep) fail("the engine is asleep; wake it up before loading the adapter {}", spec.name);
+  DeclaredAdapter declared = replica.worker().declare_adapter(spec, loaded_.tokenizer.get());
   // Once it has answered, and may have prompts in the cache, only the same contents will do.
   const std::uint64_t contents = hash_contents(checkpoint_files(spec.path, WeightRole::kAdapter));
-  std::optional<std::uint64_t>& before = *recipe.loaded_contents;
-  if (before ? before != contents : adapter_version(spec.path) != recipe.version) {
+  std::atomic<std::uint64_t>& before = *recipe.loaded_contents;
+  if (before != 0 ? before != contents : adapter_version(spec.path) != recipe.version) {
     fail(
         "the files of the adapter {} have changed since it was registered; load it again with load_inplace, or restart",
         spec.name);
@@ -152,23 +159,25 @@ std::shared_ptr<const AdapterWeights> AdapterOpener::load(const Recipe& recipe) 
   const std::int64_t cache_bytes =
       proposer ? proposer->needs().cache_bytes_per_slot * loaded_.paging.draft_blocks * info.block_size : 0;
   const std::int64_t buffer_bytes =
-      proposer ? loaded_.worker().runner().draft_buffer_bytes(*proposer) * options_.tensor_parallel_size : 0;
+      proposer ? replica.worker().runner().draft_buffer_bytes(*proposer) * replica.executor->layout().tensor : 0;
   // On the host, those two take memory only as they fill.
   const std::int64_t needed =
       declared.files.bytes + draft_bytes + (info.uses_host_memory ? 0 : cache_bytes + buffer_bytes);
-  loaded_.executor->free_adapters();
-  if (const std::int64_t available = loaded_.executor->memory().available; needed > available) {
+  replica.executor->free_adapters();
+  if (const std::int64_t available = Hardware{.stages = replica.executor->memory()}.memory().available;
+      needed > available) {
     fail(
         "not enough memory: the adapter {} needs {} and only {} is available; lower --max-cpu-loras or the cache's "
         "size",
         spec.name, describe_bytes(needed), describe_bytes(available));
   }
 
-  const Executor::Adapter on_ranks = loaded_.executor->load_adapter(spec, std::move(declared));
+  const Executor::Adapter on_ranks = replica.executor->load_adapter(spec, std::move(declared));
   auto weights = std::make_shared<AdapterWeights>();
   weights->id = on_ranks.id;
   weights->bytes = on_ranks.bytes + draft_bytes + cache_bytes;
-  weights->draft = {proposer ? std::make_shared<DraftModel>(proposer, *on_ranks.id) : nullptr, recipe.acceptance};
+  weights->draft = {proposer ? std::make_shared<DraftModel>(proposer, *on_ranks.id) : nullptr, std::move(acceptance)};
+  weights->contents_hash = contents;
   return weights;
 }
 

@@ -24,7 +24,8 @@ class AdapterOpener {
   std::optional<std::filesystem::path> fetch(const std::string& path) const;
   std::shared_ptr<ServedAdapter> like_the_model(const AdapterSource& source) const;
   std::shared_ptr<const Tokenizer> tokenizer_of(const std::filesystem::path& folder);
-  std::shared_ptr<const AdapterWeights> load(const Recipe& recipe) const;
+  std::shared_ptr<const AdapterWeights> load(const Recipe& recipe, Replica& replica,
+                                             std::shared_ptr<Acceptances> acceptance) const;
 
   const LoadedModel& loaded_;
   const EngineOptions options_;

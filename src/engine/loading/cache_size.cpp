@@ -43,12 +43,19 @@ std::int64_t allowed_bytes(const EngineOptions& options, const DeviceMemory& mem
   return share_of(memory.limit, options.gpu_memory_utilization.value_or(memory.is_host ? 1 : kDefaultGpuShare));
 }
 
-std::int64_t gpu_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t left) {
+std::int64_t working_bytes(const MemoryNeeds& needs, const DeviceMemory& memory) {
+  return needs.buffer_bytes + needs.tower_bytes + needs.stranded_bytes + needs.weight_bytes / kWorkingShare +
+         (memory.is_host ? kServerBytes : kGraphBytes);
+}
+
+std::int64_t usual_adapters_bytes(const LoraOptions& lora, const MemoryNeeds& needs) {
   constexpr int kUsualAdapters = 8;
+  return usual_adapter_bytes(lora, needs) * lora.max_loras.value_or(kUsualAdapters);
+}
+
+std::int64_t gpu_cache_bytes(const EngineOptions& options, const MemoryNeeds& needs, std::int64_t left) {
   if (!options.lora.enabled) return left;
-  const std::int64_t each = usual_adapter_bytes(options.lora, needs);
-  return left -
-         std::min(each * options.lora.max_loras.value_or(kUsualAdapters), left / (options.lora.max_loras ? 2 : 4));
+  return left - std::min(usual_adapters_bytes(options.lora, needs), left / (options.lora.max_loras ? 2 : 4));
 }
 
 // The host's memory has other users, so by default the cache takes half of what is left, unless one request and a few
@@ -114,14 +121,21 @@ std::int64_t one_request_bytes(const MemoryNeeds& needs, int tokens) {
   return needs.cache_bytes_per_token * needs.paging.block_size * blocks + needs.bytes_per_state;
 }
 
+std::int64_t room_beside_model(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory) {
+  return std::min(allowed_bytes(options, memory), memory.available) - needs.weight_bytes - working_bytes(needs, memory);
+}
+
+std::int64_t wanted_room(const EngineOptions& options, const MemoryNeeds& needs, int tokens) {
+  const std::int64_t cache = one_request_bytes(needs, tokens) + kFewStates * needs.bytes_per_state;
+  return cache + (options.lora.enabled ? std::min(usual_adapters_bytes(options.lora, needs), cache) : 0);
+}
+
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory) {
   using Shortage = CacheSize::Shortage;
   const bool is_given = is_cache_size_given(options);
   CacheSize cache{.usable_bytes = std::min(allowed_bytes(options, memory), memory.available),
-                  .working_bytes = needs.buffer_bytes + needs.tower_bytes + needs.weight_bytes / kWorkingShare +
-                                   (memory.is_host ? kServerBytes : kGraphBytes)};
-  // For the cache and adapters.
-  const std::int64_t left = cache.usable_bytes - needs.weight_bytes - cache.working_bytes;
+                  .working_bytes = working_bytes(needs, memory)};
+  const std::int64_t left = room_beside_model(options, needs, memory);
   const std::int64_t block_bytes = needs.cache_bytes_per_token * options.block_size;
   std::int64_t blocks = 0;
   if (options.num_gpu_blocks_override) {

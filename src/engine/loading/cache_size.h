@@ -6,6 +6,7 @@
 #include "cache/paging.h"
 #include "device/device.h"
 #include "lora/residency.h"
+#include "models/placement.h"
 #include "outrider/options.h"
 
 namespace outrider {
@@ -22,6 +23,11 @@ struct MemoryNeeds {
   std::int64_t buffer_bytes = 0;  // As the runners will allocate them.
   int buffer_rows = 0;
   std::int64_t tower_bytes = 0;  // For the images that are being encoded, and the cache of the results.
+  Placement placement;
+  std::int64_t offloaded_bytes = 0;  // What the experts on the host would add to `weight_bytes`.
+  std::int64_t host_bytes = 0;       // What they take there.
+  bool fills_host = false;           // Whether more of them would go there if there were room.
+  std::int64_t stranded_bytes = 0;   // That some stages have left when the cache has filled another.
 };
 
 struct CacheSize {
@@ -49,7 +55,14 @@ StepRows planned_step_rows(const EngineOptions& options, int max_model_len, bool
 bool is_cache_size_given(const EngineOptions& options);
 // Whether the longest request may be shorter than the model's own, if the cache holds no more.
 bool may_shorten_context(const EngineOptions& options);
+// A plan must leave room for a request of this length, unless the options or the model ask for another.
+inline constexpr int kUsefulContext = 4096;
 std::int64_t one_request_bytes(const MemoryNeeds& needs, int tokens);
+
+// For the cache and adapters.
+std::int64_t room_beside_model(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory);
+// What a GPU needs of that for its cache to hold a request of `tokens`.
+std::int64_t wanted_room(const EngineOptions& options, const MemoryNeeds& needs, int tokens);
 
 // `memory` is as it stands before the weights are loaded.
 CacheSize choose_cache_size(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory);

@@ -1,6 +1,7 @@
 #include "engine/loading/engine_options.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -30,8 +31,24 @@ void check_engine_options(const EngineOptions& options, Refusals& refusals) {
     if (!holds) refusals.add(std::move(message));
   };
   const int ranks = options.tensor_parallel_size;
-  require(ranks >= 1 && ranks <= parallel::kMostRanks,
-          fmt::format("--tensor-parallel-size must be from 1 to {}", parallel::kMostRanks));
+  std::int64_t devices = 1;
+  for (const auto& [name, size] : {std::pair("tensor", ranks),
+                                   {"pipeline", options.pipeline_parallel_size},
+                                   {"data", options.data_parallel_size}}) {
+    const bool is_valid = size >= 1 && size <= parallel::kMostRanks;
+    require(is_valid, fmt::format("--{}-parallel-size must be from 1 to {}", name, parallel::kMostRanks));
+    if (is_valid) devices *= size;
+  }
+  require(devices <= parallel::kMostRanks,
+          fmt::format("the tensor, pipeline and data parallel sizes make {} ranks, and the most is {}", devices,
+                      parallel::kMostRanks));
+  require(options.cpu_offload_gb.value_or(0) >= 0 && options.cpu_expert_layers.value_or(0) >= 0 &&
+              options.kv_offloading_size >= 0,
+          "--cpu-offload-gb, --cpu-expert-layers and --kv-offloading-size must be at least 0");
+  require(options.cpu_offload_gb.value_or(0) == 0 || !options.cpu_expert_layers,
+          "give only one of --cpu-offload-gb and --cpu-expert-layers");
+  require(options.enable_prefix_caching || !offloads_cache(options),
+          "the cache's second tier needs prefix caching; leave out --no-enable-prefix-caching");
   const int draft = options.speculation.draft_tensor_parallel_size.value_or(1);
   require(draft == 1 || draft == ranks,
           fmt::format("draft_tensor_parallel_size is {}, but must be 1 or --tensor-parallel-size, which is {}", draft,
@@ -69,9 +86,26 @@ WeightFormat weight_format(const EngineOptions& options) {
   return WeightFormat::kAuto;
 }
 
+// vLLM divides experts among the ranks of all replicas, and people size their GPUs by that.
+parallel::Layout layout_of(const EngineOptions& options) {
+  parallel::Layout layout{options.tensor_parallel_size, options.pipeline_parallel_size, options.data_parallel_size,
+                          options.enable_expert_parallel};
+  if (layout.divides_experts) layout.tensor *= std::exchange(layout.replicas, 1);
+  return layout;
+}
+
+bool offloads_cache(const EngineOptions& options) {
+  return options.kv_offloading_size > 0 || !options.kv_offloading_dir.empty();
+}
+
+std::int64_t bytes_of_gibibytes(double count) {
+  constexpr double kMost = 1 << 20;
+  return static_cast<std::int64_t>(std::ldexp(std::min(count, kMost), 30));
+}
+
 int choose_threads(const EngineOptions& options) {
   if (options.threads) return *options.threads;
-  return std::clamp(usable_cores() / parallel::processes_on_own_cores(options.tensor_parallel_size), 1, kMostThreads);
+  return std::clamp(usable_cores() / parallel::processes_on_own_cores(layout_of(options).ranks()), 1, kMostThreads);
 }
 
 DeviceOptions device_options(const EngineOptions& options) {

@@ -4,6 +4,7 @@
 #include "device/device.h"
 #include "options/refusals.h"
 #include "outrider/options.h"
+#include "parallel/layout.h"
 
 // What follows from the options alone, before any model is read.
 namespace outrider {
@@ -14,6 +15,9 @@ void check_engine_options(const EngineOptions& options, Refusals& refusals);
 void validate_options(const EngineOptions& options);
 
 WeightFormat weight_format(const EngineOptions& options);
+parallel::Layout layout_of(const EngineOptions& options);
+bool offloads_cache(const EngineOptions& options);
+std::int64_t bytes_of_gibibytes(double count);
 int choose_threads(const EngineOptions& options);
 DeviceOptions device_options(const EngineOptions& options);
 

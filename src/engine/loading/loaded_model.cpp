@@ -1,6 +1,8 @@
 #include "engine/loading/loaded_model.h"
 
 #include <algorithm>
+#include <future>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
@@ -17,6 +19,7 @@
 #include "engine/loading/memory_advice.h"
 #include "engine/loading/served_config.h"
 #include "engine/loading/served_images.h"
+#include "engine/loading/weight_changes.h"
 #include "engine/scheduler_options.h"
 #include "models/config.h"
 #include "models/families.h"
@@ -101,6 +104,33 @@ bool acts_asynchronously(const Device& device) {
   return device.is_asynchronous() || environment("OUTRIDER_FORCE_ASYNC");
 }
 
+std::vector<std::unique_ptr<Replica>> replicas_of(Executors executors) {
+  std::vector<std::unique_ptr<Replica>> replicas;
+  for (auto& executor : executors)
+    replicas.push_back(std::make_unique<Replica>(static_cast<int>(replicas.size()), std::move(executor)));
+  return replicas;
+}
+
+void check_expert_options(const EngineOptions& options, const EngineInfo& info) {
+  if (options.enable_expert_parallel && info.experts_per_token == 0)
+    fail("{} has no experts; leave out --enable-expert-parallel", options.model);
+  if (options.cpu_offload_gb.value_or(0) == 0 && options.cpu_expert_layers.value_or(0) == 0) return;
+  if (info.uses_host_memory) {
+    log::info("The whole model runs on the CPU, so nothing is offloaded");
+  } else if (info.experts_per_token == 0) {
+    log::warning("Only experts are offloaded, and {} has none, so all of it stays on the GPU", options.model);
+  }
+}
+
+OffloadStore::Limits offload_limits(const EngineOptions& options) {
+  constexpr std::int64_t kDefaultDiskBytes = std::int64_t{32} << 30;
+  constexpr std::int64_t kMostUnwrittenBytes = std::int64_t{1} << 30;
+  constexpr int kUnwrittenShare = 32;
+  return {bytes_of_gibibytes(options.kv_offloading_size), options.kv_offloading_dir,
+          options.kv_offloading_disk_size.value_or(kDefaultDiskBytes),
+          std::min(kMostUnwrittenBytes, host_memory().available / kUnwrittenShare)};
+}
+
 void check_defaults(const SamplingParams& defaults, const Vocabulary& vocabulary) {
   try {
     validate_sampling(defaults, vocabulary, -1);
@@ -134,6 +164,8 @@ void log_choices(const EngineInfo& info) {
                                     : "labels");
   }
   if (info.ranks > 1) log::info("The model is divided among {} ranks", info.ranks);
+  if (info.replicas > 1) log::info("There are {} replicas, each with a cache of its own", info.replicas);
+  if (!info.placement.empty()) log::info("Placement: {}", info.placement);
   log::info("KV cache: {} for {} tokens in blocks of {}; the longest request is {} tokens",
             describe_bytes(info.cache_bytes), std::int64_t{info.cache_blocks} * info.block_size, info.block_size,
             info.max_model_len);
@@ -146,13 +178,50 @@ void log_choices(const EngineInfo& info) {
 }  // namespace
 
 LoadedModel::LoadedModel(const EngineOptions& options, std::unique_ptr<Executor> ranks, Stage last_stage)
+    : LoadedModel(options, Executors(std::move_iterator(&ranks), std::move_iterator(&ranks + 1)), last_stage) {}
+
+LoadedModel::LoadedModel(const EngineOptions& options, Executors executors, Stage last_stage)
     : stage(last_stage),
-      executor(std::move(ranks)),
-      overlaps_steps(options.async_scheduling && acts_asynchronously(worker().device())) {
+      replicas(replicas_of(std::move(executors))),
+      overlaps_steps(options.async_scheduling && acts_asynchronously(worker().device()) &&
+                     worker().pipeline() == nullptr),
+      hardware_(measure_hardware(options)) {
   plan_model(options);
   plan_draft(served_options);
   plan_memory(served_options);
   if (stage == Stage::kLoaded) load();
+}
+
+void LoadedModel::for_each_replica(const std::function<void(Replica&)>& work) const {
+  if (replicas.size() == 1) return work(first());
+  std::vector<std::future<void>> all;
+  for (const auto& replica : replicas) {
+    all.push_back(std::async(std::launch::async, [&] {
+      replica->executor->settle_thread();
+      work(*replica);
+    }));
+  }
+  for (std::future<void>& one : all) one.get();
+}
+
+Hardware LoadedModel::measure_hardware(const EngineOptions& options) const {
+  // Of the host's memory, experts leave this part to their working memory, to the server and to adapters.
+  constexpr int kSpareShare = 10;
+  Executor& executor = *first().executor;
+  Hardware hardware{executor.layout(), executor.memory(), executor.shares_memory()};
+  for (const auto& replica : replicas | std::views::drop(1))
+    std::ranges::transform(hardware.stages, replica->executor->memory(), hardware.stages.begin(), lesser_of);
+  const std::int64_t available = host_memory().available;
+  const std::int64_t second_tier = bytes_of_gibibytes(options.kv_offloading_size);
+  if (second_tier > available)
+    fail("not enough memory: --kv-offloading-size asks for {}, and the host has {}", describe_bytes(second_tier),
+         describe_bytes(available));
+  const int copies = hardware.layout.replicas;
+  hardware.host_bytes = (available - available / kSpareShare - second_tier) / copies * executor.hosts();
+  for (DeviceMemory& memory : hardware.stages) {
+    if (memory.is_host || memory.is_integrated) memory.available -= second_tier / copies / hardware.layout.stages;
+  }
+  return hardware;
 }
 
 std::optional<DraftSpec> LoadedModel::locate_draft(EngineOptions options) const {
@@ -203,6 +272,7 @@ void LoadedModel::plan_model(const EngineOptions& options) {
                        .precision = for_tensors(precision, scheme, has_weights),
                        .max_model_len = requested_length,
                        .pooler = pooler()};
+  first().weights_stamp = stamp_weights(spec);  // Before they are opened, so that it is never of newer ones.
   declare(spec, source, configs);
   const Model& model = worker().model();
   if (!tokenizer) tokenizer = (info.has_tokenizer ? make_id_tokenizer : make_absent_tokenizer)(model.vocab_size());
@@ -220,7 +290,12 @@ void LoadedModel::plan_model(const EngineOptions& options) {
   info.cache_dtype = name_of(precision.cache_dtype);
   info.kernels = worker().device().kernels();
   info.threads = choose_threads(options);
-  info.ranks = options.tensor_parallel_size;
+  info.ranks = hardware_.layout.ranks();
+  info.stages = hardware_.layout.stages;
+  info.replicas = hardware_.layout.replicas;
+  info.uses_host_memory = uses_host_memory_;
+  info.experts_per_token = model.backbone().chosen_experts();
+  check_expert_options(options, info);
   info.vocab_size = model.vocab_size();
   info.hidden_size = model.hidden_size();
   info.layers = model.backbone().layers();
@@ -240,7 +315,7 @@ void LoadedModel::declare(const ModelSpec& spec, const ModelSource& source, cons
     obstacle = error.what();
     tower_.reset();
   }
-  executor->declare_model(spec);
+  first().executor->declare_model(spec);
   if (!obstacle.empty()) log::warning("Only text is served: {}", obstacle);
 }
 
@@ -254,9 +329,12 @@ bool LoadedModel::declare_with_images(ModelSpec spec, const ModelSource& source,
       plan_images(configs, mmproj, model_config, *tokenizer, requested_length, served_options, uses_host_memory_);
   if (!served) return false;
   spec.tower = tower_ = served->tower;
-  executor->declare_model(spec);
-  const MemoryNeeds needs = estimate_needs(served_options, worker().weights().tensors());
-  if (choose_cache_size(served_options, needs, executor->memory()).shortage != CacheSize::Shortage::kNone)
+  first().executor->declare_model(spec);
+  const MemoryNeeds needs =
+      has_draft_checkpoint(served_options.speculation) || served_options.speculation.method == "mtp"
+          ? estimate_needs(served_options, worker().weights().tensors())
+          : needs_of(served_options, worker().model(), worker().weights(), {});
+  if (choose_cache_size(served_options, needs, hardware_.memory()).shortage != CacheSize::Shortage::kNone)
     fail("there is no room for the vision tower; lower --max-model-len, or max_pixels in --mm-processor-kwargs");
   images = served->processor;
   log::info("It reads images{}; --language-model-only leaves that out", is_gguf ? " through " + mmproj.string() : "");
@@ -293,7 +371,7 @@ bool LoadedModel::fetch_weights(const ModelSource& source, const EngineOptions& 
 std::optional<DraftSpec> LoadedModel::choose_native_head(const EngineOptions& options) const {
   std::optional<DraftSpec> spec = find_native_head(options, model_config, worker().weights());
   if (!spec) return {};
-  const DeviceMemory memory = executor->memory();
+  const DeviceMemory memory = hardware_.memory();
   const auto longest_request = [&](const DeclaredProposer& draft) {
     const CacheSize cache =
         choose_cache_size(options, needs_of(options, worker().model(), worker().weights(), draft), memory);
@@ -318,9 +396,9 @@ void LoadedModel::plan_draft(const EngineOptions& options) {
   const SpeculationOptions& speculation = options.speculation;
   std::optional<DraftSpec> spec = locate_draft(options);
   if (!spec) spec = choose_native_head(options);
-  if (spec) executor->declare_draft(*spec, tokenizer.get());
+  if (spec) first().executor->declare_draft(*spec, tokenizer.get());
   const DeclaredProposer& draft = worker().draft();
-  if (speculation.method != "none") speculator = std::make_unique<Speculator>(speculation, draft.proposer);
+  if (speculation.method != "none") first().speculator = std::make_unique<Speculator>(speculation, draft.proposer);
   info.speculation = spec ? draft.method : speculation.method.empty() ? "ngram" : speculation.method;
   info.draft_bytes = draft.weights ? draft.weights->bytes() : 0;
 }
@@ -329,13 +407,14 @@ RunnerLimits LoadedModel::limits_for(const EngineOptions& options) const {
   const StepRows rows = planned_step_rows(options, requested_length, uses_host_memory_);
   return {.sequences = scheduler_options(options, uses_host_memory_).max_sequences,
           .rows = rows.all + unsplit_rows(),
-          .prompt_rows = rows.of_prompts + unsplit_rows(),
+          .prompt_rows = rows.of_prompts * hardware_.layout.stages + unsplit_rows(),
           .most_drafts = Speculator::most_drafts(options.speculation),
           .most_guesses = Speculator::most_guesses(options.speculation),
           .block_size = options.block_size,
           .dtype = choose_dtype(model_config, options.dtype),
           .has_adapters = options.lora.enabled,
-          .pads = !options.enforce_eager && acts_asynchronously(worker().device())};
+          .pads = !options.enforce_eager && acts_asynchronously(worker().device()),
+          .placement = {std::vector<int>(hardware_.layout.stages)}};
 }
 
 MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared, const WeightLoader& loader,
@@ -343,16 +422,20 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
   // A quantized checkpoint's config does not say which matrices have more bits, or zero points.
   constexpr int kUnseenShare = 10;
   // What a draft takes of the first GPU, the cache cannot use on any other either.
-  const int ranks = options.tensor_parallel_size;
+  const int ranks = hardware_.layout.tensor;
   const int draft_copies = draft.weights && draft.weights->rank().count() < ranks && !uses_host_memory_ ? ranks : 1;
   const std::int64_t draft_bytes = draft.weights ? draft.weights->bytes() : 0;
   const std::int64_t draft_slot_bytes = draft.proposer ? draft.proposer->needs().cache_bytes_per_slot : 0;
   const RunnerLimits step = limits_for(options);
   const std::int64_t own_bytes = loader.is_dummy() && gguf_bytes_ ? *gguf_bytes_ : loader.bytes();
   const bool is_guess = loader.is_dummy() && model_scheme && options.load_format != "dummy";
-  const Paging pages{options.block_size, declared.cache().group_by_window(requested_length),
-                     std::max(scheduler_options(options, uses_host_memory_).most_prompt_rows(), unsplit_rows())};
-  return {
+  // Each stage may have a chunk of a prompt.
+  const std::int64_t chunks =
+      std::int64_t{hardware_.layout.stages} * scheduler_options(options, uses_host_memory_).most_prompt_rows();
+  const Paging pages{
+      options.block_size, declared.cache().group_by_window(requested_length),
+      static_cast<int>(std::clamp<std::int64_t>(chunks, unsplit_rows(), std::numeric_limits<int>::max()))};
+  const MemoryNeeds whole{
       .weight_bytes = own_bytes + draft_bytes * draft_copies,
       .draft_bytes = draft_bytes * draft_copies,
       .unseen_bytes = is_guess ? own_bytes / kUnseenShare : 0,
@@ -364,6 +447,7 @@ MemoryNeeds LoadedModel::needs_of(const EngineOptions& options, Model& declared,
       .buffer_bytes = ModelRunner(declared, draft.proposer, step).plan_buffers().bytes() * ranks,
       .buffer_rows = step.rows,
       .tower_bytes = declared.tower() != nullptr ? declared.tower()->state_bytes(EncoderCache::kBlockRows) * ranks : 0};
+  return plan_placement(options, whole, declared, loader, draft, hardware_);
 }
 
 MemoryNeeds LoadedModel::estimate_needs(const EngineOptions& options, const std::optional<TensorMap>& tensors,
@@ -391,14 +475,15 @@ MemoryNeeds LoadedModel::estimate_needs(const EngineOptions& options, const std:
 // Neither what only the family can find wrong with a config, nor a want of memory, must wait for a download.
 void LoadedModel::check_before_download(const EngineOptions& options, const std::optional<TensorMap>& tensors) const {
   const MemoryNeeds least = estimate_needs(options, tensors, Heads::kLeftOut);
-  const DeviceMemory memory = executor->memory();
+  const DeviceMemory memory = hardware_.memory();
   if (choose_cache_size(options, least, memory).shortage == CacheSize::Shortage::kNone) return;
   const auto estimate = [&](const EngineOptions& changed) { return estimate_needs(changed, tensors); };
   require_fit(options, estimate(options), memory, estimate);
 }
 
 void LoadedModel::plan_memory(const EngineOptions& options) {
-  const DeviceMemory memory = executor->memory();
+  hardware_ = measure_hardware(options);
+  const DeviceMemory memory = hardware_.memory();
   const MemoryNeeds needs = needs_of(options, worker().model(), worker().weights(), worker().draft());
   const auto estimate = [&](const EngineOptions& changed) {
     return estimate_needs(changed, worker().weights().tensors());
@@ -409,22 +494,23 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   warn_of_short_context(options, needs, memory, estimate);
   paging = needs.paging;
   limits = limits_for(options);
+  limits.placement = needs.placement;
+  info.placement = describe_placement(needs, worker().model());
   info.recurrent_states = paging.states = limits.states = cache.states;
   // An adapter may bring a draft of its own.
-  if (speculator && (worker().draft().proposer || options.lora.enabled))
+  if (first().speculator && (worker().draft().proposer || options.lora.enabled))
     paging.draft_blocks = limits.draft_blocks = cache.blocks;
   info.recurrent_bytes = cache.states * needs.bytes_per_state;
-  info.uses_host_memory = memory.is_host;
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;
-  info.weight_bytes = needs.weight_bytes - needs.draft_bytes + info.draft_bytes;
+  info.weight_bytes = needs.weight_bytes + needs.offloaded_bytes - needs.draft_bytes + info.draft_bytes;
   info.max_model_len = cache.max_model_len;
   info.block_size = options.block_size;
   info.cache_blocks = cache.blocks;
   info.cache_bytes = cache.bytes;
   if (!options.lora.enabled) return;
   const Residency::Limits room = choose_adapter_limits(options, needs, cache);
-  adapters = std::make_unique<Residency>(room);
+  for (const auto& replica : replicas) replica->adapters = std::make_unique<Residency>(room);
   info.max_loras = room.in_use;
   info.adapter_bytes = room.bytes;
 }
@@ -432,7 +518,22 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
 void LoadedModel::load() {
   log_choices(info);
   const Stopwatch loading;
-  executor->load(limits, pool_blocks());
+  if (offloads_cache(served_options)) offload_store = std::make_unique<OffloadStore>(offload_limits(served_options));
+  const ModelSpec spec = worker().spec();
+  const std::optional<DraftSpec> draft = worker().draft_spec();
+  for_each_replica([&](Replica& replica) {
+    if (replica.index > 0) {
+      replica.weights_stamp = first().weights_stamp;
+      replica.executor->declare_model(spec);
+      if (draft) replica.executor->declare_draft(*draft, nullptr);
+      if (first().speculator)
+        replica.speculator =
+            std::make_unique<Speculator>(served_options.speculation, replica.worker().draft().proposer);
+    }
+    replica.executor->load(limits, pool_blocks());
+  });
+  if (replicas.size() > 1 && stamp_weights(spec) != first().weights_stamp)
+    fail("the files of {} changed while the replicas were reading them; try again once they are written", spec.name);
   log::info("Loaded the weights in {:.1f} s", loading.seconds());
 }
 

@@ -4,9 +4,10 @@
 #include <memory>
 #include <optional>
 
+#include "cache/offload_store.h"
 #include "cache/paging.h"
 #include "engine/images/image_processor.h"
-#include "engine/loading/cache_size.h"
+#include "engine/loading/placement_plan.h"
 #include "engine/pooling/pooling_config.h"
 #include "lora/residency.h"
 #include "outrider/engine.h"
@@ -16,7 +17,21 @@
 
 namespace outrider {
 
-// Everything that is read and allocated at start.
+// One copy of the model, which works by itself.
+struct Replica {
+  Worker& worker() const { return executor->worker(); }
+
+  int index = 0;
+  std::unique_ptr<Executor> executor;
+  std::unique_ptr<Speculator> speculator;  // Each of these is null without its feature.
+  std::unique_ptr<Residency> adapters;
+  std::uint64_t weights_stamp = 0;
+  std::atomic<bool> is_asleep = false;  // The model is then only declared.
+};
+
+using Executors = std::vector<std::unique_ptr<Executor>>;
+
+// Everything that is read and allocated at start. All replicas follow one plan, so that they give the same replies.
 struct LoadedModel {
   enum class Stage : std::uint8_t {
     kPlanned,  // Checked and sized. Weights that are not on this machine are taken to be as their config says.
@@ -24,16 +39,20 @@ struct LoadedModel {
   };
 
   // Makes every check that it can before the slow parts: downloading the weights, and then reading them.
+  LoadedModel(const EngineOptions& options, Executors executors, Stage last_stage = Stage::kLoaded);
   LoadedModel(const EngineOptions& options, std::unique_ptr<Executor> ranks, Stage last_stage = Stage::kLoaded);
 
   // The draft that `options` name. A plan downloads no weights for it.
   std::optional<DraftSpec> locate_draft(EngineOptions options) const;
-  Worker& worker() const { return executor->worker(); }
+  Replica& first() const { return *replicas.front(); }
+  Worker& worker() const { return first().worker(); }
+  // Calls `work` for all replicas at once, and throws the first thing that it throws.
+  void for_each_replica(const std::function<void(Replica&)>& work) const;
   // What users count as one block, a position of every layer, is one of the pool's for each group.
   int pool_blocks() const { return info.cache_blocks * paging.groups(); }
 
   const Stage stage;
-  std::unique_ptr<Executor> executor;
+  const std::vector<std::unique_ptr<Replica>> replicas;
   const bool overlaps_steps;     // Whether a step is launched before the last is committed.
   EngineOptions served_options;  // Those given, less what this kind of model cannot use.
   std::optional<PoolingConfig> pooling;
@@ -43,21 +62,19 @@ struct LoadedModel {
   std::optional<Vocabulary> vocabulary;
   Settings model_config;
   std::optional<QuantizationScheme> model_scheme;
-  int requested_length = 0;                // Before it was fitted to the cache.
-  std::unique_ptr<Speculator> speculator;  // Each of these is null without its feature.
-  std::unique_ptr<Residency> adapters;
-  std::shared_ptr<const ImageProcessor> images;
+  int requested_length = 0;                      // Before it was fitted to the cache.
+  std::shared_ptr<const ImageProcessor> images;  // Each of these is null without its feature.
+  std::unique_ptr<OffloadStore> offload_store;
   Paging paging;
   RunnerLimits limits;
   EngineInfo info;
-  std::uint64_t weights_stamp = 0;
-  std::atomic<bool> is_asleep = false;  // The model is then only declared.
 
  private:
   // Whether an estimate counts a draft head, which may turn out to share most of its matrices with the model.
   enum class Heads : std::uint8_t { kCounted, kLeftOut };
 
   std::optional<PoolerSpec> pooler() const { return pooling ? std::optional(pooling->pooler) : std::nullopt; }
+  Hardware measure_hardware(const EngineOptions& options) const;
   void plan_model(const EngineOptions& options);
   void plan_text(const ModelSource& source, const EngineOptions& options);
   void declare(const ModelSpec& spec, const ModelSource& source, const std::filesystem::path& configs);
@@ -80,6 +97,7 @@ struct LoadedModel {
                        const DeclaredProposer& draft) const;
 
   bool uses_host_memory_ = worker().device().memory().is_host;
+  Hardware hardware_;  // As last measured.
   // Of a quantized GGUF model that is yet to be downloaded, whose header says more than its config.
   std::optional<std::int64_t> gguf_bytes_;
   std::optional<TowerSpec> tower_;

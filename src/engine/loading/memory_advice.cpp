@@ -16,8 +16,6 @@ namespace {
 
 using Shortage = CacheSize::Shortage;
 
-// Advice must leave room for a request of this length, unless the options or the model ask for another.
-constexpr int kUsefulContext = 4096;
 constexpr int kShortestContext = 256;
 
 // A change of the options, and how the user would make it.
@@ -133,7 +131,7 @@ class Adviser {
     saving.apply(changed);
     try {
       MemoryNeeds needs = estimate_(changed);
-      entry->second.weight_bytes = needs.weight_bytes;
+      entry->second.weight_bytes = needs.weight_bytes + needs.offloaded_bytes;
       needs.weight_bytes += needs.unseen_bytes;
       entry->second.longest_request = choose_cache_size(changed, needs, memory_).max_model_len;
     } catch (const Error& error) {
@@ -187,7 +185,9 @@ std::string other_remedies(const EngineOptions& options, const MemoryNeeds& need
     remedies.emplace_back("lower --kv-cache-memory-bytes or --num-gpu-blocks-override");
   if (cache.usable_bytes < memory.available && needs.weight_bytes + cache.working_bytes < memory.available)
     remedies.emplace_back("raise --gpu-memory-utilization");
-  remedies.emplace_back(memory.is_host ? "raise the memory limit" : "raise --tensor-parallel-size");
+  if (needs.fills_host) remedies.emplace_back("give the host more memory for experts");
+  remedies.emplace_back(memory.is_host ? "raise the memory limit"
+                                       : "raise --tensor-parallel-size or --pipeline-parallel-size");
   return fmt::format("{}, or use a smaller model", fmt::join(remedies, ", "));
 }
 
@@ -206,6 +206,7 @@ std::string describe_plan(const EngineOptions& options, const MemoryNeeds& needs
   row("KV cache", cache_bytes, is_given ? ", as asked" : fmt::format(" for one request of {} tokens", tokens));
   row("Total", needs.weight_bytes + cache.working_bytes + cache_bytes);
   row(memory.is_host ? "Host memory" : "GPU memory", cache.usable_bytes, " usable of " + describe_bytes(memory.limit));
+  if (needs.host_bytes > 0) row("On the host", needs.host_bytes, " more, of experts");
   return plan;
 }
 

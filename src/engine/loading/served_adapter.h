@@ -16,6 +16,7 @@ namespace outrider {
 struct AdapterWeights : Residency::Contents {
   std::shared_ptr<const AdapterId> id;  // Keeps them on the ranks.
   DraftChoice draft;
+  std::uint64_t contents_hash = 0;  // Of its files.
 };
 
 // An adapter as the engine knows it.
@@ -37,9 +38,8 @@ struct ServedAdapter final : Adapter {
   std::shared_ptr<const Tokenizer> text;
   std::shared_ptr<const ChatTemplate> templates;
   std::optional<Vocabulary> vocabulary;
-  std::shared_ptr<Residency::Entry> weights;
+  std::vector<std::shared_ptr<Residency::Entry>> weights;  // For each replica.
 
-  // Only the engine's thread writes these.
   std::atomic<std::int64_t> drafts = 0;
   std::atomic<std::int64_t> draft_tokens = 0;
   std::atomic<std::int64_t> accepted_tokens = 0;

@@ -4,7 +4,7 @@
 
 #include "engine/loading/loaded_model.h"
 
-// Changes to a model that is being served, on the engine's thread. Nothing may use its caches, its adapters or its
+// Changes to a model that is being served, on a replica's thread. Nothing may use its caches, its adapters or its
 // speculator meanwhile. They throw DeviceLost if no weights can be served any more.
 namespace outrider {
 
@@ -19,12 +19,12 @@ std::uint64_t stamp_weights(const ModelSpec& spec);
 // Changes nothing. Throws Error unless the folder has weights for the model's config.
 NewWeights plan_weight_update(const LoadedModel& loaded, const std::string& folder);
 // If it throws Error, the old weights are loaded again.
-void update_weights(LoadedModel& loaded, const NewWeights& update);
+void update_weights(const LoadedModel& loaded, Replica& replica, const NewWeights& update);
 
 // Throws Error if its files have changed so that it could not be woken up.
-void require_wakeable(const LoadedModel& loaded);
-void put_to_sleep(LoadedModel& loaded);
+void require_wakeable(const Replica& replica);
+void put_to_sleep(const LoadedModel& loaded, Replica& replica);
 // If it throws Error, the model sleeps on.
-void wake_up(LoadedModel& loaded);
+void wake_up(const LoadedModel& loaded, Replica& replica);
 
 }  // namespace outrider

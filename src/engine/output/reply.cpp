@@ -1,9 +1,25 @@
 #include "engine/output/reply.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace outrider {
+namespace {
+
+// Leaves only the alternatives that were asked for.
+std::vector<TokenId> take_mask(const SamplingParams& params, TokenId token, TokenLogprobs& scores) {
+  std::vector<TokenId> mask{token};
+  for (const Logprob& other : scores.top) {
+    if (params.temperature > 0 && other.token != token && std::isfinite(other.logprob)) mask.push_back(other.token);
+  }
+  std::ranges::sort(mask);
+  if (const int wanted = params.logprobs.value_or(0); wanted >= 0)
+    scores.top = {scores.top.begin(), scores.top.begin() + std::min<std::ptrdiff_t>(wanted, std::ssize(scores.top))};
+  return mask;
+}
+
+}  // namespace
 
 Reply::Reply(const SamplingRules& rules, std::span<const TokenId> prompt, int index, Clock::time_point arrived)
     : rules_(&rules),
@@ -35,7 +51,8 @@ void Reply::add(TokenId token, TokenLogprobs scores, bool drafted) {
   if (tokens_++ == 0) finish_.first_token = Clock::now();
   delta_.tokens.push_back(token);
   delta_.drafted.push_back(drafted);
-  if (rules_->report) delta_.logprobs.push_back(std::move(scores));
+  if (params.sampling_mask) delta_.sampling_masks.push_back(take_mask(params, token, scores));
+  if (rules_->report && (params.logprobs || !params.sampling_mask)) delta_.logprobs.push_back(std::move(scores));
 
   const bool stops = stops_at(token);
   const bool is_shown = params.detokenize && (!stops || params.include_stop_str_in_output);

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/rounding.h"
+
 namespace outrider {
 namespace {
 
@@ -13,14 +15,15 @@ namespace {
 // It always has room for some prompt rows, since with fewer the weights would be read for too little.
 constexpr double kStepSeconds = 0.25;
 constexpr int kFewestPromptRows = 32;
+constexpr int kFewestPipelinedRows = 64;
 
 int part_of(int rows, double part) { return static_cast<int>(std::ceil(rows * part)); }
 
 // With `rows` more of the sequence.
 Work extended(Work work, const Sequence& sequence, int rows) {
-  const int end = sequence.computed + rows;
-  const int scores =
-      std::max(0, std::min(end, sequence.request->prompt_size - 1) - std::max(sequence.computed, sequence.scored));
+  const int end = sequence.next_position() + rows;
+  const int scores = std::max(
+      0, std::min(end, sequence.request->prompt_size - 1) - std::max(sequence.next_position(), sequence.scored));
   work.add_sequence(rows, end, scores + (end == sequence.size() ? 1 : 0));
   return work;
 }
@@ -29,7 +32,17 @@ Work extended(Work work, const Sequence& sequence, int rows) {
 
 BatchBuilder::BatchBuilder(const SchedulerOptions& options, const CostModel& cost, const RequestGroups& groups,
                            const Heaviness& heaviness, SamplingGate& gate, TowerScheduler* tower)
-    : options_(options), cost_(cost), groups_(groups), heaviness_(heaviness), gate_(gate), tower_(tower) {}
+    : options_(options), cost_(cost), groups_(groups), heaviness_(heaviness), gate_(gate), tower_(tower) {
+  if (options.stages == 1) return;
+  for (const auto& [key, group] : groups.active()) {
+    for (const auto& sequence : group->running) {
+      if (sequence->unsampled == 0) continue;
+      has_streams_ |= sequence->is_decoding();
+      if (!heaviness.is_heavy(*group)) light_ahead_.add_sequence(sequence->unsampled, sequence->next_position(), 1);
+    }
+  }
+  has_light_ = light_ahead_.rows > 0;
+}
 
 void BatchBuilder::add_tower_work() {
   if (tower_ == nullptr) return;
@@ -44,9 +57,8 @@ void BatchBuilder::add_tower_work() {
       yields &= heaviness_.yields(*group, *sequence) || group->priority > heaviness_.most_urgent();
     }
   }
-  batch_.tower =
-      tower_->schedule(prompting, has_streams,
-                       yields ? kHeavyShare * cost_.seconds(batch_.work) : std::numeric_limits<double>::infinity());
+  batch_.tower = tower_->schedule(prompting, has_streams,
+                                  yields ? kHeavyShare * light_seconds() : std::numeric_limits<double>::infinity());
 }
 
 // Light prompts that never let up must not starve a heavy group.
@@ -65,7 +77,7 @@ Batch BatchBuilder::finish() {
   std::ranges::stable_sort(heavy, {},
                            [](const RequestGroup* group) { return std::pair(group->priority, group->sequences); });
   const double most_seconds =
-      has_light_ ? (1 + kHeavyShare) * cost_.seconds(batch_.work) : std::numeric_limits<double>::infinity();
+      has_light_ ? (1 + kHeavyShare) * light_seconds() : std::numeric_limits<double>::infinity();
   const std::size_t first_yielding = batch_.scheduled.size();
   for (auto next = heavy.begin(); next != heavy.end(); ++next) {
     const auto peers =
@@ -83,21 +95,23 @@ Batch BatchBuilder::finish() {
   return std::move(batch_);
 }
 
-void BatchBuilder::add(RequestGroup& group, Sequence& sequence, int rows) {
+bool BatchBuilder::add(RequestGroup& group, Sequence& sequence, int rows) {
   served_.insert(&sequence);
-  if (sequence.sits_out) return;
+  if (sequence.sits_out) return false;
   if (!sequence.request->images.empty()) {
     const int given = std::exchange(rows, tower_->fit_rows(sequence, rows, !is_over_budget_));
     is_over_budget_ |= rows > given;
   }
   // Only the last row chooses a token.
   if (rows == sequence.pending() && !gate_.admits(group, sequence)) --rows;
-  if (rows == 0) return;
+  if (rows == 0) return false;
   (sequence.is_decoding() ? decoding_rows_ : prompt_rows_) += rows;
   has_light_ = has_light_ || !heaviness_.is_heavy(group);
   group.has_output |= rows == sequence.pending();
   batch_.work = extended(batch_.work, sequence, rows);
   batch_.scheduled.push_back({&sequence, rows, !gate_.is_spent(group)});
+  has_streams_ |= sequence.is_decoding();
+  return true;
 }
 
 // Up to so many rows, and until the whole step takes so many seconds. A group's first sequence always goes on.
@@ -128,8 +142,12 @@ int BatchBuilder::rows_left(const Sequence& sequence, double part) const {
   const int budget = options_.max_rows ? *options_.max_rows - decoding_rows_ : options_.prompt_rows;
   int rows = std::clamp(part_of(budget, part) - prompt_rows_, 0, sequence.pending());
   if (!options_.chunk_prompts) return prompt_rows_ == 0 || rows == sequence.pending() ? sequence.pending() : 0;
+  // A lone prompt keeps every stage busy only in as many chunks.
+  if (options_.stages > 1)
+    rows = std::min(rows, std::max(divide_up(std::max(sequence.charged, sequence.pending()), options_.stages),
+                                   kFewestPipelinedRows));
   if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
-  if (options_.max_rows || decoding_rows_ == 0) return rows;
+  if (options_.max_rows || !has_streams_) return rows;
   return rows_within(sequence, part * (kStepSeconds - batch_.tower.seconds),
                      std::clamp(part_of(kFewestPromptRows, part) - prompt_rows_, 0, rows), rows);
 }

@@ -13,8 +13,10 @@ class BatchBuilder {
   BatchBuilder(const SchedulerOptions& options, const CostModel& cost, const RequestGroups& groups,
                const Heaviness& heaviness, SamplingGate& gate, TowerScheduler* tower);
 
-  void add_decoding(RequestGroup& group, Sequence& sequence) { add(group, sequence, 1); }
-  bool has(const Sequence& sequence) const { return served_.contains(&sequence); }
+  // Returns whether it has got its row.
+  bool add_decoding(RequestGroup& group, Sequence& sequence) { return add(group, sequence, 1); }
+  // Or whether all its rows are in steps that are still in a pipeline.
+  bool has(const Sequence& sequence) const { return served_.contains(&sequence) || sequence.pending() == 0; }
   // After the decoding sequences, and before any prompt.
   void add_tower_work();
   // How many rows are left, of that `part` of the light prompts' budget, for a sequence that is not decoding and does
@@ -27,7 +29,9 @@ class BatchBuilder {
   bool has_passed_over() const { return has_passed_over_; }
 
  private:
-  void add(RequestGroup& group, Sequence& sequence, int rows);
+  bool add(RequestGroup& group, Sequence& sequence, int rows);
+  // What light calls wait for anyway.
+  double light_seconds() const { return std::max(cost_.seconds(batch_.work), cost_.seconds(light_ahead_)); }
   void add_yielding(RequestGroup& group, double seconds, int rows);
   int rows_left(const Sequence& sequence, double part) const;
   int rows_within(const Sequence& sequence, double seconds, int least, int most) const;
@@ -43,6 +47,9 @@ class BatchBuilder {
   std::unordered_set<const Sequence*> served_;  // An admission can make a group heavy in the middle of a step.
   int decoding_rows_ = 0;
   int prompt_rows_ = 0;
+  // These three count the steps that are ahead in a pipeline, as this one will be in their sequences' way.
+  Work light_ahead_;
+  bool has_streams_ = false;
   bool has_light_ = false;
   bool has_passed_over_ = false;
   bool is_over_budget_ = false;  // For the sake of an image, which only one may be.

@@ -5,7 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "base/rounding.h"
 #include "engine/scheduling/batch_builder.h"
+#include "engine/scheduling/offloader.h"
 
 namespace outrider {
 namespace {
@@ -15,11 +17,24 @@ constexpr int kStepsOfShortPrompts = 3;
 // Those that take no more than this part of one step pass them, with up to that part of each.
 constexpr double kBriefPrompt = 0.25;
 constexpr double kBriefShare = 0.5;
+constexpr std::size_t kMostPassed = 32;
+
+// The last token is computed for its logits, and so is any whose score or states are still wanted.
+int reusable_tokens(const Sequence& sequence) {
+  const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
+  return std::min(all_scored ? sequence.size() - 1 : sequence.scored, sequence.reported);
+}
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost, TowerScheduler* tower)
-    : options_(options), pool_(pool), cost_(cost), tower_(tower), groups_(kStepsOfShortPrompts * options.prompt_rows) {
+Scheduler::Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost, TowerScheduler* tower,
+                     Offloader* offloader)
+    : options_(options),
+      pool_(pool),
+      cost_(cost),
+      tower_(tower),
+      offloader_(offloader),
+      groups_(kStepsOfShortPrompts * options.prompt_rows) {
   options_.max_sequences = std::min(options.max_sequences, options.max_rows.value_or(options.max_sequences));
   if (!pool.is_recurrent()) return;
   // Each needs a state, and the prefix cache is of no use without some for snapshots.
@@ -36,7 +51,7 @@ void Scheduler::add(std::unique_ptr<Sequence> sequence) {
 }
 
 // A group claims for as many sequences as can run at once, and for its next ones only after those who came meanwhile.
-bool Scheduler::claim_adapters(Residency& adapters) {
+bool Scheduler::claim_adapters(Residency& adapters, int replica) {
   std::vector<RequestGroup*> asking = groups_.all();
   std::erase_if(asking, [](const RequestGroup* group) { return group->waiting.empty() || group->is_ready(); });
   std::ranges::stable_sort(asking, {},
@@ -47,7 +62,8 @@ bool Scheduler::claim_adapters(Residency& adapters) {
   for (const RequestGroup* group : asking) {
     for (const auto& sequence : group->waiting | std::views::take(options_.max_sequences)) {
       if (sequence->has_weights()) continue;
-      if (!sequence->lease && !blocked) sequence->lease = adapters.acquire(sequence->request->adapter->weights);
+      if (!sequence->lease && !blocked)
+        sequence->lease = adapters.acquire(sequence->request->adapter->weights[replica]);
       blocked |= !sequence->lease;
       if (!sequence->lease) continue;
       const Residency::Status status = adapters.status(sequence->lease);
@@ -81,11 +97,7 @@ Batch Scheduler::schedule(SamplingGate& gate) {
   const Heaviness heaviness(groups_);
   gate.begin_step(groups_.active(), cost_.seconds(last_step_));
   BatchBuilder builder(options_, cost_, groups_, heaviness, gate, tower_);
-  for (const auto& [key, group] : groups_.active()) {
-    for (const auto& sequence : group->running) {
-      if (sequence->is_decoding() && !heaviness.yields(*group, *sequence)) builder.add_decoding(*group, *sequence);
-    }
-  }
+  add_decoding(builder, heaviness);
   builder.add_tower_work();
   if (steps_without_heavy_ * kHeavyShare < 1) {
     add_brief_prompts(builder, heaviness);
@@ -95,6 +107,20 @@ Batch Scheduler::schedule(SamplingGate& gate) {
   steps_without_heavy_ = builder.has_passed_over() ? steps_without_heavy_ + 1 : 0;
   last_step_ = batch.work;
   return batch;
+}
+
+// Each of a pipeline's steps takes its share of them, and the others wait for the next.
+void Scheduler::add_decoding(BatchBuilder& batch, const Heaviness& heaviness) {
+  std::vector<std::pair<RequestGroup*, Sequence*>> decoding;
+  for (const auto& [key, group] : groups_.active()) {
+    for (const auto& sequence : group->running) {
+      if (sequence->is_decoding() && !heaviness.yields(*group, *sequence)) decoding.emplace_back(group, sequence.get());
+    }
+  }
+  int left = divide_up(static_cast<int>(decoding.size()), options_.stages);
+  for (const auto& [group, sequence] : decoding) {
+    if (left > 0 && !batch.has(*sequence) && batch.add_decoding(*group, *sequence)) --left;
+  }
 }
 
 // They pass only while another prompt is under way, so they cannot keep the slots from those before them for good.
@@ -113,6 +139,7 @@ void Scheduler::add_brief_prompts(BatchBuilder& batch, const Heaviness& heavines
     return;
   for (RequestGroup* group : groups | std::views::filter(is_brief)) {
     Sequence& sequence = group->running.empty() ? group->next() : **group->running.begin();
+    if (batch.has(sequence)) continue;
     if (batch.prompt_rows(sequence, kBriefShare) == 0) return;
     if (!group->running.empty() || admit(*group) == Fit::kFits) batch.add_prompt(*group, sequence, kBriefShare);
   }
@@ -174,12 +201,19 @@ RequestGroup* Scheduler::next_to_admit(const Heaviness& heaviness, const std::ve
                                        bool only_light) const {
   RequestGroup* best = nullptr;
   const auto consider = [&](RequestGroup* group) {
-    if (group == nullptr || !may_admit(*group, heaviness) || std::ranges::count(passed, group) > 0) return;
+    if (!may_admit(*group, heaviness) || std::ranges::count(passed, group) > 0) return;
     if (only_light && heaviness.is_heavy(*group)) return;
     if (best == nullptr || urgency(*group, true) < urgency(*best, true)) best = group;
   };
-  consider(first_ready(groups_.short_line()));
-  consider(first_ready(groups_.long_line()));
+  // Restoring can take seconds, so a few that wait for it do not hold up their line.
+  const auto is_next = [&](const auto& entry) {
+    const RequestGroup* group = entry.second;
+    return group->is_ready() && !(group->next().offloading.is_waiting && passed.size() <= kMostPassed &&
+                                  std::ranges::count(passed, group) > 0);
+  };
+  for (const RequestGroups::List* line : {&groups_.short_line(), &groups_.long_line()}) {
+    if (const auto next = std::ranges::find_if(*line, is_next); next != line->end()) consider(next->second);
+  }
   for (const auto& [key, group] : groups_.active()) consider(group);
   return best;
 }
@@ -197,6 +231,7 @@ void Scheduler::make_room_for_running() {
         ++next;
         continue;
       }
+      if (offloader_ != nullptr && offloader_->drop_saves()) continue;
       RequestGroup& victim = least_urgent();
       if (&victim == group && next == std::prev(group->running.end())) next = group->running.end();
       preempt(victim);
@@ -232,7 +267,7 @@ void Scheduler::make_room_for_waiting() {
     Fit fit = Fit::kNoRoom;
     while (fit == Fit::kNoRoom && may_preempt(*group)) {
       fit = take_blocks(*group, static_cast<int>(promised.size()));
-      if (fit == Fit::kNoRoom) preempt(least_urgent());
+      if (fit == Fit::kNoRoom && (offloader_ == nullptr || !offloader_->drop_saves())) preempt(least_urgent());
     }
     if (fit == Fit::kNoRoom) break;
     if (fit == Fit::kFits) promised.push_back(&group->next());
@@ -246,6 +281,7 @@ void Scheduler::make_room_for_drafts_in_flight() {
     for (const auto& sequence : group->running) {
       sequence->sits_out =
           sequence->ends_in_flight() || sequence->awaits_beams() ||
+          (sequence->unsampled > 0 && !sequence->request->images.empty()) ||
           (sequence->most_size() > sequence->size() && !pool_.grow_fully(sequence->table, sequence->most_size()));
     }
   }
@@ -253,7 +289,8 @@ void Scheduler::make_room_for_drafts_in_flight() {
 
 void Scheduler::stop_running(Sequence& sequence) {
   if (sequence.slot != Sequence::kNoSlot) free_slots_.insert(std::exchange(sequence.slot, Sequence::kNoSlot));
-  sequence.sent_history = 0;
+  if (offloader_ != nullptr) offloader_->forget(sequence);
+  sequence.sent_history = sequence.unsampled = 0;
   sequence.in_flight.reset();
   sequence.sits_out = sequence.is_parked = false;
   sequence.drafting.reset();
@@ -270,11 +307,9 @@ void Scheduler::preempt(RequestGroup& group) {
 
 void Scheduler::take_cached_blocks(Sequence& sequence) {
   if (!options_.cache_prefixes) return;
-  // The last token is computed for its logits, and so is any whose score or states are still wanted.
-  const bool all_scored = sequence.scored == sequence.request->prompt_size - 1;
-  const int reusable = std::min(all_scored ? sequence.size() - 1 : sequence.scored, sequence.reported);
-  sequence.computed = pool_.reuse_prefix(sequence.table, sequence.request->scope,
-                                         std::span(sequence.tokens).first(reusable), sequence.request->images);
+  sequence.computed =
+      pool_.reuse_prefix(sequence.table, sequence.request->scope,
+                         std::span(sequence.tokens).first(reusable_tokens(sequence)), sequence.request->images);
 }
 
 // Takes as many blocks as the group's next sequence will need, so that no prompt is preempted by its own growth. It
@@ -285,10 +320,14 @@ Scheduler::Fit Scheduler::take_blocks(const RequestGroup& group, int promised) {
   const int others = running() + promised;
   // Leaving others a little to grow into spares a preemption in the very next step.
   const int headroom = (others + pool_.block_size() - 1) / pool_.block_size() * pool_.paging().groups();
-  const bool waits = prefix_is_coming(group);
+  bool waits =
+      prefix_is_coming(group) || (offloader_ != nullptr && offloader_->brings(sequence, reusable_tokens(sequence)));
   const bool has_state = !pool_.is_recurrent() || pool_.states().free() > promised;
-  if (!waits && has_state && others < options_.max_sequences && pool_.grow(sequence.table, sequence.size(), headroom))
-    return Fit::kFits;
+  if (!waits && has_state && others < options_.max_sequences && pool_.grow(sequence.table, sequence.size(), headroom)) {
+    // Only now, so that restoring takes no room that the sequence could not have.
+    waits = offloader_ != nullptr && offloader_->restore(sequence, reusable_tokens(sequence));
+    if (!waits) return Fit::kFits;
+  }
   give_back_blocks(sequence);
   return waits ? Fit::kPrefixIsComing : Fit::kNoRoom;
 }
@@ -307,7 +346,7 @@ bool Scheduler::prefix_is_coming(const RequestGroup& group) const {
   if (!options_.cache_prefixes || end >= sequence.size() || end > std::min(sequence.scored, sequence.reported))
     return false;
   const auto computes_it = [&](const std::unique_ptr<Sequence>& other) {
-    return other->pending() > 1 && other->computed < end && other->size() >= end &&
+    return other->size() - other->computed > 1 && other->computed < end && other->size() >= end &&
            other->request->scope == sequence.request->scope &&
            std::equal(sequence.tokens.begin(), sequence.tokens.begin() + end, other->tokens.begin()) &&
            std::ranges::equal(
@@ -328,8 +367,7 @@ Scheduler::Fit Scheduler::admit(RequestGroup& group) {
   sequence.slot = free_slots_.empty() ? used_slots_++ : free_slots_.extract(free_slots_.begin()).value();
   if (!sequence.reply.has_started()) {
     sequence.reply.start(sequence.computed);
-    counters_.prefix_queries += options_.cache_prefixes ? sequence.size() : 0;
-    counters_.prefix_hits += sequence.computed;
+    count_admission(sequence);
   }
   const DraftModel* own_draft = sequence.weights ? sequence.weights->draft.model.get() : nullptr;
   const bool recomputes = own_draft != nullptr ? own_draft->needs.every_position : options_.recompute_last_cached;
@@ -338,11 +376,21 @@ Scheduler::Fit Scheduler::admit(RequestGroup& group) {
   return Fit::kFits;
 }
 
+void Scheduler::count_admission(const Sequence& sequence) {
+  counters_.prefix_queries += options_.cache_prefixes ? sequence.size() : 0;
+  counters_.prefix_hits += sequence.computed;
+  if (offloader_ == nullptr) return;
+  const Sequence::Offloading& own = sequence.offloading;
+  const int restored = std::clamp(sequence.computed - own.sought_from, 0, own.restored);
+  counters_.offload_queries += sequence.size() - sequence.computed + restored;
+  (own.reads_disk ? counters_.disk_hits : counters_.host_hits) += restored;
+}
+
 void Scheduler::reserve_snapshots(const Batch& batch) {
   if (!pool_.is_recurrent() || !options_.cache_prefixes) return;
   for (const ScheduledSequence& entry : batch.scheduled) {
     Sequence& sequence = *entry.sequence;
-    const int begin = sequence.computed + sequence.most_size() - sequence.size();
+    const int begin = sequence.next_position() + sequence.most_size() - sequence.size();
     const int drafts = sequence.drafting ? static_cast<int>(sequence.drafting->draft.chain.size()) : 0;
     pool_.reserve_snapshots(sequence.table, begin, begin + entry.rows + drafts, sequence.request->prompt_size);
   }
@@ -350,8 +398,10 @@ void Scheduler::reserve_snapshots(const Batch& batch) {
 
 void Scheduler::settle(Sequence& sequence) {
   if (options_.cache_prefixes) {
-    pool_.publish(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(sequence.computed),
-                  sequence.request->images);
+    const std::vector<BlockTable::Snapshot> snapshots =
+        pool_.publish(sequence.table, sequence.request->scope, std::span(sequence.tokens).first(sequence.computed),
+                      sequence.request->images);
+    if (offloader_ != nullptr) offloader_->save(sequence, snapshots);
   }
   pool_.shrink(sequence.table, sequence.most_size());
   pool_.slide(sequence.table, sequence.computed);

@@ -42,6 +42,7 @@ class SamplingGate {
 };
 
 class BatchBuilder;
+class Offloader;
 
 // Decides which sequences hold cache blocks, and has the rows of each step given out among them. The order of urgency
 // is by priority, then by how much a sequence's group already holds, and then by arrival.
@@ -51,10 +52,14 @@ class Scheduler {
     std::int64_t preemptions = 0;
     std::int64_t prefix_queries = 0;
     std::int64_t prefix_hits = 0;
+    std::int64_t offload_queries = 0;
+    std::int64_t host_hits = 0;
+    std::int64_t disk_hits = 0;
   };
 
-  // `tower` is null for a model that reads no images.
-  Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost, TowerScheduler* tower = nullptr);
+  // `tower` is null for a model that reads no images, and `offloader` for a cache without a second tier.
+  Scheduler(const SchedulerOptions& options, BlockPool& pool, const CostModel& cost, TowerScheduler* tower = nullptr,
+            Offloader* offloader = nullptr);
 
   int running() const { return groups_.running(); }
   int waiting() const { return groups_.waiting(); }
@@ -62,7 +67,7 @@ class Scheduler {
 
   void add(std::unique_ptr<Sequence> sequence);
   // Asks for the adapters of the sequences that are to run next. Returns whether a load failed, which ends a reply.
-  bool claim_adapters(Residency& adapters);
+  bool claim_adapters(Residency& adapters, int replica = 0);
   std::vector<std::string> adapter_names(bool of_running) const;
   // Empty only if every sequence is waiting for its adapter, for the tower or for the step in flight.
   Batch schedule(SamplingGate& gate);
@@ -90,6 +95,8 @@ class Scheduler {
   void add_brief_prompts(BatchBuilder& batch, const Heaviness& heaviness);
   void add_prompts(BatchBuilder& batch, const Heaviness& heaviness);
   void preempt(RequestGroup& group);
+  void add_decoding(BatchBuilder& batch, const Heaviness& heaviness);
+  void count_admission(const Sequence& sequence);
   void take_cached_blocks(Sequence& sequence);
   Fit take_blocks(const RequestGroup& group, int promised);
   void give_back_blocks(Sequence& sequence);
@@ -101,6 +108,7 @@ class Scheduler {
   BlockPool& pool_;
   const CostModel& cost_;
   TowerScheduler* tower_;
+  Offloader* offloader_;
   RequestGroups groups_;
   std::set<int> free_slots_;  // Below `used_slots_`. Taking the lowest keeps the device's memory for them small.
   int used_slots_ = 0;

@@ -47,6 +47,8 @@ std::unique_ptr<Sequence> BeamSequences::start(Sequences samples) {
                      .prompt_size = own.prompt_size,
                      .priority = own.priority,
                      .scope = own.scope,
+                     .lasting_scope = own.lasting_scope,
+                     .sink = own.sink,
                      .images = own.images,
                      .beams = beams});
   auto first = std::make_unique<Sequence>(request, sample.tokens, 0, 0);

@@ -26,6 +26,7 @@ void request_taps(const std::vector<int>& layers, Step& step, ForwardPass& pass)
 bool request_states(const Sequence& sequence, Step& step, ForwardPass& pass) {
   const std::optional<StateRequest>& wanted = sequence.request->hidden_states;
   if (wanted) request_taps(wanted->layers, step, pass);
+  pass.keeps_routing |= wanted && wanted->routed_experts;
   if (!sequence.drafting || !sequence.drafting->model) return wanted.has_value();
   const NeuralProposer::Needs& needs = sequence.drafting->model->needs;
   if (!needs.taps.empty()) request_taps(needs.taps, step, pass);
@@ -36,10 +37,10 @@ void add_rows(const Sequence& sequence, int rows, ForwardBatch& batch, Work& wor
   if (const std::optional<DraftTree>& tree = sequence.in_flight) {
     batch.add_sequence({sequence.slot, 0, tree->depth > 0 ? tree->accepted() : kNoFuture, tree->depth});
     const TokenId token = placeholder_for(tree->last_token());
-    batch.add_chain({&token, 1}, sequence.computed);
+    batch.add_chain({&token, 1}, sequence.next_position());
   } else {
     batch.add_sequence({sequence.slot});
-    batch.add_chain(std::span(sequence.tokens).subspan(sequence.computed, rows), sequence.computed);
+    batch.add_chain(std::span(sequence.tokens).subspan(sequence.next_position(), rows), sequence.next_position());
   }
   const int root = batch.size() - 1;
   const Draft& draft = draft_of(sequence);
@@ -78,6 +79,7 @@ class SamplingPlanner {
   Sampling run() && {
     for (Step::Entry& entry : step_.entries) add(entry);
     plan_.nodes = step_.nodes;
+    plan_.serial = step_.serial;
     return std::move(result_);
   }
 
@@ -85,7 +87,6 @@ class SamplingPlanner {
   void add(Step::Entry& entry) {
     Sequence& sequence = *entry.sequence;
     entry.position = sequence.computed;
-    entry.preemptions = sequence.preemptions;
     entry.first_selection = static_cast<int>(plan_.rows.size());
     for (int row = entry.first_scored; row < entry.first_scored + entry.scored; ++row)
       add_row(entry, row, sequence.sampler.describe_given(sequence.tokens[entry.position + row + 1]));
@@ -94,6 +95,7 @@ class SamplingPlanner {
     if (const auto& pooling = sequence.request->pooling; pooling && !pooling->keeps_tokens) add_pool(*pooling, entry);
 
     sequence.computed += entry.rows;
+    sequence.unsampled -= entry.rows;
     if (entry.is_last_chunk) sequence.in_flight = entry.tree;
     if (!sequence.drafting) return;
     Speculator::launch(*sequence.drafting, emits(entry) ? sequence.in_flight : std::nullopt);
@@ -151,7 +153,9 @@ class SamplingPlanner {
     entry.unread = std::clamp(entry.sequence->reported - entry.position, 0, entry.rows);
     const int rows = entry.outputs - entry.unread;
     if (!layers.empty()) plan_.reads.push_back({columns_of(layers), entry.first_row + entry.unread, rows});
-    plan_.reads.push_back({{}, entry.first_output + entry.unread, rows});
+    plan_.reads.push_back(entry.sequence->request->hidden_states->routed_experts
+                              ? SamplingPlan::StateRead{{.is_routing = true}, entry.first_row + entry.unread, rows}
+                              : SamplingPlan::StateRead{{}, entry.first_output + entry.unread, rows});
   }
 
   void add_pool(const PoolingRules& pooling, Step::Entry& entry) {
@@ -192,7 +196,7 @@ class SamplingPlanner {
 }  // namespace
 
 ForwardPass plan_forward(const Batch& batch, TowerScheduler* tower, Step& step) {
-  ForwardPass pass{.is_decoding = true};
+  ForwardPass pass{.is_decoding = true, .serial = step.serial};
   step.work = batch.work;
   for (const ScheduledSequence& scheduled : batch.scheduled) {
     const Sequence& sequence = *scheduled.sequence;
@@ -203,15 +207,18 @@ ForwardPass plan_forward(const Batch& batch, TowerScheduler* tower, Step& step) 
     pass.adapters.push_back(sequence.adapter_id());
     pass.is_decoding &= sequence.is_decoding();
 
+    if (sequence.weights && (step.adapters.empty() || step.adapters.back() != sequence.weights))
+      step.adapters.push_back(sequence.weights);
+    entry.preemptions = sequence.preemptions;
     entry.is_last_chunk = entry.rows == sequence.pending();
-    entry.first_scored = std::max(sequence.scored - sequence.computed, 0);
-    entry.scored =
-        std::max(std::min(entry.rows, sequence.request->prompt_size - 1 - sequence.computed) - entry.first_scored, 0);
+    entry.first_scored = std::max(sequence.scored - sequence.next_position(), 0);
+    entry.scored = std::max(
+        std::min(entry.rows, sequence.request->prompt_size - 1 - sequence.next_position()) - entry.first_scored, 0);
     const bool all_states = request_states(sequence, step, pass);
     entry.skipped = all_states ? 0 : entry.scored > 0 ? entry.first_scored : entry.rows - 1;
     int end = all_states || emits(entry) ? pass.batch.sequences.back().rows : entry.skipped + entry.scored;
     if (const std::optional<PoolingRules>& pooling = sequence.request->pooling)
-      end = plan_pooling(*pooling, sequence.computed, entry, pass.batch);
+      end = plan_pooling(*pooling, sequence.next_position(), entry, pass.batch);
     entry.outputs = end - entry.skipped;
     entry.first_output = static_cast<int>(pass.batch.output_rows.size());
     for (int row = entry.skipped; row < end; ++row) pass.batch.output_rows.push_back({entry.first_row + row});

@@ -24,10 +24,10 @@ struct Step {
     int first_scored = 0;  // The rows that score a token of the prompt.
     int scored = 0;
     bool is_last_chunk = false;
+    int preemptions = 0;
 
     // Once it is sampled.
-    int position = 0;  // Of its first row.
-    int preemptions = 0;
+    int position = 0;         // Of its first row.
     int first_selection = 0;  // Those of the scored rows, and then of the tree's nodes.
     DraftTree tree;
     int first_read = 0;
@@ -36,6 +36,8 @@ struct Step {
   };
 
   std::vector<Entry> entries;
+  std::uint64_t serial = 0;
+  std::vector<std::shared_ptr<const AdapterWeights>> adapters;  // Later stages need them even if their sequences end.
   Work work;
   int rows = 0;
   std::map<std::vector<int>, int> first_taps;  // Where each reader's layers begin among the taps.

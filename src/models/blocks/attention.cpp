@@ -9,8 +9,7 @@ void Attention::shard() const {
 }
 
 void Attention::add_to(PassSize& size) const {
-  size.body.add(query_key_value);
-  size.body.add(output_projection);
+  Block::add_to(size);
   core.add_to(size);
 }
 

@@ -10,6 +10,7 @@ struct Attention final : Block {
   std::optional<PagedState> state() const override { return core.state; }
   const Rope* rope() const override { return core.rope.get(); }
   void shard() const override;
+  std::vector<Linear> matrices() const override { return {query_key_value, output_projection}; }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

@@ -30,7 +30,13 @@ struct Block {
   virtual const Rope* rope() const { return nullptr; }
   // Marks how ranks divide its matrices. A projection that is split by its inputs ends the block in an all-reduce.
   virtual void shard() const = 0;
-  virtual void add_to(PassSize& size) const = 0;
+  // All that it holds, but for those of its experts.
+  virtual std::vector<Linear> matrices() const = 0;
+  virtual std::vector<Linear> expert_matrices() const { return {}; }
+  virtual int chosen_experts() const { return 0; }
+  // Whether it reads what the layer before it has left in the workspace, and so must be in that one's stage.
+  virtual bool follows_previous_layer() const { return false; }
+  virtual void add_to(PassSize& size) const { size.body.add(matrices()); }
   // Declares what `forward` takes of the workspace, for up to so many rows.
   virtual void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const = 0;
 

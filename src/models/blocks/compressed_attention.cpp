@@ -19,11 +19,16 @@ void CompressedAttention::shard() const {
   if (indexer) indexer->shard();
 }
 
+std::vector<Linear> CompressedAttention::matrices() const {
+  std::vector all{compression, query, group_projection, output_projection};
+  if (compressor) all.push_back(compressor->projection);
+  return indexer ? indexer->with_own(all) : all;
+}
+
 void CompressedAttention::add_to(PassSize& size) const {
-  for (const Linear* linear : {&compression, &query, &group_projection, &output_projection}) size.body.add(*linear);
+  Block::add_to(size);
   const double operations_per_key = 4.0 * query.outputs();
   size.body.operations_per_row += operations_per_key * (recent.window + (indexer ? indexer->most : 0));
-  if (compressor) size.body.add(compressor->projection);
   if (indexer) {
     indexer->add_to(size);
   } else if (compressor) {

@@ -18,6 +18,7 @@ struct CompressedAttention final : Block {
   std::vector<TensorState> tensors() const override;
   const Rope* rope() const override { return rotary.get(); }
   void shard() const override;
+  std::vector<Linear> matrices() const override;
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

@@ -16,9 +16,31 @@ void list_experts(const ForwardContext& context, const Linear& table, Rows liste
 
 }  // namespace
 
-// Each rank has a part of every expert, so the load is even whatever the routing.
+// With a part of every expert on each rank, the load is even whatever the routing. Whole ones make larger products.
 void Experts::shard() const {
-  for (const Mlp& mlp : mlps) mlp.shard();
+  Split whole{.kind = Split::Kind::kExpert, .bands = static_cast<int>(mlps.size())};
+  for (const Mlp& mlp : mlps) {
+    if (mlp.up.rank().divides_experts()) {
+      mlp.up.split(whole);
+      mlp.down.split(whole);
+    } else {
+      mlp.shard();
+    }
+    ++whole.band;
+  }
+}
+
+std::vector<Linear> Experts::matrices() const {
+  std::vector all{router.scores};
+  if (router.listed) all.push_back(*router.listed);
+  if (latent) all.insert(all.end(), {latent->in, latent->out});
+  return all;
+}
+
+std::vector<Linear> Experts::expert_matrices() const {
+  std::vector<Linear> all;
+  for (const Mlp& mlp : mlps) all.insert(all.end(), {mlp.up, mlp.down});
+  return all;
 }
 
 void Experts::add_to(PassSize& size) const {
@@ -27,7 +49,7 @@ void Experts::add_to(PassSize& size) const {
     size.body.add(latent->in);
     size.body.add(latent->out);
   }
-  for (const Mlp& mlp : std::span(mlps).first(router.chosen)) mlp.add_to(size.body);
+  for (const Mlp& mlp : std::span(mlps).first(router.chosen)) size.body.add({mlp.up, mlp.down});
   const auto experts = static_cast<double>(mlps.size());
   const Mlp& any = mlps.front();
   size.other_expert_bytes += (experts - router.chosen) * static_cast<double>(any.up.bytes() + any.down.bytes());
@@ -76,18 +98,24 @@ void Experts::mix(const ForwardContext& context, Rows input, Rows scores, bool a
   std::vector<ExpertsOp::Expert> experts;
   experts.reserve(mlps.size());
   for (const Mlp& mlp : mlps) experts.push_back({mlp.up.weight().local(), mlp.down.weight().local()});
-  all_reduce(context.rank, output, accumulate, experts.front().up != nullptr, [&](Rows term, bool adds) {
-    context.rank.run(ExpertsOp{.input = input,
-                               .scores = scores.columns(0, router.scores.outputs()),
-                               .experts = experts,
-                               .chosen = router.chosen,
-                               .renormalize = router.renormalize,
-                               .activation = activation,
-                               .accumulate = adds,
-                               .output = term,
-                               .gating = router.gating,
-                               .updates = expert_updates(context.adapted, mlps.front().up),
-                               .listed = scores.columns(router.scores.outputs(), listed_width(router))});
+  const bool has_term =
+      std::ranges::any_of(experts, [](const ExpertsOp::Expert& expert) { return expert.up != nullptr; });
+  all_reduce(context.rank, output, accumulate, has_term, [&](Rows term, bool adds) {
+    const std::vector<ExpertsOp::UpdatedRun> updates = expert_updates(context.adapted, mlps.front().up);
+    const ExpertsOp op{.input = input,
+                       .scores = scores.columns(0, router.scores.outputs()),
+                       .experts = experts,
+                       .chosen = router.chosen,
+                       .renormalize = router.renormalize,
+                       .activation = activation,
+                       .accumulate = adds,
+                       .output = term,
+                       .gating = router.gating,
+                       .updates = updates,
+                       .listed = scores.columns(router.scores.outputs(), listed_width(router)),
+                       .routed = context.routed.columns(0, std::min(router.chosen, context.routed.width))};
+    if (mlps.front().up.weight().place() == ShardedWeight::Place::kDevice) return context.rank.run(op);
+    context.rank.attempt([&] { on_host_.run(context.rank, op, context.real_rows()); });
   });
 }
 

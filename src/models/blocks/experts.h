@@ -5,6 +5,7 @@
 
 #include "models/blocks/block.h"
 #include "models/blocks/feed_forward.h"
+#include "models/layers/host_experts.h"
 
 namespace outrider {
 
@@ -28,6 +29,9 @@ struct Experts final : Block {
   }
 
   void shard() const override;
+  std::vector<Linear> matrices() const override;
+  std::vector<Linear> expert_matrices() const override;
+  int chosen_experts() const override { return router.chosen; }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
@@ -48,6 +52,8 @@ struct Experts final : Block {
   int latent_width() const { return latent ? latent->in.outputs() : 0; }
   // Any list follows the scores.
   void mix(const ForwardContext& context, Rows input, Rows scores, bool accumulate, Rows output) const;
+
+  mutable HostExperts on_host_;
 };
 
 }  // namespace outrider

@@ -7,11 +7,6 @@ void Mlp::shard() const {
   down.split({Split::Kind::kInputs});
 }
 
-void Mlp::add_to(PassSize::Weights& weights) const {
-  weights.add(up);
-  weights.add(down);
-}
-
 void FeedForward::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
   plan.add_activations(workspace.projected, rows, mlp.up.local_outputs(), mlp.down.input_type());
 }

@@ -10,7 +10,6 @@ namespace outrider {
 struct Mlp {
   // Each rank has some of the inner features.
   void shard() const;
-  void add_to(PassSize::Weights& weights) const;
 
   Linear up;
   Linear down;
@@ -24,7 +23,7 @@ struct FeedForward final : Block {
   }
 
   void shard() const override { mlp.shard(); }
-  void add_to(PassSize& size) const override { mlp.add_to(size.body); }
+  std::vector<Linear> matrices() const override { return {mlp.up, mlp.down}; }
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;

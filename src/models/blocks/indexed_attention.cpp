@@ -19,8 +19,7 @@ void IndexedAttention::shard() const {
 }
 
 void IndexedAttention::add_to(PassSize& size) const {
-  size.body.add(dense.query_key_value);
-  size.body.add(dense.output_projection);
+  Block::add_to(size);
   size.body.operations_per_row += 4.0 * dense.core.state.heads.query_width() * indexer.most * indexer.keys.ratio();
   indexer.add_to(size);
 }

@@ -16,6 +16,7 @@ struct IndexedAttention final : Block {
   std::vector<TensorState> tensors() const override;
   const Rope* rope() const override { return dense.rope(); }
   void shard() const override;
+  std::vector<Linear> matrices() const override { return indexer.with_own(dense.matrices()); }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

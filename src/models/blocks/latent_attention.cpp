@@ -10,10 +10,6 @@ void LatentBlock::shard() const {
   output_projection.split({.kind = Split::Kind::kInputs, .head_dim = output_projection.inputs() / heads});
 }
 
-void LatentBlock::add_to(PassSize& size) const {
-  for (const Linear* linear : {&compression, &query, &key_up, &value_up, &output_projection}) size.body.add(*linear);
-}
-
 void LatentBlock::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
   plan.add_activations(workspace.projected, rows, compression.outputs());
   plan.add_activations(workspace.latent, rows, key_up.local_inputs() + key_up.local_outputs());
@@ -51,7 +47,7 @@ void LatentBlock::project(const ForwardContext& context, Rows inner, bool accumu
 }
 
 void LatentAttention::add_to(PassSize& size) const {
-  LatentBlock::add_to(size);
+  Block::add_to(size);
   core.add_to(size);
 }
 
@@ -75,7 +71,7 @@ void IndexedLatentAttention::shard() const {
 }
 
 void IndexedLatentAttention::add_to(PassSize& size) const {
-  LatentBlock::add_to(size);
+  Block::add_to(size);
   if (indexer) indexer->add_to(size);
   size.body.operations_per_row += 2.0 * heads * (keys.dim + latent_dim) * most_chosen;
 }

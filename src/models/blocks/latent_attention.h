@@ -14,7 +14,7 @@ namespace outrider {
 // other order of multiplying would round differently.
 struct LatentBlock : Block {
   void shard() const override;
-  void add_to(PassSize& size) const override;
+  std::vector<Linear> matrices() const override { return {compression, query, key_up, value_up, output_projection}; }
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;
 
@@ -55,6 +55,10 @@ struct IndexedLatentAttention final : LatentBlock {
   std::vector<TensorState> tensors() const override;
   const Rope* rope() const override { return rotary.get(); }
   void shard() const override;
+  std::vector<Linear> matrices() const override {
+    return indexer ? indexer->with_own(LatentBlock::matrices()) : LatentBlock::matrices();
+  }
+  bool follows_previous_layer() const override { return !indexer; }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

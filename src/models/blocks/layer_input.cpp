@@ -24,13 +24,18 @@ void LayerInputs::plan_buffers(BufferPlan& plan, int rows) {
   table_.plan_exchange(plan, rows, projection_.outputs() * table_.rank().count());
 }
 
+// Without gaps between the rows, each layer's part is a row too, and one operation normalizes them all.
+Rows LayerInputs::rows(int count) {
+  Rows inputs = inputs_.rows(count, projection_.outputs());
+  inputs.stride = inputs.width;
+  return inputs;
+}
+
 Rows LayerInputs::compute(FutureInts tokens, Rows embedded, std::span<const ImageRun> images,
                           std::span<const AdaptedRows> adapted) {
   Rank& rank = table_.rank();
   const int layers = projection_.outputs() / width_;
-  // Without gaps between the rows, each layer's part is a row too, and one operation normalizes them all.
-  Rows inputs = inputs_.rows(embedded.count, projection_.outputs());
-  inputs.stride = inputs.width;
+  const Rows inputs = rows(embedded.count);
   projection_.apply({.input = embedded, .output = inputs, .adapted = adapted});
   const Rows parts{inputs.data, inputs.count * layers, width_, width_};
   std::vector<AdaptedRows> adapted_parts;
@@ -52,11 +57,6 @@ Rows LayerInputs::compute(FutureInts tokens, Rows embedded, std::span<const Imag
 void LayerInput::shard() const {
   gate.split({Split::Kind::kReplicated});
   projection.split({Split::Kind::kReplicated});
-}
-
-void LayerInput::add_to(PassSize& size) const {
-  size.body.add(gate);
-  size.body.add(projection);
 }
 
 void LayerInput::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {

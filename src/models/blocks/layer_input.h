@@ -15,6 +15,8 @@ class LayerInputs {
 
   void add_to(PassSize& size) const { size.body.add(projection_); }
   void plan_buffers(BufferPlan& plan, int rows);
+  // Where those of a pass lie.
+  Rows rows(int count);
   // The layers' parts lie side by side, until the next call.
   Rows compute(FutureInts tokens, Rows embedded, std::span<const ImageRun> images,
                std::span<const AdaptedRows> adapted);
@@ -33,7 +35,7 @@ class LayerInputs {
 // projection(activation(gate(residual)) * the layer's part of the LayerInputs)
 struct LayerInput final : Block {
   void shard() const override;
-  void add_to(PassSize& size) const override;
+  std::vector<Linear> matrices() const override { return {gate, projection}; }
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;

@@ -89,8 +89,7 @@ void LinearAttention::shard() const {
 // A scan's arithmetic is in float32, and so takes a few times as long as a product's.
 void LinearAttention::add_to(PassSize& size) const {
   constexpr double kOperationsPerValue = 16;
-  size.body.add(input_projection_);
-  size.body.add(output_projection_);
+  Block::add_to(size);
   size.body.operations_per_row += kOperationsPerValue * state_.whole.key_dim * state_.whole.value_width();
 }
 

@@ -33,6 +33,7 @@ struct LinearAttention final : Block {
 
   std::optional<RecurrentState> recurrent_state() const override { return state_; }
   void shard() const override;
+  std::vector<Linear> matrices() const override { return {input_projection_, output_projection_}; }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

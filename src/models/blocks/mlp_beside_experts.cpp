@@ -7,6 +7,12 @@ void MlpBesideExperts::shard() const {
   experts.shard();
 }
 
+std::vector<Linear> MlpBesideExperts::matrices() const {
+  std::vector all = experts.matrices();
+  all.insert(all.end(), {mlp.mlp.up, mlp.mlp.down});
+  return all;
+}
+
 void MlpBesideExperts::add_to(PassSize& size) const {
   mlp.add_to(size);
   experts.add_to(size);

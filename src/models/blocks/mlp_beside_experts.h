@@ -13,6 +13,9 @@ struct MlpBesideExperts final : Block {
   MlpBesideExperts(FeedForward dense, Experts routed) : mlp(std::move(dense)), experts(std::move(routed)) {}
 
   void shard() const override;
+  std::vector<Linear> matrices() const override;
+  std::vector<Linear> expert_matrices() const override { return experts.expert_matrices(); }
+  int chosen_experts() const override { return experts.chosen_experts(); }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

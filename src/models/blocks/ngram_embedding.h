@@ -13,6 +13,11 @@ namespace outrider {
 struct NgramEmbedding final : Block {
   std::vector<TensorState> tensors() const override;
   void shard() const override {}
+  std::vector<Linear> matrices() const override {
+    std::vector all = tables;
+    all.push_back(key_value);
+    return all;
+  }
   void add_to(PassSize& size) const override { size.body.add(key_value); }
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

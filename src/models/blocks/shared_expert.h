@@ -15,7 +15,7 @@ struct GatedSharedExpert final : Block {
   }
 
   void shard() const override;
-  void add_to(PassSize& size) const override { mlp.add_to(size.body); }
+  std::vector<Linear> matrices() const override { return {mlp.up, mlp.down, gate}; }
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;

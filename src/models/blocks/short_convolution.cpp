@@ -25,11 +25,6 @@ void ShortConvolution::shard() const {
   output_projection_.split({.kind = Split::Kind::kInputs, .head_dim = 1});
 }
 
-void ShortConvolution::add_to(PassSize& size) const {
-  size.body.add(input_projection_);
-  size.body.add(output_projection_);
-}
-
 void ShortConvolution::plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const {
   plan.add_activations(workspace.projected, rows, input_projection_.local_outputs());
   plan.add_activations(workspace.attended, rows, output_projection_.local_inputs());

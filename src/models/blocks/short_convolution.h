@@ -13,7 +13,7 @@ struct ShortConvolution final : Block {
 
   std::optional<RecurrentState> recurrent_state() const override { return state_; }
   void shard() const override;
-  void add_to(PassSize& size) const override;
+  std::vector<Linear> matrices() const override { return {input_projection_, output_projection_}; }
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;
   void project(const ForwardContext& context, Rows inner, bool accumulate, Rows output) const override;

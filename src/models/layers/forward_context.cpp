@@ -29,6 +29,12 @@ void ForwardContext::keep_rows(FutureInts rows) {
   if (write_weights.width > 0) write_weights = gather_in_place(rank, write_weights, rows);
 }
 
+int ForwardContext::real_rows() const {
+  if (!batch.layout().is_padded || is_narrowed) return residual.count;
+  const ForwardBatch::Sequence& last = batch.layout().sequences.back();
+  return std::min(last.first_row + last.rows, residual.count);
+}
+
 const PagedTensor& ForwardContext::take_tensor() { return std::exchange(tensors, tensors.subspan(1)).front(); }
 
 }  // namespace outrider

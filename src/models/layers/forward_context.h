@@ -42,6 +42,8 @@ struct ForwardContext {
   void keep_rows(FutureInts rows);
   // Whether the pass ends once this block has cached its rows.
   bool needs_no_outputs() const { return has_last_state && batch.output_rows().size() == 0; }
+  // Of the residual, without those of padding.
+  int real_rows() const;
   // The next of those that the blocks have declared.
   const PagedTensor& take_tensor();
 
@@ -58,6 +60,7 @@ struct ForwardContext {
   CachePlace state;
   RecurrentLayer recurrent_layer;
   Rows rotation;
+  Rows routed;                  // As in ExpertsOp.
   bool has_last_state = false;  // Once that is cached, only the output rows have any further use.
 
   std::span<const PagedTensor> tensors;  // Those that have not been taken.

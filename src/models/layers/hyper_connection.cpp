@@ -20,11 +20,6 @@ HyperConnection::Reading ManifoldConnection::read(Rank& rank, Rows residual, std
   return {input, weights.columns(streams, weights.width - streams)};
 }
 
-void GatedConnection::add_to(PassSize& size) const {
-  size.body.add(down);
-  size.body.add(up);
-}
-
 HyperConnection::Reading GatedConnection::read(Rank& rank, Rows residual, std::span<const AdaptedRows> adapted,
                                                Rows scratch) const {
   const Rows normalized = scratch.columns(0, residual.width);

@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "models/layers/forward_context.h"
-#include "models/layers/pass_size.h"
 
 namespace outrider {
 
@@ -17,7 +16,7 @@ struct HyperConnection {
 
   virtual ~HyperConnection() = default;
 
-  virtual void add_to(PassSize& size) const = 0;
+  virtual std::vector<Linear> matrices() const = 0;
   virtual int scratch_width() const = 0;
   // The results lie in `scratch`.
   virtual Reading read(Rank& rank, Rows residual, std::span<const AdaptedRows> adapted, Rows scratch) const = 0;
@@ -29,7 +28,7 @@ struct HyperConnection {
 
 // DeepSeek's manifold-constrained hyper-connection, which also mixes the streams.
 struct ManifoldConnection final : HyperConnection {
-  void add_to(PassSize& size) const override { size.body.add(projection); }
+  std::vector<Linear> matrices() const override { return {projection}; }
   int scratch_width() const override { return projection.inputs() / streams + projection.outputs(); }
   Reading read(Rank& rank, Rows residual, std::span<const AdaptedRows> adapted, Rows scratch) const override;
 
@@ -43,7 +42,7 @@ struct ManifoldConnection final : HyperConnection {
 
 // Qwen's gated residual, which normalizes each stream, and weighs each of its features.
 struct GatedConnection final : HyperConnection {
-  void add_to(PassSize& size) const override;
+  std::vector<Linear> matrices() const override { return {down, up}; }
   int scratch_width() const override { return up.outputs() / streams + 2 * up.outputs() + down.outputs(); }
   Reading read(Rank& rank, Rows residual, std::span<const AdaptedRows> adapted, Rows scratch) const override;
 

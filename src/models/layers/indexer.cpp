@@ -9,9 +9,13 @@ void Indexer::shard() const {
   if (query) query->split({Split::Kind::kReplicated});
 }
 
+std::vector<Linear> Indexer::with_own(std::vector<Linear> matrices) const {
+  matrices.push_back(projection);
+  if (query) matrices.push_back(*query);
+  return matrices;
+}
+
 void Indexer::add_to(PassSize& size) const {
-  size.body.add(projection);
-  if (query) size.body.add(*query);
   size.operations_per_pair += 2.0 * (query ? query->outputs() : projection.outputs() - keys.dim) / keys.ratio();
   size.cache_bytes_per_token += keys.bytes_per_token();
 }

@@ -11,6 +11,8 @@ namespace outrider {
 // Chooses what each row attends to, by scoring small keys with small queries. Every rank does all of it.
 struct Indexer {
   void shard() const;
+  std::vector<Linear> with_own(std::vector<Linear> matrices) const;
+  // All but its matrices.
   void add_to(PassSize& size) const;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const;
   // Each is a product's input and its norm. The second is only for `query`. Returns `chosen_rows`.

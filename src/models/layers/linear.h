@@ -88,6 +88,7 @@ class Linear {
   Rank& rank() const { return *shared_->rank; }
   // On all ranks.
   std::int64_t bytes() const { return ShardedWeight::room_for(rank(), shapes()); }
+  std::int64_t host_bytes() const { return rank().cpu().weight_bytes(shapes()); }
   std::int64_t parameters() const { return shared_->parameters; }
 
   // For building adapters. Copies of a Linear have one key.
@@ -98,6 +99,7 @@ class Linear {
 
   // Before the loader has run.
   void split(const Split& split) const;
+  void put(ShardedWeight::Place place) const { shared_->weight->put(place); }
   void keep_unquantized() const { shared_->stored.blocks.reset(); }
   void keep_float32() const {
     keep_unquantized();

@@ -16,6 +16,9 @@ struct PassSize {
       bytes += static_cast<double>(linear.bytes());
       operations_per_row += 2 * static_cast<double>(linear.parameters());
     }
+    void add(const std::vector<Linear>& matrices) {
+      for (const Linear& linear : matrices) add(linear);
+    }
   };
 
   // Rows are taken to choose their experts independently.

@@ -38,6 +38,8 @@ class Tower {
 
   const TowerSpec& spec() const { return spec_; }
   int stages() const { return 2 * static_cast<int>(parts_.layers.size()) + 2; }
+  // How many of the text model's first layers are given its features.
+  int fed_layers() const { return 1 + static_cast<int>(parts_.deepstack.size()); }
   // For each token of a tile that has so many.
   double operations(int stage, int tile_tokens) const;
   // The cache of outputs has a whole number of blocks of so many rows.
@@ -56,7 +58,7 @@ class Tower {
   // The patches of the lanes before this one.
   int first_patch(int lane) const;
   int hidden_size() const { return parts_.embedding.projection.outputs(); }
-  int feature_width() const { return parts_.connector.outputs() * static_cast<int>(1 + parts_.deepstack.size()); }
+  int feature_width() const { return parts_.connector.outputs() * fed_layers(); }
   int query_width() const;
   CacheShape cache_shape() const;
   PatchPlaces places_of(const TowerSlice& slice) const;

@@ -287,6 +287,7 @@ std::vector<Linear> WeightLoader::without_experts() const {
 void WeightLoader::borrow_from(const WeightLoader& lender, bool in_any_format) {
   if (&lender.rank_ != &rank_) return;
   const auto borrow = [&](const Linear& own, const Linear& other) {
+    if (other.weight().place() == ShardedWeight::Place::kOtherStage) return false;
     const bool fits = (in_any_format || other.stored().blocks == own.stored().blocks) &&
                       other.is_transposed() == own.is_transposed() && are_interchangeable(other.stored(), own.stored());
     if (!fits) return false;
@@ -305,6 +306,14 @@ void WeightLoader::borrow_from(const WeightLoader& lender, bool in_any_format) {
     if (module.role != ModuleInfo::Role::kExpert || module.part > 0) continue;
     if (const ModuleInfo* namesake = lender.find_module(name)) borrow(module.linear, namesake->linear);
   }
+}
+
+std::set<const void*> WeightLoader::borrowed() const {
+  std::set<const void*> keys;
+  for (const Linear& linear : declared_) {
+    if (linear.shared_->lender) keys.insert(linear.shared_->lender.get());
+  }
+  return keys;
 }
 
 std::int64_t WeightLoader::bytes() const {

@@ -97,6 +97,9 @@ class WeightLoader {
 
   // Throws Error naming the tensors that nothing took.
   void check_all_taken() const;
+  const std::vector<Linear>& matrices() const { return declared_; }
+  // The keys of the lender's matrices that it uses.
+  std::set<const void*> borrowed() const;
   std::int64_t bytes() const;
   // `loader` is the device itself, or one made by it for this thread.
   void load(Device& loader);

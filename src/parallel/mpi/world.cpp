@@ -257,11 +257,12 @@ class MpiLink final : public Link {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Link>> open_links(int count) {
-  if (open_link_count > 0) fail("under mpirun there can be only one engine at a time; destroy the other first");
+std::vector<std::unique_ptr<Link>> open_links(int first, int count) {
+  if (first == 0 && World::get().launch().rank == 0 && open_link_count > 0)
+    fail("under mpirun there can be only one engine at a time; destroy the other first");
   std::vector<std::unique_ptr<Link>> links;
   links.reserve(count);
-  for (int index = 0; index < count; ++index) links.push_back(std::make_unique<MpiLink>(kFirstLinkTag + index));
+  for (int index = 0; index < count; ++index) links.push_back(std::make_unique<MpiLink>(kFirstLinkTag + first + index));
   return links;
 }
 

@@ -32,10 +32,18 @@ void add_load_series(Scrape& out, const EngineStats& stats) {
   for (const char* name : {"prefix_cache_hits_total", "gpu_prefix_cache_hits_total"}) {
     out.counter(name, "Tokens found in the prefix cache.", stats.prefix_cache_hits);
   }
-  for (const std::string source : {"device", "host", "disk", "p2p", "external_unspecified"}) {
-    out.counter("prompt_tokens_cached_by_source_total", "Tokens found in the prefix cache, by its tier.",
-                source == "device" ? stats.prefix_cache_hits : 0, {{"source", source}});
+  const std::int64_t restored = stats.host_hits + stats.disk_hits;
+  for (const auto& [source, tokens] : {std::pair("device", stats.prefix_cache_hits - restored),
+                                       {"host", stats.host_hits},
+                                       {"disk", stats.disk_hits},
+                                       {"p2p", 0},
+                                       {"external_unspecified", 0}}) {
+    out.counter("prompt_tokens_cached_by_source_total", "Tokens found in the prefix cache, by its tier.", tokens,
+                {{"source", source}});
   }
+  out.counter("external_prefix_cache_queries_total", "Tokens looked up in the cache's second tier.",
+              stats.offload_queries);
+  out.counter("external_prefix_cache_hits_total", "Tokens restored from the cache's second tier.", restored);
   out.gauge("gpu_prefix_cache_hit_rate", "The share of tokens found in the prefix cache.",
             ratio(stats.prefix_cache_hits, stats.prefix_cache_queries));
 }
@@ -62,8 +70,7 @@ void add_unused_series(Scrape& out) {
   for (const char* name : {"num_requests_swapped", "cpu_cache_usage_perc", "cpu_prefix_cache_hit_rate"}) {
     out.gauge(name, kHelp, 0);
   }
-  for (const char* name : {"external_prefix_cache_queries_total", "external_prefix_cache_hits_total",
-                           "mm_cache_queries_total", "mm_cache_hits_total", "estimated_flops_per_gpu_total",
+  for (const char* name : {"mm_cache_queries_total", "mm_cache_hits_total", "estimated_flops_per_gpu_total",
                            "estimated_read_bytes_per_gpu_total", "estimated_write_bytes_per_gpu_total"}) {
     out.counter(name, kHelp, 0);
   }

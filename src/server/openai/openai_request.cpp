@@ -135,7 +135,7 @@ std::optional<std::string> system_fingerprint(const Service& service) {
   if (server.fingerprint_mode == "custom") return server.fingerprint_value;
   const EngineInfo& info = service.engine.info();
   const std::string choices = fmt::format("{} {} {} {} {}", service.model_source, info.architecture, info.dtype,
-                                          info.cache_dtype, info.kernels);
+                                          info.cache_dtype, info.kernels + info.placement);
   return fmt::format("outrider-{}-{:08x}", version(), static_cast<std::uint32_t>(std::hash<std::string>()(choices)));
 }
 

@@ -46,7 +46,7 @@ void ResponseStore::Tenant::erase(Place place) {
   entries.erase(place);
 }
 
-void ResponseStore::check_room(int tenant) {
+void ResponseStore::check_room(std::int64_t tenant) {
   const std::lock_guard lock(mutex_);
   evict();
   if (*tenants_[tenant].bytes <= kMostStoredBytes) return;

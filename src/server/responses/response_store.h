@@ -28,7 +28,7 @@ struct EndedResponse {
 class ResponseStore {
  public:
   struct Key {
-    int tenant;
+    std::int64_t tenant;
     std::string id;
     std::uint64_t serial = 0;  // From `open`. Clients may choose ids, so a removed response's can come again.
   };
@@ -37,7 +37,7 @@ class ResponseStore {
   using Abort = std::function<void(const std::string& json)>;
 
   // Throws ApiError if the tenant's responses in progress fill the store. No connection bounds those in the background.
-  void check_room(int tenant);
+  void check_room(std::int64_t tenant);
   // Begins a response whose items so far are `earlier` and `input`. Its id is made to differ from those in use.
   Key open(Key wanted, ItemHistory earlier, std::string input);
   // These three do nothing, and the first returns false, once it has ended or been removed.
@@ -88,7 +88,7 @@ class ResponseStore {
   void evict();
 
   std::mutex mutex_;
-  std::map<int, Tenant> tenants_;
+  std::map<std::int64_t, Tenant> tenants_;
   std::uint64_t opened_ = 0;
 };
 

@@ -31,7 +31,7 @@ bool is_reference(const Field& item) {
 }
 
 // `known` keeps the rest of the item's response, so that this is parsed once however often it is referred to.
-const Json& find_item(const Field& id, int tenant, ResponseStore& store, std::map<std::string, Json>& known) {
+const Json& find_item(const Field& id, std::int64_t tenant, ResponseStore& store, std::map<std::string, Json>& known) {
   const auto wanted = id.get<std::string>();
   if (!known.contains(wanted)) {
     for (Json& item : Json::parse(*store.output_with({tenant, wanted}, id.name()))) {
@@ -42,7 +42,7 @@ const Json& find_item(const Field& id, int tenant, ResponseStore& store, std::ma
   return known.at(wanted);
 }
 
-void read_items(const Body& body, int tenant, ResponseStore& store, ResponsesToolList& tools,
+void read_items(const Body& body, std::int64_t tenant, ResponseStore& store, ResponsesToolList& tools,
                 ResponsesRequest& request) {
   chat::Messages& messages = request.params.conversation.messages;
   if (const auto instructions = body["instructions"].value_or<std::string>(""); !instructions.empty()) {

@@ -1,10 +1,9 @@
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "server/pooling/pooling_call.h"
 #include "server/routes/routes.h"
+#include "server/wire/base64.h"
 #include "server/wire/field_checks.h"
 
 namespace outrider::server::routes {
@@ -23,12 +22,7 @@ void write_floats(JsonWriter& json, std::span<const float> values) {
   json.end_array();
 }
 
-void write_base64(JsonWriter& json, std::span<const float> values) {
-  std::string digits((values.size_bytes() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(digits.data()),
-                  reinterpret_cast<const unsigned char*>(values.data()), static_cast<int>(values.size_bytes()));
-  json.value(digits);
-}
+void write_base64(JsonWriter& json, std::span<const float> values) { json.value(to_base64(std::as_bytes(values))); }
 
 // Calls write(result) within an object that has the result's index.
 template <typename Write>

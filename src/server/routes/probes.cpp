@@ -23,9 +23,11 @@ void metrics(const Service& service, const Call& call) {
                 .body = service.metrics.scrape(service.engine.stats(), service.adapters.entries())});
 }
 
-void version(const Service& /*service*/, const Call& call) {
+// TRL asks for sampling masks only of a version that is vLLM's 0.28 or later.
+void version(const Service& service, const Call& call) {
+  const std::string as_vllm = service.options.return_sampling_mask ? "0.32.0+outrider." : "";
   std::string out;
-  JsonWriter(out).begin_object().field("version", outrider::version()).end_object();
+  JsonWriter(out).begin_object().field("version", as_vllm + outrider::version()).end_object();
   call.respond(json_response(std::move(out)));
 }
 

@@ -30,6 +30,7 @@ void pooling(const Service& service, const Call& call);
 void rerank(const Service& service, const Call& call);
 void score(const Service& service, const Call& call);
 
+void generate(const Service& service, const Call& call);
 void get_world_size(const Service& service, const Call& call);
 void is_paused(const Service& service, const Call& call);
 void is_sleeping(const Service& service, const Call& call);

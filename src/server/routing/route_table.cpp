@@ -40,12 +40,14 @@ void with_id(const Service& service, const Call& call) {
   Handler(service, call, net::unescape_url(escaped));
 }
 
+constexpr Route::Switch kDevMode{&ServerOptions::dev_mode, "--dev-mode or VLLM_SERVER_DEV_MODE=1"};
+
 constexpr std::array kRoutes{
     Route{"POST", "/v1/chat/completions", kApi, routes::chat_completions},
     Route{"POST", "/v1/completions", kApi, routes::completions},
     Route{"POST", "/v1/chat/completions/batch", kApi, routes::chat_completions_batch},
-    Route{"POST", "/v1/responses", kApi, routes::responses, referred_bytes},
-    Route{"POST", "/v1/responses/input_tokens", kApi, routes::count_response_tokens, referred_bytes},
+    Route{"POST", "/v1/responses", kApi, routes::responses, {}, referred_bytes},
+    Route{"POST", "/v1/responses/input_tokens", kApi, routes::count_response_tokens, {}, referred_bytes},
     Route{"GET", "/v1/responses/{id}", kApi, with_id<routes::get_response>},
     Route{"DELETE", "/v1/responses/{id}", kApi, with_id<routes::delete_response>},
     Route{"POST", "/v1/responses/{id}/cancel", kApi, with_id<routes::cancel_response>},
@@ -67,16 +69,21 @@ constexpr std::array kRoutes{
     Route{"POST", "/tokenize", kApi, routes::tokenize},
     Route{"POST", "/detokenize", kApi, routes::detokenize},
     Route{"GET", "/tokenizer_info", kApi, routes::tokenizer_info},
-    Route{"POST", "/reset_prefix_cache", kApi, routes::reset_prefix_cache},
-    Route{"GET", "/server_info", kApi, routes::server_info},
-    Route{"GET", "/get_world_size", kApi, routes::get_world_size},
-    Route{"POST", "/pause", kSlow, routes::pause},
-    Route{"POST", "/resume", kApi, routes::resume},
-    Route{"GET", "/is_paused", kApi, routes::is_paused},
-    Route{"POST", "/sleep", kSlow, routes::sleep},
-    Route{"POST", "/wake_up", kSlow, routes::wake_up},
-    Route{"GET", "/is_sleeping", kApi, routes::is_sleeping},
-    Route{"POST", "/update_weights", kSlow, routes::update_weights},
+    Route{"POST", "/reset_prefix_cache", kApi, routes::reset_prefix_cache, kDevMode},
+    Route{"GET", "/server_info", kApi, routes::server_info, kDevMode},
+    Route{"GET", "/get_world_size", kApi, routes::get_world_size, kDevMode},
+    Route{"POST", "/pause", kSlow, routes::pause, kDevMode},
+    Route{"POST", "/resume", kApi, routes::resume, kDevMode},
+    Route{"GET", "/is_paused", kApi, routes::is_paused, kDevMode},
+    Route{"POST", "/sleep", kSlow, routes::sleep, kDevMode},
+    Route{"POST", "/wake_up", kSlow, routes::wake_up, kDevMode},
+    Route{"GET", "/is_sleeping", kApi, routes::is_sleeping, kDevMode},
+    Route{"POST", "/update_weights", kSlow, routes::update_weights, kDevMode},
+    Route{"POST",
+          "/inference/v1/generate",
+          kApi,
+          routes::generate,
+          {&ServerOptions::enable_scale_out, "--enable-scale-out"}},
     Route{"GET", "", kProbe, routes::page},
     Route{"GET", "/health", kProbe, routes::health},
     Route{"GET", "/ping", kProbe, routes::health},
@@ -99,7 +106,7 @@ constexpr std::array kLacks{
     Lack{"freeing the cache alone; use /sleep", {"/release_kv_cache_memory"}},
     Lack{"sending weights by NCCL; use /update_weights with a weight_dir",
          {"/init_weight_transfer_engine", "/start_weight_update", "/finish_weight_update"}},
-    Lack{"expert parallelism", {"/scale_elastic_ep", "/is_scaling_elastic_ep"}},
+    Lack{"changing the number of ranks while serving", {"/scale_elastic_ep", "/is_scaling_elastic_ep"}},
     Lack{"Python plugins", {"/collective_rpc"}},
 };
 

@@ -15,10 +15,17 @@ struct Route {
     kSlow,   // Needs the key, and may download or wait, so it has workers of its own.
   };
 
+  // Of a route that is off unless it is asked for.
+  struct Switch {
+    bool ServerOptions::* is_on = nullptr;
+    std::string_view flags;
+  };
+
   std::string_view method;
   std::string_view path;  // Without a final slash, so the page's is empty. It may have one {id}.
   Kind kind;
   void (*handler)(const Service&, const Call&);
+  Switch needs;
   // The size of what the body refers to, which the handler reads as well.
   std::size_t (*referred_bytes)(const Service&, const Call&) = nullptr;
 };

@@ -71,6 +71,8 @@ std::string normalized_root(const std::string& given) {
 
 void run(const Route& route, const Service& service, const Call& call) {
   try {
+    if (const auto [is_on, flags] = route.needs; is_on != nullptr && !(service.options.*is_on))
+      throw ApiError(404, "Not Found", "", fmt::format("{} is served only with {}", route.path, flags));
     route.handler(service, call);
   } catch (const NeedsImageWorker&) {
     throw;
@@ -116,7 +118,7 @@ void Router::dispatch(http::Request request, std::shared_ptr<http::Responder> re
   if (is_probe) return run(*route, service_, call);
   if (Cors::is_preflight(call.request)) return call.respond(cors_.answer_preflight(call.request));
   const bool needs_key = route != nullptr || call.request.method != "OPTIONS";
-  const std::optional<int> tenant = find_tenant(call.request, service_.options.api_keys);
+  const std::optional<std::int64_t> tenant = find_tenant(call.request, service_.options.api_keys);
   if (needs_key && !tenant) return call.respond(unauthorized());
   call.tenant = tenant.value_or(0);
   call.image_work = ImageWork::kNone;

@@ -19,6 +19,11 @@ class ConvolvedBlock final : public Block {
   std::optional<PagedState> state() const override { return inner_->state(); }
   const Rope* rope() const override { return inner_->rope(); }
   void shard() const override { inner_->shard(); }
+  std::vector<Linear> matrices() const override {
+    std::vector all = inner_->matrices();
+    all.push_back(projection_);
+    return all;
+  }
   void add_to(PassSize& size) const override;
   void plan_buffers(BufferPlan& plan, Workspace& workspace, int rows) const override;
   Rows forward(ForwardContext& context, Rows input, Workspace& workspace) const override;

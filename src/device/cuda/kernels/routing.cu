@@ -89,6 +89,7 @@ __global__ void __launch_bounds__(kMostThreads) choose_kernel(const ChoosingArgs
   }
   const float own_scale = args.expert_scales != nullptr ? args.expert_scales[own] : 1;
   args.choices[blockIdx.x * args.chosen + earlier] = {own, weight(own) / total * args.scale * own_scale, 0};
+  if (args.routed.width > 0) args.routed.row(block_index())[earlier] = static_cast<float>(own);
 }
 
 // One block. The order of an expert's rows is left to chance, since no row's result depends on its place.
@@ -175,6 +176,7 @@ __global__ void __launch_bounds__(kMostThreads) combine_kernel(const RoutingArgs
   for (int i = thread_index(); i < args.output.width; i += block_threads()) {
     float sum = 0;
     for (int choice = 0; choice < args.chosen; ++choice) {
+      if (choices[choice].expert < args.first_held || choices[choice].expert >= args.end_held) continue;
       sum += choices[choice].share * args.results.row(choices[choice].place)[i];
     }
     output[i] = (args.accumulate != 0 ? output[i] : 0) + sum;

@@ -17,6 +17,7 @@ struct Choice {
 struct ChoosingArgs {
   Rows scores;
   Rows listed;
+  Rows routed;
   const float* bias;           // Or null.
   const float* expert_scales;  // Or null.
   Choice* choices;
@@ -42,7 +43,9 @@ struct RoutingArgs {
   int tile_rows;
   int chosen;
   int experts;
-  std::int64_t accumulate;
+  int accumulate;
+  std::int16_t first_held;  // The other experts add nothing.
+  std::int16_t end_held;
 };
 
 // An adapter's changes to one expert. Either may be null.

@@ -74,9 +74,10 @@ struct Event {
 };
 
 struct Gpu {
-  explicit Gpu(int index) : memory(index), streams{Stream{this, false}} {}
+  explicit Gpu(int number) : index(number), memory(number), streams{Stream{this, false}} {}
   Stream& default_stream() { return streams.front(); }
 
+  int index;
   Arena memory;
   std::size_t used_bytes = 0;
   std::list<Stream> streams;

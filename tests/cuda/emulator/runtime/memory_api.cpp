@@ -13,7 +13,7 @@ std::size_t footprint(std::size_t bytes) {
 
 std::size_t free_bytes(Driver& driver) {
   const std::size_t used = driver.current_gpu().used_bytes;
-  return driver.settings.profile == Profile::kOom ? 0 : driver.settings.memory_bytes - used;
+  return driver.settings.profile == Profile::kOom ? 0 : driver.settings.memory_of(driver.current_gpu().index) - used;
 }
 
 void* allocate_on_gpu(Driver& driver, std::size_t bytes) {
@@ -41,7 +41,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   return api_call([&](Driver& driver) {
     // The page cache has most of an integrated GPU's free memory, and gives it up only to an allocation.
     *free = free_bytes(driver) / (driver.settings.profile == Profile::kIntegrated ? 64 : 1);
-    *total = driver.settings.memory_bytes;
+    *total = driver.settings.memory_of(driver.current_gpu().index);
   });
 }
 
@@ -78,6 +78,7 @@ cudaError_t cudaMallocHost(void** pointer, std::size_t bytes) {
 cudaError_t cudaFree(void* pointer) {
   Gpu* owner = Driver::get().owner_of(pointer);
   if (!owner) return cudaFreeHost(pointer);  // Null, or managed.
+  Driver::get().settings.hang_if_asked("cudaFree", owner->index);
   return api_call([&](Driver& driver) {
     driver.forbid_during_capture("cudaFree");
     driver.count_stalling_call();

@@ -1,12 +1,14 @@
 #include "runtime/settings.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <bitset>
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
 #include <limits>
 #include <string_view>
 
@@ -82,6 +84,8 @@ Settings Settings::from_environment() {
   // So few that small tests take the paths of large models.
   settings.multiprocessors = static_cast<int>(number("OUTRIDER_EMULATED_MULTIPROCESSORS", 4, 999));
   settings.memory_bytes = number("OUTRIDER_EMULATED_MEMORY", 1 << 30);
+  settings.first_memory_bytes = number("OUTRIDER_EMULATED_FIRST_MEMORY", settings.memory_bytes);
+  settings.hang_path = variable("OUTRIDER_EMULATED_HANG");
   settings.seed = number("OUTRIDER_EMULATED_SEED", 0);
   settings.fault_after = number("OUTRIDER_EMULATED_FAULT_AFTER", kUnlimited);
   settings.nccl_fails_on = number("OUTRIDER_EMULATED_NCCL_FAILS_ON", kUnlimited);
@@ -90,6 +94,13 @@ Settings Settings::from_environment() {
   settings.cublaslt = read_cublaslt("OUTRIDER_EMULATED_CUBLASLT");
   settings.report_path = variable("OUTRIDER_EMULATED_REPORT");
   return settings;
+}
+
+void Settings::hang_if_asked(std::string_view call, int gpu) const {
+  if (std::string asked;
+      hang_path.empty() || !std::getline(std::ifstream(hang_path), asked) || asked != fmt::format("{} {}", call, gpu))
+    return;
+  while (true) pause();
 }
 
 std::size_t Settings::most_shared_bytes() const {

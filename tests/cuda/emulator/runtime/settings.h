@@ -34,6 +34,9 @@ struct Settings {
   bool advertises_extras() const { return profile != Profile::kVgpu; }
   bool has_extras() const { return profile != Profile::kVgpu && profile != Profile::kFailing; }
   std::size_t most_shared_bytes() const;
+  std::size_t memory_of(int gpu) const { return gpu == 0 ? first_memory_bytes : memory_bytes; }
+  // Never returns if the file at `hang_path` names the call and the GPU.
+  void hang_if_asked(std::string_view call, int gpu) const;
 
   Profile profile = Profile::kFull;
   CublasLt cublaslt = CublasLt::kExact;
@@ -41,11 +44,13 @@ struct Settings {
   int capability = 0;
   int multiprocessors = 0;
   std::size_t memory_bytes = 0;
+  std::size_t first_memory_bytes = 0;
   std::uint64_t seed = 0;
   std::uint64_t fault_after = 0;
   std::uint64_t nccl_fails_on = 0;
   std::chrono::microseconds busy_time{};
   std::string report_path;
+  std::string hang_path;
 };
 
 }  // namespace emulator

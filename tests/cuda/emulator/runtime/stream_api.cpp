@@ -26,6 +26,8 @@ Stream& stream_to_await(Driver& driver, cudaStream_t handle) {
 }
 
 cudaError_t await(cudaEvent_t handle, Patience patience) {
+  if (int gpu = 0; !Driver::get().settings.hang_path.empty() && cudaGetDevice(&gpu) == cudaSuccess)
+    Driver::get().settings.hang_if_asked("wait", gpu);
   return api_call([&](Driver& driver) {
     const Event event = driver.events[handle];
     if (event.stream) await(driver, *event.stream, event.position, patience);
