@@ -53,6 +53,7 @@ struct EngineInfo {
   int replicas = 1;
   std::string placement;  // Which layers are in which stage, and which experts on the host. Empty if all are together.
   int experts_per_token = 0;
+  std::int64_t offloaded_bytes = 0;  // The part of `weight_bytes` that is on the host instead.
 };
 
 // Gauges as of the last step, and counters since the start.

@@ -56,15 +56,10 @@ void OffloadStore::put(const CacheKey& key, std::string bytes) {
 
 OffloadStore::Contents OffloadStore::get(const CacheKey& key, std::size_t bytes) {
   touch(key);
-  std::unique_lock lock(mutex_);
-  if (Contents contents = in_memory(key)) return contents;
-  lock.unlock();
+  if (const std::scoped_lock lock(mutex_); Contents contents = in_memory(key)) return contents;
+  // It is not kept in memory, where the system's page cache has it now.
   std::optional<std::string> read = disk_ ? disk_->read(key, bytes) : std::nullopt;
-  if (!read) return nullptr;
-  Contents contents = std::make_shared<const std::string>(std::move(*read));
-  lock.lock();
-  keep_in_memory(key, contents);
-  return contents;
+  return read ? std::make_shared<const std::string>(std::move(*read)) : nullptr;
 }
 
 void OffloadStore::serve_disk() {

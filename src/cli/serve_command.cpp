@@ -69,7 +69,9 @@ void print_plan(const Configuration& config, const EngineInfo& info) {
   row("Adapters", info.max_loras > 0
                       ? fmt::format("up to {}, and {} in one step", describe_bytes(info.adapter_bytes), info.max_loras)
                       : "off");
-  row("Total", "up to " + describe_bytes(info.weight_bytes + info.cache_bytes + info.adapter_bytes));
+  row("Total", "up to " +
+                   describe_bytes(info.weight_bytes - info.offloaded_bytes + info.cache_bytes + info.adapter_bytes) +
+                   (info.offloaded_bytes > 0 ? " of the GPU's" : ""));
   row(info.uses_host_memory ? "Host memory" : "GPU memory",
       fmt::format("{} available of {}", describe_bytes(info.available_memory_bytes),
                   describe_bytes(info.host_memory_bytes)));

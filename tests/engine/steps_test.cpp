@@ -281,7 +281,11 @@ TEST_P(WithAStepInFlight, EveryReplyIsTheOneThatItGetsAlone) {
     options.async_scheduling = true;
     options.enforce_eager = dice.one_in(4);
     if (seed % 2 == 1) options.pipeline_parallel_size = dice.pick({2, 3, 4});
-    if (options.enable_prefix_caching && seed % 4 < 2) options.kv_offloading_size = dice.pick({1e-4, 1e-2});
+    if (seed % 4 < 2) {
+      options.enable_prefix_caching = true;
+      options.num_gpu_blocks_override = kLongest / options.block_size;
+      options.kv_offloading_size = seed % 8 == 0 ? 2e-4 : 1e-2;
+    }
 
     std::deque<Call> calls;
     SimulatedEngine engine(files, options);

@@ -114,9 +114,12 @@ def check_clients_hear_of(server, fault):
         assert whole.result().status_code == 500 and "has stopped answering" in whole.result().text
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_when_a_rank_dies_or_hangs(tiny, number):
-    with Server(tiny, "-tp", 3, launcher=mpirun(3)) as server:
+@pytest.mark.parametrize(
+    ("layout", "number"),
+    [(("-tp", 3), signal.SIGKILL), (("-tp", 3), signal.SIGSTOP), (("-pp", 3, "-dp", 2), signal.SIGKILL)],
+)
+def test_when_a_rank_dies_or_hangs(tiny, layout, number):
+    with Server(tiny, *layout, launcher=mpirun(3)) as server:
         ranks = rank_processes(server)
         check_clients_hear_of(server, lambda: ranks[2].send_signal(number))
         assert server.process.wait(30) != 0

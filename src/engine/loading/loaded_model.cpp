@@ -504,6 +504,7 @@ void LoadedModel::plan_memory(const EngineOptions& options) {
   info.host_memory_bytes = memory.limit;
   info.available_memory_bytes = memory.available;
   info.weight_bytes = needs.weight_bytes + needs.offloaded_bytes - needs.draft_bytes + info.draft_bytes;
+  info.offloaded_bytes = needs.offloaded_bytes;
   info.max_model_len = cache.max_model_len;
   info.block_size = options.block_size;
   info.cache_blocks = cache.blocks;

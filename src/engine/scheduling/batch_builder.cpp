@@ -15,9 +15,18 @@ namespace {
 // It always has room for some prompt rows, since with fewer the weights would be read for too little.
 constexpr double kStepSeconds = 0.25;
 constexpr int kFewestPromptRows = 32;
-constexpr int kFewestPipelinedRows = 64;
 
 int part_of(int rows, double part) { return static_cast<int>(std::ceil(rows * part)); }
+
+// A lone prompt keeps the stages busy only with several chunks for each, but small chunks are computed less
+// efficiently.
+int pipelined_chunk(int tokens, const SchedulerOptions& options) {
+  constexpr int kChunksPerStage = 4;
+  constexpr int kFewestRows = 64;
+  const int share = divide_up(tokens, options.stages);
+  return std::max(
+      {divide_up(share, kChunksPerStage), std::min(share, options.prompt_rows / kChunksPerStage), kFewestRows});
+}
 
 // With `rows` more of the sequence.
 Work extended(Work work, const Sequence& sequence, int rows) {
@@ -142,10 +151,8 @@ int BatchBuilder::rows_left(const Sequence& sequence, double part) const {
   const int budget = options_.max_rows ? *options_.max_rows - decoding_rows_ : options_.prompt_rows;
   int rows = std::clamp(part_of(budget, part) - prompt_rows_, 0, sequence.pending());
   if (!options_.chunk_prompts) return prompt_rows_ == 0 || rows == sequence.pending() ? sequence.pending() : 0;
-  // A lone prompt keeps every stage busy only in as many chunks.
   if (options_.stages > 1)
-    rows = std::min(rows, std::max(divide_up(std::max(sequence.charged, sequence.pending()), options_.stages),
-                                   kFewestPipelinedRows));
+    rows = std::min(rows, pipelined_chunk(std::max(sequence.charged, sequence.pending()), options_));
   if (options_.longest_chunk > 0) rows = std::min(rows, options_.longest_chunk);
   if (options_.max_rows || !has_streams_) return rows;
   return rows_within(sequence, part * (kStepSeconds - batch_.tower.seconds),

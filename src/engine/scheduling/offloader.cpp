@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <ranges>
 
 #include "base/log.h"
@@ -24,7 +25,9 @@ constexpr double kRateMemory = 0.7;
 // Restoring takes no time from other requests, so up to this long it is worth it anyway.
 constexpr double kNegligibleSeconds = 0.25;
 // Adapters load over the same link, between two copies of this size.
-constexpr std::size_t kMostCopiedBytes = std::size_t{16} << 20;
+constexpr std::size_t kMostCopiedBytes = std::size_t{32} << 20;
+// A disk is fast only with several reads under way.
+constexpr std::size_t kReaders = 8;
 
 CacheKey sha256_of(std::string_view bytes) {
   CacheKey key{};
@@ -306,12 +309,18 @@ bool Offloader::copy(std::span<const Entry> entries, Job& job) {
       store_.put(entries[i++].key, std::move(contents));
     return true;
   }
-  std::vector<OffloadStore::Contents> found;
+  std::vector<OffloadStore::Contents> found(entries.size());
+  std::atomic<std::size_t> next = 0;
+  const auto read = [&] {
+    for (std::size_t i = next++; i < entries.size(); i = next++)
+      found[i] = store_.get(entries[i].key, executor_.bytes_of(entries[i].item));
+  };
+  std::vector<std::future<void>> readers(job.prefix->reads_disk ? kReaders - 1 : 0);
+  for (std::future<void>& reader : readers) reader = std::async(std::launch::async | std::launch::deferred, read);
+  read();
+  for (std::future<void>& reader : readers) reader.get();
   std::vector<std::string_view> contents;
-  for (const Entry& entry : entries) {
-    if (!found.emplace_back(store_.get(entry.key, executor_.bytes_of(entry.item)))) break;
-    contents.emplace_back(*found.back());
-  }
+  for (std::size_t i = 0; i < found.size() && found[i]; ++i) contents.emplace_back(*found[i]);
   items.resize(contents.size());
   const std::scoped_lock lock(copying_);
   executor_.write_cache(std::move(items), contents);
