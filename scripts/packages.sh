@@ -5,7 +5,7 @@ build_packages=(
   libboost1.81-dev libcereal-dev libcurl4-openssl-dev libedit-dev libeigen3-dev libfmt-dev libhwloc-dev libicu-dev
   libpcre2-dev libprotozero-dev libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libyaml-cpp-dev libzip-dev libopenmpi-dev nlohmann-json3-dev prometheus-cpp-dev
-  libexif-dev libgif-dev libjpeg-dev libspng-dev libwebp-dev
+  libexif-dev libgif-dev libjpeg-dev libjs-markdown-it libspng-dev libwebp-dev
 )
 test_packages=(
   chromium chromium-driver googletest iproute2 libboost-context1.81-dev libgmock-dev libgtest-dev openssl prometheus

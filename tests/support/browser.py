@@ -1,12 +1,16 @@
-"""Headless Chromium, and a reverse proxy that stands between it and a server."""
+"""Headless Chromium, the chat page in it, and a reverse proxy that stands between it and a server."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from selenium import webdriver
+from selenium.webdriver import Keys
+from selenium.webdriver.common.by import By
+from support.server import wait_until
 
 
 def open_chromium():
@@ -17,15 +21,77 @@ def open_chromium():
     options.binary_location = browser
     for flag in ("headless", "no-sandbox", "disable-gpu", "disable-dev-shm-usage", "no-proxy-server"):
         options.add_argument(f"--{flag}")
+    options.add_argument("--window-size=1200,900")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
+
+
+class Page:
+    """The chat page, with nothing stored."""
+
+    def __init__(self, browser, url):
+        self.browser = browser
+        browser.get("about:blank")
+        origin = "/".join(url.split("/")[:3])  # An earlier test may have had this port.
+        browser.execute_cdp_cmd("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "indexeddb"})
+        for log in ("browser", "performance"):
+            browser.get_log(log)
+        browser.get(url)
+
+    def __getitem__(self, selector):
+        return self.browser.find_element(By.CSS_SELECTOR, selector)
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map((element) => element.textContent)"
+        return self.browser.execute_script(script, selector)
+
+    def runs(self, selector):
+        """The text of an element, cut where the tint changes."""
+        script = "return [...document.querySelectorAll(arguments[0])].map((e) => [e.textContent, e.className])"
+        spans = self.browser.execute_script(script, f"{selector} span[class]")
+        groups = itertools.groupby(spans, lambda span: span[1] == "drafted")
+        return [("".join(text for text, _ in group), drafted) for drafted, group in groups]
+
+    def fetched(self):
+        events = [json.loads(entry["message"])["message"] for entry in self.browser.get_log("performance")]
+        urls = [event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"]
+        return [url for url in urls if not url.startswith("data:")]
+
+    def wait_for_models(self):
+        wait_until(lambda: self.texts("option"), "the list of models")
+        return self
+
+    def wait_for(self, selector):
+        wait_until(self[selector].is_displayed, selector)
+
+    def wait_for_texts(self, selector, texts):
+        wait_until(lambda: self.texts(selector) == texts, f"{selector} to be {texts}")
+
+    def wait_until_idle(self):
+        wait_until(lambda: not self.texts("#send[hidden], #chats[aria-busy]"), "the reply to end and be stored")
+
+    def ask(self, question, field="#message"):
+        self[field].send_keys(question, Keys.ENTER)
+        self.wait_until_idle()
+
+    def press(self, selector):
+        self[selector].click()
+        self.wait_until_idle()
+
+    def reload(self):
+        self.browser.refresh()
+        self.wait_for_models().wait_until_idle()
+
+    def draft(self):
+        return self["#message"].get_property("value")
 
 
 class Proxy(ThreadingHTTPServer):
     """Serves the Server `upstream` below a prefix, and records chat requests and the choices of their replies.
 
     `extra` fields are added to those requests. If `canned` is a status and a body, it answers them instead.
+    That body is text, or yields pieces of it. If `metrics` is text, it answers /metrics.
     """
 
     PREFIX = "/team/llm"
@@ -34,7 +100,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream = upstream
         self.url = f"http://127.0.0.1:{self.server_port}{self.PREFIX}"
-        self.extra, self.canned = {}, None
+        self.extra, self.canned, self.metrics = {}, None, None
         self.requests, self.choices = [], []
 
     def __enter__(self):
@@ -48,6 +114,10 @@ class Proxy(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.server.metrics and self.path == f"{Proxy.PREFIX}/metrics":
+            self._begin(200, {})
+            self.wfile.write(self.server.metrics.encode())
+            return
         with self._forward() as reply:
             self._begin(reply.status_code, reply.headers)
             self.wfile.write(reply.read())
@@ -59,7 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.canned:
             status, body = self.server.canned
             self._begin(status, {})
-            self.wfile.write(body.encode())
+            for piece in [body] if isinstance(body, str) else body:
+                self.wfile.write(piece.encode())
             return
         with self._forward(request | self.server.extra) as reply, contextlib.suppress(ConnectionError):
             self._begin(reply.status_code, reply.headers)

@@ -26,9 +26,22 @@ function(sha256_in_base64 result text)
   set(${result} "${encoded}=" PARENT_SCOPE)
 endfunction()
 
+find_file(OUTRIDER_MARKDOWN_IT markdown-it.js PATHS /usr/share/javascript/markdown-it NO_CMAKE_FIND_ROOT_PATH
+  DOC "markdown-it's bundle for browsers")
+# Debian's node-markdown-it has a file of that name which works only in Node.
+if(EXISTS "${OUTRIDER_MARKDOWN_IT}")
+  file(STRINGS ${OUTRIDER_MARKDOWN_IT} defines_global REGEX "\\.markdownit ?=" LIMIT_COUNT 1)
+endif()
+if(NOT defines_global)
+  message(FATAL_ERROR "The chat page needs markdown-it's bundle for browsers. Install the package libjs-markdown-it, "
+    "or set OUTRIDER_MARKDOWN_IT to a release's dist/markdown-it.js.")
+endif()
+
 join_files(html index.html)
-join_files(style style.css)
-join_files(script api.js draft_tracker.js turn.js app.js)
+join_files(style style.css transcript.css markdown.css panels.css)
+join_files(script ${OUTRIDER_MARKDOWN_IT}
+  dom.js api.js key_dialog.js settings.js attachments.js composer.js request.js draft_tracker.js meter.js reply.js
+  tint.js markdown.js turn.js follow.js store.js chat_list.js live.js app.js)
 sha256_in_base64(style_hash "${style}")
 sha256_in_base64(script_hash "${script}")
 string(CONFIGURE "${html}" document @ONLY)

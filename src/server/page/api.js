@@ -1,6 +1,7 @@
-// The server's routes. They lie below the page's own path, so a proxy may put any prefix before both.
+// The server's routes lie below the page's own path, so a proxy may put any prefix before both.
+const BASE_URL = location.origin + location.pathname.replace(/\/?$/, "/");
+
 class Api {
-  #base = location.origin + location.pathname.replace(/\/?$/, "/");
   #key = "";
   #askForKey;
 
@@ -11,6 +12,13 @@ class Api {
 
   async models() {
     return (await (await this.#fetch("v1/models")).json()).data;
+  }
+
+  // Needs no key.
+  async metrics(signal) {
+    const response = await fetch(`${BASE_URL}metrics`, { signal, cache: "no-store" });
+    if (!response.ok) throw await errorOf(response);
+    return response.text();
   }
 
   // Yields the chunks of a reply. Aborting `signal` closes the connection, which ends the request on the server.
@@ -35,7 +43,7 @@ class Api {
   async #fetch(path, options = {}) {
     for (;;) {
       const headers = { ...options.headers, ...(this.#key && { Authorization: `Bearer ${this.#key}` }) };
-      const response = await fetch(this.#base + path, { ...options, headers }).catch(unreachable);
+      const response = await fetch(BASE_URL + path, { ...options, headers }).catch(unreachable);
       if (response.ok) return response;
       if (response.status !== 401) throw await errorOf(response);
       this.#key = asHeaderBytes(await this.#askForKey(this.#key !== ""));

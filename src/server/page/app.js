@@ -1,103 +1,119 @@
-// Ties the controls to the conversation.
-const $ = (id) => document.getElementById(id);
+// Ties the controls to the open chat.
+const CHECKPOINT_MS = 2000;
 const api = new Api(askForKey);
-let messages = []; // The conversation so far. A new chat gets a new array.
-let attached = []; // The data URLs of the next question's images.
+const composer = new Composer(send);
+const chatList = new ChatList({ open: openChat, remove: removeChat });
+const live = new LiveView(api);
+const views = new WeakMap(); // Of turns.
+let chat = emptyChat();
 let running = null; // The AbortController of the reply in progress.
 
-function askForKey(wasRefused) {
-  const dialog = $("key-dialog");
-  $("key-refused").hidden = !wasRefused;
-  $("key").value = dialog.returnValue = "";
-  if (!dialog.open) dialog.showModal();
-  return new Promise((resolve) => {
-    const answer = () => resolve(dialog.returnValue === "use" ? $("key").value.trim() : "");
-    dialog.addEventListener("close", answer, { once: true });
-  });
-}
-
 async function loadModels() {
-  const models = await api.models();
-  const chosen = $("model").value;
-  const groupOf = (label, members) => {
-    const group = Object.assign(document.createElement("optgroup"), { label });
-    group.append(...members.map(({ id }) => new Option(id, id, false, id === chosen)));
-    return group;
-  };
-  const groups = [
-    groupOf("Model", models.filter((model) => !model.parent)),
-    groupOf("Adapters", models.filter((model) => model.parent)),
-  ];
-  $("model").replaceChildren(...groups.filter((group) => group.hasChildNodes()));
-}
-
-function contentOf(question, images) {
-  if (images.length === 0) return question;
-  return [...images.map((url) => ({ type: "image_url", image_url: { url } })), { type: "text", text: question }];
-}
-
-function requestFor(content) {
-  const system = $("system").value.trim() ? [{ role: "system", content: $("system").value }] : [];
-  return {
-    model: $("model").value,
-    messages: [...system, ...messages, { role: "user", content }],
-    temperature: $("temperature").value === "" ? undefined : $("temperature").valueAsNumber,
-    return_drafted: true,
-    logprobs: true, // For each token's bytes.
-  };
+  showModels(await api.models(), $("model").value || chat.settings?.model);
 }
 
 async function send() {
-  if (running || (!$("message").value.trim() && attached.length === 0)) return;
+  if (!running) await ask(chat.turns.length, composer.take(), (question) => composer.putBack(question));
+}
+
+// Asks in place of the turns from `index` on. They come back if no reply begins, and `onUnanswered` gets the question.
+async function ask(index, question, onUnanswered) {
+  if (running) return;
+  const asked = chat;
+  const before = asked.turns;
   showError(null);
   setRunning(new AbortController());
   try {
     if (!$("model").value) await loadModels();
-    await converse($("message").value, running.signal);
+    running.signal.throwIfAborted();
+    await converse(asked, before.slice(0, index), question, running.signal);
   } catch (error) {
     if (!running.signal.aborted) showError(error);
   } finally {
+    if (asked.turns === before) onUnanswered?.(question);
     running.abort(); // No failure may leave the server generating.
     setRunning(null);
   }
 }
 
-// A reply that has begun is kept, however it ends. Otherwise the question goes back to the composer.
-async function converse(question, signal) {
-  const conversation = messages;
-  const images = attached;
-  const content = contentOf(question, images);
-  const request = requestFor(content);
-  const turn = new Turn(question, images, request.model);
-  $("transcript").append(turn.element);
-  $("scroller").scrollTop = $("scroller").scrollHeight;
-  setDraft("");
-  setAttached([]);
+// A reply that has begun is kept, however it ends.
+async function converse(asked, earlier, question, signal) {
+  const settings = readSettings();
+  const request = requestFor(settings, earlier, question);
+  const builder = new ReplyBuilder(settings.model);
+  const turn = { question, reply: builder.reply };
+  const view = viewOf(turn);
+  const keep = () => chatList.save(Object.assign(asked, { settings, turns: [...earlier, turn] }));
+  let keptAt = -Infinity;
+  view.busy = true;
+  showTurns([...earlier, turn]);
   try {
-    for await (const chunk of api.chat(request, signal)) chunk.choices.forEach((choice) => turn.add(choice));
-    turn.end();
+    for await (const chunk of api.chat(request, signal)) {
+      chunk.choices.forEach((choice) => builder.add(choice));
+      view.update();
+      if (builder.hasBegun && performance.now() - keptAt > CHECKPOINT_MS) {
+        keptAt = performance.now();
+        keep();
+      }
+    }
+    builder.end();
   } catch (error) {
-    turn.end(signal.aborted ? "stopped" : "interrupted");
+    builder.end(signal.aborted ? "stopped" : "interrupted");
     throw error;
   } finally {
-    if (turn.hasBegun) {
-      conversation.push({ role: "user", content }, { role: "assistant", content: turn.content });
-    } else {
-      turn.element.remove();
-      setDraft([question, $("message").value].filter(Boolean).join("\n\n"));
-      setAttached([...images, ...attached]);
-    }
+    view.busy = false;
+    if (builder.hasBegun) keep();
+    else if (asked === chat) showTurns(chat.turns);
   }
+}
+
+function viewOf(turn) {
+  const askAt = (offset) => (question) => ask(chat.turns.indexOf(turn) + offset, question);
+  if (!views.has(turn)) views.set(turn, new TurnView(turn, { replace: askAt(0), follow: askAt(1) }));
+  return views.get(turn);
+}
+
+// Turns that stay are not moved, since a screen reader would read them again.
+function showTurns(turns) {
+  const elements = turns.map((turn) => viewOf(turn).element);
+  for (const old of [...$("transcript").children]) if (!elements.includes(old)) old.remove();
+  $("transcript").append(...elements.filter((element) => !element.isConnected));
+  $("scroller").scrollTop = $("scroller").scrollHeight;
+}
+
+function showChat(next) {
+  if (next !== chat) running?.abort();
+  chatList.current = chat = next;
+  if (chat.settings) showSettings(chat.settings);
+  showTurns(chat.turns);
+  showError(null);
+}
+
+async function openChat(id) {
+  setOpen("toggle-chats", false);
+  if (id === chat.id) return;
+  const found = await chatList.read(id);
+  found ? showChat(found) : showError(new Error("That chat is no longer in this browser."));
+}
+
+function removeChat(id) {
+  chatList.remove(id);
+  if (id === chat.id) showChat(emptyChat());
 }
 
 // Also lists the models again, because adapters come and go.
 function newChat() {
-  running?.abort();
-  messages = [];
-  $("transcript").replaceChildren();
-  showError(null);
+  setOpen("toggle-chats", false);
+  showChat(emptyChat());
   $("message").focus();
   loadModels().catch(showError);
+}
+
+async function resumeChat() {
+  const first = chat;
+  const found = location.hash && (await chatList.read(location.hash.slice(1)));
+  if (found && chat === first && !running && chat.turns.length === 0) showChat(found);
+  else chatList.current = chat;
 }
 
 function setRunning(controller) {
@@ -107,94 +123,23 @@ function setRunning(controller) {
   $("stop").hidden = !running;
 }
 
-function setDraft(text) {
-  $("message").value = text;
-  fitComposer();
+function setOpen(toggle, isOpen = $(toggle).ariaExpanded !== "true") {
+  $(toggle).ariaExpanded = isOpen;
+  $($(toggle).getAttribute("aria-controls")).hidden = !isOpen;
 }
 
-function setAttached(images) {
-  attached = images;
-  const buttons = images.map((url, index) => {
-    const button = Object.assign(document.createElement("button"), { type: "button", title: "Remove this image" });
-    button.append(thumbnail(url));
-    button.addEventListener("click", () => setAttached(images.filter((_, other) => other !== index)));
-    return button;
-  });
-  $("attached").replaceChildren(...buttons);
-}
-
-async function attach(files) {
-  for (const file of [...files].filter(({ type }) => type.startsWith("image/"))) {
-    const reader = new FileReader();
-    await new Promise((resolve) => Object.assign(reader, { onloadend: resolve }).readAsDataURL(file));
-    reader.error ? showError(reader.error) : setAttached([...attached, reader.result]);
-  }
-}
-
-function fitComposer() {
-  $("message").style.height = "auto";
-  $("message").style.height = `${$("message").scrollHeight}px`;
-}
-
-function showError(error) {
-  $("error").textContent = error?.message ?? "";
-  $("error").hidden = !error;
-}
-
-// Keeps the end of the transcript in view, except while the user has scrolled up.
-function followTranscript() {
-  const scroller = $("scroller");
-  let following = true;
-  let lastTop = 0;
-  scroller.addEventListener("scroll", () => {
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
-    following = atEnd || (following && scroller.scrollTop >= lastTop);
-    lastTop = scroller.scrollTop;
-  });
-  const observer = new ResizeObserver(() => {
-    if (following) scroller.scrollTop = scroller.scrollHeight;
-  });
-  observer.observe($("transcript"));
-  observer.observe(scroller);
-}
-
-$("composer").addEventListener("submit", (event) => {
-  event.preventDefault();
-  send();
-});
-$("message").addEventListener("input", fitComposer);
-$("message").addEventListener("keydown", (event) => {
-  // A phone's keyboard has no Shift+Enter, so there Enter starts a line.
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
-  event.preventDefault();
-  send();
-});
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !event.isComposing && !$("key-dialog").open) running?.abort();
+  if (event.key !== "Escape" || event.isComposing || $("key-dialog").open) return;
+  $("sidebar").hidden ? running?.abort() : setOpen("toggle-chats", false);
 });
-$("key-dialog").addEventListener("close", () => {
-  // After a click in the dialog, Chromium gives the focus back without a caret, and typing would be lost.
-  $("message").blur();
-  $("message").focus();
-});
-$("attach").addEventListener("click", () => $("files").click());
-$("files").addEventListener("change", () => attach($("files").files).then(() => ($("files").value = "")));
-// Office programs copy a picture of the text along with it.
-$("message").addEventListener("paste", ({ clipboardData }) => {
-  if (!clipboardData.types.includes("text/plain")) attach(clipboardData.files);
-});
-for (const type of ["dragover", "drop"]) {
-  document.addEventListener(type, (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
-    event.preventDefault();
-    if (type === "drop") attach(event.dataTransfer.files);
-  });
-}
-$("stop").addEventListener("click", () => running?.abort());
-$("new-chat").addEventListener("click", newChat);
-$("toggle-settings").addEventListener("click", () => {
-  $("settings").hidden = !$("settings").hidden;
-  $("toggle-settings").setAttribute("aria-expanded", !$("settings").hidden);
-});
+$("stop").onclick = () => running?.abort();
+$("new-chat").onclick = newChat;
+$("toggle-chats").onclick = () => setOpen("toggle-chats");
+$("toggle-settings").onclick = () => setOpen("toggle-settings");
+$("toggle-live").onclick = () => {
+  setOpen("toggle-live");
+  live.restart();
+};
 followTranscript();
+resumeChat();
 loadModels().catch(showError);

@@ -1,78 +1,98 @@
-const FINISH_NOTES = { length: "cut off at the length limit", repetition: "ended for repeating itself", abort: "stopped" };
+// A question and its reply in the transcript.
+class TurnView {
+  element = fromTemplate("turn");
+  #turn;
+  #markdown = new MarkdownView(this.#part("content"));
+  #reasoningShown = 0;
+  #foldsItself = true; // Until the user opens or closes the reasoning.
+  #timer = 0;
+  #pause = 0;
 
-// Of a data URL.
-function thumbnail(src) {
-  return Object.assign(new Image(), { src, alt: "An attached image" });
-}
-
-// A question and its reply in the transcript. What the user, the model and the server say is only ever set as text.
-class Turn {
-  element = document.getElementById("turn").content.firstElementChild.cloneNode(true);
-  #tracker = new DraftTracker();
-  #meter = new Meter();
-  #unshown = []; // Pieces of text that wait for their tokens.
-  #note = "";
-
-  constructor(question, images, model) {
-    this.#part("images").append(...images.map(thumbnail));
-    this.#part("question").textContent = question;
-    this.#part("author").textContent = model;
-    this.element.setAttribute("aria-busy", "true");
+  // `actions` has replace(question), which asks in place of this turn, and follow(question), which asks after it.
+  constructor(turn, actions) {
+    const { question, reply } = (this.#turn = turn);
+    this.#part("attachments").append(...(question.attachments ?? []).map(previewOf));
+    this.#part("question").textContent = question.text ?? question.results.map(describeResult).join("\n");
+    this.#part("author").textContent = reply.model;
+    this.#part("thoughts summary").addEventListener("click", () => (this.#foldsItself = false));
+    this.#part("reply-actions").append(
+      copyButton(() => reply.content.text),
+      button("Regenerate", "regenerate plain", () => actions.replace(question)),
+    );
+    this.#part("edit").hidden = Boolean(question.results);
+    this.#setUpEditor(actions);
+    this.#part("calls").onsubmit = (event) => {
+      event.preventDefault();
+      const fields = event.target.querySelectorAll("textarea");
+      actions.follow({ results: reply.calls.map(({ id, name }, index) => ({ id, name, text: fields[index].value })) });
+    };
+    this.#show();
   }
 
-  get content() {
-    return this.#part("content").textContent;
+  set busy(isBusy) {
+    this.element.ariaBusy = isBusy ? "true" : null;
+    this.#show();
   }
 
-  get hasBegun() {
-    return this.#meter.tokens > 0;
+  // Chunks can come much faster than frames, and a long block is slow to lay out, so drawing gets a fifth of the time.
+  update() {
+    this.#timer ||= setTimeout(() => {
+      const start = performance.now();
+      this.#show();
+      this.element.getBoundingClientRect();
+      this.#pause = Math.max(16, 4 * (performance.now() - start));
+    }, this.#pause);
   }
 
-  // Takes the choice of one chunk.
-  add(choice) {
-    const drafted = choice.drafted ?? [];
-    const tokens = choice.logprobs?.content ?? [];
-    // The token that ends a reply has bytes, but no text.
-    const spoken = choice.finish_reason === "stop" ? tokens.slice(0, -1) : tokens;
-    spoken.forEach((token, index) => this.#tracker.addToken(token.bytes ?? [], drafted[index] === true));
-    for (const name of ["reasoning", "content"]) {
-      if (choice.delta[name]) this.#unshown.push({ name, text: choice.delta[name] });
-    }
-    // A step that ends the reasoning comes as several chunks, and the last has all of its tokens.
-    if (tokens.length > 0) this.#showText();
-    this.#meter.add(drafted);
-    if (choice.finish_reason) this.#note = FINISH_NOTES[choice.finish_reason] ?? "";
-    this.#showStats();
+  #show() {
+    clearTimeout(this.#timer);
+    this.#timer = 0;
+    const { content, calls, stats, note } = this.#turn.reply;
+    const isBusy = Boolean(this.element.ariaBusy);
+    this.#showReasoning(isBusy && !content.text.trim() && calls.length === 0);
+    this.#markdown.show(content);
+    this.#showCalls();
+    this.#part("stats").textContent = [...stats, isBusy ? "" : note].filter(Boolean).join(" · ");
   }
 
-  end(note = this.#note) {
-    this.#note = note;
-    this.#showText();
-    this.#showStats();
-    this.element.removeAttribute("aria-busy");
+  #showReasoning(isThinking) {
+    const { text, flags } = this.#turn.reply.reasoning;
+    const from = this.#reasoningShown;
+    this.#part("reasoning").append(tintedSpans({ text: text.slice(from), flags: flags.slice(from) }));
+    this.#reasoningShown = text.length;
+    this.#part("thoughts").hidden = !text;
+    if (this.#foldsItself) this.#part("thoughts").open = isThinking;
   }
 
-  #showText() {
-    while (this.#unshown.length > 0) {
-      const { name, text } = this.#unshown.shift();
-      this.#append(this.#part(name), this.#tracker.split(text, { isLatest: this.#unshown.length === 0 }));
-      if (name === "reasoning") this.element.querySelector("details").hidden = false;
-    }
+  #showCalls() {
+    const form = this.#part("calls");
+    this.#turn.reply.calls.forEach((call, index) => {
+      const element = form.querySelectorAll(".call")[index] ?? form.insertBefore(fromTemplate("call"), form.lastChild);
+      element.querySelector(".name").textContent = call.name;
+      element.querySelector(".arguments").textContent = call.arguments;
+      form.hidden = false;
+    });
   }
 
-  #append(part, runs) {
-    for (const run of runs) {
-      const className = run.drafted ? "drafted" : "";
-      if (part.lastChild?.className === className) {
-        part.lastChild.firstChild.appendData(run.text);
-      } else {
-        part.append(Object.assign(document.createElement("span"), { className, textContent: run.text }));
-      }
-    }
-  }
-
-  #showStats() {
-    this.#part("stats").textContent = [...this.#meter.describe(), this.#note].filter(Boolean).join(" · ");
+  #setUpEditor(actions) {
+    const { question } = this.#turn;
+    const editor = this.#part("editor");
+    const field = editor.querySelector("textarea");
+    const setEditing = (isEditing) => {
+      editor.hidden = !isEditing;
+      this.#part("asked").hidden = isEditing;
+      (isEditing ? field : this.#part("edit")).focus();
+    };
+    this.#part("edit").onclick = () => {
+      field.value = question.text;
+      setEditing(true);
+    };
+    editor.onreset = () => setEditing(false);
+    editor.onsubmit = (event) => {
+      event.preventDefault();
+      if (field.value.trim() || question.attachments.length > 0) actions.replace({ ...question, text: field.value });
+    };
+    submitOnEnter(field);
   }
 
   #part(name) {
@@ -80,37 +100,6 @@ class Turn {
   }
 }
 
-// Counts a reply's tokens as they reach the browser.
-class Meter {
-  tokens = 0;
-  #drafted = 0;
-  #sent = performance.now();
-  #first = null; // The time and count of the first tokens.
-  #latest = 0;
-
-  // Takes one flag for each token.
-  add(drafted) {
-    if (drafted.length === 0) return;
-    this.tokens += drafted.length;
-    this.#drafted += drafted.filter(Boolean).length;
-    this.#latest = performance.now();
-    this.#first ??= { time: this.#latest, tokens: this.tokens };
-  }
-
-  describe() {
-    if (this.tokens === 0) return [];
-    return [
-      `${this.#tokensPerSecond().toFixed(1)} tokens/s`,
-      `${this.tokens} ${this.tokens === 1 ? "token" : "tokens"}`,
-      `${Math.round((100 * this.#drafted) / this.tokens)}% drafted`,
-      `first token in ${((this.#first.time - this.#sent) / 1000).toFixed(2)} s`,
-    ];
-  }
-
-  // The wait for the first token is left out, unless the reply came in one burst, which has no rate of its own.
-  #tokensPerSecond() {
-    const BURST_MS = 100;
-    const since = this.#latest - this.#first.time > BURST_MS ? this.#first : { time: this.#sent, tokens: 0 };
-    return (1000 * (this.tokens - since.tokens)) / Math.max(1, this.#latest - since.time);
-  }
+function describeResult({ name, text }) {
+  return `${name} → ${text}`;
 }
