@@ -133,8 +133,4 @@ std::vector<OptionGroup> option_table(Configuration& config);
 Configuration parse_flags(std::span<const std::string> arguments);
 Configuration parse_keywords(const Json& keywords);
 
-// The options as text for a terminal, and as the page docs/options.md.
-std::string options_help();
-std::string options_page();
-
 }  // namespace outrider

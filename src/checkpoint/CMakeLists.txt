@@ -18,7 +18,7 @@ outrider_library(checkpoint
     gguf/architecture.cpp gguf/codebook_decoders.cpp gguf/decoders.cpp
     gguf/header.cpp gguf/model_config.cpp gguf/model_file.cpp gguf/modules.cpp gguf/names.cpp gguf/types.cpp
     gguf/projector_file.cpp gguf/tensor_changes.cpp gguf/vocabulary.cpp
-    hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/listing.cpp hub/partial_file.cpp
+    hub/cache.cpp hub/client.cpp hub/download_progress.cpp hub/inventory.cpp hub/listing.cpp hub/partial_file.cpp
     hub/session.cpp hub/settings.cpp hub/snapshot.cpp
     quantized/bitsandbytes.cpp quantized/by_inputs.cpp quantized/by_outputs.cpp quantized/column_reader.cpp
     quantized/float4.cpp quantized/gather.cpp quantized/module.cpp quantized/packed_words.cpp quantized/scheme.cpp

@@ -14,6 +14,7 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   void (*run)(std::span<const std::string> arguments);
+  bool takes_serve_options = false;
 };
 
 // Null if none has that name.

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "device/find_gpus.h"
+#include "options/help.h"
 #include "outrider/engine.h"
 #include "outrider/option_table.h"
 #include "server/adapter_registry.h"
@@ -20,16 +21,22 @@ namespace {
 
 constexpr std::string_view kServeUsage = R"(Usage: outrider serve MODEL [OPTIONS]
 
-Serves MODEL, a Hub id or a folder, through the OpenAI API. Options are spelled
-as for `vllm serve`; --help=markdown also lists those that are ignored or
-refused.
+Serves MODEL, a Hub id or a folder, through the OpenAI API, with a chat page.
+Options are spelled as for `vllm serve`.
 )";
+
+std::string help_on(std::string_view topic) {
+  if (topic == "markdown") return options_page();
+  const std::string options = topic.empty() ? options_summary() : options_help(topic);
+  if (options.empty()) throw UsageError(fmt::format("no group or option matches '{}'; --help names the groups", topic));
+  return std::string(kServeUsage) + options;
+}
 
 // Returns whether help was asked for.
 bool print_help(std::span<const std::string> arguments) {
   for (const std::string& argument : arguments) {
     if (argument != "-h" && argument != "--help" && !argument.starts_with("--help=")) continue;
-    fmt::print("{}", argument == "--help=markdown" ? options_page() : std::string(kServeUsage) + options_help());
+    fmt::print("{}", help_on(argument.starts_with("--help=") ? argument.substr(argument.find('=') + 1) : ""));
     return true;
   }
   return false;

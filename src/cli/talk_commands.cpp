@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -7,25 +8,28 @@
 #include "cli/model_flags.h"
 #include "cli/signals.h"
 #include "cli/talk/conversation.h"
+#include "cli/talk/fitting_format.h"
 #include "cli/talk/piped_input.h"
 #include "cli/talk/prompt_reader.h"
+#include "cli/talk/slash_commands.h"
 #include "cli/terminal.h"
 #include "client/local_client.h"
 #include "client/remote_client.h"
 #include "client/transfer.h"
 #include "options/command_flags.h"
+#include "options/values.h"
 
-// `outrider chat` and `outrider complete`.
+// `outrider run`, `chat` and `outrider complete`.
 namespace outrider::cli {
 namespace {
 
 constexpr const char* kDefaultUrl = "http://localhost:8000/v1";
-constexpr std::string_view kImageCommand = "/image ";
 
 struct TalkCommand {
   std::string_view name;
   std::string_view summary;
   bool is_chat;
+  bool is_run = false;  // It needs a model, and chooses the format of its weights.
 };
 
 struct TalkInvocation {
@@ -36,6 +40,21 @@ struct TalkInvocation {
   std::string url;
   std::string api_key;
 };
+
+void read_sampling(CommandFlags& flags, ConversationOptions& options) {
+  const auto read = [&](std::string name, double least, std::string_view help) {
+    const std::optional<double> value = flags.optional_number({name}, least, help);
+    std::ranges::replace(name, '-', '_');
+    if (value) options.sampling[name] = *value;
+  };
+  read("temperature", 0, "0 always takes the likeliest token (the model's own)");
+  options.top_k = flags.optional_count({"top-k"}, -1, "Sample among this many tokens");
+  read("top-p", 0, "Sample among tokens with this much probability");
+  read("min-p", 0, "Leave out tokens below this share of the likeliest");
+  read("repetition-penalty", 0, "Above 1, discourages tokens that have occurred");
+  read("presence-penalty", -2, "Discourages tokens that the reply has");
+  read("frequency-penalty", -2, "The same, by how often it has them");
+}
 
 // Returns nothing if help was asked for. Free text is read first, as it may look like a flag.
 std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::span<const std::string> arguments) {
@@ -48,18 +67,27 @@ std::optional<TalkInvocation> read_invocation(const TalkCommand& command, std::s
   if (command.is_chat) invocation.image = flags.optional_text({"image"}, "A file or a URL, for the first message");
   options.max_tokens = flags.optional_count({"max-tokens"}, 1, "The most tokens in a reply");
   options.model_name = flags.optional_text({"model-name"}, "The model or adapter to ask (the first one)");
-  const auto url = flags.optional_text({"url"}, fmt::format("The server ({})", kDefaultUrl));
-  const auto key = flags.optional_text({"api-key"}, "Its key (OPENAI_API_KEY)");
+  read_sampling(flags, options);
+  const auto seed = flags.optional_text({"seed"}, "Makes the replies repeatable");
   options.stats = flags.is_set("stats", "Show the time to the first token, and tokens a second");
-  if (flags.show_help(
-          fmt::format("{} [MODEL] [OPTIONS]\n\n{}\nWith MODEL, a Hub id or a folder, it needs no server, and "
-                      "also takes the options of `outrider serve`.",
-                      command.name, command.summary)))
+  std::optional<std::string> url;
+  std::optional<std::string> key;
+  if (!command.is_run) {
+    url = flags.optional_text({"url"}, fmt::format("The server ({})", kDefaultUrl));
+    key = flags.optional_text({"api-key"}, "Its key (OPENAI_API_KEY)");
+  }
+  if (flags.show_help(fmt::format("{} {} [OPTIONS]\n\n{}\nMODEL is a Hub id or a folder. It needs no server, and takes "
+                                  "the options of `outrider serve`.",
+                                  command.name, command.is_run ? "MODEL" : "[MODEL]", command.summary)))
     return std::nullopt;
 
   invocation.url = url.value_or(kDefaultUrl);
   invocation.api_key = key.value_or(environment("OPENAI_API_KEY").value_or(""));
   Refusals refusals = flags.refusals();
+  if (seed && !(options.seed = parse_integer(*seed)))
+    refusals.add(fmt::format("--seed must be a whole number, not '{}'", *seed));
+  if (command.is_run && flags.rest().empty())
+    refusals.add("no model was given; name it, as in `outrider run HuggingFaceTB/SmolLM2-1.7B-Instruct`");
   if (url && !flags.rest().empty()) {
     refusals.add(fmt::format(
         "'{}' does not go with --url; --model-name chooses among a server's models, and --help lists the options",
@@ -81,27 +109,13 @@ std::unique_ptr<client::Client> connect(const TalkInvocation& invocation) {
   return std::make_unique<client::RemoteClient>(invocation.url, invocation.api_key);
 }
 
-// A terminal quotes the name of a file that is dropped on it, or escapes its spaces.
-std::string unquoted(std::string name) {
-  name.erase(name.find_last_not_of(" '\"") + 1);
-  name.erase(0, name.find_first_not_of(" '\""));
-  std::erase(name, '\\');
-  return name;
-}
-
-void talk_at_terminal(const TalkCommand& command, Conversation& conversation, PromptReader& prompts) {
-  print_note(fmt::format("Using model: {}\nCtrl-C stops a reply, Ctrl-D ends, {}and \"\"\" encloses several lines.",
-                         conversation.model_name(),
-                         command.is_chat ? "/clear starts afresh, /image FILE attaches one, " : ""));
+void talk_at_terminal(Conversation& conversation, PromptReader& prompts) {
+  print_note(fmt::format("Using model: {}\n/help lists the commands, and Ctrl-D ends.", conversation.model_name()));
   while (const std::optional<std::string> prompt = prompts.next()) {
     try {
-      if (command.is_chat && prompt == "/clear") {
-        conversation.clear();
-      } else if (command.is_chat && prompt->starts_with(kImageCommand)) {
-        conversation.attach(unquoted(prompt->substr(kImageCommand.size())));
-      } else if (!conversation.say(*prompt)) {
-        print_note("[Stopped.]");
-      }
+      const Typed typed = run_slash_command(*prompt, conversation);
+      if (typed == Typed::kGoodbye) return;
+      if (typed == Typed::kPrompt && !conversation.say(*prompt)) print_note("[Stopped.]");
     } catch (const Error& error) {
       print_error(error.what());
       if (conversation.has_history()) print_note("[The earlier turns are kept; /clear forgets them.]");
@@ -134,17 +148,18 @@ std::string after_input(std::string input, const std::string& prompt) {
 }
 
 void talk(const TalkCommand& command, std::span<const std::string> arguments) {
-  const std::optional<TalkInvocation> invocation = read_invocation(command, arguments);
+  std::optional<TalkInvocation> invocation = read_invocation(command, arguments);
   if (!invocation) return;
   exit_on_signals();
   const PipedInput input;
   std::optional<PromptReader> prompts;
   if (!invocation->quick) prompts.emplace();
+  if (command.is_run) choose_fitting_format(*invocation->model);
   const std::unique_ptr<client::Client> client = connect(*invocation);
   try {
     Conversation conversation(*client, invocation->conversation);
     if (invocation->image) conversation.attach(*invocation->image);
-    if (prompts && prompts->is_interactive()) return talk_at_terminal(command, conversation, *prompts);
+    if (prompts && prompts->is_interactive()) return talk_at_terminal(conversation, *prompts);
     if (prompts) return talk_through_pipe(conversation, *prompts);
     if (!conversation.say(after_input(input.read(), *invocation->quick))) throw Interrupted(SIGINT);
   } catch (const client::Unreachable& error) {
@@ -155,12 +170,16 @@ void talk(const TalkCommand& command, std::span<const std::string> arguments) {
 
 }  // namespace
 
+void run(std::span<const std::string> arguments) {
+  talk({"run", "Downloads MODEL, chooses a weight format that fits, and chats.", true, true}, arguments);
+}
+
 void chat(std::span<const std::string> arguments) {
-  talk({"chat", "Chats with a running server. Each line of input is a message.", true}, arguments);
+  talk({"chat", "Chats with MODEL, or else with a running server. Each line of input is a message.", true}, arguments);
 }
 
 void complete(std::span<const std::string> arguments) {
-  talk({"complete", "Has a running server continue each line of input.", false}, arguments);
+  talk({"complete", "Has MODEL, or else a running server, continue each line of input.", false}, arguments);
 }
 
 }  // namespace outrider::cli

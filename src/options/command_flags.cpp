@@ -66,17 +66,21 @@ std::string CommandFlags::text(Names names, std::string fallback, std::string_vi
   return optional_text(names, described).value_or(std::move(fallback));
 }
 
-double CommandFlags::number(Names names, double fallback, double least, std::string_view help) {
-  const std::string given = text(names, fmt::format("{}", fallback), help);
-  double value = fallback;
-  refusals_.attempt([&] { value = to_number(*names.begin(), given, least); });
+std::optional<double> CommandFlags::optional_number(Names names, double least, std::string_view help) {
+  const std::optional<std::string> given = optional_text(names, help);
+  std::optional<double> value;
+  if (given) refusals_.attempt([&] { value = to_number(*names.begin(), *given, least); });
   return value;
 }
 
+double CommandFlags::number(Names names, double fallback, double least, std::string_view help) {
+  return optional_number(names, least, fmt::format("{} ({})", help, fallback)).value_or(fallback);
+}
+
 std::optional<int> CommandFlags::optional_count(Names names, int least, std::string_view help) {
-  const std::optional<std::string> given = optional_text(names, help);
+  const std::optional<double> given = optional_number(names, least, help);
   std::optional<int> value;
-  if (given) refusals_.attempt([&] { value = to_count(*names.begin(), to_number(*names.begin(), *given, least)); });
+  if (given) refusals_.attempt([&] { value = to_count(*names.begin(), *given); });
   return value;
 }
 

@@ -22,6 +22,7 @@ class CommandFlags {
 
   std::optional<std::string> optional_text(Names names, std::string_view help);
   std::string text(Names names, std::string fallback, std::string_view help);
+  std::optional<double> optional_number(Names names, double least, std::string_view help);
   double number(Names names, double fallback, double least, std::string_view help);
   std::optional<int> optional_count(Names names, int least, std::string_view help);
   int count(Names names, int fallback, int least, std::string_view help);

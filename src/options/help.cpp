@@ -1,6 +1,10 @@
+#include "options/help.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 
 #include "options/option_index.h"
 #include "options/vllm_variables.h"
@@ -30,6 +34,40 @@ Names and meanings are those of `vllm serve`. Flags win over a `--config` file, 
 | JSON | `--hf-overrides.a.b 1` sets one key, as in `--hf-overrides '{"a": {"b": 1}}'`. `--hf-overrides.a+ x,y` appends to a list. |
 | YAML | Keys are the names of flags, `model` included. A nested map is a JSON value. |
 )";
+
+struct CommonOption {
+  std::string_view name;
+  std::string_view summary;
+};
+
+constexpr std::array kCommonOptions{CommonOption{"host", "0.0.0.0 accepts other machines"},
+                                    CommonOption{"port", "The port to listen on"},
+                                    CommonOption{"api-key", "Keys, one of which clients must send"},
+                                    CommonOption{"served-model-name", "The names that clients call the model"},
+                                    CommonOption{"max-model-len", "The most tokens in a prompt and its reply"},
+                                    CommonOption{"quantization", "int8, int4 or fp8: smaller and faster"},
+                                    CommonOption{"speculative-config", "A draft, for faster replies"},
+                                    CommonOption{"lora-modules", "Adapters as NAME=PATH, with --enable-lora"},
+                                    CommonOption{"tensor-parallel-size", "The GPUs that share each layer"},
+                                    CommonOption{"config", "A YAML file of options"},
+                                    CommonOption{"dry-run", "Show the plan, and load nothing"}};
+
+// In lower case, with dashes for underscores.
+std::string folded(std::string_view text) {
+  std::string word(text);
+  for (char& c : word) c = c == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return word;
+}
+
+std::string topic_of(const OptionGroup& group) {
+  return folded(group.title.substr(0, group.title.find_first_of(" ,")));
+}
+
+std::vector<OptionGroup> implemented_groups(Configuration& config) {
+  std::vector<OptionGroup> groups = option_table(config);
+  std::erase_if(groups, [](const OptionGroup& group) { return group.options.front().support != kImplemented; });
+  return groups;
+}
 
 template <typename... Pointers>
 bool holds_one_of(const Option::Field& field) {
@@ -143,12 +181,43 @@ std::string variables_section() {
 
 }  // namespace
 
-std::string options_help() {
+std::string options_summary() {
   Configuration defaults;
+  std::vector<Option> options;
+  std::vector<std::string> topics;
+  for (const OptionGroup& group : implemented_groups(defaults)) {
+    options.insert(options.end(), group.options.begin(), group.options.end());
+    topics.push_back(topic_of(group));
+  }
+  std::string help = "\n";
+  for (const auto& [name, summary] : kCommonOptions) {
+    const Option& option = options.at(std::ranges::find(options, name, &Option::name) - options.begin());
+    const std::string initial = option.syntax == kSwitch ? "" : default_value(option);
+    help += fmt::format("  {:<30}{}{}\n", fmt::format("--{}{}", name, placeholder(option)), summary,
+                        initial.empty() ? "" : " (" + initial + ")");
+  }
+  return help + "\n" +
+         wrapped(fmt::format("--help=GROUP shows one of: {}. --help=WORD searches the names, --help=all shows all, and "
+                             "--help=markdown also those of vLLM's that are ignored or refused.",
+                             fmt::join(topics, ", ")),
+                 0, 80);
+}
+
+std::string options_help(std::string_view topic) {
+  Configuration defaults;
+  std::vector<OptionGroup> groups = implemented_groups(defaults);
+  std::string word = folded(topic);
+  word.erase(0, word.find_first_not_of('-'));
+  if (const auto named = std::ranges::find(groups, word, topic_of); named != groups.end()) {
+    groups = {*named};
+  } else if (word != "all") {
+    for (OptionGroup& group : groups)
+      std::erase_if(group.options,
+                    [&](const Option& option) { return option.name.find(word) == std::string_view::npos; });
+  }
   std::string help;
-  for (const OptionGroup& group : option_table(defaults)) {
-    if (group.options.front().support != kImplemented) continue;
-    help += fmt::format("\n{}:\n", group.title);
+  for (const OptionGroup& group : groups) {
+    if (!group.options.empty()) help += fmt::format("\n{}:\n", group.title);
     for (const Option& option : group.options) {
       const std::string initial = default_value(option);
       help += fmt::format("  --{}{}", option.name, placeholder(option));

@@ -69,8 +69,10 @@ void serve(Configuration config) {
     has_failed = true;
     server.drain(kTimeToReportFailure);
   });
-  log::info("Serving {} at {}{}, ready in {:.1f} s", served_names(config).front(), server.url(),
-            options.uds.empty() ? "/v1" : "", std::chrono::duration<double>(Clock::now() - began).count());
+  const bool has_port = options.uds.empty();
+  log::info("Serving {} at {}{}, ready in {:.1f} s{}", served_names(config).front(), server.url(),
+            has_port ? "/v1" : "", std::chrono::duration<double>(Clock::now() - began).count(),
+            has_port ? fmt::format("; its page is {}/", server.url()) : "");
   server.run(*api, std::chrono::seconds(options.shutdown_timeout));
   log::info("Stopping");
   if (has_failed) std::_Exit(EXIT_FAILURE);  // What is lost cannot be closed in order.

@@ -311,6 +311,41 @@ def test_at_a_terminal_lines_are_edited_recalled_joined_and_cleared():
         assert server.history() == ["anew"]
 
 
+@pytest.mark.parametrize("line_end", ["\r", "\n", "\r\n"])
+def test_a_paste_is_one_message_that_can_be_edited_and_recalled(line_end):
+    text = "/usr/bin/größe fails:\n\n" + "\tif (x) return;\n" * 100
+    with Scripted(saying("R"), saying("R")) as server, Terminal("chat", "--url", server.url) as tty:
+        tty.expect("\x1b[?2004h")
+        tty.type("\x1b[200~" + text.replace("\n", line_end) + "\x1b[201~Why?\r")
+        tty.expect("\x1b[?2004l")
+        tty.type("\x1b[A\r")
+        tty.expect("\x1b[?2004l")
+        tty.expect("> ")
+        assert server.history() == [text + "Why?", "R", text + "Why?"]
+
+
+def test_commands_at_a_terminal_never_reach_the_model():
+    with Scripted(*[saying("R")] * 2) as server, Terminal("chat", "--url", server.url) as tty:
+        tty.type("/help\n")
+        tty.expect("/system TEXT")
+        tty.type("/halp\n")
+        tty.expect("/halp is no command")
+        for line in ["/system  Be brief. ", "/tmp is full", "/system", " /help", "/bye"]:
+            tty.type(line + "\n")
+        assert tty.process.wait(60) == 0
+    assert server.requests[0]["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert server.history() == ["/tmp is full", "R", " /help"]
+
+
+def test_sampling_flags_are_sent_and_each_prompt_has_its_own_seed():
+    flags = ["--temperature", 0.5, "--top-k", 7, "--top_p=0.9", "--presence-penalty", -1, "--seed", 2**40]
+    with Scripted(saying("A"), saying("B")) as server:
+        assert run("chat", "--url", server.url, *flags, stdin="a\nb\n").returncode == 0
+    wanted = {"temperature": 0.5, "top_k": 7, "top_p": 0.9, "presence_penalty": -1}
+    assert all(wanted.items() <= request.items() and "min_p" not in request for request in server.requests)
+    assert [request["seed"] for request in server.requests] == [2**40, 2**40 + 1]
+
+
 def test_ctrl_c_stops_a_model_in_this_process(tiny, tmp_path):
     # With all logits equal, the model says its first token for ever.
     model = shutil.copytree(tiny, tmp_path / "endless")

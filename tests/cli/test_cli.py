@@ -17,10 +17,54 @@ def test_version_and_help():
     assert result.returncode == 0 and "--max-model-len SIZE" in result.stdout
 
 
+def flags_in(*arguments):
+    return set(re.findall(r"^  (--[\w.-]+)", run("serve", *arguments).stdout, re.MULTILINE))
+
+
+def test_the_help_is_one_screen_and_its_groups_hold_every_option():
+    screen = run("serve", "--help").stdout
+    assert len(screen.splitlines()) <= 24 and max(map(len, screen.splitlines())) <= 80
+    groups = re.search(r"one of:([^.]*)", screen)[1].replace(",", " ").split()
+    parts = [flags_in(f"--help={group}") for group in groups]
+    assert set().union(*parts) == flags_in("--help=all") and sum(map(len, parts)) == len(flags_in("--help=all"))
+    assert flags_in("--help=LoRA") == flags_in("--help=lora")
+    assert flags_in("--help=max_model") == {"--max-model-len"}
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("ru", ["run", "run-batch"]),
+        ("serve m --max-model", ["--max-model-len"]),
+        ("serve m --no-enable-prefix", ["--no-enable-prefix-caching"]),
+        ("run m --temp", ["--temperature"]),
+        ("run m --qu", ["--quantization", "--quick"]),
+        ("list --n", ["--names"]),
+        ("serve m --quantization int", ["int4", "int8"]),
+        ("serve m --quantization = int", ["int4", "int8"]),
+        ("rm ac", ["acme/tiny"]),
+        ("serve m --config ac", []),
+    ],
+)
+def test_bash_completes(line, offered, tmp_path, monkeypatch):
+    (tmp_path / "models--acme--tiny").mkdir()
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    script = """eval "$("$0" completion bash)"; COMP_WORDS=("$0" "$@") COMP_CWORD=$#; _outrider; echo ${COMPREPLY[@]}"""
+    result = subprocess.run(["bash", "-c", script, binary(), *line.split()], capture_output=True, text=True, timeout=60)
+    assert (sorted(result.stdout.split()), result.stderr) == (offered, "")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ([], "no command"),
+        (["run"], "no model"),
+        (["pull"], "no model"),
+        (["rm"], "no model"),
+        (["run", "m", "--temperature", "hot"], "--temperature must be a number"),
+        (["run", "m", "--seed", 1.5], "--seed must be a whole number"),
+        (["serve", "--help=nonsense"], "no group or option matches 'nonsense'"),
+        (["completion", "cmd"], "name the shell"),
         (["sevre"], "unknown command 'sevre'"),
         (["serve"], "no model"),
         (["serve", "m", "--prot", 1], "did you mean --port?"),

@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/parse_json.h"
+#include "options/help.h"
 #include "outrider/error.h"
 #include "outrider/option_table.h"
 

@@ -103,6 +103,7 @@ void Conversation::attach(const std::string& source) {
 
 bool Conversation::say(const std::string& prompt) {
   const std::string request = request_for(prompt);
+  if (options_.seed) options_.seed = static_cast<std::int64_t>(static_cast<std::uint64_t>(*options_.seed) + 1);
   std::vector<std::string> images = std::exchange(images_, {});
   const SignalCatcher ctrl_c({SIGINT});
   StreamedReply streamed;
@@ -132,6 +133,9 @@ std::string Conversation::request_for(const std::string& prompt) const {
   check_text(prompt, "the prompt");
   Json request{{"model", model_name()}, {"stream", true}};
   if (options_.max_tokens) request["max_tokens"] = *options_.max_tokens;
+  for (const auto& [field, value] : options_.sampling) request[field] = value;
+  if (options_.top_k) request["top_k"] = *options_.top_k;
+  if (options_.seed) request["seed"] = *options_.seed;
   if (options_.stats) request["stream_options"]["include_usage"] = true;
   if (options_.is_chat) {
     const auto add = [&](const char* role, const Json& content) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,9 @@ struct ConversationOptions {
   std::optional<std::string> model_name;
   std::optional<std::string> system_prompt;
   std::optional<int> max_tokens;
+  std::map<std::string, double> sampling;  // By the fields of a request.
+  std::optional<int> top_k;
+  std::optional<std::int64_t> seed;  // Of the first prompt. Each further one takes the next.
   bool stats = false;
 };
 
@@ -24,6 +28,8 @@ class Conversation {
   Conversation(client::Client& client, ConversationOptions options);
 
   const std::string& model_name() const { return *options_.model_name; }
+  bool is_chat() const { return options_.is_chat; }
+  void set_system_prompt(std::optional<std::string> text) { options_.system_prompt = std::move(text); }
   bool has_history() const { return !turns_.empty(); }
   void clear() {
     turns_.clear();

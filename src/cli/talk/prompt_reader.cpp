@@ -8,6 +8,7 @@
 #include <new>
 #include <string_view>
 
+#include "base/host.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 
@@ -16,6 +17,24 @@ namespace {
 
 constexpr int kHistoryLines = 1000;
 constexpr std::string_view kFence = R"(""")";
+
+// In xterm's bracketed paste mode, a terminal marks what is pasted.
+constexpr const char* kMarkPastes = "\x1b[?2004h";
+constexpr const char* kLeavePastes = "\x1b[?2004l";
+constexpr std::wstring_view kPasteEnd = L"\x1b[201~";
+
+// Bound to the mark that begins a paste. Its line ends and tabs are text, not keys.
+unsigned char insert_paste(EditLine* editor, wint_t /*key*/) {
+  std::wstring text;
+  // The editor has the terminal swap CR and LF, so CRLF arrives backwards.
+  for (wchar_t last = 0, c = 0; !text.ends_with(kPasteEnd); last = c) {
+    if (el_wgetc(editor, &c) != 1) return CC_ERROR;
+    if (c != 0 && (c != L'\r' || last != L'\n')) text += c == L'\r' ? L'\n' : c;
+  }
+  text.resize(text.size() - kPasteEnd.size());
+  el_winsertstr(editor, text.c_str());
+  return CC_REFRESH;
+}
 
 }  // namespace
 
@@ -30,7 +49,10 @@ class PromptReader::Editor {
     el_set(editor_.get(), EL_EDITOR, "emacs");
     el_set(editor_.get(), EL_HIST, history, history_.get());
     el_set(editor_.get(), EL_SIGNAL, 1);
+    el_wset(editor_.get(), EL_ADDFN, L"insert-paste", L"Insert a bracketed paste", insert_paste);
     el_source(editor_.get(), nullptr);
+    el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste",
+           nullptr);  // After ~/.editrc, whose `bind -v` unbinds all.
   }
 
   // Ctrl-C discards what has been typed.
@@ -66,7 +88,9 @@ class PromptReader::Editor {
   std::optional<std::string> read_line(const char* prompt) {
     prompt_ = prompt;
     int size = 0;
+    if (can_mark_pastes_) std::fputs(kMarkPastes, stderr);
     const char* typed = el_gets(editor_.get(), &size);
+    if (can_mark_pastes_) std::fputs(kLeavePastes, stderr);
     if (typed == nullptr) return std::nullopt;
     std::string line(typed);
     if (line.ends_with('\n')) line.pop_back();
@@ -78,6 +102,7 @@ class PromptReader::Editor {
   std::unique_ptr<EditLine, decltype(&el_end)> editor_;
   HistEvent event_{};
   const char* prompt_ = "";
+  const bool can_mark_pastes_ = isatty(STDERR_FILENO) != 0 && environment("TERM").value_or("dumb") != "dumb";
 };
 
 PromptReader::PromptReader() {

@@ -8,7 +8,8 @@
 
 namespace outrider::cli {
 
-// Prompts from standard input, one a line. A terminal gets line editing, a history, and """ around several lines.
+// Prompts from standard input, one a line. A terminal gets line editing, a history, and several lines
+// in a paste or between """.
 class PromptReader {
  public:
   // It may set the locale, so it must be made before other threads are.

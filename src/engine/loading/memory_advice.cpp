@@ -218,11 +218,12 @@ void require_fit(const EngineOptions& options, const MemoryNeeds& needs, const D
   if (cache.shortage == Shortage::kNone) return;
   const std::string cause = describe_cause(needs, memory, cache);
   if (cache.shortage == Shortage::kOneRequest && is_cache_size_given(options))
-    fail("{}; lower --max-model-len, or give the cache more memory", cause);
+    throw DoesNotFit(cause + "; lower --max-model-len, or give the cache more memory");
   Adviser adviser(options, needs, memory, estimate);
   const std::string ways = adviser.ways_to_fit();
-  fail("{}; {}. Otherwise {}{}", cause, ways.empty() ? adviser.last_resort() : ways,
-       other_remedies(options, needs, memory, cache), describe_plan(options, needs, memory, cache));
+  throw DoesNotFit(fmt::format("{}; {}. Otherwise {}{}", cause, ways.empty() ? adviser.last_resort() : ways,
+                               other_remedies(options, needs, memory, cache),
+                               describe_plan(options, needs, memory, cache)));
 }
 
 void warn_of_short_context(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/loading/cache_size.h"
+#include "outrider/error.h"
 
 // What to tell someone whose model does not fit. Every remedy that is said to fit has been planned.
 namespace outrider {
@@ -11,7 +12,12 @@ namespace outrider {
 // The needs of the same model with other options, without loading it. May throw Error.
 using EstimateNeeds = std::function<MemoryNeeds(const EngineOptions&)>;
 
-// Throws Error for a shortage, with the plan and the best quantization that would fit.
+class DoesNotFit : public Error {
+ public:
+  using Error::Error;
+};
+
+// Throws DoesNotFit for a shortage, with the plan and the best quantization that would fit.
 void require_fit(const EngineOptions& options, const MemoryNeeds& needs, const DeviceMemory& memory,
                  const EstimateNeeds& estimate);
 
