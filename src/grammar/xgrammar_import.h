@@ -7,7 +7,8 @@
 
 #include "grammar/automata/network.h"
 
-// XGrammar parses EBNF, Lark and structural tags. Its rules then become ours.
+// XGrammar parses EBNF, Lark and structural tags. Its rules then become ours, because its matcher cannot intersect a
+// pattern with a length, slows down on counted classes, and takes superlinear time to compile an enum.
 namespace outrider::grammar {
 
 // The text that stands for one of the `insertions` in what is given to XGrammar.

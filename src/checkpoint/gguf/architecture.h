@@ -21,7 +21,8 @@ struct Architecture {
   bool has_experts = false;
   // JSON objects. The first gives Transformers' names of modules or of tensors, where # stands for a layer's number
   // and then an expert's. The second gives those of settings, which are copied unless they are zero, or null for a key
-  // or tensor that `describe` reads. Some keys are refused unless they are listed.
+  // or tensor that `describe` reads. Some keys are refused unless they are listed. The matrices into which the
+  // converter has cut a module end with .part_0, .part_1 and so on, and keep their own types.
   std::string_view modules = "{}";
   std::string_view keys = "{}";
   Describe* describe = nullptr;

@@ -14,6 +14,8 @@
 namespace outrider {
 
 // How a checkpoint's config says that it is quantized. Which modules are, the tensors themselves show.
+// The formats are as written by GPTQModel 7.7.0, AutoGPTQ 0.7.1, AutoAWQ 0.2.9, ModelOpt 0.49.0, FBGEMM 1.9.0 and
+// compressed-tensors 0.13.0. Files from the last three were compared once, outside the test suite.
 struct QuantizationScheme {
   enum class Method : std::uint8_t { kGptq, kAwq, kCompressedTensors, kFloat8, kGguf, kMxfp4, kBitsAndBytes };
   // GPTQ's first format stores each zero point less one. GPTQModel subtracts the ones from whole words, so that a zero
