@@ -1,11 +1,12 @@
 """Keeps a server under mixed load, and exits with 1 if it gives a wrong reply, stalls or grows.
 
-    python benchmarks/soak.py                        # a tiny random model, for 30 minutes
+    python benchmarks/soak.py                        # a tiny random Qwen3.5, recurrent and with images, for 30 minutes
     python benchmarks/soak.py --model HuggingFaceTB/SmolLM2-135M-Instruct --rate 2 -- --quantization int8
 
 Clients come in bursts. They use every API, with streams, schemas and adapters that are loaded and unloaded meanwhile;
-some send bad requests and some disconnect. The cache is small, so that requests are preempted. A second server answers
-each request again, alone and without drafts or a prefix cache. Flags after -- go to both.
+some send bad requests and some disconnect. The caches are small, so that requests are preempted, and prompts go to the
+host's memory and to disk. A second server answers each request again, alone and without drafts or a prefix cache. Flags
+after -- go to both.
 
 Memory is level only after about 2,000 requests, so a short run needs a higher --rate.
 """
@@ -38,19 +39,24 @@ LARGEST_BURST = 16
 PERIODS = 5  # The first is the warm-up.
 BUSY_FLAGS = ["--num-gpu-blocks-override", "48", "--enable-lora", "--max-loras", "2", "--max-cpu-loras", "2"]
 BUSY_FLAGS += ["--allow-runtime-lora-updating", "--speculative-config.adaptive", "false"]
+BUSY_FLAGS += ["--kv-offloading-size", "0.002", "--kv-offloading-disk-size", "16M"]
+BUSY_FLAGS += ["--mm-processor-cache-gb", "0.001", "--mm-encoder-cache-bytes", "512K"]
 SOLO_FLAGS = ["--max-num-seqs", "1", "--no-enable-prefix-caching", "--speculative-config", '{"method": "none"}']
 SHOWN_METRICS = {
     "preemptions": "vllm:num_preemptions_total",
     "cached tokens": "vllm:prefix_cache_hits_total",
+    "restored tokens": "vllm:external_prefix_cache_hits_total",
     "accepted draft tokens": "vllm:spec_decode_num_accepted_tokens_total",
 }
 # In a process of its own, so that PyTorch's memory goes with it.
 MAKE_FILES = """
 import pathlib, sys
 from support.adapters import save_adapter
-from support.models import tiny_model
+from support.vision import tiny_vision_model
 folder = pathlib.Path(sys.argv[1])
-model = sys.argv[2] or tiny_model(folder / "model")
+model = sys.argv[2] or folder / "model"
+if not sys.argv[2]:
+    tiny_vision_model(model, "qwen3_5")
 for seed, name in enumerate(sys.argv[3:]):
     save_adapter(model, folder / name, seed, use_dora=name == "dora")
 """
@@ -129,8 +135,9 @@ class StallWatch:
 
 
 class Soak:
-    def __init__(self, server: Server, solo: Server, adapters: dict[str, Body], seed: int) -> None:
+    def __init__(self, server: Server, solo: Server, adapters: dict[str, Body], seed: int, has_images: bool) -> None:
         self.server = server
+        self._has_images = has_images
         self.stalls = StallWatch()
         self.counts = collections.Counter[str]()
         self._solo = solo
@@ -188,7 +195,7 @@ class Soak:
                 if (status := connection.getresponse().status) != expected:
                     raise RuntimeError(f"{path} gave status {status}, not {expected}, for {content[:200]!r}")
             return kind
-        path, body = draw_request(draw, model)
+        path, body = draw_request(draw, model, self._has_images)
         if kind == "disconnects":
             disconnect(self.server.port, path, body, draw)
             return kind
@@ -228,7 +235,7 @@ def judge(soak: Soak, args: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--binary", default=str(ROOT / "build/dev/bin/outrider"))
-    parser.add_argument("--model", default="", help="one with a chat template; it gets random adapters")
+    parser.add_argument("--model", default="", help="one with a chat template; it gets random adapters, and no images")
     parser.add_argument("--minutes", type=float, default=30, help="of which the first fifth is the warm-up")
     parser.add_argument("--rate", type=float, default=10, help="requests a second")
     parser.add_argument("--longest-stall", type=float, default=5, help="the seconds that are allowed")
@@ -246,8 +253,9 @@ def main() -> None:
         command = [args.binary, "serve", model, "--served-model-name", BASE, "--max-model-len", str(CONTEXT)]
         command += args.flags
         modules = ["--lora-modules", *(f"{name}={folder}/{name}" for name in ADAPTERS)]
-        with serve(command + BUSY_FLAGS) as server, serve(command + SOLO_FLAGS + modules) as solo:
-            problems = judge(Soak(server, solo, adapters, args.seed), args)
+        busy = [*command, *BUSY_FLAGS, "--kv-offloading-dir", f"{folder}/cache"]
+        with serve(busy) as server, serve(command + SOLO_FLAGS + modules) as solo:
+            problems = judge(Soak(server, solo, adapters, args.seed, has_images=not args.model), args)
     if problems:
         sys.exit(f"FAILED: {'; '.join(problems)}")
     print("Passed")

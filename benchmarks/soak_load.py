@@ -1,6 +1,8 @@
 """The requests of soak.py, and a client that can leave at any moment."""
 
+import base64
 import http.client
+import io
 import json
 import random
 import socket
@@ -8,6 +10,8 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
+
+from PIL import Image
 
 Body = dict[str, Any]
 Essence = dict[tuple[int, str], list[Any]]
@@ -47,7 +51,21 @@ def draw_form(draw: random.Random) -> Body:
     return {"structured_outputs": draw.choice(forms)}
 
 
-def draw_request(draw: random.Random, model: str) -> tuple[str, Body]:
+def draw_image(draw: random.Random) -> Body:
+    """Half are among a few, for the caches, and half are new."""
+    noise = random.Random(draw.choice([draw.randrange(6), draw.getrandbits(64)]))
+    size = (noise.randint(16, 64), noise.randint(16, 64))
+    file = io.BytesIO()
+    Image.frombytes("RGB", size, noise.randbytes(3 * size[0] * size[1])).save(
+        file, noise.choice(["PNG", "JPEG", "WEBP"])
+    )
+    return {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()},
+    }
+
+
+def draw_request(draw: random.Random, model: str, has_images: bool) -> tuple[str, Body]:
     text, length = draw_text(draw), draw.randint(1, 100)
     messages = [{"role": "user", "content": text}]
     common: Body = {"model": model, "stream": draw.random() < 0.6, "temperature": 0}
@@ -62,6 +80,9 @@ def draw_request(draw: random.Random, model: str) -> tuple[str, Body]:
         ("/v1/messages", common | {"messages": messages, "max_tokens": length}),
         ("/tokenize", {"model": model, "messages": messages}),
     ]
+    if has_images and draw.random() < 0.25:
+        parts = [draw_image(draw), {"type": "text", "text": text}]
+        return "/v1/chat/completions", openai | {"messages": [{"role": "user", "content": parts}], "logprobs": True}
     return draw.choices(requests, [4, 4, 1, 1, 0.5])[0]
 
 

@@ -28,7 +28,6 @@ check_packages(
   libfmt-dev fmt/core.h
   libgif-dev gif_lib.h
   libhwloc-dev hwloc.h
-  libicu-dev unicode/ucnv.h
   libopenmpi-dev openmpi/mpi.h
   libpcre2-dev pcre2.h
   libprotozero-dev protozero/pbf_writer.hpp

@@ -2,7 +2,7 @@
 
 build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config python3-pip
-  libboost1.81-dev libcereal-dev libcurl4-openssl-dev libedit-dev libeigen3-dev libfmt-dev libhwloc-dev libicu-dev
+  libboost1.81-dev libcereal-dev libcurl4-openssl-dev libedit-dev libeigen3-dev libfmt-dev libhwloc-dev
   libpcre2-dev libprotozero-dev libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libyaml-cpp-dev libzip-dev libopenmpi-dev nlohmann-json3-dev prometheus-cpp-dev
   libexif-dev libgif-dev libjpeg-dev libjs-markdown-it libspng-dev libwebp-dev

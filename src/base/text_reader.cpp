@@ -1,9 +1,9 @@
 #include "base/text_reader.h"
 
 #include <fcntl.h>
+#include <iconv.h>
 #include <poll.h>
-#include <unicode/ucnv.h>
-#include <unicode/utf8.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -19,42 +19,51 @@ namespace {
 constexpr std::size_t kLongestMark = 4;
 constexpr std::size_t kTextPieceBytes = 1 << 16;
 
+struct ByteOrderMark {
+  std::string_view bytes;
+  const char* encoding;
+};
+
+// UTF-32LE's begins with UTF-16LE's.
+constexpr std::array<ByteOrderMark, 5> kByteOrderMarks{{{"\xEF\xBB\xBF", "UTF-8"},
+                                                        {{"\xFF\xFE\0\0", 4}, "UTF-32LE"},
+                                                        {{"\0\0\xFE\xFF", 4}, "UTF-32BE"},
+                                                        {"\xFF\xFE", "UTF-16LE"},
+                                                        {"\xFE\xFF", "UTF-16BE"}}};
+
 }  // namespace
 
 class TextDecoder::Converter {
  public:
-  Converter(const char* encoding, const std::string& name) : encoding_(encoding), name_(name) {
-    UErrorCode status = U_ZERO_ERROR;
-    source_.adoptInstead(ucnv_open(encoding, &status));
-    target_.adoptInstead(ucnv_open("UTF-8", &status));
-    ucnv_setToUCallBack(source_.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
-    if (U_FAILURE(status) != 0) fail("{} is in {}, which cannot be read here; save it as UTF-8", name_, encoding_);
+  Converter(const char* encoding, const std::string& name)
+      : encoding_(encoding), name_(name), iconv_(iconv_open("UTF-8", encoding)) {
+    if (reinterpret_cast<std::intptr_t>(iconv_) == -1)
+      fail("{} is in {}, which cannot be read here; save it as UTF-8", name_, encoding_);
   }
+  Converter(const Converter&) = delete;
+  ~Converter() { iconv_close(iconv_); }
 
   std::string convert(std::string_view bytes, bool are_last) {
-    // Room for what the last call held back, and for a character from every byte.
-    std::string text(U8_MAX_LENGTH * (bytes.size() + kLongestMark), '\0');
+    pending_ += bytes;
+    std::string text(2 * pending_.size(), '\0');  // Two bytes become at most three.
+    char* in = pending_.data();
     char* out = text.data();
-    const char* in = bytes.empty() ? "" : bytes.data();
-    UErrorCode status = U_ZERO_ERROR;
-    ucnv_convertEx(target_.getAlias(), source_.getAlias(), &out, out + text.size(), &in, in + bytes.size(),
-                   pivot_.data(), &pivot_read_, &pivot_written_, pivot_.data() + pivot_.size(), 0,
-                   static_cast<UBool>(are_last), &status);
-    text.resize(out - text.data());
+    std::size_t left = pending_.size();
+    std::size_t room = text.size();
+    iconv(iconv_, &in, &left, &out, &room);
+    const bool is_malformed = left > 0 && (are_last || errno != EINVAL);
+    text.resize(text.size() - room);
+    pending_.erase(0, pending_.size() - left);
     line_ += std::ranges::count(text, '\n');
-    if (U_SUCCESS(status) != 0) return text;
-    fail("{} begins as {}, but its line {} is not that; save it as UTF-8", name_, encoding_,
-         line_ + std::count(pivot_read_, pivot_written_, u'\n'));
+    if (is_malformed) fail("{} begins as {}, but its line {} is not that; save it as UTF-8", name_, encoding_, line_);
+    return text;
   }
 
  private:
   const char* encoding_;
   const std::string& name_;
-  icu::LocalUConverterPointer source_;
-  icu::LocalUConverterPointer target_;
-  std::array<UChar, 1024> pivot_{};
-  UChar* pivot_read_ = pivot_.data();
-  UChar* pivot_written_ = pivot_.data();
+  iconv_t iconv_;
+  std::string pending_;  // The start of a character.
   std::int64_t line_ = 1;
 };
 
@@ -68,13 +77,12 @@ std::string TextDecoder::decode(std::string_view bytes, bool are_last) {
     // Whoever wrote a short line may be waiting for its answer.
     if (start_.size() < kLongestMark && !start_.ends_with('\n') && !are_last) return "";
     has_started_ = true;
-    std::int32_t mark = 0;
-    UErrorCode status = U_ZERO_ERROR;
-    const auto size = static_cast<std::int32_t>(std::min(start_.size(), kLongestMark));
-    const char* encoding = ucnv_detectUnicodeSignature(start_.data(), size, &mark, &status);
-    found_mark_ = encoding != nullptr;
-    if (found_mark_ && std::string_view(encoding) != "UTF-8") converter_ = std::make_unique<Converter>(encoding, name_);
-    bytes = std::string_view(start_).substr(mark);
+    bytes = start_;
+    const auto mark =
+        std::ranges::find_if(kByteOrderMarks, [&](const auto& one) { return bytes.starts_with(one.bytes); });
+    found_mark_ = mark != kByteOrderMarks.end();
+    if (found_mark_) bytes.remove_prefix(mark->bytes.size());
+    if (found_mark_ && mark != kByteOrderMarks.begin()) converter_ = std::make_unique<Converter>(mark->encoding, name_);
   }
   return converter_ ? converter_->convert(bytes, are_last) : std::string(bytes);
 }
@@ -116,9 +124,12 @@ std::string TextReader::read_rest() {
 void check_text(std::string_view bytes, std::string_view what) {
   const auto* units = reinterpret_cast<const std::uint8_t*>(bytes.data());
   for (std::int64_t next = 0; next < std::ssize(bytes);) {
-    UChar32 character = 0;
-    U8_NEXT(units, next, std::ssize(bytes), character);
-    if (character > 0) continue;
+    utf8proc_int32_t character = 0;
+    const utf8proc_ssize_t size = utf8proc_iterate(units + next, std::ssize(bytes) - next, &character);
+    if (character > 0) {
+      next += size;
+      continue;
+    }
     const auto line = std::count(bytes.begin(), bytes.begin() + next, '\n') + 1;
     const std::string place = bytes.find('\n') == std::string_view::npos ? "" : fmt::format(" at line {}", line);
     if (character < 0) fail("{} is not valid UTF-8{}; save the file as UTF-8", what, place);

@@ -19,8 +19,10 @@ namespace outrider::cli {
 namespace {
 
 std::filesystem::path read_cache_folder(CommandFlags& flags) {
-  const std::string folder = flags.text({"download-dir"}, "", "Where models are, instead of the Hugging Face cache");
-  return read_hub_settings({.download_dir = folder}).cache;
+  const auto folder = flags.optional_text({"download-dir"}, "Where models are, instead of the Hugging Face cache");
+  // From a script's unset variable, it must not lead `rm` to the usual cache.
+  if (folder && folder->empty()) throw UsageError("--download-dir is empty");
+  return read_hub_settings({.download_dir = folder.value_or("")}).cache;
 }
 
 std::string describe_day(std::filesystem::file_time_type time) {

@@ -26,7 +26,12 @@ constexpr std::string_view kScript = R"sh(_outrider() {{
   else
     case $flag in
 {choices}      -*) ;;
-      *) case $name in rm | {model_commands}) candidates=$("$program" list --names 2>/dev/null) ;; esac ;;
+      *)
+        # compgen would expand whatever else a folder's name holds.
+        case $name in rm | {model_commands})
+          candidates=$("$program" list --names 2>/dev/null | grep -E '^[A-Za-z0-9._/-]+$')
+          [[ $name == rm || $ZSH_VERSION ]] || compopt -o plusdirs 2>/dev/null
+        esac
     esac
   fi
   COMPREPLY=($(compgen -W "$candidates" -- "$word" | sort -u))

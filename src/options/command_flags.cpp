@@ -123,7 +123,9 @@ Refusals CommandFlags::refusals_with_rest() const {
 }
 
 bool CommandFlags::show_help(std::string_view usage) const {
-  if (std::ranges::none_of(arguments_, [](const std::string& flag) { return flag == "-h" || flag == "--help"; }))
+  if (std::ranges::none_of(arguments_, [](const std::string& flag) {
+        return flag == "-h" || flag == "--help" || flag.starts_with("--help=");
+      }))
     return false;
   fmt::print("Usage: outrider {}\n\n{}", usage, help_);
   return true;

@@ -1,5 +1,4 @@
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.40)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 # Not through pkg-config, which would also link the trainer.
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 

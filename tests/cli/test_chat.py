@@ -7,6 +7,7 @@ import os
 import pty
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -322,6 +323,18 @@ def test_a_paste_is_one_message_that_can_be_edited_and_recalled(line_end):
         tty.expect("\x1b[?2004l")
         tty.expect("> ")
         assert server.history() == [text + "Why?", "R", text + "Why?"]
+
+
+@pytest.mark.parametrize(("pasted", "sent"), [('"""Doc."""\rpass', '"""Doc."""\npass'), ('"""\ra\rb\r"""\r', "a\nb")])
+def test_a_paste_with_fences_is_sent_by_enter(pasted, sent):
+    with Scripted(saying("Reply")) as server, Terminal("chat", "--url", server.url) as tty:
+        tty.type(f"\x1b[200~{pasted}\x1b[201~\r")
+        tty.expect("Reply")
+        assert server.history() == [sent]
+        tty.type("")
+        tty.process.terminate()
+        tty.expect("\x1b[?2004l")
+        assert tty.process.wait(60) == 128 + signal.SIGTERM
 
 
 def test_commands_at_a_terminal_never_reach_the_model():

@@ -47,7 +47,8 @@ def test_the_help_is_one_screen_and_its_groups_hold_every_option():
     ],
 )
 def test_bash_completes(line, offered, tmp_path, monkeypatch):
-    (tmp_path / "models--acme--tiny").mkdir()
+    for name in ("models--acme--tiny", "models--acme--$(echo x)"):
+        (tmp_path / name).mkdir()
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     script = """eval "$("$0" completion bash)"; COMP_WORDS=("$0" "$@") COMP_CWORD=$#; _outrider; echo ${COMPREPLY[@]}"""
     result = subprocess.run(["bash", "-c", script, binary(), *line.split()], capture_output=True, text=True, timeout=60)
@@ -61,6 +62,7 @@ def test_bash_completes(line, offered, tmp_path, monkeypatch):
         (["run"], "no model"),
         (["pull"], "no model"),
         (["rm"], "no model"),
+        (["rm", "no/such-model", "--download-dir", ""], "--download-dir is empty"),
         (["run", "m", "--temperature", "hot"], "--temperature must be a number"),
         (["run", "m", "--seed", 1.5], "--seed must be a whole number"),
         (["serve", "--help=nonsense"], "no group or option matches 'nonsense'"),

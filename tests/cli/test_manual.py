@@ -4,7 +4,6 @@
 its page served."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -85,7 +84,7 @@ def succeed(words):
 
 
 def ask_server(model, words):
-    with Server(os.path.abspath(model)) as server:
+    with Server(model) as server:
         if words[0] == "curl":
             path = urlsplit("//" + words[1].removeprefix("http://")).path
             server.http.post(path, json=json.loads(words[words.index("-d") + 1])).raise_for_status()

@@ -106,5 +106,8 @@ def test_rm_spares_a_download_and_whatever_a_link_leads_to(outrider, cache):
     (cache / "models--acme--tiny/blobs/other").symlink_to(shared)
     with filelock.FileLock(cache / ".locks/models--acme--tiny/other.lock"):
         assert "is being downloaded" in outrider("rm", REPOSITORY, status=1).stderr
+    (cache / "models--acme--moved").symlink_to(shared.parent)
+    assert "is a link to" in outrider("rm", "acme/moved", status=1).stderr
+    (cache / "models--acme--moved").unlink()
     assert re.search(r"3(\.0+)? MiB more is in the store", outrider("rm", REPOSITORY).stderr)
     assert shared.exists() and not outrider("list", "--names").stdout

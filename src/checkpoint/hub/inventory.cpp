@@ -63,6 +63,8 @@ std::vector<CachedModel> cached_models(const fs::path& cache) {
 void remove_cached_model(const CachedModel& model) {
   if (is_downloading(model)) fail("{} is being downloaded; stop that first", model.repository);
   std::error_code error;
+  if (const fs::path target = fs::read_symlink(model.folder, error); !error)
+    fail("{} is a link to {}; remove the link or that folder yourself", model.folder.string(), target.string());
   fs::remove_all(model.folder, error);
   if (error) fail("cannot remove {}: {}", model.folder.string(), error.message());
 }

@@ -57,8 +57,9 @@ class PromptReader::Editor {
 
   // Ctrl-C discards what has been typed.
   std::optional<std::string> read() {
-    const SignalCatcher ctrl_c({SIGINT});
+    const SignalCatcher ctrl_c({SIGINT, SIGTERM});  // Either must leave the terminal as it was.
     std::optional<std::string> prompt = read_lines();
+    if (ctrl_c.caught() == SIGTERM) throw Interrupted(SIGTERM);
     if (prompt) return prompt;
     print_note(ctrl_c.caught() ? "\nCtrl-D ends the conversation." : "");
     return ctrl_c.caught() ? std::optional<std::string>("") : std::nullopt;
@@ -74,7 +75,12 @@ class PromptReader::Editor {
   std::optional<std::string> read_lines() {
     std::optional<std::string> text = read_line("> ");
     if (!text || !text->starts_with(kFence)) return text;
-    text->erase(0, kFence.size());
+    // A paste may end with a line break, or merely begin with a docstring.
+    if (text->find(kFence, kFence.size()) != std::string::npos) {
+      text->resize(text->find_last_not_of('\n') + 1);
+      if (text->find('\n') != std::string::npos && !text->ends_with(kFence)) return text;
+    }
+    text->erase(0, text->starts_with(std::string(kFence) + '\n') ? kFence.size() + 1 : kFence.size());
     while (!text->ends_with(kFence)) {
       const std::optional<std::string> line = read_line(". ");
       if (!line) return std::nullopt;

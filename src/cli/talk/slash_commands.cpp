@@ -75,8 +75,9 @@ Typed run_slash_command(std::string_view line, Conversation& conversation) {
     command.run(conversation, argument);
     return Typed::kCommand;
   }
-  // A path, or a sentence that begins with one, is for the model.
-  if (argument.empty() && name.find_first_of("/.", 1) == std::string_view::npos)
+  // A path, a sentence that begins with one, and Qwen3's switches are for the model.
+  if (argument.empty() && name != "/think" && name != "/no_think" &&
+      name.find_first_of("/.", 1) == std::string_view::npos)
     fail("{} is no command; /help lists them, and a space before it sends it to the model", name);
   return Typed::kPrompt;
 }

@@ -12,6 +12,7 @@
 #include "cache/encoder_cache.h"
 #include "checkpoint/gguf/header.h"
 #include "checkpoint/gguf/names.h"
+#include "checkpoint/hub/settings.h"
 #include "checkpoint/model_source.h"
 #include "engine/loading/engine_options.h"
 #include "engine/loading/generation_config.h"
@@ -126,7 +127,7 @@ OffloadStore::Limits offload_limits(const EngineOptions& options) {
   constexpr std::int64_t kDefaultDiskBytes = std::int64_t{32} << 30;
   constexpr std::int64_t kMostUnwrittenBytes = std::int64_t{1} << 30;
   constexpr int kUnwrittenShare = 32;
-  return {bytes_of_gibibytes(options.kv_offloading_size), options.kv_offloading_dir,
+  return {bytes_of_gibibytes(options.kv_offloading_size), expand_home(options.kv_offloading_dir),
           options.kv_offloading_disk_size.value_or(kDefaultDiskBytes),
           std::min(kMostUnwrittenBytes, host_memory().available / kUnwrittenShare)};
 }
