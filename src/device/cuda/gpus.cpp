@@ -114,9 +114,8 @@ std::unique_ptr<Device> open_gpu(const DeviceOptions& options) {
   if (survey.state != GpuSurvey::State::kFound) fail("{}", survey.problem);
   if (const int needed = std::max(options.local_ranks, options.local_rank + 1); needed > std::ssize(survey.gpus)) {
     fail(
-        "{} ranks on this host need a GPU each, and it shows {}; lower the tensor, pipeline or data parallel size, or "
-        "check "
-        "CUDA_VISIBLE_DEVICES",
+        "{} ranks on this host need a GPU each, and it shows {}; lower --tensor-parallel-size, "
+        "--pipeline-parallel-size or --data-parallel-size, or check CUDA_VISIBLE_DEVICES",
         needed, survey.gpus.size());
   }
   const Gpu& gpu = survey.gpus[options.local_rank];
