@@ -15,7 +15,8 @@ add_link_options(-static)
 
 set(base ${OUTRIDER_ROOT}/src/base)
 outrider_library(base
-  SOURCES host.cpp ${base}/codebook.cpp ${base}/coded_matrix.cpp ${base}/dtype.cpp ${base}/host_files.cpp ${base}/host_tensor.cpp ${base}/log.cpp)
+  SOURCES host.cpp ${base}/cache_files.cpp ${base}/codebook.cpp ${base}/coded_matrix.cpp ${base}/dtype.cpp
+    ${base}/host_files.cpp ${base}/host_tensor.cpp ${base}/log.cpp)
 add_subdirectory(${OUTRIDER_ROOT}/src/device device)
 
 set(googletest /usr/src/googletest/googletest)
