@@ -1,6 +1,5 @@
 """`outrider train-draft` on a small random model, and the engine's acceptance of what it makes."""
 
-import hashlib
 import json
 import os
 import random
@@ -8,6 +7,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,6 +30,9 @@ from support.models import load_reference, tiny_model
 from support.package import start_python
 from support.server import wait_until
 from transformers import AutoConfig
+
+# Release 0.1.0 trained these heads for this model, and was stopped by Ctrl-C after 48 steps in `job`.
+RELEASE = Path(__file__).with_name("release_0_1")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -371,33 +374,29 @@ def test_a_gguf_file_changed_in_place_is_not_resumed_with(model, train, few, tmp
         train(out, model=file, prompts=few)
 
 
-def test_a_work_folder_of_version_2_resumes(model, train, tmp_path, capsys):
-    """The record is as release 0.1.0 wrote it, which read files of under 4 MiB whole."""
-    texts, out = ["abc?", "déf?", "gha?"], tmp_path / "head"
-    file = written(tmp_path / "prompts.txt", in_asking_order(texts))
-    interrupted_after_generating(train, out, prompts=file)
-    chats = "".join(f'[{{"role":"user","content":"{text}"}}]' for text in texts)
-    unset = ["adapter", "init", "draft-vocab-size", "revision", "quantization", "kv-cache-dtype", "tokenizer"]
-    settings = {f"--{name}": None for name in [*unset, "chat-template"]} | {"--method": "eagle3", "--dtype": "float32"}
-    settings |= {"MODEL": str(model.resolve()), "--prompts": hashlib.sha256(chats.encode()).hexdigest()}
-    files = b"".join(
-        b"%s\0%d\0%s" % (path.name.encode(), len(data), data) for path, data in sorted(contents(model).items())
-    )
+@pytest.mark.parametrize("method", ["eagle3", "eagle", "medusa", "mlp_speculator"])
+def test_the_releases_heads_are_accepted_as_it_measured(method):
+    report = json.loads((RELEASE / method / "training.json").read_text())
+    assert served_tokens_per_step(RELEASE / "model", RELEASE / method) == agrees(report)
 
-    def save(version, fingerprinted):
-        fingerprints = {"MODEL": hashlib.sha256(fingerprinted).hexdigest()}
-        record = {"version": version, "job": settings, "fingerprints": fingerprints, "spent": 60}
-        (out / "unfinished/job.json").write_text(json.dumps(record))
 
-    for version, fingerprinted, cause in [(1, files, "no job that this release"), (2, b"", "MODEL have changed")]:
-        save(version, fingerprinted)
+def test_the_releases_work_folder_resumes(train, tmp_path, capsys):
+    folder = shutil.copytree(RELEASE, tmp_path / "release")
+    out, model = folder / "job", folder / "model"
+    job_file = out / "unfinished/job.json"
+    record = json.loads(job_file.read_text())
+    record["job"]["MODEL"] = str(model.resolve())  # Version 2 knows the model by its path.
+    same = {"model": model, "prompts": folder / "prompts.txt"}
+    for change, cause in [({"version": 1}, "no job that this"), ({"fingerprints": {}}, "MODEL have changed")]:
+        job_file.write_text(json.dumps(record | change))
         with pytest.raises(ValueError, match=cause):
-            train(out, prompts=file)
-    save(2, files)
-    interrupted_after_generating(train, out, prompts=file)
-    assert json.loads((out / "unfinished/job.json").read_text())["version"] == 3
-    assert train(out, epochs=0.1, prompts=file)["replies"] == 3
-    assert "Resuming after 1.0 of" in capsys.readouterr().err
+            train(out, **same)
+    job_file.write_text(json.dumps(record))
+    interrupted_after_generating(train, out, **same)
+    assert json.loads(job_file.read_text())["version"] == 3
+    report = train(out, epochs=0.1, **same)
+    assert (report["replies"], report["steps"]) == (6, 48) and "Resuming after" in capsys.readouterr().err
+    assert served_tokens_per_step(model, out) == agrees(report)
 
 
 def test_a_spent_budget_is_warned_of_and_the_result_is_synced_first(train, few, tmp_path, monkeypatch, capsys):
