@@ -57,12 +57,14 @@ def test_one_error_names_everything(command, env, tmp_path):
 
 
 def test_unknown_parsers_are_among_them(env):
-    message = failure(["serve", REPOSITORY, "--tool-call-parser", "one", "--reasoning-parser", "two", "-pp", 2], env)
-    assert "3 things must change" in message and all(name in message for name in ["one", "two", "pipeline"])
+    message = failure(
+        ["serve", REPOSITORY, "--tool-call-parser", "one", "--reasoning-parser", "two", "--headless"], env
+    )
+    assert "3 things must change" in message and all(name in message for name in ["one", "two", "--headless"])
 
 
 def test_so_are_a_benchmarks_own_flags(env):
-    assert "3 things" in failure(["bench", "latency", "--batch-size", 0, "--num-iters", "x", "-pp", 2], env)
+    assert "3 things" in failure(["bench", "latency", "--batch-size", 0, "--num-iters", "x", "--headless"], env)
     assert "3 things" in failure(["bench", "serve", "--port", "x", "--one", 1, "--two"], env)
 
 

@@ -9,8 +9,8 @@ def vision_model(tmp_path_factory):
     from support.vision import tiny_vision_model
 
     @functools.cache
-    def make(family):
+    def make(family, **text):
         folder = tmp_path_factory.mktemp(family)
-        return folder, tiny_vision_model(folder, family)
+        return folder, tiny_vision_model(folder, family, text)
 
     return make

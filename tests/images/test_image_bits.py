@@ -30,7 +30,8 @@ def encoded_tokens(llm):
 
 @pytest.mark.parametrize("family", ["gemma3", "gemma4_large", "idefics3", "qwen3_5", "qwen3_vl"])
 def test_a_reply_has_the_same_bits_whatever_else_happens(family, vision_model, tmp_path, monkeypatch):
-    folder, _ = vision_model(family)
+    # Qwen3-VL's tower feeds three layers, which must share the first stage.
+    folder, _ = vision_model(family, num_hidden_layers=4) if family == "qwen3_vl" else vision_model(family)
     plain = LLM(folder, enable_prefix_caching=False, speculative_config={"method": "none"})
     expected = [replies(plain, [conversation])[0] for conversation in CONVERSATIONS]
     assert expected[0] != expected[1]
