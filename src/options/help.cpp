@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/lower_case.h"
 #include "options/option_index.h"
 #include "options/vllm_variables.h"
 #include "outrider/option_table.h"
@@ -54,8 +54,8 @@ constexpr std::array kCommonOptions{CommonOption{"host", "0.0.0.0 accepts other 
 
 // In lower case, with dashes for underscores.
 std::string folded(std::string_view text) {
-  std::string word(text);
-  for (char& c : word) c = c == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string word = lower_case(text);
+  std::ranges::replace(word, '_', '-');
   return word;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/parse_json.h"
+#include "base/trim.h"
 #include "prompts/json_pieces.h"
 #include "prompts/record.h"
 #include "prompts/text_window.h"
@@ -41,10 +42,7 @@ void refuse_other_formats(std::string_view text, const std::filesystem::path& pa
         path.string());
 }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
+std::string_view trimmed(std::string_view text) { return trim(text, kBlanks); }
 
 Entries filled_lines(std::string_view text) {
   Entries lines;

@@ -13,8 +13,6 @@ from transformers.pytorch_utils import Conv1D
 CONTEXT = 160
 # Beside these, each adapter has a random rank and a random set of modules.
 ADAPTER_KINDS = [{}, {"use_dora": True}, {"use_rslora": True}, {"added_tokens": 5}]
-# All the layers of these small models share a cache or a choice of tokens.
-UNCUT = ()
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Setup:
         """Leaves out what the family cannot have."""
         has_experts = any("expert" in key for key in DEFAULTS[self.family])
         cannot = {} if has_experts else {"whole_experts": False, "host_experts": 0}
-        cannot |= {"stages": 1} if self.family in UNCUT or self.proposer == "assistant" else {}
+        cannot |= {"stages": 1} if self.proposer == "assistant" else {}
         cannot |= {"replicas": 1} if has_experts and self.whole_experts or self.ranks * self.stages > 4 else {}
         cannot |= {} if self.prefix_caching else {"second_tier": "none"}
         for name, value in cannot.items():

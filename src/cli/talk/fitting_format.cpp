@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "cli/terminal.h"
+#include "engine/loading/engine_options.h"
 #include "engine/loading/memory_advice.h"
 #include "outrider/engine.h"
 
@@ -43,9 +44,8 @@ std::optional<Plan> best_plan(const EngineOptions& options) {
 void choose_fitting_format(Configuration& config) {
   EngineOptions& options = config.engine;
   // Ranks serve one engine, and cannot plan several.
-  const bool has_ranks =
-      options.tensor_parallel_size > 1 || options.pipeline_parallel_size > 1 || options.data_parallel_size > 1;
-  if (!options.quantization.empty() || has_ranks) return;
+  const parallel::Layout layout = layout_of(options);
+  if (!options.quantization.empty() || layout.ranks() * layout.replicas > 1) return;
   log::set_level("error");  // The start that follows says it all again.
   const std::optional<Plan> plan = best_plan(options);
   log::set_level(config.log_level);

@@ -51,8 +51,8 @@ class PromptReader::Editor {
     el_set(editor_.get(), EL_SIGNAL, 1);
     el_wset(editor_.get(), EL_ADDFN, L"insert-paste", L"Insert a bracketed paste", insert_paste);
     el_source(editor_.get(), nullptr);
-    el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste",
-           nullptr);  // After ~/.editrc, whose `bind -v` unbinds all.
+    // After ~/.editrc, whose `bind -v` unbinds all.
+    el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste", nullptr);
   }
 
   // Ctrl-C discards what has been typed.

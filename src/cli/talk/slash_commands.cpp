@@ -1,9 +1,9 @@
 #include "cli/talk/slash_commands.h"
 
-#include <algorithm>
 #include <array>
 
 #include "base/error.h"
+#include "base/trim.h"
 #include "cli/terminal.h"
 
 namespace outrider::cli {
@@ -21,9 +21,7 @@ struct SlashCommand {
 
 // A terminal quotes the name of a file that is dropped on it, or escapes its spaces.
 void attach(Conversation& conversation, const std::string& argument) {
-  std::string name = argument;
-  name.erase(name.find_last_not_of(" '\"") + 1);
-  name.erase(0, name.find_first_not_of(" '\""));
+  std::string name(trim(argument, " '\""));
   std::erase(name, '\\');
   if (name.empty()) fail("/image needs a file or a URL");
   conversation.attach(name);
@@ -57,17 +55,12 @@ void show_help(Conversation& conversation, const std::string& /*argument*/) {
   print_note(R"(Ctrl-C stops a reply. A paste is one message, and so are lines between """ and """.)");
 }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
-
 }  // namespace
 
 Typed run_slash_command(std::string_view line, Conversation& conversation) {
   if (!line.starts_with('/')) return Typed::kPrompt;
   const std::string_view name = line.substr(0, line.find_first_of(kBlanks));
-  const std::string argument(trimmed(line.substr(name.size())));
+  const std::string argument(trim(line.substr(name.size()), kBlanks));
   for (const SlashCommand& command : kSlashCommands) {
     if (command.name != name || !applies(command, conversation) || (command.argument.empty() && !argument.empty()))
       continue;

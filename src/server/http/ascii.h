@@ -4,13 +4,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/trim.h"
+
 // The small pieces of syntax that headers share.
 namespace outrider::http {
 
-inline std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
+inline std::string_view trimmed(std::string_view text) { return trim(text, " \t"); }
 
 // The items between commas, without blank ones.
 inline std::vector<std::string_view> list_items(std::string_view list) {
