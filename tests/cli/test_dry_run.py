@@ -15,6 +15,8 @@ from support.refusal import refusal
 from support.server import DATA, Server, binary
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+# Which of these a large model gets depends on the memory that is free at the moment.
+LACKS_MEMORY = "not enough memory|too few for one request"
 
 
 def dry_run(model, *flags, env=None):
@@ -162,7 +164,7 @@ PARAMETERS = {
 @pytest.mark.parametrize("folder", sorted(DATA.glob("model_configs/*")), ids=lambda folder: folder.name)
 def test_every_published_config_passes_or_lacks_only_memory(folder):
     result = dry_run(folder, "--load-format", "dummy")
-    assert result.returncode == 0 or re.search("the model needs|not enough memory", result.stderr), result.stderr
+    assert result.returncode == 0 or re.search(LACKS_MEMORY, result.stderr), result.stderr
     if folder.name in PARAMETERS:
         sizes = [float(size) for size in re.findall(r"([\d.]+) GiB", result.stdout + result.stderr)]
         assert pytest.approx(2e9 * PARAMETERS[folder.name] / 2**30, rel=0.03) in sizes
