@@ -43,11 +43,5 @@ target_include_directories(xgrammar SYSTEM
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_compile_options(xgrammar PRIVATE -w $<$<STREQUAL:${OUTRIDER_SANITIZER},address>:-fno-sanitize=all>)
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
-# What a source of ours needs in order to read the rules that it has parsed.
-set(xgrammar_internals -isystem${xgrammar_root}/cpp -isystem${xgrammar_root}/3rdparty/picojson
-  -DXGRAMMAR_ENABLE_CPPTRACE=0 -DXGRAMMAR_LOG_CUSTOMIZE=1)
 # None of it is hot, and it compiles much faster this way.
 set_source_files_properties(${xgrammar_sources} PROPERTIES COMPILE_OPTIONS -O1)
-# Its `operator new` becomes ours, which is how a compile is interrupted. See src/grammar/budget.h.
-add_custom_command(TARGET xgrammar POST_BUILD
-  COMMAND ${CMAKE_OBJCOPY} --redefine-sym _Znwm=outrider_grammar_new $<TARGET_FILE:xgrammar>)

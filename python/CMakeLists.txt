@@ -12,7 +12,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   bindings/weights.cpp)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE outrider_engine outrider_options outrider_prompts outrider_reply)
-# Other extensions in the process, such as PyTorch, have their own fmt and XGrammar.
+# Other extensions in the process, such as PyTorch, have their own fmt.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})

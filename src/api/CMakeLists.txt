@@ -6,7 +6,7 @@ add_library(outrider_shared SHARED $<TARGET_OBJECTS:outrider_engine> $<TARGET_OB
 target_link_libraries(outrider_shared PRIVATE outrider_engine outrider_options INTERFACE nlohmann_json::nlohmann_json)
 target_include_directories(outrider_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(outrider_shared INTERFACE cxx_std_20)
-target_link_options(outrider_shared PRIVATE LINKER:--exclude-libs,libxgrammar.a ${OUTRIDER_NO_UNDEFINED})
+target_link_options(outrider_shared PRIVATE ${OUTRIDER_NO_UNDEFINED})
 # Structs gain members between releases, so each minor release is a binary interface of its own.
 set_target_properties(outrider_shared PROPERTIES
   OUTPUT_NAME outrider EXPORT_NAME outrider

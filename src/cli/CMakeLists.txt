@@ -9,7 +9,7 @@ add_executable(outrider
   talk/conversation.cpp talk/fitting_format.cpp talk/piped_input.cpp talk/prompt_reader.cpp talk/reply_printer.cpp
   talk/slash_commands.cpp)
 target_link_libraries(outrider PRIVATE
-  outrider_bench outrider_client outrider_engine outrider_options outrider_prompts outrider_quantization outrider_server
-  PkgConfig::libedit)
+  outrider_bench outrider_client outrider_engine outrider_grammar_parser outrider_options outrider_prompts
+  outrider_quantization outrider_server PkgConfig::libedit)
 target_include_directories(outrider SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 outrider_batch_sources(outrider)

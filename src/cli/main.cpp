@@ -7,11 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "base/own_files.h"
 #include "cli/command_table.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "grammar/xgrammar/messages.h"
+#include "grammar/xgrammar/parser_main.h"
 #include "outrider/engine.h"
 
 namespace outrider::cli {
@@ -55,6 +58,7 @@ void dispatch(std::span<const std::string> arguments) {
   const std::string& name = arguments.front();
   if (name == "-h" || name == "--help") return print_help();
   if (name == "-v" || name == "--version") return fmt::print("outrider {}\n", version());
+  if (name == grammar::kParserCommand) return grammar::serve_parse_requests();
   if (const Command* command = find_command(kCommands, name)) return command->run(arguments.subspan(1));
   throw UsageError(fmt::format("unknown command '{}'; try `outrider serve MODEL` or `outrider --help`", name));
 }
@@ -70,6 +74,7 @@ int report(const char* message, int status) {
 int main(int argc, char** argv) {
   namespace cli = outrider::cli;
   std::signal(SIGXFSZ, SIG_IGN);  // A write beyond `ulimit -f` then fails with a message, as on a full disk.
+  outrider::set_own_program("/proc/self/exe");
   try {
     cli::dispatch(std::vector<std::string>(argv + 1, argv + argc));
     return EXIT_SUCCESS;

@@ -1,7 +1,6 @@
 #include "device/find_gpus.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -10,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/own_files.h"
 
 namespace outrider {
 namespace {
@@ -63,16 +63,6 @@ std::optional<FoundGpus> ask_driver() {
   return none(State::kUnusable,
               "this host has an NVIDIA GPU, but its driver's libcuda.so.1 cannot be loaded; install that, or start the "
               "container with --gpus all");
-}
-
-// Of the program, the shared library or the Python module: whichever holds this code.
-fs::path own_folder() {
-  Dl_info info{};
-  link_map* object = nullptr;
-  dladdr1(reinterpret_cast<void*>(&own_folder), &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
-  const bool is_program = object == nullptr || *object->l_name == '\0';
-  std::error_code ignored;
-  return fs::canonical(is_program ? "/proc/self/exe" : object->l_name, ignored).parent_path();
 }
 
 fs::path locate_module() {

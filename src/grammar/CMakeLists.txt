@@ -1,4 +1,5 @@
 include(${OUTRIDER_ROOT}/cmake/XGrammar.cmake)
+find_package(cereal REQUIRED)
 
 outrider_library(automata
   SOURCES
@@ -12,8 +13,10 @@ outrider_library(automata
     automata/regex_dfa.cpp
     automata/regex_parser.cpp
     automata/spelling.cpp
+    automata/text_automata.cpp
+    budget.cpp
   PUBLIC outrider_base
-  PRIVATE outrider_grammar_budget outrider_text PkgConfig::pcre2)
+  PRIVATE outrider_text PkgConfig::pcre2)
 
 outrider_library(grammar
   SOURCES
@@ -36,12 +39,15 @@ outrider_library(grammar
     string_formats.cpp
     string_grammar.cpp
     structural_tag.cpp
-    xgrammar_import.cpp
+    xgrammar/import.cpp
+    xgrammar/parsed_grammar.cpp
+    xgrammar/parser_process.cpp
   PUBLIC outrider_automata outrider_base
-  PRIVATE outrider_net outrider_text xgrammar PkgConfig::pcre2)
-# Only the import reads XGrammar's own headers.
-set_source_files_properties(xgrammar_import.cpp PROPERTIES COMPILE_OPTIONS "${xgrammar_internals}")
+  PRIVATE outrider_grammar_messages outrider_net outrider_text PkgConfig::pcre2)
 
-outrider_library(xgrammar_log SOURCES xgrammar_log.cpp PRIVATE outrider_base)
-outrider_library(grammar_budget SOURCES budget.cpp PRIVATE outrider_base)
-target_link_libraries(xgrammar INTERFACE outrider_grammar_budget outrider_xgrammar_log)
+outrider_library(grammar_messages SOURCES xgrammar/messages.cpp PRIVATE cereal::cereal)
+
+# Only the program links this, and so XGrammar.
+outrider_library(grammar_parser
+  SOURCES xgrammar/parser_main.cpp
+  PRIVATE outrider_base outrider_grammar_messages xgrammar)

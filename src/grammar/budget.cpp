@@ -8,6 +8,7 @@
 #include <exception>
 #include <fstream>
 #include <new>
+#include <stdexcept>
 #include <utility>
 
 #include "base/error.h"
@@ -54,16 +55,24 @@ Budget::Budget(double seconds)
 
 double Budget::seconds_left() const { return deadline_ - thread_seconds(); }
 
-void Budget::before_allocating(std::size_t bytes) {
+void Budget::check() {
   if (current_ == nullptr) return;
   Budget& budget = *current_;
   const bool is_deep = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) < budget.stack_limit_;
-  const Excess plain = is_deep ? Excess::kStack : std::cmp_greater(bytes, kMostBytes) ? Excess::kMemory : Excess::kNone;
   const timespec now = coarse_time();
-  if (plain == Excess::kNone && now.tv_nsec == std::exchange(budget.last_look_, now).tv_nsec) return;
-  if (std::uncaught_exceptions() > 0) return;
-  if (budget.excess_ == Excess::kNone) budget.excess_ = plain != Excess::kNone ? plain : budget.measure();
-  if (budget.excess_ != Excess::kNone) throw std::bad_alloc();
+  if (!is_deep && now.tv_nsec == std::exchange(budget.last_look_, now).tv_nsec) return;
+  budget.charge(0, is_deep ? Excess::kStack : budget.measure());
+}
+
+Budget& Budget::current() {
+  if (current_ == nullptr) throw std::logic_error("work on a grammar needs a budget");
+  return *current_;
+}
+
+void Budget::charge(double seconds, Excess excess) {
+  deadline_ -= seconds;
+  if (excess_ == Excess::kNone) excess_ = excess;
+  if (excess_ != Excess::kNone) throw std::bad_alloc();
 }
 
 void Budget::at_most(double seconds, std::string_view what, const std::function<void()>& work) {
@@ -99,9 +108,3 @@ Budget::Excess Budget::measure() {
 }
 
 }  // namespace outrider::grammar
-
-// What XGrammar calls in place of `operator new`. See cmake/XGrammar.cmake.
-extern "C" void* outrider_grammar_new(std::size_t bytes) {
-  outrider::grammar::Budget::before_allocating(bytes);
-  return ::operator new(bytes);
-}

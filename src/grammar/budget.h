@@ -9,9 +9,8 @@
 
 namespace outrider::grammar {
 
-// The CPU time, memory and stack that work on a grammar may take on this thread while the budget lives. Our loops call
-// `check`. XGrammar has no way to be interrupted, but it survives a failed allocation, so the build sends its
-// allocations here.
+// The CPU time, memory and stack that work on a grammar may take on this thread while the budget lives. Loops call
+// `check`.
 class Budget {
  public:
   enum class Excess : std::uint8_t { kNone, kTime, kMemory, kStack };
@@ -24,12 +23,16 @@ class Budget {
   Budget& operator=(const Budget&) = delete;
 
   // Throws std::bad_alloc if this thread has a budget, and that is spent.
-  static void before_allocating(std::size_t bytes);
-  static void check() { before_allocating(0); }
+  static void check();
+  // Throws std::logic_error if this thread has none.
+  static Budget& current();
   // For work that is also done outside any budget: it then gets one, and running out is an Error that names `what`.
   static void at_most(double seconds, std::string_view what, const std::function<void()>& work);
 
-  // Why an allocation was made to fail, if one was.
+  // For work that another process did. An excess ends ours too, as in `check`.
+  void charge(double seconds, Excess excess = Excess::kNone);
+
+  // Why the work was ended, if it was.
   Excess excess() const { return excess_; }
   double seconds_left() const;
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/parse_json.h"
+#include "grammar/automata/text_automata.h"
 #include "grammar/budget.h"
 #include "grammar/end_of_reasoning.h"
 #include "grammar/grammar_text.h"
@@ -15,7 +16,8 @@
 namespace outrider::grammar {
 namespace {
 
-Network answer_rules(const StructuredOutput& output, const JsonSchema* schema, const xgrammar::TokenizerInfo& tokens) {
+Network answer_rules(const StructuredOutput& output, const JsonSchema* schema,
+                     const std::shared_ptr<const TokenIndex>& tokens) {
   using Kind = StructuredOutput::Kind;
   if (schema != nullptr) {
     std::set<std::string> loose;
@@ -35,22 +37,18 @@ Network answer_rules(const StructuredOutput& output, const JsonSchema* schema, c
   const std::size_t line = output.source.rfind('\n', mark) + 1;
   const bool is_ebnf = mark != std::string::npos && (output.source.find_first_of("\"/#", line) > mark ||
                                                      output.source.find("start:") == std::string::npos);
-  return is_ebnf ? network_of_ebnf(output.source) : network_of_lark(output.source, &tokens);
+  return is_ebnf ? network_of_ebnf(output.source) : network_of_lark(output.source, tokens);
 }
 
-Network reasoning_rules(const ReasoningMarks& marks, std::string_view closing, const xgrammar::TokenizerInfo& tokens) {
-  Json format = {{"type", "tag"},
-                 {"begin", marks.is_open ? "" : marks.begin},
-                 {"content", {{"type", "any_text"}}},
-                 {"end", closing}};
-  if (closing != marks.end) {
-    const Json rest = {{"type", "const_string"}, {"value", marks.end.substr(closing.size())}};
-    format = {{"type", "sequence"}, {"elements", Json::array({format, rest})}};
-  }
-  if (!marks.is_open) format = {{"type", "optional"}, {"content", format}};
-  Network network = network_of_tag({{"format", format}}, tokens);
+Network reasoning_rules(const ReasoningMarks& marks, std::string_view closing) {
+  Network network;
+  const int rule = network.root = network.add_rule();
   // A thinking budget may end it in the middle of a character.
-  for (Network::Rule& rule : network.rules) rule.needs_utf8 = false;
+  network.rules[rule].needs_utf8 = false;
+  if (!marks.is_open) network.add_empty(network.start(rule), network.end(rule));
+  const int inside = network.add_text(network.start(rule), marks.is_open ? "" : marks.begin);
+  const FreeText thought = add_free_text(network, inside, {std::string(closing)});
+  network.add_text(thought.after_trigger[0], marks.end.substr(closing.size()), network.end(rule));
   return network;
 }
 
@@ -65,9 +63,7 @@ void check_named_tokens(const Network& network, std::size_t vocabulary) {
 }  // namespace
 
 Compiler::Compiler(const std::vector<std::string>& token_texts, const std::vector<TokenId>& end_tokens, double seconds)
-    : seconds_(seconds),
-      names_(token_texts, xgrammar::VocabType::RAW, static_cast<int>(token_texts.size()), end_tokens),
-      tokens_(std::make_shared<TokenIndex>(token_texts, end_tokens)) {}
+    : seconds_(seconds), tokens_(std::make_shared<TokenIndex>(token_texts, end_tokens)) {}
 
 std::shared_ptr<const Grammar> Compiler::compile(const StructuredOutput& output,
                                                  const std::optional<ReasoningMarks>& reasoning,
@@ -92,10 +88,10 @@ std::shared_ptr<const Grammar> Compiler::compile_freely(const StructuredOutput& 
   std::shared_ptr<const JsonSchema> schema;
   if (output.kind == StructuredOutput::Kind::kJsonSchema)
     schema = std::make_shared<JsonSchema>(parse_json(output.source, "the schema"));
-  Network rules = answer_rules(output, schema.get(), names_);
+  Network rules = answer_rules(output, schema.get(), tokens_);
   if (reasoning) {
     const int thought =
-        rules.rule_of(reasoning_rules(*reasoning, end_of_reasoning(*reasoning, tokenizer), names_), Spelling::kPlain);
+        rules.rule_of(reasoning_rules(*reasoning, end_of_reasoning(*reasoning, tokenizer)), Spelling::kPlain);
     const int reply = rules.add_rule();
     rules.add_call(rules.add_call(rules.start(reply), thought), rules.root, rules.end(reply));
     rules.root = reply;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <xgrammar/tokenizer_info.h>
-
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -59,7 +57,6 @@ class Compiler {
                                                 const Tokenizer& tokenizer) const;
 
   double seconds_;
-  xgrammar::TokenizerInfo names_;  // For grammars that name tokens.
   std::shared_ptr<const TokenIndex> tokens_;
 };
 

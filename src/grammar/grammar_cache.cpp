@@ -138,6 +138,8 @@ class GrammarCache::Impl {
                std::chrono::round<Clock::duration>(std::chrono::duration<double>(kLimitsUntilRetry * seconds_));
     } catch (const std::bad_alloc&) {
       throw;  // There may be room next time.
+    } catch (const std::system_error&) {
+      throw;  // The parser process failed, perhaps through no fault of this grammar.
     } catch (const std::exception& error) {
       entry.refusal = fmt::format("{:.1024}", error.what());
     }

@@ -3,21 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "grammar/xgrammar_import.h"
+#include "grammar/xgrammar/import.h"
+#include "grammar/xgrammar/parser_process.h"
 
 namespace outrider::grammar {
 namespace {
-
-// XGrammar follows a chain of rules by recursion, and a grammar within another, and does not limit their depth.
-constexpr int kMostNestedGrammars = 256;
-constexpr std::ptrdiff_t kMostLines = 20'000;
-
-void check_size_of(std::string_view source) {
-  if (std::ranges::count(source, '\n') > kMostLines) fail("a grammar may have at most {} lines", kMostLines);
-  int nested = 0;
-  for (std::size_t at = source.find("%lark"); at != std::string_view::npos; at = source.find("%lark", at + 1)) ++nested;
-  if (nested > kMostNestedGrammars) fail("a grammar may have at most {} nested grammars", kMostNestedGrammars);
-}
 
 // The size of the string or regular expression that `text` begins with, or npos if it has no end.
 std::size_t delimited_size(std::string_view text) {
@@ -33,7 +23,6 @@ std::string plain_terminal(std::string_view body, std::string_view flags) {
   constexpr std::string_view kDiffering[] = {"\\w", "\\W", "\\s", "\\S", "\\D", "\\p", "\\P", "\\x",
                                              "\\U", "\\A", "\\z", "\\b", "\\B", "(?",  "[:",  "&&"};
   const auto occurs = [&](std::string_view mark) { return body.find(mark) != std::string_view::npos; };
-  check_nesting(body);
   if ((flags.empty() || flags == "s") && std::ranges::none_of(kDiffering, occurs))
     return fmt::format("/{}/{}", body, flags);
   try {
@@ -69,15 +58,10 @@ std::string with_plain_terminals(std::string_view rest) {
 
 }  // namespace
 
-Network network_of_ebnf(const std::string& source) {
-  check_size_of(source);
-  return import_rules(xgrammar::Grammar::FromEBNF(source));
-}
+Network network_of_ebnf(const std::string& source) { return import_rules(parse_with_xgrammar(Syntax::kEbnf, source)); }
 
-Network network_of_lark(const std::string& source, const xgrammar::TokenizerInfo* tokens) {
-  check_size_of(source);
-  return import_rules(xgrammar::Grammar::FromLark(with_plain_terminals(source),
-                                                  tokens != nullptr ? std::optional(*tokens) : std::nullopt));
+Network network_of_lark(const std::string& source, const std::shared_ptr<const TokenIndex>& tokens) {
+  return import_rules(parse_with_xgrammar(Syntax::kLark, with_plain_terminals(source), tokens));
 }
 
 }  // namespace outrider::grammar

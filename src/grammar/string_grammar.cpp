@@ -32,7 +32,7 @@ StringGrammar::StringGrammar(const Json& keyword) {
     if (!rules_.token_lists.empty() || plain_->counts_tokens())
       fail("in a string, it can neither name nor count tokens");
     if (plain_->allows_nothing()) fail("no text can match it");
-  } catch (const std::runtime_error& error) {
+  } catch (const Error& error) {
     fail("the {} grammar is invalid: {:.768}", syntax->get<std::string>(), error.what());
   }
 }

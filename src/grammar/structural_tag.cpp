@@ -7,7 +7,8 @@
 #include "grammar/grammar_text.h"
 #include "grammar/json_rules.h"
 #include "grammar/schema_narrowing.h"
-#include "grammar/xgrammar_import.h"
+#include "grammar/xgrammar/import.h"
+#include "grammar/xgrammar/parser_process.h"
 
 namespace outrider::grammar {
 namespace {
@@ -29,7 +30,8 @@ Json format_of(const Json& tag) {
 // Takes out of a format what we build ourselves, and leaves placeholders.
 class Extractor {
  public:
-  Extractor(const xgrammar::TokenizerInfo& tokens, bool is_checked) : tokens_(tokens), is_checked_(is_checked) {}
+  Extractor(const std::shared_ptr<const TokenIndex>& tokens, bool is_checked)
+      : tokens_(tokens), is_checked_(is_checked) {}
 
   void visit(Json& format) {
     if (const Json* schema = member(format, "json_schema")) return extract_schema(JsonSchema(*schema), format);
@@ -37,7 +39,7 @@ class Extractor {
       const auto source = grammar->get<std::string>();
       const std::string syntax = format.value("syntax", "ebnf");
       if (syntax != "ebnf" && syntax != "lark") fail("a grammar's syntax must be \"ebnf\" or \"lark\"");
-      return replace(format, syntax == "lark" ? network_of_lark(source, &tokens_) : network_of_ebnf(source));
+      return replace(format, syntax == "lark" ? network_of_lark(source, tokens_) : network_of_ebnf(source));
     }
     if (const Json* pattern = member(format, "pattern"); pattern != nullptr && format.value("type", "") == "regex")
       return replace(format, network_matching(parse_regex("(?s)" + pattern->get<std::string>(), Dialect::kEcmaScript)));
@@ -104,21 +106,17 @@ class Extractor {
     }
   }
 
-  const xgrammar::TokenizerInfo& tokens_;
+  const std::shared_ptr<const TokenIndex>& tokens_;
   bool is_checked_;
 };
 
 }  // namespace
 
-Network network_of_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens) {
+Network network_of_tag(const Json& tag, const std::shared_ptr<const TokenIndex>& tokens) {
   Json whole = {{"type", "structural_tag"}, {"format", format_of(tag)}};
   Extractor extractor(tokens, tag.value("x-checked", false));
   extractor.visit(whole["format"]);
-  auto result = xgrammar::Grammar::FromStructuralTag(whole.dump(), tokens);
-  if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&result)) {
-    fail("{}", std::visit([](const std::exception& cause) { return cause.what(); }, *error));
-  }
-  return import_rules(std::get<xgrammar::Grammar>(result), extractor.insertions);
+  return import_rules(parse_with_xgrammar(Syntax::kStructuralTag, whole.dump(), tokens), extractor.insertions);
 }
 
 }  // namespace outrider::grammar

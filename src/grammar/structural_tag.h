@@ -1,8 +1,9 @@
 #pragma once
 
-#include <xgrammar/tokenizer_info.h>
+#include <memory>
 
 #include "grammar/automata/network.h"
+#include "grammar/matching/token_index.h"
 #include "outrider/json.h"
 
 namespace outrider::grammar {
@@ -11,6 +12,6 @@ namespace outrider::grammar {
 // that could only be checked afterwards is refused, unless the tag says with `"x-checked": true` that its author
 // does that. A `json_schema` of our own `style` "x-bare-string" stands for a string's characters, without quotes or
 // escapes.
-Network network_of_tag(const Json& tag, const xgrammar::TokenizerInfo& tokens);
+Network network_of_tag(const Json& tag, const std::shared_ptr<const TokenIndex>& tokens);
 
 }  // namespace outrider::grammar

@@ -151,7 +151,6 @@ def nested(levels):
         ({"guided_regex": "(" * 100_000 + ")" * 100_000}, "nest"),
         ({"guided_regex": "[a"}, "Unclosed"),
         ({"guided_regex": "a" * 2**20}, "bytes"),
-        ({"guided_grammar": 'root ::= "a"' + "\n" * 20_001}, "lines"),
         ({"guided_grammar": 'root ::= "a" root'}, "no text"),
         ({"guided_grammar": "root ::= Token(9999)"}, "no token 9999"),
         ({"guided_json": {"x-grammar": {"syntax": "lark", "definition": "start: missing"}}}, "missing"),

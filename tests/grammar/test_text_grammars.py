@@ -149,6 +149,8 @@ STOP = {"type": "const_string", "value": "!"}
     [
         ({"grammar": 'start: head "b"\nhead[lazy]: /[a-z]*x/'}, ["aaxb"], ["axaxb"]),
         ({"grammar": 'start: head "b"\nhead[suffix="x"]: /[a-z]*/'}, ["aaxb"], ["axaxb"]),
+        ({"grammar": 'start: head "b"\nhead[suffix=/x{2}/]: /[a-z]{1,3}/'}, ["aaxxb"], ["axxxb", "aaaaxxb"]),
+        ({"grammar": r'root ::= Regex("^.é?$", json_string=true)'}, ["a", "日é"], ['"', "\n", "\\"]),
         ({"grammar": 'start: word "!"\nword[max_tokens=2]: /[q-z]+/'}, ["qz!"], ["qzq!"]),
         ({"grammar": 'start: "a" <[70]>'}, ["af"], ["ag"]),
         ({"grammar": 'start: %regex {"substring_chars": "abc"} "!"'}, ["bc!", "!"], ["ac!"]),
@@ -161,6 +163,38 @@ STOP = {"type": "const_string", "value": "!"}
 )
 def test_xgrammar_s_extensions(probe, form, good, bad):
     assert writable(probe, good + bad, **form) == [True] * len(good) + [False] * len(bad)
+
+
+def words(generator, count):
+    return sorted({"".join(generator.choices("ab", k=generator.randint(1, 4))) for _ in range(count)})
+
+
+SHORT_TEXTS = ["".join(letters) for size in range(7) for letters in itertools.product("ab", repeat=size)]
+
+
+def test_excluded_strings_against_python(probe):
+    generator = random.Random(0)
+    for excluded in (words(generator, 3) for _ in range(30)):
+        form = sequence({"type": "any_text", "excludes": excluded}, STOP)
+        expected = [not any(word in text for word in excluded) for text in SHORT_TEXTS]
+        assert writable(probe, [text + "!" for text in SHORT_TEXTS], **form) == expected, excluded
+
+
+def test_triggers_against_python(probe):
+    """Each trigger must be followed by a mark, and overlaps itself in many ways."""
+    generator = random.Random(0)
+    texts = ["".join(letters) for size in range(7) for letters in itertools.product("ab!", repeat=size)]
+    for trigger in words(generator, 20):
+        grammar = f'root ::= TagDispatch(("{trigger}", mark), loop_after_dispatch=true)\nmark ::= "!"'
+        expected = [all(found == "!" for found in re.findall(f"{trigger}(.?)", text)) for text in texts]
+        assert writable(probe, texts, grammar=grammar) == expected, trigger
+
+
+def test_substrings_against_python(probe):
+    generator = random.Random(0)
+    for source in ("".join(generator.choices("ab", k=12)) for _ in range(30)):
+        grammar = f'start: %regex {{"substring_chars": "{source}"}}'
+        assert writable(probe, SHORT_TEXTS, grammar=grammar) == [text in source for text in SHORT_TEXTS], source
 
 
 def test_a_reply_outlives_its_matcher(probe):

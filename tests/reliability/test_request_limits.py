@@ -24,6 +24,12 @@ def ambiguous(rules):
     return "\n".join(f"{name} ::= [a-z] | {pairs}" for name in names)
 
 
+def doubling(levels):
+    """XGrammar spells this lazy rule out as one expression."""
+    terminals = "".join(f"A{level}: A{level + 1} A{level + 1}\n" for level in range(levels))
+    return f'start: a\na[suffix=/x+/]: A0\n{terminals}A{levels}: "{"a" * 10_000}" | "b"'
+
+
 @contextlib.contextmanager
 def at_most(server, cpu_seconds, mebibytes):
     def spent():
@@ -61,6 +67,7 @@ def server(tiny):
         (lambda: {"guided_regex": "a" * 2 * MIB}, "1048576 bytes"),
         (lambda: {"guided_regex": "(" * 100_000}, "256 levels"),
         (lambda: {"guided_json": slow_schema()}, "more than 0.5 s"),
+        (lambda: {"guided_grammar": doubling(60)}, "compiling it takes more than"),
     ],
     ids=[
         "parts",
@@ -74,6 +81,7 @@ def server(tiny):
         "form",
         "nesting",
         "compiling",
+        "parsing",
     ],
 )
 def test_a_limit_refuses_cheaply_and_by_name(server, fields, limit):
@@ -84,6 +92,27 @@ def test_a_limit_refuses_cheaply_and_by_name(server, fields, limit):
 
 def test_brackets_and_quotes_within_a_string_are_not_parts(server):
     assert complete(server, user='[{"\\' * MIB).is_success
+
+
+def test_the_grammar_parser_is_bounded_in_memory(tiny):
+    with Server(tiny, "--threads", 1, env={"OUTRIDER_GRAMMAR_TIMEOUT": "300"}) as server, at_most(server, 3, 200):
+        assert "more than 1 GiB" in complete(server, guided_grammar=doubling(60)).text
+
+
+def test_the_grammar_parser_is_kept_replaced_and_ended(tiny):
+    with Server(tiny, "--threads", 1) as server:
+
+        def parser_after(letter):
+            assert complete(server, guided_grammar=f'root ::= "{letter}"').json()["choices"][0]["text"] == letter
+            (parser,) = psutil.Process(server.process.pid).children()
+            return parser
+
+        first = parser_after("a")
+        assert parser_after("b") == first and first.num_fds() == 3
+        first.kill()
+        wait_until(lambda: first.status() == psutil.STATUS_ZOMBIE, "the parser to end")
+        second = parser_after("c")
+    wait_until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, "the parser to end")
 
 
 def test_a_costly_grammar_is_paid_for_once(server):

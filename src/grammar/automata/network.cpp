@@ -69,7 +69,9 @@ int Network::add_regex(int from, const Regex& regex, int to) {
     return add_empty(from, to);
   }
   const int copies = regex.most == kUnbounded ? std::max(regex.least, 1) : regex.most;
-  if (copies > 1 && !counts) return add_call(from, repetition_of(rule_of(regex.parts[0]), regex.least, regex.most), to);
+  const bool may_call = !counts && rules[states[from].rule].unit == Unit::kNoBudget;
+  if (copies > 1 && may_call)
+    return add_call(from, repetition_of(rule_of(regex.parts[0]), regex.least, regex.most), to);
   for (int copy = 0; copy < copies; ++copy) {
     if (copy >= regex.least) add_empty(from, to);
     const int before = add_empty(from);

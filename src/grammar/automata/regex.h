@@ -38,9 +38,6 @@ enum class Match : std::uint8_t { kWhole, kAnywhere };
 // Throws Error for a malformed expression, and for one that no automaton can match, such as a backreference.
 Regex parse_regex(std::string_view source, Dialect dialect, Reading reading = Reading::kNarrow);
 
-// For source text that goes to another parser. Throws Error if its groups nest deeper than ours may.
-void check_nesting(std::string_view source);
-
 // An expression without lookaround that matches the same whole texts, if its only anchors are at its edges.
 std::optional<Regex> without_lookaround(Regex regex, Match match);
 

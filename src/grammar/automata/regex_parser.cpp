@@ -343,10 +343,6 @@ class RegexParser {
 
 }  // namespace
 
-void check_nesting(std::string_view source) {
-  if (std::ranges::count(source, '(') > kDeepestGroup) parse_regex(source, Dialect::kEcmaScript);
-}
-
 Regex parse_regex(std::string_view source, Dialect dialect, Reading reading) {
   if (!tokenization::is_valid_utf8(source)) fail("it is not valid UTF-8");
   return RegexParser(source, dialect, {.is_wide = reading == Reading::kWide}).run();

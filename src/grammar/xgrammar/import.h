@@ -1,11 +1,10 @@
 #pragma once
 
-#include <xgrammar/grammar.h>
-
 #include <string>
 #include <vector>
 
 #include "grammar/automata/network.h"
+#include "grammar/xgrammar/parsed_grammar.h"
 
 // XGrammar parses EBNF, Lark and structural tags. Its rules then become ours, because its matcher cannot intersect a
 // pattern with a length, slows down on counted classes, and takes superlinear time to compile an enum.
@@ -15,6 +14,6 @@ namespace outrider::grammar {
 std::string placeholder(std::size_t index);
 
 // An insertion whose placeholder is alone between two quotes is spelled as a JSON string's characters.
-Network import_rules(const xgrammar::Grammar& rules, const std::vector<Network>& insertions = {});
+Network import_rules(const ParsedGrammar& rules, const std::vector<Network>& insertions = {});
 
 }  // namespace outrider::grammar

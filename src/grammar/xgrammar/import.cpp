@@ -1,14 +1,12 @@
-#include "grammar/xgrammar_import.h"
-
-#include <grammar_functor.h>
-#include <grammar_impl.h>
-#include <suffix_automata.h>
+#include "grammar/xgrammar/import.h"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
 #include "base/error.h"
+#include "grammar/automata/text_automata.h"
+#include "grammar/budget.h"
 #include "text/tokenizer/unicode.h"
 
 namespace outrider::grammar {
@@ -19,13 +17,40 @@ constexpr char32_t kFirstPlaceholder = 0x100000;
 constexpr std::size_t kMostPlaceholders = 0xFFFE;
 constexpr std::size_t kDeepestInlining = 256;
 
+std::string bytes_of(std::span<const int> data) { return {data.begin(), data.end()}; }
+
+CharSet class_of(std::span<const int> data) {
+  std::vector<CharSet::Range> ranges;
+  for (std::size_t i = 1; i < data.size(); i += 2) ranges.emplace_back(data[i], data[i + 1]);
+  return data[0] != 0 ? ~CharSet(std::move(ranges)) : CharSet(std::move(ranges));
+}
+
+std::vector<std::string> chunks_of(std::span<const int> data) {
+  std::vector<std::string> chunks;
+  for (; !data.empty(); data = data.subspan(1 + data[0])) chunks.push_back(bytes_of(data.subspan(1, data[0])));
+  return chunks;
+}
+
+void keep_only(const CharSet& allowed, Regex& regex) {
+  if (regex.characters) regex.characters = *regex.characters & allowed;
+  for (Regex& part : regex.parts) keep_only(allowed, part);
+}
+
+// XGrammar's dot also matches a line break.
+Regex regex_of(std::span<const int> data) {
+  auto regex = without_lookaround(parse_regex("(?s)" + bytes_of(data.subspan(1)), Dialect::kEcmaScript), Match::kWhole);
+  if (!regex) fail("a regular expression in a grammar cannot have lookaround");
+  if (data[0] != 0) keep_only(~(CharSet(0, 0x1F) | CharSet::of(U"\"\\")), *regex);
+  return std::move(*regex);
+}
+
 class Importer {
  public:
-  Importer(const xgrammar::Grammar& rules, const std::vector<Network>& insertions)
-      : source_(*rules.ImplPtr()), insertions_(insertions) {}
+  Importer(const ParsedGrammar& rules, const std::vector<Network>& insertions)
+      : source_(rules), insertions_(insertions) {}
 
   Network run() {
-    network_.root = rule_for(source_.GetRootRuleId());
+    network_.root = rule_for(source_.root());
     while (!waiting_.empty()) {
       const int number = waiting_.back();
       waiting_.pop_back();
@@ -35,8 +60,8 @@ class Importer {
   }
 
  private:
-  using Expression = xgrammar::Grammar::Impl::GrammarExpr;
-  using Type = xgrammar::Grammar::Impl::GrammarExprType;
+  using Expression = ParsedGrammar::Expression;
+  using Type = ParsedGrammar::Type;
 
   // A rule that is being copied into one with a budget.
   struct Inlined {
@@ -53,9 +78,9 @@ class Importer {
   }
 
   void add_body(int number, int rule) {
-    const auto& source = source_.GetRule(number);
+    const auto& source = source_.rule(number);
     if (!source.is_lazy && source.max_chars < 0 && source.max_tokens < 0)
-      return add(source_.GetGrammarExpr(source.body_expr_id), network_.start(rule), network_.end(rule));
+      return add(source_.expression(source.body), network_.start(rule), network_.end(rule));
     if (!source.is_lazy && source.max_chars >= 0 && source.max_tokens >= 0)
       fail("the rule \"{:.64}\" may have max_chars or max_tokens, but not both", source.name);
     const bool counts_tokens = !source.is_lazy && source.max_tokens >= 0;
@@ -69,10 +94,10 @@ class Importer {
     if (outer != inlined_.end() && outer->exit == to) return void(network_.add_empty(from, outer->entry));
     if (outer != inlined_.end() || inlined_.size() > kDeepestInlining) {
       fail("the rule \"{:.64}\" is lazy or has max_chars or max_tokens, so it cannot be recursive",
-           source_.GetRule(inlined_[0].number).name);
+           source_.rule(inlined_[0].number).name);
     }
     inlined_.push_back({number, network_.add_empty(from), to});
-    add(source_.GetGrammarExpr(source_.GetRule(number).body_expr_id), inlined_.back().entry, to);
+    add(source_.expression(source_.rule(number).body), inlined_.back().entry, to);
     inlined_.pop_back();
   }
 
@@ -92,52 +117,39 @@ class Importer {
     network_.add_empty(from, to);
   }
 
-  static CharSet class_of(const Expression& expression) {
-    std::vector<CharSet::Range> ranges;
-    for (int i = 1; i < expression.size(); i += 2) ranges.emplace_back(expression[i], expression[i + 1]);
-    return expression[0] != 0 ? ~CharSet(std::move(ranges)) : CharSet(std::move(ranges));
-  }
-
   void add(const Expression& expression, int from, int to) {
+    Budget::check();
+    const std::span<const int> data = expression.data;
     switch (expression.type) {
-      case Type::kEmptyStr:
+      case Type::kEmptyString:
         return void(network_.add_empty(from, to));
       case Type::kByteString:
-        return add_text(source_.GetByteString(expression), from, to);
+        return add_text(bytes_of(data), from, to);
       case Type::kCharacterClass:
-        return void(network_.add_character(from, class_of(expression), to));
+        return void(network_.add_character(from, class_of(data), to));
       case Type::kCharacterClassStar:
         from = network_.add_empty(from);
-        return void(network_.add_empty(network_.add_character(from, class_of(expression), from), to));
-      case Type::kRuleRef:
-        return add_reference(expression[0], from, to);
+        return void(network_.add_empty(network_.add_character(from, class_of(data), from), to));
+      case Type::kRuleReference:
+        return add_reference(data[0], from, to);
       case Type::kRepeat:
-        return add_repeat(expression[0], expression[1], expression[2] < 0 ? kUnbounded : expression[2], from, to);
+        return add_repeat(data[0], data[1], data[2] < 0 ? kUnbounded : data[2], from, to);
       case Type::kSequence:
-        return add_sequence(expression, from, to);
+        return add_sequence(data, from, to);
       case Type::kChoices:
-        for (const int option : expression) add(source_.GetGrammarExpr(option), from, to);
+        for (const int option : data) add(source_.expression(option), from, to);
         return;
       case Type::kToken:
       case Type::kExcludeToken:
-        network_.add_tokens(from, {expression.begin(), expression.end()}, expression.type == Type::kExcludeToken, to);
-        return;
+        return void(network_.add_tokens(from, {data.begin(), data.end()}, expression.type == Type::kExcludeToken, to));
       case Type::kTokenTagDispatch:
-        return add_token_dispatch(source_.GetTokenTagDispatch(expression), from, to);
-      case Type::kTagDispatch: {
-        const auto automaton = xgrammar::GrammarFSMBuilder::TagDispatch(source_.GetTagDispatch(expression));
-        if (!automaton) fail("a trigger or an excluded string must not begin with another");
-        return add_automaton(*automaton, from, to);
-      }
-      case Type::kRegex: {
-        check_nesting(source_.GetRegexString(expression));
-        auto automaton = xgrammar::GrammarFSMBuilder::Regex(source_.GetRegexString(expression),
-                                                            source_.GetRegexIsJSONString(expression));
-        if (automaton.IsErr()) fail("{}", std::move(automaton).UnwrapErr().what());
-        return add_automaton(std::move(automaton).Unwrap(), from, to);
-      }
+        return add_token_dispatch(data, from, to);
+      case Type::kTagDispatch:
+        return add_dispatch(data, from, to);
+      case Type::kRegex:
+        return void(network_.add_regex(from, regex_of(data), to));
       case Type::kSubstring:
-        return add_automaton(xgrammar::SuffixAutomata::Build(source_.GetSubstringChunks(expression)), from, to);
+        return add_substrings(network_, from, chunks_of(data), to);
     }
   }
 
@@ -161,59 +173,55 @@ class Importer {
   // What the expression reads, if that is one literal, however wrapped.
   std::string literal_of(int id) const {
     for (int depth = 0; depth < 8; ++depth) {
-      const Expression expression = source_.GetGrammarExpr(id);
-      if (expression.type == Type::kByteString) return source_.GetByteString(expression);
-      const bool is_list = expression.type == Type::kSequence || expression.type == Type::kChoices;
-      if (expression.size() != 1 || !(is_list || expression.type == Type::kRuleRef)) break;
-      id = is_list ? expression[0] : source_.GetRule(expression[0]).body_expr_id;
+      const auto [type, data] = source_.expression(id);
+      if (type == Type::kByteString) return bytes_of(data);
+      const bool is_list = type == Type::kSequence || type == Type::kChoices;
+      if (data.size() != 1 || !(is_list || type == Type::kRuleReference)) break;
+      id = is_list ? data[0] : source_.rule(data[0]).body;
     }
     return "";
   }
 
-  void add_sequence(const Expression& sequence, int from, int to) {
-    if (sequence.size() == 0) network_.add_empty(from, to);
-    for (int i = 0; i < sequence.size(); ++i) {
+  void add_sequence(std::span<const int> sequence, int from, int to) {
+    if (sequence.empty()) network_.add_empty(from, to);
+    for (std::size_t i = 0; i < sequence.size(); ++i) {
       const int next = i + 1 == sequence.size() ? to : network_.add_state(from);
       const bool is_quoted = !insertions_.empty() && i > 0 && i + 1 < sequence.size() &&
                              literal_of(sequence[i - 1]) == "\"" && literal_of(sequence[i + 1]) == "\"";
       const auto index = is_quoted ? insertion_named(literal_of(sequence[i])) : std::nullopt;
       index ? add_insertion(*index, Spelling::kInJsonString, from, next)
-            : add(source_.GetGrammarExpr(sequence[i]), from, next);
+            : add(source_.expression(sequence[i]), from, next);
       from = next;
     }
   }
 
-  void add_token_dispatch(const xgrammar::Grammar::Impl::TokenTagDispatch& dispatch, int from, int to) {
+  void add_token_dispatch(std::span<const int> data, int from, int to) {
+    const auto pairs = data.subspan(1, std::size_t{2} * data[0]);
+    const auto rest = data.subspan(1 + pairs.size());
     const int loop = network_.add_empty(from);
-    std::vector<TokenId> excluded = dispatch.excludes;
-    for (const auto& [token, number] : dispatch.trigger_rule_pairs) {
-      add_reference(number, network_.add_tokens(loop, {token}, false), dispatch.loop_after_dispatch ? loop : to);
-      excluded.push_back(token);
+    std::vector<TokenId> excluded(rest.begin() + 2, rest.end());
+    for (std::size_t i = 0; i < pairs.size(); i += 2) {
+      add_reference(pairs[i + 1], network_.add_tokens(loop, {pairs[i]}, false), rest[0] != 0 ? loop : to);
+      excluded.push_back(pairs[i]);
     }
     network_.add_empty(network_.add_tokens(loop, std::move(excluded), true, loop), to);
   }
 
-  void add_automaton(const xgrammar::FSMWithStartEnd& automaton, int from, int to) {
-    std::vector<int> states(automaton.NumStates());
-    for (int& state : states) state = network_.add_state(from);
-    network_.add_empty(from, states[automaton.GetStart()]);
-    for (int i = 0; i < automaton.NumStates(); ++i) {
-      if (automaton.IsEndState(i)) network_.add_empty(states[i], to);
-      for (const xgrammar::FSMEdge& edge : automaton.GetFsm().GetEdges(i)) {
-        if (edge.IsCharRange()) {
-          network_.add_bytes(states[i], edge.min, edge.max, states[edge.target]);
-        } else if (edge.IsRuleRef()) {
-          add_reference(edge.GetRefRuleId(), states[i], states[edge.target]);
-        } else if (edge.IsEpsilon()) {
-          network_.add_empty(states[i], states[edge.target]);
-        } else {
-          fail("it has a regular expression that cannot be enforced");
-        }
-      }
-    }
+  void add_dispatch(std::span<const int> data, int from, int to) {
+    const auto pairs = data.first(data.size() - 2);
+    const bool loops = data[pairs.size()] != 0;
+    std::vector<std::string> triggers;
+    for (std::size_t i = 0; i < pairs.size(); i += 2) triggers.push_back(bytes_of(source_.expression(pairs[i]).data));
+    std::vector<std::string> excluded;
+    for (const int text : source_.expression(data.back()).data)
+      excluded.push_back(bytes_of(source_.expression(text).data));
+    const FreeText text = add_free_text(network_, from, triggers, excluded);
+    for (const int state : text.between) network_.add_empty(state, to);
+    for (std::size_t i = 0; i < triggers.size(); ++i)
+      add_reference(pairs[2 * i + 1], text.after_trigger[i], loops ? text.start : to);
   }
 
-  const xgrammar::Grammar::Impl& source_;
+  const ParsedGrammar& source_;
   const std::vector<Network>& insertions_;
   Network network_;
   std::map<int, int> rules_;
@@ -231,7 +239,7 @@ std::string placeholder(std::size_t index) {
   return text;
 }
 
-Network import_rules(const xgrammar::Grammar& rules, const std::vector<Network>& insertions) {
+Network import_rules(const ParsedGrammar& rules, const std::vector<Network>& insertions) {
   return Importer(rules, insertions).run();
 }
 
