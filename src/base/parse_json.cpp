@@ -152,6 +152,15 @@ class JsonBuilder {
   std::vector<Container> open_;  // The first receives the whole value.
 };
 
+class NumberSpeller : public JsonBuilder {
+ public:
+  using JsonBuilder::JsonBuilder;
+
+  bool number_integer(Json::number_integer_t value) { return string(value == 0 ? "-0" : std::to_string(value)); }
+  bool number_unsigned(Json::number_unsigned_t value) { return string(std::to_string(value)); }
+  bool number_float(Json::number_float_t /*value*/, const std::string& spelling) { return string(spelling); }
+};
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view what) {
@@ -172,6 +181,39 @@ Json try_parse_json(std::string_view text) {
 bool is_valid_json(std::string_view text) {
   std::string copy;
   return Json::accept(without_lone_surrogates(text, copy));
+}
+
+std::string spelling_of_number(std::string_view object, std::string_view key) {
+  NumberSpeller builder(object, "the text");
+  std::string copy;
+  Json::sax_parse(without_lone_surrogates(object, copy), &builder);
+  return builder.take().at(key);
+}
+
+std::size_t json_string_end(std::string_view text, std::size_t quote) {
+  std::size_t i = quote + 1;
+  while (i < text.size() && text[i] != '"' && text[i] != '\n') i += text[i] == '\\' ? 2 : 1;
+  return i;
+}
+
+std::string nan_as_null(std::string_view text) {
+  std::string json;
+  std::size_t copied = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      i = json_string_end(text, i);
+      continue;
+    }
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!text.substr(i).starts_with(word)) continue;
+      json.append(text, copied, i - copied).append("null");
+      copied = i + word.size();
+      i = copied - 1;
+      break;
+    }
+  }
+  json.append(text, copied);
+  return json;
 }
 
 }  // namespace outrider

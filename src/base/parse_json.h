@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "outrider/json.h"
@@ -15,5 +16,13 @@ Json parse_json(std::string_view text, std::string_view what);
 Json try_parse_json(std::string_view text);
 // By the same syntax, at any depth, and without building the value.
 bool is_valid_json(std::string_view text);
+
+// The number that a valid object has at `key`, as it is written there.
+std::string spelling_of_number(std::string_view object, std::string_view key);
+
+// With null for NaN and Infinity, which Python writes for missing values although JSON lacks them.
+std::string nan_as_null(std::string_view text);
+// The place of the quote that closes the one at `quote`, or of the end of the line if there is none.
+std::size_t json_string_end(std::string_view text, std::size_t quote);
 
 }  // namespace outrider

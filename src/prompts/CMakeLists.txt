@@ -1,3 +1,3 @@
 outrider_library(prompts
-  SOURCES entry_reader.cpp json_pieces.cpp prompt_file.cpp record.cpp sample.cpp text_window.cpp
+  SOURCES entry_reader.cpp prompt_file.cpp record.cpp sample.cpp
   PUBLIC outrider_base)

@@ -2,23 +2,22 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/parse_json.h"
+#include "base/text_reader.h"
 #include "base/trim.h"
-#include "prompts/json_pieces.h"
 #include "prompts/record.h"
-#include "prompts/text_window.h"
 
 namespace outrider::prompts {
 namespace {
 
-constexpr std::size_t kLookahead = std::size_t{1} << 20;  // The layout is judged by so much of the file.
-
-// Parts of the file's text.
-using Entries = std::vector<std::string_view>;
+constexpr std::size_t kNoEnd = std::string_view::npos;
+constexpr std::size_t kLookahead = std::size_t{1} << 20;
+constexpr std::size_t kLinesJudged = 32;
 
 constexpr std::string_view kCompressed = "is compressed; unpack it first";
 constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
@@ -42,188 +41,150 @@ void refuse_other_formats(std::string_view text, const std::filesystem::path& pa
         path.string());
 }
 
-std::string_view trimmed(std::string_view text) { return trim(text, kBlanks); }
-
-Entries filled_lines(std::string_view text) {
-  Entries lines;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find('\n', start), text.size());
-    if (const std::string_view line = trimmed(text.substr(start, end - start)); !line.empty()) lines.push_back(line);
-    start = end + 1;
-  }
-  return lines;
-}
-
-// Unlike the comments or the Markdown fence that may surround JSON.
-bool is_content(std::string_view line) {
-  return !line.starts_with("//") && !line.starts_with('#') && !line.starts_with("```");
-}
-
-Entries unwrapped(Entries lines) {
-  lines.erase(lines.begin(), std::ranges::find_if(lines, is_content));
-  while (!lines.empty() && !is_content(lines.back())) lines.pop_back();
-  return lines;
-}
-
-std::string_view joined(const Entries& lines) { return {lines.front().begin(), lines.back().end()}; }
-
 // Unlike prose that begins with "[INST]" or "{name}".
 bool opens_json(std::string_view line) {
+  line = trim(line);
   if (!line.starts_with('{') && !line.starts_with('[')) return false;
-  const std::string_view rest = trimmed(line.substr(1));
+  const std::string_view rest = trim(line.substr(1));
   return rest.empty() || rest.find_first_of("\"'{}[]") == 0;
 }
 
 // The name counts only where the content could be either.
-bool is_json(const Entries& lines, bool are_all, const std::filesystem::path& extension) {
+bool is_json(const std::vector<std::string_view>& lines, const std::filesystem::path& extension) {
   if (2 * std::ranges::count_if(lines, opens_json) > std::ssize(lines)) return true;
   if (extension == ".json" || extension == ".jsonl")
     return std::ranges::any_of(lines, [](std::string_view line) { return opens_json(line) || line.starts_with('"'); });
-  if (!opens_json(lines.front())) return false;
-  if (lines.front().size() == 1) return true;
-  if (are_all) return lines.back().ends_with('}') || lines.back().ends_with(']');
-  return first_value(joined(lines)).size() > lines.front().size();
+  // A document's first line, perhaps below a comment or a Markdown fence.
+  const auto first = std::ranges::find_if(lines, [](std::string_view line) { return line.find_first_of("/#`") != 0; });
+  return first != lines.end() && opens_json(*first) && std::string_view("[]{},").find(trim(*first).back()) != kNoEnd;
 }
 
-// Whether the lines are all one list or object, or its beginning, rather than JSON Lines whose first is cut short.
-bool is_one_value(const Entries& lines) {
-  const std::string_view text = joined(lines);
-  if (!text.starts_with('[') && !text.starts_with('{')) return false;
-  if (value_at(text, 0) == text) return true;
-  const auto whole_lines = std::ranges::count_if(lines, [&](std::string_view line) {
-    return line.front() == text.front() && line.back() == (text.front() == '[' ? ']' : '}');
-  });
-  return first_value(text) == text && 2 * whole_lines <= std::ssize(lines);
+bool is_json_lines(const std::vector<std::string_view>& lines) {
+  const auto stands_alone = [](std::string_view line) { return is_valid_json(nan_as_null(line)); };
+  if (lines.size() < 2 || trim(lines.front()) == "[") return false;
+  return stands_alone(lines.front()) || 2 * std::ranges::count_if(lines, stands_alone) >= std::ssize(lines);
 }
 
-bool is_conversation(std::string_view list) {
-  if (!list.starts_with('[')) return false;
-  const std::string_view first = first_value(trimmed(list.substr(1)));
-  return is_only_message(try_parse_json(nan_as_null(first)));
-}
+std::size_t line_end(std::string_view text) { return text.find('\n'); }
 
-std::string_view unquoted(std::string_view key) { return key.substr(1, key.size() - 2); }
-
-bool has_record_key(const Entries& members) {
-  for (std::size_t i = 0; i < members.size(); i += 2) {
-    if (is_record_key(unquoted(members[i]))) return true;
-  }
-  return false;
-}
-
-// The list whose key says that it has the prompts, or else records keyed by id, or else the only list.
-Entries entries_within(std::string_view object, const std::filesystem::path& path) {
-  constexpr std::string_view kUsualKeys[] = {"prompts", "questions", "data", "rows", "train"};
-  const Entries members = split_values(inside(object));
-  // The keys are tried first, which spares parsing a large object that only wraps the entries.
-  if (has_record_key(members) && has_prompt(object)) return {object};
-  const auto items = [](std::string_view list) {
-    return is_conversation(list) ? Entries{list} : split_values(inside(list));
-  };
-  Entries lists;
-  Entries keyed;
-  for (std::size_t i = 1; i < members.size(); ++i) {
-    const std::string_view key = unquoted(members[i - 1]);
-    const std::string_view value = members[i];
-    if (value.starts_with('[')) {
-      if (std::ranges::count(kUsualKeys, key) > 0) return items(value);
-      lists.push_back(value);
-    } else if (value.starts_with('{') || (i % 2 == 1 && is_index(key))) {
-      keyed.push_back(value);
+// The comma or bracket after an item of a list. The parser could find it, but could not go on after a bad item.
+std::size_t item_end(std::string_view text) {
+  int depth = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      i = json_string_end(text, i);
+    } else if (depth <= 0 && (text[i] == ',' || text[i] == ']')) {
+      return i;
+    } else {
+      depth += static_cast<int>(text[i] == '{' || text[i] == '[') - static_cast<int>(text[i] == '}' || text[i] == ']');
     }
   }
-  if (lists.empty()) return keyed.empty() || has_record_key(members) ? Entries{object} : keyed;
-  if (lists.size() == 1) return items(lists.front());
-  if (is_conversation(lists.front())) return lists;
-  fail("{} holds several lists; give the one with prompts the key \"prompts\"", path.string());
-}
-
-std::string_view line_at(std::string_view text, std::size_t start) {
-  return text.substr(start, text.find('\n', start) - start);
+  return kNoEnd;
 }
 
 class EntryReader {
  public:
   EntryReader(const std::filesystem::path& path, const std::function<void(const Entry&)>& take)
-      : path_(path), take_(take), window_(path) {}
+      : path_(path), take_(take), reader_(path) {}
 
   void read() {
-    window_.fill(kLookahead);
-    refuse_other_formats(window_.ahead(), path_);
-    const Entries lines = content();
-    if (!lines.empty() && is_json(lines, window_.reaches_end(), path_.extension())) {
-      advance_to(lines.front());
-      read_json();
-    } else if (path_.extension() == ".csv" || path_.extension() == ".tsv") {
-      fail("{} is a table; save its prompts as JSON Lines, or as a .txt file with one a line", path_.string());
+    const std::vector<std::string_view> lines = first_lines();
+    refuse_other_formats(ahead(), path_);
+    if (!is_json(lines, path_.extension())) {
+      if (path_.extension() == ".csv" || path_.extension() == ".tsv")
+        fail("{} is a table; save its prompts as JSON Lines, or as a .txt file with one a line", path_.string());
+      while (pass_entry(Entry::Kind::kText, line_end) != 0) continue;
+    } else if (is_json_lines(lines)) {
+      while (pass_entry(Entry::Kind::kRecord, line_end) != 0) continue;
+    } else if (trim(lines.front()).starts_with('[') && !opens_conversation()) {
+      read_list();
     } else {
-      stream(false, kBlanks);
+      fill(kNoEnd);
+      take_({Entry::Kind::kDocument, ahead(), line_});
     }
   }
 
  private:
-  Entries content() const { return unwrapped(filled_lines(window_.ahead())); }
+  std::string_view ahead() const { return std::string_view(text_).substr(position_); }
 
-  void advance_to(std::string_view part) { window_.advance(part.data() - window_.ahead().data()); }
+  void advance(std::size_t bytes) {
+    const std::string_view passed = ahead().substr(0, bytes);
+    line_ += std::ranges::count(passed, '\n');
+    position_ += passed.size();
+  }
 
-  void read_json() {
-    const bool is_list = window_.ahead().starts_with('[');
-    if (is_list && !is_conversation(window_.ahead()) && is_one_value(content())) {
-      window_.advance(1);
-      stream(true, " \t\n,:]");
-    } else if (!is_list && load_if_one_value()) {
-      for (const std::string_view entry : entries_within(joined(content()), path_)) {
-        advance_to(entry);
-        take_({.text = entry, .line = window_.line(), .is_json = true});
+  void fill(std::size_t bytes) {
+    text_.erase(0, std::exchange(position_, 0));
+    while (text_.size() < bytes && !has_ended_) {
+      const std::string piece = reader_.read_piece();
+      has_ended_ = piece.empty();
+      text_ += line_ends_.as_line_feeds(piece);
+    }
+  }
+
+  // Reads on until `find_end` succeeds, the file ends, or the entry is too long.
+  std::size_t measure(const std::function<std::size_t(std::string_view)>& find_end) {
+    std::size_t size = find_end(ahead());
+    for (; size == kNoEnd && !has_ended_ && ahead().size() < kLongestEntry; size = find_end(ahead()))
+      fill(std::clamp(2 * ahead().size(), kLookahead, kLongestEntry));
+    return size;
+  }
+
+  std::vector<std::string_view> first_lines() {
+    std::vector<std::string_view> lines;
+    measure([&](std::string_view text) {
+      lines.clear();
+      for (const auto piece : std::views::split(text, '\n')) {
+        if (lines.size() == kLinesJudged) return std::size_t{0};
+        if (const std::string_view line(piece.begin(), piece.end()); !trim(line).empty()) lines.push_back(line);
       }
-    } else {
-      stream(true, kSeparators);
-    }
+      return kNoEnd;
+    });
+    return lines;
   }
 
-  bool load_if_one_value() {
-    for (; is_one_value(content()); window_.fill(2 * window_.ahead().size())) {
-      if (window_.reaches_end()) return true;
-    }
-    return false;
+  // Then the list is one record.
+  bool opens_conversation() const {
+    const std::string_view items = ahead().substr(ahead().find('[') + 1);
+    return is_only_message(try_parse_json(nan_as_null(items.substr(0, item_end(items)))));
   }
 
-  void stream(bool json, std::string_view separators) {
-    while (skip_to([&](std::string_view text) { return text.find_first_not_of(separators); })) {
-      const std::string_view text = next_entry(json);
-      const bool is_cut = text.size() == window_.ahead().size() && !window_.reaches_end();
-      if (!json || is_content(text))
-        take_({.text = trimmed(text), .line = window_.line(), .is_json = json, .is_too_long = is_cut});
-      window_.advance(text.size());
-      if (is_cut) skip_to([](std::string_view rest) { return rest.find('\n'); });
+  // Returns the character that ends the entry, or 0 at the end of the file.
+  char pass_entry(Entry::Kind kind, std::size_t (*find_end)(std::string_view)) {
+    std::size_t size = measure(find_end);
+    if (size == kNoEnd && !has_ended_) {
+      if (find_end == item_end)
+        fail("{}:{}: an item does not end within {} MiB", path_.string(), line_, kLongestEntry >> 20);
+      take_({Entry::Kind::kTooLong, {}, line_});
+      for (; size == kNoEnd && !has_ended_; size = measure(find_end)) advance(kNoEnd);
+    } else if (const std::string_view entry = trim(ahead().substr(0, size)); !entry.empty()) {
+      const std::string_view blanks(ahead().begin(), entry.begin());
+      take_({kind, entry, line_ + std::ranges::count(blanks, '\n')});
     }
+    if (size == kNoEnd) return 0;
+    const char end = ahead()[size];
+    advance(size + 1);
+    return end;
   }
 
-  // False if the file ends first.
-  bool skip_to(const std::function<std::size_t(std::string_view)>& find) {
-    while (true) {
-      window_.advance(find(window_.ahead()));
-      if (!window_.ahead().empty()) return true;
-      if (window_.reaches_end()) return false;
-      window_.fill(kLookahead);
-    }
-  }
-
-  std::string_view next_entry(bool json) {
-    if (window_.ahead().size() < kLookahead) window_.fill(2 * kLookahead);
-    while (true) {
-      const std::string_view text = (json ? value_at : line_at)(window_.text(), window_.position());
-      const std::string_view ahead = window_.ahead();
-      // Where nothing is indented, a value that the window cuts looks like a lone bracket.
-      const bool may_go_on = text.size() == ahead.size() || (json && text.size() == 1 && first_value(ahead) == ahead);
-      if (!may_go_on || window_.reaches_end() || ahead.size() >= kLongestEntry) return text;
-      window_.fill(std::min(2 * ahead.size(), kLongestEntry));
-    }
+  void read_list() {
+    advance(ahead().find('[') + 1);
+    char end = ',';
+    while (end == ',') end = pass_entry(Entry::Kind::kRecord, item_end);
+    // Whatever follows would otherwise be lost without a word.
+    const std::size_t more = measure([](std::string_view text) { return text.find_first_not_of(" \t\n"); });
+    if (end == 0) fail("{}:{}: the list does not end after this; check its brackets", path_.string(), line_);
+    if (more != kNoEnd) fail("{}:{}: the list ends here, but the file goes on", path_.string(), line_);
   }
 
   const std::filesystem::path& path_;
   const std::function<void(const Entry&)>& take_;
-  TextWindow window_;
+  TextReader reader_;
+  LineEnds line_ends_;
+  std::string text_;
+  std::size_t position_ = 0;
+  std::int64_t line_ = 1;
+  bool has_ended_ = false;
 };
 
 }  // namespace

@@ -8,7 +8,6 @@
 #include "base/parse_json.h"
 #include "base/text_reader.h"
 #include "prompts/entry_reader.h"
-#include "prompts/json_pieces.h"
 #include "prompts/record.h"
 #include "prompts/sample.h"
 
@@ -70,9 +69,12 @@ class Collector {
       if (first_problem_.empty()) first_problem_ = problem;
       if (++skipped_ <= kMostProblemsShown) set_.warnings.push_back("skipped " + problem);
     };
+    const bool is_whole = entry.kind == Entry::Kind::kDocument;
+    const Json document = is_whole ? parse_json(nan_as_null(entry.text), path_) : Json();
     try {
-      if (entry.is_too_long) fail("it does not end within {} MiB", kLongestEntry >> 20);
-      read_record(entry.is_json ? parse_value(entry.text) : parse_line(entry.text), keep, skip);
+      if (is_whole) return read_document(document, keep, skip);
+      if (entry.kind == Entry::Kind::kTooLong) fail("it does not end within {} MiB", kLongestEntry >> 20);
+      read_record(entry.kind == Entry::Kind::kText ? parse_line(entry.text) : parse_value(entry.text), keep, skip);
     } catch (const Error& error) {
       skip(error.what());
     }

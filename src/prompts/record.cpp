@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 #include "base/parse_json.h"
-#include "prompts/json_pieces.h"
+#include "base/trim.h"
 
 namespace outrider::prompts {
 namespace {
@@ -62,7 +62,18 @@ bool is_among(std::string_view key, std::span<const char* const> keys) {
   return std::ranges::any_of(keys, [&](const char* known) { return strcasecmp(known, name.c_str()) == 0; });
 }
 
-bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
+bool is_blank(std::string_view text) { return trim(text).empty(); }
+
+// An object that has no such key is no record.
+bool is_record_key(std::string_view key) {
+  constexpr const char* kOtherKeys[] = {"input", "text", "body", "columns"};
+  return is_among(key, kPromptKeys) || is_among(key, kOtherKeys);
+}
+
+// Whether `key` is a row's number.
+bool is_index(std::string_view key) {
+  return !key.empty() && key.find_first_not_of("0123456789") == std::string_view::npos;
+}
 
 // A string, or the API's list of typed parts.
 std::string text_of(const Member& member) {
@@ -158,17 +169,14 @@ std::string context_of(const Json& record, std::string_view key) {
 // Tables often hold a conversation as the text of its JSON.
 bool is_encoded_list(const Json& value) {
   if (!value.is_string()) return false;
-  const auto& text = value.get_ref<const std::string&>();
-  const std::size_t bracket = text.find_first_not_of(kBlanks);
-  if (bracket == std::string::npos || text[bracket] != '[') return false;
-  const std::size_t item = text.find_first_not_of(kBlanks, bracket + 1);
-  return item != std::string::npos && std::string_view("{\"']").find(text[item]) != std::string_view::npos;
+  const std::string_view text = trim(value.get_ref<const std::string&>());
+  return text.starts_with('[') && trim(text.substr(1)).find_first_of("{\"'") == 0;
 }
 
 Json read_messages(const Member& prompt, const std::string& context) {
   const Json& value = *prompt.value;
-  const bool is_conversation = is_among(prompt.key, kConversationKeys);
-  if (is_conversation && is_encoded_list(value)) {
+  const bool has_turns = is_among(prompt.key, kConversationKeys);
+  if (has_turns && is_encoded_list(value)) {
     const Json turns =
         parse_json(nan_as_null(value.get_ref<const std::string&>()), fmt::format("the text in `{}`", prompt.key));
     return read_messages({prompt.key, &turns}, context);
@@ -177,7 +185,7 @@ Json read_messages(const Member& prompt, const std::string& context) {
   if (value.empty()) fail("`{}` is empty", prompt.key);
   if (value.front().is_object()) return read_turns(value);
   // Turns without roles, as in MT-Bench: the later ones follow replies that the file lacks.
-  return ask(prompt.key, is_conversation ? value.front() : value, context);
+  return ask(prompt.key, has_turns ? value.front() : value, context);
 }
 
 Json read_chat(const Json& row, const Member& prompt) {
@@ -288,10 +296,31 @@ void split_rows(const Json& record, const TakeRow& take) {
   take(record, 0);
 }
 
+bool is_conversation(const Json& value) { return value.is_array() && !value.empty() && is_only_message(value.front()); }
+
+// The list whose key says that it has the prompts, or else the only list, or else the object, whose keys are then ids.
+// Null if the document is one record.
+const Json* records_within(const Json& document) {
+  if (!document.is_object()) return nullptr;
+  bool has_prompt = false;
+  read_record(document, [&](const Json&) { has_prompt = true; }, [](std::string_view) {});
+  if (has_prompt) return nullptr;
+  for (const char* key : {"prompts", "questions", "data", "rows", "train"}) {
+    if (const Member list = find(document, {key}); list && list.value->is_array()) return list.value;
+  }
+  std::vector<const Json*> lists;
+  bool has_records = false;
+  for (const auto& [key, value] : document.get_ref<const Json::object_t&>()) {
+    if (value.is_array() && !is_conversation(value)) lists.push_back(&value);
+    has_records |= !is_record_key(key) && (value.is_structured() || is_index(key));
+  }
+  if (lists.size() > 1) fail("it holds several lists; give the one with prompts the key \"prompts\"");
+  return !lists.empty() ? lists.front() : has_records ? &document : nullptr;
+}
+
 }  // namespace
 
-void read_record(const Json& record, const std::function<void(const Json&)>& keep,
-                 const std::function<void(std::string_view)>& skip) {
+void read_record(const Json& record, const Keep& keep, const Skip& skip) {
   const Member body = find(record, {"body"});
   const bool is_request = body && body.value->is_object();
   try {
@@ -307,23 +336,16 @@ void read_record(const Json& record, const std::function<void(const Json&)>& kee
   }
 }
 
-bool has_prompt(std::string_view text) {
-  bool found = false;
-  try {
-    read_record(parse_json(nan_as_null(text), ""), [&](const Json&) { found = true; }, [](std::string_view) {});
-  } catch (const Error&) {
-    return false;
+void read_document(const Json& document, const Keep& keep, const Skip& skip) {
+  const Json* records = records_within(document);
+  if (records == nullptr) return read_record(document, keep, skip);
+  for (const auto& member : records->items()) {
+    // Beside records that are keyed by id, there may be a version or a title.
+    if (records->is_object() && !member.value().is_structured() && !is_index(member.key())) continue;
+    const std::string name = records->is_object() ? member.key() : std::to_string(std::stoul(member.key()) + 1);
+    read_record(member.value(), keep,
+                [&](std::string_view cause) { skip(fmt::format("record {:.60}: {}", name, cause)); });
   }
-  return found;
-}
-
-bool is_record_key(std::string_view key) {
-  constexpr const char* kOtherKeys[] = {"input", "text", "body", "columns"};
-  return is_among(key, kPromptKeys) || is_among(key, kOtherKeys);
-}
-
-bool is_index(std::string_view key) {
-  return !key.empty() && key.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
 bool is_only_message(const Json& value) {

@@ -56,14 +56,14 @@ constexpr const char* kBoth = "user:a; user:b; ";
 TEST(PromptFile, ReadsEveryLayoutWhateverTheName) {
   for (const char* content :
        {"a\nb", "\xEF\xBB\xBF a \r\n\r\nb\r\n", "a\rb\r", R"(["a", "b"])", R"([{"prompt": "a"}, {"Question": "b"},])",
-        "{\"prompt\": \"a\"}\r\n\r\n{\"instruction\": \"b\", \"input\": \"\"}\r\n",
-        "{\n  \"prompt\": \"a\"\n}\n{\n  \"prompt\": \"b\"\n}\n", R"({"tags": ["x"], "prompts": ["a", "b"]})",
+        "{\"prompt\": \"a\"}\r\n\r\n{\"instruction\": \"b\", \"input\": \"\"}\r\n", "[\n\"a\",\n\"b\"\n]",
+        "{\n\"prompts\": [\n\"a\",\n\"b\"\n]\n}", R"({"tags": ["x"], "prompts": ["a", "b"]})",
         R"({"version": 1, "items": [{"turns": ["a", "later"]}, {"turns": ["b"]}]})", R"({"prompt": ["a", "b"]})",
         R"({"conversations": [[{"from": "human", "value": "a"}], [{"from": "human", "value": "b"}]]})",
         "[{\"role\": \"user\", \"content\": \"a\"}]\n[{\"role\": \"user\", \"content\": \"b\"}]"}) {
     for (const char* extension : {".json", ".jsonl", ".txt", ""}) EXPECT_EQ(read(content, extension), kBoth) << content;
   }
-  EXPECT_EQ(read("```json\n[\n  \"a\",\n  \"b\"\n]\n```\n", ".txt"), kBoth);
+  EXPECT_EQ(read("[\"a\", \"later\"]\n[\"b\"]"), kBoth);
   EXPECT_EQ(read("\"a\"\n\"b\"\n", ".jsonl"), kBoth);
 }
 
@@ -118,6 +118,10 @@ TEST(PromptFile, LargeFilesAreReadLikeSmallOnes) {
   EXPECT_EQ(read(lines + "{\"id\": 1}\n{\"prompt\": \"b\"}"), std::string(kBoth) + "!1 !302 ");
 }
 
+TEST(PromptFile, SkipsALineThatIsTooLong) {
+  EXPECT_EQ(read("a\n" + std::string(std::size_t{65} << 20, 'x') + "\nb", ".txt"), std::string(kBoth) + "!2 ");
+}
+
 TEST(PromptFile, KeepsAnEvenSampleWithinTheLimits) {
   std::string lines;
   for (int i = 1000; i < 3000; ++i) lines += std::to_string(i) + "\n";
@@ -150,9 +154,8 @@ TEST(PromptFile, ABadEntryIsNumberedAndLosesNoOther) {
   EXPECT_EQ(read("{\"prompt\": \"cut\n{\"prompt\": \"a\"}\n\nwords, words\n{\"id\": 1}\n{\"prompt\": 5}\n"
                  "{\"prompt\": \" \"}\n{\"prompt\": \"b\"}\n{\"prompt\": "),
             std::string(kBoth) + "!1 !4 !5 !6 !7 !9 ");
-  EXPECT_EQ(
-      read("[\n {\n  \"prompt\": \"a\"\n },\n {\n  \"prompt\": \"x\n },\n {\n  \"prompt\": \"b\"\n },\n {\n  \"pr"),
-      std::string(kBoth) + "!5 !11 ");
+  EXPECT_EQ(read("[\n {\n  \"prompt\": \"a\"\n },\n {\n  \"prompt\": \"x\n },\n {\n  \"prompt\": \"b\"\n }\n]"),
+            std::string(kBoth) + "!5 ");
   EXPECT_EQ(read(R"([{"prompt": "a"}, {"prompt": NaN}, {"prompt": "b"}])"), std::string(kBoth) + "!1 ");
   EXPECT_EQ(read("a\ncaf\xE9\nb", ".txt"), std::string(kBoth) + "!2 ");
   EXPECT_EQ(read("a" + std::string(99, '\n') + "c" + '\0' + "d\nb", ".txt"), std::string(kBoth) + "!100 ");
@@ -179,6 +182,10 @@ TEST(PromptFile, NamesWhyAFileIsUseless) {
   EXPECT_PRED2(says, read("\xFF\xFEx"), "UTF-16");
   EXPECT_PRED2(says, read("\x1F\x8B\x08"), "compressed");
   EXPECT_PRED2(says, read("PAR1\x15\x04"), "Parquet");
+  EXPECT_PRED2(says, read("```json\n[\n  \"a\",\n  \"b\"\n]\n```\n", ".txt"), "remove the lines with ```");
+  EXPECT_PRED2(says, read("{\n \"prompt\": \"a\"\n}\n{\n \"prompt\": \"b\"\n}"), "line 4, column 1");
+  EXPECT_PRED2(says, read("[\n \"a\",\n {\"prompt\": \"b\",\n \"c\"\n]"), ":2: the list does not end");
+  EXPECT_PRED2(says, read("[\n \"a\"],\n \"b\"\n]"), ":2: the list ends here");
   EXPECT_PRED2(says, read("id,prompt\n1,a", ".csv"), "table");
 }
 
