@@ -78,6 +78,8 @@ struct EngineStats {
   std::int64_t accepted_tokens = 0;
   std::vector<std::int64_t> accepted_tokens_by_position;
   std::int64_t encoded_image_tokens = 0;  // That the vision tower has computed.
+  std::int64_t image_cache_queries = 0;   // Of the processor cache, in images.
+  std::int64_t image_cache_hits = 0;
   // Tokens that were sought in the cache's second tier, and those of the hits that came from it.
   std::int64_t offload_queries = 0;
   std::int64_t host_hits = 0;

@@ -1,12 +1,15 @@
 #include "outrider/engine.h"
 
+#include <future>
 #include <thread>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/start_thread.h"
 #include "engine/admission.h"
 #include "engine/balancer.h"
+#include "engine/images/image_processor.h"
 #include "engine/loading/adapter_opener.h"
 #include "engine/loading/engine_options.h"
 #include "engine/loading/id_tokenizer.h"
@@ -90,6 +93,29 @@ struct Engine::Impl {
     if (failure_observer) failure_observer(reason);
   }
 
+  // For a member that waits for the replicas' threads. A hung one may yet wake and use the waiter's frames, so those
+  // are on a thread that can be left behind.
+  template <typename Member, typename... Arguments>
+  auto unless_hung(Member member, Arguments... arguments) {
+    std::packaged_task task([=, this] { return (this->*member)(arguments...); });
+    auto result = task.get_future();
+    std::thread waiter = start_thread(std::move(task));
+    while (result.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+      const std::scoped_lock lock(failing);
+      if (!is_hung || !failure) continue;
+      waiter.detach();
+      throw DeviceLost(*failure);
+    }
+    waiter.join();
+    return result.get();
+  }
+
+  void pause(PauseMode mode);
+  void sleep(PauseMode mode);
+  void wake_up();
+  void update_weights(const std::string& folder);
+  std::vector<float> read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter);
+
   // If one replica fails to change, those that have are changed back, so that all still give the same replies.
   void change_all(const std::function<void(Replica&)>& change, const std::function<void(Replica&)>& undo) {
     std::vector<std::atomic<bool>> has_changed(loaded.replicas.size());
@@ -135,6 +161,58 @@ struct Engine::Impl {
   std::vector<std::unique_ptr<StepLoop>> step_loops;
   std::optional<Watchdog> watchdog;
 };
+
+void Engine::Impl::pause(PauseMode mode) {
+  for_each_loop([&](StepLoop& loop, Replica& /*replica*/) { loop.pause(mode); });
+}
+
+void Engine::Impl::sleep(PauseMode mode) {
+  const std::scoped_lock lock(changing);
+  if (loaded.first().is_asleep) return;
+  first_loop().between_steps([&] { require_wakeable(loaded.first()); });
+  for_each_loop([&](StepLoop& loop, Replica& replica) {
+    loop.pause(mode, StepLoop::kSleep);
+    loop.change_model([&] {
+      loop.resume(StepLoop::kSleep);  // No step can run before this has ended.
+      put_to_sleep(loaded, replica);
+    });
+  });
+}
+
+void Engine::Impl::wake_up() {
+  const std::scoped_lock lock(changing);
+  if (!loaded.first().is_asleep) return;
+  change_all([&](Replica& replica) { outrider::wake_up(loaded, replica); },
+             [&](Replica& replica) { put_to_sleep(loaded, replica); });
+}
+
+void Engine::Impl::update_weights(const std::string& folder) {
+  const std::scoped_lock lock(changing);
+  NewWeights update;
+  first_loop().between_steps([&] { update = plan_weight_update(loaded, folder); });
+  const NewWeights old{loaded.worker().spec(), loaded.worker().draft_spec()};
+  const std::uint64_t old_stamp = loaded.first().weights_stamp;
+  const bool was_asleep = loaded.first().is_asleep;
+  const auto undo = [&](Replica& replica) {
+    if (stamp_weights(old.model) != old_stamp) fail("the old ones' files have changed");
+    outrider::update_weights(loaded, replica, old);
+    if (was_asleep) put_to_sleep(loaded, replica);
+  };
+  change_all([&](Replica& replica) { outrider::update_weights(loaded, replica, update); }, undo);
+}
+
+std::vector<float> Engine::Impl::read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter) {
+  StepLoop& loop = first_loop();
+  const std::scoped_lock lock(changing);
+  if (loaded.first().is_asleep) fail("the engine is asleep; wake it up first");
+  const int tokens = admission.vocabulary_of({.adapter = adapter}).size;
+  const auto weights = adapter ? weights_of(static_cast<const ServedAdapter&>(*adapter)) : nullptr;
+  std::vector<float> values;
+  loop.between_steps([&] {
+    values = loaded.first().executor->read_matrix(matrix == TokenMatrix::kHead, tokens, weights ? *weights->id : 0);
+  });
+  return values;
+}
 
 Engine::Engine(const EngineOptions& options) {
   validate_options(options);
@@ -193,9 +271,7 @@ void Engine::abort(RequestId id) {
 
 void Engine::reset_prefix_cache() { impl_->admission.reset_prefix_cache(); }
 
-void Engine::pause(PauseMode mode) {
-  impl_->for_each_loop([&](StepLoop& loop, Replica& /*replica*/) { loop.pause(mode); });
-}
+void Engine::pause(PauseMode mode) { impl_->unless_hung(&Impl::pause, mode); }
 
 void Engine::resume() {
   for (const auto& loop : impl_->loops()) loop->resume();
@@ -203,63 +279,27 @@ void Engine::resume() {
 
 bool Engine::is_paused() const { return impl_->first_loop().is_paused(); }
 
-void Engine::sleep(PauseMode mode) {
-  const std::scoped_lock lock(impl_->changing);
-  if (impl_->loaded.first().is_asleep) return;
-  impl_->first_loop().between_steps([&] { require_wakeable(impl_->loaded.first()); });
-  impl_->for_each_loop([&](StepLoop& loop, Replica& replica) {
-    loop.pause(mode, StepLoop::kSleep);
-    loop.change_model([&] {
-      loop.resume(StepLoop::kSleep);  // No step can run before this has ended.
-      put_to_sleep(impl_->loaded, replica);
-    });
-  });
-}
+void Engine::sleep(PauseMode mode) { impl_->unless_hung(&Impl::sleep, mode); }
 
-void Engine::wake_up() {
-  const std::scoped_lock lock(impl_->changing);
-  const LoadedModel& loaded = impl_->loaded;
-  if (!loaded.first().is_asleep) return;
-  impl_->change_all([&](Replica& replica) { outrider::wake_up(loaded, replica); },
-                    [&](Replica& replica) { put_to_sleep(loaded, replica); });
-}
+void Engine::wake_up() { impl_->unless_hung(&Impl::wake_up); }
 
-void Engine::update_weights(const std::string& folder) {
-  const std::scoped_lock lock(impl_->changing);
-  const LoadedModel& loaded = impl_->loaded;
-  NewWeights update;
-  impl_->first_loop().between_steps([&] { update = plan_weight_update(loaded, folder); });
-  const NewWeights old{loaded.worker().spec(), loaded.worker().draft_spec()};
-  const std::uint64_t old_stamp = loaded.first().weights_stamp;
-  const bool was_asleep = loaded.first().is_asleep;
-  const auto undo = [&](Replica& replica) {
-    if (stamp_weights(old.model) != old_stamp) fail("the old ones' files have changed");
-    outrider::update_weights(loaded, replica, old);
-    if (was_asleep) put_to_sleep(loaded, replica);
-  };
-  impl_->change_all([&](Replica& replica) { outrider::update_weights(loaded, replica, update); }, undo);
-}
+void Engine::update_weights(const std::string& folder) { impl_->unless_hung(&Impl::update_weights, folder); }
 
 bool Engine::is_sleeping() const { return stats().is_sleeping; }
 
 std::vector<float> Engine::read_matrix(TokenMatrix matrix, const std::shared_ptr<Adapter>& adapter) {
-  StepLoop& loop = impl_->first_loop();
-  const std::scoped_lock lock(impl_->changing);
-  if (impl_->loaded.first().is_asleep) fail("the engine is asleep; wake it up first");
-  const int tokens = impl_->admission.vocabulary_of({.adapter = adapter}).size;
-  const auto weights = adapter ? impl_->weights_of(static_cast<const ServedAdapter&>(*adapter)) : nullptr;
-  std::vector<float> values;
-  loop.between_steps([&] {
-    values =
-        impl_->loaded.first().executor->read_matrix(matrix == TokenMatrix::kHead, tokens, weights ? *weights->id : 0);
-  });
-  return values;
+  return impl_->unless_hung(&Impl::read_matrix, matrix, adapter);
 }
 
 EngineStats Engine::stats() const {
   std::vector<EngineStats> all;
   for (const auto& loop : impl_->loops()) all.push_back(loop->stats());
-  return total_of(all);
+  EngineStats total = total_of(all);
+  if (const ImageProcessor* images = image_processor()) {
+    total.image_cache_queries = images->queries();
+    total.image_cache_hits = images->hits();
+  }
+  return total;
 }
 
 bool Engine::healthy() const { return std::ranges::all_of(impl_->loops(), &StepLoop::healthy); }

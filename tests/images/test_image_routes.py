@@ -83,6 +83,16 @@ def tool_results(url):
     yield "/v1/messages", {"messages": [used, {"role": "user", "content": [block]}], "max_tokens": 1}
 
 
+def test_the_processor_cache_is_counted(server):
+    def counts():
+        return [server.metrics()[f"vllm:mm_cache_{name}_total"] for name in ("queries", "hits")]
+
+    queries, hits = counts()
+    for _ in range(3):
+        assert server.post(*next(tool_results(data_url(picture(64, 48, 77))))).is_success
+    assert counts() == [queries + 3, hits + 2]
+
+
 def test_a_tools_image_is_seen_or_else_left_out(server):
     for seed in range(3):
         for url, tokens in (data_url(picture(64, 48, 10 + seed)), 48), ("data:image/png;base64,AAAA", 0):

@@ -1,13 +1,15 @@
 """A rank that hangs ends the server with one error. OUTRIDER_PATIENCE=20 runs these with the default patience."""
 
 import os
+import subprocess
+import sys
 import time
 
 import pytest
 from support.gpu import emulated
 from support.mpi import mpirun, rank_processes
 from support.replies import complete
-from support.server import Server
+from support.server import Server, binary
 from support.threads import thread_frozen
 
 PATIENCE = float(os.environ.get("OUTRIDER_PATIENCE", "1.5"))
@@ -59,3 +61,23 @@ def test_a_gpu_that_hangs(tiny, flags, call, tmp_path):
                 client.sendall(b"POST /sleep HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n")
                 server.process.wait(30)
         check_ends(server, began, "a rank" if call.startswith("wait") else "the GPU's driver")
+
+
+SLEEPER = """
+import pathlib, sys, outrider
+llm = outrider.LLM(sys.argv[1], kv_cache_memory_bytes=12 << 20)
+pathlib.Path(sys.argv[2]).write_text("cudaFree 0")
+try:
+    llm.sleep()
+except Exception as error:
+    print(error)
+"""
+
+
+@pytest.mark.unsanitized
+def test_a_python_call_that_hangs_in_the_driver_raises(tiny, tmp_path):
+    env = os.environ | emulated("full", hang=tmp_path / "hang") | IMPATIENT
+    env["PYTHONPATH"] = str(binary().parents[1] / "python")
+    command = [sys.executable, "-c", SLEEPER, tiny, tmp_path / "hang"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE + 30)
+    assert done.returncode == 0 and "the GPU's driver has not answered" in done.stdout, done.stderr

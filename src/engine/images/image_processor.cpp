@@ -137,7 +137,9 @@ ProcessedImage ImageProcessor::process(const media::ImageFile& file, const Setti
 std::shared_ptr<const ProcessedImage> ImageProcessor::recall(const ImageDigest& key) const {
   const std::scoped_lock lock(mutex_);
   const auto found = index_.find(key);
+  ++queries_;
   if (found == index_.end()) return nullptr;
+  ++hits_;
   recent_.splice(recent_.end(), recent_, found->second);
   return found->second->second;
 }

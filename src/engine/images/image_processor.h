@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <map>
 #include <mutex>
@@ -41,6 +42,8 @@ class ImageProcessor {
   // The key must cover the file, the settings and who asks.
   std::shared_ptr<const ProcessedImage> recall(const ImageDigest& key) const;
   void remember(const ImageDigest& key, std::shared_ptr<const ProcessedImage> image) const;
+  std::int64_t queries() const { return queries_; }
+  std::int64_t hits() const { return hits_; }
 
  private:
   using Recent = std::list<std::pair<ImageDigest, std::shared_ptr<const ProcessedImage>>>;
@@ -60,6 +63,8 @@ class ImageProcessor {
   mutable Recent recent_;  // The oldest first.
   mutable std::map<ImageDigest, Recent::iterator> index_;
   mutable std::int64_t cached_bytes_ = 0;
+  mutable std::atomic<std::int64_t> queries_ = 0;
+  mutable std::atomic<std::int64_t> hits_ = 0;
 };
 
 // SHA-256 of them all.

@@ -23,6 +23,8 @@ void add_load_series(Scrape& out, const EngineStats& stats) {
   }
   out.counter("prompt_tokens_total", "Prompt tokens processed.", stats.prompt_tokens);
   out.counter("generation_tokens_total", "Tokens generated.", stats.generated_tokens);
+  out.counter("mm_cache_queries_total", "Images sought in the processor cache.", stats.image_cache_queries);
+  out.counter("mm_cache_hits_total", "Images found in the processor cache.", stats.image_cache_hits);
   out.counter("encoded_image_tokens_total", "Image tokens that the vision tower has computed.",
               stats.encoded_image_tokens);
   out.counter("num_preemptions_total", "Sequences evicted for lack of cache.", stats.preemptions);
@@ -70,8 +72,8 @@ void add_unused_series(Scrape& out) {
   for (const char* name : {"num_requests_swapped", "cpu_cache_usage_perc", "cpu_prefix_cache_hit_rate"}) {
     out.gauge(name, kHelp, 0);
   }
-  for (const char* name : {"mm_cache_queries_total", "mm_cache_hits_total", "estimated_flops_per_gpu_total",
-                           "estimated_read_bytes_per_gpu_total", "estimated_write_bytes_per_gpu_total"}) {
+  for (const char* name :
+       {"estimated_flops_per_gpu_total", "estimated_read_bytes_per_gpu_total", "estimated_write_bytes_per_gpu_total"}) {
     out.counter(name, kHelp, 0);
   }
 }
