@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import termios
 import threading
 
 import psutil
@@ -117,7 +118,8 @@ class Terminal:
         while text.encode() not in self.unread:
             assert select.select([self.master], [], [], 60)[0], self.unread
             self.unread += os.read(self.master, 4096)
-        self.unread = self.unread.partition(text.encode())[2]
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before
 
     def type(self, keys, after="> "):
         self.expect(after)
@@ -318,11 +320,24 @@ def test_a_paste_is_one_message_that_can_be_edited_and_recalled(line_end):
     with Scripted(saying("R"), saying("R")) as server, Terminal("chat", "--url", server.url) as tty:
         tty.expect("\x1b[?2004h")
         tty.type("\x1b[200~" + text.replace("\n", line_end) + "\x1b[201~Why?\r")
-        tty.expect("\x1b[?2004l")
+        tty.expect("\x1b[?2004h")
         tty.type("\x1b[A\r")
-        tty.expect("\x1b[?2004l")
+        tty.expect("\x1b[?2004h")
         tty.expect("> ")
         assert server.history() == [text + "Why?", "R", text + "Why?"]
+
+
+def test_a_paste_during_a_reply_is_one_message_too():
+    with Scripted([delta(content="Once"), HANG], saying("B")) as server, Terminal("chat", "--url", server.url) as tty:
+        tty.type("a\n")
+        assert b"\x1b[?2004l" not in tty.expect("Once")
+        modes = termios.tcgetattr(tty.master)
+        modes[3] |= termios.NOFLSH  # Ctrl-C, which ends this reply, would otherwise discard the paste.
+        termios.tcsetattr(tty.master, termios.TCSANOW, modes)
+        os.write(tty.master, b"\x1b[200~one\rtwo\x1b[201~\x03")
+        tty.type("\r", after="> one")
+        tty.expect("B")
+        assert server.history() == ["a", "Once", "one\ntwo"]
 
 
 @pytest.mark.parametrize(("pasted", "sent"), [('"""Doc."""\rpass', '"""Doc."""\npass'), ('"""\ra\rb\r"""\r', "a\nb")])

@@ -55,6 +55,11 @@ class PromptReader::Editor {
     el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste", nullptr);
   }
 
+  // Until now, so that what is pasted during a reply is also one message.
+  ~Editor() {
+    if (can_mark_pastes_) std::fputs(kLeavePastes, stderr);
+  }
+
   // Ctrl-C discards what has been typed.
   std::optional<std::string> read() {
     const SignalCatcher ctrl_c({SIGINT, SIGTERM});  // Either must leave the terminal as it was.
@@ -96,7 +101,6 @@ class PromptReader::Editor {
     int size = 0;
     if (can_mark_pastes_) std::fputs(kMarkPastes, stderr);
     const char* typed = el_gets(editor_.get(), &size);
-    if (can_mark_pastes_) std::fputs(kLeavePastes, stderr);
     if (typed == nullptr) return std::nullopt;
     std::string line(typed);
     if (line.ends_with('\n')) line.pop_back();
