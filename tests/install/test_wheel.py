@@ -51,3 +51,11 @@ def test_the_server_and_the_classes_agree(venv, tiny, monkeypatch):
     script = f"""from outrider import LLM, SamplingParams
 print(list(LLM("{tiny}").generate("Hello", SamplingParams(temperature=0))[0].outputs[0].token_ids))"""
     assert output(venv / "bin/python", "-c", script).strip() == str(tokens)
+
+
+def test_the_classes_find_the_grammar_parser(venv, tiny):
+    script = f"""from outrider import LLM, SamplingParams
+from outrider.sampling_params import StructuredOutputsParams
+form = StructuredOutputsParams(grammar='root ::= "yes"')
+print(LLM("{tiny}").generate("Hello", SamplingParams(structured_outputs=form))[0].outputs[0].text)"""
+    assert output(venv / "bin/python", "-c", script).strip() == "yes"
