@@ -9,9 +9,12 @@ trained on the docs. Memory is the peak's rise during the job, and includes the 
 """
 
 import argparse
+import base64
 import contextlib
 import ctypes
+import io
 import json
+import math
 import os
 import random
 import re
@@ -25,6 +28,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from PIL import Image
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -42,6 +46,25 @@ CONFIG = {
     "max_position_embeddings": 1 << 18,
     "sliding_window": 16,
 }
+RECURRENT = CONFIG | {
+    "architectures": ["Qwen3_5ForCausalLM"],
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "head_dim": 32,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 1,
+    "sliding_window": None,
+}
+TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+SEEING = {
+    "model_type": "idefics3",
+    "image_token_id": 1,
+    "text_config": CONFIG,
+    "vision_config": TOWER | {"image_size": 16, "patch_size": 4},
+}
 TEMPLATE = "{{ (tools or []) | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
 PARSERS = ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 COMPLETIONS = "/v1/completions"
@@ -57,6 +80,7 @@ class Job(NamedTuple):
     route: str
     body: Callable[[int], Body]
     flags: Sequence[str | Path] = ()
+    config: Body = CONFIG
 
 
 class Cost(NamedTuple):
@@ -172,6 +196,49 @@ def request_jobs() -> Iterator[Job]:
     yield Job("schema: optional properties", 50, COMPLETIONS, schema(required=False))
 
 
+def picture(side: int, seed: int) -> Body:
+    file = io.BytesIO()
+    Image.frombytes("RGB", (side, side), random.Random(seed).randbytes(3 * side * side)).save(file, "JPEG")
+    url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def feature_jobs(scratch: Path) -> Iterator[Job]:
+    def texts(size: int) -> list[str]:
+        return [f"{number} {prose(40)}" for number in range(size)]
+
+    def prompt(size: int) -> Body:
+        return {"prompt": prose(size), "max_tokens": 1}
+
+    def images(count: int, side: int) -> Body:
+        return {"messages": [{"role": "user", "content": [picture(side, seed) for seed in range(count)]}]}
+
+    def beams(width: int, tokens: int) -> Body:
+        return {"prompt": "Hello", "use_beam_search": True, "n": width, "max_tokens": tokens, "ignore_eos": True}
+
+    def rollout(size: int) -> Body:
+        return {"token_ids": [1], "sampling_params": {"max_tokens": size, "top_k": 20, "ignore_eos": True}}
+
+    def rules(size: int) -> Body:
+        lines = [f'r{number}: "{number}" r{number + 1}?' for number in range(size)]
+        return {"prompt": "Hello", "guided_grammar": "\n".join(["start: r0", *lines, f'r{size}: "."'])}
+
+    embeds = ("--convert", "embed")
+    tiles = ("--mm-processor-kwargs", '{"do_image_splitting": false, "max_image_size": {"longest_edge": 16}}')
+    tiers = ("--kv-offloading-size", "0.1", "--kv-offloading-dir", scratch / "tier")
+    yield Job("images: in one prompt", 50, CHAT, lambda size: images(size, 32), tiles, SEEING)
+    yield Job("images: pixels of one", 1_000_000, CHAT, lambda size: images(1, math.isqrt(size)), tiles, SEEING)
+    yield Job("pooling: texts to embed", 1000, "/v1/embeddings", lambda size: {"input": texts(size)}, embeds)
+    yield Job("pooling: documents", 1000, "/rerank", lambda size: {"query": "Hi", "documents": texts(size)}, embeds)
+    yield Job("beams: width", 50, COMPLETIONS, lambda size: beams(size, 32))
+    yield Job("beams: tokens", 800, COMPLETIONS, lambda size: beams(4, size))
+    yield Job("recurrent: prompt tokens", 3200, COMPLETIONS, prompt, config=RECURRENT)
+    yield Job("layout: prompt tokens, two stages", 3200, COMPLETIONS, prompt, ("-pp", "2", "--threads", "2"))
+    yield Job("layout: prompt tokens, second tier", 3200, COMPLETIONS, prompt, tiers)
+    yield Job("rollout: tokens with masks", 3200, "/inference/v1/generate", rollout, ("--return-sampling-mask",))
+    yield Job("grammar: Lark rules", 500, COMPLETIONS, rules)
+
+
 def send(url: str, body: Body) -> None:
     data = json.dumps({"max_tokens": 16} | body).encode()
     try:
@@ -183,7 +250,7 @@ def send(url: str, body: Body) -> None:
 
 
 @contextlib.contextmanager
-def serve(command: Sequence[str | Path]) -> Iterator[tuple[str, int]]:
+def serve(command: Sequence[str | Path], warm_up: str) -> Iterator[tuple[str, int]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -193,7 +260,7 @@ def serve(command: Sequence[str | Path]) -> Iterator[tuple[str, int]]:
                 with contextlib.suppress(OSError), urllib.request.urlopen(f"{url}/health"):
                     break
                 time.sleep(0.05)
-            send(url + COMPLETIONS, {"prompt": "Warm up", "max_tokens": 1})
+            send(url + warm_up, {"prompt": "Warm up", "input": "Warm up", "max_tokens": 1})
             yield url, server.pid
         finally:
             server.kill()
@@ -203,11 +270,14 @@ def spent(pid: int) -> Cost:
     clock = ctypes.c_int()
     ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
     (peak,) = re.findall(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    return Cost(time.clock_gettime(clock.value), int(peak) / 1024)
+    parsers = [child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+    seconds = time.clock_gettime(clock.value) + sum(spent(int(child)).seconds for child in parsers)
+    return Cost(seconds, int(peak) / 1024)
 
 
 def measure(command: Sequence[str | Path], job: Job, size: int) -> Cost:
-    with serve([*command, *job.flags]) as (url, pid):
+    (Path(command[2]) / "config.json").write_text(json.dumps(job.config))
+    with serve([*command, *job.flags], "/v1/embeddings" if "embed" in job.flags else COMPLETIONS) as (url, pid):
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # Forgets the peak of the start.
         before = spent(pid)
         send(url + job.route, job.body(size))
@@ -224,6 +294,7 @@ def all_jobs(args: argparse.Namespace, scratch: Path) -> Iterator[Job]:
     yield from (template_job(path.stem, path) for path in args.template)
     yield from context_jobs()
     yield from request_jobs()
+    yield from feature_jobs(scratch)
 
 
 def main() -> None:
@@ -238,7 +309,6 @@ def main() -> None:
     print("| Job | Size | CPU ms | At ten times | Ratio | MiB | At ten times |\n|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         model = train_tokenizer("bytes", Path(scratch) / "model")
-        (model / "config.json").write_text(json.dumps(CONFIG))
         settings = {"bos_token": "<end>", "eos_token": "<end>", "chat_template": TEMPLATE}
         (model / "tokenizer_config.json").write_text(json.dumps(settings))
         command = [args.outrider, "serve", model, "--load-format", "dummy", "--threads", "1"]

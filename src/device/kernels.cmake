@@ -1,7 +1,13 @@
 # The kernels are compiled once for each instruction set, into a namespace of that name.
 
-# Sanitizing one set takes minutes, which are lost if this CPU lacks an extension that its -m flags name.
-function(sanitize_only_if_runnable target)
+# With inline checks, one set's unrolled loops take ten minutes to compile. A set whose -m flags name an extension that
+# this CPU lacks is not sanitized at all.
+function(sanitize_kernels target)
+  target_compile_options(${target} PRIVATE -O1)
+  if(OUTRIDER_SANITIZER STREQUAL address)
+    target_compile_options(${target} PRIVATE -U_GLIBCXX_ASSERTIONS
+      -fno-sanitize=undefined -fno-sanitize-address-use-after-scope -fsanitize-address-outline-instrumentation)
+  endif()
   file(STRINGS /proc/cpuinfo extensions REGEX "^(flags|Features)" LIMIT_COUNT 1)
   string(REPLACE "_" "" extensions "${extensions} ")
   foreach(flag ${ARGN})
@@ -21,7 +27,7 @@ function(add_cpu_kernels target kind isa)
   target_compile_definitions(${objects} PRIVATE OUTRIDER_ISA=${isa})
   target_compile_options(${objects} PRIVATE -O2 -fno-math-errno ${ARGN})
   if(OUTRIDER_SANITIZER)
-    sanitize_only_if_runnable(${objects} ${ARGN})
+    sanitize_kernels(${objects} ${ARGN})
   endif()
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
 endfunction()

@@ -6,7 +6,7 @@ target_link_libraries(fuzz_harness PUBLIC outrider_base)
 
 if(OUTRIDER_SANITIZER STREQUAL address)
   # Only the libraries that hold parsers report their coverage.
-  foreach(library base media checkpoint text chat reply grammar sampling server)
+  foreach(library base media prompts checkpoint text chat reply grammar sampling server)
     target_compile_options(outrider_${library} PRIVATE
       -fsanitize=fuzzer-no-link -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/uncovered.txt)
   endforeach()
@@ -27,8 +27,10 @@ endfunction()
 outrider_fuzzer(gguf outrider_chat outrider_checkpoint outrider_text)
 outrider_fuzzer(image outrider_media)
 outrider_fuzzer(pickle outrider_checkpoint)
+outrider_fuzzer(prompts fuzz_text_mutator outrider_prompts)
 outrider_fuzzer(reply fuzz_text_mutator outrider_reply outrider_text)
 outrider_fuzzer(request fuzz_text_mutator outrider_engine outrider_server)
+add_dependencies(fuzz_request outrider)  # It parses the grammars.
 outrider_fuzzer(safetensors fuzz_text_mutator outrider_checkpoint)
 outrider_fuzzer(template fuzz_text_mutator outrider_chat outrider_text)
 outrider_fuzzer(tokenizer fuzz_text_mutator outrider_text)

@@ -1,7 +1,7 @@
 from fuzz.parts import join_parts
 from support.conversations import CITY, WEATHER, chat_call
 
-SOURCES = ["server/**/*.cpp", "grammar/*.cpp", "sampling/*.cpp"]
+SOURCES = ["server/**/*.cpp", "grammar/**/*.cpp", "sampling/*.cpp"]
 WORDS = []
 TEXT = {"type": "text", "text": "Hi"}
 QUESTION = [{"role": "user", "content": "Hi"}]
@@ -31,6 +31,12 @@ def completions():
     yield {"prompt": ["a", "b"], "stream": True, "stream_options": {"include_usage": True}, "allowed_token_ids": [1]}
     yield {"prompt": [5], "prompt_logprobs": 1, "return_token_ids": True, "repetition_detection": repeats}
     yield {"prompt": "a", "guided_choice": ["a", "é"]}
+    yield {"prompt": "a", "use_beam_search": True, "n": 2, "length_penalty": 0.5, "max_tokens": 3}
+    yield {"prompt": "a", "best_of": 3, "n": 2}
+    yield {
+        "prompt": "a",
+        "guided_grammar": 'start: a <[7]> %regex {"substring_chars": "aab"}\na[suffix="x"]: /b{2,}/',
+    }
     for kind in ({"json": SCHEMA}, {"regex": r"\A(a|[b-d]{2})\d*"}, {"grammar": 'root ::= "a" root | [b]'}):
         yield {"prompt": "a", "structured_outputs": kind}
 
@@ -113,6 +119,11 @@ def seeds():
             {"query": "Hi", "documents": ["a", {"text": "b c d"}], "top_n": 1, "max_tokens_per_doc": 2} | more
             for more in ({}, {"chat_template": "{{ messages }}", "truncate_prompt_tokens": 90, "instruction": "Go"})
         ],
+        "/inference/v1/generate": [
+            {"token_ids": [1, 2], "sampling_params": {"max_tokens": 2, "logprobs": 1, "top_k": 3}, "stream": stream}
+            for stream in (False, True)
+        ],
+        "/update_weights": [{"weight_dir": "/absent"}],
         "/invocations": [{"prompt": "Hi"}],
         "/tokenize": [{"prompt": "Hi", "return_token_strs": True}, {"messages": QUESTION, "tools": TOOLS}],
         "/detokenize": [{"tokens": [1, 200, 256]}],
