@@ -26,7 +26,7 @@ constexpr const char* kPartialSuffix = ".incomplete";
 
 std::string folder_name(std::string repository) {
   if (const std::size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
-  return "models--" + repository;
+  return std::string(kRepositoryPrefix) + repository;
 }
 
 // -1 if there is no such file.
@@ -106,7 +106,7 @@ void link_blob(const fs::path& blob, const fs::path& entry) {
 
 HubCache::HubCache(const fs::path& root, const std::string& repository, bool use_links)
     : folder_(root / folder_name(repository)),
-      locks_(root / ".locks" / folder_name(repository)),
+      locks_(root / kLocksFolder / folder_name(repository)),
       use_links_(use_links) {}
 
 std::optional<std::string> HubCache::find_commit(const std::string& revision) const {

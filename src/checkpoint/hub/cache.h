@@ -11,6 +11,10 @@
 
 namespace outrider {
 
+// Each repository has a folder of this prefix and its name, and one of the same name for its locks.
+inline constexpr std::string_view kRepositoryPrefix = "models--";
+inline constexpr std::string_view kLocksFolder = ".locks";
+
 // One repository's part of the Hugging Face cache, which other processes and the Python client may be using too.
 // Reading never writes, so a read-only cache serves.
 class HubCache {

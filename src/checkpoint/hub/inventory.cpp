@@ -8,16 +8,15 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "checkpoint/hub/cache.h"
 
 namespace outrider {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kModelPrefix = "models--";
-
 CachedModel inspect(const fs::path& folder) {
-  CachedModel model{.repository = folder.filename().string().substr(kModelPrefix.size()), .folder = folder};
+  CachedModel model{.repository = folder.filename().string().substr(kRepositoryPrefix.size()), .folder = folder};
   if (const std::size_t dashes = model.repository.find("--"); dashes != std::string::npos)
     model.repository.replace(dashes, 2, "/");
   std::error_code error;
@@ -37,7 +36,7 @@ CachedModel inspect(const fs::path& folder) {
 
 bool is_downloading(const CachedModel& model) {
   std::error_code ignored;
-  const fs::directory_iterator locks(model.folder.parent_path() / ".locks" / model.folder.filename(), ignored);
+  const fs::directory_iterator locks(model.folder.parent_path() / kLocksFolder / model.folder.filename(), ignored);
   return std::any_of(begin(locks), end(locks), [](const fs::directory_entry& entry) {
     const Descriptor lock(open(entry.path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
     return lock.is_open() && flock(lock.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
@@ -53,7 +52,7 @@ std::vector<CachedModel> cached_models(const fs::path& cache) {
   if (error && error != std::errc::no_such_file_or_directory)
     fail("cannot read the cache {}: {}", cache.string(), error.message());
   for (const fs::directory_entry& entry : entries) {
-    if (entry.path().filename().string().starts_with(kModelPrefix) && entry.is_directory(error))
+    if (entry.path().filename().string().starts_with(kRepositoryPrefix) && entry.is_directory(error))
       models.push_back(inspect(entry.path()));
   }
   std::ranges::sort(models, {}, &CachedModel::repository);
