@@ -61,8 +61,7 @@ RECURRENT = CONFIG | {
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 SEEING = {
     "model_type": "idefics3",
-    "image_token_id": 1,
-    "text_config": CONFIG,
+    "text_config": CONFIG | {"model_type": "llama", "num_hidden_layers": 1, "sliding_window": None},
     "vision_config": TOWER | {"image_size": 16, "patch_size": 4},
 }
 TEMPLATE = "{{ (tools or []) | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
@@ -217,7 +216,7 @@ def feature_jobs(scratch: Path) -> Iterator[Job]:
         return {"prompt": "Hello", "use_beam_search": True, "n": width, "max_tokens": tokens, "ignore_eos": True}
 
     def rollout(size: int) -> Body:
-        return {"token_ids": [1], "sampling_params": {"max_tokens": size, "top_k": 20, "ignore_eos": True}}
+        return {"token_ids": [1], "max_tokens": size, "sampling_params": {"top_k": 20, "ignore_eos": True}}
 
     def rules(size: int) -> Body:
         lines = [f'r{number}: "{number}" r{number + 1}?' for number in range(size)]
@@ -226,6 +225,7 @@ def feature_jobs(scratch: Path) -> Iterator[Job]:
     embeds = ("--convert", "embed")
     tiles = ("--mm-processor-kwargs", '{"do_image_splitting": false, "max_image_size": {"longest_edge": 16}}')
     tiers = ("--kv-offloading-size", "0.1", "--kv-offloading-dir", scratch / "tier")
+    masks = ("--return-sampling-mask", "--logprobs-mode", "processed_logprobs")
     yield Job("images: in one prompt", 50, CHAT, lambda size: images(size, 32), tiles, SEEING)
     yield Job("images: pixels of one", 1_000_000, CHAT, lambda size: images(1, math.isqrt(size)), tiles, SEEING)
     yield Job("pooling: texts to embed", 1000, "/v1/embeddings", lambda size: {"input": texts(size)}, embeds)
@@ -235,7 +235,7 @@ def feature_jobs(scratch: Path) -> Iterator[Job]:
     yield Job("recurrent: prompt tokens", 3200, COMPLETIONS, prompt, config=RECURRENT)
     yield Job("layout: prompt tokens, two stages", 3200, COMPLETIONS, prompt, ("-pp", "2", "--threads", "2"))
     yield Job("layout: prompt tokens, second tier", 3200, COMPLETIONS, prompt, tiers)
-    yield Job("rollout: tokens with masks", 3200, "/inference/v1/generate", rollout, ("--return-sampling-mask",))
+    yield Job("rollout: tokens with masks", 3200, "/inference/v1/generate", rollout, masks)
     yield Job("grammar: Lark rules", 500, COMPLETIONS, rules)
 
 
@@ -309,7 +309,12 @@ def main() -> None:
     print("| Job | Size | CPU ms | At ten times | Ratio | MiB | At ten times |\n|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         model = train_tokenizer("bytes", Path(scratch) / "model")
-        settings = {"bos_token": "<end>", "eos_token": "<end>", "chat_template": TEMPLATE}
+        settings = {
+            "bos_token": "<end>",
+            "eos_token": "<end>",
+            "chat_template": TEMPLATE,
+            "additional_special_tokens": ["<image>"],
+        }
         (model / "tokenizer_config.json").write_text(json.dumps(settings))
         command = [args.outrider, "serve", model, "--load-format", "dummy", "--threads", "1"]
         for job in all_jobs(args, Path(scratch)):
