@@ -161,6 +161,18 @@ class NumberSpeller : public JsonBuilder {
   bool number_float(Json::number_float_t /*value*/, const std::string& spelling) { return string(spelling); }
 };
 
+class ErrorFinder : public JsonBuilder {
+ public:
+  using JsonBuilder::JsonBuilder;
+
+  bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& /*error*/) {
+    bytes_read = position;
+    return false;
+  }
+
+  std::size_t bytes_read = std::string_view::npos;  // The end of the text counts as one.
+};
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view what) {
@@ -181,6 +193,15 @@ Json try_parse_json(std::string_view text) {
 bool is_valid_json(std::string_view text) {
   std::string copy;
   return Json::accept(without_lone_surrogates(text, copy));
+}
+
+bool begins_valid_json(std::string_view text) try {
+  ErrorFinder finder(text, "the text");
+  std::string copy;
+  Json::sax_parse(without_lone_surrogates(text, copy), &finder);
+  return finder.bytes_read > text.size();
+} catch (const Error&) {
+  return false;
 }
 
 std::string spelling_of_number(std::string_view object, std::string_view key) {

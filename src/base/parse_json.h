@@ -16,6 +16,8 @@ Json parse_json(std::string_view text, std::string_view what);
 Json try_parse_json(std::string_view text);
 // By the same syntax, at any depth, and without building the value.
 bool is_valid_json(std::string_view text);
+// Whether the text is valid, or could be if it went on.
+bool begins_valid_json(std::string_view text);
 
 // The number that a valid object has at `key`, as it is written there.
 std::string spelling_of_number(std::string_view object, std::string_view key);

@@ -6,8 +6,8 @@ add_executable(outrider
   batch/custom_id.cpp batch/destination.cpp batch/file.cpp batch/fingerprint.cpp batch/fingerprint_v1.cpp batch/input.cpp
   batch/journal.cpp batch/model_identity.cpp batch/record_id.cpp batch/runner.cpp
   doctor/child_process.cpp doctor/speed_parts.cpp doctor/speed_report.cpp
-  talk/conversation.cpp talk/fitting_format.cpp talk/piped_input.cpp talk/prompt_reader.cpp talk/reply_printer.cpp
-  talk/slash_commands.cpp)
+  talk/conversation.cpp talk/fitting_format.cpp talk/paste_mode.cpp talk/piped_input.cpp talk/prompt_reader.cpp
+  talk/reply_printer.cpp talk/slash_commands.cpp)
 target_link_libraries(outrider PRIVATE
   outrider_bench outrider_client outrider_engine outrider_grammar_parser outrider_options outrider_prompts
   outrider_quantization outrider_server PkgConfig::libedit)

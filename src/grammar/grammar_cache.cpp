@@ -7,7 +7,9 @@
 
 #include "base/environment_number.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "grammar/compiler.h"
+#include "grammar/xgrammar/parser_process.h"
 
 namespace outrider::grammar {
 namespace {
@@ -138,8 +140,8 @@ class GrammarCache::Impl {
                std::chrono::round<Clock::duration>(std::chrono::duration<double>(kLimitsUntilRetry * seconds_));
     } catch (const std::bad_alloc&) {
       throw;  // There may be room next time.
-    } catch (const std::system_error&) {
-      throw;  // The parser process failed, perhaps through no fault of this grammar.
+    } catch (const ParserFailure&) {
+      throw;
     } catch (const std::exception& error) {
       entry.refusal = fmt::format("{:.1024}", error.what());
     }
@@ -170,6 +172,9 @@ bool GrammarCache::has(const Demand& demand) const { return impl_->has(demand); 
 std::shared_ptr<const Compiled> GrammarCache::get(const Demand& demand) {
   try {
     return impl_->get(demand);
+  } catch (const ParserFailure& failure) {
+    log::error("{}", failure.what());
+    throw;
   } catch (const std::exception& error) {
     reject(kField, "The structured output is refused: {:.1024}", error.what());
   }

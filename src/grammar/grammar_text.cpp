@@ -20,8 +20,8 @@ std::size_t delimited_size(std::string_view text) {
 // XGrammar reads only a part of Rust's syntax, and has other classes. The simple terminals stay as they are, because it
 // knows some by their text.
 std::string plain_terminal(std::string_view body, std::string_view flags) {
-  constexpr std::string_view kDiffering[] = {"\\w", "\\W", "\\s", "\\S", "\\D", "\\p", "\\P", "\\x",
-                                             "\\U", "\\A", "\\z", "\\b", "\\B", "(?",  "[:",  "&&"};
+  constexpr std::string_view kDiffering[] = {"\\w", "\\W", "\\s", "\\S", "\\D", "\\p", "\\P", "\\x", "\\U", "\\A",
+                                             "\\z", "\\b", "\\B", "(?",  "[:",  "&&",  ", ",  "{ ",  " }"};
   const auto occurs = [&](std::string_view mark) { return body.find(mark) != std::string_view::npos; };
   if ((flags.empty() || flags == "s") && std::ranges::none_of(kDiffering, occurs))
     return fmt::format("/{}/{}", body, flags);

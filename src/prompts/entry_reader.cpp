@@ -49,20 +49,34 @@ bool opens_json(std::string_view line) {
   return rest.empty() || rest.find_first_of("\"'{}[]") == 0;
 }
 
-// The name counts only where the content could be either.
-bool is_json(const std::vector<std::string_view>& lines, const std::filesystem::path& extension) {
-  if (2 * std::ranges::count_if(lines, opens_json) > std::ssize(lines)) return true;
-  if (extension == ".json" || extension == ".jsonl")
-    return std::ranges::any_of(lines, [](std::string_view line) { return opens_json(line) || line.starts_with('"'); });
-  // A document's first line, perhaps below a comment or a Markdown fence.
-  const auto first = std::ranges::find_if(lines, [](std::string_view line) { return line.find_first_of("/#`") != 0; });
-  return first != lines.end() && opens_json(*first) && std::string_view("[]{},").find(trim(*first).back()) != kNoEnd;
+bool is_comment_or_fence(std::string_view line) {
+  return line.starts_with("//") || line.starts_with('#') || line.starts_with("```");
 }
 
-bool is_json_lines(const std::vector<std::string_view>& lines) {
-  const auto stands_alone = [](std::string_view line) { return is_valid_json(nan_as_null(line)); };
-  if (lines.size() < 2 || trim(lines.front()) == "[") return false;
-  return stands_alone(lines.front()) || 2 * std::ranges::count_if(lines, stands_alone) >= std::ssize(lines);
+enum class Layout : std::uint8_t { kText, kJsonLines, kJson };
+
+// The name counts only where the content could be either. Comments are not allowed, but must not disguise the layout.
+Layout layout_of(std::vector<std::string_view> lines, const std::filesystem::path& extension) {
+  std::erase_if(lines, is_comment_or_fence);
+  if (lines.empty()) return Layout::kText;
+  const std::string_view first = trim(lines.front());
+  const std::string_view sample = std::string_view(first.begin(), lines.back().end()).substr(0, kLookahead);
+  const bool is_bracketed = first.starts_with('[') || first.starts_with('{');
+  if (is_bracketed && begins_valid_json(nan_as_null(sample))) return Layout::kJson;
+
+  const bool is_named = extension == ".json" || extension == ".jsonl";
+  const auto stands_alone = [&](std::string_view line) {
+    return (is_named || opens_json(line)) && is_valid_json(nan_as_null(line));
+  };
+  const auto alone = std::ranges::count_if(lines, stands_alone);
+  // One list beside a stray line is still a list.
+  const bool has_records = alone > 1 || (alone == 1 && first.starts_with('{'));
+  const bool are_most = 2 * alone >= std::ssize(lines);
+  const auto opening = std::ranges::count_if(lines, opens_json);
+  const bool looks_like_json = is_named ? is_bracketed || opening > 0 || are_most : 2 * opening > std::ssize(lines);
+  if (looks_like_json && first != "[" && has_records && (are_most || stands_alone(first))) return Layout::kJsonLines;
+  const bool goes_on = is_bracketed && !stands_alone(first) && begins_valid_json(nan_as_null(first));
+  return looks_like_json || goes_on ? Layout::kJson : Layout::kText;
 }
 
 std::size_t line_end(std::string_view text) { return text.find('\n'); }
@@ -90,11 +104,12 @@ class EntryReader {
   void read() {
     const std::vector<std::string_view> lines = first_lines();
     refuse_other_formats(ahead(), path_);
-    if (!is_json(lines, path_.extension())) {
+    const Layout layout = layout_of(lines, path_.extension());
+    if (layout == Layout::kText) {
       if (path_.extension() == ".csv" || path_.extension() == ".tsv")
         fail("{} is a table; save its prompts as JSON Lines, or as a .txt file with one a line", path_.string());
       while (pass_entry(Entry::Kind::kText, line_end) != 0) continue;
-    } else if (is_json_lines(lines)) {
+    } else if (layout == Layout::kJsonLines) {
       while (pass_entry(Entry::Kind::kRecord, line_end) != 0) continue;
     } else if (trim(lines.front()).starts_with('[') && !opens_conversation()) {
       read_list();

@@ -1,5 +1,6 @@
 #include "prompts/prompt_file.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string_view>
 #include <utility>
@@ -65,7 +66,9 @@ class Collector {
       sample_.add(prompt.dump(-1, ' ', false, Json::error_handler_t::replace));
     };
     const auto skip = [&](std::string_view cause) {
-      const std::string problem = fmt::format("{}:{}: {}", path_, entry.line, cause);
+      const auto more_lines = entry.kind == Entry::Kind::kRecord ? std::ranges::count(entry.text, '\n') : 0;
+      const std::string end = more_lines > 0 ? fmt::format("-{}", entry.line + more_lines) : "";
+      const std::string problem = fmt::format("{}:{}{}: {}", path_, entry.line, end, cause);
       if (first_problem_.empty()) first_problem_ = problem;
       if (++skipped_ <= kMostProblemsShown) set_.warnings.push_back("skipped " + problem);
     };

@@ -298,23 +298,36 @@ void split_rows(const Json& record, const TakeRow& take) {
 
 bool is_conversation(const Json& value) { return value.is_array() && !value.empty() && is_only_message(value.front()); }
 
+bool has_prompt(const Json& record) {
+  bool found = false;
+  read_record(record, [&](const Json&) { found = true; }, [](std::string_view) {});
+  return found;
+}
+
 // The list whose key says that it has the prompts, or else the only list, or else the object, whose keys are then ids.
 // Null if the document is one record.
 const Json* records_within(const Json& document) {
+  constexpr const char* kRemedy = "give the list of prompts the key \"prompts\", or remove the rest";
   if (!document.is_object()) return nullptr;
-  bool has_prompt = false;
-  read_record(document, [&](const Json&) { has_prompt = true; }, [](std::string_view) {});
-  if (has_prompt) return nullptr;
+  const bool is_record = has_prompt(document);
   for (const char* key : {"prompts", "questions", "data", "rows", "train"}) {
-    if (const Member list = find(document, {key}); list && list.value->is_array()) return list.value;
+    const Member list = find(document, {key});
+    if (!list || !list.value->is_array()) continue;
+    if (!is_record || list.key == "prompts") return list.value;
+    if (!find(document, {"columns"}) && std::any_of(list.value->begin(), list.value->end(), has_prompt))
+      fail("it has a prompt, and more in `{}`; {}", key, kRemedy);
   }
+  if (is_record) return nullptr;
   std::vector<const Json*> lists;
   bool has_records = false;
   for (const auto& [key, value] : document.get_ref<const Json::object_t&>()) {
-    if (value.is_array() && !is_conversation(value)) lists.push_back(&value);
-    has_records |= !is_record_key(key) && (value.is_structured() || is_index(key));
+    if (value.is_array() && !is_conversation(value)) {
+      lists.push_back(&value);
+    } else {
+      has_records |= !is_record_key(key) && (value.is_structured() || is_index(key)) && has_prompt(value);
+    }
   }
-  if (lists.size() > 1) fail("it holds several lists; give the one with prompts the key \"prompts\"");
+  if (lists.size() + (has_records ? 1 : 0) > 1) fail("it holds several lists, or records beside one; {}", kRemedy);
   return !lists.empty() ? lists.front() : has_records ? &document : nullptr;
 }
 
@@ -340,11 +353,13 @@ void read_document(const Json& document, const Keep& keep, const Skip& skip) {
   const Json* records = records_within(document);
   if (records == nullptr) return read_record(document, keep, skip);
   for (const auto& member : records->items()) {
-    // Beside records that are keyed by id, there may be a version or a title.
-    if (records->is_object() && !member.value().is_structured() && !is_index(member.key())) continue;
     const std::string name = records->is_object() ? member.key() : std::to_string(std::stoul(member.key()) + 1);
-    read_record(member.value(), keep,
-                [&](std::string_view cause) { skip(fmt::format("record {:.60}: {}", name, cause)); });
+    const auto skip_record = [&](std::string_view cause) { skip(fmt::format("record {:.60}: {}", name, cause)); };
+    if (records->is_object() && !member.value().is_structured() && !is_index(name)) {
+      skip_record("it may be a title or a version; write a prompt as {\"prompt\": ...}");
+    } else {
+      read_record(member.value(), keep, skip_record);
+    }
   }
 }
 

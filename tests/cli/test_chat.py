@@ -320,9 +320,9 @@ def test_a_paste_is_one_message_that_can_be_edited_and_recalled(line_end):
     with Scripted(saying("R"), saying("R")) as server, Terminal("chat", "--url", server.url) as tty:
         tty.expect("\x1b[?2004h")
         tty.type("\x1b[200~" + text.replace("\n", line_end) + "\x1b[201~Why?\r")
-        tty.expect("\x1b[?2004h")
+        tty.expect("R\r\n")
         tty.type("\x1b[A\r")
-        tty.expect("\x1b[?2004h")
+        tty.expect("R\r\n")
         tty.expect("> ")
         assert server.history() == [text + "Why?", "R", text + "Why?"]
 
@@ -334,10 +334,23 @@ def test_a_paste_during_a_reply_is_one_message_too():
         modes = termios.tcgetattr(tty.master)
         modes[3] |= termios.NOFLSH  # Ctrl-C, which ends this reply, would otherwise discard the paste.
         termios.tcsetattr(tty.master, termios.TCSANOW, modes)
-        os.write(tty.master, b"\x1b[200~one\rtwo\x1b[201~\x03")
-        tty.type("\r", after="> one")
+        os.write(tty.master, b"\x1b[200~one\r\ntwo\x1b[201~\x03")
+        assert b"200~" not in tty.expect("> one")
+        tty.type("\r", after="two")
         tty.expect("B")
         assert server.history() == ["a", "Once", "one\ntwo"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+@pytest.mark.parametrize("is_replying", [False, True])
+def test_a_signal_leaves_the_terminal_as_it_was(number, is_replying):
+    with Scripted([delta(content="Once"), HANG]) as server, Terminal("chat", "--url", server.url) as tty:
+        tty.type("a\n" if is_replying else "a")
+        tty.expect("Once" if is_replying else "a")
+        assert not termios.tcgetattr(tty.master)[3] & termios.ECHO
+        tty.process.send_signal(number)
+        tty.expect("\x1b[?2004l")
+        assert termios.tcgetattr(tty.master)[3] & termios.ECHO and tty.process.wait(60) in (-number, 128 + number)
 
 
 @pytest.mark.parametrize(("pasted", "sent"), [('"""Doc."""\rpass', '"""Doc."""\npass'), ('"""\ra\rb\r"""\r', "a\nb")])

@@ -151,6 +151,7 @@ STOP = {"type": "const_string", "value": "!"}
         ({"grammar": 'start: head "b"\nhead[suffix="x"]: /[a-z]*/'}, ["aaxb"], ["axaxb"]),
         ({"grammar": 'start: head "b"\nhead[suffix=/x{2}/]: /[a-z]{1,3}/'}, ["aaxxb"], ["axxxb", "aaaaxxb"]),
         ({"grammar": r'root ::= Regex("^.é?$", json_string=true)'}, ["a", "日é"], ['"', "\n", "\\"]),
+        ({"grammar": 'start: head\nhead[suffix="x"]: /^a{1, 2}$/'}, ["ax", "aax"], ["x", "aaax"]),
         ({"grammar": 'start: word "!"\nword[max_tokens=2]: /[q-z]+/'}, ["qz!"], ["qzq!"]),
         ({"grammar": 'start: "a" <[70]>'}, ["af"], ["ag"]),
         ({"grammar": 'start: %regex {"substring_chars": "abc"} "!"'}, ["bc!", "!"], ["ac!"]),

@@ -57,7 +57,8 @@ TEST(PromptFile, ReadsEveryLayoutWhateverTheName) {
   for (const char* content :
        {"a\nb", "\xEF\xBB\xBF a \r\n\r\nb\r\n", "a\rb\r", R"(["a", "b"])", R"([{"prompt": "a"}, {"Question": "b"},])",
         "{\"prompt\": \"a\"}\r\n\r\n{\"instruction\": \"b\", \"input\": \"\"}\r\n", "[\n\"a\",\n\"b\"\n]",
-        "{\n\"prompts\": [\n\"a\",\n\"b\"\n]\n}", R"({"tags": ["x"], "prompts": ["a", "b"]})",
+        "{\n\"prompts\": [\n\"a\",\n\"b\"\n]\n}", R"({"tags": ["x"], "text": "About", "prompts": ["a", "b"]})",
+        "{\"prompts\":\n [\"a\",\n \"b\"]}", "[\"a\"\n, \"b\"\n]", "{ \"version\": 1\n, \"prompts\": [\"a\", \"b\"]}",
         R"({"version": 1, "items": [{"turns": ["a", "later"]}, {"turns": ["b"]}]})", R"({"prompt": ["a", "b"]})",
         R"({"conversations": [[{"from": "human", "value": "a"}], [{"from": "human", "value": "b"}]]})",
         "[{\"role\": \"user\", \"content\": \"a\"}]\n[{\"role\": \"user\", \"content\": \"b\"}]"}) {
@@ -135,6 +136,7 @@ TEST(PromptFile, KeepsAnEvenSampleWithinTheLimits) {
 }
 
 TEST(PromptFile, TakesProseThatResemblesJsonAsItIs) {
+  EXPECT_EQ(read("{\"x\": 1}\na\nb", ".txt"), "user:{\"x\": 1}; " + std::string(kBoth));
   EXPECT_EQ(read("[INST] a\n{name} b", ".txt"), "user:[INST] a; user:{name} b; ");
   EXPECT_EQ(read("{\"x\": 1} as YAML\n\"b\"", ".txt"), "user:{\"x\": 1} as YAML; user:\"b\"; ");
 }
@@ -157,6 +159,9 @@ TEST(PromptFile, ABadEntryIsNumberedAndLosesNoOther) {
   EXPECT_EQ(read("[\n {\n  \"prompt\": \"a\"\n },\n {\n  \"prompt\": \"x\n },\n {\n  \"prompt\": \"b\"\n }\n]"),
             std::string(kBoth) + "!5 ");
   EXPECT_EQ(read(R"([{"prompt": "a"}, {"prompt": NaN}, {"prompt": "b"}])"), std::string(kBoth) + "!1 ");
+  EXPECT_EQ(read(R"([NaN, "a", "b"])"), std::string(kBoth) + "!1 ");
+  EXPECT_EQ(read(R"({"x": "c", "y": {"prompt": "a"}, "z": {"prompt": "b"}})"), std::string(kBoth) + "!1 ");
+  EXPECT_NE(read_set("[\n\"x\"\n\"y\"\n\"z\",\n\"a\"]").warnings.at(0).find(":2-4: "), std::string::npos);
   EXPECT_EQ(read("a\ncaf\xE9\nb", ".txt"), std::string(kBoth) + "!2 ");
   EXPECT_EQ(read("a" + std::string(99, '\n') + "c" + '\0' + "d\nb", ".txt"), std::string(kBoth) + "!100 ");
 }
@@ -186,6 +191,10 @@ TEST(PromptFile, NamesWhyAFileIsUseless) {
   EXPECT_PRED2(says, read("{\n \"prompt\": \"a\"\n}\n{\n \"prompt\": \"b\"\n}"), "line 4, column 1");
   EXPECT_PRED2(says, read("[\n \"a\",\n {\"prompt\": \"b\",\n \"c\"\n]"), ":2: the list does not end");
   EXPECT_PRED2(says, read("[\n \"a\"],\n \"b\"\n]"), ":2: the list ends here");
+  EXPECT_PRED2(says, read("// Mine\n[\"a\", \"b\"]"), "JSON has no comments");
+  EXPECT_PRED2(says, read("[\"a\", \"b\"]\nDone"), "the file goes on");
+  EXPECT_PRED2(says, read(R"({"x": {"prompt": "a"}, "tags": ["y"]})"), "records beside one");
+  EXPECT_PRED2(says, read(R"({"instruction": "a", "data": ["b"]})"), "more in `data`");
   EXPECT_PRED2(says, read("id,prompt\n1,a", ".csv"), "table");
 }
 

@@ -111,7 +111,13 @@ def test_the_grammar_parser_is_kept_replaced_and_ended(tiny):
         assert parser_after("b") == first and first.num_fds() == 3
         first.kill()
         wait_until(lambda: first.status() == psutil.STATUS_ZOMBIE, "the parser to end")
-        second = parser_after("c")
+        busy = parser_after("c")
+        with ThreadPoolExecutor(1) as client:
+            response = client.submit(complete, server, guided_grammar=doubling(60))
+            wait_until(lambda: busy.memory_info().rss > 100 * MIB, "the parser to work")
+            busy.kill()
+        assert response.result().status_code == 500 and "the grammar parser has ended: Killed" in server.log()
+        second = parser_after("d")
     wait_until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, "the parser to end")
 
 

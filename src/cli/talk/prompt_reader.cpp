@@ -8,8 +8,8 @@
 #include <new>
 #include <string_view>
 
-#include "base/host.h"
 #include "cli/signals.h"
+#include "cli/talk/paste_mode.h"
 #include "cli/terminal.h"
 
 namespace outrider::cli {
@@ -18,9 +18,6 @@ namespace {
 constexpr int kHistoryLines = 1000;
 constexpr std::string_view kFence = R"(""")";
 
-// In xterm's bracketed paste mode, a terminal marks what is pasted.
-constexpr const char* kMarkPastes = "\x1b[?2004h";
-constexpr const char* kLeavePastes = "\x1b[?2004l";
 constexpr std::wstring_view kPasteEnd = L"\x1b[201~";
 
 // Bound to the mark that begins a paste. Its line ends and tabs are text, not keys.
@@ -55,16 +52,13 @@ class PromptReader::Editor {
     el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste", nullptr);
   }
 
-  // Until now, so that what is pasted during a reply is also one message.
-  ~Editor() {
-    if (can_mark_pastes_) std::fputs(kLeavePastes, stderr);
-  }
-
   // Ctrl-C discards what has been typed.
   std::optional<std::string> read() {
-    const SignalCatcher ctrl_c({SIGINT, SIGTERM});  // Either must leave the terminal as it was.
+    if (!paste_mode_) paste_mode_.emplace();
+    const SignalCatcher ctrl_c({SIGINT});
     std::optional<std::string> prompt = read_lines();
-    if (ctrl_c.caught() == SIGTERM) throw Interrupted(SIGTERM);
+    // What is typed or pasted during the reply then waits for the editor, unseen and whole.
+    el_set(editor_.get(), EL_PREP_TERM, 1);
     if (prompt) return prompt;
     print_note(ctrl_c.caught() ? "\nCtrl-D ends the conversation." : "");
     return ctrl_c.caught() ? std::optional<std::string>("") : std::nullopt;
@@ -99,7 +93,6 @@ class PromptReader::Editor {
   std::optional<std::string> read_line(const char* prompt) {
     prompt_ = prompt;
     int size = 0;
-    if (can_mark_pastes_) std::fputs(kMarkPastes, stderr);
     const char* typed = el_gets(editor_.get(), &size);
     if (typed == nullptr) return std::nullopt;
     std::string line(typed);
@@ -112,7 +105,7 @@ class PromptReader::Editor {
   std::unique_ptr<EditLine, decltype(&el_end)> editor_;
   HistEvent event_{};
   const char* prompt_ = "";
-  const bool can_mark_pastes_ = isatty(STDERR_FILENO) != 0 && environment("TERM").value_or("dumb") != "dumb";
+  std::optional<PasteMode> paste_mode_;  // From the first prompt on.
 };
 
 PromptReader::PromptReader() {

@@ -117,9 +117,10 @@ class RegexParser {
     if (skip("+")) return {{1, kUnbounded}};
     if (skip("?")) return {{0, 1}};
     if (!rest_.starts_with('{')) return {};
-    const std::size_t end = rest_.find_first_not_of("0123456789,", 1);
+    const std::size_t end = rest_.find_first_not_of(dialect_ == Dialect::kRust ? "0123456789, " : "0123456789,", 1);
     if (end == std::string_view::npos || rest_[end] != '}') return {};
-    const std::string_view counts = rest_.substr(1, end - 1);
+    std::string counts(rest_.substr(1, end - 1));
+    std::erase(counts, ' ');
     if (counts.empty() || counts == "," || std::ranges::count(counts, ',') > 1) return {};
     const auto count = [](std::string_view digits, int value) {
       if (!digits.empty() && std::from_chars(digits.begin(), digits.end(), value).ec != std::errc())

@@ -31,17 +31,24 @@ std::vector<std::string> chunks_of(std::span<const int> data) {
   return chunks;
 }
 
-void keep_only(const CharSet& allowed, Regex& regex) {
+// XGrammar joins expressions as text, and so passes over their anchors wherever they are.
+void adapt(Regex& regex, const CharSet& allowed) {
+  if (regex.kind == Regex::Kind::kLookahead || regex.kind == Regex::Kind::kLookbehind) {
+    const std::optional<CharSet>& next = regex.parts.at(0).characters;
+    if (!regex.is_negative || !next || !(~*next).empty())
+      fail("a regular expression in a grammar cannot have lookaround");
+    regex = {};
+  }
   if (regex.characters) regex.characters = *regex.characters & allowed;
-  for (Regex& part : regex.parts) keep_only(allowed, part);
+  for (Regex& part : regex.parts) adapt(part, allowed);
 }
 
 // XGrammar's dot also matches a line break.
 Regex regex_of(std::span<const int> data) {
-  auto regex = without_lookaround(parse_regex("(?s)" + bytes_of(data.subspan(1)), Dialect::kEcmaScript), Match::kWhole);
-  if (!regex) fail("a regular expression in a grammar cannot have lookaround");
-  if (data[0] != 0) keep_only(~(CharSet(0, 0x1F) | CharSet::of(U"\"\\")), *regex);
-  return std::move(*regex);
+  Regex regex = parse_regex("(?s)" + bytes_of(data.subspan(1)), Dialect::kEcmaScript);
+  const bool is_in_json_string = data[0] != 0;
+  adapt(regex, is_in_json_string ? ~(CharSet(0, 0x1F) | CharSet::of(U"\"\\")) : CharSet::all());
+  return regex;
 }
 
 class Importer {

@@ -23,8 +23,12 @@
 namespace outrider::grammar {
 namespace {
 
+[[noreturn]] void fail_to_start(std::string_view cause) {
+  throw ParserFailure(fmt::format("the grammar parser cannot be started: {}", cause));
+}
+
 // Its own group keeps a terminal's Ctrl-C from it. It gets no file of ours but the socket and the log.
-pid_t spawn_parser(const Descriptor& socket) {
+pid_t spawn_parser(const Descriptor& socket) try {
   std::string program = own_program();
   std::string name = "outrider";
   std::string command = kParserCommand;
@@ -46,22 +50,31 @@ pid_t spawn_parser(const Descriptor& socket) {
   const int error = posix_spawn(&child, program.c_str(), &files, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  if (error != 0) throw std::system_error(error, std::generic_category(), "the grammar parser cannot be started");
+  if (error != 0) fail_to_start(std::strerror(error));
   return child;
+} catch (const Error& error) {
+  fail_to_start(error.what());
 }
 
-std::array<int, 2> socket_pair() {
+// Neither end takes the place of a standard stream that the host program has closed, and may yet write to.
+std::pair<Descriptor, Descriptor> socket_pair() {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw std::system_error(errno, std::generic_category(), "the grammar parser cannot be started");
-  return ends;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(std::strerror(errno));
+  const Descriptor first(ends[0]);
+  const Descriptor second(ends[1]);
+  const auto moved = [](const Descriptor& end) {
+    Descriptor copy(fcntl(end.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    if (!copy.is_open()) fail_to_start(std::strerror(errno));
+    return copy;
+  };
+  return {moved(first), moved(second)};
 }
 
 // The child sets its own limits, and ends when the socket closes, so it never has to be killed.
 class ParserProcess {
  public:
-  explicit ParserProcess(std::array<int, 2> ends = socket_pair())
-      : socket_(ends[0]), child_(spawn_parser(Descriptor(ends[1]))) {}
+  explicit ParserProcess(std::pair<Descriptor, Descriptor> ends = socket_pair())
+      : socket_(std::move(ends.first)), child_(spawn_parser(ends.second)) {}
   ~ParserProcess() {
     if (owner_ == getpid()) wait();
   }
@@ -138,9 +151,7 @@ ParsedGrammar parse_with_xgrammar(Syntax syntax, std::string source, const std::
     const int signal = parser->wait();
     if (signal == SIGPROF) budget.charge(budget.seconds_left(), Budget::Excess::kTime);
     if (signal == SIGSEGV) budget.charge(0, Budget::Excess::kStack);
-    throw std::system_error(
-        ECHILD, std::generic_category(),
-        fmt::format("the grammar parser ended ({})", signal != 0 ? strsignal(signal) : "no signal"));
+    throw ParserFailure(fmt::format("the grammar parser has ended: {}", signal != 0 ? strsignal(signal) : "no reply"));
   }
   if (reply->kind == ParseReply::Kind::kOutOfMemory) budget.charge(reply->seconds, Budget::Excess::kMemory);
   idle_parsers().keep(parser);
