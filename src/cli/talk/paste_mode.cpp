@@ -33,9 +33,9 @@ void restore_terminal_for(int signal) {
   const struct sigaction usual{};
   sigaction(signal, &usual, &own);
   raise(signal);
-  // It was suspended, and goes on.
+  // It was suspended, and goes on. An editor that was reading had left its modes, and returns to them by itself.
   sigaction(signal, &own, nullptr);
-  tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+  if (modes.c_lflag != modes_at_start.c_lflag) tcsetattr(STDIN_FILENO, TCSANOW, &modes);
   mark_pastes(true);
   errno = error;
 }
