@@ -16,7 +16,7 @@ from selenium.webdriver.common.by import By
 from support.browser import Proxy, open_chromium
 from support.gpu import outrider
 from support.server import Server, binary, wait_until
-from support.vision import data_url, file_of, picture, question, url_question
+from support.vision import FAMILIES, data_url, file_of, picture, question, url_question
 
 IMAGE = picture(64, 48)
 URL = data_url(IMAGE)
@@ -45,6 +45,18 @@ def chat(server, url):
         if response.is_success
         else response.json()["error"]["message"]
     )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_tower_serves_several_clients(vision_model, family):
+    """Unlike the tests through Python, this runs under the sanitizers."""
+    folder, oracle = vision_model(family)
+    images = [picture(64, 48), picture(30, 70, 1)]
+    expected = [
+        oracle.processor.decode(oracle.answer(question(one, TEXT))[1], skip_special_tokens=True) for one in images
+    ]
+    with Server(folder, *GREEDY) as server, ThreadPoolExecutor(4) as clients:
+        assert list(clients.map(lambda image: chat(server, data_url(image)), 2 * images)) == 2 * expected
 
 
 def test_the_clients_ask_unchanged(server, model):

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <ctime>
 #include <fstream>
 #include <new>
@@ -85,6 +86,7 @@ ParseReply answer(const ParseRequest& request, const std::optional<xgrammar::Tok
 }  // namespace
 
 void serve_parse_requests() {
+  std::signal(SIGSEGV, SIG_DFL);  // The engine reads an overflow of the stack from the exit status.
   limit(RLIMIT_CORE, 0);
   limit(RLIMIT_STACK, kStackBytes);
   std::optional<xgrammar::TokenizerInfo> tokens;
