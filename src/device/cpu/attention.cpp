@@ -187,7 +187,7 @@ class BandAttention {
       const int ahead = position + kSegmentPositions;
       upcoming_[index] = ahead < end_ ? tile_at(ahead, head_)
                                       : tile_at(band_.first_segment * kSegmentPositions + position - first, next_head);
-      for (int at = position; !whole_tiles && at < std::min(position + kTileSlots, end); ++at) {
+      for (int at = std::max(position, begin); !whole_tiles && at < std::min(position + kTileSlots, end); ++at) {
         place(slot_of(at), at - first);
       }
     }
@@ -216,8 +216,11 @@ class BandAttention {
     std::byte* lane = copies + bytes;
     const int index = offset / kTileSlots;
     std::byte* copy = copies + index * cache_.tile_bytes();
+    // A tile of small blocks holds other sequences' too, which another thread may be restoring.
+    const bool is_own = table_.block_size % kTileSlots == 0;
     for (std::size_t half = 0; tiles_[index] != copy && half < bytes; half += cache_.half_stride())
-      std::memcpy(copy + half, tiles_[index] + half, cache_.tile_bytes());
+      is_own ? std::memcpy(copy + half, tiles_[index] + half, cache_.tile_bytes())
+             : std::memset(copy + half, 0, cache_.tile_bytes());
     tiles_[index] = copy;
     cache_.read_lane(cache_.tile(op_.layer, head_, slot), slot % kTileSlots, lane);
     cache_.write_lane(lane, copy, offset % kTileSlots);

@@ -108,7 +108,8 @@ void run(Context& context, const CacheWriteOp& op) {
     Context::PerThread& scratch = context.per_thread[thread];
     auto* key = scratch.floats.reserve<float>(std::size_t{2} * depth);
     float* value = key + depth;
-    auto* stored = scratch.bytes.reserve<std::byte>(cache.lane_bytes());
+    auto* stored = scratch.bytes.reserve<std::byte>(2 * cache.lane_bytes());
+    std::byte* present = stored + cache.lane_bytes();
     std::fill_n(key, 2 * depth, 0.0F);
     for (int row = first; row < std::min(rows, first + kRowsPerTask); ++row) {
       const int sequence = batch.sequence_of(op.first_row + row);
@@ -129,6 +130,12 @@ void run(Context& context, const CacheWriteOp& op) {
       }
       const int position = batch.cached_position(op.first_row + row).resolve(batch.futures());
       const int slot = batch.table(sequence).slot_of(op.group, position);
+      // A prefix hit may compute its last token again, to the same bits, while the second tier's thread reads the
+      // block.
+      const bool may_be_shared = (position + 1) % batch.table(sequence).block_size == 0 &&
+                                 op.first_row + row == batch.layout().sequences[sequence].first_row;
+      if (may_be_shared) cache.read_lane(cache.tile(op.layer, head, slot), slot % kTileSlots, present);
+      if (may_be_shared && std::equal(stored, present, present)) continue;
       cache.write_lane(stored, cache.tile(op.layer, head, slot), slot % kTileSlots);
     }
   });
