@@ -39,7 +39,8 @@ def sanitizer_reports(tmp_path_factory):
     """The folder to which sanitized programs report, as a server's log and exit status often go unread."""
     folder = tmp_path_factory.mktemp("sanitizer")
     with pytest.MonkeyPatch.context() as patch:
-        for name, own in [("ASAN", ""), ("TSAN", "second_deadlock_stack=1"), ("UBSAN", "print_stacktrace=1")]:
+        threads = f"second_deadlock_stack=1:suppressions={os.path.dirname(__file__)}/tsan.supp"
+        for name, own in [("ASAN", ""), ("TSAN", threads), ("UBSAN", "print_stacktrace=1")]:
             patch.setenv(f"{name}_OPTIONS", f"{own}:{os.environ.get(f'{name}_OPTIONS', '')}:log_path={folder}/report")
         yield folder
     fail_on_reports(folder)  # Those of the servers that lasted the whole session.

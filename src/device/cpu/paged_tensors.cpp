@@ -20,6 +20,11 @@ void for_each_history(Context& context, const PagedBatch& batch, int work, const
   });
 }
 
+// As in the KV cache, a block that the second tier is copying may be given the bits that it has.
+void store(std::byte* target, const void* source, std::size_t bytes) {
+  if (std::memcmp(target, source, bytes) != 0) std::memcpy(target, source, bytes);
+}
+
 void write_piece(const Context& context, const PagedTensor& tensor, std::span<const float> values, std::byte* piece,
                  Context::PerThread& scratch) {
   const FormatKernels& format = context.format(tensor.type);
@@ -28,11 +33,11 @@ void write_piece(const Context& context, const PagedTensor& tensor, std::span<co
   std::fill(std::ranges::copy(values, padded).out, padded + depth, 0.0F);
   if (tensor.is_coded()) {
     const float scale = scale_for_bytes(context, padded, depth, format.scaled_to);
-    std::memcpy(piece + tensor.scale_offset(), &scale, sizeof scale);
+    store(piece + tensor.scale_offset(), &scale, sizeof scale);
   }
   auto* stored = scratch.bytes.reserve<std::byte>(depth * sizeof(float));
   format.to_stored(padded, depth, stored);
-  std::copy_n(stored, tensor.piece_dim() * tensor.element_bytes(), piece);
+  store(piece, stored, std::size_t{1} * tensor.piece_dim() * tensor.element_bytes());
 }
 
 void pool_mean(const Context& context, const PoolOp& op, const History& history, const PoolMembers& members,
@@ -142,7 +147,7 @@ void run(Context& /*context*/, const HashNgramsOp& op) {
     if (paths[row].is_padding()) continue;
     const History history(paths.data(), row, op.batch->futures());
     const TokenId token = op.batch->tokens().values[row].resolve(op.batch->futures());
-    std::memcpy(history.piece(op.tokens, history.position(), 0), &token, sizeof token);
+    store(history.piece(op.tokens, history.position(), 0), &token, sizeof token);
     for (int i = 0; i < op.output.width; ++i) {
       const std::uint64_t hash =
           hash_ngram(history, op.tokens, op.boundary, op.multipliers.data(), 2 + i / moduli_each);
