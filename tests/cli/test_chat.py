@@ -101,7 +101,8 @@ class Terminal:
 
     def __init__(self, *arguments):
         self.master, slave = pty.openpty()
-        command = ["setsid", "--ctty", binary(), *map(str, arguments)]
+        # Under nohup, or in a shell's background, some signals would stay ignored.
+        command = ["env", "--default-signal", "setsid", "--ctty", binary(), *map(str, arguments)]
         self.process = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=os.environ | ENVIRONMENT)
         os.close(slave)
         self.unread = b""
