@@ -117,9 +117,9 @@ FreeText add_free_text(Network& network, int from, const std::vector<std::string
     add_edges(node, trie.nodes[node].next);
   }
   // A trigger that continues another is reached through it.
-  for (std::size_t i = 0; i < triggers.size(); ++i) {
+  for (const std::string& trigger : triggers) {
     int node = 0;
-    for (const unsigned char byte : triggers[i]) {
+    for (const unsigned char byte : trigger) {
       const int next = trie.nodes[node].next[byte];
       if (trie.nodes[node].is_trigger && !trie.nodes[next].is_excluded)
         network.add_bytes(states[node], byte, byte, states[next]);
