@@ -173,14 +173,17 @@ class ErrorFinder : public JsonBuilder {
   std::size_t bytes_read = std::string_view::npos;  // The end of the text counts as one.
 };
 
-}  // namespace
-
-Json parse_json(std::string_view text, std::string_view what) {
-  JsonBuilder builder(text, what);
+template <typename Builder>
+Builder read_with(std::string_view text, std::string_view what = "the text") {
+  Builder builder(text, what);
   std::string copy;
   Json::sax_parse(without_lone_surrogates(text, copy), &builder);
-  return builder.take();
+  return builder;
 }
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view what) { return read_with<JsonBuilder>(text, what).take(); }
 
 Json try_parse_json(std::string_view text) {
   try {
@@ -196,19 +199,13 @@ bool is_valid_json(std::string_view text) {
 }
 
 bool begins_valid_json(std::string_view text) try {
-  ErrorFinder finder(text, "the text");
-  std::string copy;
-  Json::sax_parse(without_lone_surrogates(text, copy), &finder);
-  return finder.bytes_read > text.size();
+  return read_with<ErrorFinder>(text).bytes_read > text.size();
 } catch (const Error&) {
   return false;
 }
 
 std::string spelling_of_number(std::string_view object, std::string_view key) {
-  NumberSpeller builder(object, "the text");
-  std::string copy;
-  Json::sax_parse(without_lone_surrogates(object, copy), &builder);
-  return builder.take().at(key);
+  return read_with<NumberSpeller>(object).take().at(key);
 }
 
 std::size_t json_string_end(std::string_view text, std::size_t quote) {

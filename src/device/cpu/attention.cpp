@@ -173,12 +173,12 @@ class BandAttention {
     return rows.row(row_of(query)) + std::ptrdiff_t{head_of(query)} * size;
   }
 
+  bool has_whole_tiles() const { return table_.block_size % kTileSlots == 0; }
   const std::byte* tile_at(int position, int head) const { return cache_.tile(op_.layer, head, slot_of(position)); }
 
   // Points at the segment's tiles where they lie in the cache, and builds a copy of any that lies in pieces.
   void locate_tiles(int first, int begin) {
     const int end = std::min(end_, first + kSegmentPositions);
-    const bool whole_tiles = table_.block_size % kTileSlots == 0;
     const int next_head = std::min(head_ + 1, cache_.shape().kv_heads - 1);
     for (int position = begin / kTileSlots * kTileSlots; position < end; position += kTileSlots) {
       const int index = (position - first) / kTileSlots;
@@ -187,7 +187,7 @@ class BandAttention {
       const int ahead = position + kSegmentPositions;
       upcoming_[index] = ahead < end_ ? tile_at(ahead, head_)
                                       : tile_at(band_.first_segment * kSegmentPositions + position - first, next_head);
-      for (int at = std::max(position, begin); !whole_tiles && at < std::min(position + kTileSlots, end); ++at) {
+      for (int at = std::max(position, begin); !has_whole_tiles() && at < std::min(position + kTileSlots, end); ++at) {
         place(slot_of(at), at - first);
       }
     }
@@ -217,10 +217,9 @@ class BandAttention {
     const int index = offset / kTileSlots;
     std::byte* copy = copies + index * cache_.tile_bytes();
     // A tile of small blocks holds other sequences' too, which another thread may be restoring.
-    const bool is_own = table_.block_size % kTileSlots == 0;
     for (std::size_t half = 0; tiles_[index] != copy && half < bytes; half += cache_.half_stride())
-      is_own ? std::memcpy(copy + half, tiles_[index] + half, cache_.tile_bytes())
-             : std::memset(copy + half, 0, cache_.tile_bytes());
+      has_whole_tiles() ? std::memcpy(copy + half, tiles_[index] + half, cache_.tile_bytes())
+                        : std::memset(copy + half, 0, cache_.tile_bytes());
     tiles_[index] = copy;
     cache_.read_lane(cache_.tile(op_.layer, head_, slot), slot % kTileSlots, lane);
     cache_.write_lane(lane, copy, offset % kTileSlots);
