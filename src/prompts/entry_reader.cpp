@@ -60,7 +60,9 @@ Layout layout_of(std::vector<std::string_view> lines, const std::filesystem::pat
   std::erase_if(lines, is_comment_or_fence);
   if (lines.empty()) return Layout::kText;
   const std::string_view first = trim(lines.front());
-  const std::string_view sample = std::string_view(first.begin(), lines.back().end()).substr(0, kLookahead);
+  // It must reach into any second line, or a long first record would look like the start of a document.
+  const std::size_t judged = kLookahead + (lines.size() > 1 ? first.size() : 0);
+  const std::string_view sample = std::string_view(first.begin(), lines.back().end()).substr(0, judged);
   const bool is_bracketed = first.starts_with('[') || first.starts_with('{');
   if (is_bracketed && begins_valid_json(nan_as_null(sample))) return Layout::kJson;
 

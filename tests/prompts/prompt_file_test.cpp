@@ -119,6 +119,11 @@ TEST(PromptFile, LargeFilesAreReadLikeSmallOnes) {
   EXPECT_EQ(read(lines + "{\"id\": 1}\n{\"prompt\": \"b\"}"), std::string(kBoth) + "!1 !302 ");
 }
 
+TEST(PromptFile, JsonLinesMayBeginWithALongRecord) {
+  const std::string first = R"({"prompt": "a", "padding": ")" + std::string(1'200'000, 'x') + "\"}\n";
+  EXPECT_EQ(read(first + R"({"prompt": "b"})", ".jsonl"), kBoth);
+}
+
 TEST(PromptFile, SkipsALineThatIsTooLong) {
   EXPECT_EQ(read("a\n" + std::string(std::size_t{65} << 20, 'x') + "\nb", ".txt"), std::string(kBoth) + "!2 ");
 }
